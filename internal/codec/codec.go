@@ -1,0 +1,68 @@
+// Package codec holds what the formats in its subfolders have in common.
+// Decoders and encoders are safe for concurrent use.
+package codec
+
+import (
+	"time"
+
+	"github.com/apache/arrow/go/v15/arrow"
+
+	"github.com/jobrun/jobrun/schema"
+)
+
+// Target describes the rows that a decoder builds.
+type Target struct {
+	Schema *arrow.Schema
+	// Used names the columns to build. The others are still checked, and may come out null.
+	Used *schema.Used
+	// Zone applies to times written without one.
+	Zone *time.Location
+	// SetNull leaves a value of the wrong type null instead of rejecting its row.
+	SetNull bool
+}
+
+// Decoded is the result of decoding some units of input: messages, lines or records.
+type Decoded struct {
+	// Record shares no memory with the input.
+	Record arrow.Record
+	// Units gives the unit that each row came from. Nil means that row i came from unit i.
+	Units []int32
+	// Rejects lists the bad units in ascending order. A bad unit gives no row at all.
+	Rejects []schema.RowError
+	// Nulled counts the values that Target.SetNull replaced.
+	Nulled int
+}
+
+// Decoder turns messages into rows.
+type Decoder interface {
+	Decode(messages [][]byte) Decoded
+}
+
+// Encoder turns rows into messages.
+type Encoder interface {
+	// Encode fills out, which is empty, and returns the rows that the format cannot hold.
+	Encode(record arrow.Record, out *Messages) []schema.RowError
+}
+
+// Messages are encoded messages, back to back in one buffer.
+type Messages struct {
+	Data []byte
+	Ends []int   // where each message ends in Data
+	Rows []int32 // the first row of each message
+	// Limit is the size above which a format with many rows in a message starts another. Zero means none.
+	Limit int
+}
+
+// End makes a message of what was appended to Data since the last one.
+func (m *Messages) End(row int) {
+	m.Ends = append(m.Ends, len(m.Data))
+	m.Rows = append(m.Rows, int32(row))
+}
+
+// At returns one message.
+func (m *Messages) At(i int) []byte {
+	if i == 0 {
+		return m.Data[:m.Ends[0]]
+	}
+	return m.Data[m.Ends[i-1]:m.Ends[i]]
+}

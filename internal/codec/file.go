@@ -1,0 +1,33 @@
+package codec
+
+import (
+	"github.com/apache/arrow/go/v15/arrow"
+
+	"github.com/jobrun/jobrun/schema"
+)
+
+// Splitter cuts one file into blocks. It does only the work that must be serial.
+type Splitter interface {
+	// Next returns the next block, or io.EOF. The same file always gives the same blocks.
+	Next() (Block, error)
+}
+
+// Block is a run of whole records that any executor can decode.
+type Block interface {
+	// Decode fails only if the file is damaged, not for a bad record.
+	Decode() (Decoded, error)
+	// Line returns the line on which a unit starts, from 1; in a binary file, its row number.
+	Line(unit int) int64
+	// Text returns a unit as the file has it, or nil if the format is binary.
+	Text(unit int) []byte
+	// Release lets the block's buffer be used again.
+	Release()
+}
+
+// TextEncoder writes a file as a header, the rows with a separator between batches, and a footer.
+type TextEncoder interface {
+	// AppendRows adds the rows to dst, except those that the format cannot hold.
+	AppendRows(dst []byte, record arrow.Record) ([]byte, []schema.RowError)
+	// Frame returns the text around the rows. A file without a footer can be appended to.
+	Frame() (header, separator, footer []byte)
+}
