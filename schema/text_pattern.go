@@ -1,0 +1,278 @@
+package schema
+
+import (
+	"bytes"
+	"fmt"
+	"strconv"
+	"strings"
+	"time"
+)
+
+// DatePattern reads and writes dates and times in one of Java's patterns, such
+// as dd/MM/yyyy HH:mm. Names are English. It is safe for concurrent use.
+type DatePattern struct {
+	source string
+	parts  []patternPart
+}
+
+// patternPart is a run of one letter, or literal text.
+type patternPart struct {
+	letter  byte
+	count   int
+	literal string
+	tight   bool // digits follow at once, so this part has exactly count of them
+}
+
+// longestRun gives the pattern letters, and how often each may be repeated.
+func longestRun(letter byte) int {
+	switch letter {
+	case 'a':
+		return 1
+	case 'd', 'H', 'h', 'm', 's':
+		return 2
+	case 'D', 'X', 'x', 'Z', 'z':
+		return 3
+	case 'y', 'u', 'M', 'E':
+		return 4
+	case 'S':
+		return 9
+	}
+	return 0
+}
+
+// CompileDatePattern checks a pattern. Text in single quotes is literal.
+func CompileDatePattern(pattern string) (*DatePattern, error) {
+	p := &DatePattern{source: pattern}
+	var letters []byte
+	quoted := false
+	for rest := pattern; rest != ""; {
+		c, n := rest[0], 1
+		switch {
+		case strings.HasPrefix(rest, "''"):
+			p.addLiteral("'")
+			n = 2
+		case c == '\'':
+			quoted = !quoted
+		case quoted || !isLetter(c) && c != '[' && c != ']':
+			p.addLiteral(rest[:1])
+		default:
+			if n = len(rest) - len(strings.TrimLeft(rest, rest[:1])); n > longestRun(c) {
+				return nil, fmt.Errorf("date pattern %q: %q is not supported; use yyyy, MM, dd, HH, hh, mm, ss, SSS, a, "+
+					"MMM, EEE, DDD or XXX, and put other letters in single quotes", pattern, rest[:n])
+			}
+			part := patternPart{letter: c, count: n}
+			if last := len(p.parts) - 1; last >= 0 {
+				p.parts[last].tight = part.numeric()
+			}
+			p.parts, letters = append(p.parts, part), append(letters, c)
+		}
+		rest = rest[n:]
+	}
+	has := func(letter byte) bool { return bytes.IndexByte(letters, letter) >= 0 }
+	switch {
+	case quoted:
+		return nil, fmt.Errorf("date pattern %q has a quote that is not closed", pattern)
+	case len(letters) == 0:
+		return nil, fmt.Errorf("date pattern %q names no part of a date; write one such as dd/MM/yyyy", pattern)
+	case has('D') && has('M'):
+		return nil, fmt.Errorf("date pattern %q: D is the day of the year; the day of the month is d", pattern)
+	case has('m') && has('d') && !has('M') && !has('H') && !has('h'):
+		return nil, fmt.Errorf("date pattern %q: m is the minute; the month is M", pattern)
+	}
+	return p, nil
+}
+
+func (p *DatePattern) addLiteral(text string) {
+	if last := len(p.parts) - 1; last >= 0 && p.parts[last].letter == 0 {
+		p.parts[last].literal += text
+		return
+	}
+	p.parts = append(p.parts, patternPart{literal: text})
+}
+
+func (part *patternPart) numeric() bool {
+	return strings.IndexByte("yudDHhmsS", part.letter) >= 0 || part.letter == 'M' && part.count <= 2
+}
+
+// Parse reads an instant as microseconds since 1970. The zone applies unless
+// the text has one; nil is UTC. A year of two digits lies from 2000 to 2099, and
+// digits that the pattern has beyond the microsecond are dropped.
+func (p *DatePattern) Parse(text []byte, zone *time.Location) (int64, error) {
+	m, ok := p.read(text)
+	if !ok {
+		return 0, p.mismatch(text)
+	}
+	return m.instant(zone), nil
+}
+
+func (p *DatePattern) mismatch(text []byte) error {
+	return badValue(text, "is not a valid date in the pattern "+p.source)
+}
+
+func (p *DatePattern) read(text []byte) (moment, bool) {
+	c := clock{year: 1970, month: 1, day: 1}
+	dayOfYear := -1
+	text = bytes.TrimSpace(text)
+	for i := range p.parts {
+		part, ok := &p.parts[i], false
+		switch {
+		case part.letter == 0:
+			text, ok = bytes.CutPrefix(text, bytesOf(part.literal))
+		case part.numeric():
+			text, ok = part.readNumber(text, &c, &dayOfYear)
+		default:
+			text, ok = part.readName(text, &c)
+		}
+		if !ok {
+			return moment{}, false
+		}
+	}
+	if dayOfYear >= 0 {
+		year, month, day := time.Date(c.year, 1, dayOfYear, 0, 0, 0, 0, time.UTC).Date()
+		if c.month, c.day = int(month), day; year != c.year {
+			return moment{}, false
+		}
+	}
+	m, ok := c.moment()
+	return m, ok && len(text) == 0
+}
+
+func (part *patternPart) readNumber(text []byte, c *clock, dayOfYear *int) ([]byte, bool) {
+	least, most := 1, 2
+	switch part.letter {
+	case 'y', 'u':
+		if part.count == 2 {
+			least = 2
+		} else {
+			least, most = 4, 4
+		}
+	case 'D':
+		most = 3
+	case 'S':
+		most = part.count
+	}
+	if part.tight && part.count > 1 {
+		least = most
+	}
+	digits, _ := cutDigits(text[:min(most, len(text))])
+	switch n := valueOf(digits); part.letter {
+	case 'y', 'u':
+		if c.year = n; most == 2 {
+			c.year += 2000
+		}
+	case 'M':
+		c.month = n
+	case 'd':
+		c.day = n
+	case 'D':
+		*dayOfYear = n
+	case 'H', 'h':
+		c.hour = n
+	case 'm':
+		c.minute = n
+	case 's':
+		c.second = n
+	case 'S':
+		c.micros, _ = fractionMicros(digits)
+	}
+	return text[len(digits):], len(digits) >= least
+}
+
+func (part *patternPart) readName(text []byte, c *clock) (rest []byte, ok bool) {
+	word, rest := cutLetters(text)
+	switch part.letter {
+	case 'M':
+		c.month = monthNamed(word)
+		return rest, c.month > 0
+	case 'E':
+		return rest, isWeekday(word)
+	case 'a':
+		if len(word) != 2 || toLower(word[1]) != 'm' {
+			return nil, false
+		}
+		c.half = toLower(word[0])
+		return rest, c.half == 'a' || c.half == 'p'
+	}
+	c.zoned = true
+	if len(word) > 0 {
+		return rest, string(word) == "Z" || string(word) == "UTC" || string(word) == "GMT"
+	}
+	c.offset, rest, ok = cutOffset(text)
+	return rest, ok
+}
+
+// Append writes an instant as the zone's clocks show it; nil is UTC.
+func (p *DatePattern) Append(dst []byte, micros int64, zone *time.Location) []byte {
+	t := time.UnixMicro(micros).UTC()
+	if zone != nil {
+		t = t.In(zone)
+	}
+	for i := range p.parts {
+		dst = p.parts[i].append(dst, t)
+	}
+	return dst
+}
+
+func (part *patternPart) append(dst []byte, t time.Time) []byte {
+	var n int
+	switch part.letter {
+	case 0:
+		return append(dst, part.literal...)
+	case 'y', 'u':
+		if n = t.Year(); part.count == 2 {
+			n %= 100
+		}
+	case 'M':
+		if n = int(t.Month()); part.count > 2 {
+			return part.appendName(dst, t.Month().String())
+		}
+	case 'E':
+		return part.appendName(dst, t.Weekday().String())
+	case 'd':
+		n = t.Day()
+	case 'D':
+		n = t.YearDay()
+	case 'H':
+		n = t.Hour()
+	case 'h':
+		n = (t.Hour()+11)%12 + 1
+	case 'm':
+		n = t.Minute()
+	case 's':
+		n = t.Second()
+	case 'S':
+		n = t.Nanosecond() / int(powersOfTen[9-part.count])
+	default:
+		return t.AppendFormat(dst, part.layout(t))
+	}
+	if n < 0 || n >= int(powersOfTen[part.count]) {
+		return strconv.AppendInt(dst, int64(n), 10)
+	}
+	return appendPadded(dst, uint64(n), part.count)
+}
+
+func (part *patternPart) appendName(dst []byte, name string) []byte {
+	if part.count < 4 {
+		name = name[:3]
+	}
+	return append(dst, name...)
+}
+
+// layout returns Go's layout for the half of the day or the zone.
+func (part *patternPart) layout(t time.Time) string {
+	count := part.count
+	if _, offset := t.Zone(); count == 1 && offset%3600 != 0 {
+		count = 2
+	}
+	switch part.letter {
+	case 'a':
+		return "PM"
+	case 'z':
+		return "MST"
+	case 'X':
+		return [...]string{"Z07", "Z0700", "Z07:00"}[count-1]
+	case 'x':
+		return [...]string{"-07", "-0700", "-07:00"}[count-1]
+	}
+	return "-0700"
+}
