@@ -1,0 +1,13 @@
+// Package all lists the components and connections that come with jobrun.
+package all
+
+import (
+	"slices"
+
+	"github.com/jobrun/jobrun/components"
+)
+
+// Types returns every built-in type. Append your own before passing them on.
+func Types() []components.Type {
+	return slices.Concat[[]components.Type]()
+}
