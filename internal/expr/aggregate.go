@@ -1,0 +1,137 @@
+package expr
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/apache/arrow/go/v15/arrow"
+
+	"github.com/jobrun/jobrun/schema"
+)
+
+// Call is one use of an aggregate function.
+type Call struct {
+	Name     string  // count, sum, avg, min, max, min_by, max_by, first, last or stddev
+	Args     []*Expr // none for count(*)
+	Distinct bool
+	Filter   *Expr // nil, or the condition for a row to take part
+}
+
+// aggregateNames maps each spelling to the name in a Call.
+func aggregateNames() map[string]string {
+	return map[string]string{
+		"count": "count", "count_if": "count", "sum": "sum", "avg": "avg", "mean": "avg",
+		"min": "min", "bool_and": "min", "every": "min", "max": "max", "bool_or": "max",
+		"min_by": "min_by", "max_by": "max_by",
+		"first": "first", "first_value": "first", "any_value": "first", "last": "last", "last_value": "last",
+		"stddev": "stddev", "stddev_samp": "stddev", "std": "stddev",
+	}
+}
+
+// CompileAggregates pulls the calls of aggregate functions out of expressions
+// such as round(sum(a*b) / sum(b), 2). The calls' arguments are over the
+// scope's columns, and equal calls are listed once. The outputs are over a
+// record with the groups' columns followed by one column for each call, whose
+// type resultType gives. An error is an *Error in texts[failedText].
+func CompileAggregates(texts []string, scope Scope, groups []arrow.Field, resultType func(call Call) (arrow.DataType, error)) (
+	calls []Call, outputs []*Expr, failedText int, err error,
+) {
+	defer catch(&err)
+	g := &grouping{rows: scope, resultType: resultType, results: map[string]*node{}}
+	c := newChecker(scope)
+	c.fields, c.grouping = groups, g
+	for i, text := range texts {
+		failedText = i
+		outputs = append(outputs, c.compile(parse(text)))
+	}
+	return g.calls, outputs, 0, nil
+}
+
+// grouping collects the calls of aggregate functions.
+type grouping struct {
+	rows       Scope
+	resultType func(Call) (arrow.DataType, error)
+	calls      []Call
+	results    map[string]*node // by fingerprint
+}
+
+func (g *grouping) refuseUngrouped(c *checker, name string) {
+	if _, err := schema.Find(newChecker(g.rows).fields, name); err == nil {
+		c.refuse("column %q must be in group_by, or inside a function such as first(%s) or sum(%s)", name, name, name)
+	}
+}
+
+func (g *grouping) call(c *checker, name string, written *syntax) *node {
+	tree := plainCall(c, name, written)
+	key := tree.fingerprint()
+	if result, ok := g.results[key]; ok {
+		return result
+	}
+	call := Call{Name: name, Distinct: tree.distinct}
+	for _, arg := range tree.args {
+		call.Args = append(call.Args, newChecker(g.rows).compile(arg))
+	}
+	if tree.filter != nil {
+		call.Filter = newChecker(g.rows).compile(operator(tree.filter.at, "and", tree.filter, truth()))
+	}
+	t, err := g.resultType(call)
+	c.must(err)
+	g.results[key] = columnAt(len(c.fields)+len(g.calls), t)
+	g.calls = append(g.calls, call)
+	return g.results[key]
+}
+
+func truth() *syntax { return &syntax{kind: literalSyntax, text: "true", typ: schema.Boolean} }
+
+// plainCall rewrites count(*), count_if and IGNORE NULLS in terms of a filter, and counts the arguments.
+func plainCall(c *checker, name string, written *syntax) *syntax {
+	tree := &syntax{kind: callSyntax, text: name, args: written.args, distinct: written.distinct, filter: written.filter}
+	restrict := func(condition *syntax) {
+		if tree.filter != nil {
+			condition = operator(condition.at, "and", tree.filter, condition)
+		}
+		tree.filter = condition
+	}
+	ignoreNulls, takesOne := written.ignoreNulls, name == "first" || name == "last"
+	if takesOne && len(tree.args) == 2 {
+		ignoreNulls = fixed[bool](c, c.condition(c.check(tree.args[1])), "ignoring nulls")
+		tree.args = tree.args[:1]
+	}
+	wanted := 1
+	if strings.HasSuffix(name, "_by") {
+		wanted = 2
+	}
+	switch {
+	case len(tree.args) != wanted:
+		c.refuse("%s takes %d argument(s), not %d", written.text, wanted, len(tree.args))
+	case ignoreNulls && !takesOne:
+		c.refuse("IGNORE NULLS goes with first and last")
+	case ignoreNulls:
+		restrict(operator(written.at, "not", operator(written.at, "is null", tree.args[0])))
+	case written.text == "count_if":
+		restrict(tree.args[0])
+		tree.args, tree.distinct = nil, false
+	case name == "count" && !tree.distinct && (tree.args[0].kind == starSyntax || tree.args[0].kind == numberSyntax):
+		tree.args = nil
+	}
+	return tree
+}
+
+// fingerprint is equal for trees that differ only in spacing and the case of keywords.
+func (s *syntax) fingerprint() string {
+	var text strings.Builder
+	s.write(&text)
+	return text.String()
+}
+
+func (s *syntax) write(text *strings.Builder) {
+	fmt.Fprintf(text, "(%d %q %v %q %t", s.kind, s.text, s.typ, s.alias, s.distinct)
+	for _, arg := range s.args {
+		arg.write(text)
+	}
+	if s.filter != nil {
+		text.WriteString("filter")
+		s.filter.write(text)
+	}
+	text.WriteString(")")
+}

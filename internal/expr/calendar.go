@@ -1,0 +1,238 @@
+package expr
+
+import (
+	"errors"
+	"math"
+	"strings"
+	"time"
+	_ "time/tzdata" // results must not depend on the machine having zone files
+
+	"github.com/apache/arrow/go/v15/arrow"
+
+	"github.com/jobrun/jobrun/schema"
+)
+
+const (
+	microsPerSecond = 1_000_000
+	microsPerMinute = 60 * microsPerSecond
+	microsPerHour   = 60 * microsPerMinute
+	microsPerDay    = 24 * microsPerHour
+
+	// maxDays keeps a date, with any time of day and zone, within a timestamp's range.
+	maxDays = math.MaxInt64/microsPerDay - 2
+)
+
+var errDateRange = errors.New("the result is outside the range of dates")
+
+func floorDiv(a, b int64) int64 { return a/b - int64(bit(a%b < 0)) }
+
+func floorMod(a, b int64) int64 { return a - floorDiv(a, b)*b }
+
+// toLocal returns what a zone's clocks show at an instant, both in microseconds since 1970.
+func toLocal(micros int64, zone *time.Location) int64 {
+	if zone == time.UTC {
+		return micros
+	}
+	_, offset := time.UnixMicro(micros).In(zone).Zone()
+	return micros + int64(offset)*microsPerSecond
+}
+
+// fromLocalNear is schema.FromLocal, except that of a time that occurs twice it
+// picks the one with the offset of a given instant, as Java's calendar arithmetic does.
+func fromLocalNear(local, near int64, zone *time.Location) int64 {
+	if same := local - (toLocal(near, zone) - near); toLocal(same, zone) == local {
+		return same
+	}
+	return schema.FromLocal(local, zone)
+}
+
+func dayOf(micros int64, zone *time.Location) int32 {
+	return int32(floorDiv(toLocal(micros, zone), microsPerDay))
+}
+
+func checkedDate(days int64) (int32, error) {
+	if days < -maxDays || days > maxDays {
+		return 0, errDateRange
+	}
+	return int32(days), nil
+}
+
+func startOfDay(days int32, zone *time.Location) (int64, error) {
+	days, err := checkedDate(int64(days))
+	return schema.FromLocal(int64(days)*microsPerDay, zone), err
+}
+
+func civil(days int32) time.Time { return time.Unix(int64(days)*86400, 0).UTC() }
+
+// daysAt is the inverse of civil. Like time.Date, it carries what is out of range.
+func daysAt(year int, month time.Month, day int) int64 {
+	return time.Date(year, month, day, 0, 0, 0, 0, time.UTC).Unix() / 86400
+}
+
+func addDays(days, count int32) (int32, error) { return checkedDate(int64(days) + int64(count)) }
+
+// addMonths keeps the day of the month, or takes the last day of a shorter month.
+func addMonths(days, count int32) (int32, error) {
+	year, month, day := civil(days).Date()
+	month += time.Month(count)
+	return checkedDate(min(daysAt(year, month, day), daysAt(year, month+1, 0)))
+}
+
+// moveDate changes the date of an instant and keeps its time on the zone's clocks.
+func moveDate(micros int64, zone *time.Location, move func(days, count int32) (int32, error), count int32) (int64, error) {
+	local := toLocal(micros, zone)
+	days, err := move(int32(floorDiv(local, microsPerDay)), count)
+	return fromLocalNear(int64(days)*microsPerDay+floorMod(local, microsPerDay), micros, zone), err
+}
+
+// addMicros adds elapsed time.
+func addMicros(micros, span int64) (int64, error) {
+	if sum := micros + span; (micros^sum)&(span^sum) >= 0 {
+		return sum, nil
+	}
+	return 0, errDateRange
+}
+
+// addSpan adds an interval's whole days on the calendar and the rest as elapsed time, as Spark does.
+func addSpan(micros, span int64, zone *time.Location) (int64, error) {
+	moved, err := moveDate(micros, zone, addDays, int32(span/microsPerDay))
+	if err != nil {
+		return 0, err
+	}
+	return addMicros(moved, span%microsPerDay)
+}
+
+// unit is a calendar unit: so many months, or else so many microseconds.
+type unit struct{ months, micros int64 }
+
+func findUnit(name string) (unit, bool) {
+	switch strings.TrimSuffix(strings.ToLower(name), "s") {
+	case "year":
+		return unit{months: 12}, true
+	case "quarter":
+		return unit{months: 3}, true
+	case "month":
+		return unit{months: 1}, true
+	case "week":
+		return unit{micros: 7 * microsPerDay}, true
+	case "day":
+		return unit{micros: microsPerDay}, true
+	case "hour":
+		return unit{micros: microsPerHour}, true
+	case "minute":
+		return unit{micros: microsPerMinute}, true
+	case "second":
+		return unit{micros: microsPerSecond}, true
+	case "millisecond":
+		return unit{micros: 1000}, true
+	case "microsecond":
+		return unit{micros: 1}, true
+	}
+	return unit{}, false
+}
+
+func (c *checker) unit(name string) unit {
+	u, ok := findUnit(name)
+	if !ok {
+		c.must(schema.Unknown("unit", name, strings.Fields("year quarter month week day hour minute second millisecond microsecond")))
+	}
+	return u
+}
+
+func (u unit) interval() *node {
+	switch {
+	case u.months > 0:
+		return constantOf(monthsInterval, int32(u.months))
+	case u.micros >= microsPerDay:
+		return constantOf(daysInterval, u.micros)
+	}
+	return constantOf(timeInterval, u.micros)
+}
+
+// interval checks a literal such as INTERVAL 1 DAY 12 HOURS.
+func (c *checker) interval(amounts []*syntax) *node {
+	var sum *node
+	for _, written := range amounts {
+		u, amount := c.unit(written.alias), c.numeric(c.check(written))
+		if !isIntegral(amount.typ) && u.micros != microsPerSecond {
+			c.refuse("only the seconds of an interval may have a fraction")
+		}
+		part := c.scaleInterval("*", u.interval(), amount)
+		if sum != nil {
+			part = c.calendarArithmetic("+", sum, part)
+		}
+		sum = part
+	}
+	return sum
+}
+
+// calendarArithmetic checks an operator that has a date, timestamp or interval on either side.
+func (c *checker) calendarArithmetic(op string, left, right *node) *node {
+	if op == "+" && (isTemporal(right.typ) || isInterval(left.typ) && !isInterval(right.typ)) || op == "*" && isInterval(right.typ) {
+		left, right = right, left
+	}
+	additive, zone := op == "+" || op == "-", c.Zone
+	isTime := func(n *node) bool { return isTemporal(n.typ) || n.is(arrow.STRING, arrow.NULL) }
+	switch {
+	case (op == "*" || op == "/") && isInterval(left.typ) && isNumeric(right.typ):
+		return c.scaleInterval(op, left, right)
+	case additive && isInterval(left.typ) && left.typ.ID() == right.typ.ID():
+		t := commonType(left.typ, right.typ)
+		return c.apply(t, numberOperator(op, t), left, right)
+	case additive && left.is(arrow.DATE32) && (isIntegral(right.typ) || right.is(arrow.NULL)):
+		return c.apply(schema.Date, map2(addDays), left, c.signed(op, c.cast(right, schema.Int)))
+	case additive && isTime(left) && isInterval(right.typ):
+		return c.addInterval(left, c.signed(op, right))
+	case op == "-" && isTime(left) && isTime(right):
+		args := c.unify(left, right)
+		if args[0].is(arrow.DATE32) {
+			days := c.apply(schema.Long, total2(func(a, b int32) int64 { return int64(a) - int64(b) }), args...)
+			return c.scaleInterval("*", unit{micros: microsPerDay}.interval(), days)
+		}
+		return c.apply(timeInterval, map2(func(a, b int64) (int64, error) { return addMicros(toLocal(a, zone), -toLocal(b, zone)) }), args...)
+	case additive && isInterval(left.typ) && isInterval(right.typ):
+		c.refuse("months and days cannot share an interval; add them one after the other")
+	}
+	c.refuse("%s does not apply to %s and %s; move a time with an interval, as in ts + INTERVAL 1 DAY", op, typeName(left.typ), typeName(right.typ))
+	return nil
+}
+
+func (c *checker) signed(op string, n *node) *node {
+	if op == "-" {
+		return c.negate(n)
+	}
+	return n
+}
+
+// scaleInterval multiplies or divides an interval, to the nearest month or microsecond.
+func (c *checker) scaleInterval(op string, span, factor *node) *node {
+	count, t := schema.Long, arrow.DataType(timeInterval)
+	if span.is(arrow.INTERVAL_MONTHS) {
+		count, t = schema.Int, monthsInterval
+	} else if op == "*" && isIntegral(factor.typ) {
+		t = span.typ
+	}
+	scaled := c.arithmetic(op, c.apply(count, unchanged, span), factor)
+	if !isIntegral(scaled.typ) {
+		scaled = c.cast(scaled, schema.Decimal(schema.MaxPrecision, 0))
+	}
+	return c.apply(t, unchanged, c.cast(scaled, count))
+}
+
+func (c *checker) addInterval(moment, span *node) *node {
+	zone := c.Zone
+	// Text such as '2024-01-31' stands for a timestamp here, as in Spark.
+	switch isDate := moment.is(arrow.DATE32); {
+	case isDate && span.is(arrow.INTERVAL_MONTHS):
+		return c.apply(schema.Date, map2(addMonths), moment, span)
+	case isDate && arrow.TypeEqual(span.typ, daysInterval):
+		return c.apply(schema.Date, map2(addDays), moment, c.cast(span, schema.Int))
+	case span.is(arrow.INTERVAL_MONTHS):
+		return c.apply(schema.Timestamp, map2(func(micros int64, months int32) (int64, error) {
+			return moveDate(micros, zone, addMonths, months)
+		}), c.coerce(moment, schema.Timestamp), span)
+	}
+	return c.apply(schema.Timestamp, map2(func(micros, span int64) (int64, error) {
+		return addSpan(micros, span, zone)
+	}), c.coerce(moment, schema.Timestamp), span)
+}

@@ -1,0 +1,223 @@
+package expr
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+
+	"github.com/apache/arrow/go/v15/arrow"
+	"github.com/apache/arrow/go/v15/arrow/array"
+
+	"github.com/jobrun/jobrun/schema"
+)
+
+// compare reduces every comparison to equality or "less than", perhaps swapped or negated.
+func (c *checker) compare(op string, left, right *node) *node {
+	args := c.unify(left, right)
+	ordered := slices.Contains([]string{"<", "<=", ">", ">="}, op)
+	negated := slices.Contains([]string{"<>", "!=", "<=", ">="}, op)
+	if op == ">" || op == "<=" || !ordered && args[0].value != nil {
+		slices.Reverse(args)
+	}
+	run := comparison(args[0].typ, ordered, negated)
+	if op == "<=>" {
+		run = nullSafe(run)
+	}
+	return c.apply(schema.Boolean, run, args...)
+}
+
+func comparison(t arrow.DataType, ordered, negated bool) kernel {
+	switch t.ID() {
+	case arrow.INT32, arrow.DATE32:
+		return compareValues[int32](ordered, negated)
+	case arrow.INT64, arrow.TIMESTAMP:
+		return compareValues[int64](ordered, negated)
+	case arrow.FLOAT64:
+		return compareValues[float64](ordered, negated)
+	case arrow.STRING:
+		if !ordered {
+			return equalTexts(negated)
+		}
+	}
+	return func(f *frame, args []*vector) *vector {
+		order := comparer(t, args[0], args[1])
+		out, values := result[bool](f, args)
+		for row := range values {
+			sign := order(row, row)
+			values[row] = (ordered && sign < 0 || !ordered && sign == 0) != negated
+		}
+		return out
+	}
+}
+
+// isNaN is constant false for integers, where the compiler drops it.
+func isNaN[T integer | floating](x T) bool { return x != x } //nolint:staticcheck // only NaN differs from itself
+
+// compareValues follows Spark, in which NaN equals itself and is above every other number.
+func compareValues[T integer | floating](ordered, negated bool) kernel {
+	return func(f *frame, args []*vector) *vector {
+		left, right := read[T](args[0]), read[T](args[1])
+		out, values := result[bool](f, args)
+		if ordered {
+			for row := range values {
+				a, b := left.at(row), right.at(row)
+				values[row] = (bit(a < b)|bit(isNaN(b))&^bit(isNaN(a)) != 0) != negated
+			}
+			return out
+		}
+		for row := range values {
+			a, b := left.at(row), right.at(row)
+			values[row] = (bit(a == b)|bit(isNaN(a))&bit(isNaN(b)) != 0) != negated
+		}
+		return out
+	}
+}
+
+func equalTexts(negated bool) kernel {
+	return func(f *frame, args []*vector) *vector {
+		out, values := result[bool](f, args)
+		right := read[string](args[1])
+		if texts := args[0].texts; texts.Offsets != nil {
+			for row := range values {
+				a, b := texts.At(row), right.at(row)
+				values[row] = (len(a) == len(b) && (len(a) == 0 || a[0] == b[0] && string(a) == b)) != negated
+			}
+			return out
+		}
+		left := read[string](args[0])
+		for row := range values {
+			values[row] = (left.at(row) == right.at(row)) != negated
+		}
+		return out
+	}
+}
+
+// nullSafe turns equality into <=>.
+func nullSafe(equal kernel) kernel {
+	return func(f *frame, args []*vector) *vector {
+		out := equal(f, args)
+		values := out.values.([]bool)
+		for row, null := range out.nulls {
+			if null {
+				values[row] = args[0].isNull(row) && args[1].isNull(row)
+			}
+		}
+		out.nulls = nil
+		return out
+	}
+}
+
+// comparer returns the order of row i of a and row j of b, for any type. Null comes first.
+func comparer(t arrow.DataType, a, b *vector) func(i, j int) int {
+	order := valueComparer(t, a, b)
+	if a.nulls == nil && b.nulls == nil {
+		return order
+	}
+	return func(i, j int) int {
+		if first, second := a.isNull(i), b.isNull(j); first || second {
+			return int(bit(second) - bit(first))
+		}
+		return order(i, j)
+	}
+}
+
+func comparerOf[T any](a, b *vector, order func(T, T) int) func(i, j int) int {
+	left, right := read[T](a), read[T](b)
+	return func(i, j int) int { return order(left.at(i), right.at(j)) }
+}
+
+// compareFloats mirrors cmp.Compare, which puts NaN first, to put it last.
+func compareFloats[T floating](a, b T) int { return cmp.Compare(-b, -a) }
+
+func valueComparer(t arrow.DataType, a, b *vector) func(i, j int) int {
+	switch t.ID() {
+	case arrow.BOOL:
+		return comparerOf(a, b, func(x, y bool) int { return int(bit(x) - bit(y)) })
+	case arrow.INT32, arrow.DATE32, arrow.INTERVAL_MONTHS:
+		return comparerOf(a, b, cmp.Compare[int32])
+	case arrow.INT64, arrow.TIMESTAMP, arrow.DURATION:
+		return comparerOf(a, b, cmp.Compare[int64])
+	case arrow.FLOAT32:
+		return comparerOf(a, b, compareFloats[float32])
+	case arrow.FLOAT64:
+		return comparerOf(a, b, compareFloats[float64])
+	case arrow.DECIMAL128:
+		return comparerOf(a, b, decimal.Cmp)
+	case arrow.LIST:
+		return listComparer(t, a, b)
+	case arrow.STRUCT:
+		var fields []func(i, j int) int
+		for i, field := range fieldsOf(t) {
+			fields = append(fields, comparer(field.Type, fieldVector(a, i), fieldVector(b, i)))
+		}
+		return func(i, j int) int {
+			for _, order := range fields {
+				if sign := order(i, j); sign != 0 {
+					return sign
+				}
+			}
+			return 0
+		}
+	}
+	return comparerOf(a, b, strings.Compare)
+}
+
+func listComparer(t arrow.DataType, a, b *vector) func(i, j int) int {
+	left, right := schema.Offsets(a.array), schema.Offsets(b.array)
+	order := comparer(elementType(t), vectorOf(a.array.(*array.List).ListValues()), vectorOf(b.array.(*array.List).ListValues()))
+	return func(i, j int) int {
+		i, j = i&a.mask, j&b.mask
+		m, n := left[i+1]-left[i], right[j+1]-right[j]
+		for k := range min(m, n) {
+			if sign := order(int(left[i]+k), int(right[j]+k)); sign != 0 {
+				return sign
+			}
+		}
+		return cmp.Compare(m, n)
+	}
+}
+
+// in checks whether args[0] is among the rest.
+func (c *checker) in(args []*node) *node {
+	args = c.unify(args...)
+	value, choices := args[0], args[1:]
+	if !slices.ContainsFunc(choices, func(n *node) bool { return n.value == nil }) {
+		switch value.typ.ID() {
+		case arrow.INT32, arrow.DATE32:
+			return c.apply(schema.Boolean, inSet[int32](choices), value)
+		case arrow.INT64, arrow.TIMESTAMP:
+			return c.apply(schema.Boolean, inSet[int64](choices), value)
+		case arrow.STRING:
+			return c.apply(schema.Boolean, inSet[string](choices), value)
+		}
+	}
+	return c.share(value, func(value *node) *node {
+		found := c.compare("=", value, choices[0])
+		for _, choice := range choices[1:] {
+			found = c.connect(true, found, c.compare("=", value, choice))
+		}
+		return found
+	})
+}
+
+func inSet[T comparable](choices []*node) kernel {
+	set := map[T]bool{}
+	hasNull := false
+	for _, choice := range choices {
+		if choice.value.isNull(0) {
+			hasNull = true
+		} else {
+			set[read[T](choice.value).at(0)] = true
+		}
+	}
+	return func(f *frame, args []*vector) *vector {
+		candidates := read[T](args[0])
+		out, values := result[bool](f, args)
+		for row := range values {
+			if values[row] = set[candidates.at(row)]; hasNull && !values[row] {
+				out.setNull(row, f.rows)
+			}
+		}
+		return out
+	}
+}

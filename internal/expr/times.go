@@ -1,0 +1,340 @@
+package expr
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/apache/arrow/go/v15/arrow"
+
+	"github.com/jobrun/jobrun/schema"
+)
+
+func timeFunctions() []function {
+	date, timestamp, number := schema.Date, schema.Timestamp, schema.Int
+	part := func(name string) builder {
+		return func(c *checker, args []*node) *node { return c.timePart(name, args[0]) }
+	}
+	count := func(unit int64) builder {
+		return returns(schema.Long, total1(func(micros int64) int64 { return floorDiv(micros, unit) }))
+	}
+	return []function{
+		{"run_time()", "When the run started, or the time given with `--at`. The same for every row.", "run_time() <= now()", "true",
+			func(c *checker, _ []*node) *node { return constantOf(timestamp, c.RunTime.UnixMicro()) }},
+		{"current_timestamp|now()", "The time at which the batch is computed.", "current_timestamp > TIMESTAMP '2024-01-01'", "true", (*checker).now},
+		{"current_date|curdate()", "The date of `current_timestamp`.", "current_date > DATE '2024-01-01'", "true",
+			func(c *checker, _ []*node) *node { return c.cast(c.now(nil), date) }},
+		{"current_timezone()", "The job's `timezone`.", "current_timezone()", `"UTC"`,
+			func(c *checker, _ []*node) *node { return constantOf(schema.String, c.Zone.String()) }},
+		{"to_date(value any, [pattern string])", "Text read as a date, or the date of a timestamp.", "to_date('31/01/2024', 'dd/MM/yyyy')", `"2024-01-31"`, reading(date)},
+		{"try_to_date(value any, [pattern string])", "`to_date`, or null where it fails.", "try_to_date('2024-02-30')", "null", trying(reading(date))},
+		{"to_timestamp(value any, [pattern string])", "Text read as a timestamp.", "to_timestamp('20240131 1015', 'yyyyMMdd HHmm')", `"2024-01-31T10:15:00Z"`, reading(timestamp)},
+		{"try_to_timestamp(value any, [pattern string])", "`to_timestamp`, or null where it fails.", "try_to_timestamp('soon')", "null", trying(reading(timestamp))},
+		{"date_format(time timestamp, pattern string)", "Written in a pattern.", "date_format(DATE '2024-01-31', 'EEE d MMM yyyy')", `"Wed 31 Jan 2024"`, (*checker).formatTime},
+		{"make_date(year int, month int, day int)", "A date from its parts.", "make_date(2024, 2, 29)", `"2024-02-29"`, returns(date, map3(makeDate))},
+		{"make_timestamp(year int, month int, day int, hour int, minute int, second number, [zone string])", "A timestamp from its parts.",
+			"make_timestamp(2024, 1, 31, 10, 15, 1.5, 'Europe/Paris')", `"2024-01-31T09:15:01.5Z"`, (*checker).makeTimestamp},
+		{"make_dt_interval(days int = 0, hours int = 0, minutes int = 0, seconds number = 0)", "An interval of days and time.",
+			"TIMESTAMP '2024-01-31' + make_dt_interval(1, 2)", `"2024-02-01T02:00:00Z"`, intervalOf("day", "hour", "minute", "second")},
+		{"make_ym_interval(years int = 0, months int = 0)", "An interval of years and months.", "DATE '2024-01-31' + make_ym_interval(0, 1)", `"2024-02-29"`, intervalOf("year", "month")},
+		{"year(date date)", "The year.", "year(DATE '2024-01-31')", "2024", part("year")},
+		{"quarter(date date)", "The quarter, from 1.", "quarter(DATE '2024-05-31')", "2", part("quarter")},
+		{"month(date date)", "The month, from 1.", "month(DATE '2024-05-31')", "5", part("month")},
+		{"day|dayofmonth(date date)", "The day of the month.", "day(DATE '2024-05-31')", "31", part("day")},
+		{"dayofyear(date date)", "The day of the year, from 1.", "dayofyear(DATE '2024-02-01')", "32", part("doy")},
+		{"dayofweek(date date)", "1 for Sunday to 7 for Saturday.", "dayofweek(DATE '2024-01-31')", "4", part("dow")},
+		{"weekday(date date)", "0 for Monday to 6 for Sunday.", "weekday(DATE '2024-01-31')", "2", returns(number, total1(weekday))},
+		{"weekofyear(date date)", "The ISO week.", "weekofyear(DATE '2024-12-30')", "1", part("week")},
+		{"dayname(date date)", "The day's name, in three letters.", "dayname(DATE '2024-01-31')", `"Wed"`,
+			returns(schema.String, total1(func(days int32) string { return civil(days).Weekday().String()[:3] }))},
+		{"monthname(date date)", "The month's name, in three letters.", "monthname(DATE '2024-01-31')", `"Jan"`,
+			returns(schema.String, total1(func(days int32) string { return civil(days).Month().String()[:3] }))},
+		{"hour(time timestamp)", "The hour.", "hour('2024-01-31 10:15:30')", "10", part("hour")},
+		{"minute(time timestamp)", "The minute.", "minute('2024-01-31 10:15:30')", "15", part("minute")},
+		{"second(time timestamp)", "The whole seconds.", "second('2024-01-31 10:15:30.5')", "30",
+			func(c *checker, args []*node) *node { return c.cast(c.timePart("second", args[0]), number) }},
+		{"extract|date_part|datepart(part string, time any)", "One of `year`, `yearofweek`, `quarter`, `month`, `week`, `day`, `dow`, `dow_iso`, `doy`, `hour`, `minute` and `second` (with its fraction).",
+			"extract(YEAR FROM DATE '2024-01-31')", "2024", func(c *checker, args []*node) *node {
+				return c.timePart(fixed[string](c, args[0], "the part"), args[1])
+			}},
+		{"date_add|dateadd(date date, days int)", "So many days later, like `date + days`.", "date_add(DATE '2024-01-31', 1)", `"2024-02-01"`, returns(date, map2(addDays))},
+		{"date_sub(date date, days int)", "So many days earlier.", "date_sub(DATE '2024-03-01', 1)", `"2024-02-29"`,
+			func(c *checker, args []*node) *node { return c.arithmetic("-", args[0], args[1]) }},
+		{"add_months(date date, months int)", "So many months later, or the last day of a shorter month.", "add_months(DATE '2024-01-31', 1)", `"2024-02-29"`, returns(date, map2(addMonths))},
+		{"timestampadd(unit string, count long, time timestamp)", "So many units later. The units are an interval's.", "timestampadd(HOUR, 2, TIMESTAMP '2024-01-31 23:00:00')", `"2024-02-01T01:00:00Z"`,
+			func(c *checker, args []*node) *node {
+				return c.addInterval(args[2], c.scaleInterval("*", c.unit(fixed[string](c, args[0], "the unit")).interval(), args[1]))
+			}},
+		{"datediff|date_diff(end date, start date)", "The days from `start` to `end`.", "datediff(DATE '2024-03-01', DATE '2024-02-01')", "29", returns(number, numberOperator("-", number))},
+		{"timestampdiff(unit string, start timestamp, end timestamp)", "The whole units from `start` to `end`, on the clocks of the job's zone.",
+			"timestampdiff(MONTH, DATE '2024-01-31', DATE '2024-03-30')", "1", (*checker).unitsBetween},
+		{"months_between(end timestamp, start timestamp, round boolean = true)", "The months from `start` to `end`, with the rest in 31sts, to 8 digits.",
+			"months_between(DATE '2024-03-16', DATE '2024-01-01')", "2.48387097", (*checker).monthsBetween},
+		{"last_day(date date)", "The last day of the month.", "last_day(DATE '2024-02-01')", `"2024-02-29"`, returns(date, total1(lastDay))},
+		{"next_day(date date, weekday string)", "The next later date that is such a day.", "next_day(DATE '2024-01-31', 'Mon')", `"2024-02-05"`,
+			withPattern(date, findWeekday, func(days, wanted int32) (int32, error) { return addDays(days, (wanted-weekday(days)+6)%7+1) })},
+		{"trunc(date date, unit string)", "The first day of the `year`, `quarter`, `month` or `week`.", "trunc(DATE '2024-05-31', 'quarter')", `"2024-04-01"`,
+			withPattern(date, findTruncation, func(days int32, u unit) (int32, error) { return u.firstDay(days), nil })},
+		{"date_trunc(unit string, time timestamp)", "The start of the unit, from `year` down to `millisecond`.", "date_trunc('hour', TIMESTAMP '2024-01-31 10:15:30')", `"2024-01-31T10:00:00Z"`, (*checker).truncateTime},
+		{"from_utc_timestamp(time timestamp, zone string)", "Moved by the zone's offset, so that in UTC it reads as the zone's clocks did.",
+			"from_utc_timestamp(TIMESTAMP '2024-07-01 10:00:00', 'Europe/Paris')", `"2024-07-01T12:00:00Z"`,
+			withPattern(timestamp, findZone, func(micros int64, zone *time.Location) (int64, error) { return toLocal(micros, zone), nil })},
+		{"to_utc_timestamp(time timestamp, zone string)", "The inverse: the instant at which the zone's clocks showed this UTC reading.",
+			"to_utc_timestamp(TIMESTAMP '2024-07-01 12:00:00', '+02:00')", `"2024-07-01T10:00:00Z"`, (*checker).toUTC},
+		{"unix_timestamp|to_unix_timestamp([time any], [pattern string])", "The seconds since 1970 of a time, of text, or of now.", "unix_timestamp('1970-01-02 00:00:00')", "86400", (*checker).unixTimestamp},
+		{"from_unixtime(seconds long, pattern string = 'yyyy-MM-dd HH:mm:ss')", "Seconds since 1970, written in a pattern.", "from_unixtime(86400)", `"1970-01-02 00:00:00"`,
+			func(c *checker, args []*node) *node {
+				return c.formatTime([]*node{c.cast(args[0], timestamp), args[1]})
+			}},
+		{"unix_seconds(time timestamp)", "The seconds since 1970.", "unix_seconds(TIMESTAMP '1970-01-01 00:00:01.5')", "1", count(microsPerSecond)},
+		{"unix_millis(time timestamp)", "The milliseconds since 1970.", "unix_millis(TIMESTAMP '1970-01-01 00:00:01.5')", "1500", count(1000)},
+		{"unix_micros(time timestamp)", "The microseconds since 1970.", "unix_micros(TIMESTAMP '1970-01-01 00:00:01.5')", "1500000", count(1)},
+		{"unix_date(date date)", "The days since 1970.", "unix_date(DATE '1970-01-02')", "1", returns(number, unchanged)},
+		{"timestamp_seconds(seconds number)", "The time so many seconds after 1970.", "timestamp_seconds(1.5)", `"1970-01-01T00:00:01.5Z"`, converting(timestamp)},
+		{"timestamp_millis(milliseconds long)", "The time so many milliseconds after 1970.", "timestamp_millis(1500)", `"1970-01-01T00:00:01.5Z"`,
+			func(c *checker, args []*node) *node {
+				return c.apply(timestamp, numberOperator("*", timestamp), args[0], constantOf(schema.Long, int64(1000)))
+			}},
+		{"timestamp_micros(microseconds long)", "The time so many microseconds after 1970.", "timestamp_micros(1)", `"1970-01-01T00:00:00.000001Z"`, returns(timestamp, unchanged)},
+		{"date_from_unix_date(days int)", "The date so many days after 1970.", "date_from_unix_date(1)", `"1970-01-02"`, returns(date, unchanged)},
+	}
+}
+
+func (c *checker) now([]*node) *node {
+	return &node{typ: schema.Timestamp, eval: func(f *frame) *vector {
+		for f.outer != nil {
+			f = f.outer
+		}
+		if f.now == nil {
+			f.now = &vector{values: []int64{time.Now().UnixMicro()}}
+		}
+		return f.now
+	}}
+}
+
+func converting(t arrow.DataType) builder {
+	return func(c *checker, args []*node) *node { return c.cast(args[0], t) }
+}
+
+// reading builds to_date and to_timestamp.
+func reading(t arrow.DataType) builder {
+	return func(c *checker, args []*node) *node {
+		if len(args) == 1 || isTemporal(args[0].typ) {
+			return c.cast(args[0], t)
+		}
+		zone := c.Zone
+		return c.cast(withPattern(schema.Timestamp, schema.CompileDatePattern, func(text string, pattern *schema.DatePattern) (int64, error) {
+			return pattern.Parse(asBytes(text), zone)
+		})(c, []*node{c.text(args[0]), args[1]}), t)
+	}
+}
+
+func (c *checker) unixTimestamp(args []*node) *node {
+	if len(args) == 0 {
+		args = []*node{c.now(nil)}
+	}
+	return c.cast(reading(schema.Timestamp)(c, args), schema.Long)
+}
+
+func (c *checker) formatTime(args []*node) *node {
+	zone, prepare := c.Zone, prepared(c, args[1], schema.CompileDatePattern)
+	return c.apply(schema.String, func(f *frame, args []*vector) *vector {
+		times, patterns := read[int64](args[0]), prepare(args[1])
+		return computeText(f, args, func(dst []byte, row int) ([]byte, error) {
+			pattern, err := patterns(row)
+			if err != nil {
+				return dst, err
+			}
+			return pattern.Append(dst, times.at(row), zone), nil
+		})
+	}, args...)
+}
+
+func makeDate(year, month, day int32) (int32, error) {
+	days, err := checkedDate(daysAt(int(year), time.Month(month), int(day)))
+	if err == nil && (month < 1 || month > 12 || civil(days).Month() != time.Month(month) || civil(days).Day() != int(day)) {
+		return 0, fmt.Errorf("%d-%02d-%02d is not a date", year, month, day)
+	}
+	return days, err
+}
+
+func (c *checker) makeTimestamp(args []*node) *node {
+	clock := c.apply(schema.Long, map3(func(hour, minute int32, second decimal) (int64, error) {
+		micros, _ := asWord(second)
+		if uint32(hour) > 23 || uint32(minute) > 59 || uint64(micros) > microsPerMinute {
+			return 0, fmt.Errorf("%d:%d:%s is not a time of day", hour, minute, showDecimal(second, 6))
+		}
+		return int64(hour)*microsPerHour + int64(minute)*microsPerMinute + micros, nil
+	}), args[3], args[4], c.cast(args[5], schema.Decimal(16, 6)))
+	local := c.apply(schema.Timestamp, total2(func(days int32, micros int64) int64 { return int64(days)*microsPerDay + micros }),
+		c.apply(schema.Date, map3(makeDate), args[:3]...), clock)
+	if len(args) == 7 {
+		return c.toUTC([]*node{local, args[6]})
+	}
+	zone := c.Zone
+	return c.apply(schema.Timestamp, total1(func(local int64) int64 { return schema.FromLocal(local, zone) }), local)
+}
+
+func (c *checker) toUTC(args []*node) *node {
+	return withPattern(schema.Timestamp, findZone, func(local int64, zone *time.Location) (int64, error) {
+		return schema.FromLocal(local, zone), nil
+	})(c, args)
+}
+
+func findZone(name string) (*time.Location, error) {
+	offset := strings.TrimPrefix(strings.TrimPrefix(name, "UTC"), "GMT")
+	if len(offset) > 1 && (len(offset) == 2 || offset[2] == ':') {
+		offset = offset[:1] + "0" + offset[1:]
+	}
+	for _, layout := range []string{"Z07:00", "Z0700", "Z07"} {
+		if t, err := time.Parse(layout, offset); err == nil {
+			_, seconds := t.Zone()
+			return time.FixedZone(name, seconds), nil
+		}
+	}
+	if zone, err := time.LoadLocation(name); err == nil && name != "" && name != "Local" {
+		return zone, nil
+	}
+	return nil, fmt.Errorf("%s is not a time zone such as Europe/Paris or +01:00", schema.Quote([]byte(name)))
+}
+
+func intervalOf(units ...string) builder {
+	return func(c *checker, args []*node) *node {
+		sum := c.scaleInterval("*", c.unit(units[0]).interval(), args[0])
+		for i := 1; i < len(units); i++ {
+			sum = c.arithmetic("+", sum, c.scaleInterval("*", c.unit(units[i]).interval(), args[i]))
+		}
+		return sum
+	}
+}
+
+// weekday counts from Monday; 1970 began on a Thursday.
+func weekday(days int32) int32 { return int32(floorMod(int64(days)+3, 7)) }
+
+func findWeekday(name string) (int32, error) {
+	for day := range time.Weekday(7) {
+		if len(name) >= 2 && strings.HasPrefix(strings.ToLower(day.String()), strings.ToLower(name)) {
+			return int32(day+6) % 7, nil
+		}
+	}
+	return 0, fmt.Errorf("%s is not a day of the week", schema.Quote([]byte(name)))
+}
+
+func lastDay(days int32) int32 {
+	year, month, _ := civil(days).Date()
+	return int32(daysAt(year, month+1, 0))
+}
+
+func (c *checker) timePart(name string, value *node) *node {
+	ofDate := map[string]func(int32) int{
+		"year":       func(days int32) int { return civil(days).Year() },
+		"yearofweek": func(days int32) int { year, _ := civil(days).ISOWeek(); return year },
+		"quarter":    func(days int32) int { return int(civil(days).Month()+2) / 3 },
+		"month":      func(days int32) int { return int(civil(days).Month()) },
+		"week":       func(days int32) int { _, week := civil(days).ISOWeek(); return week },
+		"day":        func(days int32) int { return civil(days).Day() },
+		"dow":        func(days int32) int { return int(weekday(days)+1)%7 + 1 },
+		"dow_iso":    func(days int32) int { return int(weekday(days)) + 1 },
+		"doy":        func(days int32) int { return civil(days).YearDay() },
+	}
+	if !assignable(value, schema.Timestamp) {
+		c.refuse("%s needs a date or timestamp, not a value of type %s", c.here.text, typeName(value.typ))
+	}
+	plain := strings.Replace(strings.TrimSuffix(strings.ToLower(name), "s"), "dayofweek", "dow", 1)
+	if part, ok := ofDate[plain]; ok {
+		return c.apply(schema.Int, total1(func(days int32) int32 { return int32(part(days)) }), c.coerce(value, schema.Date))
+	}
+	zone, moment := c.Zone, c.coerce(value, schema.Timestamp)
+	within := func(micros, span int64) int64 { return floorMod(toLocal(micros, zone), span) }
+	switch plain {
+	case "hour":
+		return c.apply(schema.Int, total1(func(micros int64) int32 { return int32(within(micros, microsPerDay) / microsPerHour) }), moment)
+	case "minute":
+		return c.apply(schema.Int, total1(func(micros int64) int32 { return int32(within(micros, microsPerHour) / microsPerMinute) }), moment)
+	case "second":
+		return c.apply(schema.Decimal(8, 6), total1(func(micros int64) decimal { return decimalOf(within(micros, microsPerMinute)) }), moment)
+	}
+	c.must(schema.Unknown("part", name, append(sortedKeys(ofDate), "hour", "minute", "second")))
+	return nil
+}
+
+func findTruncation(name string) (unit, error) {
+	switch lower := strings.ToLower(name); {
+	case slices.Contains([]string{"yyyy", "yy"}, lower):
+		name = "year"
+	case slices.Contains([]string{"mm", "mon"}, lower):
+		name = "month"
+	case lower == "dd":
+		name = "day"
+	}
+	if u, ok := findUnit(name); ok {
+		return u, nil
+	}
+	return unit{}, errors.New(schema.Quote([]byte(name)) + " is not a unit such as year, quarter, month, week, day or hour")
+}
+
+// firstDay returns the day on which the unit that holds a date begins.
+func (u unit) firstDay(days int32) int32 {
+	switch {
+	case u.months > 0:
+		year, month, _ := civil(days).Date()
+		return int32(daysAt(year, month-(month-1)%time.Month(u.months), 1))
+	case u.micros > microsPerDay:
+		return days - weekday(days)
+	}
+	return days
+}
+
+func (c *checker) truncateTime(args []*node) *node {
+	zone := c.Zone
+	return withPattern(schema.Timestamp, findTruncation, func(micros int64, u unit) (int64, error) {
+		if u.months > 0 || u.micros >= microsPerDay {
+			return startOfDay(u.firstDay(dayOf(micros, zone)), zone)
+		}
+		local := toLocal(micros, zone)
+		return fromLocalNear(local-floorMod(local, u.micros), micros, zone), nil
+	})(c, []*node{args[1], args[0]})
+}
+
+// monthAndRest splits a local time into months since the year 0, and microseconds since the month began.
+func monthAndRest(local int64) (months, rest int64) {
+	year, month, day := time.UnixMicro(local).UTC().Date()
+	return int64(year)*12 + int64(month), int64(day-1)*microsPerDay + floorMod(local, microsPerDay)
+}
+
+func (c *checker) unitsBetween(args []*node) *node {
+	u, zone := c.unit(fixed[string](c, args[0], "the unit")), c.Zone
+	return c.apply(schema.Long, map2(func(start, end int64) (int64, error) {
+		start, end = toLocal(start, zone), toLocal(end, zone)
+		if u.months == 0 {
+			span, err := addMicros(end, -start)
+			return span / u.micros, err
+		}
+		firstMonth, firstRest := monthAndRest(start)
+		lastMonth, lastRest := monthAndRest(end)
+		months := lastMonth - firstMonth
+		months += int64(bit(months < 0 && lastRest > firstRest) - bit(months > 0 && lastRest < firstRest))
+		return months / u.months, nil
+	}), args[1:]...)
+}
+
+func (c *checker) monthsBetween(args []*node) *node {
+	zone := c.Zone
+	return c.apply(schema.Double, map3(func(end, start int64, round bool) (float64, error) {
+		lastMonth, lastRest := monthAndRest(toLocal(end, zone))
+		firstMonth, firstRest := monthAndRest(toLocal(start, zone))
+		endsMonth := func(micros int64) bool { return dayOf(micros, zone) == lastDay(dayOf(micros, zone)) }
+		months := float64(lastMonth - firstMonth)
+		if lastRest/microsPerDay == firstRest/microsPerDay || endsMonth(end) && endsMonth(start) {
+			return months, nil
+		}
+		months += float64(lastRest/microsPerSecond-firstRest/microsPerSecond) / (31 * 86400)
+		if round {
+			return math.Floor(months*1e8+0.5) / 1e8, nil
+		}
+		return months, nil
+	}), args...)
+}
