@@ -1,0 +1,198 @@
+package testserver
+
+import (
+	"bufio"
+	_ "embed"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"sync"
+	"testing"
+	"text/template"
+	"time"
+)
+
+// The logins and store password of every ActiveMQ. It also lets in clients that give no login.
+const (
+	ActiveMQUser     = "app"
+	ActiveMQPassword = `s3cret:\c\\>#`
+	// ActiveMQGuest has the same password, and may use only queues under "open.".
+	ActiveMQGuest         = "guest"
+	ActiveMQStorePassword = "changeit"
+	// ActiveMQLimit is the size of the largest body that LimitedAddr takes.
+	ActiveMQLimit = 64 << 10
+)
+
+// ActiveMQClassPath has the broker and its Java client, from Debian's activemq package.
+const ActiveMQClassPath = "/usr/share/java/slf4j-simple.jar:/usr/share/activemq/lib/*:/usr/share/activemq/lib/optional/*"
+
+//go:embed activemq.xml
+var activeMQConfig string
+
+// ActiveMQOptions choose what an ActiveMQ offers. The zero value starts fastest.
+type ActiveMQOptions struct {
+	// TLS adds TLSAddr, and the stores that a client needs for it.
+	TLS bool
+	// FullSpeed turns on the JVM's optimising compiler, for benchmarks.
+	FullSpeed bool
+}
+
+// ActiveMQ is an ActiveMQ Classic broker on loopback, which stores messages on disk.
+// Queues under "tiny." hold 64 KiB, and then make their senders wait.
+type ActiveMQ struct {
+	// Addr is the STOMP port as host:port, and URL the same for a job file.
+	Addr, URL string
+	// LimitedAddr is a STOMP port that refuses bodies over ActiveMQLimit.
+	LimitedAddr string
+	// OpenWireURL is for Java clients.
+	OpenWireURL string
+	// TLSAddr is a STOMP port that wants the certificate in Keystore (JKS). Truststore (PKCS12) has its own.
+	TLSAddr, Keystore, Truststore string
+
+	options ActiveMQOptions
+	dir     string
+	process *exec.Cmd
+	leash   io.Closer // closing it kills the JVM
+}
+
+// StartActiveMQ starts a broker for one test. That takes seconds, so prefer [SharedActiveMQ].
+func StartActiveMQ(t testing.TB, options ActiveMQOptions) *ActiveMQ {
+	t.Helper()
+	mq := newActiveMQ(t, options)
+	t.Cleanup(mq.remove)
+	mq.Start(t)
+	return mq
+}
+
+var sharedActiveMQ struct {
+	sync.Mutex
+	mq *ActiveMQ
+}
+
+// SharedActiveMQ returns the one broker of this test binary, started with the first caller's
+// options. Tests keep apart by their queue names. TestMain calls [StopSharedActiveMQ].
+func SharedActiveMQ(t testing.TB, options ActiveMQOptions) *ActiveMQ {
+	t.Helper()
+	sharedActiveMQ.Lock()
+	defer sharedActiveMQ.Unlock()
+	if sharedActiveMQ.mq == nil {
+		sharedActiveMQ.mq = newActiveMQ(t, options)
+	}
+	sharedActiveMQ.mq.Start(t)
+	return sharedActiveMQ.mq
+}
+
+// StopSharedActiveMQ ends the shared broker, if there is one, and deletes its files.
+func StopSharedActiveMQ() {
+	if sharedActiveMQ.mq != nil {
+		sharedActiveMQ.mq.remove()
+	}
+}
+
+func newActiveMQ(t testing.TB, options ActiveMQOptions) *ActiveMQ {
+	t.Helper()
+	Require(t, "/usr/share/activemq/lib/activemq-stomp.jar", "Debian's activemq package")
+	Require(t, "java", "Debian's default-jdk-headless package")
+	dir, err := os.MkdirTemp("", "activemq") //nolint:usetesting // a shared broker outlives its first test
+	if err != nil {
+		t.Fatal(err)
+	}
+	address := func() string { return fmt.Sprintf("127.0.0.1:%d", FreePort(t)) }
+	mq := &ActiveMQ{Addr: address(), LimitedAddr: address(), OpenWireURL: "tcp://" + address(), options: options, dir: dir}
+	mq.URL = "stomp://" + mq.Addr
+	if options.TLS {
+		mq.TLSAddr = address()
+		mq.makeStores(t)
+	}
+	var config strings.Builder
+	err = template.Must(template.New("").Parse(activeMQConfig)).Execute(&config, map[string]any{
+		"MQ": mq, "User": ActiveMQUser, "Guest": ActiveMQGuest, "Password": ActiveMQPassword,
+		"StorePassword": ActiveMQStorePassword, "Limit": ActiveMQLimit,
+	})
+	if err = errors.Join(err, os.WriteFile(filepath.Join(dir, "broker.xml"), []byte(config.String()), 0o600)); err != nil {
+		t.Fatal(err)
+	}
+	return mq
+}
+
+// makeStores has Java's keytool write the stores, as a user's would be. The
+// broker trusts the client by reading the client's own key store.
+func (mq *ActiveMQ) makeStores(t testing.TB) {
+	t.Helper()
+	mq.Keystore, mq.Truststore = filepath.Join(mq.dir, "client.jks"), filepath.Join(mq.dir, "trust.p12")
+	for _, arguments := range []string{
+		"-genkeypair -keyalg EC -alias broker -dname CN=broker -ext SAN=ip:127.0.0.1 -keystore broker.p12",
+		"-genkeypair -keyalg EC -alias client -dname CN=client -keystore client.jks -storetype JKS -keypass " + ActiveMQStorePassword,
+		"-exportcert -alias broker -keystore broker.p12 -file broker.der",
+		"-importcert -noprompt -alias broker -file broker.der -keystore trust.p12",
+	} {
+		keytool := exec.CommandContext(t.Context(), "keytool", strings.Fields(arguments+" -J-XX:TieredStopAtLevel=1 -storepass "+ActiveMQStorePassword)...)
+		keytool.Dir = mq.dir
+		if output, err := keytool.CombinedOutput(); err != nil {
+			t.Fatalf("keytool %s: %v\n%s", arguments, err, output)
+		}
+	}
+}
+
+// Start starts the broker unless it is running, and waits until it is ready. It has the same ports and messages as before.
+func (mq *ActiveMQ) Start(t testing.TB) {
+	t.Helper()
+	if mq.process != nil {
+		return
+	}
+	// The shell kills the JVM when its input closes, which also happens if the test binary dies.
+	arguments := []string{"-c", `java "$@" 2>&1 & exec >&-; read -r _; kill -9 $!; wait`, "sh", "-Xmx1g"}
+	if !mq.options.FullSpeed {
+		arguments = append(arguments, "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC")
+	}
+	_, openWirePort, _ := strings.Cut(strings.TrimPrefix(mq.OpenWireURL, "tcp://"), ":")
+	process := exec.Command("sh", append(arguments, //nolint:noctx // Kill ends it
+		// Without these two, the broker looks up its host name and opens a port on every interface.
+		"-Dactivemq.idgenerator.hostname=localhost", "-Dactivemq.idgenerator.localport="+openWirePort,
+		"-Djava.net.preferIPv4Stack=true", "-XX:-UsePerfData", "-Dactivemq.home=.", "-Dactivemq.base=.", "-cp", ActiveMQClassPath,
+		"org.apache.activemq.console.command.ShellCommand", "start", "xbean:file:broker.xml?validate=false")...)
+	process.Dir = mq.dir
+	leash, inErr := process.StdinPipe()
+	log, outErr := process.StdoutPipe()
+	if err := errors.Join(inErr, outErr, process.Start()); err != nil {
+		t.Fatal(err)
+	}
+	mq.process, mq.leash = process, leash
+
+	defer time.AfterFunc(2*time.Minute, func() { _ = leash.Close() }).Stop()
+	var printed strings.Builder
+	for lines := bufio.NewScanner(log); lines.Scan(); {
+		if strings.HasSuffix(lines.Text(), ") started") {
+			go func() { _, _ = io.Copy(io.Discard, log) }()
+			return
+		}
+		printed.WriteString(lines.Text() + "\n")
+	}
+	mq.Kill()
+	t.Fatalf("ActiveMQ did not start:\n%s", &printed)
+}
+
+// Kill ends the broker as kill -9 does, and waits until it is gone.
+func (mq *ActiveMQ) Kill() {
+	if mq.process != nil {
+		_ = mq.leash.Close()
+		_ = mq.process.Wait()
+		mq.process = nil
+	}
+}
+
+// Restart is Kill followed by Start.
+func (mq *ActiveMQ) Restart(t testing.TB) {
+	t.Helper()
+	mq.Kill()
+	mq.Start(t)
+}
+
+func (mq *ActiveMQ) remove() {
+	mq.Kill()
+	_ = os.RemoveAll(mq.dir)
+}

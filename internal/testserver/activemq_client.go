@@ -1,0 +1,78 @@
+package testserver
+
+import (
+	"testing"
+	"time"
+
+	"github.com/go-stomp/stomp/v3"
+)
+
+// STOMP is a broker's STOMP port, reached through go-stomp's client, which shares no logic with jobrun's.
+type STOMP struct {
+	Addr    string
+	Options []func(*stomp.Conn) error
+}
+
+// Client returns a way to fill and read the broker's queues.
+func (mq *ActiveMQ) Client() STOMP { return STOMP{Addr: mq.Addr} }
+
+func (s STOMP) dial(t testing.TB) *stomp.Conn {
+	t.Helper()
+	conn, err := stomp.Dial("tcp", s.Addr, append([]func(*stomp.Conn) error{stomp.ConnOpt.HeartBeat(0, 0)}, s.Options...)...)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return conn
+}
+
+// Send stores persistent text messages at a destination such as "/queue/orders".
+func (s STOMP) Send(t testing.TB, destination string, bodies ...string) {
+	t.Helper()
+	conn := s.dial(t)
+	defer conn.MustDisconnect() //nolint:errcheck // the commit was confirmed
+	transaction := conn.Begin()
+	for _, body := range bodies {
+		if err := transaction.Send(destination, "", []byte(body), stomp.SendOpt.NoContentLength, stomp.SendOpt.Header("persistent", "true")); err != nil {
+			t.Fatal(err)
+		}
+	}
+	if err := transaction.CommitWithReceipt(); err != nil {
+		t.Fatal(err)
+	}
+}
+
+// Drain takes every message from a queue that nobody else is using, and returns their bodies in order.
+func (s STOMP) Drain(t testing.TB, queue string) []string {
+	t.Helper()
+	var bodies []string
+	s.Each(t, queue, func(m *stomp.Message) { bodies = append(bodies, string(m.Body)) })
+	return bodies
+}
+
+// Each is Drain for callers that want the headers, or have too many messages to hold.
+func (s STOMP) Each(t testing.TB, queue string, visit func(*stomp.Message)) {
+	t.Helper()
+	// Silence does not show that a queue is empty; a last message of our own does.
+	const last = "the end of the queue"
+	s.Send(t, "/queue/"+queue, last)
+	conn := s.dial(t)
+	defer conn.Disconnect() //nolint:errcheck // all is read by then
+	subscription, err := conn.Subscribe("/queue/"+queue, stomp.AckAuto)
+	if err != nil {
+		t.Fatal(err)
+	}
+	for {
+		select {
+		case m := <-subscription.C:
+			if m.Err != nil {
+				t.Fatal(m.Err)
+			}
+			if string(m.Body) == last {
+				return
+			}
+			visit(m)
+		case <-time.After(time.Minute):
+			t.Fatalf("queue %s delivered nothing for a minute", queue)
+		}
+	}
+}
