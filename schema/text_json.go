@@ -3,6 +3,7 @@ package schema
 import (
 	"encoding/binary"
 	"math"
+	"math/bits"
 	"unsafe"
 
 	"github.com/apache/arrow/go/v15/arrow"
@@ -60,17 +61,13 @@ func IsFinite(f float64) bool { return math.Abs(f) <= math.MaxFloat64 }
 func AppendJSONString(dst, text []byte) []byte {
 	const hex = "0123456789abcdef"
 	dst = append(dst, '"')
-	start := 0
-	for i := 0; i < len(text); i++ {
-		for i+8 < len(text) && !NeedsJSONEscape(binary.LittleEndian.Uint64(text[i:])) {
-			i += 8
+	for {
+		n := JSONPlainLength(text)
+		if dst = append(dst, text[:n]...); n == len(text) {
+			return append(dst, '"')
 		}
-		c := text[i]
-		if c >= ' ' && c != '"' && c != '\\' {
-			continue
-		}
-		dst = append(dst, text[start:i]...)
-		start = i + 1
+		c := text[n]
+		text = text[n+1:]
 		switch c {
 		case '"', '\\':
 			dst = append(dst, '\\', c)
@@ -84,14 +81,23 @@ func AppendJSONString(dst, text []byte) []byte {
 			dst = append(dst, '\\', 'u', '0', '0', hex[c>>4], hex[c&15])
 		}
 	}
-	return append(append(dst, text[start:]...), '"')
 }
 
-// NeedsJSONEscape reports whether any of eight bytes is a quote, a backslash or a control character.
-func NeedsJSONEscape(word uint64) bool {
+// JSONPlainLength returns how much of text comes before the first quote, backslash or control character.
+func JSONPlainLength(text []byte) int {
 	const ones = 0x0101010101010101
-	// Flipping bit 1 turns the quote into a space, just above the control characters.
-	return ((word^(ones*2)-ones*0x21)|(word^(ones*'\\')-ones))&^word&(ones*0x80) != 0
+	i := 0
+	for ; i+8 <= len(text); i += 8 {
+		// Flipping bit 1 turns the quote into a space, just above the control characters.
+		word := binary.LittleEndian.Uint64(text[i:])
+		if marks := ((word ^ ones*2 - ones*0x21) | (word ^ ones*'\\' - ones)) &^ word & (ones * 0x80); marks != 0 {
+			return i + bits.TrailingZeros64(marks)/8
+		}
+	}
+	for i < len(text) && text[i] >= ' ' && text[i] != '"' && text[i] != '\\' {
+		i++
+	}
+	return i
 }
 
 func bytesOf(text string) []byte { return unsafe.Slice(unsafe.StringData(text), len(text)) }

@@ -13,6 +13,7 @@ import (
 type DatePattern struct {
 	source string
 	parts  []patternPart
+	timed  bool // it has a time of day
 }
 
 // patternPart is a run of one letter, or literal text.
@@ -69,6 +70,7 @@ func CompileDatePattern(pattern string) (*DatePattern, error) {
 		rest = rest[n:]
 	}
 	has := func(letter byte) bool { return bytes.IndexByte(letters, letter) >= 0 }
+	p.timed = has('H') || has('h')
 	switch {
 	case quoted:
 		return nil, fmt.Errorf("date pattern %q has a quote that is not closed", pattern)
@@ -76,7 +78,7 @@ func CompileDatePattern(pattern string) (*DatePattern, error) {
 		return nil, fmt.Errorf("date pattern %q names no part of a date; write one such as dd/MM/yyyy", pattern)
 	case has('D') && has('M'):
 		return nil, fmt.Errorf("date pattern %q: D is the day of the year; the day of the month is d", pattern)
-	case has('m') && has('d') && !has('M') && !has('H') && !has('h'):
+	case has('m') && has('d') && !has('M') && !p.timed:
 		return nil, fmt.Errorf("date pattern %q: m is the minute; the month is M", pattern)
 	}
 	return p, nil

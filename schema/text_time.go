@@ -35,6 +35,14 @@ type TimeFormat struct {
 	Order   DateOrder
 }
 
+// NewTimeFormat returns the format with the given pattern, which may be empty.
+func NewTimeFormat(pattern string, zone *time.Location) (format TimeFormat, err error) {
+	if format.Zone = zone; pattern != "" {
+		format.Pattern, err = CompileDatePattern(pattern)
+	}
+	return format, err
+}
+
 // ParseDate reads a date as days since 1970. A time of day is allowed only if it is midnight.
 func ParseDate(text []byte) (int32, error) { return (&TimeFormat{}).Date(text) }
 
@@ -126,16 +134,19 @@ func FromLocal(local int64, zone *time.Location) int64 {
 	return local - before
 }
 
+// ISODate reads a date such as 2024-01-31 from the start of text, as days since 1970.
+func ISODate(text []byte) (days int32, ok bool) {
+	if len(text) < 10 || text[4] != '-' || text[7] != '-' {
+		return 0, false
+	}
+	century, year := twoDigits(text, 0), twoDigits(text, 2)
+	days, ok = daysOf(century*100+year, twoDigits(text, 5), twoDigits(text, 8))
+	return days, ok && year >= 0
+}
+
 // readISO reads 2024-01-31, with or without a time such as T10:15:00.123 and a zone such as Z or +01:00.
 func readISO(text []byte) (m moment, ok bool) {
-	if len(text) < 10 || text[4] != '-' || text[7] != '-' {
-		return m, false
-	}
-	century, year, month, day := twoDigits(text, 0), twoDigits(text, 2), twoDigits(text, 5), twoDigits(text, 8)
-	if century|year < 0 {
-		return m, false
-	}
-	if m.days, ok = daysOf(century*100+year, month, day); !ok || len(text) == 10 {
+	if m.days, ok = ISODate(text); !ok || len(text) == 10 {
 		return m, ok
 	}
 	if len(text) < 19 || text[10] != 'T' && text[10] != ' ' || text[13] != ':' || text[16] != ':' {

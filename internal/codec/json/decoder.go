@@ -1,0 +1,215 @@
+// Package json turns JSON into rows and back, directed by a schema. The same
+// scanner reads messages, files and the dialect of eFTL.
+package json
+
+import (
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/apache/arrow/go/v15/arrow"
+	"github.com/apache/arrow/go/v15/arrow/array"
+
+	"github.com/jobrun/jobrun/internal/codec"
+	"github.com/jobrun/jobrun/internal/codec/lex"
+	"github.com/jobrun/jobrun/schema"
+)
+
+// Options are the settings of the format.
+type Options struct {
+	// Envelope is the key of an object around each row. On reading it may be absent.
+	Envelope string
+	// Paths says where columns are read from, such as $.a.b or $.a[0], if not from their names.
+	Paths map[string]string
+	// DateFormat is a Java pattern for dates and timestamps.
+	DateFormat string
+	// Zone is the zone in which DateFormat writes timestamps. Nil is UTC.
+	Zone *time.Location
+	// EFTL selects eFTL's types: doubles, dates and bytes are wrapped in objects, and nothing converts.
+	EFTL bool
+}
+
+// Decoder reads messages that hold an object, or an array of objects.
+type Decoder struct {
+	parsers sync.Pool
+}
+
+// NewDecoder returns a decoder, or the fault in the options.
+func NewDecoder(target codec.Target, options Options) (*Decoder, error) {
+	times, err := schema.NewTimeFormat(options.DateFormat, target.Zone)
+	if err != nil {
+		return nil, err
+	}
+	paths, err := parsePaths(target.Schema.Fields(), options.Paths)
+	if err != nil {
+		return nil, err
+	}
+	d := new(Decoder)
+	d.parsers.New = func() any {
+		p := &parser{schema: target.Schema, setNull: target.SetNull, envelope: options.Envelope, eftl: options.EFTL, times: times}
+		for i, field := range target.Schema.Fields() {
+			column := newNode(field, field.Name, target.Used.Has(field.Name), target.Used.Field(field.Name), options.EFTL)
+			p.columns = append(p.columns, column)
+			p.root = attach(p.root, paths[i], column)
+		}
+		if p.root == nil {
+			p.root = &node{kind: routeByName}
+		}
+		return p
+	}
+	return d, nil
+}
+
+// parser decodes one batch at a time. Between batches it keeps what it has learnt about the input.
+type parser struct {
+	schema   *arrow.Schema
+	setNull  bool
+	envelope string
+	eftl     bool
+	times    schema.TimeFormat
+	root     *node
+	columns  []*node
+
+	in      lex.Text
+	end     int  // of the text
+	oneLine bool // a line feed ends the text
+	escaped bool // the last string had an escape
+	fault   error
+	rows    int
+	result  codec.Decoded
+	message []byte // a padded copy
+	scratch []byte // for a string without its escapes
+}
+
+// Decode implements codec.Decoder.
+func (d *Decoder) Decode(messages [][]byte) codec.Decoded {
+	p := d.begin(len(messages), false)
+	for unit, message := range messages {
+		if len(message) > schema.MaxRecordBytes {
+			p.reject(unit, p.rows, lex.ErrTooLarge)
+			continue
+		}
+		p.message = append(slices.Grow(p.message[:0], len(message)+lex.Padding), message...)
+		p.in, p.end = lex.Terminate(p.message, 0), len(message)
+		p.unit(unit, p.space(0))
+	}
+	return d.finish(p)
+}
+
+func (d *Decoder) begin(rows int, oneLine bool) *parser {
+	p := d.parsers.Get().(*parser)
+	p.oneLine = oneLine
+	for _, column := range p.columns {
+		if column.used {
+			column.bind(schema.NewBuilder(column.built, rows), rows)
+		}
+	}
+	return p
+}
+
+func (d *Decoder) finish(p *parser) codec.Decoded {
+	columns := make([]arrow.Array, len(p.columns))
+	for i, column := range p.columns {
+		columns[i] = column.finish(p.rows)
+		column.unbind(p.rows)
+	}
+	result := p.result
+	result.Record = array.NewRecord(p.schema, columns, int64(p.rows))
+	p.result, p.rows, p.in = codec.Decoded{}, 0, lex.Text{}
+	if cap(p.message)+cap(p.scratch) > lex.BlockSize {
+		p.message, p.scratch = nil, nil
+	}
+	d.parsers.Put(p)
+	return result
+}
+
+// unit reads the message or line that starts at i. It returns where that ends, or failed.
+func (p *parser) unit(unit, i int) int {
+	rows, nulled := p.rows, p.result.Nulled
+	if i = p.records(i, 0, p.envelope != ""); i >= 0 {
+		if i = p.space(i); i != p.end && (!p.oneLine || p.in.At(i) != '\n') {
+			i = p.unexpected(i, "nothing after the value")
+		}
+	}
+	if i < 0 {
+		p.result.Nulled = nulled
+		p.reject(unit, rows, p.fault)
+		return failed
+	}
+	if p.result.Units != nil || rows != unit || p.rows != rows+1 {
+		p.noteUnit(unit, rows)
+	}
+	return i
+}
+
+// noteUnit records that the rows from first on came from the unit.
+func (p *parser) noteUnit(unit, first int) {
+	if p.result.Units == nil {
+		p.result.Units = make([]int32, first, 2*p.rows)
+		for row := range first {
+			p.result.Units[row] = int32(row)
+		}
+	}
+	for range p.rows - first {
+		p.result.Units = append(p.result.Units, int32(unit))
+	}
+}
+
+func (p *parser) reject(unit, rows int, fault error) {
+	for _, column := range p.columns {
+		if column.used {
+			column.builder.Truncate(rows)
+		}
+	}
+	p.rows = rows
+	p.result.Rejects = append(p.result.Rejects, schema.RowError{Row: unit, Err: fault})
+}
+
+// records reads an object, or an array of them.
+func (p *parser) records(i, depth int, enveloped bool) int {
+	if p.in.At(i) != '[' {
+		return p.record(i, depth, enveloped)
+	}
+	i, more := p.open(i, ']')
+	for more {
+		if i = p.record(i, depth+1, enveloped); i < 0 {
+			return i
+		}
+		i, more = p.next(i, ']')
+	}
+	return i
+}
+
+func (p *parser) record(i, depth int, enveloped bool) int {
+	if p.in.At(i) != '{' {
+		return p.unexpected(i, "an object")
+	}
+	if enveloped {
+		if end, found := p.openEnvelope(i, depth+1); found || end < 0 {
+			return end
+		}
+	}
+	p.rows++
+	return p.value(p.root, i, depth)
+}
+
+// openEnvelope reads the rows under the envelope's key, if the object at i has it.
+func (p *parser) openEnvelope(i, depth int) (end int, found bool) {
+	i, more := p.open(i, '}')
+	for more {
+		var key []byte
+		if key, i = p.key(i); i < 0 {
+			return i, false
+		}
+		if c := p.in.At(i); !found && (c == '{' || c == '[') && string(p.name(key)) == p.envelope {
+			i, found = p.records(i, depth, false), true
+		} else {
+			i = p.skip(i, depth)
+		}
+		if i < 0 {
+			return i, false
+		}
+		i, more = p.next(i, '}')
+	}
+	return i, found
+}

@@ -1,0 +1,320 @@
+package json
+
+import (
+	"errors"
+	"slices"
+
+	"github.com/apache/arrow/go/v15/arrow"
+	"github.com/apache/arrow/go/v15/arrow/array"
+
+	"github.com/jobrun/jobrun/internal/codec"
+	"github.com/jobrun/jobrun/internal/codec/lex"
+	"github.com/jobrun/jobrun/schema"
+)
+
+// AppendString appends text, which must be valid UTF-8, as a JSON string.
+func AppendString(dst, text []byte) []byte { return schema.AppendJSONString(dst, text) }
+
+// Encoder writes each row as one object. NaN and the infinities become the
+// strings "NaN", "Infinity" and "-Infinity", which the decoder reads back.
+type Encoder struct {
+	fields        []field
+	before, after string // the envelope
+	eftl          bool
+	times         schema.TimeFormat
+}
+
+// field is what is known of a column before any row comes.
+type field struct {
+	key      lex.Literal // with a comma before it, and a colon after
+	path     string
+	children []field
+}
+
+// NewEncoder returns an encoder for messages, or says why the schema or options do not suit.
+func NewEncoder(s *arrow.Schema, options Options) (*Encoder, error) {
+	if len(options.Paths) > 0 {
+		return nil, errors.New("paths apply only to reading; to write nested objects, make struct columns in a map step")
+	}
+	times, err := schema.NewTimeFormat(options.DateFormat, options.Zone)
+	if err == nil && options.EFTL {
+		err = checkEFTL(s.Fields(), "")
+	}
+	if err != nil {
+		return nil, err
+	}
+	e := &Encoder{fields: newFields(s.Fields(), ""), eftl: options.EFTL, times: times}
+	if options.Envelope != "" {
+		e.before, e.after = "{"+string(AppendString(nil, []byte(options.Envelope)))+":", "}"
+	}
+	return e, nil
+}
+
+func newFields(declared []arrow.Field, prefix string) []field {
+	fields := make([]field, len(declared))
+	for i, f := range declared {
+		fields[i] = newField(f.Type, prefix+f.Name)
+		fields[i].key = lex.NewLiteral("," + string(AppendString(nil, []byte(f.Name))) + ":")
+	}
+	return fields
+}
+
+func newField(t arrow.DataType, path string) field {
+	f := field{path: path}
+	switch t := t.(type) {
+	case *arrow.StructType:
+		f.children = newFields(t.Fields(), path+".")
+	case *arrow.ListType:
+		f.children = []field{newField(t.Elem(), path)}
+		f.children[0].key = lex.NewLiteral(",")
+	}
+	return f
+}
+
+// style is how a column's values are written.
+type style uint8
+
+const (
+	bare style = iota
+	quoted
+	plainString // no row needs an escape
+	anyString
+	patterned
+	oddFloat // some row is not finite
+	object
+	list
+	eftlBoolean
+	eftlDate
+	eftlTimestamp
+)
+
+// column is a field in one batch.
+type column struct {
+	*field
+	schema.Printer
+	style    style
+	wrapper  byte
+	texts    schema.Texts // or only the offsets, of a list
+	values   arrow.Array
+	children []column
+}
+
+func (e *Encoder) columns(fields []field, arrays func(int) arrow.Array) []column {
+	columns := make([]column, len(fields))
+	for i := range columns {
+		c, values := &columns[i], arrays(i)
+		c.field, c.Printer, c.values = &fields[i], schema.NewPrinter(values, &e.times), values
+		switch values := values.(type) {
+		case *array.String:
+			if c.style, c.texts = anyString, schema.TextsOf(values); isPlain(c.texts) {
+				c.style = plainString
+			}
+		case *array.Struct:
+			c.style, c.children = object, e.columns(c.field.children, values.Field)
+		case *array.List:
+			c.style, c.texts.Offsets = list, schema.Offsets(values)
+			c.children = e.columns(c.field.children, func(int) arrow.Array { return values.ListValues() })
+		default:
+			if c.style = e.scalarStyle(c); e.eftl {
+				c.wrapper = wrapperOf(values.DataType())
+			}
+		}
+	}
+	return columns
+}
+
+func (e *Encoder) scalarStyle(c *column) style {
+	switch id := c.values.DataType().ID(); {
+	case id == arrow.FLOAT64 && !allFinite(schema.Values[float64](c.values)),
+		id == arrow.FLOAT32 && !allFinite(schema.Values[float32](c.values)):
+		return oddFloat
+	case e.eftl && id == arrow.BOOL:
+		return eftlBoolean
+	case e.eftl && id == arrow.DATE32:
+		return eftlDate
+	case e.eftl && id == arrow.TIMESTAMP:
+		return eftlTimestamp
+	case c.Patterned():
+		return patterned
+	case id == arrow.DATE32 || id == arrow.TIMESTAMP || id == arrow.BINARY || e.eftl && id == arrow.DECIMAL128:
+		return quoted
+	}
+	return bare
+}
+
+func allFinite[T float32 | float64](values []T) bool {
+	return !slices.ContainsFunc(values, func(f T) bool { return f-f != 0 })
+}
+
+func isPlain(texts schema.Texts) bool {
+	data := texts.Data[texts.Offsets[0]:texts.Offsets[len(texts.Offsets)-1]]
+	return schema.JSONPlainLength(data) == len(data)
+}
+
+// writer holds the state of one call.
+type writer struct {
+	*Encoder
+	columns []column
+	fault   error
+	rejects []schema.RowError
+}
+
+// row appends one row, or nothing if the format cannot hold it.
+func (w *writer) row(dst []byte, row int) (result []byte, ok bool) {
+	start := len(dst)
+	if w.before == "" {
+		dst = w.members(dst, w.columns, row)
+	} else {
+		dst = append(w.members(append(dst, w.before...), w.columns, row), w.after...)
+	}
+	if w.fault != nil {
+		w.rejects, w.fault = append(w.rejects, schema.RowError{Row: row, Err: w.fault}), nil
+		return dst[:start], false
+	}
+	return dst, true
+}
+
+// enclose turns ",a,b" from start on into "[a,b]".
+func enclose(dst []byte, start int, opener, closer byte) []byte {
+	if len(dst) == start {
+		return append(dst, opener, closer)
+	}
+	dst[start] = opener
+	return append(dst, closer)
+}
+
+func (w *writer) members(dst []byte, columns []column, row int) []byte {
+	return enclose(w.values(dst, columns, row), len(dst), '{', '}')
+}
+
+// values appends one row of each column, with its key.
+func (w *writer) values(dst []byte, columns []column, row int) []byte {
+	for i := range columns {
+		c := &columns[i]
+		if c.IsNull(row) {
+			if !w.eftl {
+				dst = append(c.key.Append(dst), "null"...)
+			}
+			continue
+		}
+		if dst = c.key.Append(dst); c.wrapper != 0 {
+			dst = append(dst, '{', '"', '_', c.wrapper, '_', '"', ':')
+		}
+		switch c.style {
+		case bare:
+			dst = c.Append(dst, row)
+		case quoted:
+			dst = append(c.Append(append(dst, '"'), row), '"')
+		case plainString:
+			dst = append(lex.AppendShort(append(dst, '"'), &c.texts, row), '"')
+		case anyString:
+			dst = AppendString(dst, c.texts.At(row))
+		case object:
+			dst = w.members(dst, c.children, row)
+		default:
+			dst = w.rarerValue(dst, c, row)
+		}
+		if c.wrapper != 0 {
+			dst = append(dst, '}')
+		}
+	}
+	return dst
+}
+
+func (w *writer) rarerValue(dst []byte, c *column, row int) []byte {
+	start := len(dst)
+	switch c.style {
+	case list:
+		for i := int(c.texts.Offsets[row]); i < int(c.texts.Offsets[row+1]); i++ {
+			if w.eftl && c.children[0].IsNull(i) {
+				w.fault = &lex.ColumnError{Column: c.path, Err: errNullElement}
+			}
+			dst = w.values(dst, c.children, i)
+		}
+		return enclose(dst, start, '[', ']')
+	case patterned:
+		dst = c.Append(dst, row)
+		text := dst[start:]
+		return append(dst[:start], AppendString(dst, text)[len(dst):]...)
+	case eftlBoolean:
+		if c.values.(*array.Boolean).Value(row) {
+			return append(dst, '1')
+		}
+		return append(dst, '0')
+	case eftlDate:
+		return schema.AppendLong(dst, int64(c.values.(*array.Date32).Value(row))*millisPerDay)
+	case eftlTimestamp:
+		micros := int64(c.values.(*array.Timestamp).Value(row))
+		if micros%1000 != 0 {
+			w.fault = &lex.ColumnError{Column: c.path, Err: errSubMillisecond}
+		}
+		return schema.AppendLong(dst, micros/1000)
+	}
+	return schema.AppendJSON(dst, c.values, row)
+}
+
+// Encode implements codec.Encoder.
+func (e *Encoder) Encode(record arrow.Record, out *codec.Messages) []schema.RowError {
+	w := writer{Encoder: e, columns: e.columns(e.fields, record.Column)}
+	rows := int(record.NumRows())
+	out.Ends, out.Rows = slices.Grow(out.Ends, rows), slices.Grow(out.Rows, rows)
+	for row := range rows {
+		var ok bool
+		if out.Data, ok = w.row(lex.Reserve(out.Data, 0, row, rows), row); ok {
+			out.End(row)
+		}
+	}
+	return w.rejects
+}
+
+// FileEncoder writes JSON Lines, or one array with an object on each line.
+type FileEncoder struct {
+	encoder *Encoder
+	array   bool
+}
+
+// NewLinesEncoder returns an encoder for JSON Lines.
+func NewLinesEncoder(s *arrow.Schema, options Options) (*FileEncoder, error) {
+	return newFileEncoder(s, options, false)
+}
+
+// NewArrayEncoder returns an encoder for a file that is one JSON array.
+func NewArrayEncoder(s *arrow.Schema, options Options) (*FileEncoder, error) {
+	return newFileEncoder(s, options, true)
+}
+
+func newFileEncoder(s *arrow.Schema, options Options, array bool) (*FileEncoder, error) {
+	encoder, err := NewEncoder(s, options)
+	if err != nil {
+		return nil, err
+	}
+	return &FileEncoder{encoder, array}, nil
+}
+
+// Frame implements codec.TextEncoder.
+func (f *FileEncoder) Frame() (header, separator, footer []byte) {
+	if f.array {
+		return []byte("[\n"), []byte(",\n"), []byte("\n]\n")
+	}
+	return nil, nil, nil
+}
+
+// AppendRows implements codec.TextEncoder.
+func (f *FileEncoder) AppendRows(dst []byte, record arrow.Record) ([]byte, []schema.RowError) {
+	w := writer{Encoder: f.encoder, columns: f.encoder.columns(f.encoder.fields, record.Column)}
+	start, rows := len(dst), int(record.NumRows())
+	for row := range rows {
+		var ok bool
+		if dst, ok = w.row(lex.Reserve(dst, start, row, rows), row); !ok {
+			continue
+		}
+		if f.array {
+			dst = append(dst, ',')
+		}
+		dst = append(dst, '\n')
+	}
+	if f.array && len(dst) > start {
+		dst = dst[:len(dst)-len(",\n")]
+	}
+	return dst, w.rejects
+}

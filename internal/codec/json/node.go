@@ -1,0 +1,207 @@
+package json
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/apache/arrow/go/v15/arrow"
+
+	"github.com/jobrun/jobrun/internal/codec/lex"
+	"github.com/jobrun/jobrun/schema"
+)
+
+// kind selects the quickest way to read a node's usual values.
+type kind uint8
+
+const (
+	kindOther kind = iota
+	kindString
+	kindLong
+	kindInt
+	kindDouble
+	kindFloat
+	kindDecimal
+	kindBoolean
+	kindDate
+	kindTimestamp
+	kindStruct
+	kindList
+	kindWrapped // in one of eFTL's wrappers
+
+	// These have no column of their own, but lead to those in their children.
+	routeByName
+	routeByIndex
+	routeToAll
+)
+
+var kinds = map[arrow.Type]kind{
+	arrow.STRING: kindString, arrow.INT64: kindLong, arrow.INT32: kindInt, arrow.FLOAT64: kindDouble,
+	arrow.FLOAT32: kindFloat, arrow.DECIMAL128: kindDecimal, arrow.BOOL: kindBoolean, arrow.DATE32: kindDate,
+	arrow.TIMESTAMP: kindTimestamp, arrow.STRUCT: kindStruct, arrow.LIST: kindList,
+}
+
+// node is a place in the JSON from which a column, field or list element is read.
+type node struct {
+	kind     kind
+	used     bool
+	required bool
+	element  bool // of a list, which is nulled whole if this is of the wrong type
+	// builder takes the values if used. Otherwise it is a scratch one that only checks them.
+	builder  *schema.Builder
+	children []*node
+	keys     keyTable
+	calendar lex.Calendar
+
+	// An object counts its visits, and marks each child with the last visit that had it.
+	visit      uint64
+	seen       uint64
+	nearlySeen uint64 // under a key in another letter case
+	nearlyAt   int
+
+	step     step   // from the parent
+	path     string // for messages
+	dataType arrow.DataType
+	built    arrow.DataType // dataType without the unused fields
+	partial  bool           // the two differ
+	perRow   int            // bytes of text, in the last batch
+	nulls    arrow.Array    // the last batch's stand-in for an unused column
+}
+
+func newNode(field arrow.Field, path string, used bool, usedFields *schema.Used, eftl bool) *node {
+	n := &node{
+		kind: kinds[field.Type.ID()], used: used, required: !field.Nullable,
+		step: step{name: field.Name}, path: path, dataType: field.Type, built: field.Type,
+	}
+	switch t := field.Type.(type) {
+	case *arrow.ListType:
+		n.children = []*node{newNode(schema.Column("", t.Elem()), path, used, nil, eftl)}
+		n.children[0].element = true
+	case *arrow.StructType:
+		var built []arrow.Field
+		for _, inner := range t.Fields() {
+			child := newNode(inner, path+"."+inner.Name, used && usedFields.Has(inner.Name), usedFields.Field(inner.Name), eftl)
+			n.children = append(n.children, child)
+			if n.partial = n.partial || !child.used || child.partial; child.used {
+				built = append(built, schema.Column(inner.Name, child.built))
+			}
+		}
+		if n.partial {
+			n.built = arrow.StructOf(built...)
+		}
+	default:
+		if !used {
+			n.builder = schema.NewBuilder(t, 1)
+		}
+		if eftl && wrapperOf(t) != 0 {
+			n.kind = kindWrapped
+		}
+	}
+	return n
+}
+
+// attach adds a column at the end of a path from n, which may be nil, and returns what replaces n.
+func attach(n *node, path []step, column *node) *node {
+	wanted := routeByName
+	if len(path) > 0 && path[0].indexed {
+		wanted = routeByIndex
+	}
+	switch {
+	case n == nil && len(path) == 0:
+		return column
+	case n == nil:
+		n = &node{kind: wanted, path: column.path}
+	case len(path) == 0 || n.kind != wanted:
+		if n.kind != routeToAll {
+			n = &node{kind: routeToAll, children: []*node{n}}
+		}
+		at := slices.IndexFunc(n.children, func(c *node) bool { return len(path) > 0 && c.kind == wanted })
+		if at < 0 {
+			at, n.children = len(n.children), append(n.children, nil)
+		}
+		n.children[at] = attach(n.children[at], path, column)
+		return n
+	}
+	at := slices.IndexFunc(n.children, func(c *node) bool { return c.step == path[0] })
+	if at < 0 {
+		at, n.children = len(n.children), append(n.children, nil)
+	}
+	n.children[at] = attach(n.children[at], path[1:], column)
+	n.children[at].step = path[0]
+	return n
+}
+
+// bind gives a used node its builder, with the room that the last batch needed.
+func (n *node) bind(b *schema.Builder, rows int) {
+	const mostRoom = 4 << 20
+	room := min(rows*n.perRow, mostRoom)
+	switch n.builder = b; {
+	case n.kind == kindList:
+		n.children[0].bind(b.Children[0], rows)
+	case n.kind == kindStruct:
+		fields := b.Children
+		for _, child := range n.children {
+			if child.used {
+				child.bind(fields[0], rows)
+				fields = fields[1:]
+			}
+		}
+	case b.Offsets != nil:
+		b.Data = make([]byte, 0, room+room/16+32)
+	}
+}
+
+func (n *node) unbind(rows int) {
+	if !n.used {
+		return
+	}
+	n.perRow = len(n.builder.Data)/max(rows, 1) + 1
+	n.builder = nil
+	for _, child := range n.children {
+		child.unbind(rows)
+	}
+}
+
+func (n *node) finish(rows int) arrow.Array {
+	switch {
+	case !n.used:
+		if n.nulls == nil || n.nulls.Len() != rows {
+			n.nulls = schema.Nulls(n.dataType, rows)
+		}
+		return n.nulls
+	case n.partial:
+		fields := make([]arrow.Array, len(n.children))
+		for i, child := range n.children {
+			fields[i] = child.finish(rows)
+		}
+		return schema.WrapStruct(n.dataType, rows, fields, n.builder.Validity())
+	}
+	return n.builder.Finish()
+}
+
+// absent gives null to the columns at or under the node.
+func (n *node) absent() error {
+	switch {
+	case n.kind >= routeByName:
+		for _, child := range n.children {
+			if err := child.absent(); err != nil {
+				return err
+			}
+		}
+	case n.required:
+		return fmt.Errorf("column %s: the value is missing or null, but the column is declared not null", n.path)
+	case n.used:
+		n.builder.AppendNull()
+	}
+	return nil
+}
+
+// undo takes back the node's last value.
+func (n *node) undo() {
+	if n.kind >= routeByName {
+		for _, child := range n.children {
+			child.undo()
+		}
+	} else if n.used {
+		n.builder.Truncate(n.builder.Len() - 1)
+	}
+}

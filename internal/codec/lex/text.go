@@ -1,0 +1,61 @@
+// Package lex holds what the JSON and CSV codecs share: padded buffers, quick
+// copies, and scanners that read the usual spellings of values eight bytes at a time.
+// A scanner may decline anything; package schema then gives the verdict.
+package lex
+
+import (
+	"encoding/binary"
+	"unsafe"
+
+	"github.com/jobrun/jobrun/schema"
+)
+
+// Padding is how many bytes must be readable after the end of a Text.
+const Padding = 128
+
+// Words with the lowest, or the highest, bit of every byte set.
+const (
+	Ones  = 0x0101010101010101
+	Highs = 0x8080808080808080
+)
+
+// Text is input that is read without bounds checks. That is safe because it is
+// followed by a control character, at which every scan stops, and by padding
+// for the loads that reach past it.
+type Text struct {
+	start unsafe.Pointer
+}
+
+// Terminate writes the control character end after data, which must have room for Padding more bytes.
+func Terminate(data []byte, end byte) Text {
+	data[:len(data)+Padding][len(data)] = end
+	return Text{unsafe.Pointer(unsafe.SliceData(data))}
+}
+
+// At returns one byte.
+func (t Text) At(i int) byte { return *(*byte)(unsafe.Add(t.start, i)) }
+
+// Word returns eight bytes, the first in the lowest place.
+func (t Text) Word(i int) uint64 {
+	return binary.LittleEndian.Uint64((*[8]byte)(unsafe.Add(t.start, i))[:])
+}
+
+// Slice returns some bytes without copying them.
+func (t Text) Slice(start, end int) []byte {
+	return unsafe.Slice((*byte)(unsafe.Add(t.start, start)), end-start)
+}
+
+// AppendTo adds some bytes as a row of a string column.
+func (t Text) AppendTo(b *schema.Builder, start, end int) {
+	// Moving a fixed block is faster than a call to copy. The next value overwrites the surplus.
+	const block = 32
+	if size := len(b.Data); end-start <= block && cap(b.Data)-size >= block {
+		to, from := unsafe.Add(unsafe.Pointer(unsafe.SliceData(b.Data)), size), unsafe.Add(t.start, start)
+		*(*[16]byte)(to) = *(*[16]byte)(from)
+		*(*[16]byte)(unsafe.Add(to, 16)) = *(*[16]byte)(unsafe.Add(from, 16))
+		b.Data = b.Data[:size+end-start]
+	} else {
+		b.Data = append(b.Data, t.Slice(start, end)...)
+	}
+	b.EndText()
+}

@@ -1,0 +1,76 @@
+package schema
+
+import (
+	"time"
+
+	"github.com/apache/arrow/go/v15/arrow"
+)
+
+// Printer is AppendText for many rows of one column: it looks at the type once.
+type Printer struct {
+	column   arrow.Array
+	kind     arrow.Type
+	validity []byte // nil if no row is null
+	offset   int
+	int32s   []int32
+	int64s   []int64
+	float64s []float64
+	pattern  *DatePattern
+	zone     *time.Location
+}
+
+// NewPrinter returns a printer for a column. If times has a pattern, dates are
+// written in it, and so are timestamps unless it lacks the time of day.
+func NewPrinter(column arrow.Array, times *TimeFormat) Printer {
+	p := Printer{column: column, kind: column.DataType().ID(), offset: column.Data().Offset()}
+	if column.NullN() > 0 {
+		p.validity = column.NullBitmapBytes()
+	}
+	switch p.kind {
+	case arrow.INT32:
+		p.int32s = Values[int32](column)
+	case arrow.INT64:
+		p.int64s = Values[int64](column)
+	case arrow.FLOAT64:
+		p.float64s = Values[float64](column)
+	case arrow.DATE32:
+		p.int32s, p.pattern = Values[int32](column), times.Pattern
+	case arrow.TIMESTAMP:
+		if p.int64s = Values[int64](column); times.Pattern != nil && times.Pattern.timed {
+			p.pattern, p.zone = times.Pattern, times.Zone
+		}
+	}
+	return p
+}
+
+// Patterned reports whether the text follows a date pattern, and so may hold any character.
+func (p *Printer) Patterned() bool { return p.pattern != nil }
+
+// IsNull reports whether a row is null.
+func (p *Printer) IsNull(row int) bool {
+	bit := uint(row + p.offset)
+	return p.validity != nil && p.validity[bit/8]>>(bit%8)&1 == 0
+}
+
+// Append appends a row that is not null.
+func (p *Printer) Append(dst []byte, row int) []byte {
+	switch p.kind {
+	case arrow.INT32:
+		return AppendLong(dst, int64(p.int32s[row]))
+	case arrow.INT64:
+		return AppendLong(dst, p.int64s[row])
+	case arrow.FLOAT64:
+		return AppendDouble(dst, p.float64s[row], 64)
+	case arrow.DATE32:
+		if p.pattern != nil {
+			return p.pattern.Append(dst, int64(p.int32s[row])*microsPerDay, nil)
+		}
+		return AppendDate(dst, p.int32s[row])
+	case arrow.TIMESTAMP:
+		if p.pattern != nil {
+			return p.pattern.Append(dst, p.int64s[row], p.zone)
+		}
+		return AppendTimestamp(dst, p.int64s[row])
+	}
+	return AppendText(dst, p.column, row)
+}
