@@ -71,9 +71,6 @@ func ParseType(text string) (arrow.DataType, error) {
 		}
 		return Decimal(precision, scale), nil
 	}
-	if strings.HasPrefix(text, "decimal(") && !strings.Contains(text, ")") {
-		return nil, fmt.Errorf(`inside braces YAML cuts %q at the comma; quote the type, as in "decimal(12,2)"`, text)
-	}
 	return nil, fmt.Errorf("unknown type %q; the types are boolean, int, long, float, double, decimal(p,s), "+
 		"string, bytes, date, timestamp and list<T>", text)
 }

@@ -57,9 +57,6 @@ func (r *yamlReader) fields(node *yaml.Node, depth int) []arrow.Field {
 	seen := map[string]bool{}
 	for i := 0; i < len(node.Content); i += 2 {
 		key, value := node.Content[i], node.Content[i+1]
-		if r.failed && value.Value == "" && value.Kind == yaml.ScalarNode {
-			continue // the tail of a decimal type that YAML cut at its comma
-		}
 		if seen[key.Value] {
 			r.fault(key, fmt.Errorf("column %q is declared twice", key.Value))
 		}

@@ -1,0 +1,51 @@
+package jobfile
+
+import (
+	"reflect"
+	"strings"
+)
+
+// Field is one setting, as its struct tags declare it.
+type Field struct {
+	Key       string
+	Doc       string
+	Default   string
+	Enum      []string
+	Min, Max  string
+	Required  bool
+	Unlimited bool
+	Short     bool
+	// Path says that a Template is the name of a file.
+	Path bool
+	// Link is the kind of a components.Link.
+	Link  LinkKind
+	Type  reflect.Type
+	index []int
+}
+
+// Fields lists the settings of a struct type, with those of embedded structs in their place.
+func Fields(t reflect.Type) []Field {
+	var fields []Field
+	for _, field := range reflect.VisibleFields(t) {
+		tag := field.Tag
+		if tag.Get("yaml") == "" || !field.IsExported() {
+			continue
+		}
+		fields = append(fields, Field{
+			Key:       tag.Get("yaml"),
+			Doc:       tag.Get("doc"),
+			Default:   tag.Get("default"),
+			Enum:      strings.FieldsFunc(tag.Get("enum"), func(r rune) bool { return r == ',' }),
+			Min:       tag.Get("min"),
+			Max:       tag.Get("max"),
+			Required:  tag.Get("required") == "true",
+			Unlimited: tag.Get("unlimited") == "true",
+			Short:     tag.Get("short") == "true",
+			Path:      tag.Get("path") == "true",
+			Link:      LinkKind(tag.Get("link")),
+			Type:      field.Type,
+			index:     field.Index,
+		})
+	}
+	return fields
+}

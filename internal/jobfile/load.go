@@ -1,0 +1,279 @@
+// Package jobfile turns a YAML job file into a checked graph. It contacts no server.
+package jobfile
+
+import (
+	"crypto/sha256"
+	"fmt"
+	"maps"
+	"os"
+	"path/filepath"
+	"reflect"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+	_ "time/tzdata" // zones must not depend on the machine
+
+	"github.com/apache/arrow/go/v15/arrow"
+	"gopkg.in/yaml.v3"
+
+	"github.com/jobrun/jobrun/components"
+	"github.com/jobrun/jobrun/schema"
+)
+
+// Options say how to read a job file.
+type Options struct {
+	Types  []components.Type
+	Params map[string]string
+	// Start is the value of run_time().
+	Start time.Time
+	// Text, if not nil, is read in place of the file.
+	Text []byte
+	// Unfinished accepts ports that nothing reads.
+	Unfinished bool
+}
+
+// Graph is a job that has passed every check.
+type Graph struct {
+	Settings
+	// Nodes has every component after those it reads from.
+	Nodes []*Node
+	// Sources has the inputs in reading order: as declared, but tables before the rows that look them up.
+	Sources []*Node
+	// Servers has the connections that some component uses.
+	Servers []*Connection
+	Secrets Secrets
+}
+
+// Connection is a named connection. One that is given inline has its component's name.
+type Connection struct {
+	Name       string
+	Type       string
+	Connection components.Connection
+	Plan       *components.Plan
+	broken     bool
+}
+
+type loader struct {
+	path, workingDir string
+	options          Options
+	lines            []string
+	normalized       map[*yaml.Node]*yaml.Node
+	expanded         int
+	unsetParams      map[string]bool
+	faults           Faults
+	secrets          Secrets
+
+	job         *components.Job
+	graph       *Graph
+	schemas     map[string]*arrow.Schema // nil for one with faults
+	connections map[string]*Connection
+	nodes       map[string]*Node
+}
+
+// Load reads and checks a job file. Mistakes in it are returned together, as Faults.
+func Load(path string, options Options) (*Graph, error) {
+	workingDir, err := os.Getwd()
+	if err != nil && !filepath.IsAbs(path) {
+		return nil, err
+	}
+	text := options.Text
+	if text == nil {
+		if text, err = readAtMost(path, MaxBytes+1); err != nil {
+			return nil, fmt.Errorf("cannot read the job file: %w", err)
+		}
+	}
+	fullPath := filepath.Clean(absolute(workingDir, path))
+	l := &loader{
+		path: path, workingDir: workingDir, options: options,
+		normalized: map[*yaml.Node]*yaml.Node{}, unsetParams: map[string]bool{},
+		job:     &components.Job{Dir: filepath.Dir(fullPath), Start: options.Start, Params: map[string]components.Param{}},
+		graph:   &Graph{},
+		schemas: map[string]*arrow.Schema{}, connections: map[string]*Connection{}, nodes: map[string]*Node{},
+	}
+	if root := l.parse(text); root != nil && root.Kind != yaml.MappingNode {
+		l.fault(root, "a job file is a mapping with the key components")
+	} else if root != nil {
+		l.read(root, fullPath)
+	}
+	if len(l.faults) > 0 {
+		return nil, l.sortedFaults()
+	}
+	l.graph.Secrets = l.secrets
+	return l.graph, nil
+}
+
+func (l *loader) read(root *yaml.Node, fullPath string) {
+	l.readParams(root)
+	top := &entry{name: root, settings: root}
+	l.decodeStructs(top, root, root, reflect.ValueOf(&l.graph.Settings).Elem())
+	named := l.graph.Name != ""
+	if !named {
+		l.graph.Name = defaultName(fullPath)
+	}
+	l.job.Name, l.job.Memory = l.graph.Name, int64(l.graph.Memory)
+	var err error
+	if l.job.Zone, err = time.LoadLocation(l.graph.Timezone); err != nil || l.graph.Timezone == "Local" {
+		l.job.Zone = time.UTC
+		l.fault(top.locate("timezone"), "%s", top.asWritten(fmt.Sprintf("unknown timezone %q; use a name such as UTC or Europe/Paris", l.graph.Timezone)))
+	}
+	for key, value := range pairs(l.section(root, "schemas")) {
+		l.schemas[key.Value] = l.schemaOf(&entry{}, value)
+	}
+	for key, value := range pairs(l.section(root, "connections")) {
+		l.connections[key.Value] = l.readConnection(key, value)
+	}
+	var declared []*Node
+	for key, value := range pairs(l.section(root, "components")) {
+		l.nodes[key.Value] = l.readComponent(key, value)
+		declared = append(declared, l.nodes[key.Value])
+	}
+	if len(declared) == 0 && len(l.faults) == 0 {
+		l.fault(top.locate("components"), "a job needs at least one input and one output")
+	}
+	l.planGraph(declared)
+	l.planOrderKey()
+	for _, node := range l.graph.Nodes {
+		if node.Plan != nil && node.Plan.Fingerprint != "" && !named {
+			l.fault(node.entry.name, "%s stores state between runs, so the job needs a name that stays when the file moves; add `name:` at the top", node.Name)
+		}
+	}
+}
+
+func defaultName(fullPath string) string {
+	if real, err := filepath.EvalSymlinks(fullPath); err == nil {
+		fullPath = real
+	}
+	sum := sha256.Sum256([]byte(fullPath))
+	return fmt.Sprintf("%s-%x", strings.TrimSuffix(filepath.Base(fullPath), filepath.Ext(fullPath)), sum[:4])
+}
+
+// section returns a top-level mapping of named entries, or nil.
+func (l *loader) section(root *yaml.Node, key string) *yaml.Node {
+	node := lookup(root, key)
+	if node != nil && !isNull(node) && node.Kind != yaml.MappingNode {
+		l.fault(node, "%s takes a mapping of names to entries", key)
+	}
+	return node
+}
+
+func (l *loader) schemaOf(e *entry, node *yaml.Node) *arrow.Schema {
+	var found *arrow.Schema
+	if node.Kind != yaml.ScalarNode {
+		found = schema.FromYAML(node, func(at *yaml.Node, err error) { l.fault(at, "%v", err) })
+	} else {
+		found = byName(l, e, node, "schema", l.schemas)
+	}
+	e.broken = e.broken || found == nil
+	return found
+}
+
+// byName returns the entry that a scalar names, or nil.
+func byName[T any](l *loader, e *entry, node *yaml.Node, kind string, entries map[string]*T) *T {
+	name, ok := l.text(e, node)
+	found, declared := entries[name]
+	if ok && !declared {
+		l.settingFault(e, node, "%v", schema.Unknown(kind, node.Value, slices.Sorted(maps.Keys(entries))))
+	}
+	return found
+}
+
+// create makes the settings struct that an entry's type names, or returns nil.
+func (l *loader) create(e *entry, wantConnection bool) (components.Component, string) {
+	kind := map[bool]string{true: "connection", false: "component"}[wantConnection]
+	node := lookup(e.settings, "type")
+	if node == nil {
+		l.settingFault(e, e.name, "%s %q needs a type, as in {type: ...}", kind, e.name.Value)
+		return nil, ""
+	}
+	name, ok := l.text(e, node)
+	var valid []string
+	for _, t := range slices.Backward(l.options.Types) { // a program's own type replaces a built-in one
+		component := t.New()
+		if _, isConnection := component.(components.Connection); isConnection != wantConnection {
+			continue
+		}
+		if t.Name == name || slices.Contains(t.Aliases, name) {
+			return component, t.Name
+		}
+		valid = append(valid, t.Name)
+	}
+	if ok {
+		slices.Sort(valid)
+		l.settingFault(e, node, "%v", schema.Unknown(kind+" type", node.Value, valid))
+	}
+	return nil, ""
+}
+
+func (l *loader) newPlan(e *entry, component components.Component) *components.Plan {
+	return &components.Plan{Name: e.name.Value, Component: component, Job: l.job, Given: e.given}
+}
+
+func (l *loader) readConnection(name, settings *yaml.Node) *Connection {
+	e := &entry{name: name, settings: settings}
+	component, typeName := l.create(e, true)
+	if component == nil {
+		return nil
+	}
+	l.decodeStructs(e, name, settings, reflect.ValueOf(new(Typed)).Elem(), reflect.ValueOf(component).Elem())
+	c := &Connection{Name: name.Value, Type: typeName, Connection: component.(components.Connection), Plan: l.newPlan(e, component)}
+	if !e.broken {
+		component.Plan(c.Plan)
+		l.planFaults(e, c.Plan)
+	}
+	c.broken = e.broken || c.Plan.Failed()
+	return c
+}
+
+func (l *loader) connectionOf(e *entry, node *yaml.Node, want reflect.Type) *Connection {
+	var c *Connection
+	if node.Kind == yaml.MappingNode {
+		c = l.readConnection(e.name, node)
+	} else {
+		c = byName(l, e, node, "connection", l.connections)
+	}
+	if c != nil && !reflect.TypeOf(c.Connection).AssignableTo(want) {
+		wanted := "another"
+		for _, t := range l.options.Types {
+			if reflect.TypeOf(t.New()) == want {
+				wanted = t.Name
+			}
+		}
+		l.fault(node, "connection %q has type %s, but %s needs one of type %s", c.Name, c.Type, e.name.Value, wanted)
+		c = nil
+	}
+	if c == nil || c.broken {
+		e.broken = true
+		return nil
+	}
+	if !slices.Contains(l.graph.Servers, c) {
+		l.graph.Servers = append(l.graph.Servers, c)
+	}
+	return c
+}
+
+var componentName = regexp.MustCompile(`^[^.\x00-\x1f]{1,100}$`)
+
+func (l *loader) readComponent(name, settings *yaml.Node) *Node {
+	e := &entry{name: name, settings: settings}
+	node := &Node{Name: name.Value, entry: e}
+	if !componentName.MatchString(name.Value) {
+		l.fault(name, "a component's name has 1 to 100 characters and no dot, which separates it from a port")
+	}
+	if node.Component, node.Type = l.create(e, false); node.Component == nil {
+		if from := lookup(settings, "from"); from != nil {
+			l.addLinks(e, from, "from", Rows, new(components.Link)) // or its input would be reported as unread
+		}
+		return node
+	}
+	var logged Logged
+	targets := []reflect.Value{reflect.ValueOf(new(Typed)).Elem(), reflect.ValueOf(&logged).Elem()}
+	if node.Role = RoleOf(node.Component); node.Role == "" {
+		l.settingFault(e, name, "type %s lacks the methods of a source, transform, step or sink", node.Type)
+	} else if node.Role != Source {
+		targets = append(targets, reflect.ValueOf(new(Linked)).Elem())
+	}
+	l.decodeStructs(e, name, settings, append(targets, reflect.ValueOf(node.Component).Elem())...)
+	node.LogLevel, node.Connection = logged.LogLevel, e.connection
+	return node
+}

@@ -1,0 +1,77 @@
+package jobfile
+
+import (
+	"net/url"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/jobrun/jobrun/components"
+)
+
+// Secrets are the passwords and tokens of a job. Components keep them out of their own
+// messages; masking catches the libraries and servers that echo them.
+type Secrets []string
+
+var urlCredentials = regexp.MustCompile(`://([^:/@]*)(?::([^@]*))?@|(?i)password=([^&\s]*)`)
+
+func (s *Secrets) add(secret string) {
+	for _, form := range []string{secret, url.QueryEscape(secret)} {
+		if form != "" && !slices.Contains(*s, form) {
+			*s = append(*s, form)
+		}
+	}
+	slices.SortFunc(*s, func(a, b string) int { return len(b) - len(a) })
+}
+
+func (s *Secrets) addURL(address string) {
+	for _, match := range urlCredentials.FindAllStringSubmatch(address, -1) {
+		secret := match[2] + match[3]
+		if secret == "" {
+			secret = match[1] // a lone user is a token
+		}
+		s.add(secret)
+		if plain, err := url.PathUnescape(secret); err == nil {
+			s.add(plain)
+		}
+	}
+}
+
+// Mask hides every secret that stands in text as a word of its own.
+func (s Secrets) Mask(text string) string {
+	for _, secret := range s {
+		text = replaceWord(text, secret, components.Mask)
+	}
+	return text
+}
+
+var secretSetting = regexp.MustCompile(`(?i)((?:pass\w*|token|secret|auth_key)"?\s*:\s*)("[^"$]*"|'[^'$]*'|[^\s"'$][^\s,}]*)`)
+
+// maskLine hides secrets in a line of the file, also where a fault kept them from being read.
+func (s Secrets) maskLine(line string) string {
+	return s.Mask(secretSetting.ReplaceAllString(components.URL(line).String(), "${1}"+components.Mask))
+}
+
+// replaceWord leaves alone a match inside a longer word, or a short password would garble every message.
+func replaceWord(text, word, with string) string {
+	var out strings.Builder
+	for {
+		i := strings.Index(text, word)
+		if i < 0 {
+			return out.String() + text
+		}
+		end := i + len(word)
+		joined := i > 0 && isWordByte(text[i-1]) && isWordByte(word[0]) ||
+			end < len(text) && isWordByte(text[end]) && isWordByte(text[end-1])
+		if joined {
+			out.WriteString(text[:end])
+		} else {
+			out.WriteString(text[:i] + with)
+		}
+		text = text[end:]
+	}
+}
+
+func isWordByte(b byte) bool {
+	return b == '_' || '0' <= b && b <= '9' || 'a' <= b|0x20 && b|0x20 <= 'z'
+}

@@ -1,0 +1,125 @@
+package jobfile
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"gopkg.in/yaml.v3"
+
+	"github.com/jobrun/jobrun/components"
+	"github.com/jobrun/jobrun/schema"
+)
+
+// errReported stands for a fault that is reported elsewhere, such as a missing parameter.
+var errReported = errors.New("already reported")
+
+func (l *loader) readParams(root *yaml.Node) {
+	var declared []string
+	for key, value := range pairs(l.section(root, "params")) {
+		declared = append(declared, key.Value)
+		if text, ok := l.options.Params[key.Value]; ok {
+			l.job.Params[key.Value] = components.Param{Text: text, Quoted: isQuoted(value) && !strings.Contains(value.Value, "${")}
+			continue
+		}
+		l.unsetParams[key.Value] = true
+		if isNull(value) {
+			l.fault(key, "parameter %q has no default; give it with --set %s=VALUE", key.Value, key.Value)
+		} else if text, ok := l.text(&entry{}, value); ok {
+			delete(l.unsetParams, key.Value)
+			l.job.Params[key.Value] = components.Param{Text: text, Quoted: isQuoted(value) && text == value.Value}
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(l.options.Params)) {
+		if !slices.Contains(declared, name) {
+			l.fault(root, "--set: %v (a job declares its parameters under params)", schema.Unknown("parameter", name, declared))
+		}
+	}
+}
+
+// expand replaces the variables in a value. What they hold is not expanded again.
+func (l *loader) expand(text string) (string, error) {
+	var out strings.Builder
+	for {
+		before, rest, found := strings.Cut(text, "${")
+		if !found {
+			return out.String() + text, nil
+		}
+		if escaped, ok := strings.CutSuffix(before, "$"); ok {
+			out.WriteString(escaped + "${")
+			text = rest
+			continue
+		}
+		name, after, closed := strings.Cut(rest, "}")
+		if !closed {
+			return "", errors.New("a ${ has no closing }; write $${ for those two characters themselves")
+		}
+		value, err := l.variable(name)
+		if err != nil {
+			return "", err
+		}
+		if l.expanded += len(value); l.expanded > MaxBytes {
+			return "", errors.New("with its variables expanded, the job file is larger than the limit of 4 MiB")
+		}
+		out.WriteString(before + value)
+		text = after
+	}
+}
+
+func (l *loader) variable(name string) (string, error) {
+	if name, ok := strings.CutPrefix(name, "env:"); ok {
+		name, fallback, hasFallback := strings.Cut(name, ":-")
+		value, set := os.LookupEnv(name)
+		if value == "" && hasFallback {
+			return fallback, nil
+		}
+		if !set {
+			return "", fmt.Errorf("environment variable %s is not set; set it, or give a default with ${env:%s:-default}", name, name)
+		}
+		return value, nil
+	}
+	if path, ok := strings.CutPrefix(name, "file:"); ok {
+		content, err := readAtMost(absolute(l.job.Dir, path), MaxBytes+1)
+		return strings.TrimRight(string(content), "\r\n"), err
+	}
+	if param, ok := l.job.Params[name]; ok {
+		return param.Text, nil
+	}
+	if l.unsetParams[name] {
+		return "", errReported
+	}
+	unknown := schema.Unknown("parameter", name, slices.Sorted(maps.Keys(l.job.Params)))
+	return "", fmt.Errorf("%w (declare it under params, or write ${env:%s} for an environment variable)", unknown, name)
+}
+
+// pathStart returns the folder at which a relative path starts: the working folder if
+// the path begins with a value from the command line, and else the job file's.
+func (l *loader) pathStart(node *yaml.Node) string {
+	for name := range l.options.Params {
+		if strings.HasPrefix(node.Value, "${"+name+"}") {
+			return l.workingDir
+		}
+	}
+	return l.job.Dir
+}
+
+func absolute(dir, path string) string {
+	if filepath.IsAbs(path) {
+		return path
+	}
+	return filepath.Join(dir, path)
+}
+
+func readAtMost(path string, limit int64) ([]byte, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	return io.ReadAll(io.LimitReader(file, limit))
+}
