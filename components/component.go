@@ -21,6 +21,8 @@
 //	enum:"a,b"        the allowed words
 //	min:"1" max:"9"   bounds of a number or duration
 //	unlimited:"true"  -1 is allowed as well, and means no limit
+//	list:"true"       a [Map] may be written as a list, where [a, b] means {a: a, b: b}
+//	path:"true"       a [Template] is the name of a file
 //	short:"true"      a single word in place of the enclosing mapping sets this field
 //
 // A field may be a string, bool, int, int64, float64, time.Duration, struct,
@@ -189,7 +191,7 @@ type Publisher interface {
 // Saver is a source or sink that keeps a small value in the job's checkpoint,
 // which [Run.Saved] returns to the next run.
 //
-// Save is called after Prepare and after Publish. If [Run.Checkpoints] is set, it
+// Save is called after Prepare and after Publish, and after an Open that follows a crash. If [Run.Checkpoints] is set, it
 // is also called after Open, after each Commit or Tick of a sink and after each run of Done
 // calls of a source, on the same goroutine. The values of all components are
 // stored together, as of the same chunk. Nil stores nothing.

@@ -54,7 +54,7 @@ type Plan struct {
 	// Concurrent says that a sink's commits may overlap where the job's `order` allows.
 	Concurrent bool
 	// OrderKey makes a source's rows keep their order only where this is equal, like `order: {key: ...}`.
-	OrderKey any
+	OrderKey *Expr
 	// KeepsState says that a step behind a durable stream is not flushed when the run stops, but goes on in the next.
 	KeepsState bool
 	// Fingerprint holds the settings that give stored state its meaning. State that was stored
@@ -75,6 +75,8 @@ type Job struct {
 	Start  time.Time // the value of run_time()
 	Memory int64     // what one step may hold, in bytes
 	Params map[string]Param
+	// Schemas has the entries under `schemas`. One with a fault is nil.
+	Schemas map[string]*arrow.Schema
 }
 
 // Param is the value of a job parameter.
@@ -102,6 +104,8 @@ type Port struct {
 	Name   string
 	Schema *arrow.Schema
 	Unread Unread
+	// Reason, if set, replaces the name as the reason under UnreadIsReject.
+	Reason string
 }
 
 // Unread says what happens when no component reads a port.
@@ -139,7 +143,7 @@ func (p *Plan) Output(columns *arrow.Schema) { p.Port(MainPort, columns, UnreadI
 
 // Port declares a port. The reject port needs no declaring.
 func (p *Plan) Port(name string, columns *arrow.Schema, unread Unread) {
-	p.Ports = append(p.Ports, Port{name, columns, unread})
+	p.Ports = append(p.Ports, Port{Name: name, Schema: columns, Unread: unread})
 }
 
 // Fault reports a mistake in the setting with the given key.

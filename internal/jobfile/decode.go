@@ -187,6 +187,17 @@ func (l *loader) decodeByKind(e *entry, node *yaml.Node, field Field, into refle
 }
 
 func (l *loader) decodeMap(e *entry, node *yaml.Node, field Field, into reflect.Value) {
+	if field.List && node.Kind != yaml.MappingNode {
+		mapping := &yaml.Node{Kind: yaml.MappingNode, Line: node.Line, Column: node.Column}
+		for _, item := range items(node) {
+			if item.Kind == yaml.MappingNode {
+				mapping.Content = append(mapping.Content, item.Content...)
+			} else {
+				mapping.Content = append(mapping.Content, item, item)
+			}
+		}
+		node = mapping
+	}
 	if node.Kind != yaml.MappingNode || field.Required && len(node.Content) == 0 {
 		l.settingFault(e, node, "%s takes a mapping of names to values, as in {name: value}", field.Key)
 	}

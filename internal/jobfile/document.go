@@ -250,3 +250,15 @@ func isEmpty(node *yaml.Node) bool { return isNull(node) && (node.Value == "" ||
 func isQuoted(node *yaml.Node) bool {
 	return node.Style&(yaml.SingleQuotedStyle|yaml.DoubleQuotedStyle) != 0
 }
+
+// flatten returns the values of a tree on one line.
+func flatten(node *yaml.Node) string {
+	if node.Kind == yaml.ScalarNode {
+		return strconv.Quote(node.Value)
+	}
+	parts := make([]string, len(node.Content))
+	for i, child := range node.Content {
+		parts[i] = flatten(child)
+	}
+	return "[" + strings.Join(parts, ",") + "]"
+}

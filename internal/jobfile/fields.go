@@ -15,6 +15,8 @@ type Field struct {
 	Required  bool
 	Unlimited bool
 	Short     bool
+	// List says that a components.Map may be written as a list.
+	List bool
 	// Path says that a Template is the name of a file.
 	Path bool
 	// Link is the kind of a components.Link.
@@ -41,6 +43,7 @@ func Fields(t reflect.Type) []Field {
 			Required:  tag.Get("required") == "true",
 			Unlimited: tag.Get("unlimited") == "true",
 			Short:     tag.Get("short") == "true",
+			List:      tag.Get("list") == "true",
 			Path:      tag.Get("path") == "true",
 			Link:      LinkKind(tag.Get("link")),
 			Type:      field.Type,

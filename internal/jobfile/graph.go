@@ -57,8 +57,10 @@ type Node struct {
 	Plan       *components.Plan
 	Connection *Connection
 	LogLevel   string
-	Inputs     []*Edge
-	Outputs    []*Edge
+	// Written is the component's settings as the file has them, without layout or comments.
+	Written string
+	Inputs  []*Edge
+	Outputs []*Edge
 	// Sources are the inputs whose rows can reach this node, tables and control links aside.
 	Sources []*Node
 	// Tables are the edges that must have ended before this source is read.

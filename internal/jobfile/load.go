@@ -66,7 +66,6 @@ type loader struct {
 
 	job         *components.Job
 	graph       *Graph
-	schemas     map[string]*arrow.Schema // nil for one with faults
 	connections map[string]*Connection
 	nodes       map[string]*Node
 }
@@ -87,9 +86,9 @@ func Load(path string, options Options) (*Graph, error) {
 	l := &loader{
 		path: path, workingDir: workingDir, options: options,
 		normalized: map[*yaml.Node]*yaml.Node{}, unsetParams: map[string]bool{},
-		job:     &components.Job{Dir: filepath.Dir(fullPath), Start: options.Start, Params: map[string]components.Param{}},
-		graph:   &Graph{},
-		schemas: map[string]*arrow.Schema{}, connections: map[string]*Connection{}, nodes: map[string]*Node{},
+		job:         &components.Job{Dir: filepath.Dir(fullPath), Start: options.Start, Params: map[string]components.Param{}, Schemas: map[string]*arrow.Schema{}},
+		graph:       &Graph{},
+		connections: map[string]*Connection{}, nodes: map[string]*Node{},
 	}
 	if root := l.parse(text); root != nil && root.Kind != yaml.MappingNode {
 		l.fault(root, "a job file is a mapping with the key components")
@@ -118,7 +117,7 @@ func (l *loader) read(root *yaml.Node, fullPath string) {
 		l.fault(top.locate("timezone"), "%s", top.asWritten(fmt.Sprintf("unknown timezone %q; use a name such as UTC or Europe/Paris", l.graph.Timezone)))
 	}
 	for key, value := range pairs(l.section(root, "schemas")) {
-		l.schemas[key.Value] = l.schemaOf(&entry{}, value)
+		l.job.Schemas[key.Value] = l.schemaOf(&entry{}, value)
 	}
 	for key, value := range pairs(l.section(root, "connections")) {
 		l.connections[key.Value] = l.readConnection(key, value)
@@ -162,7 +161,7 @@ func (l *loader) schemaOf(e *entry, node *yaml.Node) *arrow.Schema {
 	if node.Kind != yaml.ScalarNode {
 		found = schema.FromYAML(node, func(at *yaml.Node, err error) { l.fault(at, "%v", err) })
 	} else {
-		found = byName(l, e, node, "schema", l.schemas)
+		found = byName(l, e, node, "schema", l.job.Schemas)
 	}
 	e.broken = e.broken || found == nil
 	return found
@@ -274,6 +273,6 @@ func (l *loader) readComponent(name, settings *yaml.Node) *Node {
 		targets = append(targets, reflect.ValueOf(new(Linked)).Elem())
 	}
 	l.decodeStructs(e, name, settings, append(targets, reflect.ValueOf(node.Component).Elem())...)
-	node.LogLevel, node.Connection = logged.LogLevel, e.connection
+	node.LogLevel, node.Connection, node.Written = logged.LogLevel, e.connection, flatten(settings)
 	return node
 }

@@ -46,6 +46,9 @@ func (l *loader) orderSources(declared []*Node) {
 }
 
 func (l *loader) checkTable(edge *Edge) {
+	if followsSink(edge.From) {
+		l.fault(edge.at, "%s needs a link that ends before the run does, which an output's rejects do not", edge.Key)
+	}
 	for _, source := range edge.From.Sources {
 		switch traits := source.Plan.Traits; {
 		case traits.Endless:
@@ -89,4 +92,8 @@ func (l *loader) planOrderKey() {
 	if !fits {
 		l.planFaults(&entry{}, trial)
 	}
+}
+
+func followsSink(node *Node) bool {
+	return node.Role == Sink || slices.ContainsFunc(node.Inputs, func(e *Edge) bool { return followsSink(e.From) })
 }
