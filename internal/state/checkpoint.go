@@ -1,0 +1,182 @@
+package state
+
+import (
+	"bufio"
+	"crypto/rand"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"hash/crc32"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"github.com/google/renameio/v2"
+)
+
+// Format is the version of the files that this release writes.
+const Format = 1
+
+// Checkpoint is the state of all components as of one moment. Its journals hold what came after.
+type Checkpoint struct {
+	Written time.Time `json:"written"`
+	// Finished says that the run ended with nothing left to do.
+	Finished   bool                 `json:"finished"`
+	Epoch      string               `json:"epoch,omitempty"`
+	Components map[string]Component `json:"components"`
+	Journals   []string             `json:"journals,omitempty"`
+}
+
+// Component is what one component has stored.
+type Component struct {
+	Type        string    `json:"type"`
+	Fingerprint string    `json:"fingerprint,omitempty"`
+	Saved       []byte    `json:"saved,omitempty"`
+	Snapshot    *Snapshot `json:"snapshot,omitempty"`
+}
+
+// Snapshot names the file with a step's state.
+type Snapshot struct {
+	File  string `json:"file"`
+	Bytes int64  `json:"bytes"`
+	CRC   uint32 `json:"crc"`
+	// Emitted counts the rows that the step had emitted, which their message ids go on from.
+	Emitted int64 `json:"emitted"`
+}
+
+type checkpointFile struct {
+	Format int             `json:"format"`
+	CRC    uint32          `json:"crc"`
+	State  json.RawMessage `json:"state"`
+}
+
+// ResetAdvice ends each message about state that cannot be used.
+const ResetAdvice = "to start afresh, and perhaps repeat or lose rows, run `jobrun state JOB --reset`"
+
+func damaged(path string, cause error) error {
+	return fmt.Errorf("the state file %s is damaged (%w); restore the state folder from a backup or, %s", path, cause, ResetAdvice)
+}
+
+var errChecksum = errors.New("its checksum is wrong")
+
+// ReadCheckpoint returns the last checkpoint, or an empty one if there never was any.
+func (f Folder) ReadCheckpoint() (*Checkpoint, error) {
+	path := f.path(".checkpoint")
+	checkpoint := &Checkpoint{Finished: true, Components: map[string]Component{}}
+	text, err := os.ReadFile(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return checkpoint, nil
+	} else if err != nil {
+		return nil, err
+	}
+	var file checkpointFile
+	switch err := json.Unmarshal(text, &file); {
+	case err != nil:
+		return nil, damaged(path, err)
+	case file.Format > Format:
+		return nil, fmt.Errorf("%s has format %d, from a newer release; this one reads up to %d, so upgrade jobrun", path, file.Format, Format)
+	case file.Format < 1 || file.CRC != crc32.ChecksumIEEE(file.State):
+		return nil, damaged(path, errChecksum)
+	}
+	if err := json.Unmarshal(file.State, checkpoint); err != nil {
+		return nil, damaged(path, err)
+	}
+	return checkpoint, nil
+}
+
+// WriteCheckpoint replaces the checkpoint in one step.
+func (f Folder) WriteCheckpoint(checkpoint *Checkpoint) error {
+	checkpoint.Written = time.Now().UTC()
+	content, err := json.Marshal(checkpoint)
+	if err != nil {
+		return err
+	}
+	text := fmt.Appendf(nil, `{"format":%d,"crc":%d,"state":%s}`+"\n", Format, crc32.ChecksumIEEE(content), content)
+	if err := renameio.WriteFile(f.path(".checkpoint"), text, 0o600, renameio.WithTempDir(f.Dir)); err != nil {
+		return fmt.Errorf("writing the checkpoint: %w", err)
+	}
+	return syncDir(f.Dir)
+}
+
+func (f Folder) partPath(name string) string {
+	return filepath.Join(f.path(".parts"), filepath.Base(name))
+}
+
+// createPart makes a journal or snapshot file under a new name.
+func (f Folder) createPart(kind string) (*os.File, error) {
+	dir, err := makeDir(f.path(".parts"))
+	if err != nil {
+		return nil, err
+	}
+	file, err := os.OpenFile(f.partPath(kind+"-"+rand.Text()), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	if err != nil {
+		return nil, err
+	}
+	if err := syncDir(dir); err != nil {
+		return nil, errors.Join(err, file.Close())
+	}
+	return file, nil
+}
+
+// RemoveParts deletes journals and snapshots that a newer checkpoint has replaced.
+// One that stays behind costs only space, and the next Sweep tries again.
+func (f Folder) RemoveParts(names ...string) {
+	for _, name := range names {
+		_ = os.Remove(f.partPath(name))
+	}
+}
+
+// Sweep deletes every journal and snapshot that the checkpoint does not name. None may be being written.
+func (f Folder) Sweep(checkpoint *Checkpoint) {
+	named := slices.Clone(checkpoint.Journals)
+	for _, component := range checkpoint.Components {
+		if component.Snapshot != nil {
+			named = append(named, component.Snapshot.File)
+		}
+	}
+	entries, _ := os.ReadDir(f.path(".parts")) // absent for most jobs
+	for _, entry := range entries {
+		if !slices.Contains(named, entry.Name()) {
+			f.RemoveParts(entry.Name())
+		}
+	}
+}
+
+// WriteSnapshot stores what write produces. It counts once a checkpoint names it.
+func (f Folder) WriteSnapshot(write func(io.Writer) error) (*Snapshot, error) {
+	file, err := f.createPart("snapshot")
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	sum := crc32.NewIEEE()
+	buffered := bufio.NewWriterSize(io.MultiWriter(file, sum), 256<<10)
+	if err := errors.Join(write(buffered), buffered.Flush(), file.Sync()); err != nil {
+		return nil, fmt.Errorf("writing a snapshot: %w", err)
+	}
+	size, err := file.Seek(0, io.SeekCurrent)
+	return &Snapshot{File: filepath.Base(file.Name()), Bytes: size, CRC: sum.Sum32()}, err
+}
+
+// ReadSnapshot checks a snapshot and then hands it to read.
+func (f Folder) ReadSnapshot(snapshot *Snapshot, read func(io.Reader) error) error {
+	path := f.partPath(snapshot.File)
+	file, err := os.Open(path)
+	if err != nil {
+		return damaged(path, err)
+	}
+	defer file.Close()
+	sum := crc32.NewIEEE()
+	if size, err := io.Copy(sum, file); err != nil {
+		return err
+	} else if size != snapshot.Bytes || sum.Sum32() != snapshot.CRC {
+		return damaged(path, errChecksum)
+	}
+	if err := read(bufio.NewReaderSize(io.NewSectionReader(file, 0, snapshot.Bytes), 256<<10)); err != nil {
+		return fmt.Errorf("restoring %s: %w", path, err)
+	}
+	return nil
+}
