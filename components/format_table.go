@@ -3,6 +3,7 @@ package components
 import (
 	"github.com/apache/arrow/go/v15/arrow"
 
+	ipc "github.com/jobrun/jobrun/internal/codec/arrow"
 	"github.com/jobrun/jobrun/internal/codec/raw"
 )
 
@@ -58,6 +59,11 @@ var formats = map[string]formatKind{
 	"arrow": {
 		binary:  true,
 		options: map[string]formatUse{"compression": files},
+		reader: func(*Format, *Plan) (formatReader, error) {
+			return formatReader{decoder: ipc.NewDecoder, splitter: ipc.NewSplitter}, nil
+		},
+		encoder:     func(_ *Format, p *Plan) (Encoder, error) { return ipc.NewEncoder(p.Input) },
+		fileEncoder: func(_ *Format, p *Plan) (FileEncoder, error) { return ipc.NewEncoder(p.Input) },
 	},
 	"parquet": {
 		binary:  true,

@@ -1,0 +1,318 @@
+package arrow
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+	"unicode/utf8"
+
+	"github.com/apache/arrow/go/v15/arrow"
+	"github.com/apache/arrow/go/v15/arrow/array"
+	"github.com/apache/arrow/go/v15/arrow/bitutil"
+	"github.com/apache/arrow/go/v15/arrow/decimal128"
+	"github.com/apache/arrow/go/v15/arrow/memory"
+
+	"github.com/jobrun/jobrun/internal/codec"
+	"github.com/jobrun/jobrun/schema"
+)
+
+// Converter turns records of one schema into a target's columns, matched by name.
+// A value that its column cannot hold exactly makes its row a reject. It is safe for concurrent use.
+type Converter struct {
+	target  codec.Target
+	columns []conversion
+}
+
+// conversion says how one column, field or list element is filled.
+type conversion struct {
+	arrow.Field
+	path     string
+	source   int // its index in the foreign record or struct; negative if it is missing
+	children []conversion
+}
+
+// NewConverter refuses types that have nothing in common, and a missing column that
+// is `not null`. A column that the target does not use may be missing in any case.
+func NewConverter(foreign *arrow.Schema, target codec.Target) (*Converter, error) {
+	columns, err := planFields(foreign.Fields(), target.Schema.Fields(), "", target.Used)
+	if err != nil {
+		return nil, err
+	}
+	return &Converter{target, columns}, nil
+}
+
+func planFields(foreign, declared []arrow.Field, prefix string, used *schema.Used) ([]conversion, error) {
+	exact := make(map[string]int, len(foreign))
+	for i, field := range slices.Backward(foreign) {
+		exact[field.Name] = i
+	}
+	conversions := make([]conversion, len(declared))
+	for i, field := range declared {
+		c := &conversions[i]
+		*c = conversion{Field: field, path: prefix + field.Name}
+		var err error
+		var found bool
+		if c.source, found = exact[field.Name]; !found {
+			c.source, err = schema.Find(foreign, field.Name)
+		}
+		if err == nil {
+			if err := c.plan(foreign[c.source].Type, used.Field(field.Name)); err != nil {
+				return nil, err
+			}
+		} else if !field.Nullable && used.Has(field.Name) {
+			return nil, fmt.Errorf("column %q is declared not null, but the data lacks it: %w", c.path, err)
+		}
+	}
+	return conversions, nil
+}
+
+func (c *conversion) plan(foreign arrow.DataType, used *schema.Used) (err error) {
+	switch own := ownScalar(foreign); {
+	case foreign.ID() == arrow.NULL, own != nil && convertible(own, c.Type):
+		return nil
+	case foreign.ID() == arrow.STRUCT && c.Type.ID() == arrow.STRUCT:
+		c.children, err = planFields(foreign.(*arrow.StructType).Fields(), c.Type.(*arrow.StructType).Fields(), c.path+".", used)
+		return err
+	case isList(foreign) && c.Type.ID() == arrow.LIST:
+		c.children = []conversion{{Field: c.Type.(*arrow.ListType).ElemField(), path: c.path}}
+		return c.children[0].plan(foreign.(arrow.ListLikeType).Elem(), nil)
+	}
+	return fmt.Errorf("column %q is declared %s, but the data has %s", c.path, schema.TypeName(c.Type), schema.TypeName(foreign))
+}
+
+// Convert takes each row for a unit. The result holds no reference to the record but
+// may share its bytes, which must therefore be ordinary Go memory that is not used again.
+func (c *Converter) Convert(record arrow.Record) codec.Decoded {
+	rows := int(record.NumRows())
+	state := &converting{zone: c.target.Zone, setNull: c.target.SetNull}
+	var decoded codec.Decoded
+	columns := make([]arrow.Array, len(c.columns))
+	for i := range c.columns {
+		column := &c.columns[i]
+		if columns[i] = column.whole(record.Columns(), rows, false); columns[i] != nil {
+			continue
+		}
+		built, copyRow := schema.NewBuilder(column.Type, rows), state.copier(column, record.Columns())
+		for row := range rows {
+			if err := copyRow(built, row); err != nil {
+				decoded.Rejects = append(decoded.Rejects, schema.RowError{Row: row, Err: err})
+				built.Truncate(row)
+				built.AppendNull()
+			}
+		}
+		columns[i] = built.Finish()
+	}
+	decoded.Record, decoded.Nulled = array.NewRecord(c.target.Schema, columns, int64(rows)), state.nulled
+	if decoded.Rejects != nil {
+		slices.SortStableFunc(decoded.Rejects, func(a, b schema.RowError) int { return a.Row - b.Row })
+		decoded.Rejects = slices.CompactFunc(decoded.Rejects, func(a, b schema.RowError) bool { return a.Row == b.Row })
+		decoded.Units = schema.Without(rows, decoded.Rejects)
+		decoded.Record = schema.TakeRecord(decoded.Record, decoded.Units, nil)
+	}
+	return decoded
+}
+
+// whole returns the column without copying its values, or nil if any needs converting or refusing.
+// The result starts at the start of its buffers. Trusted values are not checked.
+func (c *conversion) whole(siblings []arrow.Array, rows int, trusted bool) arrow.Array {
+	if c.source < 0 || rows == 0 {
+		return schema.Nulls(c.Type, rows)
+	}
+	from := siblings[c.source]
+	if from.DataType().ID() != c.Type.ID() || !trusted && !c.Nullable && from.NullN() > 0 {
+		return nil
+	}
+	var validity []byte
+	if from.NullN() > 0 {
+		validity = bitsOf(from, 0)
+	}
+	switch from := from.(type) {
+	case *array.Struct:
+		fields := make([]arrow.Array, len(c.children))
+		for i := range fields {
+			if fields[i] = c.children[i].whole(fieldsOf(from), rows, trusted); fields[i] == nil || !trusted && !nullWherever(from, fields[i]) {
+				return nil
+			}
+		}
+		return schema.WrapStruct(c.Type, rows, fields, validity)
+	case *array.List:
+		offsets := schema.Offsets(from)
+		window := array.NewSlice(from.ListValues(), int64(offsets[0]), int64(offsets[rows]))
+		defer window.Release()
+		if elements := c.children[0].whole([]arrow.Array{window}, window.Len(), trusted); elements != nil {
+			return schema.WrapList(c.Type, fromZero(offsets), elements, validity)
+		}
+	case *array.String, *array.Binary:
+		texts := schema.TextsOf(from)
+		texts = schema.Texts{Offsets: fromZero(texts.Offsets), Data: texts.Data[texts.Offsets[0]:texts.Offsets[rows]]}
+		if trusted || c.Type.ID() == arrow.BINARY || eachIsUTF8(texts) {
+			return schema.WrapTexts(c.Type, texts, validity)
+		}
+	case *array.Boolean:
+		buffers := []*memory.Buffer{memory.NewBufferBytes(validity), memory.NewBufferBytes(bitsOf(from, 1))}
+		return array.MakeFromData(array.NewData(c.Type, rows, buffers, nil, from.NullN(), 0))
+	case *array.Int32, *array.Date32, *array.Float32:
+		return schema.WrapValues(c.Type, schema.Values[int32](from), validity)
+	case *array.Int64, *array.Float64:
+		return schema.WrapValues(c.Type, schema.Values[int64](from), validity)
+	case *array.Timestamp:
+		if t := from.DataType().(*arrow.TimestampType); t.Unit == arrow.Microsecond && t.TimeZone != "" {
+			return schema.WrapValues(c.Type, schema.Values[int64](from), validity)
+		}
+	case *array.Decimal128:
+		t, values := c.Type.(*arrow.Decimal128Type), schema.Values[decimal128.Num](from)
+		if trusted || from.DataType().(*arrow.Decimal128Type).Scale == t.Scale &&
+			!slices.ContainsFunc(values, func(n decimal128.Num) bool { return !fitsDecimal(n, t) }) {
+			return schema.WrapValues(c.Type, values, validity)
+		}
+	}
+	return nil
+}
+
+func fitsDecimal(n decimal128.Num, t *arrow.Decimal128Type) bool {
+	most := decimal128.GetMaxValue(t.Precision)
+	return !n.Greater(most) && !n.Less(most.Negate())
+}
+
+// bitsOf returns a bitmap of the column that starts at its first row.
+func bitsOf(column arrow.Array, i int) []byte {
+	bits := make([]byte, bitutil.BytesForBits(int64(column.Len())))
+	bitutil.CopyBitmap(buffer(column, i), column.Data().Offset(), column.Len(), bits, 0)
+	return bits
+}
+
+func fieldsOf(column *array.Struct) []arrow.Array {
+	fields := make([]arrow.Array, column.NumField())
+	for i := range fields {
+		fields[i] = column.Field(i)
+	}
+	return fields
+}
+
+// nullWherever reports whether a field is null wherever its struct is, which Arrow does not demand.
+func nullWherever(parent, field arrow.Array) bool {
+	if parent.NullN() > 0 {
+		for row := range parent.Len() {
+			if parent.IsNull(row) && field.IsValid(row) {
+				return false
+			}
+		}
+	}
+	return true
+}
+
+func fromZero(offsets []int32) []int32 {
+	if offsets[0] == 0 {
+		return offsets
+	}
+	shifted := make([]int32, len(offsets))
+	for i, offset := range offsets {
+		shifted[i] = offset - offsets[0]
+	}
+	return shifted
+}
+
+func eachIsUTF8(texts schema.Texts) bool {
+	for _, start := range texts.Offsets {
+		if int(start) < len(texts.Data) && !utf8.RuneStart(texts.Data[start]) {
+			return false
+		}
+	}
+	return utf8.Valid(texts.Data)
+}
+
+// converting is the state of one Convert call.
+type converting struct {
+	zone    *time.Location
+	setNull bool
+	nulled  int
+}
+
+// copier appends one row of a foreign column. After an error the builder may hold part of it.
+type copier func(to *schema.Builder, row int) error
+
+func (s *converting) copier(c *conversion, siblings []arrow.Array) copier {
+	if c.source < 0 {
+		return func(to *schema.Builder, _ int) error { to.AppendNull(); return nil }
+	}
+	from := siblings[c.source]
+	isNull := nullTest(from)
+	var copyValue copier
+	switch from := from.(type) {
+	case *array.Null:
+	case *array.Struct:
+		copyValue = s.structCopier(c, from)
+	case array.ListLike:
+		copyValue = s.listCopier(c, from)
+	default:
+		copyValue = s.orNull(c, scalarCopier(from, c.Type, s.zone))
+	}
+	errNull := fmt.Errorf("column %q is null, but is declared not null", c.path)
+	return func(to *schema.Builder, row int) error {
+		if !isNull(row) {
+			return copyValue(to, row)
+		}
+		if !c.Nullable {
+			return errNull
+		}
+		to.AppendNull()
+		return nil
+	}
+}
+
+func nullTest(column arrow.Array) func(row int) bool {
+	switch column := column.(type) {
+	case *array.Null:
+		return func(int) bool { return true }
+	case *array.Dictionary:
+		valueIsNull := nullTest(column.Dictionary())
+		return func(row int) bool { return column.IsNull(row) || valueIsNull(column.GetValueIndex(row)) }
+	}
+	return column.IsNull
+}
+
+// orNull applies the target's policy to the errors of a scalar.
+func (s *converting) orNull(c *conversion, copyValue copier) copier {
+	return func(to *schema.Builder, row int) error {
+		err := copyValue(to, row)
+		if err == nil {
+			return nil
+		}
+		if !s.setNull || !c.Nullable || errors.Is(err, errTooMuchText) {
+			return fmt.Errorf("column %q: %w", c.path, err)
+		}
+		s.nulled++
+		to.AppendNull()
+		return nil
+	}
+}
+
+func (s *converting) structCopier(c *conversion, from *array.Struct) copier {
+	fields := make([]copier, len(c.children))
+	for i := range fields {
+		fields[i] = s.copier(&c.children[i], fieldsOf(from))
+	}
+	return func(to *schema.Builder, row int) error {
+		for i, copyField := range fields {
+			if err := copyField(to.Children[i], row); err != nil {
+				return err
+			}
+		}
+		to.EndStruct()
+		return nil
+	}
+}
+
+func (s *converting) listCopier(c *conversion, from array.ListLike) copier {
+	copyElement := s.copier(&c.children[0], []arrow.Array{from.ListValues()})
+	return func(to *schema.Builder, row int) error {
+		for i, end := from.ValueOffsets(row); i < end; i++ {
+			if err := copyElement(to.Children[0], int(i)); err != nil {
+				return err
+			}
+		}
+		to.EndList()
+		return nil
+	}
+}
