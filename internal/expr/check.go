@@ -21,6 +21,7 @@ type node struct {
 	value    *vector  // set for a constant
 	spelling string   // the text of an unquoted parameter that was read as a number or boolean
 	path     []string // set for a column, or a field inside one
+	column   int      // the index of a column
 }
 
 func (n *node) is(ids ...arrow.Type) bool { return slices.Contains(ids, n.typ.ID()) }
@@ -161,6 +162,8 @@ func (c *checker) operator(name string, args []*node) *node {
 		})
 	case "in":
 		return c.in(args)
+	case "matches any", "matches all":
+		return c.matchSeveral(name == "matches any", fixed[string](c, args[0], "the operator"), args[1], args[2:])
 	case "case":
 		return c.choose(args)
 	case "case of":
@@ -294,7 +297,7 @@ type UnknownColumnError struct {
 func (e *UnknownColumnError) Error() string { return e.err.Error() }
 
 func columnAt(index int, t arrow.DataType) *node {
-	n := &node{typ: t}
+	n := &node{typ: t, column: index}
 	n.eval = func(f *frame) *vector {
 		if f.outer != nil {
 			return take(t, n.eval(f.outer), f.owners)

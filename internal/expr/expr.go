@@ -59,9 +59,15 @@ func (e *Expr) Type() arrow.DataType { return e.root.typ }
 // Uses returns the columns and nested fields that the expression reads.
 func (e *Expr) Uses() *schema.Used { return e.uses }
 
+// Path returns the column, and the fields within it, if the expression only names one. Otherwise it is nil.
+func (e *Expr) Path() []string { return e.root.path }
+
 // Eval returns the expression's value for each row. The rows that failed are
 // listed once each, in ascending order, and are null in the result.
 func (e *Expr) Eval(record arrow.Record) (arrow.Array, []schema.RowError) {
+	if len(e.root.path) == 1 {
+		return record.Column(e.root.column), nil
+	}
 	return e.eval(newFrame(record))
 }
 

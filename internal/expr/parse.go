@@ -177,19 +177,13 @@ func (p *parser) predicate() *syntax {
 func (p *parser) match(text *syntax) *syntax {
 	op := p.take()
 	if p.sees("any", "some", "all") && p.second().spelling() == "(" {
-		join := "or"
-		if p.take().spelling() == "all" {
-			join = "and"
+		quantifier := p.take().spelling()
+		tree := operator(op.at, "matches any", &syntax{kind: textSyntax, text: op.spelling()}, text)
+		if quantifier == "all" {
+			tree.text = "matches all"
 		}
-		var all *syntax
-		for _, pattern := range p.list() {
-			one := &syntax{kind: callSyntax, at: op.at, text: op.spelling(), args: []*syntax{text, pattern}}
-			if all != nil {
-				one = operator(op.at, join, all, one)
-			}
-			all = one
-		}
-		return all
+		tree.args = append(tree.args, p.list()...)
+		return tree
 	}
 	call := &syntax{kind: callSyntax, at: op.at, text: op.spelling(), args: []*syntax{text, p.comparison()}}
 	if p.accept("escape") {

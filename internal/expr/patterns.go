@@ -72,6 +72,21 @@ func withPattern[A, P, R any](t arrow.DataType, compile func(string) (P, error),
 	}
 }
 
+// matchSeveral checks LIKE ANY and LIKE ALL, and the same with the other pattern operators.
+func (c *checker) matchSeveral(anyOne bool, op string, text *node, patterns []*node) *node {
+	return c.share(c.text(text), func(text *node) *node {
+		matches := constantOf(schema.Boolean, !anyOne)
+		for _, pattern := range patterns {
+			args := []*node{text, c.text(pattern)}
+			if op == "like" || op == "ilike" {
+				args = append(args, constantOf(schema.String, `\`))
+			}
+			matches = c.connect(anyOne, matches, functionsByName()[op].build(c, args))
+		}
+		return matches
+	})
+}
+
 func (c *checker) like(args []*node) *node {
 	escape := []rune(fixed[string](c, args[2], "the escape character"))
 	if len(escape) != 1 {
