@@ -1,0 +1,73 @@
+package transform
+
+import (
+	"context"
+	"slices"
+
+	"github.com/jobrun/jobrun/components"
+	"github.com/jobrun/jobrun/schema"
+)
+
+// Map computes, renames and drops columns.
+type Map struct {
+	Columns components.Map[components.Expr] `yaml:"columns" doc:"The columns of the result, exactly these and in this order, each with its expression. A name that is not in the input may be that of an earlier entry."`
+	Add     components.Map[components.Expr] `yaml:"add" doc:"In place of columns: expressions for further columns, which follow the input's. One with the name of an input column replaces it where it stands."`
+	Drop    []string                        `yaml:"drop" doc:"In place of columns: the input columns to leave out. Expressions under add can still read them."`
+
+	rows projection
+}
+
+// Plan implements [components.Component].
+func (m *Map) Plan(p *components.Plan) {
+	m.rows.input = p.Input
+	switch edits := len(m.Add)+len(m.Drop) > 0; {
+	case edits && len(m.Columns) > 0:
+		p.Fault("columns", "columns names the whole result, so it cannot go with add or drop")
+	case edits:
+		m.rows.declare(p, m.edit(p))
+	case len(m.Columns) == 0:
+		p.Fault("", "a map needs columns, or add or drop")
+	default:
+		m.rows.declare(p, m.rows.compute(p, m.Columns))
+	}
+}
+
+// edit returns the layout that add and drop describe.
+func (m *Map) edit(p *components.Plan) []int {
+	const unchanged, dropped = -1, -2
+	fields := p.Input.Fields()
+	layout := slices.Repeat([]int{unchanged}, len(fields))
+	for _, name := range m.Drop {
+		if i, err := schema.Find(fields, name); err != nil {
+			p.Fault("drop", "%w", err)
+		} else {
+			layout[i] = dropped
+		}
+	}
+	for entry, index := range m.rows.compute(p, m.Add) {
+		if i, err := schema.Find(fields, m.Add[entry].Key); err == nil && layout[i] == unchanged {
+			layout[i] = index
+		} else {
+			layout = append(layout, index)
+		}
+	}
+	for i, field := range fields {
+		if layout[i] == unchanged {
+			layout[i] = m.rows.keep(p, field.Name, field.Name)
+		}
+	}
+	layout = slices.DeleteFunc(layout, func(index int) bool { return index == dropped })
+	if len(layout) == 0 && !p.Failed() {
+		p.Fault("drop", "no column would be left")
+	}
+	return layout
+}
+
+// Prune implements [components.Pruner].
+func (m *Map) Prune(used func(port string) *schema.Used) *schema.Used { return m.rows.prune(used) }
+
+// Apply implements [components.Transform].
+func (m *Map) Apply(_ context.Context, batch components.Batch, out *components.Output) error {
+	m.rows.project(batch, nil, out)
+	return nil
+}
