@@ -5,9 +5,12 @@ import (
 	"slices"
 
 	"github.com/jobrun/jobrun/components"
+	"github.com/jobrun/jobrun/components/transform"
 )
 
 // Types returns every built-in type. Append your own before passing them on.
 func Types() []components.Type {
-	return slices.Concat[[]components.Type]()
+	return slices.Concat(
+		transform.Types(),
+	)
 }
