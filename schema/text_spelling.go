@@ -41,7 +41,7 @@ type spelling struct {
 }
 
 // OrderOf returns the order that a date proves: 31/01/2024 has its day first.
-// It reports as open a date that could be read in both orders, with different results.
+// It reports as open a date that is valid in both orders.
 func OrderOf(text []byte) (order DateOrder, open bool) {
 	var s spelling
 	if _, iso := readISO(text); iso || !s.scan(text) || !s.eitherWay || s.shortYear {
@@ -51,7 +51,7 @@ func OrderOf(text []byte) (order DateOrder, open bool) {
 	_, dayFirst := daysOf(s.year, s.day, s.month)
 	switch {
 	case dayFirst == monthFirst:
-		return UnknownOrder, dayFirst && s.day != s.month
+		return UnknownOrder, dayFirst
 	case dayFirst:
 		return DayFirst, false
 	}

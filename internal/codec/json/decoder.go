@@ -3,6 +3,7 @@
 package json
 
 import (
+	"errors"
 	"slices"
 	"sync"
 	"time"
@@ -89,11 +90,50 @@ func (d *Decoder) Decode(messages [][]byte) codec.Decoded {
 			p.reject(unit, p.rows, lex.ErrTooLarge)
 			continue
 		}
-		p.message = append(slices.Grow(p.message[:0], len(message)+lex.Padding), message...)
-		p.in, p.end = lex.Terminate(p.message, 0), len(message)
-		p.unit(unit, p.space(0))
+		p.unit(unit, p.load(message))
 	}
 	return d.finish(p)
+}
+
+// DecodeValues reads bare values into the only column of the schema. A bad
+// value gives a null and a reject. Nulled has the row of each value that SetNull replaced.
+func (d *Decoder) DecodeValues(values [][]byte) (column arrow.Array, rejects []schema.RowError, nulled []int) {
+	p := d.begin(len(values), false)
+	n := p.columns[0]
+	for row, value := range values {
+		p.result.Nulled = 0
+		if p.atEnd(p.value(n, p.load(value), 1)) < 0 {
+			if named := new(*lex.ColumnError); !errors.As(p.fault, named) {
+				p.fault = &lex.ColumnError{Column: n.path, Err: p.fault}
+			}
+			if p.reject(row, row, p.fault); n.used {
+				n.builder.AppendNull()
+			}
+		} else {
+			nulled = append(nulled, slices.Repeat([]int{row}, p.result.Nulled)...)
+		}
+	}
+	p.rows = len(values)
+	decoded := d.finish(p)
+	return decoded.Record.Column(0), decoded.Rejects, nulled
+}
+
+// load makes a message the text to read, and returns where its value starts.
+func (p *parser) load(message []byte) int {
+	p.message = append(slices.Grow(p.message[:0], len(message)+lex.Padding), message...)
+	p.in, p.end = lex.Terminate(p.message, 0), len(message)
+	return p.space(0)
+}
+
+// atEnd checks that nothing follows a value that ends at i.
+func (p *parser) atEnd(i int) int {
+	if i < 0 {
+		return i
+	}
+	if i = p.space(i); i != p.end && (!p.oneLine || p.in.At(i) != '\n') {
+		return p.unexpected(i, "nothing after the value")
+	}
+	return i
 }
 
 func (d *Decoder) begin(rows int, oneLine bool) *parser {
@@ -126,12 +166,7 @@ func (d *Decoder) finish(p *parser) codec.Decoded {
 // unit reads the message or line that starts at i. It returns where that ends, or failed.
 func (p *parser) unit(unit, i int) int {
 	rows, nulled := p.rows, p.result.Nulled
-	if i = p.records(i, 0, p.envelope != ""); i >= 0 {
-		if i = p.space(i); i != p.end && (!p.oneLine || p.in.At(i) != '\n') {
-			i = p.unexpected(i, "nothing after the value")
-		}
-	}
-	if i < 0 {
+	if i = p.atEnd(p.records(i, 0, p.envelope != "")); i < 0 {
 		p.result.Nulled = nulled
 		p.reject(unit, rows, p.fault)
 		return failed

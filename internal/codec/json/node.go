@@ -1,7 +1,6 @@
 package json
 
 import (
-	"fmt"
 	"slices"
 
 	"github.com/apache/arrow/go/v15/arrow"
@@ -146,7 +145,7 @@ func (n *node) bind(b *schema.Builder, rows int) {
 			}
 		}
 	case b.Offsets != nil:
-		b.Data = make([]byte, 0, room+room/16+32)
+		b.Data = make([]byte, 0, room+room/16+lex.ShortCopy)
 	}
 }
 
@@ -188,7 +187,7 @@ func (n *node) absent() error {
 			}
 		}
 	case n.required:
-		return fmt.Errorf("column %s: the value is missing or null, but the column is declared not null", n.path)
+		return &lex.ColumnError{Column: n.path, Err: lex.ErrNull}
 	case n.used:
 		n.builder.AppendNull()
 	}

@@ -67,10 +67,7 @@ func (s *splitter) Next() (codec.Block, error) {
 			if len(records) > 0 {
 				return &block{decoder: s.decoder, chunk: r.Cut(end), records: records}, nil
 			}
-			if end > 0 {
-				empty := r.Cut(end)
-				empty.Release()
-			}
+			r.Skip(end)
 		}
 	}
 	if s.place != outside {

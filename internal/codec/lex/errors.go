@@ -1,5 +1,10 @@
 package lex
 
+import "errors"
+
+// ErrNull is the fault of a null where none may be.
+var ErrNull = errors.New("the value is missing, but the column is declared not null")
+
 // ColumnError is the fault of one value. It is put into words only when asked, which keeps rejects cheap.
 type ColumnError struct {
 	Column string

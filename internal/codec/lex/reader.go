@@ -96,6 +96,12 @@ func (r *Reader) Cut(n int) Chunk {
 	return chunk
 }
 
+// Skip drops the first n bytes of Pending.
+func (r *Reader) Skip(n int) {
+	r.Line += int64(bytes.Count(r.Pending[:n], []byte{'\n'}))
+	r.Pending = r.Pending[:copy(r.Pending, r.Pending[n:])]
+}
+
 // Close gives up Pending, and returns io.EOF.
 func (r *Reader) Close() error {
 	release(r.Pending)

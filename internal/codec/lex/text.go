@@ -45,11 +45,13 @@ func (t Text) Slice(start, end int) []byte {
 	return unsafe.Slice((*byte)(unsafe.Add(t.start, start)), end-start)
 }
 
+// ShortCopy is the spare room in a builder that lets AppendTo be quick.
+const ShortCopy = 32
+
 // AppendTo adds some bytes as a row of a string column.
 func (t Text) AppendTo(b *schema.Builder, start, end int) {
 	// Moving a fixed block is faster than a call to copy. The next value overwrites the surplus.
-	const block = 32
-	if size := len(b.Data); end-start <= block && cap(b.Data)-size >= block {
+	if size := len(b.Data); end-start <= ShortCopy && cap(b.Data)-size >= ShortCopy {
 		to, from := unsafe.Add(unsafe.Pointer(unsafe.SliceData(b.Data)), size), unsafe.Add(t.start, start)
 		*(*[16]byte)(to) = *(*[16]byte)(from)
 		*(*[16]byte)(unsafe.Add(to, 16)) = *(*[16]byte)(unsafe.Add(from, 16))

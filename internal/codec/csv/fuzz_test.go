@@ -1,0 +1,88 @@
+package csv
+
+import (
+	"bytes"
+	standard "encoding/csv"
+	"math/rand/v2"
+	"slices"
+	"strings"
+	"testing"
+	"unicode/utf8"
+
+	"github.com/jobrun/jobrun/schema"
+)
+
+// checkIndex compares the vector scan with the plain one, whole and in two pieces, and both with encoding/csv.
+func checkIndex(t *testing.T, data []byte) {
+	var fast, plain index
+	fast.reset(dialect{delimiter: ','})
+	plain.reset(fast.dialect)
+	fast.scan(data[:len(data)/2], false)
+	fast.scan(data, true)
+	for plain.scanRecord(data, true) {
+	}
+	if !slices.Equal(fast.ends, plain.ends) || !slices.Equal(fast.records, plain.records) || !slices.Equal(fast.broken, plain.broken) {
+		t.Fatalf("%q:\n%v\n%v", data, fast, plain)
+	}
+	reader := standard.NewReader(bytes.NewReader(data))
+	reader.FieldsPerRecord = -1
+	want, err := reader.ReadAll()
+	if err != nil {
+		return
+	}
+	var got [][]string
+	for record := range plain.count() {
+		if len(plain.text(data, record)) > 0 {
+			cells := plain.cells(data, record)
+			for i := range cells {
+				cells[i] = strings.ReplaceAll(cells[i], "\r\n", "\n") // as encoding/csv does
+			}
+			got = append(got, cells)
+		}
+	}
+	if len(plain.broken) > 0 || !slices.EqualFunc(got, want, slices.Equal) {
+		t.Fatalf("%q gave %q, want %q", data, got, want)
+	}
+}
+
+func TestIndexAgreesWithTheStandardLibrary(t *testing.T) {
+	random := rand.New(rand.NewPCG(1, 2))
+	cells := []string{"", "a", "é", "longer than a word", `""`, `"a,b"`, "\"a\r\n\"", `"a""b"""`, strings.Repeat(",", 70), `"` + strings.Repeat("x\n", 70) + `"`}
+	for range 3000 {
+		var data []byte
+		for range random.IntN(200) {
+			data = append(data, cells[random.IntN(len(cells))]...)
+			data = append(data, []string{",", ",", "\n", "\r\n"}[random.IntN(4)]...)
+		}
+		for n := random.IntN(4); n > 1 && len(data) > 0; n-- {
+			data[random.IntN(len(data))] = "\"\r x"[random.IntN(4)]
+		}
+		checkIndex(t, data)
+	}
+}
+
+func FuzzIndex(f *testing.F) {
+	f.Add(bytes.Repeat([]byte("a,\"b\"\"\n\",5\r\n\"x\"\r\n"), 20))
+	f.Fuzz(checkIndex)
+}
+
+// FuzzFile reads any file twice. A null text with a digit turns the quick loops off, which must change nothing.
+func FuzzFile(f *testing.F) {
+	f.Add("s,n,i,f,m,d,t\n\"a\"\"\",-12345678901,7,1.5,2.25,2024-01-31,2024-01-31T10:15:00.12Z\r\n,,,\n")
+	f.Add("sep=;\nt;d;m;f;i;n;s\n1/2/2024 3:04 pm;31.01.2024;1,5;1.234,5;1.000;\"2\";x")
+	target := targetOf("{s: string, n: long, i: int, f: double, m: 'decimal(6,2)', d: date, t: timestamp}")
+	f.Fuzz(func(t *testing.T, file string) {
+		const never = "no file has this 1"
+		rows, faults := read(strings.NewReader(file), target, Options{})
+		slowRows, slowFaults := read(strings.NewReader(file), target, Options{NullText: never})
+		unused := target
+		unused.Used = new(schema.Used)
+		_, unusedFaults := read(strings.NewReader(file), unused, Options{})
+		if !slices.Equal(rows, slowRows) || !slices.Equal(faults, slowFaults) || !slices.Equal(faults, unusedFaults) || !utf8.ValidString(strings.Join(rows, "")) {
+			t.Fatalf("%q:\n%q %q\n%q %q\n%q", file, rows, faults, slowRows, slowFaults, unusedFaults)
+		}
+		if _, err := ReadSample(strings.NewReader(file), Options{}, 10); err != nil {
+			t.Fatal(err)
+		}
+	})
+}

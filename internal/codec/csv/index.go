@@ -1,0 +1,189 @@
+package csv
+
+import (
+	"bytes"
+	"encoding/binary"
+	"errors"
+	"math/bits"
+	"slices"
+	"sync"
+
+	"github.com/jobrun/jobrun/internal/codec/lex"
+)
+
+// dialect is how cells are told apart.
+type dialect struct {
+	delimiter byte
+	spaced    bool // spaces follow each delimiter, and belong to no cell
+}
+
+// index holds the places of the cells in some text.
+type index struct {
+	dialect
+	// ends holds the position of the delimiter or line feed after each cell. The first is just before the text.
+	ends []int32
+	// records holds, for each record and one more, the entry of ends that comes before its first cell.
+	records []int32
+	// broken lists the records with a quote that is not closed properly, ascending.
+	broken []int32
+}
+
+var indexes = sync.Pool{New: func() any { return new(index) }}
+
+var errBrokenQuote = errors.New(`a cell opens with a quote but does not end with one; a quote inside quotes is written twice ("")`)
+
+func (x *index) reset(d dialect) {
+	x.dialect, x.ends, x.records, x.broken = d, append(x.ends[:0], -1), append(x.records[:0], 0), x.broken[:0]
+}
+
+func (x *index) count() int { return len(x.records) - 1 }
+
+func (x *index) width(record int) int { return int(x.records[record+1] - x.records[record]) }
+
+// start returns the position of a record, or of the next one to be found.
+func (x *index) start(record int) int { return int(x.ends[x.records[record]]) + 1 }
+
+func (x *index) isBroken(record int) bool {
+	_, found := slices.BinarySearch(x.broken, int32(record))
+	return found
+}
+
+// text returns a record without its line break.
+func (x *index) text(data []byte, record int) []byte {
+	return bytes.TrimSuffix(data[x.start(record):x.start(record+1)-1], []byte{'\r'})
+}
+
+// scan adds the whole records of data that it does not have yet. With ended, nothing follows data.
+func (x *index) scan(data []byte, ended bool) {
+	for {
+		reached := x.scanRegular(data, x.start(x.count()))
+		for at := x.start(x.count()); at <= reached+stride; at = x.start(x.count()) {
+			if !x.scanRecord(data, ended) {
+				return
+			}
+		}
+	}
+}
+
+// stride is how many bytes scanRegular takes at a time.
+const stride = 64
+
+// scanRecord adds one record, if it is whole. It alone defines the syntax: scanRegular is a shortcut.
+func (x *index) scanRecord(data []byte, ended bool) bool {
+	i, ends, broken := x.start(x.count()), x.ends, false
+	if i >= len(data) {
+		return false
+	}
+	for ; ; i++ {
+		for x.spaced && i < len(data) && data[i] == ' ' {
+			i++
+		}
+		if i < len(data) && data[i] == '"' {
+			end, closed := x.closeQuote(data, i)
+			if end == len(data) && !ended {
+				return false
+			}
+			if broken = !closed; closed {
+				i = end
+			}
+		}
+		// A broken record ends with the line on which the bad cell opens, so it cannot swallow the next ones.
+		stop := x.delimiter
+		if broken {
+			stop = '\n'
+		}
+		i = findEither(data, i, stop)
+		if i == len(data) && !ended {
+			return false
+		}
+		if ends = append(ends, int32(i)); i == len(data) || data[i] == '\n' {
+			break
+		}
+	}
+	if broken {
+		x.broken = append(x.broken, int32(x.count()))
+	}
+	x.ends, x.records = ends, append(x.records, int32(len(ends)-1))
+	return true
+}
+
+// closeQuote looks for the end of the quoted cell at i, and returns where it stopped.
+func (x *index) closeQuote(data []byte, i int) (end int, closed bool) {
+	for {
+		n := bytes.IndexByte(data[i+1:], '"')
+		if n < 0 {
+			return len(data), false
+		}
+		if i += n + 2; i == len(data) || data[i] != '"' {
+			break
+		}
+	}
+	for i < len(data) && data[i] == ' ' && x.delimiter != ' ' {
+		i++
+	}
+	if i < len(data) && data[i] == '\r' {
+		return i + 1, i+1 == len(data) || data[i+1] == '\n'
+	}
+	return i, i == len(data) || data[i] == x.delimiter || data[i] == '\n'
+}
+
+// cell returns the content of a cell, which may lie in scratch.
+func (x *index) cell(data []byte, record, position int, scratch *[]byte) (text []byte, quoted bool) {
+	at := int(x.records[record]) + position
+	text = data[x.ends[at]+1 : x.ends[at+1]]
+	if n := len(text); n > 0 && text[n-1] == '\r' && at+1 == int(x.records[record+1]) {
+		text = text[:n-1]
+	}
+	if x.spaced {
+		text = bytes.TrimLeft(text, " ")
+	}
+	if len(text) == 0 || text[0] != '"' {
+		return text, false
+	}
+	text = text[1:max(1, bytes.LastIndexByte(text, '"'))]
+	quote := bytes.IndexByte(text, '"')
+	if quote < 0 {
+		return text, true
+	}
+	content := (*scratch)[:0]
+	for ; quote >= 0; quote = bytes.IndexByte(text, '"') {
+		content, text = append(content, text[:quote+1]...), text[min(quote+2, len(text)):]
+	}
+	*scratch = append(content, text...)
+	return *scratch, true
+}
+
+// cells returns the contents of a record's cells.
+func (x *index) cells(data []byte, record int) []string {
+	var scratch []byte
+	cells := make([]string, x.width(record))
+	for i := range cells {
+		text, _ := x.cell(data, record, i, &scratch)
+		cells[i] = string(text)
+	}
+	return cells
+}
+
+// isBlank reports whether text has nothing but delimiters and white space.
+func (d dialect) isBlank(text []byte) bool {
+	for _, c := range text {
+		if c != d.delimiter && c != ' ' && c != '\t' && c != '\r' {
+			return false
+		}
+	}
+	return true
+}
+
+// findEither returns the position of the next c or line feed, or len(data).
+func findEither(data []byte, i int, c byte) int {
+	for ; i+8 <= len(data); i += 8 {
+		word := binary.LittleEndian.Uint64(data[i:])
+		if marks := ((word ^ lex.Ones*uint64(c) - lex.Ones) | (word ^ lex.Ones*'\n' - lex.Ones)) &^ word & lex.Highs; marks != 0 {
+			return i + bits.TrailingZeros64(marks)/8
+		}
+	}
+	for i < len(data) && data[i] != c && data[i] != '\n' {
+		i++
+	}
+	return i
+}

@@ -1,0 +1,247 @@
+package csv
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+
+	"github.com/jobrun/jobrun/internal/codec"
+	"github.com/jobrun/jobrun/internal/codec/lex"
+)
+
+// mostHeld is how far the splitter reads ahead for a value that shows how a column's 01/02/2024 or 1.234 is meant.
+const mostHeld = 32 << 20
+
+// file reads the start of a file, and then indexes its records.
+type file struct {
+	settings
+	heading
+	reader  *lex.Reader
+	returns bool // lines end with a carriage return alone
+	fresh   bool // Pending has not been scanned for rows
+}
+
+func (f *file) more() error {
+	had := len(f.reader.Pending)
+	if err := f.reader.More(); errors.Is(err, lex.ErrTooLarge) {
+		return fmt.Errorf("%w; a quote on this line may not be closed", err)
+	} else if err != nil {
+		return err
+	}
+	if f.returns {
+		returnsToFeeds(f.reader.Pending[had:])
+	}
+	return nil
+}
+
+func returnsToFeeds(data []byte) {
+	for i, c := range data {
+		if c == '\r' {
+			data[i] = '\n'
+		}
+	}
+}
+
+// start reads up to the first row. Find looks at the top of the file, and may ask for more with errNeedMore.
+func (f *file) start(find func(tops []*top, ended bool) (heading, error)) error {
+	for r := f.reader; ; {
+		if err := f.more(); err != nil {
+			return err
+		}
+		end := bytes.IndexAny(r.Pending, "\r\n")
+		rest := bytes.TrimLeft(r.Pending[end+1:], "\r")
+		if !r.Ended && (end < 0 || r.Pending[end] == '\r' && len(rest) == 0) {
+			continue
+		}
+		if end >= 0 && r.Pending[end] == '\r' && !bytes.HasPrefix(rest, []byte{'\n'}) && bytes.Count(r.Pending[:end], []byte{'"'})%2 == 0 {
+			f.returns = true
+			returnsToFeeds(r.Pending)
+		}
+		delimiter, skipped := cutHint(r.Pending)
+		if f.settings.delimiter != 0 {
+			delimiter = f.settings.delimiter
+		}
+		h, err := find(readTop(r.Pending[skipped:], delimiter), r.Ended)
+		if errors.Is(err, errNeedMore) {
+			continue
+		}
+		if h.layout == nil && err == nil {
+			h.body = len(r.Pending) // there is nothing but empty rows
+		}
+		if r.Skip(min(skipped+h.body, len(r.Pending))); err != nil {
+			return fmt.Errorf("line %d: %w", r.Line, err)
+		}
+		f.heading, f.fresh = h, true
+		return nil
+	}
+}
+
+// next returns the next whole records, or io.EOF.
+func (f *file) next() (lex.Chunk, *index, error) {
+	x := indexes.Get().(*index)
+	x.reset(f.dialect)
+	for r := f.reader; !r.Ended || len(r.Pending) > 0; f.fresh = false {
+		if !f.fresh {
+			if err := f.more(); err != nil {
+				return lex.Chunk{}, nil, err
+			}
+		}
+		if x.scan(r.Pending, r.Ended); x.count() > 0 {
+			f.fresh = false
+			return r.Cut(min(x.start(x.count()), len(r.Pending))), x, nil
+		}
+	}
+	indexes.Put(x)
+	return lex.Chunk{}, nil, f.reader.Close()
+}
+
+type splitter struct {
+	file
+	plan    *plan
+	started bool
+	sawRow  bool
+	survey  survey
+	ready   []*block
+	gaveUp  bool // on reading ahead
+}
+
+// NewSplitter reads a file. A read that does not fill the buffer ends a block.
+func NewSplitter(r io.Reader, target codec.Target, options Options) (codec.Splitter, error) {
+	p, err := newPlan(target, options, true)
+	if err != nil {
+		return nil, err
+	}
+	return &splitter{file: file{settings: p.settings, reader: lex.NewReader(r)}, plan: p}, nil
+}
+
+func (s *splitter) find(tops []*top, ended bool) (heading, error) {
+	if s.header {
+		return findHeader(tops, ended, s.plan.fields)
+	}
+	t, width := mostRegular(tops, ended, len(s.plan.fields))
+	if width != len(s.plan.fields) && !ended && t.count() < topRecords && len(tops) > 1 {
+		return heading{}, errNeedMore
+	}
+	return heading{dialect: t.dialect, layout: positional(len(s.plan.fields))}, nil
+}
+
+func (s *splitter) Next() (codec.Block, error) {
+	if !s.started {
+		if err := s.start(s.find); err != nil {
+			return nil, err
+		}
+		s.started, s.survey = true, newSurvey(&s.settings, s.dialect.delimiter, s.plan.fields)
+	}
+	if len(s.ready) == 0 {
+		if err := s.readAhead(); err != nil {
+			return nil, err
+		}
+	}
+	b := s.ready[0]
+	s.ready[0], s.ready = nil, s.ready[1:]
+	return b, nil
+}
+
+// readAhead reads one block, or more while a column is in doubt.
+func (s *splitter) readAhead() error {
+	var styles []style
+	for held, doubt := 0, true; doubt; {
+		chunk, x, err := s.next()
+		if errors.Is(err, io.EOF) && held > 0 {
+			break
+		} else if err != nil {
+			return err
+		}
+		s.allowTrailingDelimiter(x, chunk.Data)
+		s.survey.look(x, chunk.Data, s.layout)
+		s.ready = append(s.ready, &block{plan: s.plan, chunk: chunk, index: x, layout: s.layout})
+		held += cap(chunk.Data)
+		s.gaveUp = s.gaveUp || held >= mostHeld
+		styles, doubt = s.survey.styles()
+		doubt = doubt && !s.gaveUp
+	}
+	for _, b := range s.ready {
+		b.styles = styles
+	}
+	return nil
+}
+
+// allowTrailingDelimiter lets every row end with a delimiter if the first one does.
+func (s *splitter) allowTrailingDelimiter(x *index, data []byte) {
+	for record := 0; record < x.count() && !s.sawRow; record++ {
+		text := x.text(data, record)
+		if s.sawRow = !x.isBlank(text); s.sawRow && x.width(record) == s.layout.most+1 && text[len(text)-1] == x.delimiter {
+			wider := *s.layout
+			wider.most++
+			s.layout = &wider
+		}
+	}
+}
+
+// block's units are its records.
+type block struct {
+	plan   *plan
+	chunk  lex.Chunk
+	index  *index
+	layout *layout
+	styles []style
+	lines  lex.Lines
+}
+
+func (b *block) Decode() (codec.Decoded, error) {
+	rows := b.plan.begin(b.index, b.chunk.Data, b.styles)
+	rows.add(0, b.index.count(), b.layout, true)
+	return rows.finish(nil), nil
+}
+
+func (b *block) Line(unit int) int64 { return b.lines.At(&b.chunk, b.index.start(unit)) }
+
+func (b *block) Text(unit int) []byte { return b.index.text(b.chunk.Data, unit) }
+
+func (b *block) Release() {
+	if b.chunk.Release(); b.index != nil {
+		indexes.Put(b.index)
+		b.index = nil
+	}
+}
+
+// Sample is the start of a file, as text.
+type Sample struct {
+	Delimiter string
+	Header    []string // nil if the options say that there is none
+	Rows      [][]string
+}
+
+// ReadSample returns a file's header and at most the given number of rows,
+// leaving out rows that are empty or malformed. It needs no schema.
+func ReadSample(r io.Reader, options Options, rows int) (Sample, error) {
+	s, err := options.check(nil, true)
+	if err != nil {
+		return Sample{}, err
+	}
+	f := file{settings: s, reader: lex.NewReader(r)}
+	err = f.start(func(tops []*top, ended bool) (heading, error) {
+		if !ended && !tops[0].has(topRecords-1, false) {
+			return heading{}, errNeedMore
+		}
+		return guessHeader(tops, ended, s.header), nil
+	})
+	sample := Sample{Delimiter: string(rune(f.dialect.delimiter)), Header: f.names}
+	for err == nil && len(sample.Rows) < rows {
+		b := block{}
+		if b.chunk, b.index, err = f.next(); err != nil {
+			break
+		}
+		for record := 0; record < b.index.count() && len(sample.Rows) < rows; record++ {
+			if b.index.width(record) >= f.layout.least && !b.index.isBroken(record) && !f.isBlank(b.Text(record)) {
+				sample.Rows = append(sample.Rows, b.index.cells(b.chunk.Data, record)[:f.layout.least])
+			}
+		}
+		b.Release()
+	}
+	if errors.Is(err, io.EOF) {
+		err = nil
+	}
+	return sample, err
+}

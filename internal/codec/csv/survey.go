@@ -1,0 +1,133 @@
+package csv
+
+import (
+	"bytes"
+
+	"github.com/apache/arrow/go/v15/arrow"
+
+	"github.com/jobrun/jobrun/schema"
+)
+
+// surveyed is how many values of a column are looked at, unless they leave a doubt.
+const surveyed = 256
+
+// tally counts what the values of one column show. It is kept by the splitter,
+// so that the outcome does not depend on which executor reads which block.
+type tally struct {
+	initial style
+	dates   bool
+	numbers bool
+	seen    int
+	// first counts the values that prove a decimal point or the day first; second, the opposite.
+	first, second int
+	assumed       int // values such as 1.234 that would be read with a point, if nothing spoke against it
+	open          int // values that cannot be read until another gives proof
+}
+
+type survey []tally
+
+func isWhole(t arrow.DataType) bool { return t.ID() == arrow.INT32 || t.ID() == arrow.INT64 }
+
+func isNumber(t arrow.DataType) bool {
+	return isWhole(t) || arrow.IsFloating(t.ID()) || t.ID() == arrow.DECIMAL128
+}
+
+func newSurvey(s *settings, delimiter byte, fields []arrow.Field) survey {
+	tallies := make(survey, len(fields))
+	for i, field := range fields {
+		id := field.Type.ID()
+		tallies[i] = tally{
+			initial: newStyle(s, delimiter, isWhole(field.Type)),
+			dates:   (id == arrow.DATE32 || id == arrow.TIMESTAMP) && s.times.Pattern == nil,
+			numbers: isNumber(field.Type) && s.mark == 0,
+		}
+	}
+	return tallies
+}
+
+func (t *tally) inDoubt() bool { return t.open > 0 && t.first+t.second == 0 }
+
+// look counts the values of a block, for the columns that still need it.
+func (s survey) look(x *index, data []byte, l *layout) {
+	var scratch, plain []byte
+	for i := range s {
+		t := &s[i]
+		for record := 0; record < x.count() && (t.dates || t.numbers) && (t.seen < surveyed || t.inDoubt()); record++ {
+			if n := x.width(record); n < l.least || n > l.most || x.isBroken(record) {
+				continue
+			}
+			text, _ := x.cell(data, record, l.positions[i], &scratch)
+			if text = bytes.TrimSpace(text); len(text) == 0 {
+				continue
+			}
+			if t.seen++; t.dates {
+				t.addDate(text)
+			} else {
+				plain = t.addNumber(text, plain[:0])
+			}
+		}
+	}
+}
+
+func (t *tally) addDate(text []byte) {
+	switch order, open := schema.OrderOf(text); {
+	case open:
+		t.open++
+	case order == schema.DayFirst:
+		t.first++
+	case order == schema.MonthFirst:
+		t.second++
+	}
+}
+
+func (t *tally) addNumber(text, plain []byte) []byte {
+	mark, sure := markOf(text)
+	if mark == 0 {
+		return plain
+	}
+	plain, ok := appendPlainNumber(plain, text, mark)
+	switch _, err := schema.ParseDouble(plain); {
+	case !ok || err != nil:
+	case !sure && t.initial.assumed(mark) == 0:
+		t.open++
+	case !sure:
+		t.assumed++
+	case mark == '.':
+		t.first++
+	default:
+		t.second++
+	}
+	return plain
+}
+
+// styles returns what the values so far show, and whether later ones could still lift a doubt.
+func (s survey) styles() (styles []style, doubt bool) {
+	var file tally
+	for _, t := range s {
+		if t.numbers {
+			file.first, file.second = file.first+t.first, file.second+t.second
+		}
+	}
+	styles = make([]style, len(s))
+	for i, t := range s {
+		st := &styles[i]
+		*st = t.initial
+		if t.numbers && t.first+t.second == 0 && (file.first == 0 || file.second == 0) {
+			t.first, t.second = file.first, file.second
+		}
+		switch doubt = doubt || t.inDoubt(); {
+		case t.dates && t.first > 0 && t.second == 0:
+			st.times.Order = schema.DayFirst
+		case t.dates && t.second > 0 && t.first == 0:
+			st.times.Order = schema.MonthFirst
+		case t.dates:
+		case t.first > t.second:
+			st.mark = '.'
+		case t.second > t.first+t.assumed:
+			st.mark = ','
+		case t.second > 0:
+			st.usualPoint, st.usualComma = 0, 0
+		}
+	}
+	return styles, doubt
+}
