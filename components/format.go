@@ -2,13 +2,13 @@ package components
 
 import (
 	"errors"
-	"fmt"
 	"io"
 	"reflect"
 	"slices"
 	"strings"
 
 	"github.com/jobrun/jobrun/internal/codec"
+	"github.com/jobrun/jobrun/schema"
 )
 
 // Format is a setting that says how rows are spelled as bytes. Its key must be "format".
@@ -34,6 +34,8 @@ type Format struct {
 	Record     string   `yaml:"record" doc:"xml: the element that holds one row. Writing uses event unless it is given, and reading takes each child of the root."`
 	Attributes []string `yaml:"attributes" doc:"Writing xml: the columns that become attributes of the record element."`
 
+	Template *Template `yaml:"template" doc:"text: the text of one row, with {{column}} where a value stands. Writing takes any expression there."`
+
 	Proto       Path   `yaml:"proto" doc:"protobuf: a .proto file, or a descriptor set made by protoc."`
 	Message     string `yaml:"message" doc:"protobuf: the message type, if the file has several."`
 	ImportPaths []Path `yaml:"import_paths" doc:"protobuf: further folders in which to look for imports."`
@@ -45,11 +47,6 @@ type (
 	Splitter = codec.Splitter
 	// FileEncoder writes a file as a header, the rows, and a footer.
 	FileEncoder = codec.TextEncoder
-)
-
-type (
-	newDecoder  = func(Target) (Decoder, error)
-	newSplitter = func(io.Reader, Target) (Splitter, error)
 )
 
 // formatUse is a set of the ways in which a format is used.
@@ -67,7 +64,8 @@ const (
 	always  = reading | writing
 )
 
-var errFormatFault = errors.New("the format has a fault")
+// errReported stands for a fault that is already in the plan.
+var errReported = errors.New("the format has a fault")
 
 func (f *Format) name() string {
 	if f.Type == "" {
@@ -133,26 +131,38 @@ func planFormat[T any](f *Format, p *Plan, use formatUse, plan func(*Format, *Pl
 		return planned, false
 	}
 	if plan == nil {
-		p.Fault("format", "format %s is not available here", f.name())
+		p.Fault("format", "format %s is for files; messages cannot have it", f.name())
 		return planned, false
 	}
 	planned, err := plan(f, p)
-	if err != nil && !errors.Is(err, errFormatFault) {
+	if err != nil && !errors.Is(err, errReported) {
 		p.Fault("format", "%w", err)
 	}
 	return planned, err == nil
 }
 
+// planReader also sets in.Schema, if that is nil and the format brings its own.
+func (f *Format) planReader(p *Plan, in *Input, use formatUse) (formatReader, bool) {
+	reader, ok := planFormat(f, p, use, formats[f.name()].reader)
+	if ok && in.Schema == nil && reader.schema != nil {
+		var err error
+		if in.Schema, err = reader.schema(); err != nil {
+			p.Fault("format", "%w", err)
+			ok = false
+		}
+	}
+	if !ok && in.Schema == nil {
+		in.Schema = schema.Of() // a missing schema may be no fault once the format is mended
+	}
+	return reader, ok
+}
+
 // PlanDecoder returns what makes a decoder of messages, and never nil. If in has no
 // schema and the format brings its own, as raw and protobuf do, it sets in.Schema.
 func (f *Format) PlanDecoder(p *Plan, in *Input) func(Target) (Decoder, error) {
-	reader, ok := planFormat(f, p, readMessages, formats[f.name()].reader)
-	if ok && reader.decoder == nil {
-		p.Fault("format", "format %s is for files; messages cannot have it", f.name())
-	}
-	reader.offerSchema(in)
-	if reader.decoder == nil {
-		// The job will not run, and the fault has been reported once.
+	reader, ok := f.planReader(p, in, readMessages)
+	if !ok {
+		// The job will not run, and the fault is reported only once.
 		return func(Target) (Decoder, error) { return nil, nil }
 	}
 	return reader.decoder
@@ -160,16 +170,13 @@ func (f *Format) PlanDecoder(p *Plan, in *Input) func(Target) (Decoder, error) {
 
 // PlanSplitter is PlanDecoder for files. The caller undoes Compression and Encoding.
 func (f *Format) PlanSplitter(p *Plan, in *Input) func(io.Reader, Target) (Splitter, error) {
-	reader, _ := planFormat(f, p, readFiles, formats[f.name()].reader)
-	reader.offerSchema(in)
-	if reader.splitter == nil {
-		return func(io.Reader, Target) (Splitter, error) {
-			return nil, fmt.Errorf("format %s cannot be read as a stream of records", f.name())
-		}
+	reader, ok := f.planReader(p, in, readFiles)
+	if !ok {
+		return func(io.Reader, Target) (Splitter, error) { return nil, errReported }
 	}
-	if in.Schema != nil && reader.decoder != nil {
+	if in.Schema != nil {
 		if _, err := reader.decoder(in.Target(p)); err != nil {
-			p.Fault("schema", "%w", err)
+			p.Fault("format", "%w", err)
 		}
 	}
 	return reader.splitter

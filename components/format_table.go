@@ -1,13 +1,24 @@
 package components
 
 import (
-	"github.com/apache/arrow/go/v15/arrow"
+	"errors"
+	"io"
+	"strings"
 
+	"github.com/apache/arrow/go/v15/arrow"
+	"google.golang.org/protobuf/reflect/protoreflect"
+
+	"github.com/jobrun/jobrun/internal/codec"
 	ipc "github.com/jobrun/jobrun/internal/codec/arrow"
+	"github.com/jobrun/jobrun/internal/codec/json"
+	"github.com/jobrun/jobrun/internal/codec/protobuf"
 	"github.com/jobrun/jobrun/internal/codec/raw"
+	"github.com/jobrun/jobrun/internal/codec/text"
+	"github.com/jobrun/jobrun/internal/codec/xml"
+	"github.com/jobrun/jobrun/schema"
 )
 
-// formatKind is what one format can do. A nil function is a use that it does not have.
+// formatKind is what one format can do. Parquet, which needs whole files, has no functions here.
 type formatKind struct {
 	binary      bool
 	options     map[string]formatUse
@@ -18,16 +29,10 @@ type formatKind struct {
 
 // formatReader reads one format with given options.
 type formatReader struct {
-	// schema, if set, has the columns for an input that declares none.
-	schema   *arrow.Schema
-	decoder  newDecoder
-	splitter newSplitter
-}
-
-func (r formatReader) offerSchema(in *Input) {
-	if in.Schema == nil {
-		in.Schema = r.schema
-	}
+	// schema, if set, gives the columns for an input that declares none.
+	schema   func() (*arrow.Schema, error)
+	decoder  func(Target) (Decoder, error)
+	splitter func(io.Reader, Target) (Splitter, error)
 }
 
 var formats = map[string]formatKind{
@@ -35,6 +40,25 @@ var formats = map[string]formatKind{
 		options: map[string]formatUse{
 			"encoding": files, "compression": files, "date_format": always,
 			"envelope": always, "paths": reading, "array": writeFiles,
+		},
+		reader: func(f *Format, p *Plan) (formatReader, error) {
+			return formatReader{
+				decoder: func(target Target) (Decoder, error) { return json.NewDecoder(target, f.json(p)) },
+				splitter: func(r io.Reader, target Target) (Splitter, error) {
+					decoder, err := json.NewDecoder(target, f.json(p))
+					if err != nil {
+						return nil, err
+					}
+					return json.NewSplitter(r, decoder), nil
+				},
+			}, nil
+		},
+		encoder: func(f *Format, p *Plan) (Encoder, error) { return json.NewEncoder(p.Input, f.json(p)) },
+		fileEncoder: func(f *Format, p *Plan) (FileEncoder, error) {
+			if f.Array {
+				return json.NewArrayEncoder(p.Input, f.json(p))
+			}
+			return json.NewLinesEncoder(p.Input, f.json(p))
 		},
 	},
 	"csv": {
@@ -48,13 +72,64 @@ var formats = map[string]formatKind{
 			"encoding": files, "compression": files, "date_format": reading,
 			"root": always, "record": always, "paths": reading, "attributes": writing,
 		},
+		reader: func(f *Format, _ *Plan) (formatReader, error) {
+			options := f.xml()
+			var err error
+			options.Dates, err = f.datePattern()
+			return formatReader{
+				decoder:  func(target Target) (Decoder, error) { return xml.NewDecoder(target, options) },
+				splitter: func(r io.Reader, target Target) (Splitter, error) { return xml.NewSplitter(r, target, options) },
+			}, err
+		},
+		encoder:     func(f *Format, p *Plan) (Encoder, error) { return xml.NewEncoder(p.Input, f.xml()) },
+		fileEncoder: func(f *Format, p *Plan) (FileEncoder, error) { return xml.NewFileEncoder(p.Input, f.xml()) },
 	},
 	"text": {
 		options: map[string]formatUse{"encoding": files, "compression": files, "date_format": reading, "template": always},
+		reader: func(f *Format, _ *Plan) (formatReader, error) {
+			dates, err := f.datePattern()
+			options := text.Options{Dates: dates}
+			if f.Template != nil {
+				options.Template = f.Template.Text
+			}
+			return formatReader{
+				decoder:  func(target Target) (Decoder, error) { return text.NewDecoder(target, options) },
+				splitter: func(r io.Reader, target Target) (Splitter, error) { return text.NewSplitter(r, target, options) },
+			}, err
+		},
+		encoder: func(f *Format, p *Plan) (Encoder, error) {
+			if f.Template == nil {
+				return text.NewEncoder(p.Input)
+			}
+			return newTemplateEncoder(*f.Template, p)
+		},
+		fileEncoder: func(f *Format, p *Plan) (FileEncoder, error) {
+			if f.Template == nil {
+				return text.NewFileEncoder(p.Input)
+			}
+			template := *f.Template
+			template.Text = strings.TrimSuffix(template.Text, "\n")
+			records, err := newTemplateEncoder(template, p)
+			lines := 1 + strings.Count(records.Pattern(func(bool) string { return "" }), "\n")
+			return &codec.RecordWriter{Encoder: records, Append: codec.AppendLines(lines)}, err
+		},
 	},
 	"protobuf": {
 		binary:  true,
 		options: map[string]formatUse{"compression": files, "proto": always, "message": always, "import_paths": always},
+		reader: withMessageType(func(message protoreflect.MessageDescriptor, _ *Plan) (formatReader, error) {
+			return formatReader{
+				schema:   func() (*arrow.Schema, error) { return protobuf.Schema(message) },
+				decoder:  func(target Target) (Decoder, error) { return protobuf.NewDecoder(message, target) },
+				splitter: func(r io.Reader, target Target) (Splitter, error) { return protobuf.NewSplitter(r, message, target) },
+			}, nil
+		}),
+		encoder: withMessageType(func(message protoreflect.MessageDescriptor, p *Plan) (Encoder, error) {
+			return protobuf.NewEncoder(message, p.Input, p.Job.Zone)
+		}),
+		fileEncoder: withMessageType(func(message protoreflect.MessageDescriptor, p *Plan) (FileEncoder, error) {
+			return protobuf.NewFileEncoder(message, p.Input, p.Job.Zone)
+		}),
 	},
 	"arrow": {
 		binary:  true,
@@ -67,14 +142,80 @@ var formats = map[string]formatKind{
 	},
 	"parquet": {
 		binary:  true,
-		options: map[string]formatUse{"compression": writeFiles},
+		options: map[string]formatUse{"compression": files},
 	},
 	"raw": {
 		binary:  true,
 		options: map[string]formatUse{"compression": files},
 		reader: func(*Format, *Plan) (formatReader, error) {
-			return formatReader{schema: raw.Schema(), decoder: raw.NewDecoder}, nil
+			return formatReader{
+				schema:   func() (*arrow.Schema, error) { return raw.Schema(), nil },
+				decoder:  raw.NewDecoder,
+				splitter: raw.NewSplitter,
+			}, nil
 		},
-		encoder: func(_ *Format, p *Plan) (Encoder, error) { return raw.NewEncoder(p.Input) },
+		encoder:     func(_ *Format, p *Plan) (Encoder, error) { return raw.NewEncoder(p.Input) },
+		fileEncoder: func(_ *Format, p *Plan) (FileEncoder, error) { return raw.NewFileEncoder(p.Input) },
 	},
+}
+
+func (f *Format) json(p *Plan) json.Options {
+	return json.Options{Envelope: f.Envelope, Paths: f.paths(), DateFormat: f.DateFormat, Zone: p.Job.Zone}
+}
+
+func (f *Format) xml() xml.Options {
+	return xml.Options{Root: f.Root, Record: f.Record, Paths: f.paths(), Attributes: f.Attributes, Encoding: f.Encoding}
+}
+
+func (f *Format) paths() map[string]string {
+	paths := make(map[string]string, len(f.Paths))
+	for _, entry := range f.Paths {
+		paths[entry.Key] = entry.Value
+	}
+	return paths
+}
+
+func (f *Format) datePattern() (*schema.DatePattern, error) {
+	if f.DateFormat == "" {
+		return nil, nil
+	}
+	return schema.CompileDatePattern(f.DateFormat)
+}
+
+// withMessageType loads the protobuf message type for one of the table's functions.
+func withMessageType[T any](plan func(protoreflect.MessageDescriptor, *Plan) (T, error)) func(*Format, *Plan) (T, error) {
+	return func(f *Format, p *Plan) (none T, _ error) {
+		if f.Proto == "" {
+			return none, errors.New("protobuf needs its message type, as in format: {type: protobuf, proto: order.proto}")
+		}
+		var folders []string
+		for _, folder := range f.ImportPaths {
+			folders = append(folders, string(folder))
+		}
+		message, err := protobuf.Load(string(f.Proto), f.Message, folders)
+		if err != nil {
+			return none, err
+		}
+		return plan(message, p)
+	}
+}
+
+// templateEncoder writes the text format by a template.
+type templateEncoder struct{ Template }
+
+func newTemplateEncoder(template Template, p *Plan) (*templateEncoder, error) {
+	e := &templateEncoder{template}
+	if !e.Compile(p) {
+		return e, errReported
+	}
+	return e, nil
+}
+
+func (e *templateEncoder) Encode(record arrow.Record, out *Messages) []schema.RowError {
+	texts, failed := e.Fill(record, nil, nil)
+	for _, row := range schema.Without(int(record.NumRows()), failed) {
+		out.Data = append(out.Data, texts.At(int(row))...)
+		out.End(int(row))
+	}
+	return failed
 }

@@ -105,8 +105,7 @@ func (c *Converter) Convert(record arrow.Record) codec.Decoded {
 	}
 	decoded.Record, decoded.Nulled = array.NewRecord(c.target.Schema, columns, int64(rows)), state.nulled
 	if decoded.Rejects != nil {
-		slices.SortStableFunc(decoded.Rejects, func(a, b schema.RowError) int { return a.Row - b.Row })
-		decoded.Rejects = slices.CompactFunc(decoded.Rejects, func(a, b schema.RowError) bool { return a.Row == b.Row })
+		decoded.Rejects = codec.SortRows(decoded.Rejects)
 		decoded.Units = schema.Without(rows, decoded.Rejects)
 		decoded.Record = schema.TakeRecord(decoded.Record, decoded.Units, nil)
 	}

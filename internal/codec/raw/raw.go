@@ -1,9 +1,10 @@
-// Package raw passes messages through unchanged, as one column.
+// Package raw passes messages, and the lines of a file, through unchanged as one column.
 package raw
 
 import (
 	"errors"
 	"fmt"
+	"io"
 
 	"github.com/apache/arrow/go/v15/arrow"
 
@@ -33,35 +34,32 @@ func (d decoder) Decode(messages [][]byte) codec.Decoded {
 	for _, message := range messages {
 		size += len(message)
 	}
-	rows := schema.NewRecordBuilder(d.target.Schema, len(messages))
-	column := rows.Columns[0]
+	rows := codec.NewRowSet(d.target, len(messages), nil)
+	column, field := rows.Columns[0], d.target.Schema.Field(0)
 	column.Data = make([]byte, 0, size)
-	isText := column.Type.ID() == arrow.STRING
-	var decoded codec.Decoded
-	for unit, message := range messages {
+	isText := field.Type.ID() == arrow.STRING
+	return rows.Decode(messages, func(message []byte) (int, error) {
 		if isText {
-			if err := schema.CheckUTF8(message); err != nil {
-				decoded.Rejects = append(decoded.Rejects, schema.RowError{Row: unit, Err: err})
-				continue
-			}
+			return 1, rows.AppendParsed(column, &field, message)
 		}
 		column.AppendBytes(message)
-	}
-	if decoded.Rejects != nil {
-		decoded.Units = schema.Without(len(messages), decoded.Rejects)
-	}
-	decoded.Record = rows.Finish()
-	return decoded
+		return 1, nil
+	})
 }
 
-// Encoder writes one column as it is.
-type Encoder struct {
+// NewSplitter makes a row of each line.
+func NewSplitter(r io.Reader, target codec.Target) (codec.Splitter, error) {
+	lines, err := NewDecoder(target)
+	return &codec.RecordSplitter{Reader: r, Cut: codec.CutLines(1), Decoder: lines}, err
+}
+
+type encoder struct {
 	column int
 	isNull error
 }
 
 // NewEncoder returns an encoder of the only column, or else of the one named payload.
-func NewEncoder(columns *arrow.Schema) (*Encoder, error) {
+func NewEncoder(columns *arrow.Schema) (codec.Encoder, error) {
 	column := 0
 	if columns.NumFields() != 1 {
 		var err error
@@ -73,20 +71,22 @@ func NewEncoder(columns *arrow.Schema) (*Encoder, error) {
 	if !holdsBytes(field.Type) {
 		return nil, fmt.Errorf("format raw needs a string or bytes, but column %q is %s; cast it", field.Name, schema.TypeName(field.Type))
 	}
-	return &Encoder{column, fmt.Errorf("column %q is null, which format raw cannot hold", field.Name)}, nil
+	return encoder{column, fmt.Errorf("column %q is null, which format raw cannot hold", field.Name)}, nil
 }
 
-// Encode makes a message of each row.
-func (e *Encoder) Encode(record arrow.Record, out *codec.Messages) (failed []schema.RowError) {
+// NewFileEncoder writes each row as a line.
+func NewFileEncoder(columns *arrow.Schema) (codec.TextEncoder, error) {
+	lines, err := NewEncoder(columns)
+	return &codec.RecordWriter{Encoder: lines, Append: codec.AppendLines(1)}, err
+}
+
+func (e encoder) Encode(record arrow.Record, out *codec.Messages) []schema.RowError {
 	column := record.Column(e.column)
 	texts := schema.TextsOf(column)
-	for row := range column.Len() {
+	return codec.EncodeRows(column.Len(), out, func(dst []byte, row int) ([]byte, error) {
 		if column.IsNull(row) {
-			failed = append(failed, schema.RowError{Row: row, Err: e.isNull})
-			continue
+			return nil, e.isNull
 		}
-		out.Data = append(out.Data, texts.At(row)...)
-		out.End(row)
-	}
-	return failed
+		return append(dst, texts.At(row)...), nil
+	})
 }

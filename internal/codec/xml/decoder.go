@@ -1,0 +1,244 @@
+package xml
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/apache/arrow/go/v15/arrow"
+
+	"github.com/jobrun/jobrun/internal/codec"
+	"github.com/jobrun/jobrun/schema"
+)
+
+type decoder struct {
+	target  codec.Target
+	options Options
+	columns *group
+	fields  int
+	// bare says that each message is a record element, cut from a file.
+	bare bool
+}
+
+// NewDecoder returns a decoder of documents, each with any number of records.
+func NewDecoder(target codec.Target, options Options) (codec.Decoder, error) {
+	return newDecoder(target, options)
+}
+
+func newDecoder(target codec.Target, options Options) (*decoder, error) {
+	declared := target.Schema.Fields()
+	for column := range options.Paths {
+		if names := schema.Names(declared); !slices.Contains(names, column) {
+			return nil, fmt.Errorf("paths: %w", schema.Unknown("column", column, names))
+		}
+	}
+	d := &decoder{target: target, options: options}
+	var err error
+	d.columns, err = planGroup(declared, "", options.Paths, &d.fields)
+	return d, err
+}
+
+// reading is the state of one Decode call. A bad value fails the scanner too.
+type reading struct {
+	scanner
+	rows *codec.RowSet
+	seen []bool
+	text []byte
+}
+
+func (d *decoder) Decode(messages [][]byte) codec.Decoded {
+	r := &reading{rows: codec.NewRowSet(d.target, len(messages), d.options.Dates), seen: make([]bool, d.fields)}
+	doc := document{decoder: d}
+	return r.rows.Decode(messages, func(message []byte) (int, error) {
+		r.scanner = scanner{data: message}
+		var t tag
+		if d.bare {
+			r.next(&t, nil)
+			r.record(d.columns, &t)
+			return 1, r.err
+		}
+		for doc.reset(); r.err == nil && !doc.ended(); {
+			if doc.step(&r.scanner, &t) {
+				r.record(d.columns, &t)
+				doc.count()
+			}
+		}
+		if !doc.started && errors.Is(r.err, errCut) {
+			return 0, fmt.Errorf("%s is not XML", schema.Quote(message))
+		} else if r.err != nil {
+			return 0, r.err
+		}
+		return doc.records, doc.finish(message[r.pos:])
+	})
+}
+
+// record refuses an element that holds something, but none of the columns: it is not a row of nulls.
+func (r *reading) record(columns *group, element *tag) {
+	if !r.group(columns, r.rows.Columns, element, 1) && r.err == nil {
+		r.fail(fmt.Errorf("element %s holds none of the schema's columns; name the element of a row as record", schema.Quote(element.name)))
+	}
+	r.endGroup(columns, r.rows.Columns)
+}
+
+// group reads the fields that an element has, and reports whether it has any or is blank.
+func (r *reading) group(g *group, builders []*schema.Builder, element *tag, depth int) bool {
+	seen := r.seen[g.first:][:len(g.fields)]
+	clear(seen)
+	start := r.pos
+	r.visit(g, builders, &g.root, element, depth)
+	if slices.Contains(seen, true) || r.err != nil {
+		return true
+	}
+	return len(trimSpace(element.attributes)) == 0 && r.isBlank(element, start)
+}
+
+func (r *reading) isBlank(element *tag, start int) bool {
+	again := scanner{data: r.data, pos: start}
+	var child tag
+	r.text = r.text[:0]
+	return !again.child(element, &child, &r.text) && len(trimSpace(r.text)) == 0
+}
+
+func (r *reading) endGroup(g *group, builders []*schema.Builder) {
+	for i, seen := range r.seen[g.first:][:len(g.fields)] {
+		if f := &g.fields[i]; !seen {
+			r.fail(r.rows.AppendNull(builders[i], &f.Field))
+		} else if f.item != nil {
+			builders[i].EndList()
+		}
+	}
+}
+
+// visit passes an element, once for each field that it fills and once for the paths through it.
+func (r *reading) visit(g *group, builders []*schema.Builder, n *node, element *tag, depth int) {
+	start := r.pos
+	for _, i := range n.fills {
+		r.pos = start
+		if f := &g.fields[i]; f.item != nil {
+			r.seen[g.first+i] = r.items(f.item, builders[i].Children[0], element, depth) || r.seen[g.first+i]
+		} else if r.once(g, i) {
+			r.value(f, builders[i], element, depth)
+		}
+	}
+	for list := element.attributes; len(list) > 0 && len(n.attributes) > 0; {
+		name, value, ok := r.attribute(&list)
+		if !ok {
+			break
+		}
+		if at := n.attribute(name); at >= 0 {
+			r.text = r.appendUnescaped(r.text[:0], value, inAttribute)
+			for _, i := range n.attributes[at].fills {
+				if r.once(g, i) {
+					r.scalar(&g.fields[i], builders[i])
+				}
+			}
+		}
+	}
+	if len(n.fills) > 0 && len(n.elements) == 0 {
+		return
+	}
+	r.pos = start
+	var child tag
+	for guess := 0; r.child(element, &child, nil); {
+		if at := n.element(child.name, guess); at >= 0 {
+			r.visit(g, builders, n.elements[at], &child, depth+1)
+			guess = at + 1
+		} else {
+			r.skip(&child, depth+1)
+		}
+	}
+}
+
+func (r *reading) once(g *group, i int) bool {
+	if r.seen[g.first+i] {
+		r.fail(fmt.Errorf("column %q occurs twice; declare it a list, or say where it lies in paths", g.fields[i].Name))
+	}
+	r.seen[g.first+i] = true
+	return r.err == nil
+}
+
+// value passes an element, and appends one value.
+func (r *reading) value(f *field, to *schema.Builder, element *tag, depth int) {
+	var child tag
+	switch {
+	case len(element.attributes) > 0 && r.isNil(element):
+		r.skip(element, depth)
+		r.fail(r.rows.AppendNull(to, &f.Field))
+	case f.item != nil:
+		r.items(f.item, to.Children[0], element, depth)
+		to.EndList()
+	case f.members != nil:
+		start := r.pos
+		if !r.group(f.members, to.Children, element, depth) && r.holdsOnlyText(element, start) {
+			r.fail(r.rows.Mismatch(to, &f.Field, errors.New("found text where elements are expected")))
+			return
+		}
+		r.endGroup(f.members, to.Children)
+		to.EndStruct()
+	default:
+		r.text = r.text[:0]
+		if !r.child(element, &child, &r.text) {
+			r.scalar(f, to)
+			return
+		}
+		r.fail(r.rows.Mismatch(to, &f.Field, fmt.Errorf("found the element %s where text is expected", schema.Quote(child.name))))
+		r.skip(&child, depth+1)
+		r.skip(element, depth)
+	}
+}
+
+func (r *reading) holdsOnlyText(element *tag, start int) bool {
+	again := scanner{data: r.data, pos: start}
+	var child tag
+	r.text = r.text[:0]
+	return !again.child(element, &child, &r.text) && len(trimSpace(r.text)) > 0
+}
+
+// scalar appends r.text. Only a string keeps its white space, and only text and bytes can be empty.
+func (r *reading) scalar(f *field, to *schema.Builder) {
+	text := r.text
+	if f.kind != arrow.STRING {
+		text = trimSpace(text)
+	}
+	if len(text) == 0 && f.kind != arrow.STRING && f.kind != arrow.BINARY {
+		r.fail(r.rows.AppendNull(to, &f.Field))
+	} else if err := r.rows.AppendParsed(to, &f.Field, text); err != nil {
+		r.fail(err)
+	}
+}
+
+// items appends to a list whose element either wraps the items, or is one and repeats.
+// It returns false for a null list.
+func (r *reading) items(item *field, to *schema.Builder, element *tag, depth int) bool {
+	if len(element.attributes) > 0 && r.isNil(element) {
+		r.skip(element, depth)
+		return false
+	}
+	if r.isItem(item, element, depth) {
+		r.value(item, to, element, depth)
+		return true
+	}
+	var child tag
+	for r.child(element, &child, nil) {
+		r.value(item, to, &child, depth+1)
+	}
+	return true
+}
+
+func (r *reading) isItem(item *field, element *tag, depth int) bool {
+	if r.holdsOnlyText(element, r.pos) {
+		return true
+	}
+	if item.members == nil {
+		return false
+	}
+	ahead := r.scanner
+	var child tag
+	for ahead.child(element, &child, nil) {
+		if item.members.root.element(child.name, 0) >= 0 {
+			return true
+		}
+		ahead.skip(&child, depth+1)
+	}
+	return item.members.root.hasAttributeOf(&ahead, element)
+}

@@ -1,0 +1,166 @@
+// Package xml reads and writes rows as XML elements. It expands only the
+// predefined entities and character references, and never reads a DTD.
+package xml
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/apache/arrow/go/v15/arrow"
+
+	"github.com/jobrun/jobrun/schema"
+)
+
+// Siddhi's names for the elements.
+const (
+	defaultRoot   = "events"
+	defaultRecord = "event"
+)
+
+// Options are the settings of the format. All may be left out.
+type Options struct {
+	Root, Record string
+	// Paths says where a column lies in the record, as in a/b or a/@b.
+	Paths map[string]string
+	// Attributes names the columns to write as attributes.
+	Attributes []string
+	Dates      *schema.DatePattern
+	// Encoding is what the caller converts a file from or to, if anything.
+	Encoding string
+}
+
+func (o *Options) recordName() string { return cmp.Or(o.Record, defaultRecord) }
+
+// field is a column, a field of a struct or the element of a list. Its Name is the whole path.
+type field struct {
+	arrow.Field
+	kind    arrow.Type
+	members *group // of a struct
+	item    *field // of a list
+}
+
+// group is the fields of a record or struct, and the places where they lie.
+type group struct {
+	fields []field
+	root   node
+	// first is the position of its fields among those of all groups.
+	first int
+}
+
+// node is an element or attribute that fills fields, or leads to others that do.
+type node struct {
+	name       string
+	fills      []int
+	elements   []*node
+	attributes []*node
+}
+
+func (n *node) element(name []byte, guess int) int { return findNode(n.elements, name, guess) }
+
+// findNode tries a guess first, since elements mostly come in the order of the schema.
+func findNode(nodes []*node, name []byte, guess int) int {
+	if guess < len(nodes) && nodes[guess].name == string(name) {
+		return guess
+	}
+	for i, n := range nodes {
+		if n.name == string(name) {
+			return i
+		}
+	}
+	name = localName(name)
+	found := -1
+	for i, n := range slices.Backward(nodes) {
+		if n.name == string(name) {
+			return i
+		} else if len(n.name) == len(name) && strings.EqualFold(n.name, string(name)) {
+			found = i
+		}
+	}
+	return found
+}
+
+// attribute passes over the attributes that belong to XML itself, such as xsi:type.
+func (n *node) attribute(name []byte) int {
+	if text := string(name[:min(len(name), 5)]); text == "xmlns" || strings.HasPrefix(text, "xsi:") {
+		return -1
+	}
+	return findNode(n.attributes, name, 0)
+}
+
+func (n *node) hasAttributeOf(s *scanner, element *tag) bool {
+	for list := element.attributes; ; {
+		name, _, ok := s.attribute(&list)
+		if !ok || n.attribute(name) >= 0 {
+			return ok
+		}
+	}
+}
+
+func addNode(nodes *[]*node, name string) *node {
+	i := slices.IndexFunc(*nodes, func(n *node) bool { return n.name == name })
+	if i < 0 {
+		i, *nodes = len(*nodes), append(*nodes, &node{name: name})
+	}
+	return (*nodes)[i]
+}
+
+// planGroup counts the fields of all groups in total.
+func planGroup(declared []arrow.Field, prefix string, paths map[string]string, total *int) (*group, error) {
+	g := &group{first: *total}
+	*total += len(declared)
+	for i, column := range declared {
+		g.fields = append(g.fields, planField(column, prefix+column.Name, total))
+		_, isNested := column.Type.(arrow.NestedType)
+		places, err := g.places(column.Name, paths, isNested)
+		if err != nil {
+			return nil, err
+		}
+		for _, place := range places {
+			place.fills = append(place.fills, i)
+		}
+	}
+	return g, nil
+}
+
+func planField(declared arrow.Field, path string, total *int) field {
+	f := field{Field: declared, kind: declared.Type.ID()}
+	f.Name = path
+	switch t := declared.Type.(type) {
+	case *arrow.StructType:
+		f.members, _ = planGroup(t.Fields(), path+".", nil, total) // only a path can be at fault
+	case *arrow.ListType:
+		f.item = new(planField(t.ElemField(), path, total))
+	}
+	return f
+}
+
+// places returns the end of a column's path, or else the element and the attribute of its name.
+func (g *group) places(column string, paths map[string]string, isNested bool) ([]*node, error) {
+	path, given := paths[column]
+	if !given {
+		places := []*node{addNode(&g.root.elements, column)}
+		if !isNested {
+			places = append(places, addNode(&g.root.attributes, column))
+		}
+		return places, nil
+	}
+	at := &g.root
+	steps := strings.Split(path, "/")
+	for i, step := range steps {
+		name, isAttribute := strings.CutPrefix(step, "@")
+		switch {
+		case step == ".":
+		case !isName(string(localName([]byte(name)))) || isAttribute && i < len(steps)-1:
+			return nil, fmt.Errorf("the path %q of column %q must lead down from the record element, as a/b or a/@b does", path, column)
+		case isAttribute && isNested:
+			return nil, fmt.Errorf("column %q is nested, so it cannot be the attribute %q", column, path)
+		case isAttribute:
+			at = addNode(&at.attributes, name)
+		default:
+			at = addNode(&at.elements, name)
+		}
+	}
+	return []*node{at}, nil
+}
