@@ -5,12 +5,14 @@ import (
 	"slices"
 
 	"github.com/jobrun/jobrun/components"
+	"github.com/jobrun/jobrun/components/file"
 	"github.com/jobrun/jobrun/components/transform"
 )
 
 // Types returns every built-in type. Append your own before passing them on.
 func Types() []components.Type {
 	return slices.Concat(
+		file.Types(),
 		transform.Types(),
 	)
 }

@@ -1,0 +1,11 @@
+//go:build !linux
+
+package file
+
+import "os"
+
+// Only Linux has these two calls, and files come out the same without them.
+
+func startWriteBack(*os.File, int64, int64) {}
+
+func reserve(*os.File, int64, int64) error { return nil }

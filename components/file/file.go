@@ -1,0 +1,31 @@
+// Package file reads and writes files, standard input and standard output.
+//
+// An input lists its files (glob.go), waits for them to settle (settle.go), cuts each
+// into blocks (reading.go) and keeps track of those it has finished (progress.go).
+//
+// An output encodes batches on the executors (stage.go) and writes them in order
+// (writer.go). Unless it appends behind a stream, it writes to a hidden staging folder,
+// from which finished files are renamed (publish.go). What a crash leaves behind is
+// put right by the next run (journal.go).
+package file
+
+import "github.com/jobrun/jobrun/components"
+
+// standard is the path of standard input or output.
+const standard = "-"
+
+// Types returns file_input and file_output.
+func Types() []components.Type {
+	return []components.Type{
+		{
+			Name: "file_input",
+			Doc:  "Reads files or standard input. Its metadata items are file (the path), file_name and line.",
+			New:  func() components.Component { return new(Input) },
+		},
+		{
+			Name: "file_output",
+			Doc:  "Writes files or standard output. A run over files or tables publishes all its files or none.",
+			New:  func() components.Component { return new(Output) },
+		},
+	}
+}

@@ -1,0 +1,246 @@
+package file
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/apache/arrow/go/v15/arrow"
+	"github.com/bmatcuk/doublestar/v4"
+	"golang.org/x/text/encoding"
+
+	"github.com/jobrun/jobrun/components"
+	"github.com/jobrun/jobrun/schema"
+)
+
+// Input is the file_input component.
+type Input struct {
+	components.Input
+	Path       []components.Path `yaml:"path" required:"true" doc:"A file, a folder, a glob such as in/**/*.csv, a list of these, or - for standard input."`
+	Format     components.Format `yaml:"format" doc:"The format and its options. Unless it is given, each file's extension tells it."`
+	AllowEmpty bool              `yaml:"allow_empty" doc:"Go on when the path matches no file or the files have no rows, even if that replaces an output with an empty one."`
+	OnlyNew    bool              `yaml:"only_new" doc:"Skip each file that an earlier run has read under the same name with the same content."`
+	MoveTo     components.Path   `yaml:"move_to" doc:"A folder to which each file is moved once its rows are safe. A name that is taken gets a number."`
+	Settle     time.Duration     `yaml:"settle" min:"0s" doc:"Read a file only when it has not changed for this long. The default is 1s with only_new, move_to or watch, and otherwise 0s."`
+	Watch      bool              `yaml:"watch" doc:"Keep running, and read each new file as it comes."`
+	Poll       time.Duration     `yaml:"poll" default:"500ms" min:"1ms" doc:"How often watch looks for new files."`
+	Stop       *components.Stop  `yaml:"stop" doc:"When watch ends: idle or after. Without it, it runs until signalled."`
+
+	plan     *components.Plan
+	charset  encoding.Encoding
+	target   components.Target
+	metadata *components.Metadata[unit]
+	// splitters has an entry for each format met so far.
+	splitters map[splitterKey]newSplitter
+	// mayBeMissing says that a path may match no file.
+	mayBeMissing bool
+
+	inputRun
+}
+
+type (
+	newSplitter = func(io.Reader, components.Target) (components.Splitter, error)
+	splitterKey struct{ format, delimiter string }
+)
+
+const defaultSettle = time.Second
+
+func (in *Input) incremental() bool { return in.OnlyNew || in.Watch || in.MoveTo != "" }
+
+// remembers reports whether the input needs a ledger. A watch does, unless its files move away.
+func (in *Input) remembers() bool { return in.OnlyNew || in.Watch && in.MoveTo == "" }
+
+// Plan implements [components.Component].
+func (in *Input) Plan(p *components.Plan) {
+	in.plan, in.splitters = p, map[splitterKey]newSplitter{}
+	in.planPaths(p)
+	in.planIncremental(p)
+	var err error
+	if in.charset, err = charsetOf(in.Format.Encoding); err != nil {
+		p.Fault("format.encoding", "%w", err)
+	}
+	for _, path := range in.Path {
+		// What a glob such as in/* matches has a format only once it is found.
+		if extension, _ := extensions(string(path)); in.Format.Type == "" && formatOfExtension[extension] == "" &&
+			path != standard && !parseGlob(string(path)).literal {
+			continue
+		}
+		if format, err := in.formatOf(string(path)); err != nil {
+			p.Fault("path", "%w", err)
+		} else {
+			in.planSplitter(p, format)
+		}
+	}
+	if in.Schema == nil && !p.Failed() {
+		if in.Schema, err = in.ownSchema(); err != nil {
+			p.Fault("", "%w", err)
+		}
+	}
+	if in.Schema != nil {
+		in.target = in.Target(p)
+		in.metadata = components.PlanMetadata(p, &in.Input, metadataItem)
+	}
+}
+
+func (in *Input) planPaths(p *components.Plan) {
+	if len(in.Path) == 0 {
+		p.Fault("path", "path needs at least one file")
+	}
+	for _, path := range in.Path {
+		if path == standard {
+			if in.incremental() {
+				p.Fault("path", "only_new, move_to and watch are for files, not for standard input")
+			}
+		} else if g := parseGlob(string(path)); !g.literal && !doublestar.ValidatePattern(g.pattern) {
+			p.Fault("path", "%q is not a valid glob; close its bracket, or write \\[ for a bracket in a name", g.pattern)
+		}
+	}
+}
+
+func (in *Input) planIncremental(p *components.Plan) {
+	p.AllowEmpty, p.Traits.Consumes = in.AllowEmpty, in.incremental()
+	in.mayBeMissing = in.AllowEmpty || in.incremental()
+	if in.incremental() && !p.Given("settle") {
+		in.Settle = defaultSettle
+	}
+	if in.OnlyNew || in.Watch {
+		p.Fingerprint = fmt.Sprintf("path %q", in.Path)
+	}
+	if in.MoveTo == standard {
+		p.Fault("move_to", "move_to needs a folder")
+	}
+	if !in.Watch {
+		for _, key := range []string{"poll", "stop"} {
+			if p.Given(key) {
+				p.Fault(key, "%s is for watch: true; without it the input ends after its last file", key)
+			}
+		}
+		return
+	}
+	if in.Stop != nil && (in.Stop.Rows > 0 || in.Stop.Drained) {
+		p.Fault("stop", "a watch stops by idle or after; to read the files that are there and end, use only_new or move_to without watch")
+	}
+	p.Broker(in.Stop)
+	p.Traits.Durable, p.Traits.Replayable = true, true
+}
+
+func (in *Input) formatOf(path string) (components.Format, error) {
+	format, err := formatOf(in.Format, path)
+	if format.Header != nil && !*format.Header { // otherwise the header shows the delimiter
+		useTabs(&format, path)
+	}
+	return format, err
+}
+
+// planSplitter reports to p if the options or the schema do not suit the format.
+func (in *Input) planSplitter(p *components.Plan, format components.Format) newSplitter {
+	key := splitterKey{format.Type, format.Delimiter}
+	if split, ok := in.splitters[key]; ok {
+		return split
+	}
+	var split newSplitter
+	if format.Type == "parquet" {
+		format.CheckFileOptions(p, false)
+	} else {
+		split = format.PlanSplitter(p, &in.Input)
+	}
+	in.splitters[key] = split
+	return split
+}
+
+// splitterFor is planSplitter while the job runs.
+func (in *Input) splitterFor(format components.Format) (newSplitter, error) {
+	p := &components.Plan{Name: in.plan.Name, Job: in.plan.Job, Given: in.plan.Given}
+	split := in.planSplitter(p, format)
+	if p.Failed() {
+		return nil, p.Faults[0].Err
+	}
+	return split, nil
+}
+
+var errNoSchema = errors.New("schema is required: list the columns and their types, as in schema: {id: long, name: string}")
+
+// ownSchema returns the columns of the first file, if its format carries them.
+func (in *Input) ownSchema() (*arrow.Schema, error) {
+	first := string(in.Path[0])
+	sample, found := in.sample()
+	if !found {
+		sample = first
+	}
+	format, err := in.formatOf(sample)
+	switch {
+	case err != nil || format.Type != "parquet" && format.Type != "arrow":
+		return nil, errNoSchema
+	case first == standard:
+		return nil, fmt.Errorf("%w (standard input is not read until the job runs)", errNoSchema)
+	case !found:
+		return nil, fmt.Errorf("no file matches %s, so its columns are unknown; declare a schema if it may be missing: %w", first, os.ErrNotExist)
+	}
+	columns, err := readSchema(sample, format)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", sample, err)
+	}
+	return columns, nil
+}
+
+// sample returns the first file, or else one that an earlier run has moved away.
+func (in *Input) sample() (path string, found bool) {
+	globs := in.globs()
+	for _, g := range in.globs() {
+		if in.MoveTo != "" {
+			g.base = string(in.MoveTo)
+			globs = append(globs, g)
+		}
+	}
+	for _, g := range globs {
+		if files, _ := g.list(); len(files) > 0 && files[0].regular {
+			return files[0].path(), true
+		}
+	}
+	return "", false
+}
+
+func (in *Input) globs() []glob {
+	var globs []glob
+	for _, path := range in.Path {
+		if path != standard {
+			globs = append(globs, parseGlob(string(path)))
+		}
+	}
+	return globs
+}
+
+// Prune implements [components.Pruner].
+func (in *Input) Prune(used func(port string) *schema.Used) *schema.Used {
+	in.target.Used = used(components.MainPort)
+	return nil
+}
+
+// unit is one record of a file.
+type unit struct {
+	origin *origin
+	index  int
+}
+
+func metadataItem(name string) (components.Item[unit], error) {
+	switch name {
+	case "file":
+		return components.Item[unit]{Type: schema.String, Append: func(column *schema.Builder, u unit) {
+			column.AppendString(u.origin.file.name)
+		}}, nil
+	case "file_name":
+		return components.Item[unit]{Type: schema.String, Append: func(column *schema.Builder, u unit) {
+			name := u.origin.file.name
+			column.AppendString(name[strings.LastIndexByte(name, filepath.Separator)+1:])
+		}}, nil
+	case "line":
+		return components.Item[unit]{Type: schema.Long, Append: func(column *schema.Builder, u unit) {
+			column.Int64s = append(column.Int64s, u.origin.block.Line(u.index))
+		}}, nil
+	}
+	return components.Item[unit]{}, schema.Unknown("metadata item", name, []string{"file", "file_name", "line"})
+}

@@ -1,0 +1,307 @@
+package file
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"maps"
+	"os"
+	"sync"
+	"time"
+
+	"github.com/jobrun/jobrun/components"
+)
+
+// inputRun is the state of a running input.
+type inputRun struct {
+	run      *components.Run
+	progress *progress // nil unless the input is incremental
+	settler  settler
+	queue    []candidate
+	current  *reading
+	// draining has the files that are split to their end. They stay open, since Parquet's blocks read for themselves.
+	draining sync.Map
+	// resume says where the last run stopped in the first file of the queue.
+	resume   int
+	nextScan time.Time
+	prepared bool
+}
+
+// A run waits this long for files to settle. An incremental one leaves the rest to the next run.
+const (
+	incrementalPatience = time.Minute
+	patience            = 10 * time.Minute
+)
+
+// Open implements [components.Source].
+func (in *Input) Open(ctx context.Context, run *components.Run) (err error) {
+	in.run, in.settler, in.queue = run, settler{quiet: in.Settle}, nil
+	if in.incremental() && in.progress == nil {
+		if in.progress, err = openProgress(run, in.remembers(), string(in.MoveTo)); err != nil {
+			return err
+		}
+		in.warnOfMissingFolders()
+	}
+	if in.Watch {
+		if last := in.progress.position.Current; last != nil && last.File.sameContent() {
+			in.resume = last.Blocks
+			file, err := examineAgain([]candidate{last.File})
+			return errors.Join(err, in.enqueue(file))
+		}
+		return nil
+	}
+	files, err := in.scan()
+	if err != nil {
+		return err
+	}
+	if files, err = in.awaitSettled(ctx, files); err != nil {
+		return err
+	}
+	var size int64
+	for _, file := range files {
+		size += file.Size
+	}
+	run.Expect(size, 0)
+	return in.enqueue(files)
+}
+
+// warnOfMissingFolders keeps a mistyped path from looking like a day without files.
+func (in *Input) warnOfMissingFolders() {
+	for _, g := range in.globs() {
+		if _, err := os.Stat(g.base); errors.Is(err, fs.ErrNotExist) && !in.AllowEmpty {
+			in.run.Log.Warn("the folder to read from does not exist", "folder", g.base)
+		}
+	}
+}
+
+func (in *Input) awaitSettled(ctx context.Context, files []candidate) ([]candidate, error) {
+	if in.Settle == 0 {
+		return files, nil
+	}
+	limit := in.Settle + patience
+	if in.incremental() {
+		limit = incrementalPatience
+	}
+	settled, late, err := in.settler.await(ctx, files, limit)
+	for _, file := range late {
+		if !in.incremental() {
+			return nil, fmt.Errorf("%s is still changing after %s", file.path(), patience)
+		}
+		in.run.Log.Info("a file has not settled, and is left for the next run", "file", file.path())
+	}
+	return settled, err
+}
+
+// scan lists the files that are still to be read, each once.
+func (in *Input) scan() ([]candidate, error) {
+	// Taken before the listing: a file that is retired meanwhile may still show in it.
+	skip := map[storedPath]bool{}
+	if in.progress != nil {
+		in.progress.mu.Lock()
+		maps.Copy(skip, in.progress.busy)
+		in.progress.mu.Unlock()
+	}
+	var files []candidate
+	for _, path := range in.Path {
+		found, err := in.list(string(path))
+		if err != nil {
+			return nil, err
+		}
+		for _, file := range found {
+			if in.incremental() && !file.regular {
+				return nil, fmt.Errorf("%s is not a regular file, which only_new, move_to and watch need", file.path())
+			}
+			if !skip[file.Path] {
+				skip[file.Path], files = true, append(files, file)
+			}
+		}
+	}
+	if in.remembers() {
+		return in.progress.ledger.unread(files)
+	}
+	return files, nil
+}
+
+func (in *Input) list(path string) ([]candidate, error) {
+	if path == standard {
+		return []candidate{{Path: standard}}, nil
+	}
+	g := parseGlob(path)
+	files, err := g.list()
+	switch {
+	case err != nil || len(files) > 0 || in.mayBeMissing:
+		return files, err
+	case g.literal:
+		return nil, fmt.Errorf("%s: no such file; if it may be missing, set allow_empty: true", path)
+	}
+	return nil, fmt.Errorf("no file matches %s; if there may be none, set allow_empty: true", g)
+}
+
+func (in *Input) enqueue(files []candidate) error {
+	in.queue = files
+	if in.progress == nil {
+		return nil
+	}
+	in.progress.mu.Lock()
+	for _, file := range files {
+		in.progress.busy[file.Path] = true
+	}
+	in.progress.mu.Unlock()
+	return in.progress.checkMoves(files)
+}
+
+// Read implements [components.Source]. The format decides the size of a chunk, because
+// a position in a file must mean the same in every run.
+func (in *Input) Read(ctx context.Context, _ components.Limit) (components.Chunk, error) {
+	if ctx.Err() != nil {
+		return components.Chunk{}, context.Cause(ctx)
+	}
+	for in.current == nil {
+		if err := in.openNext(ctx); err != nil {
+			return components.Chunk{}, err
+		}
+	}
+	file := in.current
+	block, err := file.next(ctx)
+	switch {
+	case errors.Is(err, io.EOF):
+		in.current = nil
+		return in.lastChunk(file)
+	case ctx.Err() != nil && err != nil:
+		return components.Chunk{}, err
+	case err != nil:
+		return components.Chunk{}, fmt.Errorf("%s: %w", file.name, err)
+	}
+	origin := &origin{file: file, block: block, number: file.blocks}
+	return components.Chunk{
+		Messages: 1,
+		Bytes:    file.newBytes(),
+		Decode:   func(out *components.Output) error { return in.decode(origin, out) },
+		Done: func() error {
+			block.Release()
+			if in.Watch {
+				in.progress.mark(file.candidate, origin.number)
+			}
+			return nil
+		},
+	}, nil
+}
+
+// openNext makes the next file current. It may return without one, and is then called again.
+func (in *Input) openNext(ctx context.Context) error {
+	if len(in.queue) == 0 {
+		if in.Watch {
+			return in.lookAgain(ctx)
+		}
+		return io.EOF
+	}
+	file, skip := in.queue[0], in.resume
+	in.queue, in.resume = in.queue[1:], 0
+	if in.incremental() {
+		var err error
+		if file.Hash, err = hashFile(file.path()); unlessMissing(err) != nil {
+			return err
+		}
+		if !file.unchanged() {
+			in.run.Log.Info("a file has changed or gone since it was listed, and is left for later", "file", file.path())
+			in.progress.mu.Lock()
+			defer in.progress.mu.Unlock()
+			delete(in.progress.busy, file.Path)
+			return nil
+		}
+	}
+	in.current = newReading(in, file, skip)
+	return nil
+}
+
+func (in *Input) lookAgain(ctx context.Context) error {
+	if err := sleep(ctx, time.Until(in.nextScan)); err != nil {
+		return err
+	}
+	files, err := in.scan()
+	if err != nil {
+		return err
+	}
+	now := time.Now()
+	in.nextScan = now.Add(in.Poll)
+	files, _, _ = in.settler.split(files, now)
+	return in.enqueue(files)
+}
+
+func (in *Input) decode(origin *origin, out *components.Output) error {
+	decoded, err := origin.block.Decode()
+	if err != nil {
+		return fmt.Errorf("%s: %w", origin.file.name, err)
+	}
+	origin.file.count(origin, decoded)
+	in.metadata.Emit(out, decoded, origin, func(i int) unit { return unit{origin, i} })
+	return nil
+}
+
+// lastChunk has no rows. It marks the place at which all of the file's rows are confirmed.
+func (in *Input) lastChunk(file *reading) (components.Chunk, error) {
+	in.draining.Store(file, nil)
+	if in.incremental() && !in.Watch && !file.sameContent() {
+		return components.Chunk{}, fmt.Errorf("%s changed while it was being read; if it is written slowly, raise settle", file.name)
+	}
+	chunk := components.Chunk{
+		Bytes:  max(0, max(file.read.Load(), file.Size)-file.reported),
+		Decode: func(*components.Output) error { return nil },
+		Done: func() error {
+			file.close()
+			in.draining.Delete(file)
+			if err := file.allRejected(); err != nil {
+				return err
+			}
+			if in.progress != nil {
+				in.progress.finish(file.candidate)
+			}
+			return nil
+		},
+	}
+	if in.Watch {
+		chunk.Ack = func(context.Context) error { return in.progress.retire([]candidate{file.candidate}) }
+	}
+	return chunk, nil
+}
+
+// Prepare implements [components.Publisher].
+func (in *Input) Prepare(context.Context, *components.Output) error {
+	in.prepared = true
+	return nil
+}
+
+// Publish implements [components.Publisher].
+func (in *Input) Publish(context.Context) error {
+	if in.progress == nil || in.Watch {
+		return nil
+	}
+	return in.progress.retire(in.progress.finished())
+}
+
+// Save implements [components.Saver].
+func (in *Input) Save() ([]byte, error) {
+	switch {
+	case in.progress == nil:
+		return nil, nil
+	case !in.Watch && !in.prepared:
+		// Beside a stream there are checkpoints throughout, but these files count only at the end.
+		return []byte("{}"), nil
+	}
+	return in.progress.save()
+}
+
+// Close implements [components.Source].
+func (in *Input) Close(context.Context) error {
+	if in.current != nil {
+		in.current.close()
+		in.current = nil
+	}
+	for file := range in.draining.Range {
+		file.(*reading).close()
+	}
+	in.draining.Clear()
+	return nil
+}

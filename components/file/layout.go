@@ -1,0 +1,196 @@
+package file
+
+import (
+	"bufio"
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+
+	"github.com/apache/arrow/go/v15/arrow"
+	"golang.org/x/text/encoding"
+	"golang.org/x/text/transform"
+
+	"github.com/jobrun/jobrun/components"
+	"github.com/jobrun/jobrun/schema"
+)
+
+// layout says how rows become the bytes of a file. It has either an encoder or newWriter.
+type layout struct {
+	format  string
+	columns *arrow.Schema
+
+	encoder components.FileEncoder
+	charset encoding.Encoding
+	// compression is empty, gzip or zstd.
+	compression string
+	// These are in the file's character set. Newline is empty if the format has no lines.
+	header, separator, footer, newline []byte
+	// heading is the header in UTF-8.
+	heading string
+
+	// newWriter starts a format that is written record by record, with the given number of goroutines.
+	newWriter func(w io.Writer, workers int) (recordWriter, error)
+}
+
+// recordWriter writes a file whose end lists what came before.
+type recordWriter interface {
+	Write(record arrow.Record) error
+	Close() error
+}
+
+// planLayout returns nil after a fault.
+func planLayout(p *components.Plan, given components.Format, path string, device bool) *layout {
+	format, err := formatOf(given, path)
+	if err != nil {
+		p.Fault("path", "%w", err)
+		return nil
+	}
+	useTabs(&format, path)
+	l := &layout{format: format.Type, columns: p.Input}
+	if l.newWriter = recordFormat(format, p.Input, path, device); l.newWriter != nil {
+		format.CheckFileOptions(p, true)
+		return l
+	}
+	if compressed(format) {
+		l.compression = format.Compression
+	}
+	if l.encoder = format.PlanFileEncoder(p); l.encoder == nil {
+		return nil
+	}
+	l.header, l.separator, l.footer = l.encoder.Frame()
+	l.heading = string(l.header)
+	if !format.Binary() {
+		l.newline = []byte("\n")
+	}
+	if err := l.useCharset(format.Encoding); err != nil {
+		p.Fault("format.encoding", "%w", err)
+		return nil
+	}
+	return l
+}
+
+func (l *layout) useCharset(name string) (err error) {
+	if l.charset, err = charsetOf(name); l.charset == nil {
+		return err
+	}
+	if l.format == "xml" {
+		return errors.New("XML is written as UTF-8, which every reader of XML takes")
+	}
+	if needsMark(l.charset) {
+		l.header = append([]byte(byteOrderMark), l.header...)
+	}
+	for _, text := range []*[]byte{&l.header, &l.separator, &l.footer, &l.newline} {
+		if *text, err = l.charset.NewEncoder().Bytes(*text); err != nil {
+			return fmt.Errorf("a column's name has a character that %s lacks", name)
+		}
+	}
+	return nil
+}
+
+func (l *layout) appendable() bool { return l.newWriter == nil && len(l.footer) == 0 }
+
+// shape changes whenever unfinished files of an earlier run can no longer be finished.
+func (l *layout) shape() string {
+	if l.appendable() {
+		return ""
+	}
+	return fmt.Sprintf("%s %s %q %s", l.format, l.compression, l.footer, schema.Describe(l.columns.Fields()))
+}
+
+// appendRows adds the rows that the format and the character set can hold, and returns the others.
+func (l *layout) appendRows(dst []byte, record arrow.Record) ([]byte, []schema.RowError) {
+	switch {
+	case l.newWriter != nil:
+		return appendSpooled(dst, record), nil
+	case l.charset == nil:
+		return l.encoder.AppendRows(dst, record)
+	}
+	text, failed := l.encoder.AppendRows(nil, record)
+	encoded, _, err := transform.Append(l.charset.NewEncoder(), dst, text)
+	if err == nil {
+		return encoded, failed
+	}
+	if record.NumRows() == 1 {
+		return dst, []schema.RowError{{Err: errors.New("the row has a character that the output's encoding lacks")}}
+	}
+	// Halve the rows until the bad ones stand alone.
+	start, half := len(dst), record.NumRows()/2
+	dst, failed = l.appendRows(dst, record.NewSlice(0, half))
+	rest, failedRest := l.appendRows(nil, record.NewSlice(half, record.NumRows()))
+	if len(dst) > start && len(rest) > 0 {
+		dst = append(dst, l.separator...)
+	}
+	for _, failure := range failedRest {
+		failed = append(failed, schema.RowError{Row: failure.Row + int(half), Err: failure.Err})
+	}
+	return append(dst, rest...), failed
+}
+
+// pack returns bytes as the file holds them.
+func (l *layout) pack(data []byte) []byte {
+	if l.compression == "" || len(data) == 0 {
+		return data
+	}
+	return compress(nil, data, l.compression)
+}
+
+// start returns the first bytes of a file. Unlike an empty file, they are valid gzip or zstd.
+func (l *layout) start() []byte {
+	if l.compression == "" {
+		return l.header
+	}
+	return compress(nil, l.header, l.compression)
+}
+
+// continuation checks that rows can be added to a file that is not empty, and returns what must
+// come before them: the end of the last line, if that is missing.
+func (l *layout) continuation(path string, size int64) ([]byte, error) {
+	f, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer f.Close()
+	if err := l.checkHeading(f); err != nil {
+		return nil, fmt.Errorf("cannot append to %s: %w", path, err)
+	}
+	if l.compression != "" || size < int64(len(l.newline)) || size == int64(len(l.header)) {
+		return nil, nil
+	}
+	last := make([]byte, len(l.newline))
+	if _, err := f.ReadAt(last, size-int64(len(last))); err != nil || bytes.Equal(last, l.newline) {
+		return nil, err
+	}
+	return l.newline, nil
+}
+
+func (l *layout) checkHeading(f *os.File) error {
+	content, err := decompress(f, l.compression)
+	if err != nil {
+		return err
+	}
+	defer content.Close()
+	if l.heading == "" {
+		return nil
+	}
+	text, err := toUTF8(content, l.charset)
+	if err != nil {
+		return err
+	}
+	// Another program may have quoted the names, or ended the line otherwise.
+	plain := strings.NewReplacer(`"`, "", "\r", "", "\n", "")
+	lines, found := bufio.NewReader(io.LimitReader(text, schema.MaxRecordBytes)), ""
+	for range strings.Count(l.heading, "\n") {
+		line, err := lines.ReadString('\n')
+		if err != nil && !errors.Is(err, io.EOF) {
+			return err
+		}
+		found += line
+	}
+	if have, want := plain.Replace(found), plain.Replace(l.heading); have != want {
+		return fmt.Errorf("its columns are %.200q, but the job writes %.200q; use another path, or if_exists: replace", have, want)
+	}
+	return nil
+}

@@ -1,0 +1,112 @@
+package file
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"time"
+)
+
+// outFile is one file that an output is writing. It is open only while it is flushed,
+// so the number of partitions is not bound by the number of open files.
+type outFile struct {
+	// origin has the path to which bytes go, and for a staged file the target.
+	origin journalEntry
+	length int64
+
+	// queue has bytes that are ready for the disk, and loose the text that comes after them.
+	queue  [][]byte
+	queued int64
+	loose  []byte
+	// borrowed says that the queue refers to the pieces of the current commit.
+	borrowed bool
+	dirty    bool
+	hasRows  bool
+
+	started, touched time.Time
+	// step is the last commit or tick that changed the file.
+	step int64
+
+	// Set for a direct file, which stays open.
+	handle  *os.File
+	records recordWriter
+}
+
+func (f *outFile) path() string { return string(f.origin.Path) }
+
+// size counts loose text as if it did not compress.
+func (f *outFile) size() int64 { return f.length + f.queued + int64(len(f.loose)) }
+
+func (f *outFile) enqueue(data []byte) {
+	f.queue, f.queued = append(f.queue, data), f.queued+int64(len(data))
+}
+
+func (f *outFile) packLoose(l *layout) {
+	f.enqueue(l.pack(f.loose))
+	f.loose = nil
+}
+
+func (f *outFile) add(l *layout, p piece) {
+	if f.hasRows {
+		f.loose = append(f.loose, l.separator...)
+	}
+	f.hasRows = true
+	if !p.packed {
+		f.loose = append(f.loose, p.data...)
+		return
+	}
+	f.packLoose(l)
+	f.enqueue(p.data)
+	f.borrowed = true
+}
+
+// flush writes the queue. If that fails, the file is as it was.
+func (f *outFile) flush(sync bool) (err error) {
+	file, err := os.OpenFile(f.path(), os.O_WRONLY|os.O_CREATE|os.O_APPEND, fileMode)
+	if err != nil {
+		return f.explain(err)
+	}
+	if err = writeAll(file, f.queue...); err != nil {
+		_ = file.Truncate(f.length) // the next run does it if this fails too
+	} else if sync {
+		err = file.Sync()
+	} else if f.borrowed {
+		// The last page is left out, or the next write would have to wait for it.
+		const page = 64 << 10
+		if from, to := f.length/page*page, (f.length+f.queued)/page*page; to > from {
+			startWriteBack(file, from, to-from)
+		}
+	}
+	if err = errors.Join(err, file.Close()); err != nil {
+		return f.explain(err)
+	}
+	f.length += f.queued
+	f.queue, f.queued, f.borrowed = nil, 0, false
+	return nil
+}
+
+// explain names the file that the user knows in place of a staged one.
+func (f *outFile) explain(err error) error {
+	if cause := new(fs.PathError); f.origin.Target != "" && errors.As(err, &cause) {
+		return fmt.Errorf("writing %s: %w", f.origin.Target, cause.Err)
+	}
+	return err
+}
+
+// writeBehind is a file that starts the write-back of every few megabytes.
+type writeBehind struct {
+	file          *os.File
+	written, sent int64
+}
+
+func (w *writeBehind) Write(p []byte) (int, error) {
+	const stretch = 1 << 20
+	n, err := w.file.Write(p)
+	w.written += int64(n)
+	if to := w.written / stretch * stretch; to > w.sent {
+		startWriteBack(w.file, w.sent, to-w.sent)
+		w.sent = to
+	}
+	return n, err
+}

@@ -1,0 +1,186 @@
+package file
+
+import (
+	"context"
+	"fmt"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/apache/arrow/go/v15/arrow/array"
+
+	"github.com/jobrun/jobrun/components"
+	"github.com/jobrun/jobrun/schema"
+)
+
+// Output is the file_output component.
+type Output struct {
+	Path       components.Template `yaml:"path" path:"true" required:"true" doc:"The file, or - for standard output. Each {{EXPR}} is filled per row, {{run_id}} names the run, and {{part}} never repeats."`
+	Format     components.Format   `yaml:"format" doc:"The format and its options. Unless it is given, the extension tells it."`
+	IfExists   string              `yaml:"if_exists" enum:"replace,append,fail" doc:"What to do with a file that is there. The default is replace, but append if an input consumes or remembers what it reads."`
+	Roll       *Roll               `yaml:"roll" doc:"When to finish a file and start the next. The path needs {{part}}."`
+	AllowEmpty bool                `yaml:"allow_empty" doc:"Replace the file even if the input has no rows or no files."`
+
+	layout *layout
+	// pattern is the absolute path, with a hole for each value and variable.
+	pattern string
+	// device says that the path is not a file that can be staged, but standard output, a pipe or the like.
+	device bool
+	stream bool
+	// inPlace says that rows go straight to their file, which happens only behind a stream.
+	inPlace bool
+	// always says that the file is written even if the run has no rows.
+	always bool
+
+	variables map[string]string
+	// fixedName is the filled path, if that is the same for all rows.
+	fixedName string
+	destination
+}
+
+// Roll says when a file is finished. The first limit that is reached counts.
+type Roll struct {
+	Size  components.Size `yaml:"size" doc:"The largest size of a file. For Parquet and Arrow files, that of the rows before compression."`
+	Every time.Duration   `yaml:"every" min:"1ms" doc:"How long a file takes rows after its first. Behind a stream the default is 1h."`
+}
+
+// destination is where the pieces of an output go: a device or a set of files.
+// It makes the output a Publisher, Saver, Settler and Ticker.
+type destination interface {
+	components.Publisher
+	components.Saver
+	components.Settler
+	components.Ticker
+	write(ctx context.Context, pieces []piece) error
+	close() error
+}
+
+const (
+	defaultRollEvery = time.Hour
+	// hole stands for a part of a path that is not known yet. No path can hold it.
+	hole = "\x00"
+)
+
+// Plan implements [components.Component].
+func (o *Output) Plan(p *components.Plan) {
+	if !o.Path.Compile(p, "run_id", "part") {
+		return
+	}
+	o.pattern = o.absolute(o.Path.Pattern(func(bool) string { return hole }))
+	o.device = o.Path.Text == standard || isDevice(o.pattern)
+	o.stream = p.Upstream.Stream
+	if text := o.Path.Text; text == "" || strings.HasSuffix(text, "/") {
+		p.Fault("path", "path needs the name of a file, as in out/orders.jsonl")
+		return
+	}
+	if o.layout = planLayout(p, o.Format, o.pattern, o.device); o.layout == nil {
+		return
+	}
+	if o.device {
+		o.planDevice(p)
+	} else {
+		o.planFiles(p)
+	}
+}
+
+func (o *Output) absolute(name string) string {
+	if filepath.IsAbs(name) {
+		return filepath.Clean(name)
+	}
+	return filepath.Join(o.Path.Dir, name)
+}
+
+func (o *Output) planDevice(p *components.Plan) {
+	if o.Roll != nil {
+		p.Fault("roll", "roll is for files, not for standard output or a device")
+	}
+	if o.stream && o.layout.newWriter != nil {
+		p.Fault("format", "%s is complete only at its end, so a stream must write it to files with {{part}} in their path", o.layout.format)
+	}
+}
+
+func (o *Output) planFiles(p *components.Plan) {
+	parts := o.Path.Has("part")
+	fresh := parts || o.Path.Has("run_id") // no earlier run has used the names
+	switch {
+	case o.IfExists != "":
+	case !p.Upstream.Consumes:
+		o.IfExists = "replace"
+	case fresh && !o.layout.appendable():
+		o.IfExists = "fail"
+	default:
+		o.IfExists = "append"
+	}
+	if o.IfExists == "append" && !o.layout.appendable() && !fresh {
+		why := ""
+		if !p.Given("if_exists") {
+			why = ", and replacing it would lose the rows of earlier runs"
+		}
+		p.Fault("path", "this %s file cannot be appended to%s; put {{part}} in its name, as in orders-{{part}}%s",
+			o.layout.format, why, filepath.Ext(o.pattern))
+	}
+	switch {
+	case o.Roll == nil:
+	case !parts:
+		p.Fault("roll", "roll needs {{part}} in the path, to give each file its own name")
+	case o.Roll.Size <= 0 && o.Roll.Every == 0:
+		p.Fault("roll", "roll needs size or every, as in roll: {size: 100MB, every: 1h}")
+	}
+	p.Replaces = o.IfExists == "replace" && !fresh && !o.AllowEmpty
+	o.inPlace = o.stream && o.Roll == nil && o.layout.appendable()
+	o.always = o.Path.Fixed() && !parts && !(fresh && p.Upstream.Consumes)
+	if o.stream && !o.inPlace && parts {
+		if o.Roll == nil {
+			o.Roll = new(Roll)
+		}
+		if o.Roll.Every == 0 {
+			o.Roll.Every = defaultRollEvery
+		}
+	}
+}
+
+// direct reports whether records go straight into one Parquet or Arrow file.
+// Otherwise they are spooled, and each file is written when it is finished.
+func (o *Output) direct() bool {
+	return o.layout.newWriter != nil && (o.device || !o.stream && o.Roll == nil && o.Path.Fixed())
+}
+
+// root returns the folder that holds all files of the output.
+func (o *Output) root() string {
+	fixed, _, open := strings.Cut(o.pattern, hole)
+	if !open {
+		fixed = followLinks(fixed)
+	}
+	return filepath.Dir(fixed)
+}
+
+// Open implements [components.Sink].
+func (o *Output) Open(ctx context.Context, run *components.Run) error {
+	if o.destination != nil {
+		return nil
+	}
+	if o.device {
+		d := newDevice(o, run)
+		o.destination = d
+		return d.open(ctx)
+	}
+	o.variables = map[string]string{"run_id": run.ID, "part": hole}
+	if o.Path.Fixed() {
+		names, _ := o.Path.Fill(array.NewRecord(schema.Of(), nil, 1), o.variables, nil)
+		o.fixedName = string(names.At(0))
+	}
+	w := &writer{Output: o, run: run, files: map[string]*outFile{}, claimed: map[string]bool{}}
+	o.destination = w
+	if err := w.open(); err != nil {
+		return fmt.Errorf("opening %s: %w", strings.ReplaceAll(o.pattern, hole, "*"), err)
+	}
+	return nil
+}
+
+// Close implements [components.Sink].
+func (o *Output) Close(context.Context) error {
+	if o.destination == nil {
+		return nil
+	}
+	return o.close()
+}

@@ -1,0 +1,182 @@
+package file
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/jobrun/jobrun/components"
+)
+
+// progress is what an incremental input knows of its files. A file is finished when its
+// rows are confirmed, and retired (entered in the ledger, moved away) once a checkpoint says so.
+type progress struct {
+	ledger *ledger // nil if files are only moved
+	moveTo string
+	log    *slog.Logger
+
+	mu       sync.Mutex
+	position position
+	// busy holds the files between being queued and being retired.
+	busy map[storedPath]bool
+}
+
+// position is an input's value in the checkpoint.
+type position struct {
+	Finished []candidate `json:"finished,omitempty"`
+	// Current is the file that a watch is in the middle of.
+	Current *bookmark `json:"current,omitempty"`
+}
+
+type bookmark struct {
+	File   candidate `json:"file"`
+	Blocks int       `json:"blocks"`
+}
+
+// openProgress also retires the files that the last run finished but had no time for.
+func openProgress(run *components.Run, remember bool, moveTo string) (*progress, error) {
+	p := &progress{moveTo: moveTo, log: run.Log, busy: map[storedPath]bool{}}
+	if run.Saved != nil {
+		if err := json.Unmarshal(run.Saved, &p.position); err != nil {
+			return nil, damagedState("the stored position", err)
+		}
+	}
+	if remember {
+		dir, err := run.Dir()
+		if err != nil {
+			return nil, err
+		}
+		if p.ledger, err = openLedger(filepath.Join(dir, "read.jsonl")); err != nil {
+			return nil, err
+		}
+	}
+	return p, p.retire(p.finished())
+}
+
+func (p *progress) save() ([]byte, error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return json.Marshal(p.position)
+}
+
+func (p *progress) mark(file candidate, blocks int) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.position.Current = &bookmark{file, blocks}
+}
+
+func (p *progress) finish(file candidate) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.position = position{Finished: append(p.position.Finished, file)}
+}
+
+func (p *progress) finished() []candidate {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return slices.Clone(p.position.Finished)
+}
+
+// retire takes the oldest finished files. Doing so again after a crash is harmless.
+func (p *progress) retire(files []candidate) error {
+	if p.ledger != nil {
+		if err := p.ledger.add(files); err != nil {
+			return err
+		}
+	}
+	if p.moveTo != "" {
+		if err := p.moveAway(files); err != nil {
+			return err
+		}
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.position.Finished = p.position.Finished[len(files):]
+	for _, file := range files {
+		delete(p.busy, file.Path)
+	}
+	return nil
+}
+
+// checkMoves finds out what would keep the files from being moved, before any row is published.
+func (p *progress) checkMoves(files []candidate) error {
+	if p.moveTo == "" {
+		return nil
+	}
+	checked := map[string]bool{}
+	for _, file := range files {
+		from, to := filepath.Dir(file.path()), filepath.Dir(p.destination(file))
+		if checked[from] {
+			continue
+		}
+		checked[from] = true
+		if err := makeFolder(to); err != nil {
+			return fmt.Errorf("move_to: %w", err)
+		}
+		for _, folder := range []string{from, to} {
+			if err := unix.Access(folder, unix.W_OK); err != nil {
+				return fmt.Errorf("move_to needs to write in %s: %w", folder, err)
+			}
+		}
+	}
+	return nil
+}
+
+func (p *progress) destination(file candidate) string {
+	return filepath.Join(p.moveTo, string(file.Relative))
+}
+
+func (p *progress) moveAway(files []candidate) error {
+	folders := map[string]bool{}
+	for _, file := range files {
+		if _, err := os.Lstat(file.path()); errors.Is(err, fs.ErrNotExist) {
+			continue
+		}
+		if !file.sameContent() {
+			p.log.Info("a file has changed since it was read, and stays to be read as a new one", "file", file.path())
+			continue
+		}
+		to := p.destination(file)
+		if err := moveToFreeName(file.path(), to); err != nil {
+			return fmt.Errorf("moving %s to %s: %w", file.path(), p.moveTo, err)
+		}
+		folders[filepath.Dir(file.path())], folders[filepath.Dir(to)] = true, true
+	}
+	return syncFolders(folders)
+}
+
+// moveToFreeName overwrites nothing: if orders.csv.gz is taken, it goes on to orders-1.csv.gz.
+func moveToFreeName(from, to string) error {
+	folder, name := filepath.Split(to)
+	if err := makeFolder(filepath.Clean(folder)); err != nil {
+		return err
+	}
+	stem := strings.TrimSuffix(name, filepath.Ext(name))
+	if _, compression := extensions(name); compression != "" {
+		stem = strings.TrimSuffix(stem, filepath.Ext(stem))
+	}
+	for n := 1; ; n++ {
+		// Creating the name claims it, also against another job that moves files here.
+		claim, err := os.OpenFile(to, os.O_WRONLY|os.O_CREATE|os.O_EXCL, stateMode)
+		if errors.Is(err, fs.ErrExist) {
+			to = fmt.Sprintf("%s%s-%d%s", folder, stem, n, name[len(stem):])
+			continue
+		} else if err != nil {
+			return err
+		}
+		claim.Close()
+		if err = move(from, to); err != nil {
+			os.Remove(to)
+		}
+		return err
+	}
+}

@@ -1,0 +1,262 @@
+package file
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"strconv"
+	"strings"
+	"sync"
+	"sync/atomic"
+
+	"github.com/zeebo/xxh3"
+
+	"github.com/jobrun/jobrun/components"
+	"github.com/jobrun/jobrun/internal/codec"
+)
+
+// reading is one file on its way through a job.
+type reading struct {
+	candidate
+	in *Input
+	// name is the path as messages and metadata show it.
+	name string
+	// id is the start of its rows' ids. It costs a pass over the file, which most jobs never need.
+	id func() string
+
+	splitter codec.Splitter
+	skip     int // blocks that an earlier run has done
+	blocks   int // returned or skipped so far
+	read     atomic.Int64
+	reported int64
+	// pending is the outcome of a read from a pipe that the caller stopped waiting for.
+	pending chan nextBlock
+
+	mu      sync.Mutex
+	closers []io.Closer
+	closed  bool
+	// These say whether any row was good, and else which was the first bad one.
+	good        bool
+	rejected    int
+	firstReject error
+	firstBlock  int
+}
+
+type nextBlock struct {
+	block codec.Block
+	err   error
+}
+
+func newReading(in *Input, file candidate, skip int) *reading {
+	r := &reading{candidate: file, in: in, skip: skip, good: skip > 0, name: strings.ToValidUTF8(file.path(), "\uFFFD")}
+	if file.Path == standard {
+		r.name = "stdin"
+	}
+	r.id = sync.OnceValue(r.identify)
+	return r
+}
+
+// identify returns nothing for a pipe, whose content cannot be known beforehand.
+func (r *reading) identify() string {
+	if !r.regular {
+		return ""
+	}
+	hash := r.Hash
+	if hash == "" {
+		var err error
+		if hash, err = hashFile(r.path()); err != nil || !r.unchanged() {
+			return ""
+		}
+	}
+	if r.in.Watch { // which may be sent the same file again, with no end of a run between
+		hash += strconv.FormatInt(r.Modified, 10)
+	}
+	return strconv.FormatUint(xxh3.HashString(r.path()+"\x00"+hash), 36)
+}
+
+// next returns the next block, or io.EOF. A pipe may block for ever, so it is read on
+// a goroutine of its own, which ends when the pipe gives data or is closed.
+func (r *reading) next(ctx context.Context) (codec.Block, error) {
+	if r.regular {
+		return r.split()
+	}
+	if r.pending == nil {
+		pending := make(chan nextBlock, 1)
+		r.pending = pending
+		go func() {
+			block, err := r.split()
+			pending <- nextBlock{block, err}
+		}()
+	}
+	select {
+	case next := <-r.pending:
+		r.pending = nil
+		return next.block, next.err
+	case <-ctx.Done():
+		return nil, context.Cause(ctx)
+	}
+}
+
+func (r *reading) split() (codec.Block, error) {
+	if r.splitter == nil {
+		if err := r.open(); err != nil {
+			return nil, err
+		}
+	}
+	for {
+		block, err := r.splitter.Next()
+		if err != nil {
+			return nil, err
+		}
+		if sized, ok := block.(interface{ Size() int64 }); ok { // it has read nothing yet
+			r.read.Add(sized.Size())
+		}
+		if r.blocks++; r.blocks > r.skip {
+			return block, nil
+		}
+		block.Release()
+	}
+}
+
+func (r *reading) open() error {
+	format, err := r.in.formatOf(r.path())
+	if err != nil {
+		return err
+	}
+	split, err := r.in.splitterFor(format)
+	if err != nil {
+		return err
+	}
+	f := os.Stdin
+	if r.Path != standard {
+		if f, err = os.Open(r.path()); err != nil {
+			return errors.Unwrap(err) // the caller names the file
+		}
+		r.closeLater(f)
+	}
+	if format.Type == "parquet" {
+		return r.openParquet(f)
+	}
+	if r.regular && r.Size == 0 && compressed(format) {
+		return damaged(format.Compression, errors.New("it is empty"))
+	}
+	var raw io.Reader = f
+	if r.in.incremental() {
+		raw = io.LimitReader(f, r.Size) // what is added later belongs to other content
+	}
+	content, err := decompress(countingReader{raw, &r.read}, format.Compression)
+	if err != nil {
+		return err
+	}
+	var text io.Reader = content
+	if !format.Binary() {
+		if text, err = toUTF8(content, r.in.charset); err != nil {
+			return err
+		}
+	}
+	if r.regular {
+		r.closeLater(content)
+		text = fullReader{text}
+	}
+	r.splitter, err = split(text, r.in.target)
+	return err
+}
+
+func compressed(format components.Format) bool {
+	return format.Compression == "gzip" || format.Compression == "zstd"
+}
+
+func (r *reading) closeLater(c io.Closer) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.closed {
+		c.Close()
+	} else {
+		r.closers = append(r.closers, c)
+	}
+}
+
+func (r *reading) close() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, c := range r.closers {
+		c.Close()
+	}
+	r.closers, r.closed = nil, true
+}
+
+// newBytes returns how much of the file has been read since the last call.
+func (r *reading) newBytes() int64 {
+	n := r.read.Load() - r.reported
+	r.reported += n
+	return n
+}
+
+func (r *reading) count(o *origin, decoded codec.Decoded) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.good = r.good || decoded.Record.NumRows() > 0
+	r.rejected += len(decoded.Rejects)
+	if !r.good && len(decoded.Rejects) > 0 && (r.firstReject == nil || o.number < r.firstBlock) {
+		first := decoded.Rejects[0]
+		r.firstReject, r.firstBlock = fmt.Errorf("line %d: %w", o.block.Line(first.Row), first.Err), o.number
+	}
+}
+
+// allRejected returns an error for a file without one good row, which is more likely the wrong file than bad rows.
+func (r *reading) allRejected() error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.good || r.rejected == 0 {
+		return nil
+	}
+	return fmt.Errorf("%s: every row was rejected (%d in all); check the file's format and the schema. The first is %w",
+		r.name, r.rejected, r.firstReject)
+}
+
+type countingReader struct {
+	io.Reader
+	count *atomic.Int64
+}
+
+func (c countingReader) Read(p []byte) (int, error) {
+	n, err := c.Reader.Read(p)
+	c.count.Add(int64(n))
+	return n, err
+}
+
+// fullReader fills every buffer, so that a file's blocks do not depend on how its bytes arrive.
+type fullReader struct{ io.Reader }
+
+func (f fullReader) Read(p []byte) (n int, err error) {
+	for n < len(p) && err == nil {
+		var more int
+		more, err = f.Reader.Read(p[n:])
+		n += more
+	}
+	return n, err
+}
+
+// origin describes the records of one block.
+type origin struct {
+	file   *reading
+	block  codec.Block
+	number int // of the block in its file, from 1
+}
+
+func (o *origin) Place(unit int) string {
+	return o.file.name + ":" + strconv.FormatInt(o.block.Line(unit), 10)
+}
+
+func (o *origin) Data(unit int) []byte { return o.block.Text(unit) }
+
+func (o *origin) AppendID(dst []byte, unit int) []byte {
+	id := o.file.id()
+	if id == "" {
+		return dst
+	}
+	dst = strconv.AppendInt(append(append(dst, id...), '.'), int64(o.number), 36)
+	return strconv.AppendInt(append(dst, '.'), int64(unit), 36)
+}

@@ -1,0 +1,101 @@
+package file
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"time"
+)
+
+// settler tells the files that have stopped changing from those that are still being written.
+type settler struct {
+	quiet time.Duration
+	seen  map[storedPath]sighting
+}
+
+type sighting struct {
+	stamp stamp
+	since time.Time
+}
+
+// split returns the settled files, the others, and the time at which the first of those may be settled.
+func (s *settler) split(files []candidate, now time.Time) (settled, waiting []candidate, next time.Time) {
+	seen := map[storedPath]sighting{}
+	for _, file := range files {
+		last, known := s.seen[file.Path]
+		if !known || last.stamp != file.stamp {
+			last = sighting{file.stamp, now}
+			// The file system's clock may be another machine's, so it counts only at first sight.
+			if changed := time.Unix(0, file.Changed); !known && changed.Before(now) {
+				last.since = changed
+			}
+		}
+		due := last.since.Add(s.quiet)
+		if !file.regular || !due.After(now) {
+			settled = append(settled, file)
+			continue
+		}
+		seen[file.Path], waiting = last, append(waiting, file)
+		if next.IsZero() || due.Before(next) {
+			next = due
+		}
+	}
+	s.seen = seen
+	return settled, waiting, next
+}
+
+// await returns the files, in their order, that settle within the limit, and those that do not.
+// A file that disappears meanwhile is in neither list.
+func (s *settler) await(ctx context.Context, files []candidate, limit time.Duration) (settled, late []candidate, err error) {
+	deadline := time.Now().Add(limit)
+	ready := map[storedPath]candidate{}
+	for late = files; ; {
+		var done []candidate
+		var next time.Time
+		done, late, next = s.split(late, time.Now())
+		for _, file := range done {
+			ready[file.Path] = file
+		}
+		if len(late) == 0 || next.After(deadline) {
+			break
+		}
+		// Files that came together settle together, and need not be looked at after each one.
+		const shortest = 20 * time.Millisecond
+		if err := sleep(ctx, max(time.Until(next), shortest)); err != nil {
+			return nil, nil, err
+		}
+		if late, err = examineAgain(late); err != nil {
+			return nil, nil, err
+		}
+	}
+	for _, file := range files {
+		if file, ok := ready[file.Path]; ok {
+			settled = append(settled, file)
+		}
+	}
+	return settled, late, nil
+}
+
+func examineAgain(files []candidate) ([]candidate, error) {
+	var present []candidate
+	for _, file := range files {
+		now, err := examine(file.path())
+		if errors.Is(err, fs.ErrNotExist) {
+			continue
+		} else if err != nil {
+			return nil, err
+		}
+		file.stamp = now.stamp
+		present = append(present, file)
+	}
+	return present, nil
+}
+
+func sleep(ctx context.Context, d time.Duration) error {
+	select {
+	case <-time.After(d):
+		return nil
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+}

@@ -1,0 +1,183 @@
+package file
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"slices"
+	"sync"
+
+	"github.com/apache/arrow/go/v15/arrow"
+
+	"github.com/jobrun/jobrun/components"
+	"github.com/jobrun/jobrun/schema"
+)
+
+// piece is some rows for one file, valid until their commit returns.
+type piece struct {
+	// name is the filled path, with a hole for {{part}}.
+	name string
+	data []byte
+	// packed says that data is as the file holds it. A small piece is not: it is compressed together with its neighbours.
+	packed bool
+	// record takes the place of data for a direct output.
+	record arrow.Record
+}
+
+// packSize is the least that is worth compressing and writing by itself.
+const packSize = 32 << 10
+
+// staged is a batch as pieces, with the memory that they share.
+type staged struct {
+	pieces       []piece
+	text, packed []byte
+	failed       []schema.RowError
+}
+
+var stagedPool = sync.Pool{New: func() any { return new(staged) }}
+
+// Stage implements [components.Sink].
+func (o *Output) Stage(batch components.Batch, out *components.Output) (components.Delivery, error) {
+	if batch.Len() == 0 {
+		return components.Delivery{}, nil
+	}
+	s := stagedPool.Get().(*staged)
+	s.pieces, s.text, s.packed, s.failed = s.pieces[:0], s.text[:0], s.packed[:0], nil
+	switch {
+	case o.direct():
+		s.pieces = append(s.pieces, piece{name: o.fixedName, record: batch.Record})
+	case o.Path.Fixed():
+		s.failed = o.encode(s, o.fixedName, batch.Record)
+	default:
+		o.partition(s, batch.Record)
+	}
+	out.Reject(batch, s.failed...)
+	return components.Delivery{Commit: func(ctx context.Context, _ components.Conn, _ *components.Output) error {
+		if err := o.write(ctx, s.pieces); err != nil {
+			return err
+		}
+		clear(s.pieces)
+		stagedPool.Put(s)
+		return nil
+	}}, nil
+}
+
+// partition encodes the rows of each path, in order of first appearance.
+func (o *Output) partition(s *staged, record arrow.Record) {
+	names, failed := o.Path.Fill(record, o.variables, checkPathValue)
+	type group struct {
+		name string
+		rows []int32
+	}
+	var groups []group
+	index, last := map[string]int{}, -1
+	for _, row := range schema.Without(int(record.NumRows()), failed) {
+		if name := names.At(int(row)); last < 0 || groups[last].name != string(name) {
+			var known bool
+			if last, known = index[string(name)]; !known {
+				last, groups = len(groups), append(groups, group{name: string(name)})
+				index[groups[last].name] = last
+			}
+		}
+		groups[last].rows = append(groups[last].rows, row)
+	}
+	// One copy in the order of the groups is far cheaper than a copy for each.
+	if len(groups) > 1 || len(failed) > 0 {
+		order := make([]int32, 0, record.NumRows())
+		for _, g := range groups {
+			order = append(order, g.rows...)
+		}
+		record = schema.TakeRecord(record, order, nil)
+	}
+	var end int64
+	for _, g := range groups {
+		start := end
+		end += int64(len(g.rows))
+		if err := checkPathLength(g.name); err != nil {
+			for _, row := range g.rows {
+				failed = append(failed, schema.RowError{Row: int(row), Err: err})
+			}
+			continue
+		}
+		for _, failure := range o.encode(s, g.name, record.NewSlice(start, end)) {
+			failed = append(failed, schema.RowError{Row: int(g.rows[failure.Row]), Err: failure.Err})
+		}
+	}
+	slices.SortFunc(failed, func(a, b schema.RowError) int { return a.Row - b.Row })
+	s.failed = failed
+}
+
+// encode adds the record as one piece, or as several if one would be coarse beside the size of a rolled file.
+func (o *Output) encode(s *staged, name string, record arrow.Record) []schema.RowError {
+	start := len(s.text)
+	var failed []schema.RowError
+	s.text, failed = o.layout.appendRows(s.text, record)
+	size, rows := int64(len(s.text)-start), record.NumRows()
+	if o.Roll != nil && o.Roll.Size > 0 && size > int64(o.Roll.Size)/4 && rows > 1 {
+		s.text, failed = s.text[:start], nil
+		step := max(1, min(rows/2, rows*(int64(o.Roll.Size)/8)/size))
+		for from := int64(0); from < rows; from += step {
+			for _, failure := range o.encode(s, name, record.NewSlice(from, min(from+step, rows))) {
+				failed = append(failed, schema.RowError{Row: int(from) + failure.Row, Err: failure.Err})
+			}
+		}
+		return failed
+	}
+	p := piece{name: name, data: s.text[start:], packed: size >= packSize}
+	if p.packed && o.layout.compression != "" {
+		at := len(s.packed)
+		s.packed = compress(s.packed, p.data, o.layout.compression)
+		p.data, s.text = s.packed[at:], s.text[:start]
+	}
+	if size > 0 {
+		s.pieces = append(s.pieces, p)
+	}
+	return failed
+}
+
+// checkPathValue keeps a value to its one segment of the path, or with tokens to the folder in which it starts.
+func checkPathValue(value []byte, tokens bool) error {
+	start := 0
+	for i, c := range value {
+		switch {
+		case c < ' ':
+			return fmt.Errorf("%s has a control character, which cannot be part of a path", schema.Quote(value))
+		case c != '/':
+		case !tokens:
+			return fmt.Errorf("%s has a slash, but fills one segment of a path; replace it, or write {{tokens(...)}} to make folders", schema.Quote(value))
+		case !isName(value[start:i]):
+			return errNotName(value)
+		default:
+			start = i + 1
+		}
+	}
+	if !isName(value[start:]) {
+		return errNotName(value)
+	}
+	return nil
+}
+
+func isName(segment []byte) bool {
+	return len(segment) > 0 && string(segment) != "." && string(segment) != ".."
+}
+
+func errNotName(value []byte) error {
+	return fmt.Errorf("%s cannot name a file or folder below the output's own", schema.Quote(value))
+}
+
+// checkPathLength keeps one row's long value from failing the whole run.
+func checkPathLength(name string) error {
+	const longestName, longestPath, longestPart = 255, 1000, 48
+	if len(name) > longestPath {
+		return fmt.Errorf("the path %s is longer than the limit of %d bytes", schema.Quote([]byte(name)), longestPath)
+	}
+	if len(name)+longestPart <= longestName {
+		return nil
+	}
+	for segment := range bytes.SplitSeq([]byte(name), []byte("/")) {
+		if len(segment)+longestPart*bytes.Count(segment, []byte(hole)) > longestName {
+			return fmt.Errorf("the name %s is longer than the limit of %d bytes", schema.Quote(segment), longestName)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,372 @@
+package file
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/jobrun/jobrun/components"
+)
+
+// writer writes the files of an output. Only its publisher is used from several goroutines.
+type writer struct {
+	*Output
+	run     *components.Run
+	journal *journal
+	// staging is the hidden folder that holds files until they are published.
+	staging string
+
+	// files are those that take rows, by their filled path.
+	files map[string]*outFile
+	dirty []*outFile
+	// loose is about how many bytes wait in memory.
+	loose int
+	// step counts commits and ticks, and made counts files.
+	step, made int64
+	// claimed has the files written in place to which if_exists has been applied.
+	claimed map[string]bool
+	// newFolders have names in them that are not yet on disk.
+	newFolders map[string]bool
+
+	publisher publisher
+	// moves is set by Prepare for a run that ends.
+	moves []pendingMove
+	// promised says that a checkpoint may hold the moves, so that their files must be kept.
+	promised  bool
+	published bool
+}
+
+const (
+	// looseLimit bounds the small pieces that are gathered in memory, for one file and for all.
+	looseLimit, allLooseLimit = 128 << 10, 8 << 20
+	// parallelSyncs is also the most files that an output has open for writing.
+	parallelSyncs = 16
+	// forgetAfter is how long a file that is written in place is kept track of without new rows.
+	forgetAfter = time.Minute
+)
+
+// checkpoints reports whether the rows after the last checkpoint come again after a crash.
+func (w *writer) checkpoints() bool { return w.stream && w.run.Checkpoints }
+
+func (w *writer) open() error {
+	dir, err := w.run.Dir()
+	if err != nil {
+		return err
+	}
+	if err := w.recover(dir, w.run.Saved); err != nil {
+		return fmt.Errorf("finishing the files of the last run: %w", err)
+	}
+	root := w.root()
+	if err := makeFolder(root); err != nil {
+		return err
+	}
+	if !w.inPlace {
+		w.staging = filepath.Join(root, fmt.Sprintf(".jobrun-%s-%x", w.run.ID, shortHash(dir)))
+	}
+	head := journalEntry{Run: w.run.ID, Staging: storedPath(w.staging), Checkpoints: w.checkpoints(), Shape: w.layout.shape()}
+	if w.journal, err = startJournal(dir, head, w.stream); err != nil {
+		return err
+	}
+	w.newFolders = map[string]bool{}
+	if w.staging != "" {
+		if err := os.Mkdir(w.staging, 0o700); err != nil {
+			return fmt.Errorf("writing in %s: %w", root, errors.Unwrap(err))
+		}
+		w.newFolders[root] = true
+	}
+	// A stream replaces nothing until it has rows or has ended well.
+	if w.stream && (!w.inPlace || w.IfExists == "replace") {
+		return nil
+	}
+	return w.ensureFile()
+}
+
+// ensureFile starts the file that a run leaves even if it has no rows.
+func (w *writer) ensureFile() error {
+	if !w.always || w.made > 0 {
+		return nil
+	}
+	w.step++
+	if _, err := w.fileFor(w.fixedName, time.Now()); err != nil {
+		return err
+	}
+	return w.flush(w.stream)
+}
+
+func (w *writer) write(_ context.Context, pieces []piece) error {
+	if err := w.publisher.failure(); err != nil {
+		return err
+	}
+	w.step++
+	now := time.Now()
+	var rolled []*outFile
+	for _, p := range pieces {
+		if f := w.files[p.name]; f != nil && w.due(f, len(p.data), now) {
+			f.step, rolled = w.step, append(rolled, f)
+			delete(w.files, p.name)
+		}
+		f, err := w.fileFor(p.name, now)
+		if err != nil {
+			return err
+		}
+		if p.record != nil {
+			return f.explain(f.records.Write(p.record))
+		}
+		f.add(w.layout, p)
+		if !p.packed {
+			w.loose += len(p.data)
+		}
+	}
+	if err := w.flush(w.stream || w.loose > allLooseLimit); err != nil {
+		return err
+	}
+	w.seal(rolled)
+	return nil
+}
+
+// due reports whether a file should roll before it takes more bytes.
+func (w *writer) due(f *outFile, more int, now time.Time) bool {
+	if w.Roll == nil || !f.hasRows {
+		return false
+	}
+	if w.Roll.Every > 0 && now.Sub(f.started) >= w.Roll.Every {
+		return true
+	}
+	over := func() bool {
+		return w.Roll.Size > 0 && more > 0 && f.size()+int64(more+len(w.layout.separator)+len(w.layout.footer)) > int64(w.Roll.Size)
+	}
+	if over() && f.dirty {
+		f.packLoose(w.layout) // which may make room
+	}
+	return over()
+}
+
+// fileFor returns the file for a filled path, which the current step is about to change.
+func (w *writer) fileFor(name string, now time.Time) (*outFile, error) {
+	f := w.files[name]
+	target := ""
+	if f != nil && w.inPlace && f.step < w.step {
+		// Log rotation may have moved or emptied it since the last commit.
+		size, err := sizeOf(f.path())
+		if err != nil {
+			return nil, err
+		}
+		if size != f.length {
+			f, target = nil, f.path()
+		}
+	}
+	if f == nil {
+		w.made++
+		if target == "" {
+			target = followLinks(w.absolute(strings.ReplaceAll(name, hole, w.part())))
+		}
+		var err error
+		if f, err = w.startFile(target); err != nil {
+			return nil, err
+		}
+		f.started, f.origin.Step, f.origin.Length = now, w.step, f.length
+		w.files[name] = f
+		if w.checkpoints() || w.stream && !w.inPlace {
+			w.journal.add(f.origin)
+		}
+	}
+	f.step, f.touched = w.step, now
+	if !f.dirty && f.records == nil {
+		f.dirty, w.dirty = true, append(w.dirty, f)
+	}
+	return f, nil
+}
+
+// part is unique because it holds the run's id, unless the path has that already.
+func (w *writer) part() string {
+	if w.Path.Has("run_id") {
+		return fmt.Sprintf("%06d", w.made)
+	}
+	return fmt.Sprintf("%s-%06d", w.run.ID, w.made)
+}
+
+func (w *writer) startFile(target string) (*outFile, error) {
+	if w.inPlace {
+		return w.startInPlace(target)
+	}
+	if _, _, err := w.inspect(target); err != nil {
+		return nil, err
+	}
+	path := filepath.Join(w.staging, strconv.FormatInt(w.made, 10))
+	if w.spooled() {
+		path += spoolSuffix
+	}
+	f := &outFile{origin: journalEntry{Path: storedPath(path), Target: storedPath(target)}}
+	w.newFolders[w.staging] = true
+	if !w.direct() {
+		f.enqueue(w.layout.start())
+		return f, nil
+	}
+	var err error
+	if f.handle, err = os.OpenFile(path, os.O_WRONLY|os.O_CREATE, fileMode); err != nil {
+		return nil, f.explain(err)
+	}
+	if f.records, err = w.layout.newWriter(&writeBehind{file: f.handle}, w.run.Executors); err != nil {
+		f.handle.Close()
+		return nil, f.explain(err)
+	}
+	return f, nil
+}
+
+// spooled reports whether a staged file must be converted before it is published. A stream does not
+// add a footer in place, because after a crash it could not tell whether that had been done.
+func (w *writer) spooled() bool {
+	return !w.direct() && (w.layout.newWriter != nil || w.stream && len(w.layout.footer) > 0)
+}
+
+func (w *writer) startInPlace(target string) (*outFile, error) {
+	if err := makeFolder(filepath.Dir(target)); err != nil {
+		return nil, err
+	}
+	old, mend, err := w.inspect(target)
+	if err != nil {
+		return nil, err
+	}
+	f := &outFile{origin: journalEntry{Path: storedPath(target)}}
+	switch {
+	case old == nil:
+		w.newFolders[filepath.Dir(target)] = true
+	case w.appends(target):
+		f.length = old.Size()
+	default:
+		if err := os.Truncate(target, 0); err != nil {
+			return nil, err
+		}
+	}
+	if w.IfExists != "append" {
+		w.claimed[target] = true
+	}
+	if f.length == 0 {
+		mend = w.layout.start()
+	}
+	f.enqueue(mend)
+	return f, nil
+}
+
+func (w *writer) appends(target string) bool {
+	return w.layout.appendable() && (w.IfExists == "append" || w.claimed[target])
+}
+
+// inspect applies if_exists. It returns the file that is there, if any, and what an append must begin with.
+func (w *writer) inspect(target string) (old fs.FileInfo, mend []byte, err error) {
+	if old, err = os.Stat(target); err != nil {
+		return nil, nil, unlessMissing(err)
+	}
+	switch {
+	case old.IsDir():
+		err = fmt.Errorf("%s is a folder; path needs the name of a file", target)
+	case !old.Mode().IsRegular():
+		err = fmt.Errorf("%s is not a regular file", target)
+	case w.appends(target):
+		if old.Size() > 0 {
+			mend, err = w.layout.continuation(target, old.Size())
+		}
+	case w.IfExists != "replace":
+		err = fmt.Errorf("%s exists; remove it, or set if_exists to replace", target)
+	}
+	return old, mend, err
+}
+
+// flush writes the files that have enough waiting, or all. Behind a stream it returns once they are on disk.
+func (w *writer) flush(all bool) error {
+	var due []*outFile
+	w.dirty = slices.DeleteFunc(w.dirty, func(f *outFile) bool {
+		if f.dirty = !all && !f.borrowed && len(f.loose) < looseLimit; !f.dirty {
+			w.loose -= min(w.loose, len(f.loose))
+			due = append(due, f)
+		}
+		return !f.dirty
+	})
+	if all {
+		w.loose = 0
+	}
+	if len(due) == 0 {
+		return nil
+	}
+	if w.layout.compression == "" {
+		for _, f := range due {
+			f.packLoose(w.layout)
+		}
+	} else {
+		_ = each(due, w.run.Executors, func(f *outFile) error { f.packLoose(w.layout); return nil })
+	}
+	if !w.stream {
+		return each(due, w.run.Executors, func(f *outFile) error { return f.flush(false) })
+	}
+	if err := w.announce(due); err != nil {
+		return err
+	}
+	if err := each(due, parallelSyncs, func(f *outFile) error { return f.flush(true) }); err != nil {
+		return err
+	}
+	defer clear(w.newFolders)
+	return syncFolders(w.newFolders)
+}
+
+// Tick rolls the files whose time is up, and forgets those that no longer get rows.
+func (w *writer) Tick(tick components.Tick, _ *components.Output) error {
+	if !w.stream {
+		return nil
+	}
+	w.step++
+	var rolled []*outFile
+	for name, f := range w.files {
+		switch {
+		case w.due(f, 0, tick.Now):
+			f.step, rolled = w.step, append(rolled, f)
+		case w.inPlace && tick.Now.Sub(f.touched) > forgetAfter && w.isSettled(f.step):
+		default:
+			continue
+		}
+		delete(w.files, name)
+	}
+	w.seal(oldestFirst(rolled))
+	if err := w.compactJournal(); err != nil {
+		return err
+	}
+	return w.publisher.failure()
+}
+
+func (w *writer) openFiles() []*outFile { return oldestFirst(slices.Collect(maps.Values(w.files))) }
+
+func oldestFirst(files []*outFile) []*outFile {
+	slices.SortFunc(files, func(a, b *outFile) int {
+		return cmp.Or(cmp.Compare(a.origin.Step, b.origin.Step), cmp.Compare(a.origin.Target, b.origin.Target))
+	})
+	return files
+}
+
+// each calls do for every item, on up to limit goroutines, and starts no more after a failure.
+func each[T any](items []T, limit int, do func(T) error) error {
+	if len(items) == 1 {
+		return do(items[0])
+	}
+	group, failed := errgroup.WithContext(context.Background())
+	group.SetLimit(max(1, limit))
+	for _, item := range items {
+		if failed.Err() == nil {
+			group.Go(func() error { return do(item) })
+		}
+	}
+	return group.Wait()
+}
+
+func syncFolders(folders map[string]bool) error {
+	return each(slices.Collect(maps.Keys(folders)), parallelSyncs, syncPath)
+}

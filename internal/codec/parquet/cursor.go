@@ -1,0 +1,176 @@
+package parquet
+
+import (
+	"cmp"
+	"errors"
+	"io"
+	"slices"
+	"sync"
+
+	"github.com/apache/arrow-go/v18/parquet/file"
+)
+
+// cursor reads one leaf of a row group from start to end, a block at a time. Whichever executor
+// needs a block first reads up to it and leaves the blocks before for theirs. So the columns of
+// one huge row group are decoded side by side, and nobody waits for a turn.
+type cursor struct {
+	group *rowGroup
+	leaf  *node
+
+	mu     sync.Mutex
+	reader file.ColumnChunkReader
+	values values
+	// held has the entries that have been read and not yet taken.
+	held  levels
+	next  int
+	ready map[int]leafRun
+	err   error
+}
+
+// block returns the leaf's share of a block. The caller holds mu.
+func (c *cursor) block(number int) (leafRun, error) {
+	for ; c.err == nil && c.next <= number; c.next++ {
+		var run leafRun
+		if run, c.err = c.readBlock(); c.err == nil && c.group.isWanted(c.next) {
+			c.ready[c.next] = run
+		}
+	}
+	run, ok := c.ready[number]
+	if !ok {
+		return run, c.err
+	}
+	delete(c.ready, number)
+	return run, nil
+}
+
+func (c *cursor) open() error {
+	chunk, values, err := c.group.chunk(c.leaf.column)
+	if err != nil {
+		return err
+	}
+	if err := verifyPages(chunk, values); err != nil {
+		return err
+	}
+	if c.reader, err = c.group.library.Column(c.leaf.column); err != nil {
+		return err
+	}
+	c.values = c.leaf.newValues(c.reader)
+	return nil
+}
+
+var errRowCount = errors.New("it does not have as many rows as the footer says")
+
+func (c *cursor) readBlock() (run leafRun, err error) {
+	defer recoverAs(&err, "a page cannot be decoded")
+	if c.reader == nil {
+		if err := c.open(); err != nil {
+			return run, err
+		}
+	}
+	rows := c.group.rowsOf(c.next)
+	entries, nulls, err := c.readRows(rows)
+	if err != nil {
+		return run, err
+	}
+	run.def, c.held.def = c.held.def[:entries], c.held.def[entries:]
+	var validity []byte
+	if c.leaf.rep > 0 {
+		run.rep, c.held.rep = c.held.rep[:entries], c.held.rep[entries:]
+	}
+	if nulls || c.leaf.rep > 0 {
+		rows, validity = c.leaf.validity(run.levels)
+	}
+	run.column = c.values.take(c.leaf.Type, rows, validity)
+	if c.next == c.group.blocks()-1 {
+		if len(c.held.def) > 0 || c.hasNext() {
+			return run, errRowCount
+		}
+		err = errors.Join(c.reader.Err(), c.reader.Close())
+		c.reader, c.values = nil, nil
+	}
+	return run, err
+}
+
+// readRows reads until so many rows are held. It returns the number of their entries, and whether it met one without a value.
+func (c *cursor) readRows(rows int) (entries int, nulls bool, err error) {
+	if c.leaf.rep == 0 {
+		for len(c.held.def) < rows && err == nil {
+			var more bool
+			more, err = c.readMore(rows - len(c.held.def))
+			nulls = nulls || more
+		}
+		if errors.Is(err, io.EOF) {
+			err = errRowCount
+		}
+		return rows, nulls, err
+	}
+	// A row with lists ends only where the next begins.
+	for started := 0; ; {
+		for ; entries < len(c.held.rep); entries++ {
+			if c.held.rep[entries] == 0 {
+				if started++; started > rows {
+					return entries, true, nil
+				}
+			} else if entries == 0 {
+				return 0, false, errLevels
+			}
+		}
+		if entries > maxText/8 {
+			return 0, false, errors.New("its lists are too long")
+		}
+		_, err := c.readMore(max(1024, rows-started+1))
+		switch {
+		case errors.Is(err, io.EOF) && started == rows:
+			return entries, true, nil
+		case errors.Is(err, io.EOF):
+			return 0, false, errRowCount
+		case err != nil:
+			return 0, false, err
+		}
+	}
+}
+
+// readMore adds at least one entry and at most size, and reports whether any has no value.
+func (c *cursor) readMore(size int) (nulls bool, err error) {
+	at := len(c.held.def)
+	def := slices.Grow(c.held.def, size)[:at+size]
+	var rep, newRep []int16
+	if c.leaf.rep > 0 {
+		rep = slices.Grow(c.held.rep, size)[:at+size]
+		newRep = rep[at:]
+	}
+	if !c.hasNext() {
+		return false, cmp.Or(c.reader.Err(), io.EOF)
+	}
+	entries, values, err := c.values.read(def[at:], newRep)
+	if err != nil {
+		return false, err
+	}
+	defined := 0
+	for _, level := range def[at : at+entries] {
+		if level >= c.leaf.def {
+			defined++
+		}
+	}
+	if entries == 0 || defined != values {
+		return false, errors.New("a page has fewer values than it says")
+	}
+	if c.held.def = def[:at+entries]; rep != nil {
+		c.held.rep = rep[:at+entries]
+	}
+	return values < entries, nil
+}
+
+// hasNext looks past a page without values, at which the library stops.
+func (c *cursor) hasNext() bool {
+	const mostEmptyPages = 8
+	for range mostEmptyPages {
+		if c.reader.HasNext() {
+			return true
+		}
+		if c.reader.Err() != nil {
+			break
+		}
+	}
+	return false
+}

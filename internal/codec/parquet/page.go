@@ -1,0 +1,145 @@
+package parquet
+
+import (
+	"bytes"
+	"context"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"hash/crc32"
+	"io"
+
+	"github.com/apache/thrift/lib/go/thrift"
+)
+
+// The library neither writes nor verifies the checksums of pages, and does not export their
+// headers. This file does both, by PageHeader in the format's parquet.thrift.
+
+const dictionaryPage = 2
+
+// pageHeader has the fields that all kinds of page share.
+type pageHeader struct {
+	kind, size, storedSize int32
+	checksum               uint32
+	hasChecksum            bool
+	// length is that of the whole header.
+	length int
+	// detail is the struct that belongs to the kind of page, as it is stored, and detailID its field.
+	detail   []byte
+	detailID int16
+	// values is the number of values, or of a dictionary's entries.
+	values int32
+}
+
+func parsePageHeader(data []byte) (h pageHeader, err error) {
+	ctx, rest := context.Background(), bytes.NewBuffer(data)
+	protocol := thrift.NewTCompactProtocolConf(&thrift.TMemoryBuffer{Buffer: rest}, &thrift.TConfiguration{MaxMessageSize: int32(len(data))})
+	err = readStruct(protocol, func(id int16, kind thrift.TType) (err error) {
+		switch {
+		case kind == thrift.I32 && id >= 1 && id <= 3:
+			*[]*int32{&h.kind, &h.size, &h.storedSize}[id-1], err = protocol.ReadI32(ctx)
+		case kind == thrift.I32 && id == 4:
+			var checksum int32
+			checksum, err = protocol.ReadI32(ctx)
+			h.checksum, h.hasChecksum = uint32(checksum), true
+		case kind == thrift.STRUCT:
+			start := len(data) - rest.Len()
+			err = readStruct(protocol, func(id int16, kind thrift.TType) (err error) {
+				if id != 1 || kind != thrift.I32 {
+					return protocol.Skip(ctx, kind)
+				}
+				h.values, err = protocol.ReadI32(ctx)
+				return err
+			})
+			h.detail, h.detailID = data[start:len(data)-rest.Len()], id
+		default:
+			err = protocol.Skip(ctx, kind)
+		}
+		return err
+	})
+	h.length = len(data) - rest.Len()
+	return h, err
+}
+
+func readStruct(protocol thrift.TProtocol, field func(id int16, kind thrift.TType) error) error {
+	ctx := context.Background()
+	if _, err := protocol.ReadStructBegin(ctx); err != nil {
+		return err
+	}
+	for {
+		_, kind, id, err := protocol.ReadFieldBegin(ctx)
+		if err != nil {
+			return err
+		}
+		if kind == thrift.STOP {
+			return protocol.ReadStructEnd(ctx)
+		}
+		if err := field(id, kind); err != nil {
+			return err
+		}
+	}
+}
+
+// appendPage adds a page with the header h, whose content is stored as given, and a checksum.
+func appendPage(dst []byte, h pageHeader, stored []byte) []byte {
+	// In the compact protocol a field starts with the step from the last id, and its type.
+	const nextInt32, structure, stop = 1<<4 | 5, 12, 0
+	for _, field := range [...]int32{h.kind, h.size, int32(len(stored)), int32(crc32.ChecksumIEEE(stored))} {
+		dst = binary.AppendVarint(append(dst, nextInt32), int64(field))
+	}
+	dst = append(dst, byte(h.detailID-4)<<4|structure)
+	return append(append(append(dst, h.detail...), stop), stored...)
+}
+
+var errPageHeader = errors.New("a page's header is damaged")
+
+func readPageHeader(chunk *io.SectionReader, at int64) (pageHeader, error) {
+	const usual, longest = 256, 16 << 20 // long statistics make a long header
+	for size := int64(usual); ; size *= 16 {
+		data := make([]byte, min(size, chunk.Size()-at))
+		if _, err := chunk.ReadAt(data, at); err != nil {
+			return pageHeader{}, err
+		}
+		h, err := parsePageHeader(data)
+		switch {
+		case err != nil && size < min(longest, chunk.Size()-at):
+		case err != nil, h.detail == nil, h.size < 0, h.storedSize < 0, h.values < 0,
+			h.kind == dictionaryPage && h.values > h.size:
+			return h, errPageHeader
+		default:
+			return h, nil
+		}
+	}
+}
+
+// verifyPages checks the headers of a column chunk with the given number of values, and the checksums that it has.
+func verifyPages(chunk *io.SectionReader, values int64) error {
+	var buffer []byte
+	for at := int64(0); values > 0; {
+		if at >= chunk.Size() {
+			return fmt.Errorf("its pages lack %d values", values)
+		}
+		h, err := readPageHeader(chunk, at)
+		if err != nil {
+			return err
+		}
+		at += int64(h.length)
+		if h.hasChecksum {
+			if buffer == nil {
+				buffer = make([]byte, min(chunk.Size(), 64<<10))
+			}
+			sum := crc32.NewIEEE()
+			if _, err := io.CopyBuffer(sum, io.NewSectionReader(chunk, at, int64(h.storedSize)), buffer); err != nil {
+				return err
+			}
+			if sum.Sum32() != h.checksum {
+				return errors.New("a page does not match its checksum")
+			}
+		}
+		at += int64(h.storedSize)
+		if h.kind != dictionaryPage {
+			values -= int64(h.values)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,258 @@
+package parquet
+
+import (
+	"encoding/binary"
+	"fmt"
+	"slices"
+
+	"github.com/apache/arrow-go/v18/parquet"
+	"github.com/apache/arrow-go/v18/parquet/file"
+	pqschema "github.com/apache/arrow-go/v18/parquet/schema"
+	"github.com/apache/arrow/go/v15/arrow"
+	"github.com/apache/arrow/go/v15/arrow/array"
+	"github.com/apache/arrow/go/v15/arrow/decimal128"
+
+	"github.com/jobrun/jobrun/schema"
+)
+
+const (
+	noFieldID    = -1
+	decimalBytes = 16
+)
+
+func groupNode(name string, repetition parquet.Repetition, fields []arrow.Field) (*pqschema.GroupNode, error) {
+	nodes := make(pqschema.FieldList, len(fields))
+	for i, field := range fields {
+		var err error
+		if nodes[i], err = nodeOf(field.Name, field.Type); err != nil {
+			return nil, err
+		}
+	}
+	return pqschema.NewGroupNode(name, repetition, nodes, noFieldID)
+}
+
+// nodeOf makes every column and field optional, and every list of the standard three levels.
+func nodeOf(name string, t arrow.DataType) (pqschema.Node, error) {
+	optional := parquet.Repetitions.Optional
+	physical, length := parquet.Types.ByteArray, -1
+	var logical pqschema.LogicalType = pqschema.NoLogicalType{}
+	switch t := t.(type) {
+	case *arrow.StructType:
+		return groupNode(name, optional, t.Fields())
+	case *arrow.ListType:
+		list, err := groupNode("list", parquet.Repetitions.Repeated, []arrow.Field{schema.Column("element", t.Elem())})
+		if err != nil {
+			return nil, err
+		}
+		return pqschema.NewGroupNodeLogical(name, optional, pqschema.FieldList{list}, pqschema.NewListLogicalType(), noFieldID)
+	case *arrow.BooleanType:
+		physical = parquet.Types.Boolean
+	case *arrow.Int32Type:
+		physical = parquet.Types.Int32
+	case *arrow.Int64Type:
+		physical = parquet.Types.Int64
+	case *arrow.Float32Type:
+		physical = parquet.Types.Float
+	case *arrow.Float64Type:
+		physical = parquet.Types.Double
+	case *arrow.Date32Type:
+		physical, logical = parquet.Types.Int32, pqschema.DateLogicalType{}
+	case *arrow.TimestampType:
+		physical, logical = parquet.Types.Int64, pqschema.NewTimestampLogicalType(true, pqschema.TimeUnitMicros)
+	case *arrow.StringType:
+		logical = pqschema.StringLogicalType{}
+	case *arrow.BinaryType:
+	case *arrow.Decimal128Type:
+		logical = pqschema.NewDecimalLogicalType(t.Precision, t.Scale)
+		switch {
+		case t.Precision <= 9:
+			physical = parquet.Types.Int32
+		case t.Precision <= 18:
+			physical = parquet.Types.Int64
+		default:
+			physical, length = parquet.Types.FixedLenByteArray, decimalBytes
+		}
+	default:
+		return nil, fmt.Errorf("column %q: Parquet cannot hold %s", name, schema.TypeName(t))
+	}
+	return pqschema.NewPrimitiveNodeLogical(name, optional, logical, physical, length, noFieldID)
+}
+
+// leafRun is one record's share of a column that holds no others, with Parquet's definition and repetition levels.
+type leafRun struct {
+	column arrow.Array
+	levels
+}
+
+// levels has an entry for each value, and for each null or empty list on the way to it.
+type levels struct {
+	// rows gives each entry's row in the column at hand, or -1 if it has ended above.
+	// Nil means that entry i is row i.
+	rows     []int32
+	def, rep []int16
+}
+
+func shredRecord(record arrow.Record) []leafRun {
+	top := levels{def: make([]int16, record.NumRows())}
+	// Columns without nulls, which most are, share their levels.
+	present := levels{def: slices.Repeat([]int16{1}, int(record.NumRows()))}
+	var leaves []leafRun
+	for _, column := range record.Columns() {
+		if column.NullN() == 0 {
+			leaves = shred(leaves, column, present, 0)
+		} else {
+			leaves = shred(leaves, column, top.enter(column), 0)
+		}
+	}
+	return leaves
+}
+
+// shred adds the leaves of a column, which the levels have entered, and which lies within so many lists.
+func shred(leaves []leafRun, column arrow.Array, l levels, lists int16) []leafRun {
+	switch column := column.(type) {
+	case *array.Struct:
+		for i := range column.NumField() {
+			leaves = shred(leaves, column.Field(i), l.enter(column.Field(i)), lists)
+		}
+		return leaves
+	case *array.List:
+		elements := column.ListValues()
+		return shred(leaves, elements, l.expand(schema.Offsets(column), lists+1).enter(elements), lists+1)
+	}
+	return append(leaves, leafRun{column, l})
+}
+
+func (l levels) row(entry int) int32 {
+	if l.rows == nil {
+		return int32(entry)
+	}
+	return l.rows[entry]
+}
+
+// enter ends the entries at which the column is null, and raises the others by a level.
+func (l levels) enter(column arrow.Array) levels {
+	entered := levels{rows: l.rows, def: slices.Clone(l.def), rep: l.rep}
+	hasNulls := column.NullN() > 0
+	if hasNulls {
+		entered.rows = make([]int32, len(l.def))
+	}
+	for i := range entered.def {
+		row := l.row(i)
+		if hasNulls {
+			if row >= 0 && column.IsNull(int(row)) {
+				row = -1
+			}
+			entered.rows[i] = row
+		}
+		if row >= 0 {
+			entered.def[i]++
+		}
+	}
+	return entered
+}
+
+// expand gives each element of a list an entry.
+func (l levels) expand(offsets []int32, depth int16) levels {
+	most := len(l.def) + int(offsets[len(offsets)-1]-offsets[0])
+	out := levels{rows: make([]int32, 0, most), def: make([]int16, 0, most), rep: make([]int16, 0, most)}
+	for i, def := range l.def {
+		var rep int16
+		if l.rep != nil {
+			rep = l.rep[i]
+		}
+		row := l.row(i)
+		if row < 0 || offsets[row] == offsets[row+1] {
+			out.rows, out.def, out.rep = append(out.rows, -1), append(out.def, def), append(out.rep, rep)
+			continue
+		}
+		for element := offsets[row]; element < offsets[row+1]; element++ {
+			out.rows, out.def, out.rep = append(out.rows, element), append(out.def, def+1), append(out.rep, rep)
+			rep = depth
+		}
+	}
+	return out
+}
+
+func writeLeaf(writer file.ColumnChunkWriter, runs []leafRun) error {
+	isDecimal := runs[0].column.DataType().ID() == arrow.DECIMAL128
+	switch w := writer.(type) {
+	case *file.Int32ColumnChunkWriter:
+		if isDecimal {
+			return writeRuns(w.WriteBatch, runs, smallDecimals[int32])
+		}
+		return writeRuns(w.WriteBatch, runs, fixedValues[int32])
+	case *file.Int64ColumnChunkWriter:
+		if isDecimal {
+			return writeRuns(w.WriteBatch, runs, smallDecimals[int64])
+		}
+		return writeRuns(w.WriteBatch, runs, fixedValues[int64])
+	case *file.Float32ColumnChunkWriter:
+		return writeRuns(w.WriteBatch, runs, fixedValues[float32])
+	case *file.Float64ColumnChunkWriter:
+		return writeRuns(w.WriteBatch, runs, fixedValues[float64])
+	case *file.BooleanColumnChunkWriter:
+		return writeRuns(w.WriteBatch, runs, func(dst []bool, run leafRun) []bool {
+			return gather(dst, run, run.column.(*array.Boolean).Value)
+		})
+	case *file.FixedLenByteArrayColumnChunkWriter:
+		return writeRuns(w.WriteBatch, runs, largeDecimals)
+	case *file.ByteArrayColumnChunkWriter:
+		return writeRuns(w.WriteBatch, runs, textValues)
+	}
+	return fmt.Errorf("no values for a column of %s", writer.Type())
+}
+
+// writeRuns joins short runs, because the library decides on a dictionary by the first values that it gets.
+func writeRuns[T any](write func([]T, []int16, []int16) (int64, error), runs []leafRun, appendValues func([]T, leafRun) []T) error {
+	const enough = 4096
+	var values []T
+	var def, rep []int16
+	for i, run := range runs {
+		values, def, rep = appendValues(values, run), append(def, run.def...), append(rep, run.rep...)
+		if len(def) >= enough || i == len(runs)-1 {
+			if _, err := write(values, def, rep); err != nil {
+				return err
+			}
+			values, def, rep = values[:0], def[:0], rep[:0]
+		}
+	}
+	return nil
+}
+
+// gather appends the values that are not null.
+func gather[T any](dst []T, run leafRun, value func(row int) T) []T {
+	dst = slices.Grow(dst, len(run.def))
+	for i := range run.def {
+		if row := run.row(i); row >= 0 {
+			dst = append(dst, value(int(row)))
+		}
+	}
+	return dst
+}
+
+func fixedValues[T schema.Fixed](dst []T, run leafRun) []T {
+	values := schema.Values[T](run.column)
+	if run.rows == nil {
+		return append(dst, values...)
+	}
+	return gather(dst, run, func(row int) T { return values[row] })
+}
+
+func textValues(dst []parquet.ByteArray, run leafRun) []parquet.ByteArray {
+	texts := schema.TextsOf(run.column)
+	return gather(dst, run, func(row int) parquet.ByteArray { return texts.At(row) })
+}
+
+func smallDecimals[T int32 | int64](dst []T, run leafRun) []T {
+	values := schema.Values[decimal128.Num](run.column)
+	return gather(dst, run, func(row int) T { return T(values[row].LowBits()) })
+}
+
+func largeDecimals(dst []parquet.FixedLenByteArray, run leafRun) []parquet.FixedLenByteArray {
+	values, data := schema.Values[decimal128.Num](run.column), make([]byte, 0, decimalBytes*len(run.def))
+	return gather(dst, run, func(row int) parquet.FixedLenByteArray {
+		data = binary.BigEndian.AppendUint64(data, uint64(values[row].HighBits()))
+		data = binary.BigEndian.AppendUint64(data, values[row].LowBits())
+		return data[len(data)-decimalBytes:]
+	})
+}
