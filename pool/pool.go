@@ -20,7 +20,7 @@ const closeWait = 5 * time.Second
 
 var (
 	// ErrExhausted means that no slot came free within Config.MaxWait.
-	ErrExhausted = errors.New("every connection of the pool is in use; raise pool.max_total or pool.max_wait")
+	ErrExhausted = errors.New("every connection of the pool is in use")
 	// ErrNoSpare means that BorrowSpare would have taken the last slot.
 	ErrNoSpare = errors.New("the pool has no connection to spare")
 	// ErrClosed means that the pool was closed.

@@ -6,6 +6,7 @@ import (
 
 	"github.com/jobrun/jobrun/components"
 	"github.com/jobrun/jobrun/components/file"
+	"github.com/jobrun/jobrun/components/jms"
 	"github.com/jobrun/jobrun/components/transform"
 )
 
@@ -14,5 +15,6 @@ func Types() []components.Type {
 	return slices.Concat(
 		file.Types(),
 		transform.Types(),
+		jms.Types(),
 	)
 }

@@ -28,7 +28,6 @@ type Proxy struct {
 	links    map[*link]bool
 	refusing bool
 	accepted int
-	passed   [2]int64
 	traps    [2]*trap
 }
 
@@ -99,12 +98,6 @@ func (p *Proxy) StallAfter(way Direction, bytes int) <-chan struct{} {
 func (p *Proxy) Accepted() (count int) {
 	p.locked(func() { count = p.accepted })
 	return count
-}
-
-// Passed returns how many bytes have gone one way.
-func (p *Proxy) Passed(way Direction) (bytes int64) {
-	p.locked(func() { bytes = p.passed[way] })
-	return bytes
 }
 
 func (p *Proxy) locked(f func()) {
@@ -203,6 +196,5 @@ func (p *Proxy) admit(l *link, way Direction, n int) (allowed int, reached *trap
 	} else if t != nil {
 		t.left -= n
 	}
-	p.passed[way] += int64(n)
 	return n, reached
 }

@@ -1,0 +1,224 @@
+package jms
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"net"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/go-stomp/stomp/v3/frame"
+
+	"github.com/jobrun/jobrun/components"
+	"github.com/jobrun/jobrun/internal/wire/stomp"
+)
+
+// Connection is the settings of a JMS broker.
+type Connection struct {
+	components.Endpoint
+	ClientID          string                            `yaml:"client_id" doc:"The JMS client id, which a durable subscription needs. Pooled connections add a suffix to it."`
+	Properties        components.Map[components.Secret] `yaml:"properties" doc:"Further headers of the STOMP CONNECT frame, such as host for a virtual host. The keys username and password, and JNDI's names for them, give the login."`
+	JNDI              components.Path                   `yaml:"jndi" doc:"A jndi.properties file, read for the URL, the login and the names of queues and topics. Settings given here take precedence."`
+	ConnectionFactory string                            `yaml:"connection_factory" doc:"The connection factory to take from the jndi file, if not the first."`
+	HeartBeat         time.Duration                     `yaml:"heart_beat" default:"10s" min:"0s" doc:"The time between signs of life. A connection that misses three is dead. 0s turns them off."`
+
+	servers   []server
+	current   atomic.Int32 // the server to try first
+	directory directory
+	headers   []string // of CONNECT, without the login
+	tls       *tls.Config
+	embedded  *embedded
+}
+
+// Plan works out the brokers and the login.
+func (c *Connection) Plan(p *components.Plan) {
+	c.planProperties(p)
+	urlKey := "url"
+	switch {
+	case c.JNDI != "":
+		if len(c.URLs) == 0 {
+			urlKey = "jndi"
+		}
+		if !c.planDirectory(p) {
+			return
+		}
+	case c.ConnectionFactory != "":
+		p.Fault("connection_factory", "connection_factory is a name in a jndi file; give jndi, or leave it out, as url needs none")
+	}
+	if len(c.URLs) == 0 {
+		p.Fault("", "url is required, as in stomp://localhost:61613, unless a jndi file has java.naming.provider.url")
+	}
+	if c.HeartBeat > 0 && c.HeartBeat < time.Millisecond {
+		p.Fault("heart_beat", "heart_beat is counted in milliseconds; give 1ms or more, or 0s for none")
+	}
+	if c.Embedded() {
+		return
+	}
+	for _, text := range c.URLs {
+		servers, err := parseServers(text)
+		if err != nil {
+			p.Fault(urlKey, "%w", err)
+		}
+		c.servers = append(c.servers, servers...)
+	}
+}
+
+func (c *Connection) planProperties(p *components.Plan) {
+	for _, property := range c.Properties {
+		switch name := property.Key; {
+		case name == frame.Login || slices.Contains(userKeys, name):
+			c.Username = cmp.Or(c.Username, string(property.Value))
+		case name == frame.Passcode || slices.Contains(passwordKeys, name):
+			c.Password = cmp.Or(c.Password, property.Value)
+		case slices.Contains([]string{"", frame.AcceptVersion, frame.HeartBeat, frame.Receipt, "client-id"}, name):
+			p.Fault("properties."+name, "jobrun sets %q itself; see client_id and heart_beat", name)
+		default:
+			c.headers = append(c.headers, name, string(property.Value))
+		}
+	}
+	// The first of a repeated header counts, so this is only a default.
+	c.headers = append(c.headers, frame.Host, "/")
+}
+
+func (c *Connection) planDirectory(p *components.Plan) bool {
+	var err error
+	if c.directory, err = readDirectory(c.JNDI); err != nil {
+		p.Fault("jndi", "%w", err)
+		return false
+	}
+	found, err := c.directory.factory(c.ConnectionFactory)
+	if err != nil {
+		p.Fault("connection_factory", "%w", err)
+		return false
+	}
+	if len(c.URLs) == 0 && found.url != "" {
+		c.URLs = []components.URL{components.URL(found.url)}
+	}
+	c.Username = cmp.Or(c.Username, found.username)
+	c.Password = cmp.Or(c.Password, components.Secret(found.password))
+	c.ClientID = cmp.Or(c.ClientID, found.clientID)
+	return true
+}
+
+// embedded is the endpoint behind `url: embedded`.
+type embedded struct {
+	stomp.Endpoint
+	log *slog.Logger
+}
+
+func (e *embedded) Close() error {
+	e.log.Info("the embedded JMS endpoint discarded what it was sent", "messages", e.Wait())
+	return nil
+}
+
+// Open loads the key stores, or starts the embedded endpoint.
+func (c *Connection) Open(_ context.Context, run *components.Run) (err error) {
+	if c.Embedded() {
+		shared, err := run.Share("jms", func(string) (io.Closer, error) {
+			run.Log.Info("JMS is embedded: an in-memory endpoint for trying a job, which confirms messages and keeps none")
+			return &embedded{log: run.Log}, nil
+		})
+		c.embedded, _ = shared.(*embedded)
+		return err
+	}
+	if slices.ContainsFunc(c.servers, c.secure) {
+		c.tls, err = c.TLS.Config()
+	}
+	return err
+}
+
+// secure makes the tls setting count even with stomp://, so that it never leaves a password in the clear.
+func (c *Connection) secure(s server) bool { return s.secure || c.TLS != nil }
+
+// Dial opens a connection for a pool.
+func (c *Connection) Dial(ctx context.Context, suffix string) (components.Conn, error) {
+	clientID := ""
+	if c.ClientID != "" {
+		clientID = c.ClientID + "-" + suffix
+	}
+	conn, err := c.connect(ctx, clientID)
+	if err != nil {
+		return nil, err
+	}
+	return conn, nil
+}
+
+// connect tries each broker once. It stays with the one that answers, so that messages keep their order.
+func (c *Connection) connect(ctx context.Context, clientID string) (*stomp.Conn, error) {
+	if c.embedded != nil {
+		return stomp.Connect(ctx, c.embedded.Dial(), stomp.Login{})
+	}
+	var faults error
+	count, first := int32(len(c.servers)), c.current.Load()
+	for tried := range count {
+		at := (first + tried) % count
+		conn, err := c.connectTo(ctx, c.servers[at], clientID)
+		if err == nil {
+			return conn, nil
+		}
+		err = fmt.Errorf("connecting to %s: %w", c.servers[at].address, err)
+		if final(err) {
+			return nil, err
+		}
+		c.current.CompareAndSwap(at, (at+1)%count)
+		if faults != nil {
+			err = fmt.Errorf("%w; %w", faults, err)
+		}
+		if faults = err; ctx.Err() != nil {
+			break
+		}
+	}
+	return nil, components.Passing(faults)
+}
+
+func (c *Connection) connectTo(ctx context.Context, s server, clientID string) (*stomp.Conn, error) {
+	ctx, cancel := context.WithTimeout(ctx, c.ConnectTimeout)
+	defer cancel()
+	dial := new(net.Dialer).DialContext
+	if c.secure(s) {
+		dial = (&tls.Dialer{Config: c.tls}).DialContext
+	}
+	socket, err := dial(ctx, "tcp", s.address)
+	if err != nil {
+		return nil, err
+	}
+	login := stomp.Login{Headers: slices.Clip(c.headers), HeartBeat: c.HeartBeat}
+	if user := cmp.Or(c.Username, s.user.Username()); user != "" {
+		password, _ := s.user.Password()
+		login.Headers = append(login.Headers, frame.Login, user, frame.Passcode, cmp.Or(string(c.Password), password))
+	}
+	if clientID != "" {
+		login.Headers = append(login.Headers, "client-id", clientID)
+	}
+	conn, err := stomp.Connect(ctx, socket, login)
+	if errors.Is(err, stomp.ErrNotSTOMP) {
+		err = fmt.Errorf("%w; check that this is the broker's STOMP port, and whether it needs stomp+ssl://", err)
+	}
+	return conn, err
+}
+
+// final reports whether a retry would meet the same fault.
+func final(err error) bool {
+	if refusal, ok := errors.AsType[*stomp.BrokerError](err); ok {
+		return refusal.Final()
+	}
+	if op, ok := errors.AsType[*net.OpError](err); ok && op.Op == "remote error" {
+		return true // a TLS alert, as for a client certificate that is not trusted
+	}
+	return errors.Is(err, stomp.ErrNotSTOMP) || errors.Is(err, stomp.ErrOversize) ||
+		errors.As(err, new(*tls.CertificateVerificationError)) || errors.As(err, new(tls.RecordHeaderError))
+}
+
+// classify marks a fault as passing unless it is final.
+func classify(err error) error {
+	if final(err) {
+		return err
+	}
+	return components.Passing(err)
+}

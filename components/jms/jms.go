@@ -1,0 +1,34 @@
+// Package jms reads and writes JMS queues and topics through a broker's STOMP port.
+package jms
+
+import "github.com/jobrun/jobrun/components"
+
+// Types returns the jms connection and its components.
+func Types() []components.Type {
+	return []components.Type{
+		{
+			Name: "jms",
+			Doc:  "A JMS broker such as ActiveMQ, reached on its STOMP port: stomp://host:61613, stomp+ssl://host:61614 or failover:(a,b).",
+			New:  func() components.Component { return new(Connection) },
+		},
+		{
+			Name: "jms_input",
+			Doc:  "Reads a JMS queue or topic, and acknowledges each message once the outputs have confirmed its rows.",
+			New:  func() components.Component { return new(Input) },
+		},
+		{
+			Name:    "jms_output",
+			Aliases: []string{"tJMSOutput"},
+			Doc:     "Sends each row as a message to a JMS queue or topic, a batch to a transaction.",
+			New:     func() components.Component { return new(Output) },
+		},
+	}
+}
+
+// The processing modes, and the one column that each has.
+const (
+	contentMode   = "content"
+	contentColumn = "messageContent"
+	rawMode       = "raw"
+	rawColumn     = "message"
+)
