@@ -1,0 +1,269 @@
+package executor
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"crypto/rand"
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/jobrun/jobrun/components"
+	"github.com/jobrun/jobrun/internal/state"
+)
+
+// checkpoints carries the job's state from one run to the next.
+type checkpoints struct {
+	run     *run
+	written atomic.Int64
+
+	mu      sync.Mutex
+	current *state.Checkpoint
+	// onDisk says that the stored checkpoint holds something, so that even an empty one must replace it.
+	onDisk bool
+}
+
+// fingerprint sums up the settings under which a component's state has its meaning.
+func (n *node) fingerprint() string {
+	settings := n.Plan.Fingerprint
+	if n.journaled() {
+		settings = cmp.Or(settings, n.Written)
+	}
+	if settings == "" {
+		return ""
+	}
+	sum := sha256.Sum256([]byte(settings))
+	return hex.EncodeToString(sum[:16])
+}
+
+// restore gives each component what the last run left, and repeats the journals if that run crashed.
+func (c *checkpoints) restore() (err error) {
+	if c.current, err = c.run.folder.ReadCheckpoint(); err != nil {
+		return err
+	}
+	c.onDisk = !c.empty()
+	nodes := map[string]*node{}
+	for _, n := range c.run.nodes {
+		nodes[n.Name] = n
+	}
+	for _, name := range slices.Sorted(maps.Keys(c.current.Components)) {
+		if err := c.restoreComponent(name, nodes[name]); err != nil {
+			return err
+		}
+	}
+	for _, journal := range c.current.Journals {
+		if err := c.run.folder.ReadJournal(journal, func(record state.Record) error { return c.replay(record, nodes) }); err != nil {
+			return err
+		}
+	}
+	for _, n := range c.run.nodes {
+		n.env.Saved = c.current.Components[n.Name].Saved
+	}
+	return nil
+}
+
+func (c *checkpoints) restoreComponent(name string, n *node) error {
+	stored := c.current.Components[name]
+	matches := n != nil && n.Type == stored.Type && n.fingerprint() == stored.Fingerprint
+	switch {
+	case matches && stored.Snapshot != nil && n.journaled():
+		n.emitted.Store(stored.Snapshot.Emitted)
+		return named(name, c.run.folder.ReadSnapshot(stored.Snapshot, n.step.(components.Snapshotter).Restore))
+	case matches && stored.Snapshot == nil:
+		return nil
+	case stored.Fingerprint == "" && c.current.Finished:
+		delete(c.current.Components, name) // only a help after a crash
+		return nil
+	}
+	change := "its settings have changed"
+	if n == nil {
+		change = "the job no longer has it"
+	}
+	return fmt.Errorf("%s holds state for the %s %q, but %s; undo the change or, %s", c.run.folder.Dir, stored.Type, name, change, state.ResetAdvice)
+}
+
+func (c *checkpoints) replay(record state.Record, nodes map[string]*node) error {
+	for name, saved := range record.Saved {
+		if n := nodes[name]; n != nil {
+			c.set(n, func(stored *state.Component) { stored.Saved = saved })
+		}
+	}
+	for _, event := range record.Events {
+		// Every journaled step has a snapshot, so restoreComponent has seen that it is there.
+		if err := nodes[event.Step].replay(event); err != nil {
+			return named(event.Step, fmt.Errorf("repeating the journal: %w", err))
+		}
+	}
+	return nil
+}
+
+func (c *checkpoints) set(n *node, change func(*state.Component)) {
+	stored := c.current.Components[n.Name]
+	stored.Type, stored.Fingerprint = n.Type, n.fingerprint()
+	if change(&stored); stored.Saved == nil && stored.Snapshot == nil {
+		delete(c.current.Components, n.Name)
+	} else {
+		c.current.Components[n.Name] = stored
+	}
+}
+
+// capture takes the present state of the chosen nodes, none of which may be at work.
+func (c *checkpoints) capture(saves, snapshots func(*node) bool) error {
+	for _, n := range c.run.nodes {
+		var err error
+		if saver, ok := n.Component.(components.Saver); ok && saves(n) {
+			c.set(n, func(stored *state.Component) {
+				stored.Saved, err = saver.Save()
+				stored.Saved = bytes.Clone(stored.Saved)
+			})
+		}
+		if n.journaled() && snapshots != nil {
+			c.set(n, func(stored *state.Component) {
+				if stored.Snapshot = nil; snapshots(n) {
+					stored.Snapshot, err = n.takeSnapshot()
+				}
+			})
+		}
+		if err != nil {
+			return named(n.Name, err)
+		}
+	}
+	return nil
+}
+
+func (c *checkpoints) empty() bool {
+	return len(c.current.Components) == 0 && len(c.current.Journals) == 0 && c.current.Epoch == ""
+}
+
+func (c *checkpoints) write() error {
+	if c.empty() && !c.onDisk {
+		return nil
+	}
+	c.onDisk = !c.empty()
+	c.written.Add(1)
+	return c.run.folder.WriteCheckpoint(c.current)
+}
+
+// begin records the state once all is open and what a crash left over is done, and starts the journals.
+func (c *checkpoints) begin() error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	crashed := !c.current.Finished
+	if !crashed && !slices.ContainsFunc(c.run.flows, func(f *flow) bool { return f.journal != nil }) {
+		return nil
+	}
+	err := c.capture(
+		func(n *node) bool { return n.env.Checkpoints || crashed && n.env.Saved != nil },
+		func(*node) bool { return true })
+	if err != nil {
+		return err
+	}
+	c.current.Journals = nil
+	for _, f := range c.run.flows {
+		if j := f.journal; j != nil {
+			if j.file, err = c.run.folder.CreateJournal(); err != nil {
+				return err
+			}
+			c.current.Journals = append(c.current.Journals, j.file.Name)
+			j.last, j.lastCheckpoint = map[string][]byte{}, time.Now()
+			for _, n := range f.nodes {
+				j.last[n.Name] = c.current.Components[n.Name].Saved
+			}
+		}
+	}
+	c.current.Finished = len(c.current.Journals) == 0
+	if err := c.write(); err != nil {
+		return err
+	}
+	c.run.folder.Sweep(c.current)
+	return nil
+}
+
+// fold replaces a flow's journal by the snapshots that a task took on its way.
+func (c *checkpoints) fold(j *journal, t *task) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	fresh, err := c.run.folder.CreateJournal()
+	if err != nil {
+		return err
+	}
+	old := j.file
+	j.file, c.current.Journals[slices.Index(c.current.Journals, old.Name)] = fresh, fresh.Name
+	obsolete := []string{old.Name}
+	for i, n := range j.flow.nodes {
+		c.set(n, func(stored *state.Component) {
+			stored.Saved = j.last[n.Name]
+			if snapshot := t.visits[i].snapshot; snapshot != nil {
+				obsolete, stored.Snapshot = append(obsolete, stored.Snapshot.File), snapshot
+			}
+		})
+	}
+	if err := errors.Join(c.write(), old.Close()); err != nil {
+		return err
+	}
+	c.run.folder.RemoveParts(obsolete...)
+	return nil
+}
+
+// commit is the moment at which the run succeeds: from here on, a restart finishes its work instead of repeating it.
+func (c *checkpoints) commit(whole bool) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if err := c.capture(func(n *node) bool { return n.prepared }, (*node).keepsState); err != nil {
+		return err
+	}
+	if c.current.Journals, c.current.Finished = nil, false; whole {
+		c.current.Epoch = ""
+	}
+	if err := c.write(); err != nil {
+		return err
+	}
+	c.run.folder.Sweep(c.current)
+	for _, n := range c.run.nodes {
+		if settler, ok := n.Component.(components.Settler); ok && n.prepared {
+			if err := settler.Settled(c.current.Components[n.Name].Saved); err != nil {
+				return named(n.Name, err)
+			}
+		}
+	}
+	return nil
+}
+
+// end records that nothing is left to finish.
+func (c *checkpoints) end() error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if err := c.capture(func(n *node) bool { return n.prepared }, nil); err != nil {
+		return err
+	}
+	c.current.Finished = true
+	return c.write()
+}
+
+// epoch serves components.Run.Epoch.
+func (c *checkpoints) epoch() (string, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.current.Epoch != "" {
+		return c.current.Epoch, nil
+	}
+	c.current.Epoch = rand.Text()[:12]
+	return c.current.Epoch, c.write()
+}
+
+func (c *checkpoints) close(context.Context) error {
+	var failures []error
+	for _, f := range c.run.flows {
+		if f.journal != nil && f.journal.file != nil {
+			failures = append(failures, f.journal.file.Close())
+		}
+	}
+	return errors.Join(failures...)
+}

@@ -1,0 +1,341 @@
+package executor
+
+import (
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/jobrun/jobrun/components"
+)
+
+const tickInterval = 200 * time.Millisecond
+
+// flow is a part of the job whose components are linked. Its tasks have one order, which
+// every step and sink follows, so the state after any task is a consistent checkpoint.
+type flow struct {
+	run     *run
+	nodes   []*node // each after its inputs
+	sources []*node // in reading order
+	limit   components.Limit
+	journal *journal // nil unless results must be exact after a crash
+
+	// slots has a token for each task in flight. That is the back-pressure, and it
+	// makes chunks grow: a source reads only once it has a slot, and takes all that arrived.
+	slots   chan struct{}
+	settled *sequencer
+	loops   sync.WaitGroup
+
+	numbering sync.Mutex
+	next      int64
+
+	finishing sync.Mutex
+}
+
+func (f *flow) plan() {
+	graph := f.run.graph
+	f.limit = components.Limit{Rows: graph.Batch.Rows, Bytes: int(graph.Batch.Bytes), Wait: graph.Batch.Wait}
+	window := 2*graph.Executors + len(f.sources)
+	for _, n := range f.nodes {
+		if n.Plan.MaxBatchRows > 0 {
+			f.limit.Rows = min(f.limit.Rows, n.Plan.MaxBatchRows)
+		}
+		if n.lanes = newLanes(n); n.lanes != nil && n.lanes.unordered {
+			window = max(window, unorderedCommits+graph.Executors)
+		}
+		if n.journaled() || n.Plan.Traits.Replayable {
+			f.journal = &journal{flow: f}
+		}
+	}
+	f.slots, f.settled = make(chan struct{}, window), newSequencer(window)
+	for _, n := range f.nodes {
+		if n.source == nil && n.transform == nil {
+			n.turn = newSequencer(window)
+		}
+		// Cutting an output back is safe only if all its rows can come again.
+		if n.env != nil && f.journal != nil && n.streams() {
+			n.env.Checkpoints = !slices.ContainsFunc(n.sources, func(s *node) bool { return s.streams() && !s.Plan.Traits.Durable })
+		}
+	}
+}
+
+func (f *flow) start() {
+	f.loops.Go(f.settleLoop)
+	for _, n := range f.nodes {
+		if n.turn != nil {
+			f.loops.Go(n.turnLoop)
+		}
+	}
+}
+
+// read reads all sources to their end. Streams are read side by side, and the
+// others one after another, so that their rows always come in the same order.
+func (f *flow) read() {
+	var readers, background sync.WaitGroup
+	over := make(chan struct{})
+	if f.ticks(false) {
+		f.submitTick(false) // a restored step must learn that no input is idle before it sees a row
+	}
+	for _, n := range f.sources {
+		if n.streams() {
+			readers.Go(func() { f.readSource(n) })
+		}
+	}
+	background.Go(func() { f.keepTime(over) })
+	for _, n := range f.sources {
+		if !n.streams() {
+			f.readSource(n)
+		}
+	}
+	for _, n := range f.nodes {
+		if n.receiver != nil && n.inputs[0].Link.Reload > 0 {
+			background.Go(func() { f.reload(n, over) })
+		}
+	}
+	readers.Wait()
+	close(over)
+	background.Wait()
+}
+
+func (f *flow) readSource(n *node) {
+	for _, table := range f.nodes {
+		if table.receiver != nil && slices.Contains(n.Tables, table.inputs[0].Edge) {
+			select {
+			case <-table.received:
+			case <-f.run.reading.Done():
+			}
+			// A run that is stopped this early must not look rows up in half a table.
+			if !table.whole.Load() {
+				return
+			}
+		}
+	}
+	if err := guard(n.source.readAll); err != nil {
+		f.run.fail(named(n.Name, err))
+	}
+	if n.source.cut() {
+		return
+	}
+	n.source.over.Store(true)
+	if !n.streams() && f.ticks(true) {
+		f.submitTick(true)
+	}
+	// Tables and what they are made from cannot wait for the other sources. Whatever follows
+	// a durable stream or a sink's rejects does, since its end belongs to the run's last checkpoint.
+	f.finishNodes(func(other *node) bool {
+		return other.sink == nil &&
+			!slices.ContainsFunc(other.sources, func(s *node) bool { return !s.source.over.Load() || s.Plan.Traits.Durable }) &&
+			!other.upstream(func(before *node) bool { return before.sink != nil })
+	})
+}
+
+// keepTime sends ticks and checkpoints through the flow until over is closed.
+func (f *flow) keepTime(over <-chan struct{}) {
+	ticks := f.ticks(false)
+	if !ticks && f.journal == nil {
+		return
+	}
+	ticker := time.NewTicker(min(tickInterval, f.run.graph.CheckpointEvery))
+	defer ticker.Stop()
+	for {
+		select {
+		case <-over:
+			return
+		case <-ticker.C:
+		}
+		if ticks {
+			f.submitTick(false)
+		}
+		if f.journal != nil && f.journal.due() {
+			f.acquireAndSubmit(&task{checkpoint: true})
+		}
+	}
+}
+
+func (f *flow) ticks(sourceEnded bool) bool {
+	return slices.ContainsFunc(f.nodes, func(n *node) bool { return n.ticks(sourceEnded) })
+}
+
+// ticks reports whether the node is told of the clock, or of the end of a source.
+func (n *node) ticks(sourceEnded bool) bool {
+	_, ok := n.Component.(components.Ticker)
+	return ok && (n.step != nil || n.sink != nil) && (sourceEnded || n.streams())
+}
+
+func (f *flow) submitTick(sourceEnded bool) {
+	tick := &components.Tick{Now: time.Now(), Idle: map[string]time.Duration{}, Ended: map[string]bool{}}
+	for _, n := range f.sources {
+		tick.Idle[n.Name] = n.source.idle()
+		tick.Ended[n.Name] = !n.streams() && n.source.over.Load()
+	}
+	f.acquireAndSubmit(&task{tick: tick, sourceEnded: sourceEnded})
+}
+
+// reload reads a table again at its interval, until over is closed.
+func (f *flow) reload(table *node, over <-chan struct{}) {
+	for {
+		select {
+		case <-over:
+			return
+		case <-f.run.reading.Done():
+			return
+		case <-time.After(table.inputs[0].Link.Reload):
+		}
+		f.finishing.Lock()
+		table.finished = false
+		table.upstream(func(before *node) bool {
+			before.finished = false
+			if before.source != nil {
+				before.source.over.Store(false)
+			}
+			return false
+		})
+		f.finishing.Unlock()
+		for _, n := range table.sources {
+			n.source.again = true
+			f.readSource(n)
+		}
+	}
+}
+
+// finishNodes tells the chosen nodes that their input has ended, each after those that feed it.
+func (f *flow) finishNodes(chosen func(*node) bool) {
+	f.finishing.Lock()
+	defer f.finishing.Unlock()
+	for _, n := range f.nodes {
+		if n.finished || n.turn == nil || !chosen(n) {
+			continue
+		}
+		n.finished = true
+		switch {
+		case n.step != nil && !n.keepsState():
+			for more := true; more && f.run.ctx.Err() == nil; {
+				f.inTurn(n, func(out *components.Output) (err error) {
+					more, err = n.step.Flush(out)
+					return err
+				})
+			}
+		case n.sink != nil:
+			f.inTurn(n, n.prepare)
+		case n.receiver != nil:
+			f.inTurn(n, func(*components.Output) error { return n.receiver.Received(f.run.ctx) })
+			if f.run.reading.Err() == nil && !n.whole.Swap(true) {
+				close(n.received)
+			}
+		}
+	}
+}
+
+func (n *node) keepsState() bool { return n.journaled() && n.Plan.KeepsState }
+
+// inTurn has a node do something after all tasks so far, and waits until it has.
+// What it emits goes on like the rows of any other task.
+func (f *flow) inTurn(n *node, action func(*components.Output) error) {
+	t := &task{actor: n, action: action, acted: make(chan struct{})}
+	f.acquireAndSubmit(t)
+	<-t.acted
+}
+
+// finish flushes the steps, prepares the sinks, and waits for the last task.
+// Unless the input was read whole, only what lies behind a stream takes part.
+func (f *flow) finish(whole bool) {
+	if f.journal != nil {
+		// From here on the steps empty themselves. A crash must find them full, and the sinks as they are now.
+		f.acquireAndSubmit(&task{sealsJournal: true})
+	}
+	f.drain()
+	f.finishNodes(func(n *node) bool {
+		if n.streams() {
+			return true
+		}
+		return whole && (!n.Plan.Replaces || f.mayReplace(n))
+	})
+	f.drain()
+	f.settled.close()
+	for _, n := range f.nodes {
+		if n.turn != nil {
+			n.turn.close()
+		}
+	}
+	f.loops.Wait()
+}
+
+// mayReplace keeps an input that came up empty by mistake from wiping out a good output.
+func (f *flow) mayReplace(sink *node) bool {
+	hasRows, incremental := false, false
+	for _, n := range sink.sources {
+		switch {
+		case n.rowsIn.Load() > 0:
+			hasRows = true
+		case n.Plan.Traits.Consumes:
+			incremental = true
+		case !n.Plan.AllowEmpty:
+			f.run.fail(fmt.Errorf("%s has no rows, and %s would replace its output with that; set allow_empty: true if this can be right", n.Name, sink.Name))
+		}
+	}
+	return hasRows || !incremental
+}
+
+// drain waits until no task is in flight. Nothing else may be submitting.
+func (f *flow) drain() {
+	for range cap(f.slots) {
+		f.slots <- struct{}{}
+	}
+	for range cap(f.slots) {
+		<-f.slots
+	}
+}
+
+// acquireAndSubmit needs no way out: after a failure, tasks pass through untouched and free their slots.
+func (f *flow) acquireAndSubmit(t *task) {
+	f.slots <- struct{}{}
+	f.submit(t)
+}
+
+// submit gives a task its place in the order. The caller holds a slot, which passes to the task.
+func (f *flow) submit(t *task) {
+	t.flow, t.began, t.visits = f, time.Now(), make([]visit, len(f.nodes))
+	t.unvisited.Store(int32(len(f.nodes)))
+	for i, n := range f.nodes {
+		t.visits[i].waiting.Store(int32(len(n.inputs)))
+	}
+	f.numbering.Lock()
+	defer f.numbering.Unlock()
+	t.number = f.next
+	f.next++
+	f.run.work <- t.begin
+}
+
+// sequencer hands tasks that arrive in any order to one goroutine in their own.
+type sequencer struct {
+	arrivals chan *task
+	early    []*task // a ring: at most one window of numbers is in flight
+	next     int64
+}
+
+func newSequencer(window int) *sequencer {
+	return &sequencer{arrivals: make(chan *task, window), early: make([]*task, window)}
+}
+
+func (s *sequencer) add(t *task) { s.arrivals <- t }
+
+func (s *sequencer) close() { close(s.arrivals) }
+
+// take returns the next task. It returns nil once closed, or if the task is not there and wait is false.
+func (s *sequencer) take(wait bool) *task {
+	slot := &s.early[s.next%int64(len(s.early))]
+	for *slot == nil {
+		if !wait && len(s.arrivals) == 0 {
+			return nil
+		}
+		arrived, open := <-s.arrivals
+		if !open {
+			return nil
+		}
+		s.early[arrived.number%int64(len(s.early))] = arrived
+	}
+	t := *slot
+	*slot = nil
+	s.next++
+	return t
+}

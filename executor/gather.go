@@ -1,0 +1,73 @@
+package executor
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/apache/arrow/go/v15/arrow"
+
+	"github.com/jobrun/jobrun/components"
+	"github.com/jobrun/jobrun/internal/jobfile"
+	"github.com/jobrun/jobrun/schema"
+)
+
+// gather returns the batches that the task has for a node. Rows of one chunk that
+// took different routes are put back in source order, whatever the size of the chunk.
+func (t *task) gather(n *node) []components.Batch {
+	var batches []components.Batch
+	for _, input := range n.inputs {
+		for _, emitted := range t.visits[input.from.index].batches {
+			if emitted.Port == input.Port {
+				emitted.Batch.Link = ""
+				if input.Kind != jobfile.Rows {
+					emitted.Batch.Link = input.Key
+				}
+				batches = append(batches, emitted.Batch)
+			}
+		}
+	}
+	if len(batches) < 2 {
+		return batches
+	}
+	var gathered []components.Batch
+	for len(batches) > 0 {
+		var related, others []components.Batch
+		for _, batch := range batches {
+			if batch.Origin == batches[0].Origin && batch.Link == batches[0].Link {
+				related = append(related, batch)
+			} else {
+				others = append(others, batch)
+			}
+		}
+		if !inOrder(related) {
+			related = []components.Batch{interleave(related)}
+			t.visits[n.index].owned = append(t.visits[n.index].owned, related[0].Record)
+		}
+		gathered, batches = append(gathered, related...), others
+	}
+	return gathered
+}
+
+func inOrder(batches []components.Batch) bool {
+	for i, batch := range batches[1:] {
+		if batches[i].Unit(batches[i].Len()-1) >= batch.Unit(0) {
+			return false
+		}
+	}
+	return true
+}
+
+func interleave(batches []components.Batch) components.Batch {
+	records := make([]arrow.Record, len(batches))
+	var units, rows []int32
+	for i, batch := range batches {
+		records[i] = batch.Record
+		for row := range batch.Len() {
+			units, rows = append(units, int32(batch.Unit(row))), append(rows, int32(len(rows)))
+		}
+	}
+	slices.SortStableFunc(rows, func(a, b int32) int { return cmp.Compare(units[a], units[b]) })
+	joined := batches[0].With(schema.Concat(records))
+	joined.Units = units
+	return joined.Take(rows, nil)
+}

@@ -1,0 +1,122 @@
+// Package executor loads a job and runs it.
+//
+// Sources are read in chunks. Each chunk becomes a task that any free executor
+// decodes and carries through the transforms. Steps and sinks see the tasks in
+// reading order, and a chunk is acknowledged once it and all before it are confirmed.
+package executor
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"log/slog"
+	"runtime"
+	"sync/atomic"
+	"time"
+
+	"github.com/jobrun/jobrun/components"
+	"github.com/jobrun/jobrun/internal/jobfile"
+)
+
+// Options say how to load and run a job. Only Types is required.
+type Options struct {
+	// Types are the components and connections that the job may use, usually all.Types().
+	Types []components.Type
+	// Params override the job's parameters.
+	Params map[string]string
+	// Text, if not nil, is the job; its path then only names it and anchors relative paths.
+	Text []byte
+	// StateDir replaces the default state folder.
+	StateDir string
+	// Executors and Timeout replace the job's settings.
+	Executors int
+	Timeout   time.Duration
+	// At replaces the present moment as the value of run_time().
+	At time.Time
+	// Log receives what the run has to say. Secrets are masked first.
+	Log *slog.Logger
+	// Unfinished accepts a job with ports that nothing reads, and drops their rows.
+	Unfinished bool
+	// OnConfirmed is told how many rows of a source were confirmed, and how long after they were read.
+	// It may be called from several goroutines, and must not wait.
+	OnConfirmed func(source string, rows int, latency time.Duration)
+}
+
+type (
+	// Fault is one mistake in a job file, with its place.
+	Fault = jobfile.Fault
+	// Faults is the error that Load returns for a job file with mistakes.
+	Faults = jobfile.Faults
+)
+
+// Job is a checked job, which can be run once.
+type Job struct {
+	graph   *jobfile.Graph
+	options Options
+
+	stopped context.Context
+	stop    context.CancelFunc
+	started atomic.Bool
+	run     atomic.Pointer[run]
+}
+
+// Load reads and checks a job file, without contacting any server.
+func Load(path string, options Options) (*Job, error) {
+	graph, err := jobfile.Load(path, jobfile.Options{
+		Types:      options.Types,
+		Params:     options.Params,
+		Start:      cmp.Or(options.At, time.Now()).UTC().Truncate(time.Microsecond),
+		Text:       options.Text,
+		Unfinished: options.Unfinished,
+	})
+	if err != nil {
+		return nil, err
+	}
+	graph.Executors = cmp.Or(max(options.Executors, 0), graph.Executors, runtime.GOMAXPROCS(0))
+	graph.Timeout = cmp.Or(options.Timeout, graph.Timeout)
+	job := &Job{graph: graph, options: options}
+	job.stopped, job.stop = context.WithCancel(context.Background())
+	return job, nil
+}
+
+// Name returns the name that identifies the job's lock and state.
+func (j *Job) Name() string { return j.graph.Name }
+
+// Run runs the job to its end, and returns a report whatever happens. The error is nil
+// unless the run failed, or was stopped before an end that it would have reached.
+//
+// Cancelling ctx abandons the rows on their way, which stay unacknowledged. To finish them, call Stop.
+func (j *Job) Run(ctx context.Context) (*Report, error) {
+	if j.started.Swap(true) {
+		err := errors.New("a loaded job runs once; load it again")
+		return FailureReport(j.Name(), ExitFailed, err), err
+	}
+	r := newRun(ctx, j)
+	j.run.Store(r)
+	return r.toEnd()
+}
+
+// Stop makes the run stop reading, finish the rows on their way, and return. It does not wait.
+func (j *Job) Stop() { j.stop() }
+
+// Progress returns the counts so far, or nil before the run has begun.
+func (j *Job) Progress() *Report {
+	if r := j.run.Load(); r != nil {
+		return r.report()
+	}
+	return nil
+}
+
+// Suspend pauses the sources that can be paused.
+func (j *Job) Suspend() { j.eachSuspender(components.Suspender.Suspend) }
+
+// Resume undoes Suspend.
+func (j *Job) Resume() { j.eachSuspender(components.Suspender.Resume) }
+
+func (j *Job) eachSuspender(call func(components.Suspender)) {
+	for _, source := range j.graph.Sources {
+		if suspender, ok := source.Component.(components.Suspender); ok {
+			call(suspender)
+		}
+	}
+}

@@ -1,0 +1,218 @@
+package executor
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/apache/arrow/go/v15/arrow"
+	"github.com/apache/arrow/go/v15/arrow/array"
+
+	"github.com/jobrun/jobrun/components"
+	arrowcodec "github.com/jobrun/jobrun/internal/codec/arrow"
+	"github.com/jobrun/jobrun/internal/state"
+	"github.com/jobrun/jobrun/schema"
+)
+
+// A checkpoint comes early when the journal reaches this size, which bounds the work of a restart.
+const maxJournalBytes = 256 << 20
+
+// journal records a flow's progress between checkpoints: the sources' positions, the
+// sinks' marks, and the input of steps. Only the flow's settle loop writes to it.
+type journal struct {
+	flow *flow
+	file *state.Journal
+	// last has each component's value as it is on disk.
+	last map[string][]byte
+	// ticks wait for the next record, since alone they are not worth a write.
+	ticks  []state.Event
+	sealed bool
+
+	// backlog is the size of what a checkpoint would fold in.
+	backlog        atomic.Int64
+	lastCheckpoint time.Time // owned by the flow's clock
+}
+
+// due reports whether it is time for a checkpoint, and if so takes it that one follows.
+func (j *journal) due() bool {
+	backlog := j.backlog.Load()
+	if backlog == 0 || backlog < maxJournalBytes && time.Since(j.lastCheckpoint) < j.flow.run.graph.CheckpointEvery {
+		return false
+	}
+	j.backlog.Store(0)
+	j.lastCheckpoint = time.Now()
+	return true
+}
+
+// record notes, in a node's turn, what the task changed there.
+func (t *task) record(n *node, ticked bool) (err error) {
+	v := &t.visits[n.index]
+	saver, saves := n.Component.(components.Saver)
+	switch {
+	case n.sink != nil && saves && n.env.Checkpoints && (ticked || len(v.pieces) > 0):
+		v.saved, err = saver.Save()
+		v.didSave = true
+	case n.journaled() && ticked:
+		event := state.Event{Step: n.Name}
+		event.Tick, err = json.Marshal(t.tick)
+		v.events = append(v.events, event)
+	case n.journaled() && t.checkpoint:
+		v.snapshot, err = n.takeSnapshot()
+	}
+	return err
+}
+
+func (n *node) takeSnapshot() (*state.Snapshot, error) {
+	snapshot, err := n.run.folder.WriteSnapshot(n.step.(components.Snapshotter).Snapshot)
+	if err == nil {
+		snapshot.Emitted = n.emitted.Load()
+	}
+	return snapshot, err
+}
+
+// add puts the changes of consecutive tasks on disk.
+func (j *journal) add(tasks []*task) error {
+	if j.sealed {
+		return nil
+	}
+	record := state.Record{Saved: map[string][]byte{}, Events: j.ticks}
+	onlyTicks := true
+	for _, t := range tasks {
+		for i, n := range j.flow.nodes {
+			v := &t.visits[i]
+			record.Events = append(record.Events, v.events...)
+			onlyTicks = onlyTicks && (len(v.events) == 0 || t.tick != nil && len(v.owned) == 0)
+			if v.didSave {
+				record.Saved[n.Name] = v.saved
+			}
+		}
+	}
+	for _, n := range j.flow.sources {
+		saver, ok := n.Component.(components.Saver)
+		if ok && n.env.Checkpoints && slices.ContainsFunc(tasks, func(t *task) bool { return t.source == n }) {
+			var err error
+			if record.Saved[n.Name], err = saver.Save(); err != nil {
+				return named(n.Name, err)
+			}
+		}
+	}
+	for name, value := range record.Saved {
+		if bytes.Equal(value, j.last[name]) {
+			delete(record.Saved, name)
+		} else {
+			j.last[name] = bytes.Clone(value)
+		}
+	}
+	if onlyTicks && len(record.Saved) == 0 {
+		const idleTicks = 3000 // ten minutes of them
+		if j.ticks = record.Events; len(j.ticks) > idleTicks {
+			j.backlog.Add(1)
+		}
+	} else if err := j.write(record); err != nil {
+		return err
+	}
+	last := tasks[len(tasks)-1]
+	j.sealed = last.sealsJournal
+	if last.checkpoint {
+		j.ticks = nil
+		return j.flow.run.checkpoints.fold(j, last)
+	}
+	return nil
+}
+
+func (j *journal) write(record state.Record) error {
+	size, err := j.file.Append(record)
+	if err != nil {
+		return err
+	}
+	j.ticks = nil
+	j.backlog.Add(int64(size))
+	for _, n := range j.flow.nodes {
+		settler, ok := n.Component.(components.Settler)
+		if saved, changed := record.Saved[n.Name]; ok && changed && n.sink != nil {
+			if err := settler.Settled(saved); err != nil {
+				return named(n.Name, err)
+			}
+		}
+	}
+	return nil
+}
+
+// batchEvent stores a step's input without the columns that are all null, as unused ones are.
+func batchEvent(n *node, batch components.Batch) (state.Event, error) {
+	var fields []arrow.Field
+	var columns []arrow.Array
+	for i, column := range batch.Record.Columns() {
+		if i == 0 || column.NullN() < column.Len() {
+			fields, columns = append(fields, schema.Column(batch.Record.ColumnName(i), column.DataType())), append(columns, column)
+		}
+	}
+	record := array.NewRecord(schema.Of(fields...), columns, int64(batch.Len()))
+	defer record.Release()
+	var rows bytes.Buffer
+	writer := arrowcodec.NewWriter(&rows, record.Schema())
+	err := writer.Write(record)
+	if err == nil {
+		err = writer.Close()
+	}
+	return state.Event{Step: n.Name, Source: batch.Source, Link: batch.Link, Rows: rows.Bytes()}, err
+}
+
+// replay repeats an event. Its output had been confirmed before it was recorded, so it is only counted.
+func (n *node) replay(event state.Event) error {
+	var out components.Output
+	defer func() {
+		for _, emitted := range out.Batches {
+			if emitted.Batch.Origin == nil {
+				n.emitted.Add(int64(emitted.Batch.Len()))
+			}
+			emitted.Batch.Record.Release()
+		}
+	}()
+	if event.Tick != nil {
+		var tick components.Tick
+		if err := json.Unmarshal(event.Tick, &tick); err != nil {
+			return err
+		}
+		return n.step.(components.Ticker).Tick(tick, &out)
+	}
+	record, err := n.storedRows(event)
+	if err != nil {
+		return err
+	}
+	defer record.Release()
+	merge, err := n.step.Stage(components.Batch{Record: record, Origin: &madeOrigin{node: n, first: -1}, Source: event.Source, Link: event.Link}, &out)
+	if err != nil || merge == nil {
+		return err
+	}
+	return merge(&out)
+}
+
+func (n *node) storedRows(event state.Event) (arrow.Record, error) {
+	reader, err := arrowcodec.NewReader(bytes.NewReader(event.Rows))
+	if err != nil {
+		return nil, err
+	}
+	stored, err := reader.Read()
+	if err != nil {
+		return nil, err
+	}
+	input := n.Plan.Input
+	if i := slices.IndexFunc(n.inputs, func(e edge) bool { return e.Key == event.Link }); i >= 0 {
+		input = n.inputs[i].Link.Schema
+	}
+	columns := make([]arrow.Array, input.NumFields())
+	for i, field := range input.Fields() {
+		columns[i] = schema.Nulls(field.Type, int(stored.NumRows()))
+		if at := stored.Schema().FieldIndices(field.Name); len(at) > 0 {
+			columns[i] = stored.Column(at[0])
+		}
+		if !arrow.TypeEqual(columns[i].DataType(), field.Type) {
+			return nil, fmt.Errorf("column %q had another type when the last run crashed; run the job once as it was or, %s", field.Name, state.ResetAdvice)
+		}
+	}
+	return array.NewRecord(input, columns, stored.NumRows()), nil
+}

@@ -1,0 +1,189 @@
+package executor
+
+import (
+	"context"
+	"log/slog"
+	"slices"
+	"sync/atomic"
+
+	"github.com/jobrun/jobrun/components"
+	"github.com/jobrun/jobrun/internal/jobfile"
+	"github.com/jobrun/jobrun/schema"
+)
+
+// node is a component in a running job. A component that takes a table or control link
+// has a second node that receives it, so that those rows keep their own order.
+type node struct {
+	*jobfile.Node
+	counts
+	run    *run
+	flow   *flow
+	index  int // in flow.nodes and task.visits
+	log    *slog.Logger
+	server *server
+	// env is what the component gets when it opens.
+	env *components.Run
+
+	// Exactly one of these is set.
+	source    *source
+	transform components.Transform
+	step      components.Step
+	sink      components.Sink
+	receiver  components.Receiver
+
+	inputs  []edge
+	readers []*node // one for each edge that leaves
+	// sources are those whose rows can reach this node.
+	sources []*node
+	// turn puts the tasks of a step, sink or receiver back in order.
+	turn *sequencer
+	// lanes lets a sink's commits overlap. It is nil where they may not.
+	lanes *lanes
+
+	// emitted counts the rows that a step has made.
+	emitted   atomic.Int64
+	lastFault atomic.Pointer[error]
+	// finished says that the node has been told of the end of its input. flow.finishing guards it.
+	finished bool
+	// whole is set, and received closed, once a receiver has all of its link.
+	whole    atomic.Bool
+	received chan struct{}
+	prepared bool
+}
+
+type edge struct {
+	*jobfile.Edge
+	from *node
+}
+
+// buildNodes makes the nodes, and groups those that are linked into flows.
+func (r *run) buildNodes() {
+	nodes := map[*jobfile.Node]*node{}
+	var all []*node
+	for _, declared := range r.graph.Nodes {
+		n := r.newNode(declared)
+		nodes[declared] = n
+		receivers := map[string]*node{}
+		for _, input := range declared.Inputs {
+			to := n
+			if input.Aside() {
+				if to = receivers[input.Key]; to == nil {
+					to = &node{Node: declared, run: r, log: n.log, receiver: declared.Component.(components.Receiver), received: make(chan struct{})}
+					receivers[input.Key], all = to, append(all, to)
+				}
+			}
+			from := nodes[input.From]
+			to.inputs, from.readers = append(to.inputs, edge{input, from}), append(from.readers, to)
+			for _, source := range from.sources {
+				if !slices.Contains(to.sources, source) {
+					to.sources = append(to.sources, source)
+				}
+			}
+		}
+		r.nodes, all = append(r.nodes, n), append(all, n)
+	}
+	flows := map[*jobfile.Node]*flow{}
+	for _, n := range all {
+		if flows[n.Node] == nil {
+			r.flows = append(r.flows, &flow{run: r})
+			spread(flows, n.Node, r.flows[len(r.flows)-1])
+		}
+		n.flow = flows[n.Node]
+		n.index, n.flow.nodes = len(n.flow.nodes), append(n.flow.nodes, n)
+	}
+	for _, source := range r.graph.Sources {
+		flows[source].sources = append(flows[source].sources, nodes[source])
+	}
+}
+
+// spread assigns a flow to everything that is linked with a component.
+func spread(flows map[*jobfile.Node]*flow, declared *jobfile.Node, f *flow) {
+	if flows[declared] != nil {
+		return
+	}
+	flows[declared] = f
+	for _, link := range slices.Concat(declared.Inputs, declared.Outputs) {
+		spread(flows, link.From, f)
+		spread(flows, link.To, f)
+	}
+}
+
+func (r *run) newNode(declared *jobfile.Node) *node {
+	n := &node{Node: declared, run: r, log: r.logger(declared.LogLevel).With("component", declared.Name)}
+	switch jobfile.RoleOf(declared.Component) {
+	case jobfile.Source:
+		n.source, n.sources = &source{Source: declared.Component.(components.Source), node: n}, []*node{n}
+	case jobfile.Step:
+		n.step = declared.Component.(components.Step)
+	case jobfile.Sink:
+		n.sink = declared.Component.(components.Sink)
+	case jobfile.Transform:
+		n.transform = declared.Component.(components.Transform)
+	}
+	if i := slices.IndexFunc(r.servers, func(s *server) bool { return s.Connection == declared.Connection }); i >= 0 {
+		n.server = r.servers[i]
+	}
+	n.env = r.newEnv(declared.Name, n.log)
+	n.env.Dropped = func(messages int64, reason string) {
+		n.dropped.Add(messages)
+		n.log.Warn("messages were dropped", "count", messages, "reason", reason)
+	}
+	n.env.Expect = func(bytes, rows int64) {
+		n.expectedBytes.Store(bytes)
+		n.expectedRows.Store(rows)
+	}
+	n.env.Lag = n.lag.Store
+	if n.server != nil {
+		n.env.Borrow = func(ctx context.Context, use func(components.Conn) error) error {
+			return n.server.lend(ctx, n.source != nil, use)
+		}
+	}
+	return n
+}
+
+// streams reports whether the node is a stream or lies behind one.
+func (n *node) streams() bool { return n.Plan.Traits.Stream || n.Plan.Upstream.Stream }
+
+// journaled reports whether the node is a step whose input must be on disk before it is acknowledged.
+func (n *node) journaled() bool { return n.step != nil && n.Plan.Upstream.Durable }
+
+// upstream reports whether any node that feeds this one, however indirectly, passes the test.
+func (n *node) upstream(test func(*node) bool) bool {
+	seen := map[*node]bool{}
+	var search func(*node) bool
+	search = func(at *node) bool {
+		return slices.ContainsFunc(at.inputs, func(e edge) bool {
+			if seen[e.from] {
+				return false
+			}
+			seen[e.from] = true
+			return test(e.from) || search(e.from)
+		})
+	}
+	return search(n)
+}
+
+// prune tells each component, last first, which of its columns are read.
+func prune(graph *jobfile.Graph) {
+	reads := map[*jobfile.Node]*schema.Used{}
+	for _, n := range slices.Backward(graph.Nodes) {
+		pruner, ok := n.Component.(components.Pruner)
+		if !ok {
+			continue
+		}
+		reads[n] = pruner.Prune(func(port string) *schema.Used {
+			used := new(schema.Used)
+			if port == components.MainPort && n.Plan.OrderKey != nil {
+				used = n.Plan.OrderKey.Uses()
+			}
+			for _, output := range n.Outputs {
+				if output.Port == port && output.Kind == jobfile.Rows {
+					used = used.Union(reads[output.To])
+				} else if output.Port == port {
+					used = used.Union(output.Link.Used)
+				}
+			}
+			return used
+		})
+	}
+}

@@ -1,0 +1,184 @@
+package executor
+
+import (
+	"errors"
+	"sync/atomic"
+	"time"
+
+	"github.com/jobrun/jobrun/internal/state"
+)
+
+// The exit codes of a run.
+const (
+	ExitOK          = 0
+	ExitFailed      = 1
+	ExitBadJob      = 2
+	ExitIncomplete  = 3 // rows were set aside unread, dropped by the transport, or had fields nulled
+	ExitLocked      = 75
+	ExitInterrupted = 130
+)
+
+// The statuses of a run that has not ended.
+const (
+	StatusStarting = "starting"
+	StatusRunning  = "running"
+)
+
+var statuses = map[int]string{
+	ExitOK: "ok", ExitFailed: "failed", ExitBadJob: "invalid", ExitIncomplete: "incomplete",
+	ExitLocked: "locked", ExitInterrupted: "interrupted",
+}
+
+var (
+	// ErrLocked means that another run of the job holds its lock.
+	ErrLocked = state.ErrLocked
+	// ErrInterrupted means that a job that would have ended was stopped first.
+	ErrInterrupted = errors.New("interrupted before the input ended")
+)
+
+// Report tells how a run went. It holds no secret.
+type Report struct {
+	Job      string    `json:"job"`
+	RunID    string    `json:"run_id,omitempty"`
+	Status   string    `json:"status"`
+	ExitCode int       `json:"exit_code"`
+	Started  time.Time `json:"started"`
+	Seconds  float64   `json:"seconds"`
+	Error    *string   `json:"error"`
+	// StoredRejects counts the rejects that no component read, and that went to RejectsFile.
+	StoredRejects int64                       `json:"stored_rejects,omitempty"`
+	RejectsFile   string                      `json:"rejects_file,omitempty"`
+	Checkpoints   int64                       `json:"checkpoints,omitempty"`
+	Components    map[string]ComponentReport  `json:"components"`
+	Connections   map[string]ConnectionReport `json:"connections"`
+	// Order names the components, each after those that it reads from.
+	Order []string `json:"-"`
+}
+
+// ComponentReport has the counts of one component.
+type ComponentReport struct {
+	Type string `json:"type"`
+	// RowsIn counts the rows that a source read, with its rejects, or that any other component was given.
+	RowsIn int64 `json:"rows_in"`
+	// RowsOut counts the rows that left by the main port, or by any if there is none, or that a sink had confirmed.
+	RowsOut  int64 `json:"rows_out"`
+	Rejected int64 `json:"rejected"`
+	Dropped  int64 `json:"dropped"`
+	Nulled   int64 `json:"nulled"`
+	Retries  int64 `json:"retries"`
+	// Committed says whether all that a sink wrote is in place. It is nil for other components.
+	Committed *bool `json:"committed,omitempty"`
+	// Bytes is how much a source read, and Lag how many messages wait at its broker.
+	Bytes int64 `json:"bytes,omitempty"`
+	Lag   int64 `json:"lag,omitempty"`
+	// BusySeconds is the time spent on executors. SerialSeconds is the time spent in
+	// turn: merging, committing, or reading a source that is not a stream.
+	BusySeconds   float64 `json:"busy_seconds"`
+	SerialSeconds float64 `json:"serial_seconds"`
+	// BlockedSeconds is how long a source was held back by the rest of the job.
+	BlockedSeconds float64 `json:"blocked_seconds,omitempty"`
+	LastReject     string  `json:"last_reject,omitempty"`
+	// ExpectedBytes and ExpectedRows are what a source will read in all, where it knows.
+	ExpectedBytes int64 `json:"-"`
+	ExpectedRows  int64 `json:"-"`
+}
+
+// ConnectionReport sums up the pools of one connection.
+type ConnectionReport struct {
+	Opened  int64 `json:"opened"`
+	Evicted int64 `json:"evicted"`
+	Waits   int64 `json:"waits"`
+	MaxOpen int64 `json:"max_open"`
+	// Pools has the present state of each executor's pool.
+	Pools []PoolReport `json:"-"`
+}
+
+// PoolReport counts the connections of one pool.
+type PoolReport struct{ Open, Idle int }
+
+// FailureReport is the report of a run that never began.
+func FailureReport(job string, exitCode int, err error) *Report {
+	report := &Report{Job: job, Started: time.Now().UTC(), Components: map[string]ComponentReport{}, Connections: map[string]ConnectionReport{}}
+	report.end(exitCode, err)
+	return report
+}
+
+func (r *Report) end(exitCode int, err error) {
+	r.Status, r.ExitCode = statuses[exitCode], exitCode
+	if err != nil {
+		message := err.Error()
+		r.Error = &message
+	}
+}
+
+func (r *Report) exitCode(err error) int {
+	switch {
+	case errors.Is(err, ErrLocked):
+		return ExitLocked
+	case errors.Is(err, ErrInterrupted):
+		return ExitInterrupted
+	case err != nil:
+		return ExitFailed
+	}
+	lost := r.StoredRejects
+	for _, component := range r.Components {
+		lost += component.Dropped + component.Nulled
+	}
+	if lost > 0 {
+		return ExitIncomplete
+	}
+	return ExitOK
+}
+
+// counts are a component's part of the report while it runs.
+type counts struct {
+	rowsIn, rowsOut, rejected, dropped, nulled, retries atomic.Int64
+	bytes, lag, expectedBytes, expectedRows             atomic.Int64
+	busy, serial, blocked                               stopwatch
+	committed                                           atomic.Bool
+	lastReject                                          atomic.Pointer[string]
+}
+
+type stopwatch struct{ total atomic.Int64 }
+
+func (s *stopwatch) addSince(start time.Time) { s.total.Add(int64(time.Since(start))) }
+
+func (s *stopwatch) seconds() float64 { return time.Duration(s.total.Load()).Seconds() }
+
+func (r *run) report() *Report {
+	report := &Report{
+		Job: r.graph.Name, RunID: r.id, Status: StatusStarting, Started: r.started.UTC(), Seconds: time.Since(r.started).Seconds(),
+		Checkpoints: r.checkpoints.written.Load(),
+		Components:  map[string]ComponentReport{}, Connections: map[string]ConnectionReport{},
+	}
+	if r.opened.Load() {
+		report.Status = StatusRunning
+	}
+	if report.StoredRejects = r.storedRejects.Load(); report.StoredRejects > 0 {
+		report.RejectsFile = r.folder.RejectsPath()
+	}
+	for _, n := range r.nodes {
+		report.Order = append(report.Order, n.Name)
+		report.Components[n.Name] = n.report()
+	}
+	for _, s := range r.servers {
+		report.Connections[s.Name] = s.report()
+	}
+	return report
+}
+
+func (n *node) report() ComponentReport {
+	report := ComponentReport{
+		Type: n.Type, RowsIn: n.rowsIn.Load(), RowsOut: n.rowsOut.Load(), Rejected: n.rejected.Load(),
+		Dropped: n.dropped.Load(), Nulled: n.nulled.Load(), Retries: n.retries.Load(), Bytes: n.bytes.Load(), Lag: n.lag.Load(),
+		BusySeconds: n.busy.seconds(), SerialSeconds: n.serial.seconds(), BlockedSeconds: n.blocked.seconds(),
+		ExpectedBytes: n.expectedBytes.Load(), ExpectedRows: n.expectedRows.Load(),
+	}
+	if n.sink != nil {
+		report.Committed = new(n.committed.Load())
+	}
+	if reason := n.lastReject.Load(); reason != nil {
+		report.LastReject = n.run.graph.Secrets.Mask(*reason)
+	}
+	return report
+}

@@ -1,0 +1,357 @@
+package executor
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"runtime/debug"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/jobrun/jobrun/components"
+	"github.com/jobrun/jobrun/internal/jobfile"
+	"github.com/jobrun/jobrun/internal/state"
+)
+
+// closeTimeout bounds each Close, and each acknowledgement of a source that has no connection.
+const closeTimeout = 10 * time.Second
+
+// run is one execution of a job.
+type run struct {
+	job     *Job
+	graph   *jobfile.Graph
+	id      string
+	started time.Time
+	log     *slog.Logger
+	endless bool
+
+	// ctx ends when the run fails, with the first fault as its cause. reading ends when it is stopped, too.
+	ctx, reading context.Context
+	fail         context.CancelCauseFunc
+
+	nodes   []*node // without the receivers
+	flows   []*flow
+	servers []*server
+	// work feeds the executors. It has room for all that can be in flight, so a send never waits.
+	work chan func(executor int)
+
+	folder        state.Folder
+	checkpoints   checkpoints
+	storedRejects atomic.Int64
+	opened        atomic.Bool
+
+	mu      sync.Mutex // guards the rest, and the rejects file
+	shared  map[string]io.Closer
+	closers []func() error
+}
+
+func newRun(ctx context.Context, job *Job) *run {
+	r := &run{job: job, graph: job.graph, started: time.Now(), shared: map[string]io.Closer{}}
+	r.id = r.started.UTC().Format("20060102T150405Z-") + strings.ToLower(rand.Text()[:6])
+	r.log = r.logger("")
+	r.ctx, r.fail = context.WithCancelCause(ctx)
+	r.checkpoints.run = r
+	r.endless = slices.ContainsFunc(r.graph.Sources, func(s *jobfile.Node) bool { return s.Plan.Traits.Endless })
+	for _, connection := range r.graph.Servers {
+		r.servers = append(r.servers, newServer(connection))
+	}
+	r.buildNodes()
+	var err error
+	if r.folder, err = state.Locate(job.options.StateDir, r.graph.Name); err != nil {
+		r.fail(err)
+	}
+	return r
+}
+
+func (r *run) newEnv(name string, log *slog.Logger) *components.Run {
+	return &components.Run{
+		ID: r.id, Executors: r.graph.Executors, Log: log, Epoch: r.checkpoints.epoch, Share: r.share,
+		Dir: func() (string, error) { return r.folder.ComponentDir(name) },
+	}
+}
+
+// toEnd holds the job's lock while it runs, and records the outcome.
+func (r *run) toEnd() (*Report, error) {
+	defer r.fail(nil)
+	if err := context.Cause(r.ctx); err != nil {
+		return r.conclude(err)
+	}
+	unlock, err := r.folder.Lock()
+	if err != nil {
+		return r.conclude(err)
+	}
+	report, err := r.conclude(r.supervise())
+	line, historyErr := json.Marshal(report)
+	if historyErr = errors.Join(historyErr, r.folder.AppendHistory(line), unlock()); historyErr != nil {
+		r.log.Warn("cannot add this run to the history", "error", historyErr)
+	}
+	return report, err
+}
+
+func (r *run) conclude(err error) (*Report, error) {
+	if err != nil {
+		err = maskedError{r.graph.Secrets.Mask(err.Error()), err}
+	}
+	report := r.report()
+	report.end(report.exitCode(err), err)
+	return report, err
+}
+
+// supervise applies the time limits, and gives up on a component that ignores the end of the run.
+func (r *run) supervise() error {
+	reading, stopReading := context.WithCancel(r.ctx)
+	defer stopReading()
+	r.reading = reading
+	done := make(chan error, 1)
+	go func() {
+		err := guard(r.execute)
+		r.fail(err)
+		done <- errors.Join(err, r.closeAll())
+	}()
+	var timeout, drained, abandon <-chan time.Time
+	if r.graph.Timeout > 0 {
+		timeout = time.After(r.graph.Timeout)
+	}
+	stopped, failed := r.job.stopped.Done(), r.ctx.Done()
+	for {
+		select {
+		case err := <-done:
+			return err
+		case <-stopped:
+			stopReading()
+			stopped, drained = nil, time.After(r.graph.DrainTimeout)
+		case <-timeout:
+			r.fail(fmt.Errorf("the run did not end within its timeout of %s%s", r.graph.Timeout, r.stuckOn()))
+		case <-drained:
+			r.fail(fmt.Errorf("the rows on their way were not confirmed within %s of the stop (drain_timeout)%s", r.graph.DrainTimeout, r.stuckOn()))
+		case <-failed:
+			failed, abandon = nil, time.After(2*closeTimeout)
+		case <-abandon:
+			if cause := context.Cause(r.ctx); !errors.Is(cause, context.Canceled) {
+				return cause
+			}
+			return errors.New("a component did not close in time")
+		}
+	}
+}
+
+// stuckOn names a fault that is being retried, if there is one.
+func (r *run) stuckOn() string {
+	for _, n := range r.nodes {
+		if fault := n.lastFault.Load(); fault != nil {
+			return fmt.Sprintf("; %s was retrying after: %v", n.Name, *fault)
+		}
+	}
+	return ""
+}
+
+func (r *run) execute() error {
+	prune(r.graph)
+	capacity := 0
+	for _, f := range r.flows {
+		f.plan()
+		capacity += cap(f.slots) * (len(f.nodes) + 1)
+	}
+	if err := r.open(); err != nil {
+		if r.ctx.Err() == nil && r.reading.Err() != nil {
+			return fmt.Errorf("%w: %w", ErrInterrupted, err)
+		}
+		return cmp.Or(context.Cause(r.ctx), err)
+	}
+	r.opened.Store(true)
+	r.log.Info("started", "job", r.graph.Name, "executors", r.graph.Executors)
+
+	r.work = make(chan func(int), capacity)
+	var executors sync.WaitGroup
+	for executor := range r.graph.Executors {
+		executors.Go(func() {
+			for work := range r.work {
+				work(executor)
+			}
+		})
+	}
+	r.eachFlow((*flow).start)
+	r.eachFlow((*flow).read)
+	whole := !slices.ContainsFunc(r.nodes, func(n *node) bool { return n.source != nil && n.source.cut() })
+	r.eachFlow(func(f *flow) { f.finish(whole) })
+	close(r.work)
+	executors.Wait()
+
+	if whole && r.ctx.Err() == nil {
+		if err := r.checkMaxRejects(true); err != nil {
+			return err
+		}
+	}
+	if err := context.Cause(r.ctx); err != nil {
+		return err
+	}
+	if err := r.publish(whole); err != nil {
+		return err
+	}
+	if !whole || !r.endless && slices.ContainsFunc(r.nodes, func(n *node) bool { return n.source != nil && !n.source.complete }) {
+		return ErrInterrupted
+	}
+	return nil
+}
+
+func (r *run) eachFlow(phase func(*flow)) {
+	var flows sync.WaitGroup
+	for _, f := range r.flows {
+		flows.Go(func() { phase(f) })
+	}
+	flows.Wait()
+}
+
+// open readies connections, steps, sinks and then sources, so that nothing is read that cannot be written.
+func (r *run) open() error {
+	for _, n := range r.nodes {
+		if n.step != nil {
+			r.closeLater(n.Name, n.step.Close)
+			if err := n.step.Open(r.reading, n.env); err != nil {
+				return named(n.Name, err)
+			}
+		}
+	}
+	r.closeLater("state", r.checkpoints.close)
+	if err := r.checkpoints.restore(); err != nil {
+		return err
+	}
+	for _, s := range r.servers {
+		name := "connection " + s.Name
+		if err := s.Connection.Connection.Open(r.reading, r.newEnv(name, r.log.With("connection", s.Name))); err != nil {
+			return named(name, err)
+		}
+		r.closeLater(name, func(context.Context) error { s.closePools(); return nil })
+		if err := s.createPools(r.graph.Executors); err != nil {
+			return named(name, err)
+		}
+	}
+	for _, n := range r.nodes {
+		if n.sink != nil {
+			r.closeLater(n.Name, n.sink.Close)
+			if err := (&backoff{node: n, starting: true}).retry(r.reading, n.openSink); err != nil {
+				return named(n.Name, err)
+			}
+		}
+	}
+	for _, n := range r.nodes {
+		if n.source != nil {
+			r.closeLater(n.Name, n.source.close)
+			if err := (&backoff{node: n, starting: true}).retry(r.reading, n.source.reopen); err != nil {
+				return named(n.Name, err)
+			}
+		}
+	}
+	return r.checkpoints.begin()
+}
+
+// publish makes the run's work take effect, in the order that components.Publisher describes.
+func (r *run) publish(whole bool) error {
+	each := func(chosen func(n *node, saves bool) bool) error {
+		for _, n := range r.nodes {
+			publisher, ok := n.Component.(components.Publisher)
+			if _, saves := n.Component.(components.Saver); !n.prepared || !chosen(n, saves) {
+				continue
+			}
+			if ok {
+				if err := publisher.Publish(r.ctx); err != nil {
+					return named(n.Name, err)
+				}
+			}
+			n.committed.Store(true)
+		}
+		return nil
+	}
+	for _, n := range r.nodes {
+		if n.source != nil && (whole || n.streams()) {
+			if err := n.prepare(new(components.Output)); err != nil {
+				return named(n.Name, err)
+			}
+		}
+	}
+	if err := each(func(n *node, saves bool) bool { return n.sink != nil && !saves }); err != nil {
+		return err
+	}
+	if err := r.checkpoints.commit(whole); err != nil {
+		return err
+	}
+	if err := each(func(n *node, saves bool) bool { return n.sink != nil && saves }); err != nil {
+		return err
+	}
+	if err := each(func(n *node, _ bool) bool { return n.source != nil }); err != nil {
+		return err
+	}
+	return r.checkpoints.end()
+}
+
+func (n *node) prepare(out *components.Output) error {
+	n.prepared = true
+	if publisher, ok := n.Component.(components.Publisher); ok {
+		return publisher.Prepare(n.run.ctx, out)
+	}
+	return nil
+}
+
+func (r *run) share(key string, start func(dir string) (io.Closer, error)) (io.Closer, error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if value, ok := r.shared[key]; ok {
+		return value, nil
+	}
+	dir, err := r.folder.SharedDir(key)
+	if err != nil {
+		return nil, err
+	}
+	value, err := start(dir)
+	if err != nil {
+		return nil, err
+	}
+	r.shared[key] = value
+	r.closers = append(r.closers, func() error { return named(key, value.Close()) })
+	return value, nil
+}
+
+func (r *run) closeLater(name string, closer func(context.Context) error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.closers = append(r.closers, func() error {
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(r.ctx), closeTimeout)
+		defer cancel()
+		return named(name, guard(func() error { return closer(ctx) }))
+	})
+}
+
+// closeAll closes in the reverse order of opening, and goes on after a failure.
+// A server that is already gone is no failure: what it had not confirmed is sent again.
+func (r *run) closeAll() error {
+	r.mu.Lock()
+	closers := r.closers
+	r.mu.Unlock()
+	var failures []error
+	for _, closer := range slices.Backward(closers) {
+		if err := closer(); components.IsPassing(err) {
+			r.log.Warn("closed without a goodbye", "error", err)
+		} else {
+			failures = append(failures, err)
+		}
+	}
+	return errors.Join(failures...)
+}
+
+// guard turns a panic in a component into an error, so that the run still closes and reports.
+func guard(call func() error) (err error) {
+	defer func() {
+		if cause := recover(); cause != nil {
+			err = fmt.Errorf("internal error: %v\n%s", cause, debug.Stack())
+		}
+	}()
+	return call()
+}

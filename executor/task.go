@@ -1,0 +1,251 @@
+package executor
+
+import (
+	"cmp"
+	"sync/atomic"
+	"time"
+
+	"github.com/apache/arrow/go/v15/arrow"
+
+	"github.com/jobrun/jobrun/components"
+	"github.com/jobrun/jobrun/internal/state"
+)
+
+// task is one unit of work. It visits every node of its flow, with or without rows,
+// so each step and sink knows whose turn it is. Most tasks carry a chunk.
+type task struct {
+	flow   *flow
+	number int64
+	began  time.Time
+
+	source *node
+	chunk  components.Chunk
+	keys   *keyLanes
+
+	tick        *components.Tick
+	sourceEnded bool
+
+	// actor runs action in its turn, and then closes acted.
+	actor  *node
+	action func(*components.Output) error
+	acted  chan struct{}
+
+	checkpoint, sealsJournal bool
+
+	visits    []visit
+	unvisited atomic.Int32
+	// spoiled says that some part failed or was skipped, so the task must not be acknowledged.
+	spoiled atomic.Bool
+}
+
+// visit is what a task holds for one node. One goroutine works on it at a time.
+type visit struct {
+	waiting atomic.Int32 // inputs that have not been visited
+	// executor is the one whose pools the node's deliveries use.
+	executor int
+
+	merges []components.Merge
+	inputs []components.Batch // of a receiver
+	pieces []*piece
+
+	batches []components.PortBatch
+	// owned are released when the task is settled.
+	owned []arrow.Record
+	// unread are rejects that no component takes.
+	unread []arrow.Record
+
+	// What the visit adds to the journal or checkpoint.
+	events   []state.Event
+	saved    []byte
+	didSave  bool
+	snapshot *state.Snapshot
+}
+
+// do runs one call of a component. After a failure of the run it runs nothing.
+func (t *task) do(n *node, clock *stopwatch, call func() error) {
+	if n.run.ctx.Err() != nil {
+		t.spoiled.Store(true)
+		return
+	}
+	defer clock.addSince(time.Now())
+	if err := guard(call); err != nil {
+		t.spoiled.Store(true)
+		n.run.fail(named(n.Name, err))
+	}
+}
+
+// begin decodes the chunk, and carries the task as far as it can go without waiting for a turn.
+func (t *task) begin(executor int) {
+	if n := t.source; n != nil {
+		t.do(n, &n.busy, func() error {
+			err := t.call(n, t.chunk.Decode)
+			t.keys = newKeyLanes(n, t.visits[n.index].batches)
+			return err
+		})
+	}
+	for _, n := range t.flow.sources {
+		t.leave(n, executor)
+	}
+}
+
+// leave moves on to each reader whose other inputs are done too.
+func (t *task) leave(n *node, executor int) {
+	for _, reader := range n.readers {
+		if t.visits[reader.index].waiting.Add(-1) == 0 {
+			t.enter(reader, executor)
+		}
+	}
+	if t.unvisited.Add(-1) == 0 {
+		t.flow.settled.add(t)
+	}
+}
+
+// enter does the part of a node's work that needs no turn.
+func (t *task) enter(n *node, executor int) {
+	t.visits[n.index].executor = executor
+	t.do(n, &n.busy, func() error {
+		for _, batch := range t.gather(n) {
+			n.rowsIn.Add(int64(batch.Len()))
+			if err := t.stage(n, batch); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+	if n.turn == nil {
+		t.leave(n, executor)
+	} else {
+		n.turn.add(t)
+	}
+}
+
+func (t *task) stage(n *node, batch components.Batch) error {
+	v := &t.visits[n.index]
+	switch {
+	case n.transform != nil:
+		return t.call(n, func(out *components.Output) error { return n.transform.Apply(n.run.ctx, batch, out) })
+	case n.sink != nil:
+		return t.stageDeliveries(n, batch)
+	case n.receiver != nil:
+		v.inputs = append(v.inputs, batch)
+		return nil
+	}
+	if n.journaled() {
+		event, err := batchEvent(n, batch)
+		if err != nil {
+			return err
+		}
+		v.events = append(v.events, event)
+	}
+	return t.call(n, func(out *components.Output) error {
+		merge, err := n.step.Stage(batch, out)
+		if merge != nil {
+			v.merges = append(v.merges, merge)
+		}
+		return err
+	})
+}
+
+// turnLoop does the part of a node's work that must follow source order.
+func (n *node) turnLoop() {
+	if n.lanes != nil {
+		defer n.lanes.start()()
+	}
+	for t := n.turn.take(true); t != nil; t = n.turn.take(true) {
+		if n.lanes != nil && n.lanes.dispatch(t) {
+			continue
+		}
+		for _, p := range t.visits[n.index].pieces {
+			p.commit()
+			p.collect()
+		}
+		t.do(n, &n.serial, func() error { return t.takeTurn(n) })
+		if t.actor == n {
+			close(t.acted)
+		}
+		t.leaveTurn(n)
+	}
+}
+
+func (t *task) takeTurn(n *node) error {
+	v := &t.visits[n.index]
+	for _, batch := range v.inputs {
+		if err := n.receiver.Receive(n.run.ctx, batch); err != nil {
+			return err
+		}
+	}
+	for _, merge := range v.merges {
+		if err := t.call(n, merge); err != nil {
+			return err
+		}
+	}
+	if t.actor == n {
+		return t.call(n, t.action)
+	}
+	ticked := t.tick != nil && n.ticks(t.sourceEnded)
+	if ticked {
+		if err := t.call(n, func(out *components.Output) error { return n.Component.(components.Ticker).Tick(*t.tick, out) }); err != nil {
+			return err
+		}
+	}
+	return t.record(n, ticked)
+}
+
+// leaveTurn hands new rows back to the executors, so that the next task's turn need not wait for them.
+func (t *task) leaveTurn(n *node) {
+	if v := &t.visits[n.index]; len(v.batches) > 0 {
+		n.run.work <- func(executor int) { t.leave(n, executor) }
+	} else {
+		t.leave(n, v.executor)
+	}
+}
+
+// call runs a method of a component and takes in its output, also if it fails, since that must be released.
+func (t *task) call(n *node, method func(*components.Output) error) error {
+	var out components.Output
+	err := method(&out)
+	t.collect(n, &out)
+	return err
+}
+
+// collect counts an output and puts it on the node's ports.
+func (t *task) collect(n *node, out *components.Output) {
+	v := &t.visits[n.index]
+	n.nulled.Add(int64(out.Nulled))
+	_, hasMain := n.Port(components.MainPort)
+	for _, emitted := range out.Batches {
+		batch := emitted.Batch
+		v.owned = append(v.owned, batch.Record)
+		if batch.Len() == 0 {
+			continue
+		}
+		if batch.Origin == nil {
+			batch.Origin, batch.Units = n.newOrigin(batch.Record), nil
+		}
+		if batch.Source == "" {
+			batch.Source = n.Name
+		}
+		if emitted.Port == components.MainPort || !hasMain {
+			n.rowsOut.Add(int64(batch.Len()))
+			if n.source != nil {
+				n.rowsIn.Add(int64(batch.Len()))
+			}
+		}
+		if port, _ := n.Port(emitted.Port); port.Unread == components.UnreadIsReject && !n.Reads(port.Name) {
+			out.Rejects = append(out.Rejects, wholeBatch(batch, cmp.Or(port.Reason, port.Name)))
+		} else {
+			v.batches = append(v.batches, components.PortBatch{Port: emitted.Port, Batch: batch})
+		}
+	}
+	for _, rejects := range out.Rejects {
+		t.reject(n, rejects)
+	}
+}
+
+func (t *task) release() {
+	for i := range t.visits {
+		for _, record := range t.visits[i].owned {
+			record.Release()
+		}
+	}
+}
