@@ -1,0 +1,27 @@
+package cli
+
+import (
+	"os"
+	"runtime"
+	"runtime/debug"
+	"runtime/metrics"
+)
+
+// tuneCollector lets the heap grow by a fixed amount, or by a quarter once that is more,
+// between collections. Go's default of doubling collects a small heap hundreds of times a
+// second, and lets a large one take twice the job's `memory`. Columns hold no pointers, so
+// collecting a large heap more often costs little.
+func tuneCollector() {
+	if os.Getenv("GOGC") != "" {
+		return
+	}
+	const headroom, smallestHeap = 24 << 20, 4 << 20
+	live := []metrics.Sample{{Name: "/gc/heap/live:bytes"}}
+	var adjust func(struct{})
+	adjust = func(struct{}) {
+		metrics.Read(live)
+		debug.SetGCPercent(max(25, int(100*headroom/max(live[0].Value.Uint64(), smallestHeap))))
+		runtime.AddCleanup(new([64]byte), adjust, struct{}{}) // runs after the next collection
+	}
+	adjust(struct{}{})
+}

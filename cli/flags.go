@@ -1,0 +1,79 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/jobrun/jobrun/executor"
+	"github.com/jobrun/jobrun/schema"
+)
+
+// jobFlags are taken by every command that loads a job.
+type jobFlags struct {
+	set []string
+	at  string
+}
+
+func (f *jobFlags) add(cmd *cobra.Command) {
+	cmd.Flags().StringArrayVar(&f.set, "set", nil, "give a parameter, as `NAME=VALUE`; may be repeated")
+	cmd.Flags().StringVar(&f.at, "at", "", "the `TIME` that run_time() gives, such as 2027-01-31T00:00:00Z")
+	cmd.ValidArgsFunction = completeJobs
+}
+
+func (f *jobFlags) options(a *app) (executor.Options, error) {
+	options := executor.Options{Types: a.types, Params: map[string]string{}}
+	for _, pair := range f.set {
+		name, value, ok := strings.Cut(pair, "=")
+		if !ok || name == "" {
+			return options, errors.New("--set takes NAME=VALUE")
+		}
+		options.Params[name] = value
+	}
+	if f.at != "" {
+		micros, err := schema.ParseTimestamp([]byte(f.at), time.UTC)
+		if err != nil {
+			return options, fmt.Errorf("--at: %w", err)
+		}
+		options.At = time.UnixMicro(micros)
+	}
+	return options, nil
+}
+
+func addStateFlag(cmd *cobra.Command, dir *string) {
+	cmd.Flags().StringVar(dir, "state", "", "the state folder (default: one per job under $XDG_STATE_HOME/jobrun)")
+}
+
+// logFlags choose what goes to standard error.
+type logFlags struct {
+	level, format string
+	verbose       bool
+}
+
+func (f *logFlags) add(cmd *cobra.Command) {
+	cmd.Flags().StringVar(&f.level, "log-level", "", "off, error, warn, info or debug (default warn)")
+	cmd.Flags().StringVar(&f.format, "log-format", "text", "text or json")
+	cmd.Flags().BoolVarP(&f.verbose, "verbose", "v", false, "log at info level, and print the summary even without a terminal")
+}
+
+func (f *logFlags) handler(a *app) (slog.Handler, error) {
+	level, known := executor.LogLevel(strings.ToLower(f.level))
+	switch {
+	case f.level == "" && !f.verbose:
+		level = slog.LevelWarn
+	case f.level != "" && !known:
+		return nil, fmt.Errorf("--log-level takes off, error, warn, info or debug, not %q", f.level)
+	}
+	options := &slog.HandlerOptions{Level: level}
+	switch f.format {
+	case "text":
+		return slog.NewTextHandler(a.stderr, options), nil
+	case "json":
+		return slog.NewJSONHandler(a.stderr, options), nil
+	}
+	return nil, fmt.Errorf("--log-format takes text or json, not %q", f.format)
+}
