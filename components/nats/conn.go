@@ -1,0 +1,235 @@
+package nats
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+	"github.com/nats-io/stan.go"
+
+	"github.com/jobrun/jobrun/components"
+)
+
+// conn is one connection to a server. It never reconnects.
+type conn struct {
+	nc        *nats.Conn
+	js        jetstream.JetStream
+	streaming stan.Conn // nil unless the server is NATS Streaming
+	timeout   time.Duration
+	acks      *ackInbox // made by the first publish to a stream
+
+	// life ends with the connection, and its cause is a passing fault.
+	life context.Context
+	end  context.CancelCauseFunc
+	// refused wakes whoever waits for an answer that permissions will keep from coming.
+	refused chan struct{}
+	// lastRefusal is the newest that takeRefusals has returned.
+	lastRefusal error
+
+	mu       sync.Mutex
+	socket   net.Conn
+	refusals []error
+}
+
+type dialerFunc func(network, address string) (net.Conn, error)
+
+func (f dialerFunc) Dial(network, address string) (net.Conn, error) { return f(network, address) }
+
+func connect(ctx context.Context, options nats.Options, timeout time.Duration) (*conn, error) {
+	c := &conn{timeout: timeout, refused: make(chan struct{}, 1)}
+	c.life, c.end = context.WithCancelCause(context.Background())
+	var dialErr error // the client reports only that no server is available
+	options.SkipHostLookup = true
+	options.CustomDialer = dialerFunc(func(network, address string) (net.Conn, error) {
+		socket, err := (&net.Dialer{Timeout: options.Timeout}).DialContext(ctx, network, address)
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		c.socket, dialErr = socket, err
+		return socket, err
+	})
+	options.ClosedCB = func(nc *nats.Conn) { c.lose(cmp.Or(nc.LastError(), nats.ErrConnectionClosed)) }
+	options.AsyncErrorCB = func(_ *nats.Conn, _ *nats.Subscription, err error) {
+		if isRefusal(err) {
+			c.mu.Lock()
+			defer c.mu.Unlock()
+			c.refusals = append(c.refusals, err)
+			wake(c.refused)
+		}
+	}
+	defer context.AfterFunc(ctx, c.cut)()
+	var err error
+	if c.nc, err = options.Connect(); err != nil {
+		if errors.Is(err, nats.ErrNoServers) {
+			err = cmp.Or(dialErr, err)
+		}
+		return nil, connectFault(err)
+	}
+	if c.js, err = jetstream.New(c.nc); err != nil {
+		c.Close()
+		return nil, err
+	}
+	return c, nil
+}
+
+func isRefusal(err error) bool {
+	return errors.Is(err, nats.ErrPermissionViolation) || errors.Is(err, nats.ErrMaxSubscriptionsExceeded)
+}
+
+// connectFault tells a server that is away from one that will never let us in.
+func connectFault(err error) error {
+	var network *net.OpError
+	switch {
+	case errors.Is(err, nats.ErrAuthorization), errors.Is(err, nats.ErrAuthExpired),
+		errors.Is(err, nats.ErrAuthRevoked), errors.Is(err, nats.ErrAccountAuthExpired), errors.Is(err, nats.ErrNkeysNotSupported):
+		return fmt.Errorf("%w; check the username and password, token, credentials or nkey", err)
+	case errors.As(err, new(*tls.CertificateVerificationError)):
+		return fmt.Errorf("%w; put the authority that signed the server's certificate in tls.truststore", err)
+	case errors.As(err, &network) && network.Op == "remote error": // a TLS alert
+		return fmt.Errorf("%w; the server may want a client certificate, which goes in tls.keystore", err)
+	case errors.Is(err, nats.ErrSecureConnWanted):
+		return errors.New("the connection asks for TLS, but the server does not offer it")
+	}
+	return components.Passing(err)
+}
+
+// Alive reports whether the connection is thought to work.
+func (c *conn) Alive() bool { return c.life.Err() == nil }
+
+// Close ends the connection, within a second even if the server has stopped reading.
+func (c *conn) Close() error {
+	defer time.AfterFunc(time.Second, c.cut).Stop()
+	if c.streaming != nil {
+		_ = c.streaming.Close() // a server that misses this drops the client by its heart-beats
+	}
+	c.nc.Close()
+	c.lose(nats.ErrConnectionClosed)
+	return nil
+}
+
+// cut closes the socket, which releases a client that is blocked in a write.
+func (c *conn) cut() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.socket != nil {
+		c.socket.Close()
+	}
+}
+
+func (c *conn) lose(cause error) {
+	if errors.Is(cause, io.EOF) { // which, from a source, would mean the end of its input
+		cause = errors.New("the server closed it")
+	}
+	c.end(components.Passing(fmt.Errorf("the connection to NATS was lost: %w", cause)))
+}
+
+// takeRefusals returns what permissions have denied since the last call.
+func (c *conn) takeRefusals() []error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	taken := c.refusals
+	if c.refusals = nil; len(taken) > 0 {
+		c.lastRefusal = taken[len(taken)-1]
+	}
+	return taken
+}
+
+// refusal returns the first of takeRefusals, or nil.
+func (c *conn) refusal() error {
+	if taken := c.takeRefusals(); len(taken) > 0 {
+		return taken[0]
+	}
+	return nil
+}
+
+// refusedSubject returns the subject that a refusal forbids publishing to, if it is of that kind.
+func refusedSubject(refusal error) (string, bool) {
+	_, rest, _ := strings.Cut(refusal.Error(), "for Publish to ")
+	quoted, err := strconv.QuotedPrefix(rest)
+	if err != nil {
+		return "", false
+	}
+	subject, err := strconv.Unquote(quoted)
+	return subject, err == nil
+}
+
+// flush returns once the server has read all that was sent, with everything it refused.
+func (c *conn) flush() (refusals []error, err error) {
+	if err := c.nc.FlushTimeout(c.timeout); err != nil {
+		return nil, components.Passing(fmt.Errorf("waiting for the NATS server to confirm: %w", err))
+	}
+	// The last error is set before the server's answer is seen, but callbacks come a little later.
+	for last := c.nc.LastError(); isRefusal(last) && !errors.Is(c.lastRefusal, last); last = c.nc.LastError() {
+		select {
+		case <-c.refused:
+			refusals = append(refusals, c.takeRefusals()...)
+		case <-c.life.Done():
+			return nil, context.Cause(c.life)
+		}
+	}
+	return refusals, nil
+}
+
+// ask runs a request within the response timeout, and gives up at once if permissions forbid it.
+func (c *conn) ask(ctx context.Context, request func(ctx context.Context) error) error {
+	ctx, cancel := context.WithTimeout(ctx, c.timeout)
+	defer cancel()
+	answered := make(chan error, 1)
+	go func() { answered <- request(ctx) }()
+	for {
+		select {
+		case err := <-answered:
+			return requestFault(err)
+		case <-c.refused:
+			if err := c.refusal(); err != nil {
+				cancel()
+				<-answered
+				return err
+			}
+		}
+	}
+}
+
+// The codes of JetStream errors that the client has no names for.
+const (
+	codeMessageTooLarge  jetstream.ErrorCode = 10054
+	codeHeaderTooLarge   jetstream.ErrorCode = 10097
+	codeDuplicatePending jetstream.ErrorCode = 10158
+)
+
+// requestFault marks as passing all but a clear refusal by JetStream.
+func requestFault(err error) error {
+	var api *jetstream.APIError
+	switch {
+	case errors.Is(err, nats.ErrNoResponders):
+		return components.Passing(fmt.Errorf("JetStream does not answer; is it enabled on the server (nats-server -js)? %w", err))
+	case !errors.As(err, &api):
+		return components.Passing(err)
+	case api.ErrorCode == jetstream.JSErrCodeJetStreamNotEnabled, api.ErrorCode == jetstream.JSErrCodeJetStreamNotEnabledForAccount:
+		return err
+	case api.Code == 503, api.Code == 429, api.ErrorCode == codeDuplicatePending:
+		return components.Passing(err)
+	}
+	return err
+}
+
+// streamInfo returns a stream's settings and state.
+func (c *conn) streamInfo(ctx context.Context, name string) (stream jetstream.Stream, err error) {
+	err = c.ask(ctx, func(ctx context.Context) error {
+		stream, err = c.js.Stream(ctx, name)
+		return err
+	})
+	if err != nil {
+		return nil, fmt.Errorf("stream %s: %w", name, err)
+	}
+	return stream, nil
+}

@@ -1,0 +1,160 @@
+package nats
+
+import (
+	"context"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/jobrun/jobrun/components"
+)
+
+// Input is the component nats_input.
+type Input struct {
+	Connection *Connection `yaml:"connection" required:"true" doc:"The NATS connection."`
+	Subject    string      `yaml:"subject" doc:"The subject, with the wildcards * and > except on NATS Streaming. With stream it is a filter, and may be left out."`
+	QueueGroup string      `yaml:"queue_group" doc:"Core NATS and NATS Streaming: the group whose members share the messages."`
+	Stream     string      `yaml:"stream" doc:"The JetStream stream to read. It selects JetStream."`
+	Durable    string      `yaml:"durable" doc:"JetStream and NATS Streaming: the name under which the server remembers what has been read."`
+	StartAt    string      `yaml:"start_at" default:"first" doc:"JetStream and NATS Streaming: first, new, a sequence number or an RFC 3339 time. A durable that exists goes on where it was."`
+
+	AckWait time.Duration   `yaml:"ack_wait" default:"30s" min:"100ms" doc:"JetStream with durable, and NATS Streaming: how long the server waits to hear of a message before it delivers it again."`
+	Buffer  components.Size `yaml:"buffer" default:"64MiB" doc:"Core NATS: the memory for messages that wait for the job. Any beyond it are dropped and counted."`
+
+	Format components.Format `yaml:"format" doc:"How a message is read."`
+	Stop   *components.Stop  `yaml:"stop" doc:"When to end. Without it the input runs until signalled. Only JetStream can tell when it is drained."`
+	components.Input
+	components.Reader[message]
+
+	start        start
+	ackWaitGiven bool
+	transport    transport
+}
+
+// transport is an input's work for one kind of server. Its methods are those of the input.
+type transport interface {
+	open(ctx context.Context, run *components.Run) error
+	read(ctx context.Context, limit components.Limit) (components.Chunk, error)
+	drain() error
+	close(ctx context.Context) error
+}
+
+// start is where a new subscription begins. The zero value is the first message.
+type start struct {
+	onlyNew  bool
+	sequence uint64
+	time     time.Time
+}
+
+// Plan checks the settings and picks the transport.
+func (in *Input) Plan(p *components.Plan) {
+	if in.Connection == nil {
+		return
+	}
+	p.Broker(in.Stop)
+	in.PlanReader(p, &in.Input, in.Format.PlanDecoder(p, &in.Input), in.item)
+	in.planStart(p)
+	if in.Subject == "" && in.Stream == "" {
+		p.Fault("", "subject is required, or stream for JetStream")
+	} else if err := checkSubject(in.Subject, !in.Connection.streaming()); err != nil && in.Subject != "" {
+		p.Fault("subject", "%w", err)
+	}
+	if strings.ContainsAny(in.QueueGroup, " \t\r\n") {
+		p.Fault("queue_group", "queue_group cannot hold a space")
+	}
+	if in.Stop != nil && in.Stop.Drained && in.Stream == "" {
+		p.Fault("stop", "only JetStream can tell what is waiting; use stop: {idle: 5s}, or name a stream")
+	}
+	switch {
+	case in.Connection.streaming():
+		in.planStreaming(p)
+	case in.Stream != "":
+		in.planJetStream(p)
+	default:
+		forbid(p, "needs a server that stores messages; add stream for JetStream, or cluster_id to the connection for NATS Streaming",
+			"durable", "start_at", "ack_wait")
+		if in.Buffer <= 0 {
+			p.Fault("buffer", "buffer must be above zero")
+		}
+		in.transport = &coreInput{in: in}
+	}
+}
+
+func (in *Input) planStart(p *components.Plan) {
+	if sequence, err := strconv.ParseUint(in.StartAt, 10, 63); err == nil {
+		in.start.sequence = sequence
+	} else if at, err := time.Parse(time.RFC3339Nano, in.StartAt); err == nil {
+		in.start.time = at
+	} else if in.start.onlyNew = in.StartAt == "new"; !in.start.onlyNew && in.StartAt != "first" {
+		p.Fault("start_at", "start_at is first, new, a sequence number, or a time with its zone such as 2027-01-02T03:00:00Z")
+	}
+}
+
+func (in *Input) planJetStream(p *components.Plan) {
+	forbid(p, "is not for JetStream, where readers share the messages by naming the same durable", "queue_group")
+	forbid(p, "is for core NATS; JetStream keeps what the job is not ready for", "buffer")
+	if err := checkName(in.Stream); err != nil {
+		p.Fault("stream", "%w", err)
+	}
+	if err := checkName(in.Durable); err != nil {
+		p.Fault("durable", "%w", err)
+	}
+	if in.Durable == "" {
+		forbid(p, "needs durable; without one, messages are not acknowledged", "ack_wait")
+	}
+	in.ackWaitGiven = p.Given("ack_wait")
+	p.Traits.Durable, p.Traits.Replayable = in.Durable != "", in.Durable != ""
+	in.transport = &streamInput{in: in}
+}
+
+func (in *Input) planStreaming(p *components.Plan) {
+	forbid(p, "is not for NATS Streaming, which the connection's cluster_id selects", "stream", "buffer")
+	if in.Durable != "" && in.QueueGroup == "" && in.Connection.ClientID == "" {
+		p.Fault("durable", "NATS Streaming knows a durable by its client id; add client_id to the connection")
+	}
+	if in.AckWait%time.Second != 0 {
+		p.Fault("ack_wait", "NATS Streaming takes ack_wait in whole seconds")
+	}
+	p.Traits.Durable = in.Durable != ""
+	in.transport = &streamingInput{in: in, name: p.Name}
+}
+
+// CrossCheck refuses two inputs that would push each other out.
+func (in *Input) CrossCheck(p *components.Plan, all []*components.Plan) {
+	for _, plan := range all {
+		other, ok := plan.Component.(*Input)
+		switch {
+		case other == in:
+			return
+		case !ok || in.Connection == nil || other.Connection != in.Connection:
+		case in.Connection.ClientID != "":
+			p.Fault("connection", "%s has the client id %q already; give each NATS Streaming input a connection with its own", plan.Name, in.Connection.ClientID)
+		case in.Stream != "" && in.Durable != "" && other.Stream == in.Stream && other.Durable == in.Durable:
+			p.Fault("durable", "%s reads this durable already, so each would get only some messages; choose another name", plan.Name)
+		}
+	}
+}
+
+// Open subscribes.
+func (in *Input) Open(ctx context.Context, run *components.Run) error {
+	return in.transport.open(ctx, run)
+}
+
+// Read returns the messages that have arrived.
+func (in *Input) Read(ctx context.Context, limit components.Limit) (components.Chunk, error) {
+	return in.transport.read(ctx, limit)
+}
+
+// Drain ends the subscription. Only core NATS has anything left to read: the others deliver it again.
+func (in *Input) Drain(context.Context) error { return in.transport.drain() }
+
+// Close ends the connection, and keeps a durable.
+func (in *Input) Close(ctx context.Context) error { return in.transport.close(ctx) }
+
+// Save returns the position of a durable JetStream input.
+func (in *Input) Save() ([]byte, error) {
+	if stream, ok := in.transport.(*streamInput); ok && in.Durable != "" {
+		return stream.save()
+	}
+	return nil, nil
+}

@@ -1,0 +1,150 @@
+package nats
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"math"
+	"sync"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/jobrun/jobrun/components"
+)
+
+// coreInput reads a subject of core NATS, which neither waits for a reader nor delivers again.
+type coreInput struct {
+	in *Input
+
+	mu      sync.Mutex // guards the field against drain
+	current *subscription
+}
+
+// subscription is a core input's life on one connection.
+type subscription struct {
+	conn *conn
+	sub  *nats.Subscription
+	run  *components.Run
+	// arrivals is a channel because the client discards its own queues when a connection is lost.
+	// It bounds only the count, so pump moves the messages on to the inbox, which bounds bytes.
+	arrivals chan *nats.Msg
+	inbox    *components.Inbox[message]
+	finish   chan struct{} // tells pump that no more will arrive
+	pumping  sync.WaitGroup
+
+	kept, dropped int64
+}
+
+func (c *coreInput) open(ctx context.Context, run *components.Run) error {
+	conn, err := c.in.Connection.dial(ctx, "", false)
+	if err != nil {
+		return err
+	}
+	s := &subscription{
+		conn: conn, run: run, arrivals: make(chan *nats.Msg, 1<<17), finish: make(chan struct{}, 1),
+		inbox: components.NewInbox[message](math.MaxInt, int(c.in.Buffer)),
+	}
+	if err := s.subscribe(c.in.Subject, c.in.QueueGroup); err != nil {
+		conn.Close()
+		return fmt.Errorf("subscribing to %s: %w", c.in.Subject, err)
+	}
+	s.pumping.Go(s.pump)
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.current = s
+	return nil
+}
+
+func (s *subscription) subscribe(subject, group string) (err error) {
+	if s.sub, err = s.conn.nc.ChanQueueSubscribe(subject, group, s.arrivals); err != nil {
+		return components.Passing(err)
+	}
+	refusals, err := s.conn.flush()
+	if len(refusals) > 0 {
+		return refusals[0]
+	}
+	return err
+}
+
+func (s *subscription) pump() {
+	var end error
+	for end == nil {
+		select {
+		case m := <-s.arrivals:
+			s.keep(m)
+		case <-s.conn.refused: // the server's permissions were reloaded
+			end = s.conn.refusal()
+		case <-s.finish:
+			end = io.EOF
+		case <-s.conn.life.Done():
+			end = context.Cause(s.conn.life)
+			s.run.Dropped(1, "the connection was lost, and core NATS does not keep what is published meanwhile")
+		}
+		waiting := len(s.arrivals)
+		for range waiting {
+			s.keep(<-s.arrivals)
+		}
+		if waiting > cap(s.arrivals)/2 {
+			overflow, _ := s.sub.Dropped()
+			s.reportDrops(int64(overflow))
+		}
+	}
+	s.inbox.End(end)
+}
+
+func (s *subscription) keep(msg *nats.Msg) {
+	m := message{Msg: msg}
+	if !s.inbox.Offer(m, m.memory()) {
+		s.run.Dropped(1, tooSlow)
+	}
+	s.kept++
+}
+
+const tooSlow = "the job is slower than the publishers and its buffer is full"
+
+// reportDrops takes the number of messages so far that found no room in arrivals.
+func (s *subscription) reportDrops(total int64) {
+	if total > s.dropped {
+		s.run.Dropped(total-s.dropped, tooSlow)
+		s.dropped = total
+	}
+}
+
+func (c *coreInput) read(ctx context.Context, limit components.Limit) (components.Chunk, error) {
+	messages, err := c.current.inbox.Take(ctx, limit)
+	if err != nil {
+		return components.Chunk{}, err
+	}
+	return c.in.Chunk(messages), nil
+}
+
+// drain unsubscribes, and waits for what the server had sent before it knew.
+func (c *coreInput) drain() error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	s := c.current
+	if s == nil {
+		return nil
+	}
+	if s.sub.Drain() != nil || s.conn.nc.FlushTimeout(s.conn.timeout) != nil {
+		s.conn.Close() // which pump counts as a gap
+		s.pumping.Wait()
+		return nil
+	}
+	wake(s.finish)
+	s.pumping.Wait()
+	s.reportDrops(int64(s.conn.nc.Stats().InMsgs) - s.kept)
+	return nil
+}
+
+func (c *coreInput) close(context.Context) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if s := c.current; s != nil {
+		wake(s.finish)
+		s.pumping.Wait()
+		c.current = nil
+		return s.conn.Close()
+	}
+	return nil
+}

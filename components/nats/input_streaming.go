@@ -1,0 +1,123 @@
+package nats
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"math"
+	"sync/atomic"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/stan.go"
+
+	"github.com/jobrun/jobrun/components"
+)
+
+// streamingInFlight is how many messages NATS Streaming may send before one is acknowledged.
+const streamingInFlight = 2048
+
+// streamingInput reads a channel of NATS Streaming.
+type streamingInput struct {
+	in   *Input
+	name string
+	// seen keeps out what is delivered again while the job still holds it,
+	// since NATS Streaming has no way to ask for more time.
+	seen position
+
+	conn     *conn
+	sub      stan.Subscription
+	inbox    atomic.Pointer[components.Inbox[*stan.Msg]]
+	draining atomic.Bool
+}
+
+func (s *streamingInput) open(ctx context.Context, _ *components.Run) (err error) {
+	clientID := s.in.Connection.ClientID
+	if clientID == "" {
+		clientID = s.in.Connection.clientID(s.name)
+	}
+	if s.conn, err = s.in.Connection.dial(ctx, clientID, false); err != nil {
+		return err
+	}
+	inbox := components.NewInbox[*stan.Msg](2*streamingInFlight, math.MaxInt)
+	s.inbox.Store(inbox)
+	life := s.conn.life
+	context.AfterFunc(life, func() { inbox.End(context.Cause(life)) })
+
+	// Only repeats can fill the inbox, and whatever is left out of it comes again.
+	receive := func(m *stan.Msg) { inbox.Offer(m, len(m.Data)) }
+	s.sub, err = s.conn.streaming.QueueSubscribe(s.in.Subject, s.in.QueueGroup, receive, s.startOption(),
+		stan.DurableName(s.in.Durable), stan.SetManualAckMode(), stan.AckWait(s.in.AckWait), stan.MaxInflight(streamingInFlight))
+	if err == nil {
+		return nil
+	}
+	if errors.Is(err, stan.ErrSubReqTimeout) || !s.conn.nc.IsConnected() {
+		err = components.Passing(err)
+	}
+	return fmt.Errorf("subscribing to %s: %w", s.in.Subject, err)
+}
+
+func (s *streamingInput) startOption() stan.SubscriptionOption {
+	switch start := s.in.start; {
+	case s.seen.last() > 0:
+		return stan.StartAtSequence(s.seen.last() + 1)
+	case start.onlyNew:
+		return func(*stan.SubscriptionOptions) error { return nil } // the client's default
+	case start.sequence > 0:
+		return stan.StartAtSequence(start.sequence)
+	case !start.time.IsZero():
+		return stan.StartAtTime(start.time)
+	}
+	return stan.DeliverAllAvailable()
+}
+
+func (s *streamingInput) read(ctx context.Context, limit components.Limit) (components.Chunk, error) {
+	if s.draining.Load() {
+		return components.Chunk{}, io.EOF
+	}
+	taken, err := s.inbox.Load().Take(ctx, limit)
+	if err != nil {
+		return components.Chunk{}, err
+	}
+	plain := make([]nats.Msg, len(taken))
+	messages := make([]message, len(taken))
+	for i, m := range taken {
+		plain[i].Subject, plain[i].Data = m.Subject, m.Data
+		messages[i] = message{Msg: &plain[i], sequence: m.Sequence, from: m.Sequence, time: m.Timestamp}
+	}
+	chunk := s.in.Chunk(s.seen.admit(messages))
+	chunk.Ack = func(context.Context) error {
+		for _, m := range taken {
+			if err := m.Ack(); err != nil {
+				return components.Passing(fmt.Errorf("acknowledging sequence %d: %w", m.Sequence, err))
+			}
+		}
+		return nil
+	}
+	return chunk, nil
+}
+
+func (s *streamingInput) drain() error {
+	s.draining.Store(true)
+	if inbox := s.inbox.Load(); inbox != nil {
+		inbox.End(io.EOF)
+	}
+	return nil
+}
+
+func (s *streamingInput) close(ctx context.Context) error {
+	conn, sub := s.conn, s.sub
+	if s.conn, s.sub = nil, nil; conn == nil {
+		return nil
+	}
+	defer conn.Close()
+	defer context.AfterFunc(ctx, conn.cut)()
+	if sub == nil || !conn.Alive() {
+		return nil
+	}
+	// Close keeps a durable, where Unsubscribe would delete it. Its answer confirms the acknowledgements.
+	if err := sub.Close(); err != nil {
+		return components.Passing(fmt.Errorf("closing the subscription: %w", err))
+	}
+	return nil
+}

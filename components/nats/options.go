@@ -1,0 +1,125 @@
+package nats
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/jobrun/jobrun/components"
+	"github.com/jobrun/jobrun/schema"
+)
+
+// refusedOptions are the Java client's settings that cannot apply, with the reason.
+var refusedOptions = map[string]string{
+	"opentls":                       "servers are always verified; put the server's certificate in tls.truststore",
+	"reconnect.buffer.size":         "nothing is buffered while disconnected, and rows wait at their source instead; remove it",
+	"cleanupinterval":               javaOnly,
+	"callback.connection":           javaOnly,
+	"callback.error":                javaOnly,
+	"dataport.type":                 javaOnly,
+	"outgoingqueue.maxmessages":     javaOnly,
+	"outgoingqueue.discardwhenfull": javaOnly,
+	"max.control.line":              javaOnly,
+	"allow.utf8.subjects":           "subjects may always hold UTF-8; remove it",
+}
+
+const javaOnly = "it exists only in the Java client; remove it"
+
+// planOptions applies the options, which are named as the Java client names them.
+func (c *Connection) planOptions(p *components.Plan) {
+	var retry components.Retry
+	servers := func(value string) error {
+		c.URLs = append(c.URLs, components.URL(value))
+		return nil
+	}
+	setters := map[string]func(value string) error{
+		"timeout":               durationOption(&c.ConnectTimeout),
+		"reconnect.wait":        durationOption(&retry.FirstDelay),
+		"pinginterval":          durationOption(&c.client.PingInterval),
+		"name":                  textOption(&c.client.Name),
+		"username":              textOption(&c.Username),
+		"password":              textOption(&c.Password),
+		"token":                 textOption(&c.Token),
+		"norandomize":           flagOption(&c.client.NoRandomize),
+		"noecho":                flagOption(&c.client.NoEcho),
+		"verbose":               flagOption(&c.client.Verbose),
+		"pedantic":              flagOption(&c.client.Pedantic),
+		"secure":                flagOption(&c.client.Secure),
+		"tls.first":             flagOption(&c.client.TLSHandshakeFirst),
+		"use.old.request.style": flagOption(&c.client.UseOldRequestStyle),
+		"url":                   servers,
+		"servers":               servers,
+		"maxpings": func(value string) (err error) {
+			c.client.MaxPingsOut, err = countOption(value, 1)
+			return err
+		},
+		"reconnect.max": func(value string) error {
+			reconnects, err := countOption(value, -1)
+			if retry.Attempts = reconnects + 1; reconnects < 0 {
+				retry.For = -1
+			}
+			return err
+		},
+		"inbox.prefix": func(value string) error {
+			c.client.InboxPrefix = strings.TrimSuffix(value, ".")
+			return checkSubject(c.client.InboxPrefix, false)
+		},
+	}
+	for _, option := range c.Options {
+		name := strings.TrimPrefix(option.Key, "io.nats.client.")
+		if set := setters[name]; set != nil {
+			if err := set(string(option.Value)); err != nil {
+				p.Fault("options."+option.Key, "%s: %w", name, err)
+			}
+		} else if reason := refusedOptions[name]; reason != "" {
+			p.Fault("options."+option.Key, "%s does not apply: %s", name, reason)
+		} else {
+			p.Fault("options."+option.Key, "%w", schema.Unknown("option", name, slices.Sorted(maps.Keys(setters))))
+		}
+	}
+	c.client.Secure = c.client.Secure || c.client.TLSHandshakeFirst
+	if retry.MaxDelay = retry.FirstDelay; retry != (components.Retry{}) {
+		p.Retry = &retry
+	}
+}
+
+func textOption[T ~string](field *T) func(string) error {
+	return func(value string) error {
+		*field = T(value)
+		return nil
+	}
+}
+
+func flagOption(field *bool) func(string) error {
+	return func(value string) (err error) {
+		if *field, err = strconv.ParseBool(value); err != nil {
+			return errors.New("expected true or false")
+		}
+		return nil
+	}
+}
+
+// durationOption reads a bare number as milliseconds, as the Java client does.
+func durationOption(field *time.Duration) func(string) error {
+	return func(value string) (err error) {
+		if _, err := strconv.Atoi(value); err == nil {
+			value += "ms"
+		}
+		if *field, err = time.ParseDuration(value); err != nil || *field <= 0 {
+			return errors.New("expected a number of milliseconds above zero, or a duration such as 2s")
+		}
+		return nil
+	}
+}
+
+func countOption(value string, least int) (int, error) {
+	count, err := strconv.Atoi(value)
+	if err != nil || count < least {
+		return 0, fmt.Errorf("expected a whole number of %d or more", least)
+	}
+	return count, nil
+}

@@ -1,0 +1,207 @@
+package nats
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/jobrun/jobrun/components"
+	"github.com/jobrun/jobrun/schema"
+)
+
+// Output is the component nats_output.
+type Output struct {
+	Connection *Connection                         `yaml:"connection" required:"true" doc:"The NATS connection."`
+	Subject    components.Template                 `yaml:"subject" required:"true" doc:"The subject, in which {{EXPR}} fills one token for each row."`
+	Headers    components.Map[components.Template] `yaml:"headers" doc:"Headers and their templates. A row whose value is null goes without that header."`
+	Format     components.Format                   `yaml:"format" doc:"How rows become messages."`
+
+	Stream          string              `yaml:"stream" doc:"The JetStream stream that must confirm each message. It selects JetStream."`
+	CreateStream    bool                `yaml:"create_stream" doc:"Create the stream if it does not exist, on disk, for the subjects that this job publishes to it."`
+	DuplicateWindow time.Duration       `yaml:"duplicate_window" default:"1h" min:"1s" doc:"With create_stream: how long the new stream remembers message ids. Each id takes server memory for that long."`
+	MessageID       components.Template `yaml:"message_id" doc:"JetStream: a template or expression for the id by which the stream drops repeats, or none. By default it names the row's place in its source."`
+	AckWait         time.Duration       `yaml:"ack_wait" min:"1ms" doc:"JetStream and NATS Streaming: how long to wait for a message to be confirmed, if less than the connection's response_timeout."`
+
+	name    string
+	encoder components.Encoder
+	// filters match what the job's outputs publish to the stream. The first is this output's.
+	filters []string
+	ownIDs  bool          // the ids are the default ones
+	serial  atomic.Uint64 // numbers the rows whose source cannot name them
+	target  atomic.Pointer[target]
+}
+
+// target is what Open has learnt about the server and the stream.
+type target struct {
+	maxSize int
+	// subjects are the stream's, if the template can give others.
+	subjects []string
+	fast     bool // the stream allows fast ingest
+	// mayFill says that the stream refuses messages when full, so that a later one could pass an earlier one.
+	mayFill      bool
+	epoch, runID string
+}
+
+var headerName = regexp.MustCompile("^[A-Za-z0-9!#$%&'*+.^_`|~-]+$")
+
+// Plan checks the settings.
+func (o *Output) Plan(p *components.Plan) {
+	if o.Connection == nil {
+		return
+	}
+	o.name, o.encoder, p.Concurrent = p.Name, o.Format.PlanEncoder(p), true
+	if o.Subject.Compile(p) {
+		if err := checkSubject(o.Subject.Pattern(func(bool) string { return "x" }), false); err != nil {
+			p.Fault("subject", "%w", err)
+		}
+		o.filters = []string{filterOf(&o.Subject)}
+	}
+	for i := range o.Headers {
+		header := &o.Headers[i]
+		if !headerName.MatchString(header.Key) {
+			p.Fault("headers."+header.Key, "%q cannot be the name of a header; use letters, digits and dashes", header.Key)
+		} else if header.Key == jetstream.MsgIDHeader && o.Stream != "" {
+			p.Fault("headers."+header.Key, "set this header with message_id")
+		}
+		header.Value.Compile(p)
+	}
+	switch {
+	case o.Connection.streaming():
+		forbid(p, "is not for NATS Streaming, which the connection's cluster_id selects",
+			"headers", "stream", "create_stream", "duplicate_window", "message_id")
+	case o.Stream == "":
+		forbid(p, "is for JetStream; add stream", "create_stream", "duplicate_window", "message_id", "ack_wait")
+	default:
+		o.planJetStream(p)
+	}
+	if o.AckWait > o.Connection.ResponseTimeout {
+		p.Fault("ack_wait", "ack_wait is longer than the connection's response_timeout of %s; raise that too", o.Connection.ResponseTimeout)
+	} else if o.AckWait == 0 {
+		o.AckWait = o.Connection.ResponseTimeout
+	}
+}
+
+func (o *Output) planJetStream(p *components.Plan) {
+	if err := checkName(o.Stream); err != nil {
+		p.Fault("stream", "%w", err)
+	}
+	if !o.CreateStream {
+		forbid(p, "applies to a stream that the job creates; add create_stream: true", "duplicate_window")
+	} else if len(o.filters) > 0 && strings.ContainsAny(o.filters[0][:1], "*>") {
+		p.Fault("create_stream", "create_stream needs a subject that starts with a fixed token, as in \"orders.{{symbol}}\"")
+	}
+	switch id := &o.MessageID; id.Text {
+	case "":
+		o.ownIDs = true
+	case "none":
+		id.Text = ""
+	default:
+		if !strings.Contains(id.Text, "{{") {
+			id.Text, id.At.Column = "{{"+id.Text+"}}", id.At.Column-2
+		}
+		if id.Compile(p) && !slices.ContainsFunc(schema.Names(p.Input.Fields()), id.Uses().Has) {
+			p.Fault("message_id", "message_id reads no column, so the stream would drop every row but the first")
+		}
+	}
+}
+
+// CrossCheck gathers the subjects of the job's other outputs to the same stream, since whichever opens first creates it.
+func (o *Output) CrossCheck(_ *components.Plan, all []*components.Plan) {
+	for _, plan := range all {
+		other, ok := plan.Component.(*Output)
+		if ok && other != o && other.Stream == o.Stream && len(o.filters) > 0 && len(other.filters) > 0 &&
+			slices.Equal(other.Connection.URLs, o.Connection.URLs) {
+			o.filters = append(o.filters, other.filters[0])
+		}
+	}
+}
+
+// Open connects once, to learn the limits of the server and the stream.
+func (o *Output) Open(ctx context.Context, run *components.Run) error {
+	found := &target{runID: run.ID}
+	if o.ownIDs {
+		var err error
+		if found.epoch, err = run.Epoch(); err != nil {
+			return err
+		}
+	}
+	err := run.Borrow(ctx, func(borrowed components.Conn) error {
+		c := borrowed.(*conn)
+		if found.maxSize = int(c.nc.MaxPayload()); o.Stream == "" {
+			return nil
+		}
+		return o.inspectStream(ctx, c, found)
+	})
+	if err == nil {
+		o.target.Store(found)
+	}
+	return err
+}
+
+func (o *Output) inspectStream(ctx context.Context, c *conn, found *target) error {
+	stream, err := c.streamInfo(ctx, o.Stream)
+	switch {
+	case errors.Is(err, nats.ErrPermissionViolation) && !o.CreateStream:
+		return nil // a user who may only publish learns the rest from the acknowledgements
+	case errors.Is(err, jetstream.ErrStreamNotFound) && !o.CreateStream:
+		return fmt.Errorf("stream %s does not exist; create it, or add create_stream: true", o.Stream)
+	case errors.Is(err, jetstream.ErrStreamNotFound):
+		stream, err = o.createStream(ctx, c)
+	}
+	if err != nil {
+		return err
+	}
+	config := stream.CachedInfo().Config
+	switch {
+	case config.NoAck:
+		return fmt.Errorf("stream %s sends no acknowledgements; change it, or remove stream to publish without them", o.Stream)
+	case !overlaps(o.filters[0], config.Subjects):
+		return fmt.Errorf("stream %s stores %q, which does not include the subject %q", o.Stream, config.Subjects, o.Subject.Text)
+	case !covered(o.filters[0], config.Subjects):
+		found.subjects = config.Subjects
+	}
+	if config.MaxMsgSize > 0 {
+		found.maxSize = min(found.maxSize, int(config.MaxMsgSize))
+	}
+	found.fast, found.mayFill = config.AllowBatchPublish, config.Discard == jetstream.DiscardNew && (config.MaxMsgs > 0 || config.MaxBytes > 0 || config.DiscardNewPerSubject)
+	return nil
+}
+
+func (o *Output) createStream(ctx context.Context, c *conn) (stream jetstream.Stream, err error) {
+	config := jetstream.StreamConfig{Name: o.Stream, Duplicates: o.DuplicateWindow, AllowBatchPublish: hasFastIngest(c.nc)}
+	for _, filter := range o.filters { // the server refuses subjects that overlap
+		if !covered(filter, config.Subjects) {
+			config.Subjects = slices.DeleteFunc(config.Subjects, func(old string) bool { return covered(old, []string{filter}) })
+			config.Subjects = append(config.Subjects, filter)
+		}
+	}
+	err = c.ask(ctx, func(ctx context.Context) error {
+		stream, err = c.js.CreateStream(ctx, config)
+		return err
+	})
+	if errors.Is(err, jetstream.ErrStreamNameAlreadyInUse) { // another process was quicker
+		return c.streamInfo(ctx, o.Stream)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("creating stream %s for %q: %w", o.Stream, config.Subjects, err)
+	}
+	return stream, nil
+}
+
+// hasFastIngest reports whether the server is 2.14 or later. Some older ones refuse settings they do not know.
+func hasFastIngest(nc *nats.Conn) bool {
+	var major, minor int
+	_, err := fmt.Sscanf(nc.ConnectedServerVersion(), "%d.%d", &major, &minor)
+	return err == nil && (major > 2 || major == 2 && minor >= 14)
+}
+
+// Close has nothing to do: every commit was confirmed, and the pool owns the connections.
+func (o *Output) Close(context.Context) error { return nil }

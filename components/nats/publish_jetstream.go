@@ -1,0 +1,245 @@
+package nats
+
+import (
+	"bytes"
+	"context"
+	"crypto/rand"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/jobrun/jobrun/components"
+)
+
+// ackInbox receives a stream's answers on one connection. The client's asynchronous publisher
+// and orbit's fast one cost allocations for each message, and the latter cannot be cancelled.
+type ackInbox struct {
+	prefix  string
+	id      string
+	answers chan *nats.Msg
+	windows int
+}
+
+// openWindow returns the start of the reply subjects for one window. Its last token is unique, as a batch id must be.
+func (c *conn) openWindow() (string, error) {
+	if c.acks == nil {
+		acks := &ackInbox{prefix: c.nc.NewInbox() + ".", id: rand.Text()[:10], answers: make(chan *nats.Msg, 4*windowMessages)}
+		if _, err := c.nc.ChanSubscribe(acks.prefix+">", acks.answers); err != nil {
+			return "", components.Passing(err)
+		}
+		c.acks = acks
+	}
+	c.acks.windows++
+	return c.acks.prefix + c.acks.id + strconv.Itoa(c.acks.windows) + ".", nil
+}
+
+// pubAck is any answer of a stream to a publisher.
+type pubAck struct {
+	Type     string              `json:"type"` // fast ingest: ack, gap or err before the last answer
+	Stream   string              `json:"stream"`
+	Sequence uint64              `json:"seq"`
+	Count    int                 `json:"count"` // fast ingest: how many of the batch are stored
+	Error    *jetstream.APIError `json:"error"`
+}
+
+func (s *staged) commitJetStream(ctx context.Context, c *conn) error {
+	err := s.publishAll(ctx, c)
+	if err == nil && s.attempts > 1 && s.output.ownIDs && s.repeatOvertakers() {
+		err = s.publishAll(ctx, c)
+	}
+	if err != nil {
+		return fmt.Errorf("publishing to stream %s: %w", s.output.Stream, err)
+	}
+	return nil
+}
+
+// repeatOvertakers handles a stream that lost one message and stored later ones, as a cluster can
+// while it changes leader. It sends those again under new ids, so that they also follow it.
+func (s *staged) repeatOvertakers() bool {
+	var highest uint64
+	for i, m := range s.messages {
+		if m.sequence != 0 && m.sequence < highest {
+			for s.next = i; i < len(s.messages); i++ {
+				if m := &s.messages[i]; s.bad[int(m.row)] == nil {
+					m.id, m.settled, m.sequence = m.id+"+", false, 0
+				}
+			}
+			return true
+		}
+		highest = max(highest, m.sequence)
+	}
+	return false
+}
+
+// publishAll uses fast ingest while all goes well. The plain way, with an answer for each message, finds out what did not.
+func (s *staged) publishAll(ctx context.Context, c *conn) error {
+	for fast := s.target.fast; ; {
+		most := windowMessages
+		if s.target.mayFill && !fast {
+			most = 1
+		}
+		window := s.window(most)
+		if len(window) == 0 {
+			return nil
+		}
+		prefix, err := c.openWindow()
+		if err != nil {
+			return err
+		}
+		if fast && len(window) > 1 {
+			fast, err = s.publishFast(ctx, c, prefix, window)
+		} else {
+			err = s.publishPlain(ctx, c, prefix, window)
+		}
+		if err != nil {
+			return err
+		}
+	}
+}
+
+// send publishes a window. Each reply subject is the prefix, the message's number from 1, and the suffix for it.
+func (s *staged) send(c *conn, window []*outgoing, prefix string, suffix func(i int) string) error {
+	all, ends := s.scratch[:0], s.ends[:0]
+	for i := range window {
+		all = append(strconv.AppendInt(append(all, prefix...), int64(i+1), 10), suffix(i)...)
+		ends = append(ends, len(all))
+	}
+	s.scratch, s.ends = all, ends
+	replies, start := string(all), 0
+	for i, m := range window {
+		if err := s.publish(c, m, replies[start:ends[i]]); err != nil {
+			return err
+		}
+		start = ends[i]
+	}
+	return nil
+}
+
+// await returns the next answer under the prefix, or nil once it has rejected messages that permissions deny.
+func (s *staged) await(ctx context.Context, c *conn, prefix string, late *time.Timer) (*nats.Msg, error) {
+	for {
+		var answer *nats.Msg
+		if len(c.acks.answers) > 0 {
+			answer = <-c.acks.answers
+		} else {
+			select {
+			case answer = <-c.acks.answers:
+			case <-c.refused:
+				if rejected, err := s.rejectRefused(c.takeRefusals()); rejected > 0 || err != nil {
+					return nil, err
+				}
+			case <-late.C:
+				return nil, s.unconfirmed()
+			case <-c.life.Done():
+				return nil, context.Cause(c.life)
+			case <-ctx.Done():
+				return nil, components.Passing(context.Cause(ctx))
+			}
+		}
+		if answer != nil && strings.HasPrefix(answer.Subject, prefix) {
+			return answer, nil
+		}
+	}
+}
+
+func (s *staged) publishPlain(ctx context.Context, c *conn, prefix string, window []*outgoing) error {
+	if err := s.send(c, window, prefix, func(int) string { return "" }); err != nil {
+		return err
+	}
+	late := time.NewTimer(s.output.AckWait)
+	defer late.Stop()
+	stored := []byte(`{"stream":"` + s.output.Stream + `",`)
+	// Only an unbroken run from the start is settled, so that a retry keeps the order.
+	confirmed := make([]bool, len(window))
+	for next := 0; next < len(window); {
+		answer, err := s.await(ctx, c, prefix, late)
+		if err != nil {
+			return err
+		}
+		if answer != nil {
+			number, err := strconv.Atoi(answer.Subject[len(prefix):])
+			if err != nil || number < 1 || number > len(window) {
+				continue
+			}
+			if confirmed[number-1], err = s.readAck(answer, stored, window[number-1]); err != nil {
+				return err
+			}
+		}
+		for ; next < len(window) && (confirmed[next] || window[next].settled); next++ {
+			window[next].settled = true
+		}
+	}
+	return nil
+}
+
+// readAck reports whether the answer confirms the message. The usual one starts as stored does.
+func (s *staged) readAck(answer *nats.Msg, stored []byte, m *outgoing) (bool, error) {
+	if rest, ok := bytes.CutPrefix(answer.Data, stored); ok {
+		if rest, ok = bytes.CutPrefix(bytes.TrimLeft(rest, " "), []byte(`"seq":`)); ok {
+			if sequence, err := strconv.ParseUint(string(bytes.TrimSuffix(rest, []byte("}"))), 10, 64); err == nil {
+				m.sequence = sequence
+				return true, nil
+			}
+		}
+	}
+	var ack pubAck
+	switch {
+	case answer.Header.Get("Status") == "503":
+		return false, components.Passing(fmt.Errorf("no stream is taking subject %q", s.subjects.at(m.row)))
+	case json.Unmarshal(answer.Data, &ack) != nil || ack.Stream == "" && ack.Error == nil:
+		return m.sequence != 0, nil // from a subscriber that replies to whatever it gets
+	case ack.Error == nil && ack.Stream != s.output.Stream:
+		return false, fmt.Errorf("subject %q belongs to stream %s", s.subjects.at(m.row), ack.Stream)
+	case ack.Error == nil:
+		m.sequence = ack.Sequence
+		return true, nil
+	case slices.Contains([]jetstream.ErrorCode{codeMessageTooLarge, codeHeaderTooLarge}, ack.Error.ErrorCode):
+		s.reject(m, errors.New(ack.Error.Description))
+		return false, nil
+	}
+	return false, requestFault(ack.Error)
+}
+
+// publishFast sends the window as one batch that the stream ends at its first gap, and reports
+// whether all of it was stored. See ADR-50 of nats-architecture-and-design.
+func (s *staged) publishFast(ctx context.Context, c *conn, prefix string, window []*outgoing) (bool, error) {
+	const answerEvery = "500" // the most that the server allows
+	err := s.send(c, window, prefix+answerEvery+".fail.", func(i int) string {
+		switch i {
+		case 0:
+			return ".0.$FI" // start
+		case len(window) - 1:
+			return ".2.$FI" // commit
+		}
+		return ".1.$FI"
+	})
+	if err != nil {
+		return false, err
+	}
+	late := time.NewTimer(s.output.AckWait)
+	defer late.Stop()
+	for {
+		answer, err := s.await(ctx, c, prefix, late)
+		if answer == nil || answer.Header.Get("Status") != "" {
+			return false, err
+		}
+		var ack pubAck
+		if json.Unmarshal(answer.Data, &ack) != nil || ack.Type != "" || ack.Stream == "" && ack.Error == nil {
+			continue
+		}
+		if ack.Error != nil || ack.Stream != s.output.Stream {
+			return false, nil
+		}
+		for _, m := range window[:min(max(ack.Count, 0), len(window))] {
+			m.settled = true
+		}
+		return ack.Count == len(window), nil
+	}
+}
