@@ -7,6 +7,7 @@ import (
 	"github.com/jobrun/jobrun/components"
 	"github.com/jobrun/jobrun/components/file"
 	"github.com/jobrun/jobrun/components/jms"
+	"github.com/jobrun/jobrun/components/nats"
 	"github.com/jobrun/jobrun/components/transform"
 )
 
@@ -14,6 +15,7 @@ import (
 func Types() []components.Type {
 	return slices.Concat(
 		file.Types(),
+		nats.Types(),
 		transform.Types(),
 		jms.Types(),
 	)
