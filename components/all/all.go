@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/jobrun/jobrun/components"
+	"github.com/jobrun/jobrun/components/eftl"
 	"github.com/jobrun/jobrun/components/file"
 	"github.com/jobrun/jobrun/components/jms"
 	"github.com/jobrun/jobrun/components/nats"
@@ -14,6 +15,7 @@ import (
 // Types returns every built-in type. Append your own before passing them on.
 func Types() []components.Type {
 	return slices.Concat(
+		eftl.Types(),
 		file.Types(),
 		nats.Types(),
 		transform.Types(),

@@ -1,0 +1,129 @@
+package eftl
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"sync"
+
+	"github.com/jobrun/jobrun/components"
+	wire "github.com/jobrun/jobrun/internal/wire/eftl"
+	"github.com/jobrun/jobrun/schema"
+)
+
+// Confirm marks the messages behind its rows as handled.
+type Confirm struct {
+	sources []string
+}
+
+// confirmer is an Origin whose units can be confirmed.
+type confirmer interface {
+	confirm(batch components.Batch)
+}
+
+// Plan implements components.Component.
+func (c *Confirm) Plan(p *components.Plan) {
+	c.sources = p.Sources
+	p.Port(components.MainPort, p.Input, components.UnreadIsFine)
+}
+
+// CrossCheck refuses a confirm that has nothing to confirm.
+func (c *Confirm) CrossCheck(p *components.Plan, all []*components.Plan) {
+	if !slices.ContainsFunc(all, func(other *components.Plan) bool {
+		_, isFTL := other.Component.(*FTLInput)
+		return isFTL && slices.Contains(p.Sources, other.Name)
+	}) {
+		p.Fault("from", "confirm applies to the rows of an ftl_input, and none reach it")
+	}
+}
+
+// Prune implements components.Pruner.
+func (c *Confirm) Prune(used func(port string) *schema.Used) *schema.Used {
+	return used(components.MainPort)
+}
+
+// Apply implements components.Transform.
+func (c *Confirm) Apply(_ context.Context, batch components.Batch, out *components.Output) error {
+	if from, ok := batch.Origin.(confirmer); ok {
+		from.confirm(batch)
+	} else if batch.Origin == nil && !slices.Contains(c.sources, batch.Source) {
+		return errors.New("these rows were held or made by " + batch.Source + ", and no longer belong to a message; put confirm before it")
+	}
+	out.Emit(batch.Same())
+	return nil
+}
+
+// marks says which events of a chunk were confirmed, or rejected as they were decoded.
+type marks struct {
+	mu  sync.Mutex
+	set []bool
+}
+
+func (o *origin) confirm(batch components.Batch) {
+	for row := range batch.Len() {
+		o.settle(batch.Unit(row))
+	}
+}
+
+func (o *origin) settle(unit int) {
+	if o.settled != nil {
+		o.settled.mu.Lock()
+		o.settled.set[unit] = true
+		o.settled.mu.Unlock()
+	}
+}
+
+// split divides the events of a finished chunk into those that may be acknowledged and those that nothing confirmed.
+func (o *origin) split() (handled, left []wire.Event) {
+	if o.settled == nil {
+		return o.events, nil
+	}
+	o.settled.mu.Lock()
+	defer o.settled.mu.Unlock()
+	for i, event := range o.events {
+		if o.settled.set[i] {
+			handled = append(handled, event)
+		} else {
+			left = append(left, event)
+		}
+	}
+	return handled, left
+}
+
+var errUnconfirmed = errors.New("no row of this message reached a confirm, which ack_mode: explicit requires")
+
+// takeUnconfirmed returns a chunk that rejects the messages that nothing confirmed, and only then
+// acknowledges them. Left unacknowledged, a hundred of them could stop the server's deliveries for good.
+func (in *Input) takeUnconfirmed() (components.Chunk, bool) {
+	m := &in.mailbox
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	events := m.unconfirmed
+	if len(events) == 0 {
+		return components.Chunk{}, false
+	}
+	m.unconfirmed, m.batches = nil, m.batches+1
+	return components.Chunk{
+		Decode: func(out *components.Output) error {
+			rejects := make([]schema.RowError, len(events))
+			for i := range rejects {
+				rejects[i] = schema.RowError{Row: i, Err: errUnconfirmed}
+			}
+			out.Reject(components.Batch{Origin: &origin{events: events}}, rejects...)
+			return nil
+		},
+		Ack: func(ctx context.Context) error {
+			defer m.update(func() { m.batches-- })
+			return in.acknowledge(ctx, events, false)
+		},
+	}, true
+}
+
+// abandonUnconfirmed accounts for the unconfirmed messages that a run ended too soon to reject.
+func (in *Input) abandonUnconfirmed() {
+	var events []wire.Event
+	in.mailbox.update(func() { events, in.mailbox.unconfirmed = in.mailbox.unconfirmed, nil })
+	if lost := slices.DeleteFunc(events, func(e wire.Event) bool { return e.Subscription.Redelivers() }); len(lost) > 0 {
+		in.run.Dropped(int64(len(lost)), "they were not confirmed when the input closed, and no durable keeps them")
+	}
+}

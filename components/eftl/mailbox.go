@@ -1,0 +1,146 @@
+package eftl
+
+import (
+	"context"
+	"slices"
+	"sync"
+
+	"github.com/jobrun/jobrun/components"
+	wire "github.com/jobrun/jobrun/internal/wire/eftl"
+)
+
+// maxQueuedBytes bounds the messages that wait to be read, however many the server may send.
+const maxQueuedBytes = 16 << 20
+
+// The values of ftl_input's overflow.
+const (
+	discardNone = "discard_none"
+	discardNew  = "discard_new"
+	discardOld  = "discard_old"
+)
+
+// mailbox is where the connection, the control link and the acknowledgements leave work for Read.
+// Only the connection ever waits to do so.
+type mailbox struct {
+	// Set by Plan.
+	capacity              int
+	overflow              string
+	flowLimit, maxBatches int // of the messages and batches in flight; zero is no limit
+
+	posted, freed chan struct{} // each holds at most one wake-up
+
+	mu     sync.Mutex
+	events []wire.Event
+	bytes  int
+	// unbounded lets the connection read on to an answer that lies behind events.
+	unbounded bool
+	// messages and batches count what Read has returned and is not yet acknowledged.
+	messages, batches int
+	unconfirmed       []wire.Event
+	statuses          []status
+	commands          []command
+	controlEnded      bool
+}
+
+func (m *mailbox) init(capacity int) {
+	m.capacity, m.overflow = capacity, discardNone
+	m.posted, m.freed = make(chan struct{}, 1), make(chan struct{}, 1)
+}
+
+func wake(c chan struct{}) {
+	select {
+	case c <- struct{}{}:
+	default:
+	}
+}
+
+// update changes the mailbox under its lock, and has Read look at it again.
+func (m *mailbox) update(change func()) {
+	m.mu.Lock()
+	change()
+	m.mu.Unlock()
+	wake(m.posted)
+}
+
+// put queues events, and returns those that the overflow policy discarded. If ctx ends while it waits, the rest are left out.
+func (m *mailbox) put(ctx context.Context, events []wire.Event) (discarded []wire.Event) {
+	for {
+		m.update(func() {
+			for ; len(events) > 0; events = events[1:] {
+				full := len(m.events) >= m.capacity
+				switch {
+				case full && m.overflow == discardNew:
+					discarded = append(discarded, events[0])
+					continue
+				case full && m.overflow == discardOld:
+					discarded = append(discarded, m.events[0])
+					m.events, m.bytes = m.events[1:], m.bytes-len(m.events[0].Body)
+				case (full || m.bytes >= maxQueuedBytes) && !m.unbounded:
+					return
+				}
+				m.events, m.bytes = append(m.events, events[0]), m.bytes+len(events[0].Body)
+			}
+		})
+		if len(events) == 0 {
+			return discarded
+		}
+		select {
+		case <-m.freed:
+		case <-ctx.Done():
+			return discarded
+		}
+	}
+}
+
+func (m *mailbox) setUnbounded(unbounded bool) {
+	m.update(func() { m.unbounded = unbounded })
+	wake(m.freed)
+}
+
+// ready returns how many events Read could take now. The caller holds the lock.
+func (m *mailbox) ready() int {
+	switch {
+	case m.maxBatches > 0 && m.batches >= m.maxBatches:
+		return 0
+	case m.flowLimit > 0:
+		return min(len(m.events), m.flowLimit-m.messages)
+	}
+	return len(m.events)
+}
+
+// take removes the oldest events up to the limit, and counts them as in flight.
+func (m *mailbox) take(limit components.Limit) (events []wire.Event, bytes int) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	count := 0
+	for most := min(m.ready(), limit.Rows); count < most && (count == 0 || bytes+len(m.events[count].Body) <= limit.Bytes); count++ {
+		bytes += len(m.events[count].Body)
+	}
+	if count == 0 {
+		return nil, 0
+	}
+	events = slices.Clone(m.events[:count])
+	clear(m.events[:count])
+	if count == len(m.events) {
+		m.events = m.events[:0]
+	} else {
+		m.events = m.events[count:]
+	}
+	m.bytes, m.messages, m.batches = m.bytes-bytes, m.messages+count, m.batches+1
+	wake(m.freed)
+	return events, bytes
+}
+
+// forget removes the queued events of subscriptions that are gone, if the server will deliver them again.
+func (m *mailbox) forget(gone func(*wire.Subscription) bool) {
+	m.update(func() {
+		m.events = slices.DeleteFunc(m.events, func(event wire.Event) bool {
+			again := gone(event.Subscription) && event.Subscription.Redelivers()
+			if again {
+				m.bytes -= len(event.Body)
+			}
+			return again
+		})
+	})
+	wake(m.freed)
+}
