@@ -13,6 +13,11 @@ func Types() []components.Type {
 		{Name: "route", Doc: "Sends each row to the port of the first condition that is true for it, or to the port else.", New: func() components.Component { return new(Route) }},
 		{Name: "explode", Doc: "Makes a row for each element of a list.", New: func() components.Component { return new(Explode) }},
 		{Name: "flatten", Doc: "Turns the fields of structs into columns named outer_inner.", New: func() components.Component { return new(Flatten) }},
+		{Name: "lookup", Doc: "Adds the columns of a table's matching rows.", New: func() components.Component { return new(Lookup) }},
+		{Name: "join", Doc: "Pairs the rows of two streams that have equal keys and lie close in time.", New: func() components.Component { return new(Join) }},
+		{Name: "aggregate", Doc: "Gives one row for each group, or for each group and window of time.", New: func() components.Component { return new(Aggregate) }},
+		{Name: "dedupe", Doc: "Passes the first row of each key, and sends the others to the port duplicate.", New: func() components.Component { return new(Dedupe) }},
+		{Name: "sort", Doc: "Gives the rows in order once the input has ended, using the disk if they exceed memory.", New: func() components.Component { return new(Sort) }},
 		{Name: "throttle", Doc: "Lets rows pass no faster than a given rate.", New: func() components.Component { return new(Throttle) }},
 		{Name: "discard", Doc: "Counts rows and keeps nothing.", New: func() components.Component { return new(Discard) }},
 	}

@@ -1,0 +1,255 @@
+package transform
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/apache/arrow/go/v15/arrow"
+	"github.com/apache/arrow/go/v15/arrow/array"
+
+	"github.com/jobrun/jobrun/components"
+	"github.com/jobrun/jobrun/internal/expr"
+	"github.com/jobrun/jobrun/internal/keyed"
+	"github.com/jobrun/jobrun/schema"
+)
+
+// Aggregate gives one row for each group, or for each group and window.
+type Aggregate struct {
+	GroupBy components.Map[components.Expr] `yaml:"group_by" list:"true" doc:"What the rows of a group share: a list of columns or expressions, or a mapping that names them. They lead the output. Without it all rows are one group."`
+	Columns components.Map[components.Expr] `yaml:"columns" doc:"The further output columns: expressions over the group_by columns and count, sum, avg, min, max, min_by, max_by, first, last and stddev."`
+	Window  *Window                         `yaml:"window" doc:"Divides each group by event time, adds window_start and window_end, and gives each window as soon as it closes."`
+
+	held[*keyed.Aggregator]
+	// inputs are the keys, then each call's arguments and filter, and then the time.
+	inputs evaluators
+	calls  []expr.Call
+	// outputs are over the columns of groups, and follow those of them that are copied.
+	groups  *arrow.Schema
+	copied  []int
+	outputs evaluators
+	output  *arrow.Schema
+}
+
+// Window says how an aggregate divides time.
+type Window struct {
+	Time     components.Expr `yaml:"time" required:"true" doc:"The timestamp of each row."`
+	Size     time.Duration   `yaml:"size" min:"1ms" doc:"The length of a window. Windows are counted from 1970-01-01 00:00 UTC."`
+	Slide    time.Duration   `yaml:"slide" min:"1ms" doc:"How often a window starts, if they are to overlap."`
+	Gap      time.Duration   `yaml:"gap" min:"1ms" doc:"In place of size: a group's window is a session, which ends when this long passes without a row."`
+	Lateness time.Duration   `yaml:"lateness" default:"0s" min:"0s" doc:"How far in event time a row may lag behind those before it. Windows close this much later."`
+	Idleness
+}
+
+// Idleness is the setting of every step that follows event time.
+type Idleness struct {
+	Idle time.Duration `yaml:"idle" default:"30s" min:"1ms" unlimited:"true" doc:"A stream that is silent for this long is no longer waited for. When all are, event time goes on by the clock. -1 waits for ever."`
+}
+
+const (
+	// maxOverlap bounds the windows that hold one row, and so the output that it can cause.
+	maxOverlap = 10_000
+	// maxEmitted bounds the groups that one call gives.
+	maxEmitted = 1 << 16
+)
+
+func (w *Window) plan(p *components.Plan) *keyed.Window {
+	if w.Slide == 0 {
+		w.Slide = w.Size
+	}
+	switch {
+	case (w.Size == 0) == (w.Gap == 0):
+		p.Fault("window", "a window needs either size, or gap for sessions")
+	case w.Gap > 0 && w.Slide > 0:
+		p.Fault("window.slide", "sessions do not slide; slide goes with size")
+	case w.Slide > w.Size:
+		p.Fault("window.slide", "a slide longer than the size would leave rows in no window")
+	case w.Size > 0 && w.Size/w.Slide > maxOverlap:
+		p.Fault("window.slide", "each row would be in %d windows, and the limit is %d; use a longer slide", w.Size/w.Slide, maxOverlap)
+	}
+	timing := keyed.Timing{Sources: p.Sources, Span: max(w.Slide, w.Gap), Lateness: w.Lateness, Idle: w.Idle}
+	return &keyed.Window{Size: w.Size, Slide: w.Slide, Gap: w.Gap, Timing: timing}
+}
+
+// Plan implements [components.Component].
+func (a *Aggregate) Plan(p *components.Plan) {
+	if len(a.GroupBy)+len(a.Columns) == 0 {
+		p.Fault("", "aggregate needs group_by, columns or both")
+	}
+	var keys, bounds []arrow.Field
+	a.inputs, keys = compileNamed(p, a.GroupBy, p.Input)
+	settings := []any{textsOf(a.GroupBy), schema.Describe(keys), textsOf(a.Columns)}
+	var window *keyed.Window
+	var clock evaluators
+	if w := a.Window; w != nil {
+		window, clock = w.plan(p), evaluators{compileTime(p, &w.Time, p.Input)}
+		bounds = []arrow.Field{schema.Column("window_start", schema.Timestamp), schema.Column("window_end", schema.Timestamp)}
+		settings = append(settings, w.Time.Text, w.Size, w.Slide, w.Gap)
+		declareLate(p, latePort, p.Input)
+	} else {
+		refuseEndless(p, "add a window, or give the input a stop")
+	}
+	for _, bound := range bounds {
+		if hasField(keys, bound.Name) {
+			p.Fault("group_by", "the window adds a column %q; give this one another name, as in {outer_start: window_start}", bound.Name)
+		}
+	}
+	if p.Failed() || !a.planColumns(p, slices.Concat(bounds, keys)) {
+		return
+	}
+	a.inputs = append(a.inputs, clock...)
+	calls := make([]keyed.Call, len(a.calls))
+	for i, call := range a.calls {
+		calls[i] = describeCall(call)
+		settings = append(settings, calls[i].Args)
+	}
+	a.plan(p, func() *keyed.Aggregator { return keyed.NewAggregator(keys, calls, window) }, settings...)
+	if window != nil {
+		a.keepOverRuns(p)
+	}
+	p.Output(a.output)
+}
+
+func describeCall(call expr.Call) keyed.Call {
+	described := keyed.Call{Name: call.Name, Distinct: call.Distinct}
+	for _, arg := range call.Args {
+		described.Args = append(described.Args, arg.Type())
+	}
+	return described
+}
+
+// planColumns compiles the output, given the columns that tell groups apart.
+func (a *Aggregate) planColumns(p *components.Plan, groups []arrow.Field) bool {
+	var results []arrow.Field
+	calls, outputs, failed, err := expr.CompileAggregates(textsOf(a.Columns), p.Scope(p.Input), groups, func(call expr.Call) (arrow.DataType, error) {
+		t, err := keyed.ResultType(describeCall(call))
+		results = append(results, schema.Column(fmt.Sprintf("%s#%d", call.Name, len(results)+1), t))
+		return t, err
+	})
+	if err != nil {
+		a.Columns[failed].Value.Fault(p, err)
+		return false
+	}
+	a.calls, a.groups = calls, schema.Of(slices.Concat(groups, results)...)
+	for _, call := range calls {
+		for _, arg := range call.Args {
+			a.inputs = append(a.inputs, argument{arg, call.Filter})
+		}
+		if call.Filter != nil {
+			a.inputs = append(a.inputs, call.Filter)
+		}
+	}
+	var leading, named []arrow.Field
+	for i, output := range outputs {
+		a.outputs, named = append(a.outputs, output), append(named, schema.Column(a.Columns[i].Key, output.Type()))
+	}
+	for i, field := range groups {
+		if !hasField(named, field.Name) {
+			a.copied, leading = append(a.copied, i), append(leading, field)
+		}
+	}
+	a.output = schema.Of(slices.Concat(leading, named)...)
+	return true
+}
+
+// argument is the argument of a call, which cannot fail for a row that the call's filter leaves out.
+type argument struct {
+	*expr.Expr
+	filter *expr.Expr
+}
+
+func (a argument) Eval(record arrow.Record) (arrow.Array, []schema.RowError) {
+	column, failed := a.Expr.Eval(record)
+	if len(failed) == 0 || a.filter == nil {
+		return column, failed
+	}
+	wanted, _ := a.filter.Select(record)
+	return column, slices.DeleteFunc(failed, func(failure schema.RowError) bool {
+		_, found := slices.BinarySearch(wanted, int32(failure.Row))
+		return !found
+	})
+}
+
+// Prune implements [components.Pruner].
+func (a *Aggregate) Prune(used func(port string) *schema.Used) *schema.Used {
+	if a.Window != nil {
+		return a.inputs.uses().Union(used(latePort))
+	}
+	return a.inputs.uses()
+}
+
+// Stage implements [components.Step].
+func (a *Aggregate) Stage(batch components.Batch, out *components.Output) (components.Merge, error) {
+	batch, columns := a.inputs.evalOrReject(batch, out)
+	keys, columns := columns[:len(a.GroupBy)], columns[len(a.GroupBy):]
+	args := make([]keyed.Arguments, len(a.calls))
+	for i, call := range a.calls {
+		args[i].Columns, columns = columns[:len(call.Args)], columns[len(call.Args):]
+		if call.Filter != nil {
+			args[i].Filter, columns = columns[0], columns[1:]
+		}
+	}
+	var times []int64
+	if a.Window != nil {
+		times = schema.Values[int64](columns[0])
+	}
+	staged := a.state.Stage(batch.Source, batch.Len(), keys, times, args)
+	return func(out *components.Output) error {
+		emitRows(out, latePort, batch, a.state.Add(staged), nil)
+		if a.Window == nil {
+			return checkMemory(a.state.Size(), a.memory, "the groups need", "aggregate a part of the keys at a time")
+		}
+		a.emitClosed(out)
+		return checkMemory(a.state.Size(), a.memory, "the open windows need", "use fewer keys or less lateness")
+	}, nil
+}
+
+// Tick implements [components.Ticker].
+func (a *Aggregate) Tick(tick components.Tick, out *components.Output) error {
+	if a.Window != nil {
+		a.state.Tick(keyed.Tick(tick))
+		a.emitClosed(out)
+	}
+	return nil
+}
+
+// emitClosed gives the windows that have closed. If they are very many, the rest wait for
+// the next batch or tick, which changes no result and bounds the output of one call.
+// The bound is in rows, so that a call which is repeated after a crash gives the same ones.
+func (a *Aggregate) emitClosed(out *components.Output) {
+	for room := maxEmitted; room > 0; {
+		groups := a.state.Next(false, room)
+		if groups.Rows == 0 {
+			return
+		}
+		a.emit(groups, out)
+		room -= groups.Rows
+	}
+}
+
+// Flush implements [components.Step].
+func (a *Aggregate) Flush(out *components.Output) (bool, error) {
+	groups := a.state.Next(true, maxEmitted)
+	if groups.Rows == 0 {
+		a.state = a.fresh()
+		return false, nil
+	}
+	a.emit(groups, out)
+	return true, nil
+}
+
+// emit rejects the groups with a result that cannot be computed, and gives the others.
+func (a *Aggregate) emit(groups keyed.Groups, out *components.Output) {
+	named, failed := a.outputs.eval(array.NewRecord(a.groups, groups.Columns, int64(groups.Rows)))
+	var columns []arrow.Array
+	for _, i := range a.copied {
+		columns = append(columns, groups.Columns[i])
+	}
+	batch := newBatch(a.output, append(columns, named...), groups.Rows)
+	if failed = append(groups.Failed, failed...); len(failed) > 0 {
+		slices.SortStableFunc(failed, byRow)
+		out.Reject(batch, failed...)
+		batch = components.Batch{Record: schema.TakeRecord(batch.Record, schema.Without(groups.Rows, failed), nil)}
+	}
+	out.Emit(batch)
+}

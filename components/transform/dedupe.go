@@ -1,0 +1,105 @@
+package transform
+
+import (
+	"time"
+
+	"github.com/jobrun/jobrun/components"
+	"github.com/jobrun/jobrun/internal/keyed"
+	"github.com/jobrun/jobrun/schema"
+)
+
+const duplicatePort = "duplicate"
+
+// Dedupe passes the first row of each key.
+type Dedupe struct {
+	Keys     []components.Expr `yaml:"keys" doc:"The columns or expressions that make rows the same. Nulls count as equal. Without it, all columns."`
+	Within   time.Duration     `yaml:"within" min:"1ms" doc:"A row repeats a passed one only if less than this lies between them. Without it, keys are remembered for good."`
+	Time     *components.Expr  `yaml:"time" doc:"The timestamp that within measures. Without it, the time at which a stream's rows arrive."`
+	Lateness *time.Duration    `yaml:"lateness" min:"0s" doc:"How far in time a row may lag behind those before it. The default is within."`
+	Idleness
+
+	held[*keyed.Seen]
+	inputs             evaluators // the keys, and then the time
+	passed, duplicated *schema.Used
+}
+
+// Plan implements [components.Component].
+func (d *Dedupe) Plan(p *components.Plan) {
+	if len(d.Keys) == 0 {
+		for _, field := range p.Input.Fields() {
+			d.Keys = append(d.Keys, components.Expr{Text: field.Name})
+		}
+	}
+	settings := []any{d.Within}
+	for i := range d.Keys {
+		key := &d.Keys[i]
+		if quoteColumn(key, p.Input); key.Compile(p, p.Input) {
+			d.inputs, settings = append(d.inputs, key), append(settings, key.Text, key.Type())
+		}
+	}
+	var timing *keyed.Timing
+	switch {
+	case d.Time != nil && d.Within == 0:
+		p.Fault("time", "time is what within measures; add within, or leave time out")
+	case d.Time != nil:
+		d.inputs, settings = append(d.inputs, compileTime(p, d.Time, p.Input)), append(settings, d.Time.Text)
+		timing = new(timingWithin(p.Sources, d.Within, d.Lateness, d.Idleness))
+		declareLate(p, latePort, p.Input)
+	case d.Within > 0 && !p.Upstream.Stream:
+		p.Fault("within", "only the rows of a stream have a time of arrival; say which timestamp within measures, as in `time: ts`")
+	case p.Given("lateness") || p.Given("idle"):
+		p.Fault("", "lateness and idle go with time")
+	}
+	d.plan(p, func() *keyed.Seen { return keyed.NewSeen(d.Within, timing) }, settings...)
+	d.keepOverRuns(p)
+	p.Output(p.Input)
+	p.Port(duplicatePort, p.Input, components.UnreadIsFine)
+}
+
+// timingWithin is the timing of a step that compares rows no further apart than within.
+func timingWithin(sources []string, within time.Duration, lateness *time.Duration, idle Idleness) keyed.Timing {
+	if lateness == nil {
+		lateness = &within
+	}
+	return keyed.Timing{Sources: sources, Span: within, Lateness: *lateness, Idle: idle.Idle}
+}
+
+// Prune implements [components.Pruner].
+func (d *Dedupe) Prune(used func(port string) *schema.Used) *schema.Used {
+	d.passed, d.duplicated = used(components.MainPort), used(duplicatePort)
+	needed := d.inputs.uses().Union(d.passed).Union(d.duplicated)
+	if d.Time != nil {
+		return needed.Union(used(latePort))
+	}
+	return needed
+}
+
+// Stage implements [components.Step].
+func (d *Dedupe) Stage(batch components.Batch, out *components.Output) (components.Merge, error) {
+	batch, columns := d.inputs.evalOrReject(batch, out)
+	keys := keyed.EncodeKeys(columns[:len(d.Keys)], batch.Len(), nil)
+	var times []int64
+	if d.Time != nil {
+		times = schema.Values[int64](columns[len(d.Keys)])
+	}
+	return func(out *components.Output) error {
+		defer keys.Release()
+		verdicts := d.state.Add(batch.Source, keys, times)
+		emitRows(out, components.MainPort, batch, verdicts.First, d.passed)
+		emitRows(out, duplicatePort, batch, verdicts.Repeated, d.duplicated)
+		emitRows(out, latePort, batch, verdicts.Late, nil)
+		return checkMemory(d.state.Size(), d.memory, "the keys seen need", "forget them sooner with `within`")
+	}, nil
+}
+
+// Tick implements [components.Ticker].
+func (d *Dedupe) Tick(tick components.Tick, _ *components.Output) error {
+	d.state.Tick(keyed.Tick(tick))
+	return nil
+}
+
+// Flush implements [components.Step].
+func (d *Dedupe) Flush(*components.Output) (bool, error) {
+	d.state = d.fresh()
+	return false, nil
+}

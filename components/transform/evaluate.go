@@ -1,0 +1,138 @@
+package transform
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/apache/arrow/go/v15/arrow"
+
+	"github.com/jobrun/jobrun/components"
+	"github.com/jobrun/jobrun/internal/keyed"
+	"github.com/jobrun/jobrun/schema"
+)
+
+// evaluator gives a value for each row.
+type evaluator interface {
+	Eval(record arrow.Record) (arrow.Array, []schema.RowError)
+	Uses() *schema.Used
+}
+
+// evaluators are the expressions that a step needs for each batch.
+type evaluators []evaluator
+
+func (e evaluators) eval(record arrow.Record) (columns []arrow.Array, failed []schema.RowError) {
+	columns = make([]arrow.Array, len(e))
+	for i, expression := range e {
+		column, bad := expression.Eval(record)
+		columns[i], failed = column, append(failed, bad...)
+	}
+	slices.SortStableFunc(failed, byRow)
+	return columns, failed
+}
+
+func byRow(a, b schema.RowError) int { return a.Row - b.Row }
+
+// evalOrReject rejects the rows for which any expression fails, and returns the others with their values.
+func (e evaluators) evalOrReject(batch components.Batch, out *components.Output) (components.Batch, []arrow.Array) {
+	columns, failed := e.eval(batch.Record)
+	if len(failed) == 0 {
+		return batch, columns
+	}
+	out.Reject(batch, failed...)
+	good := schema.Without(batch.Len(), failed)
+	for i, column := range columns {
+		columns[i] = schema.Take(column, good)
+	}
+	return batch.Take(good, nil), columns
+}
+
+func (e evaluators) uses() *schema.Used {
+	used := new(schema.Used)
+	for _, expression := range e {
+		used = used.Union(expression.Uses())
+	}
+	return used
+}
+
+// eventTime is an expression that must give each row a time.
+type eventTime struct{ *components.Expr }
+
+func compileTime(p *components.Plan, e *components.Expr, columns *arrow.Schema) eventTime {
+	if quoteColumn(e, columns); e.Compile(p, columns) && e.Type().ID() != arrow.TIMESTAMP {
+		e.Fault(p, fmt.Errorf("the time must be a timestamp, but this gives %s; convert it with cast or timestamp_millis", schema.TypeName(e.Type())))
+	}
+	return eventTime{e}
+}
+
+var (
+	errNoTime  = errors.New("the row's time is null")
+	errFarTime = errors.New("the row's time is out of range")
+)
+
+func (e eventTime) Eval(record arrow.Record) (arrow.Array, []schema.RowError) {
+	column, failed := e.Expr.Eval(record)
+	hasNulls := column.NullN() > 0
+	for row, t := range schema.Values[int64](column) {
+		if hasNulls && column.IsNull(row) {
+			failed = append(failed, schema.RowError{Row: row, Err: errNoTime})
+		} else if t > keyed.MaxTime || t < -keyed.MaxTime {
+			failed = append(failed, schema.RowError{Row: row, Err: errFarTime})
+		}
+	}
+	return column, failed
+}
+
+// quoteColumn lets a column's name stand as it is, even with spaces in it. It reports whether the text is one.
+func quoteColumn(e *components.Expr, columns *arrow.Schema) (name string, isColumn bool) {
+	i, err := schema.Find(columns.Fields(), strings.Trim(e.Text, "`"))
+	if err != nil {
+		return "", false
+	}
+	name = columns.Field(i).Name
+	e.Text = "`" + strings.ReplaceAll(name, "`", "``") + "`"
+	return name, true
+}
+
+// compileNamed compiles the entries of a list or mapping of expressions. An item of a list is named
+// by its column, the last part of its path, what follows AS, or else its text.
+func compileNamed(p *components.Plan, entries components.Map[components.Expr], columns *arrow.Schema) (evaluators, []arrow.Field) {
+	var expressions evaluators
+	var fields []arrow.Field
+	for i := range entries {
+		name, e := entries[i].Key, &entries[i].Value
+		listed := name == e.Text
+		words := strings.Fields(e.Text)
+		column, isColumn := quoteColumn(e, columns)
+		switch n := len(words); {
+		case !listed:
+		case isColumn:
+			name = column
+		case n > 2 && strings.EqualFold(words[n-2], "as") && !strings.ContainsAny(words[n-1], `()'"`):
+			name, e.Text = strings.Trim(words[n-1], "`"), e.Text[:strings.LastIndex(e.Text[:strings.LastIndex(e.Text, words[n-1])], words[n-2])]
+		case n == 1 && !strings.ContainsAny(name, "()[]+-*/%"):
+			name = strings.Trim(name[strings.LastIndex(name, ".")+1:], "`")
+		}
+		if !e.Compile(p, columns) {
+			continue
+		}
+		if hasField(fields, name) {
+			e.Fault(p, fmt.Errorf("there is a column %q already; give this one another name, as in {other_name: %s}", name, e.Text))
+		}
+		expressions, fields = append(expressions, e), append(fields, schema.Column(name, e.Type()))
+	}
+	return expressions, fields
+}
+
+func hasField(fields []arrow.Field, name string) bool {
+	return slices.ContainsFunc(fields, func(field arrow.Field) bool { return strings.EqualFold(field.Name, name) })
+}
+
+func textsOf(entries components.Map[components.Expr]) []string {
+	texts := make([]string, len(entries))
+	for i, entry := range entries {
+		texts[i] = entry.Value.Text
+	}
+	return texts
+}

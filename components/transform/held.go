@@ -1,0 +1,116 @@
+package transform
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/apache/arrow/go/v15/arrow"
+	"github.com/apache/arrow/go/v15/arrow/array"
+
+	"github.com/jobrun/jobrun/components"
+	"github.com/jobrun/jobrun/internal/keyed"
+	"github.com/jobrun/jobrun/schema"
+)
+
+// held is what the steps with state have in common: the state, its bound and its snapshots.
+type held[S keyed.State] struct {
+	state S
+	fresh func() S
+	// settings are those that give the state its meaning.
+	settings string
+	memory   int64
+}
+
+// plan notes how to make the state. The settings are texts, durations and column types.
+func (h *held[S]) plan(p *components.Plan, fresh func() S, settings ...any) {
+	h.fresh, h.memory = fresh, p.Job.Memory
+	h.settings = fmt.Sprintf("%q %q in %s", settings, p.Sources, p.Job.Zone)
+	for _, name := range slices.Sorted(maps.Keys(p.Job.Params)) {
+		if strings.Contains(h.settings, ":"+name) {
+			h.settings += fmt.Sprintf(" %s=%q", name, p.Job.Params[name].Text)
+		}
+	}
+}
+
+// keepOverRuns asks for the state to outlast a run that stops on a durable stream.
+func (h *held[S]) keepOverRuns(p *components.Plan) {
+	if p.Upstream.Durable {
+		p.KeepsState, p.Fingerprint = true, h.settings
+	}
+}
+
+func (h *held[S]) Open(context.Context, *components.Run) error {
+	h.state = h.fresh()
+	return nil
+}
+
+func (h *held[S]) Close(context.Context) error { return nil }
+
+func (h *held[S]) Snapshot(w io.Writer) error { return keyed.Save(w, h.settings, h.state) }
+
+func (h *held[S]) Restore(r io.Reader) error { return keyed.Load(r, h.settings, h.state) }
+
+// checkMemory fails if what a step holds has outgrown the job's memory.
+func checkMemory(size, memory int64, what, remedy string) error {
+	if size <= memory {
+		return nil
+	}
+	return fmt.Errorf("%s more than the job's `memory` of %.4g MiB; raise it, or %s", what, float64(memory)/(1<<20), remedy)
+}
+
+// matchLimit bounds the bytes that the matches of one batch may take. Several batches are in
+// flight at once, and a column holds no more than 2 GiB.
+func matchLimit(memory int64) int { return int(min(max(memory/4, schema.MaxRecordBytes), 1<<30)) }
+
+func errTooManyMatches(memory int64) error {
+	return fmt.Errorf("the matches of one batch of rows take more than %d MiB, which is their share of the job's `memory`; "+
+		"check that the keys tell the rows apart", matchLimit(memory)>>20)
+}
+
+// refuseEndless reports a step that would wait for ever for its input to end.
+func refuseEndless(p *components.Plan, remedy string) {
+	if p.Upstream.Endless {
+		p.Fault("", "it gives its rows when the input ends, and this input runs until it is signalled; %s", remedy)
+	}
+}
+
+// usedOnly keeps the items that belong to used fields.
+func usedOnly[T any](items []T, fields []arrow.Field, used *schema.Used) []T {
+	var kept []T
+	for i, field := range fields {
+		if used.Has(field.Name) {
+			kept = append(kept, items[i])
+		}
+	}
+	return kept
+}
+
+// decodeUsed decodes rows that hold only the used fields. The others come out null.
+func decodeUsed(fields []arrow.Field, used *schema.Used, rows [][]byte) []arrow.Array {
+	decoded := keyed.Decode(usedOnly(fields, fields, used), rows)
+	columns := make([]arrow.Array, len(fields))
+	for i, field := range fields {
+		if used.Has(field.Name) {
+			columns[i], decoded = decoded[0], decoded[1:]
+		} else {
+			columns[i] = schema.Nulls(field.Type, len(rows))
+		}
+	}
+	return columns
+}
+
+// newBatch makes a batch of rows that come from state, and so have no origin.
+func newBatch(s *arrow.Schema, columns []arrow.Array, rows int) components.Batch {
+	return components.Batch{Record: array.NewRecord(s, columns, int64(rows))}
+}
+
+const latePort = "late"
+
+func declareLate(p *components.Plan, port string, columns *arrow.Schema) {
+	reason := fmt.Sprintf("late: the row lags too far behind those before it; raise `lateness`, sort the input by time, or read %s.%s", p.Name, port)
+	p.Ports = append(p.Ports, components.Port{Name: port, Schema: columns, Unread: components.UnreadIsReject, Reason: reason})
+}

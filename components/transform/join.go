@@ -1,0 +1,145 @@
+package transform
+
+import (
+	"slices"
+	"time"
+
+	"github.com/apache/arrow/go/v15/arrow"
+
+	"github.com/jobrun/jobrun/components"
+	"github.com/jobrun/jobrun/internal/keyed"
+	"github.com/jobrun/jobrun/schema"
+)
+
+const withLatePort = "with_late"
+
+// Join pairs the rows of two streams that have equal keys and lie close in time.
+type Join struct {
+	With components.Link `yaml:"with" link:"peer" required:"true" doc:"The other stream."`
+	Pairing
+	Time     components.Expr  `yaml:"time" required:"true" doc:"The timestamp of each row."`
+	WithTime *components.Expr `yaml:"with_time" doc:"The timestamp of the other stream's rows, if it is not the same as time."`
+	Within   time.Duration    `yaml:"within" required:"true" min:"1ms" doc:"The most that the times of a pair may differ, either way."`
+	Lateness *time.Duration   `yaml:"lateness" min:"0s" doc:"How far in time a row may lag behind those before it on its own side. The default is within."`
+	Idleness
+
+	held[*keyed.Join]
+	input *arrow.Schema
+	// inputs gives each side's time and keys, and then for the right one the added columns.
+	inputs [2]evaluators
+	stream bool
+}
+
+// Plan implements [components.Component].
+func (j *Join) Plan(p *components.Plan) {
+	j.input, j.stream = p.Input, p.Upstream.Stream
+	if j.WithTime == nil {
+		j.WithTime = new(j.Time)
+	}
+	leftTime, rightTime := compileTime(p, &j.Time, p.Input), compileTime(p, j.WithTime, j.With.Schema)
+	j.planPairs(p, j.With.Schema)
+	j.inputs[keyed.Left] = slices.Concat(evaluators{leftTime}, j.mine)
+	j.inputs[keyed.Right] = slices.Concat(evaluators{rightTime}, j.theirs, j.values)
+	declareLate(p, latePort, p.Input)
+	declareLate(p, withLatePort, j.With.Schema)
+
+	own := slices.DeleteFunc(slices.Clone(p.Sources), func(source string) bool { return slices.Contains(j.With.Sources, source) })
+	if len(own) == 0 {
+		own = p.Sources
+	}
+	left := timingWithin(own, j.Within, j.Lateness, j.Idleness)
+	right := timingWithin(j.With.Sources, j.Within, j.Lateness, j.Idleness)
+	j.plan(p, func() *keyed.Join { return keyed.NewJoin(j.Within, left, right) },
+		j.Pairing.settings, j.Time.Text, j.WithTime.Text, j.Within, left.Sources, right.Sources)
+	j.keepOverRuns(p)
+}
+
+// Stage implements [components.Step].
+func (j *Join) Stage(batch components.Batch, out *components.Output) (components.Merge, error) {
+	side, late := keyed.Left, latePort
+	if batch.Link != "" {
+		side, late = keyed.Right, withLatePort
+	}
+	batch, columns := j.inputs[side].evalOrReject(batch, out)
+	keys, values := columns[1:1+len(j.Keys)], columns[1+len(j.Keys):]
+	if side == keyed.Left {
+		values = batch.Record.Columns()
+	}
+	staged := keyed.JoinBatch{
+		Side: side, Source: batch.Source, Times: schema.Values[int64](columns[0]),
+		Keys: keyed.EncodeKeys(keys, batch.Len(), nil), Keyless: keyed.AnyNull(keys), Rows: keyed.EncodeRows(values, batch.Len()),
+	}
+	return func(out *components.Output) error {
+		defer staged.Keys.Release()
+		defer staged.Rows.Release()
+		results := j.results()
+		emitRows(out, late, batch, j.state.Add(staged, results), nil)
+		if results.Full() {
+			return errTooManyMatches(j.memory)
+		}
+		j.emit(results, out)
+		return checkMemory(j.state.Size(), j.memory, "the rows that wait for a partner need", "shorten `within` or `lateness`")
+	}, nil
+}
+
+// Tick implements [components.Ticker]. Where every input ends, the end of one says nothing about its times.
+func (j *Join) Tick(tick components.Tick, out *components.Output) error {
+	if j.stream {
+		results := j.results()
+		j.state.Tick(keyed.Tick(tick), results)
+		j.emit(results, out)
+	}
+	return nil
+}
+
+// Flush implements [components.Step].
+func (j *Join) Flush(out *components.Output) (bool, error) {
+	results := j.results()
+	more := j.state.Drain(results)
+	j.emit(results, out)
+	if !more {
+		j.state = j.fresh()
+	}
+	return more, nil
+}
+
+// joinResults collects the encoded output of one call.
+type joinResults struct {
+	pairs, unmatched keyed.Buffer
+	// nulls completes a row without a partner. It is nil for an inner join.
+	nulls []byte
+	// room is how many more bytes of pairs may come.
+	room int
+}
+
+func (j *Join) results() *joinResults {
+	results := &joinResults{room: matchLimit(j.memory)}
+	if !j.inner() {
+		results.nulls = keyed.NullRow(len(j.added))
+	}
+	return results
+}
+
+func (r *joinResults) Pair(left, right []byte) {
+	if r.room -= len(left) + len(right); !r.Full() {
+		r.pairs.Add(left, right)
+	}
+}
+
+func (r *joinResults) Unmatched(left []byte) {
+	r.unmatched.Add(left, nil)
+	if r.nulls != nil {
+		r.pairs.Add(left, r.nulls)
+	}
+}
+
+func (r *joinResults) Full() bool { return r.room < 0 }
+
+func (j *Join) emit(results *joinResults, out *components.Output) {
+	for rows := range results.pairs.Batches {
+		out.Emit(newBatch(j.output, keyed.Decode(j.output.Fields(), rows), len(rows)))
+	}
+	for rows := range results.unmatched.Batches {
+		out.EmitTo(unmatchedPort, newBatch(j.input, keyed.Decode(j.input.Fields(), rows), len(rows)))
+	}
+}

@@ -1,0 +1,88 @@
+package transform
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/apache/arrow/go/v15/arrow"
+
+	"github.com/jobrun/jobrun/components"
+	"github.com/jobrun/jobrun/schema"
+)
+
+const unmatchedPort = "unmatched"
+
+// Pairing holds the settings that lookup and join share.
+type Pairing struct {
+	Keys    components.Map[components.Expr] `yaml:"keys" list:"true" required:"true" doc:"What must be equal: a list of columns that both sides have, or {mine: theirs}, where each may be an expression. A null key matches nothing."`
+	How     string                          `yaml:"how" default:"left" enum:"left,inner" doc:"left passes a row without a match, with nulls. inner does not, and then the port unmatched must be read. That port has those rows either way."`
+	Columns components.Map[components.Expr] `yaml:"columns" list:"true" doc:"The columns to add from the other side: a list, or {name: expression}. The default is all but its keys."`
+
+	// mine and theirs are the keys of each side, and values gives the added columns.
+	mine, theirs, values evaluators
+	added                []arrow.Field
+	output               *arrow.Schema
+	// settings describes the keys and columns for stored state.
+	settings []any
+}
+
+func (g *Pairing) inner() bool { return g.How == "inner" }
+
+// planPairs compiles the keys and the added columns, and declares the ports.
+func (g *Pairing) planPairs(p *components.Plan, other *arrow.Schema) {
+	var keyColumns []string
+	for i := range g.Keys {
+		theirs := &g.Keys[i].Value
+		mine := &components.Expr{Text: g.Keys[i].Key, At: theirs.At}
+		_, mineIsColumn := quoteColumn(mine, p.Input)
+		if name, isColumn := quoteColumn(theirs, other); isColumn && mineIsColumn {
+			keyColumns = append(keyColumns, name)
+		}
+		if !mine.Compile(p, p.Input) || !theirs.Compile(p, other) {
+			continue
+		}
+		if !sameKind(mine.Type(), theirs.Type()) {
+			theirs.Fault(p, fmt.Errorf("%s is %s, but the other side's %s is %s; cast one of them, as in {%[1]s: cast(%[3]s as %[2]s)}",
+				g.Keys[i].Key, schema.TypeName(mine.Type()), theirs.Text, schema.TypeName(theirs.Type())))
+		}
+		g.mine, g.theirs = append(g.mine, mine), append(g.theirs, theirs)
+		g.settings = append(g.settings, mine.Text, theirs.Text)
+	}
+	if !p.Given("columns") {
+		for _, field := range other.Fields() {
+			if !slices.Contains(keyColumns, field.Name) {
+				g.Columns = append(g.Columns, components.Entry[components.Expr]{Key: field.Name, Value: components.Expr{Text: field.Name}})
+			}
+		}
+	}
+	if p.Failed() {
+		return
+	}
+	g.values, g.added = compileNamed(p, g.Columns, other)
+	for _, field := range g.added {
+		if hasField(p.Input.Fields(), field.Name) {
+			p.Fault("columns", "both sides have a column %q; choose and name the columns to add, as in `columns: {other_%[1]s: %[1]s}`", field.Name)
+		}
+	}
+	g.output = schema.Of(slices.Concat(p.Input.Fields(), g.added)...)
+	g.settings = append(g.settings, textsOf(g.Columns), schema.Describe(p.Input.Fields()), schema.Describe(other.Fields()))
+	p.Output(g.output)
+	unread := components.UnreadIsFine
+	if g.inner() {
+		unread = components.UnreadIsFault
+	}
+	p.Port(unmatchedPort, p.Input, unread)
+}
+
+// sameKind reports whether equal values of the two types have the same encoding as keys.
+func sameKind(a, b arrow.DataType) bool {
+	scale := func(t arrow.DataType) (int32, bool) {
+		if decimal, ok := t.(*arrow.Decimal128Type); ok {
+			return decimal.Scale, true
+		}
+		return 0, arrow.IsInteger(t.ID())
+	}
+	scaleA, exactA := scale(a)
+	scaleB, exactB := scale(b)
+	return exactA && exactB && scaleA == scaleB || arrow.IsFloating(a.ID()) && arrow.IsFloating(b.ID()) || schema.TypeName(a) == schema.TypeName(b)
+}

@@ -1,0 +1,271 @@
+package transform
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"math/rand/v2"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/apache/arrow/go/v15/arrow"
+
+	"github.com/jobrun/jobrun/components"
+	"github.com/jobrun/jobrun/internal/codec"
+	"github.com/jobrun/jobrun/internal/codec/json"
+	"github.com/jobrun/jobrun/internal/jobfile"
+	"github.com/jobrun/jobrun/schema"
+)
+
+// stepInput declares columns and traits. The test hands its rows to the step.
+type stepInput struct {
+	Schema  *arrow.Schema `yaml:"schema"`
+	Stream  bool          `yaml:"stream"`
+	Endless bool          `yaml:"endless"`
+}
+
+func (s *stepInput) Plan(p *components.Plan) {
+	p.Traits = components.Traits{Stream: s.Stream, Durable: s.Stream, Endless: s.Endless}
+	p.Output(s.Schema)
+}
+
+func (*stepInput) Open(context.Context, *components.Run) error { return nil }
+
+func (*stepInput) Close(context.Context) error { return nil }
+
+func (*stepInput) Read(context.Context, components.Limit) (components.Chunk, error) {
+	return components.Chunk{}, io.EOF
+}
+
+// stepJob is one keyed component behind the inputs a and b.
+type stepJob struct {
+	step    string // its settings, without braces
+	a, b    string // their columns; b has a's unless given
+	traits  string // further settings of both inputs
+	memory  string
+	maxRows int // in a batch
+	// restarts moves the state to a new step through a snapshot, before about one batch in so many.
+	restarts int
+	seed     uint64
+}
+
+// happening is a row as JSON from a source, or a tick.
+type happening struct {
+	source, row string
+	tick        *components.Tick
+}
+
+func rowsFrom(source string, rows ...string) []happening {
+	all := make([]happening, len(rows))
+	for i, row := range rows {
+		all[i] = happening{source: source, row: row}
+	}
+	return all
+}
+
+func (j stepJob) load() (*jobfile.Node, error) {
+	text := fmt.Sprintf("name: test\nmemory: %s\ncomponents:\n  a: {type: input, schema: {%s}, %[4]s}\n  b: {type: input, schema: {%[3]s}, %s}\n  step: {%s}\n",
+		cmp.Or(j.memory, "1GiB"), j.a, cmp.Or(j.b, j.a), j.traits, j.step)
+	types := append(Types(), components.Type{Name: "input", New: func() components.Component { return new(stepInput) }})
+	graph, err := jobfile.Load("job.yaml", jobfile.Options{Types: types, Text: []byte(text), Unfinished: true})
+	if err != nil {
+		return nil, err
+	}
+	return graph.Nodes[slices.IndexFunc(graph.Nodes, func(n *jobfile.Node) bool { return n.Name == "step" })], nil
+}
+
+// stepRun plays the executor's part for one component.
+type stepRun struct {
+	stepJob
+	t      testing.TB
+	node   *jobfile.Node
+	random *rand.Rand
+	dir    string
+	// ports has each port's rows as JSON. A reject is its reason.
+	ports map[string][]string
+}
+
+func (j stepJob) start(t testing.TB) *stepRun {
+	t.Helper()
+	r := &stepRun{stepJob: j, t: t, random: rand.New(rand.NewPCG(j.seed, 7)), dir: t.TempDir(), ports: map[string][]string{}}
+	r.open()
+	return r
+}
+
+func (r *stepRun) must(err error) {
+	r.t.Helper()
+	if err != nil {
+		r.t.Fatalf("%s: %v", r.step, err)
+	}
+}
+
+func (r *stepRun) open() {
+	r.t.Helper()
+	var err error
+	r.node, err = r.load()
+	r.must(err)
+	if step, ok := r.node.Component.(components.Step); ok {
+		r.must(step.Open(r.t.Context(), &components.Run{Dir: func() (string, error) { return r.dir, nil }}))
+		r.t.Cleanup(func() { r.must(step.Close(context.Background())) })
+	}
+}
+
+func (r *stepRun) snapshot() []byte {
+	var stored bytes.Buffer
+	r.must(r.node.Component.(components.Snapshotter).Snapshot(&stored))
+	return stored.Bytes()
+}
+
+func (r *stepRun) restore(stored []byte) error {
+	r.open()
+	return r.node.Component.(components.Snapshotter).Restore(bytes.NewReader(stored))
+}
+
+func recordOfJSON(t testing.TB, columns *arrow.Schema, rows []string) arrow.Record {
+	t.Helper()
+	decoder, err := json.NewDecoder(codec.Target{Schema: columns, Zone: time.UTC}, json.Options{})
+	if err != nil {
+		t.Fatal(err)
+	}
+	messages := make([][]byte, len(rows))
+	for i, row := range rows {
+		messages[i] = []byte(row)
+	}
+	decoded := decoder.Decode(messages)
+	if len(decoded.Rejects) > 0 {
+		t.Fatalf("%s: %v", rows[decoded.Rejects[0].Row], decoded.Rejects[0].Err)
+	}
+	return decoded.Record
+}
+
+// valuesOf writes each row as its values in JSON, with spaces between them.
+func valuesOf(record arrow.Record) []string {
+	rows := make([]string, record.NumRows())
+	for row := range rows {
+		var text []byte
+		for _, column := range record.Columns() {
+			text = append(schema.AppendJSON(text, column, row), ' ')
+		}
+		rows[row] = strings.TrimSpace(string(text))
+	}
+	return rows
+}
+
+func (r *stepRun) collect(out *components.Output) {
+	for _, emitted := range out.Batches {
+		r.ports[emitted.Port] = append(r.ports[emitted.Port], valuesOf(emitted.Batch.Record)...)
+	}
+	for _, rejects := range out.Rejects {
+		for i, reject := range rejects.Rows {
+			if i == 0 || reject.Row != rejects.Rows[i-1].Row {
+				r.ports[components.RejectPort] = append(r.ports[components.RejectPort], reject.Err.Error())
+			}
+		}
+	}
+}
+
+// feed hands over the happenings in batches of random sizes.
+func (r *stepRun) feed(happenings ...happening) error {
+	for len(happenings) > 0 {
+		if r.restarts > 0 && r.random.IntN(r.restarts) == 0 {
+			r.must(r.restore(r.snapshot()))
+		}
+		first, out := happenings[0], new(components.Output)
+		var err error
+		if first.tick != nil {
+			err, happenings = r.node.Component.(components.Ticker).Tick(*first.tick, out), happenings[1:]
+		} else {
+			var rows []string
+			for most := 1 + r.random.IntN(cmp.Or(r.maxRows, 1<<30)); len(rows) < most && len(happenings) > 0 && happenings[0].source == first.source; {
+				rows, happenings = append(rows, happenings[0].row), happenings[1:]
+			}
+			err = r.hand(first.source, rows, out)
+		}
+		if r.collect(out); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (r *stepRun) hand(source string, rows []string, out *components.Output) (err error) {
+	for _, edge := range r.node.Inputs {
+		if edge.From.Name != source {
+			continue
+		}
+		batch := components.Batch{Record: recordOfJSON(r.t, edge.Link.Schema, rows), Source: source}
+		if edge.Kind == jobfile.Peer {
+			batch.Link = edge.Key
+		}
+		switch component := r.node.Component.(type) {
+		case components.Step:
+			merge, stageErr := component.Stage(batch, out)
+			r.must(stageErr)
+			err = errors.Join(err, merge(out))
+		case *Lookup:
+			if edge.Kind == jobfile.Table {
+				return component.Receive(r.t.Context(), batch)
+			}
+			return component.Apply(r.t.Context(), batch, out)
+		}
+	}
+	return err
+}
+
+// loadTable gives a lookup the rows of b.
+func (r *stepRun) loadTable(rows ...string) error {
+	if err := r.feed(rowsFrom("b", rows...)...); err != nil {
+		return err
+	}
+	return r.node.Component.(components.Receiver).Received(r.t.Context())
+}
+
+func (r *stepRun) finish() *stepRun {
+	step, more := r.node.Component.(components.Step)
+	for more {
+		var out components.Output
+		var err error
+		more, err = step.Flush(&out)
+		r.must(err)
+		r.collect(&out)
+	}
+	return r
+}
+
+func (j stepJob) run(t testing.TB, happenings ...happening) *stepRun {
+	t.Helper()
+	r := j.start(t)
+	r.must(r.feed(happenings...))
+	return r.finish()
+}
+
+// expect checks the rows that a port has given since it was last asked.
+func (r *stepRun) expect(port string, want ...string) {
+	r.t.Helper()
+	sameRows(r.t, r.step+": port "+port, r.ports[port], want)
+	delete(r.ports, port)
+}
+
+func sameRows(t testing.TB, what string, got, want []string) {
+	t.Helper()
+	for i := range max(len(got), len(want)) {
+		if i >= len(got) || i >= len(want) || got[i] != want[i] {
+			t.Fatalf("%s has %d rows, want %d; from row %d:\n got %q\nwant %q", what, len(got), len(want), i,
+				got[i:min(i+3, len(got))], want[i:min(i+3, len(want))])
+		}
+	}
+}
+
+func failsWith(t testing.TB, err error, parts ...string) {
+	t.Helper()
+	for _, part := range parts {
+		if err == nil || !strings.Contains(err.Error(), part) {
+			t.Errorf("got the error %v, want one with %q", err, part)
+		}
+	}
+}

@@ -1,0 +1,182 @@
+package transform
+
+import (
+	"fmt"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/jobrun/jobrun/components"
+)
+
+const day = 24 * 60 * 60
+
+// timeZero is long before the wall clock of the ticks.
+func timeZero() time.Time { return time.Date(2022, 3, 4, 0, 0, 0, 0, time.UTC) }
+
+func stamp(second int) string {
+	return `"` + timeZero().Add(time.Duration(second)*time.Second).Format(time.RFC3339) + `"`
+}
+
+func rowsAt(source string, seconds ...int) []happening {
+	rows := make([]string, len(seconds))
+	for i, second := range seconds {
+		rows[i] = `{"k":1,"ts":` + stamp(second) + `}`
+	}
+	return rowsFrom(source, rows...)
+}
+
+func timedRow(second int) string { return "1 " + stamp(second) }
+
+func counted(start, end, rows int) string {
+	return fmt.Sprint(stamp(start), " ", stamp(end), " ", rows)
+}
+
+// tickAt comes so many seconds after timeZero, when a and b have waited for so many.
+func tickAt(second, idleA, idleB int) happening {
+	return happening{tick: &components.Tick{
+		Now:  timeZero().Add(time.Duration(second) * time.Second),
+		Idle: map[string]time.Duration{"a": time.Duration(idleA) * time.Second, "b": time.Duration(idleB) * time.Second},
+	}}
+}
+
+const later = 1000 * day
+
+func startTimed(t *testing.T, step string) *stepRun {
+	return stepJob{step: step, a: "k: int, ts: timestamp", traits: "stream: true"}.start(t)
+}
+
+func startCounting(t *testing.T, from, window string) *stepRun {
+	return startTimed(t, "type: aggregate, from: "+from+", columns: {n: count(*)}, window: {time: ts, "+window+"}")
+}
+
+// gives feeds some happenings, and expects these rows from the main port.
+func (r *stepRun) gives(happenings []happening, want ...string) {
+	r.t.Helper()
+	r.must(r.feed(happenings...))
+	r.expect("", want...)
+}
+
+func TestWindowsCloseAsTimePassesAndAtTheEnd(t *testing.T) {
+	r := startCounting(t, "a", "size: 10s, lateness: 2s")
+	r.gives(rowsAt("a", 1, 2, 11, 9))
+	r.gives(rowsAt("a", 12), counted(0, 10, 3))
+	r.gives(append(rowsAt("a", 9, 10), happening{source: "a", row: `{"k":1}`}))
+	r.expect("late", timedRow(9))
+	r.expect("reject", "the row's time is null")
+	r.finish().expect("", counted(10, 20, 3))
+}
+
+func TestALoneTimeFarAheadIsNotBelieved(t *testing.T) {
+	for _, seconds := range [][]int{{day, 1, 2, 3, 4}, {1, day, 2, 3, 4}, {1, 2, day, 3, 4}} {
+		r := startCounting(t, "a", "size: 10s")
+		r.gives(rowsAt("a", seconds...))
+		r.gives(rowsAt("a", day+1, 5))
+		r.gives(rowsAt("a", 100, 101), counted(0, 10, 5))
+		r.finish().expect("", counted(100, 110, 2), counted(day, day+10, 2))
+		r.expect("late")
+	}
+	r := startCounting(t, "a", "size: 1m")
+	r.gives(append(rowsAt("a", 1, 2, day), tickAt(40, 38, 0)))
+	r.gives(rowsAt("a", 41))
+	r.finish().expect("", counted(0, 60, 3), counted(day, day+60, 1))
+}
+
+func TestARowThatMissesOneSlidingWindowIsLate(t *testing.T) {
+	r := startCounting(t, "a", "size: 20s, slide: 10s")
+	r.gives(rowsAt("a", 1, 2, 10, 9), counted(-10, 10, 2))
+	r.expect("late", timedRow(9))
+	r.finish().expect("", counted(0, 20, 3), counted(10, 30, 1))
+}
+
+func TestSessionsMergeAndNeverOverlap(t *testing.T) {
+	r := startCounting(t, "a", "gap: 10s, lateness: 10s")
+	r.gives(rowsAt("a", 0, 1, 15, 8, 25))
+	r.gives(rowsAt("a", 34, 35), counted(0, 25, 4))
+	r.gives(rowsAt("a", 24, 26))
+	r.expect("late", timedRow(24))
+	r.finish().expect("", counted(25, 45, 4))
+}
+
+func TestASilentInputIsWaitedForUntilItIsIdle(t *testing.T) {
+	r := startCounting(t, "[a, b]", "size: 10s")
+	r.gives(append(rowsAt("a", 1, 2, 11), tickAt(later, 0, 29)))
+	r.gives([]happening{tickAt(later+1, 0, 30)}, counted(0, 10, 2))
+	r.gives(rowsAt("a", 20), counted(10, 20, 1))
+	// Once it has lost its connection it may have a backlog.
+	r.gives(append([]happening{tickAt(later+2, 0, 0)}, rowsAt("a", 30)...))
+	r.gives(rowsAt("b", 21, 30), counted(20, 30, 2))
+
+	r = startCounting(t, "[a, b]", "size: 10s, idle: -1")
+	r.gives(append(rowsAt("a", 1, 2, 11), tickAt(later, day, day)))
+	r.gives([]happening{{tick: &components.Tick{Ended: map[string]bool{"b": true}}}}, counted(0, 10, 2))
+}
+
+func TestTimeGoesOnByTheClockWhenAllInputsAreIdle(t *testing.T) {
+	r := startCounting(t, "a", "size: 1m")
+	r.gives(append(rowsAt("a", 10), tickAt(later, 79, 0)))
+	r.gives([]happening{tickAt(later+1, 80, 0)}, counted(0, 60, 1))
+
+	// A lone row far ahead is believed if the wall clock agrees with it.
+	r = startCounting(t, "a", "size: 1m")
+	r.gives(append(rowsAt("a", 1, 2, day), tickAt(day+30, 30, 0)), counted(0, 60, 2))
+	r.gives([]happening{tickAt(day+90, 90, 0)}, counted(day, day+60, 1))
+}
+
+func TestAnInputWhoseRowsAreFilteredOutBecomesIdle(t *testing.T) {
+	r := startCounting(t, "a", "size: 10s, idle: 5s")
+	r.gives(rowsAt("a", 1, 2))
+	for second := range 12 {
+		r.gives([]happening{tickAt(later+second, 1-second%2, 0)})
+	}
+	r.gives([]happening{tickAt(later+12, 1, 0)}, counted(0, 10, 2))
+}
+
+func TestManyWindowsComeOutOverSeveralCalls(t *testing.T) {
+	r := startCounting(t, "a", "size: 2h, slide: 1s")
+	for i := range 12 {
+		r.must(r.feed(rowsAt("a", i*day)...))
+	}
+	whole := r.finish().ports[""]
+	r = startCounting(t, "a", "size: 2h, slide: 1s")
+	r.gives(rowsAt("a", 0, day, 2*day, 3*day, 4*day, 5*day, 6*day, 7*day, 8*day, 9*day, 10*day, 11*day), whole[:maxEmitted]...)
+	r.finish().expect("", whole[maxEmitted:12*7200]...)
+}
+
+func TestDedupeWithinEventTime(t *testing.T) {
+	r := startTimed(t, "type: dedupe, from: a, keys: k, time: ts, within: 10s")
+	r.gives(rowsAt("a", 0, 9, 10, 1, 25, 18, 60, 61, 12), timedRow(0), timedRow(10), timedRow(25), timedRow(60))
+	r.expect("duplicate", timedRow(9), timedRow(1), timedRow(18), timedRow(61))
+	r.expect("late", timedRow(12))
+}
+
+func TestDedupeWithinTimeOfArrival(t *testing.T) {
+	r := startTimed(t, "type: dedupe, from: a, keys: k, within: 10s")
+	r.gives(slices.Concat(rowsAt("a", 1), []happening{tickAt(100, 0, 0), tickAt(109, 0, 0)}, rowsAt("a", 2)), timedRow(1))
+	r.gives(append([]happening{tickAt(110, 0, 0)}, rowsAt("a", 3, 4)...), timedRow(3))
+	r.expect("duplicate", timedRow(2), timedRow(4))
+}
+
+func TestJoinGivesUpOnARowOnceTheOtherSideHasPassedIt(t *testing.T) {
+	r := startTimed(t, "type: join, from: a, with: b, keys: k, time: ts, within: 5s, lateness: 0s, columns: {other: ts}")
+	r.gives(slices.Concat(rowsAt("a", 0, 10, 20, 21), rowsAt("b", 5)), timedRow(0)+" "+stamp(5), timedRow(10)+" "+stamp(5))
+	r.gives(rowsAt("b", 26, 26, 4), timedRow(21)+" "+stamp(26), timedRow(21)+" "+stamp(26), timedRow(20)+" null")
+	r.expect("with_late", timedRow(4))
+	r.gives(rowsAt("a", 19, 40, 50, 51))
+	r.expect("late", timedRow(19))
+	r.gives([]happening{tickAt(later, 0, 30)}, timedRow(40)+" null")
+	r.finish().expect("unmatched", timedRow(20), timedRow(40), timedRow(50), timedRow(51))
+}
+
+func TestOpenStateOutlastsARunOnADurableStream(t *testing.T) {
+	for step, keeps := range map[string]bool{
+		"type: aggregate, group_by: k, window: {time: ts, size: 1m}": true,
+		"type: dedupe":                 true,
+		"type: aggregate, group_by: k": false,
+		"type: sort, by: k":            false,
+	} {
+		if p := startTimed(t, step+", from: a").node.Plan; p.KeepsState != keeps || (p.Fingerprint != "") != keeps {
+			t.Errorf("%s keeps its state: %t, under the fingerprint %q", step, p.KeepsState, p.Fingerprint)
+		}
+	}
+}

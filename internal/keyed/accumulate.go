@@ -1,0 +1,184 @@
+package keyed
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/apache/arrow/go/v15/arrow"
+	"github.com/apache/arrow/go/v15/arrow/array"
+
+	"github.com/jobrun/jobrun/schema"
+)
+
+// Call is one use of an aggregate function.
+type Call struct {
+	Name     string           // count, sum, avg, min, max, min_by, max_by, first, last or stddev
+	Args     []arrow.DataType // none for count(*)
+	Distinct bool
+}
+
+// Arguments are the values of one call for a batch.
+type Arguments struct {
+	Columns []arrow.Array
+	// Filter, if set, is true for the rows that count.
+	Filter arrow.Array
+}
+
+// accumulator keeps the running result of one call for each group. A new group's state is zero.
+type accumulator interface {
+	// stage needs no state and is safe for concurrent use.
+	stage(columns []arrow.Array) staged
+	grow(groups int32)
+	// merge adds one group's state to another's.
+	merge(to, from int32)
+	clear(group int32)
+	// result lists the groups whose value does not fit its type.
+	result(groups []int32) (arrow.Array, []schema.RowError)
+	size() int64
+	sync(a *Archive)
+}
+
+// staged is one call's share of a batch.
+type staged struct {
+	// skip marks the rows that do not count. It may be nil.
+	skip []bool
+	// add takes each row into its group, unless that is none. Rows are numbered over the whole input, from 1.
+	add func(groups []int32, firstRow int64)
+}
+
+// ResultType checks the types of a call's arguments and returns the type of its result, which is Spark's.
+func ResultType(call Call) (arrow.DataType, error) {
+	total, err := newAccumulator(call)
+	if err != nil {
+		return nil, err
+	}
+	column, _ := total.result(nil)
+	return column.DataType(), nil
+}
+
+func newAccumulator(call Call) (accumulator, error) {
+	name, args := call.Name, call.Args
+	if call.Distinct && name != "count" && name != "min" && name != "max" {
+		return nil, fmt.Errorf("DISTINCT works with count, not with %s; put a dedupe before this step", name)
+	}
+	switch name {
+	case "count":
+		if call.Distinct {
+			return new(distinctCounter), nil
+		}
+		return new(counter), nil
+	case "min", "max":
+		return &picker{greatest: name == "max", ranks: newLane(args[0])}, nil
+	case "min_by", "max_by":
+		return &picker{greatest: name == "max_by", values: newLane(args[0]), ranks: newLane(args[1])}, nil
+	case "first", "last":
+		return &picker{greatest: name == "last", values: newLane(args[0])}, nil
+	}
+	switch kind := args[0].ID(); {
+	case !arrow.IsInteger(kind) && !arrow.IsFloating(kind) && kind != arrow.DECIMAL128:
+		return nil, fmt.Errorf("%s needs a number, but this is %s; use cast", name, schema.TypeName(args[0]))
+	case name == "stddev":
+		return new(deviation), nil
+	case arrow.IsInteger(kind):
+		return &wholeSum{mean: name == "avg"}, nil
+	case arrow.IsFloating(kind):
+		return &floatSum{mean: name == "avg"}, nil
+	}
+	return newDecimalSum(args[0].(*arrow.Decimal128Type), name == "avg"), nil
+}
+
+func stageCall(total accumulator, args Arguments) staged {
+	call := total.stage(args.Columns)
+	if args.Filter != nil {
+		filter := args.Filter.(*array.Boolean)
+		if call.skip == nil {
+			call.skip = make([]bool, filter.Len())
+		}
+		for row := range call.skip {
+			call.skip[row] = call.skip[row] || filter.IsNull(row) || !filter.Value(row)
+		}
+	}
+	return call
+}
+
+// counter is count(*), and count of the rows in which no argument is null.
+type counter struct{ paged[int64] }
+
+func (c *counter) stage(columns []arrow.Array) staged {
+	return staged{AnyNull(columns), func(groups []int32, _ int64) {
+		counts := c.paged
+		for _, group := range groups {
+			if group != none {
+				*counts.at(group)++
+			}
+		}
+	}}
+}
+
+func (c *counter) merge(to, from int32) { *c.at(to) += *c.at(from) }
+
+func (c *counter) result(groups []int32) (arrow.Array, []schema.RowError) {
+	counts := make([]int64, len(groups))
+	for i, group := range groups {
+		counts[i] = *c.at(group)
+	}
+	return schema.WrapValues(schema.Long, counts, nil), nil
+}
+
+// distinctCounter is count(DISTINCT ...). Values are tagged with their group, and chained for each group.
+type distinctCounter struct {
+	counter
+	values table
+	// newest, by group, and older, by value, hold a value's number plus one.
+	newest, older paged[int32]
+}
+
+func (d *distinctCounter) stage(columns []arrow.Array) staged {
+	values := EncodeKeys(columns, columns[0].Len(), nil)
+	return staged{AnyNull(columns), func(groups []int32, _ int64) {
+		defer values.Release()
+		tags := make([]int64, len(groups))
+		for row, group := range groups {
+			tags[row] = int64(group)
+		}
+		d.values.resolve(values, tags, slices.Clone(groups), func(row int, value int32) { d.chain(groups[row], value) })
+	}}
+}
+
+func (d *distinctCounter) chain(group, value int32) {
+	d.older.set(value, *d.newest.at(group))
+	*d.newest.at(group) = value + 1
+	*d.at(group)++
+}
+
+func (d *distinctCounter) grow(groups int32) {
+	d.counter.grow(groups)
+	d.newest.grow(groups)
+}
+
+func (d *distinctCounter) merge(to, from int32) {
+	for value := *d.newest.at(from) - 1; value != none; value = *d.older.at(value) - 1 {
+		if copied, added := d.values.intern(d.values.key(value), int64(to)); added {
+			d.chain(to, copied)
+		}
+	}
+}
+
+func (d *distinctCounter) clear(group int32) {
+	for value := *d.newest.at(group) - 1; value != none; value = *d.older.at(value) - 1 {
+		d.values.remove(value)
+	}
+	d.counter.clear(group)
+	d.newest.clear(group)
+}
+
+func (d *distinctCounter) size() int64 {
+	return d.counter.size() + d.values.size() + d.newest.size() + d.older.size()
+}
+
+func (d *distinctCounter) sync(a *Archive) {
+	d.counter.sync(a)
+	d.values.sync(a)
+	d.newest.sync(a)
+	d.older.sync(a)
+}

@@ -1,0 +1,253 @@
+package keyed
+
+import (
+	"time"
+
+	"github.com/apache/arrow/go/v15/arrow"
+
+	"github.com/jobrun/jobrun/schema"
+)
+
+// Window divides groups by time. It has a Gap, or else a Size and a Slide no longer than that.
+type Window struct {
+	Size, Slide, Gap time.Duration
+	Timing
+}
+
+// Aggregator computes calls for groups of rows. Only Stage is safe for concurrent use.
+type Aggregator struct {
+	keys   []arrow.Field
+	totals totals
+	groups grouping
+	time   *watermark // nil without a window
+	rows   int64
+	// ids and masked are scratch for Add.
+	ids, masked []int32
+}
+
+// grouping decides which rows belong together, and when a group is complete.
+type grouping interface {
+	// assign sets each row's group, or none if it is late. It calls accumulate once it has.
+	assign(batch *GroupBatch, firstRow int64, ids []int32, accumulate func())
+	// collect adds the next groups that end by the given time, until done has no room.
+	collect(by int64, done *finished)
+	// release forgets groups that were collected.
+	release(ids []int32)
+	numbers() *numbers
+	size() int64
+	sync(a *Archive)
+}
+
+// finished lists groups on their way out.
+type finished struct {
+	room         int
+	ids          []int32
+	keys         [][]byte
+	starts, ends []int64
+}
+
+func (f *finished) full() bool { return len(f.ids) >= f.room }
+
+func (f *finished) add(id int32, key []byte, start, end int64) {
+	f.ids, f.keys = append(f.ids, id), append(f.keys, key)
+	f.starts, f.ends = append(f.starts, start), append(f.ends, end)
+}
+
+// totals are the accumulators of all calls.
+type totals []accumulator
+
+func (t totals) grow(groups int32) {
+	for _, total := range t {
+		total.grow(groups)
+	}
+}
+
+func (t totals) merge(to, from int32) {
+	for _, total := range t {
+		total.merge(to, from)
+	}
+}
+
+func (t totals) clear(groups ...int32) {
+	for _, total := range t {
+		for _, group := range groups {
+			total.clear(group)
+		}
+	}
+}
+
+// NewAggregator returns an aggregator without rows. The calls must have passed [ResultType]. Window may be nil.
+func NewAggregator(keys []arrow.Field, calls []Call, window *Window) *Aggregator {
+	a := &Aggregator{keys: keys, totals: make(totals, len(calls))}
+	for i, call := range calls {
+		a.totals[i], _ = newAccumulator(call)
+	}
+	if window == nil {
+		a.groups = &plainGroups{single: len(keys) == 0}
+		return a
+	}
+	a.time = newWatermark(window.Timing)
+	if window.Gap > 0 {
+		a.groups = &sessions{gap: window.Gap.Microseconds(), time: a.time, totals: a.totals}
+	} else {
+		a.groups = newWindows(window.Size.Microseconds(), window.Slide.Microseconds(), a.time, a.totals)
+	}
+	return a
+}
+
+// GroupBatch is a batch made ready for [Aggregator.Add].
+type GroupBatch struct {
+	source string
+	keys   *Rows
+	times  []int64
+	calls  []staged
+}
+
+// Stage does the work that needs no state. Times are needed only with a window.
+func (a *Aggregator) Stage(source string, rows int, keys []arrow.Array, times []int64, args []Arguments) *GroupBatch {
+	batch := &GroupBatch{source, EncodeKeys(keys, rows, nil), times, make([]staged, len(args))}
+	for i, total := range a.totals {
+		batch.calls[i] = stageCall(total, args[i])
+	}
+	return batch
+}
+
+// Add takes a batch into its groups, and returns the rows that came too late for that.
+func (a *Aggregator) Add(batch *GroupBatch) (late []int32) {
+	defer batch.keys.Release()
+	a.ids = resize(a.ids, batch.keys.Len())
+	clear(a.ids)
+	a.groups.assign(batch, a.rows+1, a.ids, func() {
+		a.totals.grow(a.groups.numbers().next)
+		for _, call := range batch.calls {
+			call.add(a.without(call.skip), a.rows+1)
+		}
+	})
+	a.rows += int64(len(a.ids))
+	if a.time != nil {
+		for row, id := range a.ids {
+			if id == none {
+				late = append(late, int32(row))
+			}
+		}
+	}
+	return late
+}
+
+func (a *Aggregator) without(skip []bool) []int32 {
+	if skip == nil {
+		return a.ids
+	}
+	a.masked = resize(a.masked, len(skip))
+	for row, id := range a.ids {
+		if skip[row] {
+			id = none
+		}
+		a.masked[row] = id
+	}
+	return a.masked
+}
+
+// Tick lets windows close without rows.
+func (a *Aggregator) Tick(tick Tick) {
+	if a.time != nil {
+		a.time.tick(tick)
+	}
+}
+
+// Groups are finished groups.
+type Groups struct {
+	Rows int
+	// Columns holds the start and end of the window if there is one, the keys, and the result of each call.
+	Columns []arrow.Array
+	// Failed lists the results that do not fit their type, and are null.
+	Failed []schema.RowError
+}
+
+// Next removes and returns a batch of the groups whose windows have closed or, once the
+// input has ended, of any groups. It has no more than most rows, and none if there are no such groups.
+func (a *Aggregator) Next(ended bool, most int) Groups {
+	by := int64(always)
+	if !ended {
+		by = a.time.mark
+	}
+	groupBytes := a.Size()/int64(max(pageLen, a.groups.numbers().inUse())) + 1
+	done := finished{room: min(most, batchRows, int(batchBytes/groupBytes)+1)}
+	if a.groups.collect(by, &done); len(done.ids) == 0 {
+		return Groups{}
+	}
+	groups := Groups{Rows: len(done.ids)}
+	if a.time != nil {
+		groups.Columns = []arrow.Array{
+			schema.WrapValues(schema.Timestamp, done.starts, nil), schema.WrapValues(schema.Timestamp, done.ends, nil),
+		}
+	}
+	groups.Columns = append(groups.Columns, Decode(a.keys, done.keys)...)
+	a.totals.grow(a.groups.numbers().next)
+	for _, total := range a.totals {
+		column, failed := total.result(done.ids)
+		groups.Columns, groups.Failed = append(groups.Columns, column), append(groups.Failed, failed...)
+	}
+	a.groups.release(done.ids)
+	return groups
+}
+
+// Size returns the bytes of state.
+func (a *Aggregator) Size() int64 {
+	size := a.groups.size()
+	for _, total := range a.totals {
+		size += total.size()
+	}
+	return size
+}
+
+// Sync implements [State].
+func (a *Aggregator) Sync(archive *Archive) {
+	syncValue(archive, &a.rows)
+	a.groups.sync(archive)
+	for _, total := range a.totals {
+		total.sync(archive)
+	}
+	if a.time != nil {
+		a.time.sync(archive)
+	}
+}
+
+// plainGroups has one group for each key, complete when the input ends.
+type plainGroups struct {
+	table
+	// single says that there are no keys, and so one group even without rows.
+	single    bool
+	collected int32
+}
+
+func (g *plainGroups) assign(batch *GroupBatch, _ int64, ids []int32, accumulate func()) {
+	if g.single {
+		g.intern(nil, 0)
+	} else {
+		g.resolve(batch.keys, nil, ids, func(int, int32) {})
+	}
+	accumulate()
+}
+
+func (g *plainGroups) collect(_ int64, done *finished) {
+	if g.single {
+		g.intern(nil, 0)
+	}
+	count := min(done.room, int(g.ids.next-g.collected))
+	done.ids, done.keys = make([]int32, count), make([][]byte, count)
+	for i := range count {
+		done.ids[i], done.keys[i] = g.collected, g.key(g.collected)
+		g.collected++
+	}
+}
+
+// release has nothing to do: all the state is dropped after the last group.
+func (g *plainGroups) release([]int32) {}
+
+func (g *plainGroups) numbers() *numbers { return &g.ids }
+
+func (g *plainGroups) sync(a *Archive) {
+	g.table.sync(a)
+	syncValue(a, &g.collected)
+}

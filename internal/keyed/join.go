@@ -1,0 +1,184 @@
+package keyed
+
+import (
+	"slices"
+	"time"
+)
+
+// The sides of a [Join].
+const (
+	Left = iota
+	Right
+)
+
+// Join pairs the rows of two inputs that have equal keys and lie close in time.
+//
+// Each side has its own watermark, so which rows are late, and which pairs come out, does
+// not depend on how the sides interleave. A row is held until the other side has passed it.
+type Join struct {
+	within int64
+	sides  [2]joinSide
+	count  int64
+	found  []int32 // scratch
+}
+
+// joinSide lists its rows by key, tagged with the stretch of length within that holds them.
+type joinSide struct {
+	time   *watermark
+	lists  lists
+	rows   cells
+	held   paged[heldRow]
+	timers timers
+}
+
+type heldRow struct {
+	time    int64
+	matched bool
+}
+
+// JoinBatch is a batch of one side.
+type JoinBatch struct {
+	Side       int
+	Source     string
+	Keys, Rows *Rows
+	// Keyless marks the rows that match nothing. It may be nil.
+	Keyless []bool
+	Times   []int64
+}
+
+// JoinOutput receives encoded rows, which are valid only during the call.
+type JoinOutput interface {
+	Pair(left, right []byte)
+	// Unmatched gets a left row for which no partner can come any more.
+	Unmatched(left []byte)
+	// Full reports that no more should be added.
+	Full() bool
+}
+
+// NewJoin pairs rows whose times differ by no more than within.
+func NewJoin(within time.Duration, left, right Timing) *Join {
+	return &Join{within: within.Microseconds(), sides: [2]joinSide{{time: newWatermark(left)}, {time: newWatermark(right)}}}
+}
+
+// Add pairs and holds the rows of a batch, and returns those that are late. It gives up if out is full.
+func (j *Join) Add(batch JoinBatch, out JoinOutput) (late []int32) {
+	side := &j.sides[batch.Side]
+	clock := side.time.hear(batch.Source)
+	for row := 0; row < len(batch.Times) && !out.Full(); row++ {
+		t := batch.Times[row]
+		switch {
+		case batch.Keyless != nil && batch.Keyless[row]:
+			if batch.Side == Left {
+				out.Unmatched(batch.Rows.At(row))
+			}
+		case t < side.time.mark:
+			late = append(late, int32(row))
+		default:
+			j.pair(batch.Side, batch.Keys.At(row), batch.Rows.At(row), t, out)
+		}
+		side.time.observe(clock, t)
+		j.expire(out)
+	}
+	return late
+}
+
+func (j *Join) pair(from int, key, row []byte, t int64, out JoinOutput) {
+	side, other := &j.sides[from], &j.sides[1-from]
+	stretch := floorTo(t, j.within)
+	j.found = j.found[:0]
+	for tag := stretch + j.within; tag >= stretch-j.within; tag -= j.within {
+		for item := other.lists.find(key, tag); item != none; item = other.lists.links.at(item).prev {
+			if held := other.held.at(item); max(held.time-t, t-held.time) <= j.within {
+				held.matched = true
+				j.found = append(j.found, item)
+			}
+		}
+	}
+	for _, item := range slices.Backward(j.found) {
+		if from == Left {
+			out.Pair(row, other.rows.get(item))
+		} else {
+			out.Pair(other.rows.get(item), row)
+		}
+	}
+	matched, expires := len(j.found) > 0, t+j.within+1
+	if expires <= other.time.mark {
+		if from == Left && !matched {
+			out.Unmatched(row)
+		}
+		return
+	}
+	item := side.lists.insert(key, stretch, side.lists.find(key, stretch), none)
+	side.rows.set(item, row)
+	side.held.set(item, heldRow{t, matched})
+	j.count++
+	side.timers.push(timer{expires, j.count, item})
+}
+
+func (j *Join) expire(out JoinOutput) {
+	for from := range j.sides {
+		for j.drop(from, j.sides[1-from].time.mark, out) {
+		}
+	}
+}
+
+// drop forgets a side's oldest row if it expires by the given time.
+func (j *Join) drop(from int, by int64, out JoinOutput) bool {
+	side := &j.sides[from]
+	due, ok := side.timers.pop(by)
+	if !ok {
+		return false
+	}
+	if from == Left && !side.held.at(due.id).matched {
+		out.Unmatched(side.rows.get(due.id))
+	}
+	side.rows.set(due.id, nil)
+	side.lists.unlink(due.id)
+	side.lists.items.give(due.id)
+	return true
+}
+
+// Tick lets a side that is idle or has ended follow the other.
+func (j *Join) Tick(tick Tick, out JoinOutput) {
+	left, right := j.sides[Left].time, j.sides[Right].time
+	leftRests, rightRests := left.tick(tick), right.tick(tick)
+	if leftRests {
+		left.raise(right.time)
+	}
+	if rightRests {
+		right.raise(left.time)
+	}
+	j.expire(out)
+}
+
+// Drain gives up on a batch of the held left rows, once the input has ended. It reports whether more may be left.
+func (j *Join) Drain(out JoinOutput) bool {
+	for range batchRows {
+		if !j.drop(Left, always, out) {
+			return false
+		}
+	}
+	return true
+}
+
+// Size returns the bytes of state.
+func (j *Join) Size() (size int64) {
+	for i := range j.sides {
+		side := &j.sides[i]
+		size += side.lists.size() + side.rows.size() + side.held.size() + side.timers.size()
+	}
+	return size
+}
+
+// Sync implements [State].
+func (j *Join) Sync(a *Archive) {
+	syncValue(a, &j.count)
+	for i := range j.sides {
+		side := &j.sides[i]
+		side.time.sync(a)
+		side.lists.sync(a)
+		side.rows.sync(a)
+		side.held.sync(a)
+		side.timers.sync(a)
+	}
+}

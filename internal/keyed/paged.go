@@ -1,0 +1,67 @@
+package keyed
+
+import "unsafe"
+
+const (
+	pageBits = 10
+	pageLen  = 1 << pageBits
+)
+
+// paged is an array that grows without copying, and so leaves no garbage. T holds no pointers.
+type paged[T any] struct{ pages []*[pageLen]T }
+
+func (p *paged[T]) at(i int32) *T { return &p.pages[i>>pageBits][i&(pageLen-1)] }
+
+// grow makes room for n values. New ones are zero.
+func (p *paged[T]) grow(n int32) {
+	for len(p.pages)<<pageBits < int(n) {
+		p.pages = append(p.pages, new([pageLen]T))
+	}
+}
+
+// set is at for an index that may lie beyond the end.
+func (p *paged[T]) set(i int32, value T) {
+	p.grow(i + 1)
+	*p.at(i) = value
+}
+
+func (p *paged[T]) clear(i int32) {
+	var zero T
+	*p.at(i) = zero
+}
+
+func (p *paged[T]) size() int64 { return int64(len(p.pages)) * int64(unsafe.Sizeof(*p.pages[0])) }
+
+func (p *paged[T]) sync(a *Archive) {
+	p.grow(int32(a.count(len(p.pages)) << pageBits))
+	for _, page := range p.pages {
+		syncValue(a, page)
+	}
+}
+
+// numbers hands out small numbers, from 0, and takes them back for use again.
+type numbers struct {
+	next int32
+	free []int32
+}
+
+func (n *numbers) take() int32 {
+	if last := len(n.free) - 1; last >= 0 {
+		id := n.free[last]
+		n.free = n.free[:last]
+		return id
+	}
+	n.next++
+	return n.next - 1
+}
+
+func (n *numbers) give(id int32) { n.free = append(n.free, id) }
+
+func (n *numbers) inUse() int { return int(n.next) - len(n.free) }
+
+func (n *numbers) size() int64 { return 4 * int64(cap(n.free)) }
+
+func (n *numbers) sync(a *Archive) {
+	syncValue(a, &n.next)
+	syncSlice(a, &n.free)
+}

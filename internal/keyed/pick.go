@@ -1,0 +1,210 @@
+package keyed
+
+import (
+	"bytes"
+	"cmp"
+
+	"github.com/apache/arrow/go/v15/arrow"
+
+	"github.com/jobrun/jobrun/schema"
+)
+
+// picker chooses one row of each group, by rank and then by arrival: the least and
+// earliest, or the greatest and latest. It is min and max (ranks only), first and last
+// (values only), and min_by and max_by.
+type picker struct {
+	greatest      bool
+	ranks, values *lane
+	// rows holds twice the number of the chosen row, plus one if its value is null. Zero means none.
+	rows paged[int64]
+}
+
+func (p *picker) stage(columns []arrow.Array) staged {
+	var ranks, values laneInput
+	var skip, nulls []bool
+	if p.values != nil {
+		values, nulls = p.values.stage(columns[0]), AnyNull(columns[:1])
+	}
+	if last := len(columns) - 1; p.ranks != nil {
+		ranks, skip = p.ranks.stage(columns[last]), AnyNull(columns[last:])
+	}
+	return staged{skip, func(groups []int32, firstRow int64) {
+		for row, group := range groups {
+			if group == none {
+				continue
+			}
+			chosen := p.rows.at(group)
+			if *chosen != 0 {
+				// A new row wins a tie only where the latest is wanted.
+				below := false
+				if ranks.words != nil {
+					below = ranks.words[row] < *p.ranks.words.at(group)
+				} else if ranks.rows != nil {
+					below = bytes.Compare(ranks.rows.At(row), p.ranks.cells.get(group)) < 0
+				}
+				if below == p.greatest {
+					continue
+				}
+			}
+			*chosen = 2 * (firstRow + int64(row))
+			if nulls != nil && nulls[row] {
+				*chosen++
+			}
+			p.ranks.set(group, &ranks, row)
+			p.values.set(group, &values, row)
+		}
+		ranks.release()
+		values.release()
+	}}
+}
+
+func (p *picker) merge(to, from int32) {
+	mine, theirs := p.rows.at(to), *p.rows.at(from)
+	if theirs == 0 {
+		return
+	}
+	if *mine != 0 && (cmp.Or(p.ranks.compare(from, to), cmp.Compare(theirs, *mine)) < 0) == p.greatest {
+		return
+	}
+	*mine = theirs
+	p.each(func(l *lane) { l.copy(to, from) })
+}
+
+func (p *picker) result(groups []int32) (arrow.Array, []schema.RowError) {
+	return cmp.Or(p.values, p.ranks).column(groups, func(group int32) bool {
+		row := *p.rows.at(group)
+		return row != 0 && row%2 == 0
+	}), nil
+}
+
+func (p *picker) each(use func(l *lane)) {
+	if p.ranks != nil {
+		use(p.ranks)
+	}
+	if p.values != nil {
+		use(p.values)
+	}
+}
+
+func (p *picker) grow(groups int32) {
+	p.rows.grow(groups)
+	p.each(func(l *lane) {
+		if l.narrow {
+			l.words.grow(groups)
+		}
+	})
+}
+
+func (p *picker) clear(group int32) {
+	p.rows.clear(group)
+	p.each(func(l *lane) {
+		if !l.narrow {
+			l.cells.set(group, nil)
+		}
+	})
+}
+
+func (p *picker) size() int64 {
+	size := p.rows.size()
+	p.each(func(l *lane) { size += l.words.size() + l.cells.size() })
+	return size
+}
+
+func (p *picker) sync(a *Archive) {
+	p.rows.sync(a)
+	p.each(func(l *lane) {
+		l.words.sync(a)
+		l.cells.sync(a)
+	})
+}
+
+// lane holds one value for each group, in a form that keeps its order: a word if the
+// type is narrow enough, or else encoded.
+type lane struct {
+	typ    arrow.DataType
+	narrow bool
+	words  paged[int64]
+	cells  cells
+}
+
+// laneInput is a column in the form of a lane, or empty where there is no lane.
+type laneInput struct {
+	words []int64
+	rows  *Rows
+}
+
+func newLane(t arrow.DataType) *lane {
+	kind := t.ID()
+	return &lane{typ: t, narrow: arrow.IsInteger(kind) || arrow.IsFloating(kind) || kind == arrow.DATE32 || kind == arrow.TIMESTAMP}
+}
+
+func (l *lane) stage(column arrow.Array) laneInput {
+	switch l.typ.ID() {
+	case arrow.INT32, arrow.DATE32:
+		return laneInput{words: convert[int32, int64](column)}
+	case arrow.INT64, arrow.TIMESTAMP:
+		return laneInput{words: schema.Values[int64](column)}
+	case arrow.FLOAT32, arrow.FLOAT64:
+		words := make([]int64, column.Len())
+		for row, value := range asDoubles(column) {
+			words[row] = floatRank(value)
+		}
+		return laneInput{words: words}
+	}
+	return laneInput{rows: EncodeRows([]arrow.Array{column}, column.Len())}
+}
+
+func (in laneInput) release() {
+	if in.rows != nil {
+		in.rows.Release()
+	}
+}
+
+func (l *lane) set(group int32, in *laneInput, row int) {
+	if in.words != nil {
+		*l.words.at(group) = in.words[row]
+	} else if in.rows != nil {
+		l.cells.set(group, in.rows.At(row))
+	}
+}
+
+func (l *lane) compare(a, b int32) int {
+	switch {
+	case l == nil:
+		return 0
+	case l.narrow:
+		return cmp.Compare(*l.words.at(a), *l.words.at(b))
+	}
+	return bytes.Compare(l.cells.get(a), l.cells.get(b))
+}
+
+func (l *lane) copy(to, from int32) {
+	if l.narrow {
+		*l.words.at(to) = *l.words.at(from)
+	} else {
+		l.cells.set(to, l.cells.get(from))
+	}
+}
+
+func (l *lane) column(groups []int32, known func(group int32) bool) arrow.Array {
+	b, kind := schema.NewBuilder(l.typ, len(groups)), l.typ.ID()
+	var row [1][]byte
+	for _, group := range groups {
+		switch {
+		case !known(group):
+			b.AppendNull()
+		case !l.narrow:
+			row[0] = l.cells.get(group)
+			decodeInto(b, row[:])
+		case kind == arrow.INT32 || kind == arrow.DATE32:
+			b.Int32s = append(b.Int32s, int32(*l.words.at(group)))
+		case kind == arrow.FLOAT32:
+			b.Float32s = append(b.Float32s, float32(floatOfRank(*l.words.at(group))))
+		case kind == arrow.FLOAT64:
+			b.Float64s = append(b.Float64s, floatOfRank(*l.words.at(group)))
+		default:
+			b.Int64s = append(b.Int64s, *l.words.at(group))
+		}
+	}
+	return b.Finish()
+}

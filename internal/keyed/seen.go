@@ -1,0 +1,117 @@
+package keyed
+
+import "time"
+
+// Seen tells the first row of each key from its repeats.
+type Seen struct {
+	keys table
+	// within is how long a key is remembered, or zero for ever.
+	within int64
+	timers timers
+
+	// By event time, a key is tagged with the stretch of length within that holds its row.
+	// No two kept rows share one, so a repeat needs a look at three.
+	time  *watermark
+	times paged[int64]
+
+	// By arrival, keys wait here for the next tick to tell them the time.
+	fresh []int32
+}
+
+// NewSeen remembers keys for the given time, or for ever if that is zero. Without a timing,
+// it is the time of arrival that counts.
+func NewSeen(within time.Duration, timing *Timing) *Seen {
+	s := &Seen{within: within.Microseconds()}
+	if timing != nil {
+		s.time = newWatermark(*timing)
+	}
+	return s
+}
+
+// Verdicts divides the rows of a batch. A late row is too old to tell.
+type Verdicts struct{ First, Repeated, Late []int32 }
+
+// Add judges a batch. Times are needed only with a timing.
+func (s *Seen) Add(source string, keys *Rows, times []int64) Verdicts {
+	v := Verdicts{First: make([]int32, 0, keys.Len())}
+	if s.time != nil {
+		s.addTimed(s.time.hear(source), keys, times, &v)
+		return v
+	}
+	ids := make([]int32, keys.Len())
+	s.keys.resolve(keys, nil, ids, func(row int, id int32) {
+		v.First = append(v.First, int32(row))
+		if s.within > 0 {
+			s.fresh = append(s.fresh, id)
+		}
+	})
+	v.Repeated = ids[:0]
+	first := v.First
+	for row := range int32(len(ids)) {
+		if len(first) > 0 && first[0] == row {
+			first = first[1:]
+		} else {
+			v.Repeated = append(v.Repeated, row)
+		}
+	}
+	return v
+}
+
+func (s *Seen) addTimed(clock *clock, keys *Rows, times []int64, v *Verdicts) {
+	for row, t := range times {
+		key, stretch := keys.At(row), floorTo(t, s.within)
+		switch {
+		case s.near(key, stretch, t) || s.near(key, stretch-s.within, t) || s.near(key, stretch+s.within, t):
+			v.Repeated = append(v.Repeated, int32(row))
+		case t < s.time.mark:
+			v.Late = append(v.Late, int32(row))
+		default:
+			v.First = append(v.First, int32(row))
+			id, _ := s.keys.intern(key, stretch)
+			s.times.set(id, t)
+			s.timers.push(timer{at: t + s.within, id: id})
+		}
+		s.time.observe(clock, t)
+		s.forget(s.time.mark)
+	}
+}
+
+func (s *Seen) near(key []byte, stretch, t int64) bool {
+	id := s.keys.find(key, stretch)
+	return id != none && max(t-*s.times.at(id), *s.times.at(id)-t) < s.within
+}
+
+func (s *Seen) forget(by int64) {
+	for due, ok := s.timers.pop(by); ok; due, ok = s.timers.pop(by) {
+		s.keys.remove(due.id)
+	}
+}
+
+// Tick lets time pass without rows.
+func (s *Seen) Tick(tick Tick) {
+	if s.time != nil {
+		s.time.tick(tick)
+		s.forget(s.time.mark)
+		return
+	}
+	now := tick.Now.UnixMicro()
+	for _, id := range s.fresh {
+		s.timers.push(timer{at: now + s.within, id: id})
+	}
+	s.fresh = s.fresh[:0]
+	s.forget(now)
+}
+
+// Size returns the bytes of state.
+func (s *Seen) Size() int64 { return s.keys.size() + s.timers.size() + s.times.size() }
+
+// Sync implements [State].
+func (s *Seen) Sync(a *Archive) {
+	s.keys.sync(a)
+	s.timers.sync(a)
+	s.times.sync(a)
+	syncSlice(a, &s.fresh)
+	if s.time != nil {
+		s.time.sync(a)
+	}
+}

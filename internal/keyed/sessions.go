@@ -1,0 +1,129 @@
+package keyed
+
+// sessions groups the rows of a key that follow each other by less than a gap.
+//
+// Each key has a list of sessions in order of time. A session that has closed stays in it for
+// one more gap, so that a row which belonged to it is late instead of starting one that overlaps.
+// Each session has one timer, which is set again if the session has grown when it falls due.
+type sessions struct {
+	gap    int64
+	time   *watermark
+	totals totals
+	lists  lists
+	spans  paged[session]
+	timers timers
+	merges [][2]int32 // found in the current batch
+}
+
+type session struct {
+	start, end int64
+	phase      phase
+}
+
+type phase uint8
+
+const (
+	open     phase = iota
+	emitted        // only its span is left
+	absorbed       // by its neighbour; only its timer is left
+)
+
+func (s *sessions) assign(batch *GroupBatch, firstRow int64, ids []int32, accumulate func()) {
+	clock := s.time.hear(batch.source)
+	for row, t := range batch.times {
+		ids[row] = s.place(batch.keys.At(row), t, firstRow+int64(row))
+		s.time.observe(clock, t)
+	}
+	accumulate()
+	for _, merge := range s.merges {
+		s.totals.merge(merge[0], merge[1])
+		s.totals.clear(merge[1])
+	}
+	s.merges = s.merges[:0]
+}
+
+// around returns the key's last session that starts by t, and the one after it.
+func (s *sessions) around(key []byte, t int64) (prev, next int32) {
+	prev, next = s.lists.find(key, 0), none
+	for prev != none && s.spans.at(prev).start > t {
+		prev, next = s.lists.links.at(prev).prev, prev
+	}
+	if prev == none {
+		return none, next
+	}
+	link := s.lists.links.at(prev)
+	for link.next != none && s.spans.at(link.next).start <= t {
+		prev, link = link.next, s.lists.links.at(link.next)
+	}
+	// The key's next row is likely to fall near this one.
+	*s.lists.newest.at(link.key) = prev
+	return prev, link.next
+}
+
+// place returns the session of a row, or none if it is late.
+func (s *sessions) place(key []byte, t, row int64) int32 {
+	end := t + s.gap
+	prev, next := s.around(key, t)
+	reachesNext := next != none && end > s.spans.at(next).start
+	switch {
+	case prev != none && t < s.spans.at(prev).end:
+		span := s.spans.at(prev)
+		if span.end <= s.time.mark {
+			return none
+		}
+		if span.end = max(span.end, end); reachesNext {
+			span.end, s.spans.at(next).phase = s.spans.at(next).end, absorbed
+			s.lists.unlink(next)
+			s.merges = append(s.merges, [2]int32{prev, next})
+		}
+		return prev
+	case end <= s.time.mark:
+		return none
+	case reachesNext:
+		s.spans.at(next).start = t
+		return next
+	}
+	id := s.lists.insert(key, 0, prev, next)
+	s.spans.set(id, session{start: t, end: end})
+	s.timers.push(timer{end, row, id})
+	return id
+}
+
+func (s *sessions) collect(by int64, done *finished) {
+	for !done.full() {
+		due, ok := s.timers.pop(by)
+		if !ok {
+			return
+		}
+		switch span := s.spans.at(due.id); {
+		case span.phase == absorbed:
+			s.lists.items.give(due.id)
+		case span.phase == emitted:
+			s.lists.unlink(due.id)
+			s.lists.items.give(due.id)
+		case span.end > due.at:
+			s.timers.push(timer{span.end, due.row, due.id})
+		default:
+			done.add(due.id, s.lists.keys.key(s.lists.links.at(due.id).key), span.start, span.end)
+		}
+	}
+}
+
+func (s *sessions) release(ids []int32) {
+	s.totals.clear(ids...)
+	for _, id := range ids {
+		span := s.spans.at(id)
+		span.phase = emitted
+		s.timers.push(timer{at: span.end + s.gap, id: id})
+	}
+}
+
+func (s *sessions) numbers() *numbers { return &s.lists.items }
+
+func (s *sessions) size() int64 { return s.lists.size() + s.spans.size() + s.timers.size() }
+
+func (s *sessions) sync(a *Archive) {
+	s.lists.sync(a)
+	s.spans.sync(a)
+	s.timers.sync(a)
+}

@@ -1,0 +1,279 @@
+package keyed
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"math/big"
+	"math/bits"
+
+	"github.com/apache/arrow/go/v15/arrow"
+	"github.com/apache/arrow/go/v15/arrow/decimal128"
+
+	"github.com/jobrun/jobrun/schema"
+)
+
+// Exact sums are kept one word wider than their result. So only a total that does not
+// fit is an error, whatever the order of the rows.
+
+// wholeSum is sum and avg of int and long.
+type wholeSum struct {
+	paged[wholeTotal]
+	mean bool
+}
+
+type wholeTotal struct {
+	low         uint64
+	high, count int64
+}
+
+func (t *wholeTotal) add(other wholeTotal) {
+	low, carry := bits.Add64(t.low, other.low, 0)
+	t.low, t.high, t.count = low, t.high+other.high+int64(carry), t.count+other.count
+}
+
+func (s *wholeSum) stage(columns []arrow.Array) staged {
+	return staged{AnyNull(columns), func(groups []int32, _ int64) {
+		if columns[0].DataType().ID() == arrow.INT32 {
+			addWholes(s.paged, groups, schema.Values[int32](columns[0]))
+		} else {
+			addWholes(s.paged, groups, schema.Values[int64](columns[0]))
+		}
+	}}
+}
+
+func addWholes[T int32 | int64](totals paged[wholeTotal], groups []int32, values []T) {
+	for row, group := range groups {
+		if value := int64(values[row]); group != none {
+			totals.at(group).add(wholeTotal{uint64(value), value >> 63, 1})
+		}
+	}
+}
+
+func (s *wholeSum) merge(to, from int32) { s.at(to).add(*s.at(from)) }
+
+var errSumOverflow = errors.New("the sum does not fit in a long; cast the values to decimal(38,0) or double")
+
+func (s *wholeSum) result(groups []int32) (arrow.Array, []schema.RowError) {
+	if s.mean {
+		return doubles(groups, func(group int32) (float64, bool) {
+			t := s.at(group)
+			// The low word counts as signed, so that a small negative total stays exact.
+			sum := math.Ldexp(float64(t.high+int64(t.low>>63)), 64) + float64(int64(t.low))
+			return sum / float64(t.count), t.count > 0
+		}), nil
+	}
+	var failed []schema.RowError
+	sums := schema.NewBuilder(schema.Long, len(groups))
+	for i, group := range groups {
+		t := s.at(group)
+		if t.high != int64(t.low)>>63 {
+			failed = append(failed, schema.RowError{Row: i, Err: errSumOverflow})
+		} else if t.count > 0 {
+			sums.Int64s = append(sums.Int64s, int64(t.low))
+			continue
+		}
+		sums.AppendNull()
+	}
+	return sums.Finish(), failed
+}
+
+func doubles(groups []int32, value func(group int32) (f float64, known bool)) arrow.Array {
+	column := schema.NewBuilder(schema.Double, len(groups))
+	for _, group := range groups {
+		if f, known := value(group); known {
+			column.Float64s = append(column.Float64s, f)
+		} else {
+			column.AppendNull()
+		}
+	}
+	return column.Finish()
+}
+
+// asDoubles converts a column of any kind of number.
+func asDoubles(column arrow.Array) []float64 {
+	switch t := column.DataType().(type) {
+	case *arrow.Int32Type:
+		return convert[int32, float64](column)
+	case *arrow.Int64Type:
+		return convert[int64, float64](column)
+	case *arrow.Float32Type:
+		return convert[float32, float64](column)
+	case *arrow.Decimal128Type:
+		values := make([]float64, column.Len())
+		for row, value := range schema.Values[decimal128.Num](column) {
+			values[row] = value.ToFloat64(t.Scale)
+		}
+		return values
+	}
+	return schema.Values[float64](column)
+}
+
+func convert[From int32 | int64 | float32, To int64 | float64](column arrow.Array) []To {
+	values := make([]To, column.Len())
+	for row, value := range schema.Values[From](column) {
+		values[row] = To(value)
+	}
+	return values
+}
+
+// floatSum is sum and avg of float and double.
+type floatSum struct {
+	paged[floatTotal]
+	mean bool
+}
+
+type floatTotal struct {
+	sum   float64
+	count int64
+}
+
+func (t *floatTotal) add(other floatTotal) { t.sum, t.count = t.sum+other.sum, t.count+other.count }
+
+func (s *floatSum) stage(columns []arrow.Array) staged {
+	values := asDoubles(columns[0])
+	return staged{AnyNull(columns), func(groups []int32, _ int64) {
+		totals := s.paged
+		for row, group := range groups {
+			if group != none {
+				totals.at(group).add(floatTotal{values[row], 1})
+			}
+		}
+	}}
+}
+
+func (s *floatSum) merge(to, from int32) { s.at(to).add(*s.at(from)) }
+
+func (s *floatSum) result(groups []int32) (arrow.Array, []schema.RowError) {
+	return doubles(groups, func(group int32) (float64, bool) {
+		t := s.at(group)
+		if s.mean {
+			return t.sum / float64(t.count), t.count > 0
+		}
+		return t.sum, t.count > 0
+	}), nil
+}
+
+// decimalSum is sum and avg of decimals.
+type decimalSum struct {
+	paged[decimalTotal]
+	mean bool
+	typ  *arrow.Decimal128Type
+	// shift gives a mean its further digits.
+	shift *big.Int
+}
+
+type decimalTotal struct {
+	low, middle uint64
+	high, count int64
+}
+
+func (t *decimalTotal) add(other decimalTotal) {
+	low, carry := bits.Add64(t.low, other.low, 0)
+	middle, carry := bits.Add64(t.middle, other.middle, carry)
+	*t = decimalTotal{low, middle, t.high + other.high + int64(carry), t.count + other.count}
+}
+
+func newDecimalSum(of *arrow.Decimal128Type, mean bool) *decimalSum {
+	digits, scale := of.Precision+10, of.Scale
+	if mean {
+		digits, scale = of.Precision+4, min(of.Scale+4, schema.MaxPrecision)
+	}
+	return &decimalSum{
+		mean:  mean,
+		typ:   &arrow.Decimal128Type{Precision: min(digits, schema.MaxPrecision), Scale: scale},
+		shift: decimal128.GetScaleMultiplier(int(scale - of.Scale)).BigInt(),
+	}
+}
+
+func (s *decimalSum) stage(columns []arrow.Array) staged {
+	values := schema.Values[decimal128.Num](columns[0])
+	return staged{AnyNull(columns), func(groups []int32, _ int64) {
+		totals := s.paged
+		for row, group := range groups {
+			if value := values[row]; group != none {
+				totals.at(group).add(decimalTotal{value.LowBits(), uint64(value.HighBits()), value.HighBits() >> 63, 1})
+			}
+		}
+	}}
+}
+
+func (s *decimalSum) merge(to, from int32) { s.at(to).add(*s.at(from)) }
+
+func (s *decimalSum) result(groups []int32) (arrow.Array, []schema.RowError) {
+	var failed []schema.RowError
+	var scratch [2]big.Int
+	limit := decimal128.GetScaleMultiplier(int(s.typ.Precision))
+	column := schema.NewBuilder(s.typ, len(groups))
+	for i, group := range groups {
+		t := s.at(group)
+		if t.count == 0 {
+			column.AppendNull()
+			continue
+		}
+		value, fits := decimal128.New(int64(t.middle), t.low), t.high == int64(t.middle)>>63
+		if s.mean {
+			value, fits = s.divide(t, &scratch[0], &scratch[1])
+		}
+		if !fits || !value.Less(limit) || !value.Greater(limit.Negate()) {
+			err := fmt.Errorf("the result does not fit in %s; cast the values to double", schema.TypeName(s.typ))
+			failed = append(failed, schema.RowError{Row: i, Err: err})
+			column.AppendNull()
+			continue
+		}
+		column.Decimals = append(column.Decimals, value)
+	}
+	return column.Finish(), failed
+}
+
+// divide returns the mean, rounded half away from zero, using n and part as scratch.
+func (s *decimalSum) divide(t *decimalTotal, n, part *big.Int) (mean decimal128.Num, fits bool) {
+	n.SetInt64(t.high)
+	n.Lsh(n, 64).Add(n, part.SetUint64(t.middle))
+	n.Lsh(n, 64).Add(n, part.SetUint64(t.low))
+	n.Mul(n, s.shift)
+	n.Add(n, part.SetInt64(int64(n.Sign())*(t.count/2)))
+	switch n.Quo(n, part.SetInt64(t.count)); {
+	case n.IsInt64():
+		return decimal128.FromI64(n.Int64()), true
+	case n.BitLen() > 127:
+		return mean, false
+	}
+	return decimal128.FromBigInt(n), true
+}
+
+// deviation is the standard deviation of a sample, by Welford's method, which keeps
+// its digits when the values lie close together.
+type deviation struct{ paged[moments] }
+
+type moments struct{ count, mean, squares float64 }
+
+func (m *moments) add(other moments) {
+	count, delta := m.count+other.count, other.mean-m.mean
+	share := delta * (other.count / count)
+	*m = moments{count, m.mean + share, m.squares + other.squares + m.count*share*delta}
+}
+
+func (s *deviation) stage(columns []arrow.Array) staged {
+	values := asDoubles(columns[0])
+	return staged{AnyNull(columns), func(groups []int32, _ int64) {
+		for row, group := range groups {
+			if group != none {
+				s.at(group).add(moments{count: 1, mean: values[row]})
+			}
+		}
+	}}
+}
+
+func (s *deviation) merge(to, from int32) {
+	if other := *s.at(from); other.count > 0 {
+		s.at(to).add(other)
+	}
+}
+
+func (s *deviation) result(groups []int32) (arrow.Array, []schema.RowError) {
+	return doubles(groups, func(group int32) (float64, bool) {
+		m := s.at(group)
+		return math.Sqrt(m.squares / (m.count - 1)), m.count > 1
+	}), nil
+}

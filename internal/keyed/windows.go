@@ -1,0 +1,95 @@
+package keyed
+
+// windows groups rows by key and by tumbling or sliding window, counted from 1970.
+//
+// A row is added once, to its pane: the stretch of time in which all rows share their windows.
+// A tumbling window is its own pane. The pane of sliding windows is merged into each of them
+// when the first one closes; from then on its rows are late.
+//
+// The tag of a window is twice its start, and its timer twice its end. A pane's tag is one
+// more and its timer one less, so that it falls due before the windows that need it.
+type windows struct {
+	length, slide, pane int64
+	time                *watermark
+	totals              totals
+	groups              table
+	timers              timers
+	tags                []int64 // scratch
+}
+
+func newWindows(length, slide int64, time *watermark, totals totals) *windows {
+	pane := length
+	for rest := slide; rest != 0; {
+		pane, rest = rest, pane%rest
+	}
+	return &windows{length: length, slide: slide, pane: pane, time: time, totals: totals}
+}
+
+// firstEnd returns the end of the first window that holds a time.
+func (w *windows) firstEnd(t int64) int64 { return floorTo(t-w.length, w.slide) + w.slide + w.length }
+
+func (w *windows) assign(batch *GroupBatch, firstRow int64, ids []int32, accumulate func()) {
+	var sliding int64
+	if w.slide < w.length {
+		sliding = 1
+	}
+	w.tags = resize(w.tags, len(ids))
+	clock := w.time.hear(batch.source)
+	start, closes := int64(never), int64(never)
+	for row, t := range batch.times {
+		if t < start || t >= start+w.pane {
+			start, closes = floorTo(t, w.pane), w.firstEnd(t)
+		}
+		if w.tags[row] = 2*start + sliding; closes <= w.time.mark {
+			ids[row] = none
+		}
+		w.time.observe(clock, t)
+	}
+	w.groups.resolve(batch.keys, w.tags, ids, func(row int, id int32) {
+		w.timers.push(timer{2*w.firstEnd(batch.times[row]) - sliding, firstRow + int64(row), id})
+	})
+	accumulate()
+}
+
+func (w *windows) collect(by int64, done *finished) {
+	for !done.full() {
+		due, ok := w.timers.pop(2 * by)
+		if !ok {
+			return
+		}
+		if tag := w.groups.tag(due.id); tag&1 == 0 {
+			done.add(due.id, w.groups.key(due.id), tag>>1, tag>>1+w.length)
+		} else {
+			w.spread(due, tag>>1)
+		}
+	}
+}
+
+// spread merges a pane into its windows.
+func (w *windows) spread(pane timer, paneStart int64) {
+	for start := w.firstEnd(paneStart) - w.length; start <= paneStart; start += w.slide {
+		id, added := w.groups.intern(w.groups.key(pane.id), 2*start)
+		if added {
+			w.totals.grow(id + 1)
+			w.timers.push(timer{2 * (start + w.length), pane.row, id})
+		}
+		w.totals.merge(id, pane.id)
+	}
+	w.release([]int32{pane.id})
+}
+
+func (w *windows) release(ids []int32) {
+	w.totals.clear(ids...)
+	for _, id := range ids {
+		w.groups.remove(id)
+	}
+}
+
+func (w *windows) numbers() *numbers { return &w.groups.ids }
+
+func (w *windows) size() int64 { return w.groups.size() + w.timers.size() }
+
+func (w *windows) sync(a *Archive) {
+	w.groups.sync(a)
+	w.timers.sync(a)
+}
