@@ -41,7 +41,7 @@ type CertFiles struct{ PEM, Key, JKS, PKCS12 string }
 func NewCerts(t testing.TB) *Certs {
 	t.Helper()
 	dir := t.TempDir()
-	ca := issue(t, "authority", nil)
+	ca := issue(t, "authority "+rand.Text(), nil)
 	certs := &Certs{pool: x509.NewCertPool(), server: issue(t, "localhost", &ca)}
 	certs.pool.AddCert(ca.Leaf)
 	certs.CA = writeTrustStores(t, filepath.Join(dir, "ca"), ca.Leaf)

@@ -9,6 +9,7 @@ import (
 	"math"
 	"math/rand/v2"
 	"slices"
+	"syscall"
 	"testing"
 
 	"github.com/apache/arrow/go/v15/arrow"
@@ -213,7 +214,7 @@ func Orders(t testing.TB, rows int) arrow.Record {
 	return record.Finish()
 }
 
-// Benchmark times both directions, in nanoseconds per row.
+// Benchmark times both directions, in CPU time per row, which a busy machine disturbs less.
 func Benchmark(b *testing.B, encoder codec.Encoder, decoder codec.Decoder, record arrow.Record) {
 	messages := Encode(b, encoder, record, 0)
 	if rejects := decoder.Decode(messages).Rejects; len(rejects) > 0 {
@@ -222,10 +223,11 @@ func Benchmark(b *testing.B, encoder codec.Encoder, decoder codec.Decoder, recor
 	run := func(name string, once func()) {
 		b.Run(name, func(b *testing.B) {
 			b.ReportAllocs()
+			start := cpuTime(b)
 			for b.Loop() {
 				once()
 			}
-			b.ReportMetric(float64(b.Elapsed().Nanoseconds())/float64(b.N)/float64(record.NumRows()), "ns/row")
+			b.ReportMetric(float64(cpuTime(b)-start)/float64(b.N)/float64(record.NumRows()), "cpu-ns/row")
 		})
 	}
 	var out codec.Messages
@@ -234,4 +236,12 @@ func Benchmark(b *testing.B, encoder codec.Encoder, decoder codec.Decoder, recor
 		encoder.Encode(record, &out)
 	})
 	run("decode", func() { decoder.Decode(messages) })
+}
+
+func cpuTime(t testing.TB) int64 {
+	var usage syscall.Rusage
+	if err := syscall.Getrusage(syscall.RUSAGE_SELF, &usage); err != nil {
+		t.Fatal(err)
+	}
+	return usage.Utime.Nano() + usage.Stime.Nano()
 }

@@ -129,7 +129,7 @@ func (r *reading) visit(g *group, builders []*schema.Builder, n *node, element *
 			r.text = r.appendUnescaped(r.text[:0], value, inAttribute)
 			for _, i := range n.attributes[at].fills {
 				if r.once(g, i) {
-					r.scalar(&g.fields[i], builders[i])
+					r.scalar(&g.fields[i], builders[i], r.text)
 				}
 			}
 		}
@@ -139,13 +139,18 @@ func (r *reading) visit(g *group, builders []*schema.Builder, n *node, element *
 	}
 	r.pos = start
 	var child tag
-	for guess := 0; r.child(element, &child, nil); {
-		if at := n.element(child.name, guess); at >= 0 {
-			r.visit(g, builders, n.elements[at], &child, depth+1)
-			guess = at + 1
-		} else {
-			r.skip(&child, depth+1)
+	for at := 0; r.err == nil && !element.isEmpty; at++ {
+		// Elements mostly come in the order of the schema.
+		if at == len(n.elements) || !r.take(n.elements[at].opening, &child) {
+			if !r.child(element, &child, nil) {
+				return
+			}
+			if at = n.element(child.name); at < 0 {
+				r.skip(&child, depth+1)
+				continue
+			}
 		}
+		r.visit(g, builders, n.elements[at], &child, depth+1)
 	}
 }
 
@@ -176,9 +181,13 @@ func (r *reading) value(f *field, to *schema.Builder, element *tag, depth int) {
 		r.endGroup(f.members, to.Children)
 		to.EndStruct()
 	default:
+		if text, ok := r.plainText(element); ok {
+			r.scalar(f, to, text)
+			return
+		}
 		r.text = r.text[:0]
 		if !r.child(element, &child, &r.text) {
-			r.scalar(f, to)
+			r.scalar(f, to, r.text)
 			return
 		}
 		r.fail(r.rows.Mismatch(to, &f.Field, fmt.Errorf("found the element %s where text is expected", schema.Quote(child.name))))
@@ -188,15 +197,17 @@ func (r *reading) value(f *field, to *schema.Builder, element *tag, depth int) {
 }
 
 func (r *reading) holdsOnlyText(element *tag, start int) bool {
+	if rest := r.data[start:]; len(rest) > 1 && rest[0] == '<' && rest[1] != '!' && rest[1] != '?' {
+		return false
+	}
 	again := scanner{data: r.data, pos: start}
 	var child tag
 	r.text = r.text[:0]
 	return !again.child(element, &child, &r.text) && len(trimSpace(r.text)) > 0
 }
 
-// scalar appends r.text. Only a string keeps its white space, and only text and bytes can be empty.
-func (r *reading) scalar(f *field, to *schema.Builder) {
-	text := r.text
+// scalar appends a value. Only a string keeps its white space, and only text and bytes can be empty.
+func (r *reading) scalar(f *field, to *schema.Builder, text []byte) {
 	if f.kind != arrow.STRING {
 		text = trimSpace(text)
 	}
@@ -235,7 +246,7 @@ func (r *reading) isItem(item *field, element *tag, depth int) bool {
 	ahead := r.scanner
 	var child tag
 	for ahead.child(element, &child, nil) {
-		if item.members.root.element(child.name, 0) >= 0 {
+		if item.members.root.element(child.name) >= 0 {
 			return true
 		}
 		ahead.skip(&child, depth+1)

@@ -89,7 +89,7 @@ func (d *document) holdsColumns(s *scanner, root *tag) bool {
 	var first tag
 	columns := &d.decoder.columns.root
 	if ahead.child(root, &first, nil) {
-		return columns.element(first.name, 0) >= 0
+		return columns.element(first.name) >= 0
 	}
 	s.fail(ahead.err)
 	return columns.hasAttributeOf(s, root)

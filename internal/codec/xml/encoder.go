@@ -109,7 +109,9 @@ func newEncoder(columns *arrow.Schema, options Options) (e *encoder, root string
 func planElement(column int, name, path string, t arrow.DataType) (element, error) {
 	e := element{column: column, path: path, opening: "<" + name + ">", closing: "</" + name + ">", null: "<" + name + nilAttribute}
 	err := checkName(name)
-	add := func(child element, childErr error) { e.children, err = append(e.children, child), cmp.Or(err, childErr) }
+	add := func(child element, childErr error) {
+		e.children, err = append(e.children, child), cmp.Or(err, childErr)
+	}
 	switch t := t.(type) {
 	case *arrow.StructType:
 		for i, field := range t.Fields() {

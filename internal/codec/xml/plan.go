@@ -52,18 +52,16 @@ type group struct {
 // node is an element or attribute that fills fields, or leads to others that do.
 type node struct {
 	name       string
+	opening    []byte // its start tag, without attributes
 	fills      []int
 	elements   []*node
 	attributes []*node
 }
 
-func (n *node) element(name []byte, guess int) int { return findNode(n.elements, name, guess) }
+func (n *node) element(name []byte) int { return findNode(n.elements, name) }
 
-// findNode tries a guess first, since elements mostly come in the order of the schema.
-func findNode(nodes []*node, name []byte, guess int) int {
-	if guess < len(nodes) && nodes[guess].name == string(name) {
-		return guess
-	}
+// findNode looks for the name as it is, then without its prefix, and then in any letter case.
+func findNode(nodes []*node, name []byte) int {
 	for i, n := range nodes {
 		if n.name == string(name) {
 			return i
@@ -86,7 +84,7 @@ func (n *node) attribute(name []byte) int {
 	if text := string(name[:min(len(name), 5)]); text == "xmlns" || strings.HasPrefix(text, "xsi:") {
 		return -1
 	}
-	return findNode(n.attributes, name, 0)
+	return findNode(n.attributes, name)
 }
 
 func (n *node) hasAttributeOf(s *scanner, element *tag) bool {
@@ -101,7 +99,7 @@ func (n *node) hasAttributeOf(s *scanner, element *tag) bool {
 func addNode(nodes *[]*node, name string) *node {
 	i := slices.IndexFunc(*nodes, func(n *node) bool { return n.name == name })
 	if i < 0 {
-		i, *nodes = len(*nodes), append(*nodes, &node{name: name})
+		i, *nodes = len(*nodes), append(*nodes, &node{name: name, opening: []byte("<" + name + ">")})
 	}
 	return (*nodes)[i]
 }

@@ -95,6 +95,10 @@ func (s *scanner) readTag(t *tag) bool {
 		i++
 	}
 	t.name, start = data[start:i], i
+	if i < len(data) && data[i] == '>' && len(t.name) > 0 {
+		t.attributes, t.isEmpty, s.pos = nil, false, i+1
+		return true
+	}
 	for quote := byte(0); i < len(data) && (data[i] != '>' || quote != 0); i++ {
 		switch c := data[i]; {
 		case c == '<':
@@ -165,6 +169,30 @@ func (s *scanner) child(parent, child *tag, text *[]byte) bool {
 	return !child.isEnd
 }
 
+// plainText passes the rest of an element if that is only text which stands for itself, as most is.
+func (s *scanner) plainText(element *tag) (text []byte, ok bool) {
+	rest, end := s.data[s.pos:], 0
+	for end < len(rest) && specialIn[rest[end]]&inPlainText == 0 {
+		end++
+	}
+	closing, size := rest[end:], len(element.name)+len("</>")
+	if element.isEmpty || len(closing) < size || string(closing[:2]) != "</" || closing[size-1] != '>' || !bytes.Equal(closing[2:size-1], element.name) {
+		return nil, false
+	}
+	s.pos += end + size
+	return rest[:end], true
+}
+
+// take passes a start tag if it comes next, spelled exactly so.
+func (s *scanner) take(opening []byte, t *tag) bool {
+	if !bytes.HasPrefix(s.data[s.pos:], opening) {
+		return false
+	}
+	*t = tag{name: opening[1 : len(opening)-1]}
+	s.pos += len(opening)
+	return true
+}
+
 func mismatched(opened, closed []byte) error {
 	return fmt.Errorf("element %s ends with the tag of %s", schema.Quote(opened), schema.Quote(closed))
 }
@@ -217,9 +245,16 @@ const (
 	inText place = 1 << iota
 	inAttribute
 	inCDATA
+	inPlainText
 )
 
-var specialIn = [256]place{'\r': inText | inAttribute | inCDATA, '&': inText | inAttribute, '\n': inAttribute, '\t': inAttribute}
+var specialIn = [256]place{
+	'\r': inText | inAttribute | inCDATA | inPlainText,
+	'&':  inText | inAttribute | inPlainText,
+	'<':  inPlainText,
+	'\n': inAttribute,
+	'\t': inAttribute,
+}
 
 // appendUnescaped also normalizes white space: https://www.w3.org/TR/xml/#sec-line-ends and #AVNormalize.
 func (s *scanner) appendUnescaped(dst, text []byte, where place) []byte {

@@ -1,0 +1,14 @@
+package roundtrip
+
+import (
+	"testing"
+
+	"github.com/jobrun/jobrun/internal/codec"
+	"github.com/jobrun/jobrun/internal/codec/json"
+)
+
+// BenchmarkOrders is JSON, the yardstick for the benchmarks of this name in the other formats.
+func BenchmarkOrders(b *testing.B) {
+	record := Orders(b, 4096)
+	Benchmark(b, Must(json.NewEncoder(record.Schema(), json.Options{})), Must(json.NewDecoder(codec.Target{Schema: record.Schema()}, json.Options{})), record)
+}
