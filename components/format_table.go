@@ -10,6 +10,7 @@ import (
 
 	"github.com/jobrun/jobrun/internal/codec"
 	ipc "github.com/jobrun/jobrun/internal/codec/arrow"
+	"github.com/jobrun/jobrun/internal/codec/csv"
 	"github.com/jobrun/jobrun/internal/codec/json"
 	"github.com/jobrun/jobrun/internal/codec/protobuf"
 	"github.com/jobrun/jobrun/internal/codec/raw"
@@ -66,6 +67,14 @@ var formats = map[string]formatKind{
 			"encoding": files, "compression": files, "date_format": always,
 			"delimiter": always, "header": always, "decimal": always, "null_text": always, "guard_formulas": writing,
 		},
+		reader: func(f *Format, p *Plan) (formatReader, error) {
+			return formatReader{
+				decoder:  func(target Target) (Decoder, error) { return csv.NewDecoder(target, f.csv(p)) },
+				splitter: func(r io.Reader, target Target) (Splitter, error) { return csv.NewSplitter(r, target, f.csv(p)) },
+			}, nil
+		},
+		encoder:     func(f *Format, p *Plan) (Encoder, error) { return csv.NewEncoder(p.Input, f.csv(p)) },
+		fileEncoder: func(f *Format, p *Plan) (FileEncoder, error) { return csv.NewFileEncoder(p.Input, f.csv(p)) },
 	},
 	"xml": {
 		options: map[string]formatUse{
@@ -161,6 +170,13 @@ var formats = map[string]formatKind{
 
 func (f *Format) json(p *Plan) json.Options {
 	return json.Options{Envelope: f.Envelope, Paths: f.paths(), DateFormat: f.DateFormat, Zone: p.Job.Zone}
+}
+
+func (f *Format) csv(p *Plan) csv.Options {
+	return csv.Options{
+		Delimiter: f.Delimiter, Header: f.Header, Decimal: f.Decimal, NullText: f.NullText,
+		DateFormat: f.DateFormat, Zone: p.Job.Zone, GuardFormulas: f.GuardFormulas,
+	}
 }
 
 func (f *Format) xml() xml.Options {
