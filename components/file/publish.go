@@ -272,6 +272,7 @@ func (w *writer) close() error {
 	switch {
 	case journal == nil || w.published:
 		return nil
+	case w.made == 0:
 	case w.promised || w.checkpoints() || failure != nil:
 		// Only the next run can tell which checkpoint reached the disk.
 		return journal.close()

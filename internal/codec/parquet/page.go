@@ -15,7 +15,7 @@ import (
 // The library neither writes nor verifies the checksums of pages, and does not export their
 // headers. This file does both, by PageHeader in the format's parquet.thrift.
 
-const dictionaryPage = 2
+const dataPage, dictionaryPage = 0, 2
 
 // pageHeader has the fields that all kinds of page share.
 type pageHeader struct {
@@ -24,9 +24,6 @@ type pageHeader struct {
 	hasChecksum            bool
 	// length is that of the whole header.
 	length int
-	// detail is the struct that belongs to the kind of page, as it is stored, and detailID its field.
-	detail   []byte
-	detailID int16
 	// values is the number of values, or of a dictionary's entries.
 	values int32
 }
@@ -34,6 +31,7 @@ type pageHeader struct {
 func parsePageHeader(data []byte) (h pageHeader, err error) {
 	ctx, rest := context.Background(), bytes.NewBuffer(data)
 	protocol := thrift.NewTCompactProtocolConf(&thrift.TMemoryBuffer{Buffer: rest}, &thrift.TConfiguration{MaxMessageSize: int32(len(data))})
+	h.values = -1
 	err = readStruct(protocol, func(id int16, kind thrift.TType) (err error) {
 		switch {
 		case kind == thrift.I32 && id >= 1 && id <= 3:
@@ -43,7 +41,6 @@ func parsePageHeader(data []byte) (h pageHeader, err error) {
 			checksum, err = protocol.ReadI32(ctx)
 			h.checksum, h.hasChecksum = uint32(checksum), true
 		case kind == thrift.STRUCT:
-			start := len(data) - rest.Len()
 			err = readStruct(protocol, func(id int16, kind thrift.TType) (err error) {
 				if id != 1 || kind != thrift.I32 {
 					return protocol.Skip(ctx, kind)
@@ -51,7 +48,6 @@ func parsePageHeader(data []byte) (h pageHeader, err error) {
 				h.values, err = protocol.ReadI32(ctx)
 				return err
 			})
-			h.detail, h.detailID = data[start:len(data)-rest.Len()], id
 		default:
 			err = protocol.Skip(ctx, kind)
 		}
@@ -80,15 +76,20 @@ func readStruct(protocol thrift.TProtocol, field func(id int16, kind thrift.TTyp
 	}
 }
 
-// appendPage adds a page with the header h, whose content is stored as given, and a checksum.
-func appendPage(dst []byte, h pageHeader, stored []byte) []byte {
+// appendPage adds a page whose content has the given size before compression. The details are
+// the leading fields of DataPageHeader or DictionaryPageHeader, which are all 32-bit numbers.
+func appendPage(dst []byte, kind int32, size int, stored []byte, details ...int32) []byte {
 	// In the compact protocol a field starts with the step from the last id, and its type.
 	const nextInt32, structure, stop = 1<<4 | 5, 12, 0
-	for _, field := range [...]int32{h.kind, h.size, int32(len(stored)), int32(crc32.ChecksumIEEE(stored))} {
-		dst = binary.AppendVarint(append(dst, nextInt32), int64(field))
+	appendFields := func(fields ...int32) {
+		for _, field := range fields {
+			dst = binary.AppendVarint(append(dst, nextInt32), int64(field))
+		}
 	}
-	dst = append(dst, byte(h.detailID-4)<<4|structure)
-	return append(append(append(dst, h.detail...), stop), stored...)
+	appendFields(kind, int32(size), int32(len(stored)), int32(crc32.ChecksumIEEE(stored)))
+	dst = append(dst, byte(kind+1)<<4|structure) // field 5 for a data page, 7 for a dictionary
+	appendFields(details...)
+	return append(append(dst, stop, stop), stored...)
 }
 
 var errPageHeader = errors.New("a page's header is damaged")
@@ -103,7 +104,7 @@ func readPageHeader(chunk *io.SectionReader, at int64) (pageHeader, error) {
 		h, err := parsePageHeader(data)
 		switch {
 		case err != nil && size < min(longest, chunk.Size()-at):
-		case err != nil, h.detail == nil, h.size < 0, h.storedSize < 0, h.values < 0,
+		case err != nil, h.size < 0, h.storedSize < 0, h.values < 0,
 			h.kind == dictionaryPage && h.values > h.size:
 			return h, errPageHeader
 		default:

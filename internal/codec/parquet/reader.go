@@ -241,3 +241,10 @@ func (b *block) Release()            { b.group.wanted.Delete(b.number) }
 func (b *block) Size() int64 {
 	return int64(float64(b.group.size) * float64(b.group.rowsOf(b.number)) / float64(b.group.splitter.library.NumRows()))
 }
+
+// recoverAs turns a panic, which is how the library reports many faults, into an error.
+func recoverAs(err *error, doing string) {
+	if r := recover(); r != nil {
+		*err = fmt.Errorf("%s: %v", doing, r)
+	}
+}

@@ -1,16 +1,13 @@
 package parquet
 
 import (
-	"encoding/binary"
 	"fmt"
 	"slices"
 
 	"github.com/apache/arrow-go/v18/parquet"
-	"github.com/apache/arrow-go/v18/parquet/file"
 	pqschema "github.com/apache/arrow-go/v18/parquet/schema"
 	"github.com/apache/arrow/go/v15/arrow"
 	"github.com/apache/arrow/go/v15/arrow/array"
-	"github.com/apache/arrow/go/v15/arrow/decimal128"
 
 	"github.com/jobrun/jobrun/schema"
 )
@@ -173,86 +170,14 @@ func (l levels) expand(offsets []int32, depth int16) levels {
 	return out
 }
 
-func writeLeaf(writer file.ColumnChunkWriter, runs []leafRun) error {
-	isDecimal := runs[0].column.DataType().ID() == arrow.DECIMAL128
-	switch w := writer.(type) {
-	case *file.Int32ColumnChunkWriter:
-		if isDecimal {
-			return writeRuns(w.WriteBatch, runs, smallDecimals[int32])
-		}
-		return writeRuns(w.WriteBatch, runs, fixedValues[int32])
-	case *file.Int64ColumnChunkWriter:
-		if isDecimal {
-			return writeRuns(w.WriteBatch, runs, smallDecimals[int64])
-		}
-		return writeRuns(w.WriteBatch, runs, fixedValues[int64])
-	case *file.Float32ColumnChunkWriter:
-		return writeRuns(w.WriteBatch, runs, fixedValues[float32])
-	case *file.Float64ColumnChunkWriter:
-		return writeRuns(w.WriteBatch, runs, fixedValues[float64])
-	case *file.BooleanColumnChunkWriter:
-		return writeRuns(w.WriteBatch, runs, func(dst []bool, run leafRun) []bool {
-			return gather(dst, run, run.column.(*array.Boolean).Value)
-		})
-	case *file.FixedLenByteArrayColumnChunkWriter:
-		return writeRuns(w.WriteBatch, runs, largeDecimals)
-	case *file.ByteArrayColumnChunkWriter:
-		return writeRuns(w.WriteBatch, runs, textValues)
+// dense returns the run's values without its nulls.
+func (r leafRun) dense() arrow.Array {
+	if r.rows == nil {
+		return r.column
 	}
-	return fmt.Errorf("no values for a column of %s", writer.Type())
-}
-
-// writeRuns joins short runs, because the library decides on a dictionary by the first values that it gets.
-func writeRuns[T any](write func([]T, []int16, []int16) (int64, error), runs []leafRun, appendValues func([]T, leafRun) []T) error {
-	const enough = 4096
-	var values []T
-	var def, rep []int16
-	for i, run := range runs {
-		values, def, rep = appendValues(values, run), append(def, run.def...), append(rep, run.rep...)
-		if len(def) >= enough || i == len(runs)-1 {
-			if _, err := write(values, def, rep); err != nil {
-				return err
-			}
-			values, def, rep = values[:0], def[:0], rep[:0]
-		}
+	rows := slices.DeleteFunc(slices.Clone(r.rows), func(row int32) bool { return row < 0 })
+	if len(rows) == r.column.Len() {
+		return r.column
 	}
-	return nil
-}
-
-// gather appends the values that are not null.
-func gather[T any](dst []T, run leafRun, value func(row int) T) []T {
-	dst = slices.Grow(dst, len(run.def))
-	for i := range run.def {
-		if row := run.row(i); row >= 0 {
-			dst = append(dst, value(int(row)))
-		}
-	}
-	return dst
-}
-
-func fixedValues[T schema.Fixed](dst []T, run leafRun) []T {
-	values := schema.Values[T](run.column)
-	if run.rows == nil {
-		return append(dst, values...)
-	}
-	return gather(dst, run, func(row int) T { return values[row] })
-}
-
-func textValues(dst []parquet.ByteArray, run leafRun) []parquet.ByteArray {
-	texts := schema.TextsOf(run.column)
-	return gather(dst, run, func(row int) parquet.ByteArray { return texts.At(row) })
-}
-
-func smallDecimals[T int32 | int64](dst []T, run leafRun) []T {
-	values := schema.Values[decimal128.Num](run.column)
-	return gather(dst, run, func(row int) T { return T(values[row].LowBits()) })
-}
-
-func largeDecimals(dst []parquet.FixedLenByteArray, run leafRun) []parquet.FixedLenByteArray {
-	values, data := schema.Values[decimal128.Num](run.column), make([]byte, 0, decimalBytes*len(run.def))
-	return gather(dst, run, func(row int) parquet.FixedLenByteArray {
-		data = binary.BigEndian.AppendUint64(data, uint64(values[row].HighBits()))
-		data = binary.BigEndian.AppendUint64(data, values[row].LowBits())
-		return data[len(data)-decimalBytes:]
-	})
+	return schema.Take(r.column, rows)
 }

@@ -1,20 +1,21 @@
 // Package parquet reads and writes Parquet files.
 //
-// It uses version 18 of the Arrow library for pages and metadata, because version 15 reads
-// damaged files without an error. Nested columns are taken apart and put together here
-// (shred.go, assemble.go): the library's own code for that would bring in gRPC.
+// It uses version 18 of the Arrow library for metadata and for decoding pages, because version 15
+// reads damaged files without an error. Nested columns are taken apart and put together here
+// (shred.go, assemble.go), since the library's code for that would bring in gRPC. Pages are
+// written here too (chunk.go): the library's have no checksum, and take several times as long.
 package parquet
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/binary"
 	"fmt"
 	"io"
-	"sync"
+	"math"
 
 	"github.com/apache/arrow-go/v18/parquet"
 	"github.com/apache/arrow-go/v18/parquet/compress"
-	"github.com/apache/arrow-go/v18/parquet/file"
 	"github.com/apache/arrow-go/v18/parquet/metadata"
 	pqschema "github.com/apache/arrow-go/v18/parquet/schema"
 	"github.com/apache/arrow/go/v15/arrow"
@@ -33,25 +34,26 @@ const (
 
 // Writer writes a Parquet file, whose row groups it encodes side by side.
 type Writer struct {
-	w           io.Writer
-	root        *pqschema.GroupNode
-	compression compress.Compression
-	workers     int
+	w        io.Writer
+	schema   *pqschema.Schema
+	compress func(scratch, content []byte) []byte
+	workers  int
 
 	filling     []arrow.Record
 	rows, bytes int64
 	// encoding has the groups that are with a worker, oldest first.
 	encoding []chan encodedGroup
-	footer   *metadata.FileMetaData
+	footer   *metadata.FileMetaDataBuilder
+	groups   int
 	offset   int64
 	err      error
 }
 
-// encodedGroup is the pages of one row group, and a footer whose offsets count from their start.
+// encodedGroup is a row group whose pages are in the encoder.
 type encodedGroup struct {
-	pages  *[]byte
-	footer *metadata.FileMetaData
-	err    error
+	encoder *encoder
+	chunks  []chunk
+	rows    int64
 }
 
 var compressions = map[string]compress.Compression{
@@ -60,28 +62,27 @@ var compressions = map[string]compress.Compression{
 }
 
 // NewWriter starts a file. The compression is none, gzip, zstd or snappy, which is the default.
-// The caller must call Close, also after an error.
+// The caller must call Close, also after Write has failed.
 func NewWriter(w io.Writer, columns *arrow.Schema, compression string, workers int) (*Writer, error) {
-	codec, ok := compressions[compression]
+	kind, ok := compressions[compression]
 	if !ok {
 		return nil, fmt.Errorf("unknown compression %q", compression)
+	}
+	codec, err := compress.GetCodec(kind)
+	if err != nil {
+		return nil, err
 	}
 	root, err := groupNode("schema", parquet.Repetitions.Required, columns.Fields())
 	if err != nil {
 		return nil, err
 	}
-	writer := &Writer{w: w, root: root, compression: codec, workers: max(1, workers)}
-	if writer.footer, err = metadata.NewFileMetadataBuilder(pqschema.NewSchema(root), properties(), nil).Finish(); err != nil {
-		return nil, err
+	writer := &Writer{w: w, schema: pqschema.NewSchema(root), compress: codec.Encode, workers: max(1, workers)}
+	if kind == compress.Codecs.Snappy {
+		writer.compress = s2.EncodeSnappy // the library chooses a slower one of the same package
 	}
+	writer.footer = metadata.NewFileMetadataBuilder(writer.schema, parquet.NewWriterProperties(parquet.WithCompression(kind)), nil)
 	writer.write([]byte(magic))
 	return writer, writer.err
-}
-
-// properties leave the pages uncompressed, since they are rewritten to add checksums.
-// The library then also drops a dictionary that has saved nothing after the first batch.
-func properties() *parquet.WriterProperties {
-	return parquet.NewWriterProperties(parquet.WithBatchSize(8<<10), parquet.WithDataPageSize(256<<10), parquet.WithMaxStatsSize(256))
 }
 
 // Write adds rows. It retains the record until its group is encoded.
@@ -90,7 +91,7 @@ func (w *Writer) Write(record arrow.Record) error {
 	for _, column := range record.Columns() {
 		size += sizeOf(column, 0, column.Len())
 	}
-	if rows > 1 && (rows > groupRows || size > groupBytes) {
+	if rows > 1 && (rows > 2*pageEntries || size > 8*pageBytes) {
 		for _, half := range []arrow.Record{record.NewSlice(0, rows/2), record.NewSlice(rows/2, rows)} {
 			w.err = w.Write(half)
 			half.Release()
@@ -111,11 +112,21 @@ func (w *Writer) endGroup() {
 	if len(w.encoding) == w.workers {
 		w.writeOldest()
 	}
-	records, done := w.filling, make(chan encodedGroup, 1)
+	records, rows, done := w.filling, w.rows, make(chan encodedGroup, 1)
 	w.filling, w.rows, w.bytes, w.encoding = nil, 0, 0, append(w.encoding, done)
 	go func() {
-		group := encodedGroup{pages: bufferPool.Get().(*[]byte)}
-		group.err = w.encode(&group, records)
+		leaves := make([][]leafRun, w.schema.NumColumns())
+		for _, record := range records {
+			for i, run := range shredRecord(record) {
+				leaves[i] = append(leaves[i], run)
+			}
+		}
+		e := encoders.Get().(*encoder)
+		e.pages, e.compress = e.pages[:0], w.compress
+		group := encodedGroup{encoder: e, rows: rows}
+		for i, runs := range leaves {
+			group.chunks = append(group.chunks, e.encodeChunk(w.schema.Column(i), runs))
+		}
 		for _, record := range records {
 			record.Release()
 		}
@@ -123,116 +134,18 @@ func (w *Writer) endGroup() {
 	}()
 }
 
-var bufferPool = sync.Pool{New: func() any { return new([]byte) }}
-
-// encode has the library write the records as a file in memory, and takes the pages from that.
-func (w *Writer) encode(group *encodedGroup, records []arrow.Record) (err error) {
-	defer recoverAs(&err, "encoding")
-	var leaves [][]leafRun
-	for _, record := range records {
-		for i, run := range shredRecord(record) {
-			if i == len(leaves) {
-				leaves = append(leaves, nil)
-			}
-			leaves[i] = append(leaves[i], run)
-		}
-	}
-	scratch := bufferPool.Get().(*[]byte)
-	defer bufferPool.Put(scratch)
-	plain := bytes.NewBuffer((*scratch)[:0])
-	library := file.NewParquetWriter(plain, w.root, file.WithWriterProps(properties()))
-	columns := library.AppendRowGroup()
-	for _, runs := range leaves {
-		column, err := columns.NextColumn()
-		if err != nil {
-			return err
-		}
-		if err := writeLeaf(column, runs); err != nil {
-			return err
-		}
-	}
-	if err := library.Close(); err != nil {
-		return err
-	}
-	if group.footer, err = library.FileMetadata(); err != nil {
-		return err
-	}
-	*scratch = plain.Bytes()
-	return w.storePages(group, plain.Bytes())
-}
-
-// storePages compresses each page and adds its checksum, and changes the footer to match.
-func (w *Writer) storePages(group *encodedGroup, plain []byte) error {
-	codec, err := compress.GetCodec(w.compression)
-	if err != nil {
-		return err
-	}
-	pages, scratch := (*group.pages)[:0], []byte(nil)
-	rowGroup := group.footer.RowGroups[0]
-	rowGroup.TotalByteSize = 0
-	for _, column := range rowGroup.Columns {
-		meta, start := column.MetaData, int64(len(pages))
-		chunk := plain[column.FileOffset:][:meta.TotalCompressedSize]
-		meta.DataPageOffset, meta.TotalUncompressedSize = start, 0
-		for len(chunk) > 0 {
-			h, err := parsePageHeader(chunk)
-			if err != nil {
-				return err
-			}
-			content, at := chunk[h.length:][:h.size], len(pages)
-			chunk = chunk[h.length+len(content):]
-			if bound := int(codec.CompressBound(int64(len(content)))); cap(scratch) < bound {
-				scratch = make([]byte, 0, bound)
-			}
-			var stored []byte
-			if w.compression == compress.Codecs.Snappy {
-				stored = s2.EncodeSnappy(scratch, content) // the library's choice takes twice as long
-			} else {
-				stored = codec.Encode(scratch, content)
-			}
-			pages = appendPage(pages, h, stored)
-			meta.TotalUncompressedSize += int64(len(pages) - at - len(stored) + len(content))
-			if h.kind == dictionaryPage {
-				meta.DataPageOffset = int64(len(pages))
-			}
-		}
-		column.FileOffset, meta.TotalCompressedSize = start, int64(len(pages))-start
-		setEnum(&meta.Codec, w.compression)
-		rowGroup.TotalByteSize += meta.TotalUncompressedSize
-	}
-	*rowGroup.TotalCompressedSize, *group.pages = int64(len(pages)), pages
-	return nil
-}
-
-// setEnum assigns to a field whose type the library does not export.
-func setEnum[T ~int64](field *T, value compress.Compression) { *field = T(value) }
-
 func (w *Writer) writeOldest() {
 	group := <-w.encoding[0]
 	w.encoding = w.encoding[1:]
-	defer bufferPool.Put(group.pages)
-	if w.err == nil {
-		w.err = group.err
+	defer encoders.Put(group.encoder)
+	rowGroup := w.footer.AppendRowGroup()
+	rowGroup.SetNumRows(int(group.rows))
+	for _, c := range group.chunks {
+		w.err = cmp.Or(w.err, c.describe(rowGroup.NextColumnChunk(), w.offset))
 	}
-	if w.err != nil {
-		return
-	}
-	rowGroup := group.footer.RowGroups[0]
-	*rowGroup.FileOffset, rowGroup.Ordinal = w.offset, nil
-	for _, column := range rowGroup.Columns {
-		column.FileOffset += w.offset
-		column.MetaData.DataPageOffset += w.offset
-		if start := column.MetaData.DictionaryPageOffset; start != nil {
-			*start = column.FileOffset
-		}
-		// The statistics share memory with the rows, which the footer must not keep alive.
-		if s := column.MetaData.Statistics; s != nil {
-			s.Min, s.Max, s.MinValue, s.MaxValue = bytes.Clone(s.Min), bytes.Clone(s.Max), bytes.Clone(s.MinValue), bytes.Clone(s.MaxValue)
-		}
-	}
-	w.footer.RowGroups = append(w.footer.RowGroups, rowGroup)
-	w.footer.NumRows += rowGroup.NumRows
-	w.write(*group.pages)
+	w.err = cmp.Or(w.err, rowGroup.Finish(0, int16(min(w.groups, math.MaxInt16))))
+	w.groups++
+	w.write(group.encoder.pages)
 }
 
 func (w *Writer) write(data []byte) {
@@ -251,8 +164,9 @@ func (w *Writer) Close() error {
 		w.writeOldest()
 	}
 	var footer bytes.Buffer
-	if w.err == nil {
-		_, w.err = w.footer.WriteTo(&footer, nil)
+	finished, err := w.footer.Finish()
+	if w.err = cmp.Or(w.err, err); w.err == nil {
+		_, w.err = finished.WriteTo(&footer, nil)
 	}
 	w.write(append(binary.LittleEndian.AppendUint32(footer.Bytes(), uint32(footer.Len())), magic...))
 	return w.err
@@ -279,11 +193,4 @@ func sizeOf(column arrow.Array, from, to int) int64 {
 	}
 	offsets := schema.Offsets(column)
 	return int64(4*(to-from)) + int64(offsets[to]-offsets[from])
-}
-
-// recoverAs turns a panic, which is how the library reports many faults, into an error.
-func recoverAs(err *error, doing string) {
-	if r := recover(); r != nil {
-		*err = fmt.Errorf("%s: %v", doing, r)
-	}
 }

@@ -1,0 +1,162 @@
+package parquet
+
+import (
+	"bytes"
+	"encoding/binary"
+	"math/bits"
+	"slices"
+	"sync"
+
+	"github.com/apache/arrow-go/v18/parquet"
+	"github.com/apache/arrow-go/v18/parquet/metadata"
+	pqschema "github.com/apache/arrow-go/v18/parquet/schema"
+	"github.com/apache/arrow/go/v15/arrow"
+)
+
+// A page ends with the run that brings it to either limit.
+const (
+	pageEntries = 16 << 10
+	pageBytes   = 256 << 10
+)
+
+// encoder makes the pages of one row group, by the format's Encodings.md.
+type encoder struct {
+	pages    []byte
+	compress func(scratch, content []byte) []byte
+
+	dictionary      dictionary
+	content, stored []byte
+	levels          []int16
+}
+
+var encoders = sync.Pool{New: func() any { return new(encoder) }}
+
+// chunk is what the footer says of one column of a row group. Offsets count from the start of the group.
+type chunk struct {
+	start, dataStart, end int64
+	entries, size         int64
+	encoding              parquet.Encoding
+	dataPages             int32
+	statistics            metadata.EncodedStatistics
+}
+
+func (e *encoder) encodeChunk(column *pqschema.Column, runs []leafRun) chunk {
+	c := chunk{start: int64(len(e.pages)), encoding: parquet.Encodings.Plain}
+	values, present := make([]arrow.Array, len(runs)), 0
+	for i, run := range runs {
+		values[i] = narrowed(run.dense(), column.PhysicalType())
+		c.entries, present = c.entries+int64(len(run.def)), present+values[i].Len()
+	}
+	bounded := values
+	entries, indices := e.dictionary.encode(values, present)
+	if entries != nil {
+		c.encoding, bounded = parquet.Encodings.RLEDict, []arrow.Array{entries}
+		e.content = appendPlain(e.content[:0], bounded)
+		e.endPage(&c, dictionaryPage, int32(entries.Len()), int32(parquet.Encodings.Plain))
+	}
+	c.statistics.SetNullCount(c.entries - int64(present))
+	if least, most := bounds(bounded); most != nil {
+		c.statistics.SetMin(bytes.Clone(least)).SetMax(bytes.Clone(most))
+	}
+	c.dataStart = int64(len(e.pages))
+	for len(runs) > 0 {
+		var n, count, held int
+		for size := int64(0); n < len(runs) && count < pageEntries && size < pageBytes; n++ {
+			count, held, size = count+len(runs[n].def), held+values[n].Len(), size+sizeOf(values[n], 0, values[n].Len())
+		}
+		e.content = e.content[:0]
+		e.appendLevels(runs[:n], column.MaxRepetitionLevel(), func(r leafRun) []int16 { return r.rep })
+		e.appendLevels(runs[:n], column.MaxDefinitionLevel(), func(r leafRun) []int16 { return r.def })
+		if entries == nil {
+			e.content = appendPlain(e.content, values[:n])
+		} else {
+			width := max(1, bits.Len(uint(entries.Len()-1)))
+			e.content, indices = appendHybrid(append(e.content, byte(width)), indices[:held], width), indices[held:]
+		}
+		e.endPage(&c, dataPage, int32(count), int32(c.encoding), int32(parquet.Encodings.RLE), int32(parquet.Encodings.RLE))
+		runs, values, c.dataPages = runs[n:], values[n:], c.dataPages+1
+	}
+	c.end = int64(len(e.pages))
+	return c
+}
+
+func (e *encoder) appendLevels(runs []leafRun, highest int16, of func(leafRun) []int16) {
+	if highest == 0 {
+		return
+	}
+	e.levels = e.levels[:0]
+	for _, run := range runs {
+		e.levels = append(e.levels, of(run)...)
+	}
+	start := len(e.content)
+	e.content = appendHybrid(append(e.content, 0, 0, 0, 0), e.levels, bits.Len(uint(highest)))
+	binary.LittleEndian.PutUint32(e.content[start:], uint32(len(e.content)-start-4))
+}
+
+func (e *encoder) endPage(c *chunk, kind int32, details ...int32) {
+	before := len(e.pages)
+	e.stored = e.compress(e.stored[:0], e.content)
+	e.pages = appendPage(e.pages, kind, len(e.content), e.stored, details...)
+	c.size += int64(len(e.pages) - before - len(e.stored) + len(e.content))
+}
+
+// describe enters the chunk in the footer, given where its row group starts in the file.
+func (c chunk) describe(footer *metadata.ColumnChunkMetaDataBuilder, offset int64) error {
+	info := metadata.ChunkMetaInfo{
+		NumValues: c.entries, IndexPageOffset: -1, DataPageOffset: offset + c.dataStart,
+		CompressedSize: c.end - c.start, UncompressedSize: c.size,
+	}
+	pages := metadata.EncodingStats{DataEncodingStats: map[parquet.Encoding]int32{c.encoding: c.dataPages}}
+	hasDictionary := c.dataStart > c.start
+	if hasDictionary {
+		info.DictPageOffset, pages.DictEncodingStats = offset+c.start, map[parquet.Encoding]int32{parquet.Encodings.Plain: 1}
+	}
+	footer.SetStats(c.statistics)
+	return footer.Finish(info, hasDictionary, false, pages)
+}
+
+// appendHybrid writes numbers of the given width in bits: long runs as a count and a value, the rest packed in eights.
+func appendHybrid(dst []byte, values []int16, width int) []byte {
+	const worthARun = 16
+	packed := 0 // where the values that wait to be packed begin
+	for at := 0; at < len(values); {
+		end := at + 1
+		if at+worthARun <= len(values) && values[at+worthARun-1] == values[at] {
+			for value := values[at]; end < len(values) && values[end] == value; {
+				end++
+			}
+		}
+		if end-at < worthARun {
+			at += 8
+			continue
+		}
+		dst = binary.AppendUvarint(appendPacked(dst, values[packed:at], width), uint64(end-at)<<1)
+		if dst = append(dst, byte(values[at])); width > 8 {
+			dst = append(dst, byte(values[at]>>8))
+		}
+		at, packed = end, end
+	}
+	return appendPacked(dst, values[packed:], width)
+}
+
+func appendPacked(dst []byte, values []int16, width int) []byte {
+	if len(values) == 0 {
+		return dst
+	}
+	eights := (len(values) + 7) / 8
+	dst = binary.AppendUvarint(dst, uint64(eights)<<1|1)
+	end := len(dst) + eights*width
+	dst = slices.Grow(dst, eights*width)
+	var word uint64
+	filled := 0
+	for _, value := range values {
+		word |= uint64(value) << filled
+		if filled += width; filled >= 32 {
+			dst, word, filled = binary.LittleEndian.AppendUint32(dst, uint32(word)), word>>32, filled-32
+		}
+	}
+	for ; len(dst) < end; word >>= 8 {
+		dst = append(dst, byte(word))
+	}
+	return dst
+}

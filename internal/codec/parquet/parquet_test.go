@@ -1,0 +1,305 @@
+package parquet_test
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"math"
+	"math/rand/v2"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+
+	"github.com/apache/arrow/go/v15/arrow"
+	"github.com/apache/arrow/go/v15/arrow/array"
+	"github.com/apache/arrow/go/v15/arrow/decimal128"
+	"go.uber.org/goleak"
+
+	"github.com/jobrun/jobrun/internal/codec"
+	"github.com/jobrun/jobrun/internal/codec/parquet"
+	"github.com/jobrun/jobrun/internal/orders"
+	"github.com/jobrun/jobrun/schema"
+)
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+const everyType = `{b: boolean, i: int, l: long, f: float, d: double, s: string, y: bytes, day: date, ts: timestamp,
+	small: "decimal(7,2)", medium: "decimal(18,6)", large: "decimal(38,10)",
+	tags: list<string>, grid: list<list<int>>, who: {id: long, at: {x: double, names: list<string>}}, legs: [{qty: int, fills: list<long>}]}`
+
+func must[T any](value T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return value
+}
+
+func appendRandom(b *schema.Builder, random *rand.Rand) {
+	if random.IntN(5) == 0 {
+		b.AppendNull()
+		return
+	}
+	switch t := b.Type.(type) {
+	case *arrow.BooleanType:
+		b.Bools = append(b.Bools, random.IntN(2) == 0)
+	case *arrow.Int32Type:
+		b.Int32s = append(b.Int32s, random.Int32N(1<<30)-1<<29)
+	case *arrow.Date32Type:
+		b.Int32s = append(b.Int32s, random.Int32N(40000)-10000)
+	case *arrow.Int64Type:
+		b.Int64s = append(b.Int64s, []int64{9007199254740993, math.MinInt64, int64(random.Uint64())}[random.IntN(3)])
+	case *arrow.TimestampType:
+		b.Int64s = append(b.Int64s, random.Int64N(4e15)-1e15)
+	case *arrow.Float32Type:
+		b.Float32s = append(b.Float32s, random.Float32())
+	case *arrow.Float64Type:
+		b.Float64s = append(b.Float64s, []float64{math.Inf(-1), math.NaN(), random.NormFloat64()}[random.IntN(3)])
+	case *arrow.Decimal128Type:
+		most := decimal128.GetMaxValue(t.Precision)
+		b.Decimals = append(b.Decimals, []decimal128.Num{most, most.Negate(), decimal128.FromI64(random.Int64N(2000) - 1000)}[random.IntN(3)])
+	case *arrow.ListType:
+		for range random.IntN(4) {
+			appendRandom(b.Children[0], random)
+		}
+		b.EndList()
+	case *arrow.StructType:
+		for _, field := range b.Children {
+			appendRandom(field, random)
+		}
+		b.EndStruct()
+	default:
+		b.AppendString(strings.Repeat("é", random.IntN(3)) + strings.Repeat("x", random.IntN(3)))
+	}
+}
+
+func randomRecord(columns string, rows int) arrow.Record {
+	random, b := rand.New(rand.NewPCG(1, uint64(rows))), schema.NewRecordBuilder(must(schema.Parse(columns)), rows)
+	for range rows {
+		for _, column := range b.Columns {
+			appendRandom(column, random)
+		}
+	}
+	return b.Finish()
+}
+
+// write passes the record in slices of uneven size.
+func write(t testing.TB, record arrow.Record, compression string, workers int) []byte {
+	t.Helper()
+	var file bytes.Buffer
+	w := must(parquet.NewWriter(&file, record.Schema(), compression, workers))
+	for from, step := int64(0), int64(1); from < record.NumRows(); from, step = from+step, min(3*step, 9000) {
+		if err := w.Write(record.NewSlice(from, min(from+step, record.NumRows()))); err != nil {
+			t.Fatal(err)
+		}
+	}
+	if err := w.Close(); err != nil {
+		t.Fatal(err)
+	}
+	return file.Bytes()
+}
+
+func lines(record arrow.Record) []string {
+	rows := array.RecordToStructArray(record)
+	texts := make([]string, rows.Len())
+	for row := range texts {
+		texts[row] = string(schema.AppendText(nil, rows, row))
+	}
+	return texts
+}
+
+func split(r io.ReaderAt, size int, target codec.Target) (blocks []codec.Block, err error) {
+	if target.Schema == nil {
+		if target.Schema, err = parquet.ReadSchema(r, int64(size)); err != nil {
+			return nil, err
+		}
+	}
+	splitter, err := parquet.NewSplitter(r, int64(size), target)
+	const mostBlocks = 1000 // a damaged footer can claim any number of rows
+	for err == nil && len(blocks) < mostBlocks {
+		var block codec.Block
+		if block, err = splitter.Next(); errors.Is(err, io.EOF) {
+			return blocks, nil
+		} else if err == nil {
+			blocks = append(blocks, block)
+		}
+	}
+	return blocks, err
+}
+
+// decode decodes all blocks at once, the last first, and returns their rows and rejects.
+func decode(blocks []codec.Block) ([]string, error) {
+	rows, failures := make([][]string, len(blocks)), make([]error, len(blocks))
+	var executors sync.WaitGroup
+	for i, block := range slices.Backward(blocks) {
+		executors.Go(func() {
+			decoded, err := block.Decode()
+			if failures[i] = err; err == nil {
+				rows[i] = lines(decoded.Record)
+				for _, reject := range decoded.Rejects {
+					rows[i] = append(rows[i], fmt.Sprintf("row %d: %v", block.Line(reject.Row), reject.Err))
+				}
+			}
+			block.Release()
+		})
+	}
+	executors.Wait()
+	return slices.Concat(rows...), errors.Join(failures...)
+}
+
+func read(file []byte, target codec.Target) ([]string, error) {
+	blocks, err := split(bytes.NewReader(file), len(file), target)
+	if err != nil {
+		return nil, err
+	}
+	return decode(blocks)
+}
+
+func expectRows(t *testing.T, got, want []string) {
+	t.Helper()
+	for i := range min(len(got), len(want)) {
+		if got[i] != want[i] {
+			t.Fatalf("row %d is\n%s\nwant\n%s", i, got[i], want[i])
+		}
+	}
+	if len(got) != len(want) {
+		t.Fatalf("%d rows, want %d", len(got), len(want))
+	}
+}
+
+func TestEveryTypeComesBack(t *testing.T) {
+	for compression, rows := range map[string]int{"": 20_000, "none": 0, "gzip": 1, "zstd": 300} {
+		record := randomRecord(everyType, rows)
+		file := write(t, record, compression, 2)
+		if own := must(parquet.ReadSchema(bytes.NewReader(file), int64(len(file)))); !own.Equal(record.Schema()) {
+			t.Fatalf("the schema is %s", own)
+		}
+		expectRows(t, must(read(file, codec.Target{})), lines(record))
+	}
+}
+
+func TestRowGroupsKeepTheirOrderOnAnyNumberOfWorkers(t *testing.T) {
+	record := randomRecord("{i: int, s: string}", 300_000)
+	expectRows(t, must(read(write(t, record, "", 8), codec.Target{})), lines(record))
+	if one, eight := write(t, record, "", 1), write(t, record, "", 8); !bytes.Equal(one, eight) {
+		t.Error("the file depends on the number of workers")
+	}
+}
+
+func TestSkippedBlocksAreLeftOut(t *testing.T) {
+	record := randomRecord("{tags: list<int>}", 40_000)
+	file := write(t, record, "", 1)
+	blocks := must(split(bytes.NewReader(file), len(file), codec.Target{}))
+	blocks[0].Release()
+	expectRows(t, must(decode(blocks[1:])), lines(record)[blocks[1].Line(0)-1:])
+}
+
+func TestDeclaredSchemaConvertsAndChecks(t *testing.T) {
+	b := schema.NewRecordBuilder(must(schema.Parse("{ID: long, name: string, extra: int}")), 3)
+	b.Columns[0].Int64s, b.Columns[2].Int32s = []int64{1, 1 << 40, 3}, []int32{0, 0, 0}
+	b.Columns[1].AppendString("a")
+	b.Columns[1].AppendString("b")
+	b.Columns[1].AppendNull()
+	file := write(t, b.Finish(), "", 1)
+	// Columns that could refuse a row are checked although nothing uses them.
+	got := must(read(file, codec.Target{Schema: must(schema.Parse("{id: int, name: string not null, absent: double}")), Used: new(schema.Used)}))
+	if len(got) != 3 || got[0] != `{"id":1,"name":"a","absent":null}` || !strings.HasPrefix(got[1], `row 2: column "id"`) || !strings.HasPrefix(got[2], `row 3: column "name"`) {
+		t.Errorf("got %q", got)
+	}
+	for declared, want := range map[string]string{"{other: int}": "none of the schema's columns", "{ID: list<int>}": "declared list<int>", "{ID: long, x: int not null}": "lacks it"} {
+		if _, err := read(file, codec.Target{Schema: must(schema.Parse(declared))}); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("%s: got %v", declared, err)
+		}
+	}
+}
+
+type countingReader struct {
+	io.ReaderAt
+	bytes atomic.Int64
+}
+
+func (c *countingReader) ReadAt(p []byte, at int64) (int, error) {
+	c.bytes.Add(int64(len(p)))
+	return c.ReaderAt.ReadAt(p, at)
+}
+
+func TestOnlyUsedColumnsAreRead(t *testing.T) {
+	record := orders.New(1).Record(30_000)
+	file := write(t, record, "", 1)
+	r := &countingReader{ReaderAt: bytes.NewReader(file)}
+	rows := must(decode(must(split(r, len(file), codec.Target{Schema: record.Schema(), Used: schema.UsePath("trader", "desk")}))))
+	desk := record.Column(8).(*array.Struct).Field(1).ValueStr(0)
+	if len(rows) != 30_000 || !strings.Contains(rows[0], `"trader":{"id":null,"desk":"`+desk+`"}`) {
+		t.Errorf("%d rows, the first %s", len(rows), rows[0])
+	}
+	if read := r.bytes.Load(); read > int64(len(file))/5 {
+		t.Errorf("read %d of %d bytes", read, len(file))
+	}
+}
+
+// Pages have checksums and the footer has none, so damage there may rename a column, but must not shorten the file.
+func TestDamageIsNeverReadAsOtherRows(t *testing.T) {
+	record := randomRecord("{l: long, s: string, tags: list<int>}", 40)
+	file, want := write(t, record, "", 1), lines(record)
+	footer := bytes.Index(file, []byte("schema")) - 8
+	for at := range file {
+		if _, err := read(file[:at], codec.Target{}); err == nil {
+			t.Fatalf("a file cut to %d bytes was read", at)
+		}
+		damaged := bytes.Clone(file)
+		damaged[at] ^= 1 << (at % 8)
+		got, err := read(damaged, codec.Target{})
+		if err == nil && (len(got) != len(want) || at < footer && !slices.Equal(got, want)) {
+			t.Fatalf("a flipped bit in byte %d of %d gave other rows", at, len(file))
+		}
+	}
+}
+
+type fullDisk struct{ room int }
+
+func (d *fullDisk) Write(p []byte) (int, error) {
+	if d.room -= len(p); d.room < 0 {
+		return 0, io.ErrShortWrite
+	}
+	return len(p), nil
+}
+
+func TestAFailedWriteIsReported(t *testing.T) {
+	record := randomRecord("{l: long}", 1000)
+	w := must(parquet.NewWriter(&fullDisk{100}, record.Schema(), "", 2))
+	if err := errors.Join(w.Write(record), w.Close()); !errors.Is(err, io.ErrShortWrite) {
+		t.Errorf("got %v", err)
+	}
+}
+
+func FuzzRead(f *testing.F) {
+	f.Add(write(f, randomRecord(everyType, 5), "none", 1))
+	f.Add(write(f, randomRecord("{tags: [{a: string}]}", 20), "", 1))
+	f.Fuzz(func(t *testing.T, file []byte) {
+		first, err := read(file, codec.Target{})
+		if second, again := read(file, codec.Target{}); (err == nil) != (again == nil) || err == nil && !slices.Equal(first, second) {
+			t.Error("two readings differ")
+		}
+	})
+}
+
+func BenchmarkWrite(b *testing.B) {
+	record := orders.New(1).Record(256 << 10)
+	for b.Loop() {
+		write(b, record, "", 1)
+	}
+	b.ReportMetric(float64(b.Elapsed().Nanoseconds())/float64(b.N)/float64(record.NumRows()), "ns/row")
+}
+
+func BenchmarkRead(b *testing.B) {
+	record := orders.New(1).Record(256 << 10)
+	file := write(b, record, "", 1)
+	for b.Loop() {
+		for _, block := range must(split(bytes.NewReader(file), len(file), codec.Target{})) {
+			must(block.Decode())
+		}
+	}
+	b.ReportMetric(float64(b.Elapsed().Nanoseconds())/float64(b.N)/float64(record.NumRows()), "ns/row")
+}
