@@ -1,11 +1,9 @@
 package testserver
 
 import (
-	"bufio"
 	_ "embed"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -13,7 +11,6 @@ import (
 	"sync"
 	"testing"
 	"text/template"
-	"time"
 )
 
 // The logins and store password of every ActiveMQ. It also lets in clients that give no login.
@@ -55,8 +52,7 @@ type ActiveMQ struct {
 
 	options ActiveMQOptions
 	dir     string
-	process *exec.Cmd
-	leash   io.Closer // closing it kills the JVM
+	process *leashed
 }
 
 // StartActiveMQ starts a broker for one test. That takes seconds, so prefer [SharedActiveMQ].
@@ -144,43 +140,22 @@ func (mq *ActiveMQ) Start(t testing.TB) {
 	if mq.process != nil {
 		return
 	}
-	// The shell kills the JVM when its input closes, which also happens if the test binary dies.
-	arguments := []string{"-c", `java "$@" 2>&1 & exec >&-; read -r _; kill -9 $!; wait`, "sh", "-Xmx1g"}
+	command := []string{"java", "-Xmx1g"}
 	if !mq.options.FullSpeed {
-		arguments = append(arguments, "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC")
+		command = append(command, "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC")
 	}
 	_, openWirePort, _ := strings.Cut(strings.TrimPrefix(mq.OpenWireURL, "tcp://"), ":")
-	process := exec.Command("sh", append(arguments, //nolint:noctx // Kill ends it
+	mq.process = startLeashed(t, mq.dir, ") started", append(command,
 		// Without these two, the broker looks up its host name and opens a port on every interface.
 		"-Dactivemq.idgenerator.hostname=localhost", "-Dactivemq.idgenerator.localport="+openWirePort,
 		"-Djava.net.preferIPv4Stack=true", "-XX:-UsePerfData", "-Dactivemq.home=.", "-Dactivemq.base=.", "-cp", ActiveMQClassPath,
 		"org.apache.activemq.console.command.ShellCommand", "start", "xbean:file:broker.xml?validate=false")...)
-	process.Dir = mq.dir
-	leash, inErr := process.StdinPipe()
-	log, outErr := process.StdoutPipe()
-	if err := errors.Join(inErr, outErr, process.Start()); err != nil {
-		t.Fatal(err)
-	}
-	mq.process, mq.leash = process, leash
-
-	defer time.AfterFunc(2*time.Minute, func() { _ = leash.Close() }).Stop()
-	var printed strings.Builder
-	for lines := bufio.NewScanner(log); lines.Scan(); {
-		if strings.HasSuffix(lines.Text(), ") started") {
-			go func() { _, _ = io.Copy(io.Discard, log) }()
-			return
-		}
-		printed.WriteString(lines.Text() + "\n")
-	}
-	mq.Kill()
-	t.Fatalf("ActiveMQ did not start:\n%s", &printed)
 }
 
 // Kill ends the broker as kill -9 does, and waits until it is gone.
 func (mq *ActiveMQ) Kill() {
 	if mq.process != nil {
-		_ = mq.leash.Close()
-		_ = mq.process.Wait()
+		mq.process.kill()
 		mq.process = nil
 	}
 }

@@ -8,17 +8,14 @@ import (
 )
 
 // STOMP is a broker's STOMP port, reached through go-stomp's client, which shares no logic with jobrun's.
-type STOMP struct {
-	Addr    string
-	Options []func(*stomp.Conn) error
-}
+type STOMP struct{ Addr string }
 
 // Client returns a way to fill and read the broker's queues.
 func (mq *ActiveMQ) Client() STOMP { return STOMP{Addr: mq.Addr} }
 
 func (s STOMP) dial(t testing.TB) *stomp.Conn {
 	t.Helper()
-	conn, err := stomp.Dial("tcp", s.Addr, append([]func(*stomp.Conn) error{stomp.ConnOpt.HeartBeat(0, 0)}, s.Options...)...)
+	conn, err := stomp.Dial("tcp", s.Addr, stomp.ConnOpt.HeartBeat(0, 0), stomp.ConnOpt.Host("/"))
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -68,6 +65,7 @@ func (s STOMP) Each(t testing.TB, queue string, visit func(*stomp.Message)) {
 				t.Fatal(m.Err)
 			}
 			if string(m.Body) == last {
+				_ = subscription.Unsubscribe() // or the client logs the end of the connection
 				return
 			}
 			visit(m)

@@ -1,0 +1,186 @@
+package jms_test
+
+import (
+	"fmt"
+	"net/url"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/jobrun/jobrun/components/componenttest"
+	"github.com/jobrun/jobrun/internal/testserver"
+)
+
+func TestLoginsAndTLS(t *testing.T) {
+	mq := broker(t)
+	trust := fmt.Sprintf("truststore: %s, truststore_password: %s", mq.Truststore, testserver.ActiveMQStorePassword)
+	both := fmt.Sprintf("tls: {%s, keystore: %s, keystore_password: %s}", trust, mq.Keystore, testserver.ActiveMQStorePassword)
+	secure := "stomp+ssl://" + mq.TLSAddr
+	for _, c := range []struct{ name, url, settings, fault string }{
+		{"password", mq.URL, `username: app, password: "${password}"`, ""},
+		{"password in the URL", "stomp://" + url.UserPassword("app", testserver.ActiveMQPassword).String() + "@" + mq.Addr, "", ""},
+		{"wrong password", mq.URL, "username: app, password: canary", "password is invalid"},
+		{"wrong password in the URL", "stomp://app:canary@" + mq.Addr, "", "password is invalid"},
+		{"wrong password in properties", mq.URL, "properties: {java.naming.security.principal: app, java.naming.security.credentials: canary}", "password is invalid"},
+		{"TLS", secure, both + `, username: app, password: "${password}"`, ""},
+		{"tls makes stomp:// secure", "stomp://" + mq.TLSAddr, both, ""},
+		{"unknown authority", secure, "", "certificate"},
+		{"no client certificate", secure, "tls: {" + trust + "}", "tls: "},
+		{"plain text to the TLS port", "stomp://" + mq.TLSAddr, "", "stomp+ssl://"},
+		{"the OpenWire port", strings.Replace(mq.OpenWireURL, "tcp", "stomp", 1), "", "STOMP port"},
+	} {
+		t.Run(c.name, func(t *testing.T) {
+			f := newFolder(t, c.url)
+			r := f.start(c.settings, numbers(2), toQueue)
+			if c.fault == "" {
+				r.succeeds()
+				equal(t, mq.Client().Drain(t, f.queue()), numbered(0, 2))
+			} else if r.fails(c.fault); strings.Contains(r.err.Error(), "canary") {
+				t.Fatalf("the password shows in %v", r.err)
+			}
+		})
+	}
+}
+
+func TestJNDIFile(t *testing.T) {
+	mq := broker(t)
+	f := newFolder(t, "")
+	f.write("jndi.properties",
+		"# as Java writes it",
+		"java.naming.factory.initial = org.apache.activemq.jndi.ActiveMQInitialContextFactory",
+		"java.naming.provider.url = "+mq.OpenWireURL,
+		"connectionFactoryNames = forJava, \\",
+		"    forJobs",
+		"connection.forJobs.brokerURL = "+strings.ReplaceAll(mq.URL, ":", `\:`),
+		"java.naming.security.principal: guest",
+		"java.naming.security.credentials="+strings.ReplaceAll(testserver.ActiveMQPassword, `\`, `\\`),
+		"queue.jms/Orders = open."+f.queue())
+	const out = `out: {type: jms_output, from: rows, connection: mq, queue: jms/Orders}`
+	f.start("jndi: jndi.properties, connection_factory: forJobs", numbers(2), out).succeeds()
+	equal(t, mq.Client().Drain(t, "open."+f.queue()), numbered(0, 2))
+	f.start("jndi: jndi.properties, connection_factory: forJobs", numbers(2), toQueue).fails("guest is not authorized")
+
+	for settings, want := range map[string]string{"": "OpenWire", ", connection_factory: forJob": "forJobs"} {
+		if _, err := f.load("jndi: jndi.properties"+settings, numbers(2), out); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("got %v, want %q", err, want)
+		}
+	}
+}
+
+// relay starts a job that copies ${q} to ${q}.copy. Each call of pass sends it one more row, and waits until that is confirmed.
+func relay(t *testing.T, f *folder, connection string) (r *running, pass func()) {
+	t.Helper()
+	r = f.start(connection, `rows: {type: jms_input, connection: {type: jms, url: "`+broker(t).URL+`"}, queue: "${q}", schema: {n: long}}`,
+		`out: {type: jms_output, from: rows, connection: mq, queue: "${q}.copy"}`)
+	sent := 0
+	return r, func() {
+		broker(t).Client().Send(t, "/queue/"+f.queue(), numbered(sent, sent+1)...)
+		sent++
+		eventually(t, func() bool { return r.Progress().Components["out"].RowsOut >= int64(sent) })
+	}
+}
+
+func TestFailover(t *testing.T) {
+	first, second := componenttest.NewProxy(t, broker(t).Addr), componenttest.NewProxy(t, broker(t).Addr)
+	f := newFolder(t, fmt.Sprintf("failover:(stomp://%s,stomp://%s)", first.Addr(), second.Addr()))
+	r, pass := relay(t, f, "")
+	if pass(); second.Accepted() > 0 {
+		t.Fatal("the second broker was used while the first was up")
+	}
+	first.Refuse()
+	pass()
+	first.Accept()
+	second.Refuse()
+	pass()
+	r.Stop()
+	r.succeeds()
+	equal(t, broker(t).Client().Drain(t, f.queue()+".copy"), numbered(0, 3))
+}
+
+func TestAnIdleConnectionOutlivesItsHeartBeats(t *testing.T) {
+	const beat = 500 * time.Millisecond
+	proxy := componenttest.NewProxy(t, broker(t).Addr)
+	r, pass := relay(t, newFolder(t, "stomp://"+proxy.Addr()), "heart_beat: "+beat.String())
+	time.Sleep(7 * beat) // the broker's own limit is three, which it checks every three
+	if idle := r.Progress().Connections["mq"].Pools[0].Idle; idle != 1 {
+		t.Fatalf("%d connections are idle", idle)
+	}
+	for range 8 { // so that the executor with the idle connection has a turn
+		pass()
+	}
+	r.Stop()
+	if report := r.succeeds(); report.Connections["mq"].Evicted+report.Components["out"].Retries > 0 {
+		t.Fatalf("%+v", report)
+	}
+}
+
+func TestPoolsRefillAfterAnOutage(t *testing.T) {
+	proxy := componenttest.NewProxy(t, broker(t).Addr)
+	r, pass := relay(t, newFolder(t, "stomp://"+proxy.Addr()), "client_id: refill, pool: {min_idle: 2, evict: {every: 20ms}}")
+	eachHas := func(idle int) func() bool {
+		return func() bool {
+			for _, pool := range r.Progress().Connections["mq"].Pools {
+				if pool.Idle < idle || idle == 0 && pool.Idle > 0 {
+					return false
+				}
+			}
+			return true
+		}
+	}
+	eventually(t, eachHas(2))
+	proxy.Refuse()
+	eventually(t, eachHas(0))
+	proxy.Accept()
+	eventually(t, eachHas(2))
+	pass()
+	r.Stop()
+	if report := r.succeeds(); report.Connections["mq"].Evicted < 8 || report.Connections["mq"].Opened < 16 || report.Components["out"].Retries > 0 {
+		t.Fatalf("%+v", report)
+	}
+}
+
+func TestMistakesInAJob(t *testing.T) {
+	output := func(settings string) []string {
+		return []string{numbers(1), "out: {type: jms_output, from: rows, connection: mq, " + settings + "}"}
+	}
+	input := func(settings string) []string {
+		return []string{"in: {type: jms_input, connection: mq, mode: raw, " + settings + "}", toFile}
+	}
+	for _, c := range []struct {
+		connection string
+		components []string
+		want       string
+	}{
+		{`url: "tibjmsnaming://localhost:7222"`, output("queue: q"), "eFTL channel"},
+		{`url: "failover:(tcp://u:canary@localhost:61616)"`, output("queue: q"), "STOMP port"},
+		{`url: "failover:(stomp://localhost)?timeout=1"`, output("queue: q"), "retry_for"},
+		{`url: "stomp://u:canary%zz@localhost"`, output("queue: q"), "not a URL"},
+		{`url: "stomp://localhost?x=1"`, output("queue: q"), "ends with its port"},
+		{"jndi: missing.properties", output("queue: q"), "no such file"},
+		{"connection_factory: f", output("queue: q"), "give jndi"},
+		{"properties: {client-id: a}", output("queue: q"), "client_id"},
+		{"", output(""), "queue or topic is required"},
+		{"", output("queue: q, topic: t"), "not both"},
+		{"", output(`queue: "a,b"`), "a list"},
+		{"", output("queue: q, priority: 10"), "from 0 to 9"},
+		{"", output("queue: q, headers: {expires: 5}"), "use ttl"},
+		{"", output(`queue: q, headers: {"a:b": 5}`), "no colon"},
+		{"", output("queue: q, group_id: a, headers: {JMSXGroupID: b}"), "set twice"},
+		{"", output("queue: q, mode: content"), "messageContent"},
+		{"", output("queue: q, mode: raw"), "struct column message"},
+		{"", output(`queue: "{{n}}", format: arrow`), "many rows"},
+		{"", input("topic: t, durable: d"), "client_id"},
+		{"", input("queue: q, durable: d"), "for a topic"},
+		{"", input("queue: /topic/t"), "not a queue"},
+		{"", input("queue: q, stop: drained"), "idle"},
+		{"", input("queue: q, schema: {n: long}"), "no effect"},
+		{"", input("queue: q, metadata: {id: messageid}"), "message_id"},
+		{"url: embedded", input("queue: q"), "only takes messages"},
+		{"client_id: c", append(input("topic: t, durable: a"), "b: {type: jms_input, connection: mq, mode: raw, topic: t, durable: b}", "drop: {type: discard, from: b}"), "its own connection"},
+	} {
+		_, err := newFolder(t, "stomp://localhost").load(c.connection, c.components...)
+		if err == nil || !strings.Contains(err.Error(), c.want) || strings.Contains(err.Error(), "canary") {
+			t.Errorf("%s %s: got %v, want %q", c.connection, c.components, err, c.want)
+		}
+	}
+}

@@ -1,0 +1,77 @@
+package jms_test
+
+import (
+	"testing"
+
+	"github.com/jobrun/jobrun/components/componenttest"
+)
+
+func TestStopLeavesTheRestOnTheQueue(t *testing.T) {
+	client := broker(t).Client()
+	f := newFolder(t, broker(t).URL)
+	client.Send(t, "/queue/"+f.queue(), numbered(0, 1000)...)
+	f.start("", `in: {type: jms_input, connection: mq, queue: "${q}", schema: {n: long}, stop: {rows: 20}}`, toFile).succeeds()
+	equal(t, f.lines("out.jsonl"), numbered(0, 20))
+	equal(t, client.Drain(t, f.queue()), numbered(20, 1000))
+}
+
+func TestADeepBacklogIsReadToItsEnd(t *testing.T) {
+	f := newFolder(t, broker(t).URL)
+	f.start("", numbers(12_000), toQueue).succeeds()
+	f.start("", `in: {type: jms_input, connection: mq, queue: "${q}", schema: {n: long}, stop: {rows: 12000}}`, toFile).succeeds()
+	equal(t, f.lines("out.jsonl"), numbered(0, 12_000))
+	equal(t, broker(t).Client().Drain(t, f.queue()), nil)
+}
+
+func TestSelectorAndMetadata(t *testing.T) {
+	f := newFolder(t, broker(t).URL)
+	f.start("", numbers(4), `out: {type: jms_output, from: rows, connection: mq, queue: "${q}", headers: {size: "{{n}}"}, correlation_id: "c{{n}}"}`).succeeds()
+	f.start("", `in: {type: jms_input, connection: mq, queue: "${q}", selector: size > 1, mode: content, stop: {rows: 2},
+      metadata: {size: header.size, c: correlation_id, p: priority, again: redelivered, expires: expires, none: header.none}}`, toFile).succeeds()
+	equalJSON(t, f.lines("out.jsonl"),
+		`{"messageContent":"{\"n\":2}","size":"2","c":"c2","p":4,"again":false,"expires":null,"none":null}`,
+		`{"messageContent":"{\"n\":3}","size":"3","c":"c3","p":4,"again":false,"expires":null,"none":null}`)
+	equal(t, broker(t).Client().Drain(t, f.queue()), numbered(0, 2))
+
+	f.start("", `in: {type: jms_input, connection: mq, queue: "${q}", selector: "size >", mode: content}`, toFile).fails("InvalidSelector")
+}
+
+func TestBadBodiesAreRejectedAndAcknowledged(t *testing.T) {
+	client := broker(t).Client()
+	f := newFolder(t, broker(t).URL)
+	const saveRejects = `bad: {type: file_output, from: in.reject, path: bad.jsonl}`
+	client.Send(t, "/queue/"+f.queue(), `{"n":0}`, `{"n":`, `{"n":1}`, "caf\xe9")
+	f.start("", `in: {type: jms_input, connection: mq, queue: "${q}", schema: {n: long}, stop: {rows: 3}}`, toFile, saveRejects).succeeds()
+	f.start("", `in: {type: jms_input, connection: mq, queue: "${q}", mode: content, stop: {rows: 1}}`, `drop: {type: discard, from: in}`, saveRejects).succeeds()
+	equal(t, f.lines("out.jsonl"), numbered(0, 2))
+	containEach(t, f.lines("bad.jsonl"), `"origin":"/queue/`+f.queue()+" ID:", "UTF-8")
+	equal(t, client.Drain(t, f.queue()), nil)
+}
+
+func TestInputsAndAnOutputShareAClientID(t *testing.T) {
+	f := newFolder(t, broker(t).URL)
+	reader := f.start(`client_id: "${q}"`,
+		`plain: {type: jms_input, connection: mq, topic: "${q}.>", schema: {n: long}, stop: {rows: 3}}`,
+		`kept: {type: jms_input, connection: mq, topic: "${q}.a", durable: d, schema: {n: long}, stop: {rows: 3}}`,
+		`out: {type: jms_output, from: [plain, kept], connection: mq, queue: "${q}"}`)
+	f.start("", numbers(3), `out: {type: jms_output, from: rows, connection: mq, topic: "${q}.a"}`).succeeds()
+	reader.succeeds()
+	if got := broker(t).Client().Drain(t, f.queue()); len(got) != 6 {
+		t.Fatalf("got %q", got)
+	}
+}
+
+func TestASilentBrokerIsNoticed(t *testing.T) {
+	proxy := componenttest.NewProxy(t, broker(t).Addr)
+	f := newFolder(t, "stomp://"+proxy.Addr())
+	reader := f.start("heart_beat: 200ms", `in: {type: jms_input, connection: mq, queue: "${q}", schema: {n: long}}`, toFile)
+	proxy.Stall()
+	// These go to the silent connection, and must come again before any later ones.
+	broker(t).Client().Send(t, "/queue/"+f.queue(), numbered(0, 5)...)
+	eventually(t, func() bool { return proxy.Accepted() > 1 })
+	broker(t).Client().Send(t, "/queue/"+f.queue(), numbered(5, 10)...)
+	eventually(t, func() bool { return reader.Progress().Components["save"].RowsOut >= 10 })
+	reader.Stop()
+	reader.succeeds()
+	equal(t, f.lines("out.jsonl")[:10], numbered(0, 10))
+}

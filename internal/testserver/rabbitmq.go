@@ -1,0 +1,68 @@
+package testserver
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"testing"
+)
+
+// RabbitMQ is a RabbitMQ broker with its STOMP plug-in, on loopback. Clients without a login are guest.
+type RabbitMQ struct {
+	// Addr is the STOMP port as host:port.
+	Addr string
+
+	dir     string
+	command []string
+	process *leashed
+}
+
+// StartRabbitMQ starts a broker for one test.
+func StartRabbitMQ(t testing.TB) *RabbitMQ {
+	t.Helper()
+	// The script of this name on PATH would switch to the system's user and folders.
+	server := Require(t, "/usr/lib/rabbitmq/bin/rabbitmq-server", "Debian's rabbitmq-server package")
+	mq := &RabbitMQ{Addr: fmt.Sprintf("127.0.0.1:%d", FreePort(t)), dir: t.TempDir()}
+	for name, text := range map[string]string{
+		"plugins":       "[rabbitmq_stomp].\n",
+		"rabbitmq.conf": "listeners.tcp = none\nstomp.listeners.tcp.1 = " + mq.Addr + "\nstomp.default_user = guest\nstomp.default_pass = guest\n",
+	} {
+		if err := os.WriteFile(filepath.Join(mq.dir, name), []byte(text), 0o600); err != nil {
+			t.Fatal(err)
+		}
+	}
+
+	// Erlang would leave a port mapper running on every interface unless it finds one.
+	mapperPort := fmt.Sprint(FreePort(t))
+	mapper := startLeashed(t, mq.dir, "entering the main select() loop", "epmd", "-d", "-d", "-address", "127.0.0.1", "-port", mapperPort)
+	t.Cleanup(mapper.kill)
+	mq.command = []string{
+		"env", "HOME=" + mq.dir, "ERL_EPMD_ADDRESS=127.0.0.1", "ERL_EPMD_PORT=" + mapperPort,
+		"RABBITMQ_NODENAME=test@localhost", fmt.Sprint("RABBITMQ_DIST_PORT=", FreePort(t)),
+		"RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS=-kernel inet_dist_use_interface {127,0,0,1}",
+		"RABBITMQ_CONFIG_FILE=" + filepath.Join(mq.dir, "rabbitmq.conf"), "RABBITMQ_ENABLED_PLUGINS_FILE=" + filepath.Join(mq.dir, "plugins"),
+		"RABBITMQ_MNESIA_BASE=" + mq.dir, "RABBITMQ_LOG_BASE=" + mq.dir, "RABBITMQ_LOGS=-",
+		"RUNNING_UNDER_SYSTEMD=true", // makes the script become the server, so that a kill reaches it
+		server,
+	}
+	t.Cleanup(mq.kill)
+	mq.Restart(t)
+	return mq
+}
+
+// Restart kills the broker as kill -9 does, and starts it with the same port and messages.
+func (mq *RabbitMQ) Restart(t testing.TB) {
+	t.Helper()
+	mq.kill()
+	mq.process = startLeashed(t, mq.dir, "Server startup complete", mq.command...)
+}
+
+func (mq *RabbitMQ) kill() {
+	if mq.process != nil {
+		mq.process.kill()
+		mq.process = nil
+	}
+}
+
+// Client returns a way to fill and read the broker's queues.
+func (mq *RabbitMQ) Client() STOMP { return STOMP{Addr: mq.Addr} }
