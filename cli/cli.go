@@ -30,6 +30,8 @@ func Main(types []components.Type) int {
 	root.AddCommand(
 		a.runCommand(),
 		a.checkCommand(),
+		a.historyCommand(),
+		a.stateCommand(),
 	)
 	return a.exitCode(root.Execute())
 }

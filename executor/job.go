@@ -37,6 +37,8 @@ type Options struct {
 	Log *slog.Logger
 	// Unfinished accepts a job with ports that nothing reads, and drops their rows.
 	Unfinished bool
+	// Changes put other components into the job, to try it out or measure it.
+	Changes
 	// OnConfirmed is told how many rows of a source were confirmed, and how long after they were read.
 	// It may be called from several goroutines, and must not wait.
 	OnConfirmed func(source string, rows int, latency time.Duration)
@@ -47,6 +49,12 @@ type (
 	Fault = jobfile.Fault
 	// Faults is the error that Load returns for a job file with mistakes.
 	Faults = jobfile.Faults
+	// Changes replace or add components while a job is loaded.
+	Changes = jobfile.Changes
+	// Attached is a sink that Changes add.
+	Attached = jobfile.Attached
+	// Graph describes a job's settings, components and links.
+	Graph = jobfile.Graph
 )
 
 // Job is a checked job, which can be run once.
@@ -68,6 +76,7 @@ func Load(path string, options Options) (*Job, error) {
 		Start:      cmp.Or(options.At, time.Now()).UTC().Truncate(time.Microsecond),
 		Text:       options.Text,
 		Unfinished: options.Unfinished,
+		Changes:    options.Changes,
 	})
 	if err != nil {
 		return nil, err
@@ -81,6 +90,9 @@ func Load(path string, options Options) (*Job, error) {
 
 // Name returns the name that identifies the job's lock and state.
 func (j *Job) Name() string { return j.graph.Name }
+
+// Graph returns the job as it was checked. It is for reading.
+func (j *Job) Graph() *Graph { return j.graph }
 
 // Run runs the job to its end, and returns a report whatever happens. The error is nil
 // unless the run failed, or was stopped before an end that it would have reached.

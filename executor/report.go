@@ -58,6 +58,8 @@ type Report struct {
 // ComponentReport has the counts of one component.
 type ComponentReport struct {
 	Type string `json:"type"`
+	// Role is source, transform, step or sink.
+	Role string `json:"role"`
 	// RowsIn counts the rows that a source read, with its rejects, or that any other component was given.
 	RowsIn int64 `json:"rows_in"`
 	// RowsOut counts the rows that left by the main port, or by any if there is none, or that a sink had confirmed.
@@ -169,7 +171,7 @@ func (r *run) report() *Report {
 
 func (n *node) report() ComponentReport {
 	report := ComponentReport{
-		Type: n.Type, RowsIn: n.rowsIn.Load(), RowsOut: n.rowsOut.Load(), Rejected: n.rejected.Load(),
+		Type: n.Type, Role: string(n.Role), RowsIn: n.rowsIn.Load(), RowsOut: n.rowsOut.Load(), Rejected: n.rejected.Load(),
 		Dropped: n.dropped.Load(), Nulled: n.nulled.Load(), Retries: n.retries.Load(), Bytes: n.bytes.Load(), Lag: n.lag.Load(),
 		BusySeconds: n.busy.seconds(), SerialSeconds: n.serial.seconds(), BlockedSeconds: n.blocked.seconds(),
 		ExpectedBytes: n.expectedBytes.Load(), ExpectedRows: n.expectedRows.Load(),

@@ -237,6 +237,7 @@ func (l *loader) plan(node *Node) {
 	}
 	node.Plan = p
 	node.Component.Plan(p)
+	p = l.substitute(node)
 	if _, ok := node.Component.(components.Snapshotter); node.Role == Step && p.Upstream.Durable && !ok {
 		p.Fault("", "it holds rows that a crash would lose, so it cannot follow a durable stream")
 	}

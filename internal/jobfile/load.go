@@ -31,6 +31,7 @@ type Options struct {
 	Text []byte
 	// Unfinished accepts ports that nothing reads.
 	Unfinished bool
+	Changes
 }
 
 // Graph is a job that has passed every check.
@@ -55,14 +56,14 @@ type Connection struct {
 }
 
 type loader struct {
-	path, workingDir string
-	options          Options
-	lines            []string
-	normalized       map[*yaml.Node]*yaml.Node
-	expanded         int
-	unsetParams      map[string]bool
-	faults           Faults
-	secrets          Secrets
+	path, fullPath, workingDir string
+	options                    Options
+	lines                      []string
+	normalized                 map[*yaml.Node]*yaml.Node
+	expanded                   int
+	unsetParams                map[string]bool
+	faults                     Faults
+	secrets                    Secrets
 
 	job         *components.Job
 	graph       *Graph
@@ -72,29 +73,11 @@ type loader struct {
 
 // Load reads and checks a job file. Mistakes in it are returned together, as Faults.
 func Load(path string, options Options) (*Graph, error) {
-	workingDir, err := os.Getwd()
-	if err != nil && !filepath.IsAbs(path) {
+	l, root, err := begin(path, options)
+	if err != nil {
 		return nil, err
 	}
-	text := options.Text
-	if text == nil {
-		if text, err = readAtMost(path, MaxBytes+1); err != nil {
-			return nil, fmt.Errorf("cannot read the job file: %w", err)
-		}
-	}
-	fullPath := filepath.Clean(absolute(workingDir, path))
-	l := &loader{
-		path: path, workingDir: workingDir, options: options,
-		normalized: map[*yaml.Node]*yaml.Node{}, unsetParams: map[string]bool{},
-		job:         &components.Job{Dir: filepath.Dir(fullPath), Start: options.Start, Params: map[string]components.Param{}, Schemas: map[string]*arrow.Schema{}},
-		graph:       &Graph{},
-		connections: map[string]*Connection{}, nodes: map[string]*Node{},
-	}
-	if root := l.parse(text); root != nil && root.Kind != yaml.MappingNode {
-		l.fault(root, "a job file is a mapping with the key components")
-	} else if root != nil {
-		l.read(root, fullPath)
-	}
+	l.read(root)
 	if len(l.faults) > 0 {
 		return nil, l.sortedFaults()
 	}
@@ -102,13 +85,62 @@ func Load(path string, options Options) (*Graph, error) {
 	return l.graph, nil
 }
 
-func (l *loader) read(root *yaml.Node, fullPath string) {
-	l.readParams(root)
+// Name returns a job's name, whatever else is wrong or missing in its file.
+func Name(path string, params map[string]string) (string, error) {
+	l, root, err := begin(path, Options{Params: params})
+	if err != nil {
+		return "", err
+	}
+	if node := lookup(root, "name"); node != nil && !isEmpty(node) {
+		name, ok := l.text(&entry{}, node)
+		if !ok {
+			return "", l.sortedFaults()
+		} else if name != "" {
+			return name, nil
+		}
+	}
+	return defaultName(l.fullPath), nil
+}
+
+// begin parses the file and reads its parameters.
+func begin(path string, options Options) (*loader, *yaml.Node, error) {
+	workingDir, err := os.Getwd()
+	if err != nil && !filepath.IsAbs(path) {
+		return nil, nil, err
+	}
+	text := options.Text
+	if text == nil {
+		if text, err = readAtMost(path, MaxBytes+1); err != nil {
+			return nil, nil, fmt.Errorf("cannot read the job file: %w", err)
+		}
+	}
+	fullPath := filepath.Clean(absolute(workingDir, path))
+	l := &loader{
+		path: path, fullPath: fullPath, workingDir: workingDir, options: options,
+		normalized: map[*yaml.Node]*yaml.Node{}, unsetParams: map[string]bool{},
+		job: &components.Job{
+			Dir: filepath.Dir(fullPath), Start: options.Start,
+			Params: map[string]components.Param{}, Schemas: map[string]*arrow.Schema{},
+		},
+		graph: &Graph{}, connections: map[string]*Connection{}, nodes: map[string]*Node{},
+	}
+	root := l.parse(text)
+	if root != nil && root.Kind == yaml.MappingNode {
+		l.readParams(root)
+		return l, root, nil
+	}
+	if root != nil {
+		l.fault(root, "a job file is a mapping with the key components")
+	}
+	return nil, nil, l.sortedFaults()
+}
+
+func (l *loader) read(root *yaml.Node) {
 	top := &entry{name: root, settings: root}
 	l.decodeStructs(top, root, root, reflect.ValueOf(&l.graph.Settings).Elem())
 	named := l.graph.Name != ""
 	if !named {
-		l.graph.Name = defaultName(fullPath)
+		l.graph.Name = defaultName(l.fullPath)
 	}
 	l.job.Name, l.job.Memory = l.graph.Name, int64(l.graph.Memory)
 	var err error
@@ -130,9 +162,12 @@ func (l *loader) read(root *yaml.Node, fullPath string) {
 	if len(declared) == 0 && len(l.faults) == 0 {
 		l.fault(top.locate("components"), "a job needs at least one input and one output")
 	}
-	l.planGraph(declared)
+	l.planGraph(append(declared, l.attach(root)...))
 	l.planOrderKey()
 	for _, node := range l.graph.Nodes {
+		if node.Connection != nil {
+			l.graph.Servers = appendNew(l.graph.Servers, node.Connection)
+		}
 		if node.Plan != nil && node.Plan.Fingerprint != "" && !named {
 			l.fault(node.entry.name, "%s stores state between runs, so the job needs a name that stays when the file moves; add `name:` at the top", node.Name)
 		}
@@ -244,9 +279,6 @@ func (l *loader) connectionOf(e *entry, node *yaml.Node, want reflect.Type) *Con
 	if c == nil || c.broken {
 		e.broken = true
 		return nil
-	}
-	if !slices.Contains(l.graph.Servers, c) {
-		l.graph.Servers = append(l.graph.Servers, c)
 	}
 	return c
 }

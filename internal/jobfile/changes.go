@@ -1,0 +1,58 @@
+package jobfile
+
+import (
+	"slices"
+
+	"gopkg.in/yaml.v3"
+
+	"github.com/jobrun/jobrun/components"
+)
+
+// Changes put other components into a job than its file names.
+type Changes struct {
+	// Substitute sees each component once it is planned, inputs first. If it returns another,
+	// that is planned in its place, without a connection, and must declare the ports that are read.
+	Substitute func(planned *components.Plan) components.Component
+	Attach     []Attached
+}
+
+// Attached is a further sink.
+type Attached struct {
+	Name string
+	// From is a link, such as "orders" or "orders.reject".
+	From string
+	Sink components.Sink
+}
+
+func (l *loader) attach(root *yaml.Node) []*Node {
+	var nodes []*Node
+	for _, attached := range l.options.Attach {
+		at := &yaml.Node{Kind: yaml.ScalarNode, Value: attached.Name, Line: root.Line, Column: root.Column}
+		e := &entry{name: at, settings: at, links: []link{{Edge{Key: "from", Link: new(components.Link), at: at}, attached.From}}}
+		nodes = append(nodes, &Node{Name: attached.Name, Type: "attached", Role: Sink, Component: attached.Sink, entry: e})
+	}
+	return nodes
+}
+
+// substitute returns the plan that counts for a node.
+func (l *loader) substitute(node *Node) *components.Plan {
+	planned := node.Plan
+	if l.options.Substitute == nil || planned.Failed() {
+		return planned
+	}
+	other := l.options.Substitute(planned)
+	if other == nil {
+		return planned
+	}
+	p := l.newPlan(node.entry, other)
+	p.Input, p.Sources, p.Upstream = planned.Input, planned.Sources, planned.Upstream
+	node.Component, node.Role, node.Plan, node.Connection = other, RoleOf(other), p, nil
+	if _, receives := other.(components.Receiver); !receives {
+		for _, edge := range node.Inputs {
+			edge.From.Outputs = slices.DeleteFunc(edge.From.Outputs, func(e *Edge) bool { return e == edge && e.Aside() })
+		}
+		node.Inputs = slices.DeleteFunc(node.Inputs, (*Edge).Aside)
+	}
+	other.Plan(p)
+	return p
+}
