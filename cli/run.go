@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
@@ -92,10 +93,14 @@ func (a *app) run(path string, flags *runFlags) error {
 // refuse reports a run that never began.
 func (f *runFlags) refuse(path string, err error) error {
 	name := strings.TrimSuffix(filepath.Base(path), filepath.Ext(path))
-	if reportErr := writeReport(f.report, executor.FailureReport(name, executor.ExitBadJob, err)); reportErr != nil {
-		return fmt.Errorf("%s\n%w", err.Error(), reportErr)
+	code := executor.ExitBadJob
+	if faults := (executor.Faults{}); errors.As(err, &faults) && !slices.ContainsFunc(faults, func(f executor.Fault) bool { return !f.Missing }) {
+		code = executor.ExitFailed
 	}
-	return err
+	if reportErr := writeReport(f.report, executor.FailureReport(name, code, err)); reportErr != nil {
+		err = fmt.Errorf("%s\n%w", err.Error(), reportErr)
+	}
+	return exitError{code, err}
 }
 
 func writeReport(path string, report *executor.Report) error {

@@ -34,6 +34,8 @@ type Plan struct {
 	Input *arrow.Schema
 	// Sources names the sources whose rows can reach this component, tables and control links aside.
 	Sources []string
+	// FromSources names those of them that lie behind `from`, and not behind a [Link].
+	FromSources []string
 	// Upstream has each trait that any of those sources has.
 	Upstream Traits
 	// Given reports whether the job file has the key, such as "pool.max_idle".

@@ -85,10 +85,17 @@ func (s *server) count(change int64) {
 
 func (s *server) borrow(ctx context.Context, executor int) (*lease, error) {
 	borrowed, err := s.pools[executor].Borrow(ctx)
-	if errors.Is(err, pool.ErrExhausted) {
-		err = components.Passing(fmt.Errorf("%w; raise pool.max_total or pool.max_wait", err))
+	return borrowed, poolFault(err)
+}
+
+func poolFault(err error) error {
+	switch {
+	case errors.Is(err, pool.ErrExhausted):
+		return components.Passing(fmt.Errorf("%w; raise pool.max_total or pool.max_wait", err))
+	case errors.Is(err, pool.ErrDied):
+		return components.Passing(err)
 	}
-	return borrowed, err
+	return err
 }
 
 // lend serves Run.Borrow. A source may hold its connection for the whole run, so it
@@ -99,7 +106,7 @@ func (s *server) lend(ctx context.Context, isSource bool, use func(components.Co
 	if isSource {
 		borrowed, err = s.pools[0].BorrowSpare(ctx)
 	} else {
-		borrowed, err = s.borrow(ctx, 0)
+		borrowed, err = s.pools[0].Borrow(ctx)
 	}
 	if errors.Is(err, pool.ErrNoSpare) {
 		conn, err := s.dial(ctx)
@@ -109,7 +116,7 @@ func (s *server) lend(ctx context.Context, isSource bool, use func(components.Co
 		defer s.hangUp(conn)
 		return use(conn)
 	} else if err != nil {
-		return err
+		return poolFault(err)
 	}
 	err = use(borrowed.Value())
 	giveBack(borrowed, err)

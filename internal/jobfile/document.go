@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"regexp"
 	"strconv"
 	"strings"
 
@@ -176,40 +175,6 @@ func (l *loader) mendCutValues(flow *yaml.Node) {
 		kept = append(kept, node)
 	}
 	flow.Content = kept
-}
-
-var (
-	syntaxLine = regexp.MustCompile(`^yaml: (?:line (\d+): )?`)
-	// syntaxTraps find a value that needs quotes. Their group is the value.
-	syntaxTraps = []*regexp.Regexp{
-		regexp.MustCompile(`(?:: |\[|, |- )\s*(\*[^\s,}\]\w][^\s,}\]]*|\*\w*\.[^\s,}\]]*|\*(?:\s|$))`),
-		regexp.MustCompile(`: \s*(\{\{.*\}\}[^\s,}\]]*)`),
-		regexp.MustCompile(`[{\[](?:.*[\s\[])?([^\s"'\[]*(?:\$\{[^}]*\}|\{\{[^}]*\}\})[^\s,}\]"']*)(?:[\s,}\]]|$)`),
-		regexp.MustCompile(`^\s*[\w-]+: \s*((?:'[^']*'|"[^"]*")\s*[^\s#].*|[` + "`" + `%@].*|[^"'{\[\s][^#]*: .*)`),
-	}
-)
-
-func (l *loader) syntaxFault(err error) {
-	at, message := fileStart, err.Error()
-	first, last := 1, len(l.lines)
-	if match := syntaxLine.FindStringSubmatch(message); match != nil {
-		message = message[len(match[0]):]
-		if line, err := strconv.Atoi(match[1]); err == nil {
-			// The parser may name the line before the one at fault.
-			at.Line, first, last = line, line, line+1
-		}
-	}
-	for number := first; number <= last; number++ {
-		line := l.secrets.maskLine(l.line(number))
-		for _, trap := range syntaxTraps {
-			if match := trap.FindStringSubmatchIndex(line); match != nil {
-				at = components.Position{Line: number, Column: match[2] + 1}
-				l.faultAt(at, fmt.Sprintf("YAML cannot read this value (%s); quote it: %q", message, strings.TrimSpace(line[match[2]:match[3]])))
-				return
-			}
-		}
-	}
-	l.faultAt(at, "not valid YAML: "+message)
 }
 
 // pairs yields the keys and values of a mapping.

@@ -213,14 +213,14 @@ func (l *loader) plan(node *Node) {
 	p := l.newPlan(e, node.Component)
 	for _, edge := range node.Inputs {
 		l.connect(edge)
-		if edge.Key == "from" {
-			p.Input = edge.Link.Schema
-		}
 		for _, source := range edge.From.Sources {
 			edge.Link.Sources = appendNew(edge.Link.Sources, source.Name)
 			if !edge.Aside() {
 				node.Sources = appendNew(node.Sources, source)
 			}
+		}
+		if edge.Key == "from" {
+			p.Input, p.FromSources = edge.Link.Schema, edge.Link.Sources
 		}
 	}
 	if node.Role == Source {

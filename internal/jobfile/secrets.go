@@ -45,7 +45,7 @@ func (s Secrets) Mask(text string) string {
 	return text
 }
 
-var secretSetting = regexp.MustCompile(`(?i)((?:pass\w*|token|secret|auth_key)"?\s*:\s*)("[^"$]*"|'[^'$]*'|[^\s"'$][^\s,}]*)`)
+var secretSetting = regexp.MustCompile(`(?i)((?:pas+w\w*|pass|pwd|token|secret|auth_key)"?\s*:\s*)("[^"$]*"|'[^'$]*'|[^\s"'$][^\s,}]*)`)
 
 // maskLine hides secrets in a line of the file, also where a fault kept them from being read.
 func (s Secrets) maskLine(line string) string {
