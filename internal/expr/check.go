@@ -115,6 +115,10 @@ func (c *checker) resolve(tree *syntax) *node {
 		c.must(err)
 		return n
 	case textSyntax:
+		// Most other dialects mean the column by this, and comparing the text would silently lose rows.
+		if tree.doubleQuoted && outer.text != "named_struct" && slices.Contains(schema.Names(c.fields), tree.text) {
+			c.refuse("double quotes make text; write `%s` for the column, or '%[1]s' for the text", tree.text)
+		}
 		return constantOf(schema.String, tree.text)
 	case literalSyntax:
 		if tree.typ.ID() == arrow.NULL {

@@ -2,6 +2,8 @@ package expr
 
 import (
 	"cmp"
+	"encoding/binary"
+	"maps"
 	"slices"
 	"strings"
 
@@ -77,18 +79,48 @@ func equalTexts(negated bool) kernel {
 	return func(f *frame, args []*vector) *vector {
 		out, values := result[bool](f, args)
 		right := read[string](args[1])
-		if texts := args[0].texts; texts.Offsets != nil {
+		if right.mask == 0 {
+			markEqual(values, args[0], right.at(0))
+		} else {
+			left := read[string](args[0])
 			for row := range values {
-				a, b := texts.At(row), right.at(row)
-				values[row] = (len(a) == len(b) && (len(a) == 0 || a[0] == b[0] && string(a) == b)) != negated
+				values[row] = left.at(row) == right.at(row)
 			}
-			return out
 		}
-		left := read[string](args[0])
-		for row := range values {
-			values[row] = (left.at(row) == right.at(row)) != negated
+		if negated {
+			for row, equal := range values {
+				values[row] = !equal
+			}
 		}
 		return out
+	}
+}
+
+// markEqual sets the flags of the rows that equal a constant. It compares lengths
+// and first words without a branch, which matches in no pattern would mispredict.
+func markEqual(flags []bool, v *vector, wanted string) {
+	offsets, data := v.texts.Offsets, v.texts.Data
+	if offsets == nil {
+		texts := read[string](v)
+		for row := range flags {
+			flags[row] = flags[row] || texts.at(row) == wanted
+		}
+		return
+	}
+	var head [8]byte
+	long := copy(head[:], wanted) < len(wanted)
+	word, significant := binary.LittleEndian.Uint64(head[:]), uint64(1)<<(8*min(len(wanted), len(head)))-1
+	offsets = offsets[:len(flags)+1]
+	for row := range flags {
+		from, to := int(offsets[row]), int(offsets[row+1])
+		equal := true
+		if from+len(head) <= len(data) {
+			equal = (binary.LittleEndian.Uint64(data[from:])^word)&significant|uint64(to-from-len(wanted)) == 0
+		}
+		if (long || from+len(head) > len(data)) && equal {
+			equal = string(data[from:to]) == wanted
+		}
+		flags[row] = bit(flags[row])|bit(equal) != 0
 	}
 }
 
@@ -184,11 +216,11 @@ func (c *checker) in(args []*node) *node {
 	if !slices.ContainsFunc(choices, func(n *node) bool { return n.value == nil }) {
 		switch value.typ.ID() {
 		case arrow.INT32, arrow.DATE32:
-			return c.apply(schema.Boolean, inSet[int32](choices), value)
+			return c.apply(schema.Boolean, inSet(choices, markNumber[int32]), value)
 		case arrow.INT64, arrow.TIMESTAMP:
-			return c.apply(schema.Boolean, inSet[int64](choices), value)
+			return c.apply(schema.Boolean, inSet(choices, markNumber[int64]), value)
 		case arrow.STRING:
-			return c.apply(schema.Boolean, inSet[string](choices), value)
+			return c.apply(schema.Boolean, inSet(choices, markEqual), value)
 		}
 	}
 	return c.share(value, func(value *node) *node {
@@ -200,7 +232,10 @@ func (c *checker) in(args []*node) *node {
 	})
 }
 
-func inSet[T comparable](choices []*node) kernel {
+// shortList is the most choices for which a pass over the column each beats a look-up for each row.
+const shortList = 6
+
+func inSet[T comparable](choices []*node, mark func(flags []bool, v *vector, wanted T)) kernel {
 	set := map[T]bool{}
 	hasNull := false
 	for _, choice := range choices {
@@ -210,14 +245,33 @@ func inSet[T comparable](choices []*node) kernel {
 			set[read[T](choice.value).at(0)] = true
 		}
 	}
+	list := slices.Collect(maps.Keys(set))
 	return func(f *frame, args []*vector) *vector {
-		candidates := read[T](args[0])
 		out, values := result[bool](f, args)
-		for row := range values {
-			if values[row] = set[candidates.at(row)]; hasNull && !values[row] {
-				out.setNull(row, f.rows)
+		if len(list) <= shortList {
+			for _, wanted := range list {
+				mark(values, args[0], wanted)
+			}
+		} else {
+			candidates := read[T](args[0])
+			for row := range values {
+				values[row] = set[candidates.at(row)]
+			}
+		}
+		if hasNull {
+			for row, found := range values {
+				if !found {
+					out.setNull(row, f.rows)
+				}
 			}
 		}
 		return out
+	}
+}
+
+func markNumber[T integer](flags []bool, v *vector, wanted T) {
+	numbers := read[T](v)
+	for row := range flags {
+		flags[row] = bit(flags[row])|bit(numbers.at(row) == wanted) != 0
 	}
 }

@@ -131,6 +131,16 @@ func decimalOperator(op string, left, right arrow.DataType) (arrow.DataType, ker
 	p1, s1 := digitsOf(left)
 	p2, s2 := digitsOf(right)
 	common := max(s1, s2)
+	// A result with room for all its digits can neither round nor overflow.
+	if digits := max(p1-s1, p2-s2) + common + 1; digits <= schema.MaxPrecision && (op == "+" || op == "-") {
+		byA, byB := tenTo(common-s1), tenTo(common-s2)
+		if op == "-" {
+			byB = byB.Negate()
+		}
+		return schema.Decimal(digits, common), total2(func(a, b decimal) decimal { return a.Mul(byA).Add(b.Mul(byB)) })
+	} else if op == "*" && p1+p2+1 <= schema.MaxPrecision {
+		return schema.Decimal(p1+p2+1, s1+s2), total2(decimal.Mul)
+	}
 	var t arrow.DataType
 	var operate func(a, b decimal, scale int) (decimal, bool)
 	switch op {
@@ -248,7 +258,11 @@ func decimalConversion(from, to arrow.DataType) kernel {
 		if !schema.IsFinite(x) {
 			return decimal{}, errNull
 		}
-		digits, given := shortestDecimal(x)
+		nearest, certain := nearestScaled(x, scale)
+		digits, given := decimalOf(int64(nearest)), scale
+		if !certain {
+			digits, given = shortestDecimal(x)
+		}
 		d, ok := rescale(digits, scale-given, halfUp)
 		if !ok || !d.FitsInPrecision(int32(precision)) {
 			return d, outOfRange(x, to)

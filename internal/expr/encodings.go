@@ -9,6 +9,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"hash/crc32"
+	"math"
 	"net/url"
 	"regexp"
 	"strconv"
@@ -218,10 +219,14 @@ func (c *checker) formatted(verb string, value *node) *node {
 		}
 	case !isIntegral(value.typ):
 		c.refuse("%s needs a whole number, not a value of type %s", verb, typeName(value.typ))
-	default:
+	case letter == 'd':
 		text = c.apply(schema.String, printf[int64](verb), c.cast(value, schema.Long))
+	default:
+		width := uint64(math.MaxUint64) >> (32 * bit(value.is(arrow.INT32))) // a negative number shows all its bits
+		text = c.apply(schema.String, printer(func(dst []byte, n int64) []byte { return fmt.Appendf(dst, verb, uint64(n)&width) }), c.cast(value, schema.Long))
 	}
-	return c.coalesce([]*node{text, constantOf(schema.String, "null")})
+	layout := regexp.MustCompile(`^%[+ 0]*(-?)[-+ 0]*(\d*).*`).ReplaceAllString(verb, "%${1}${2}s")
+	return c.coalesce([]*node{text, constantOf(schema.String, fmt.Sprintf(layout, "null"))})
 }
 
 func printf[T any](verb string) kernel {

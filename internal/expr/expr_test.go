@@ -8,16 +8,19 @@ import (
 	"strings"
 	"testing"
 	"time"
+	"unicode"
 
 	"github.com/apache/arrow/go/v15/arrow"
 	"github.com/apache/arrow/go/v15/arrow/array"
+	"golang.org/x/text/cases"
+	"golang.org/x/text/language"
 
 	"github.com/jobrun/jobrun/schema"
 )
 
-// valueCases returns the pairs of expression and outcome in testdata/values.txt.
-func valueCases(t testing.TB) (cases [][2]string) {
-	text, err := os.ReadFile("testdata/values.txt")
+// readCases returns the two sides of each line in a file under testdata.
+func readCases(t testing.TB, name string) (cases [][2]string) {
+	text, err := os.ReadFile("testdata/" + name)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -40,7 +43,7 @@ func expectValue(t *testing.T, text string, scope Scope, want string) {
 }
 
 func TestValues(t *testing.T) {
-	for _, c := range valueCases(t) {
+	for _, c := range readCases(t, "values.txt") {
 		expectValue(t, c[0], Scope{}, c[1])
 	}
 }
@@ -79,6 +82,7 @@ func TestCalendarFunctionsUseTheJobsZone(t *testing.T) {
 		"date_trunc('hour', TIMESTAMP '2024-10-27T01:30:00Z')":                              `"2024-10-27T01:00:00Z"`,
 		"date_trunc('day', TIMESTAMP '2024-10-27T12:00:00Z')":                               `"2024-10-26T22:00:00Z"`,
 		"date_format(to_timestamp('27.10.2024 04:00', 'dd.MM.yyyy HH:mm'), 'HH:mmXXX')":     `"04:00+01:00"`,
+		"timestampadd(HOUR, 24, TIMESTAMP '2024-03-30 12:00:00')":                           `"2024-03-31T11:00:00Z"`,
 		"timestampdiff(DAY, TIMESTAMP '2024-03-30 12:00:00', TIMESTAMP '2024-03-31 12:00')": "1",
 	} {
 		expectValue(t, text, Scope{Zone: zone, RunTime: time.Unix(0, 0)}, want)
@@ -181,6 +185,7 @@ func TestFaultsGiveTheirOffset(t *testing.T) {
 	columns, _ := schema.Parse("{price: double, date: date, end: int, interval: int}")
 	for text, want := range map[string]int{
 		"1 + prise": 4, "'é' || lowr(1)": 8, "price > (1": 10, "date.x": 5, "round(price, date)": 13, "end + interval - 1 + ?": 21,
+		`"cost" || "price"`: 10,
 	} {
 		var fault *Error
 		if _, err := Compile(text, Scope{Schema: columns}); !errors.As(err, &fault) || fault.Offset != want {
@@ -281,6 +286,25 @@ func TestTemplates(t *testing.T) {
 		}
 		if got != want {
 			t.Errorf("%s\n got %s\nwant %s", text, got, want)
+		}
+	}
+}
+
+func TestCaseChangesAsInUnicodesFullTables(t *testing.T) {
+	letters := schema.NewBuilder(schema.String, 0)
+	for r := range rune(0x1f000) {
+		if unicode.IsLetter(r) && !unicode.Is(unicode.Lo, r) {
+			letters.AppendString("a" + string(r))
+		}
+	}
+	column := letters.Finish()
+	record := array.NewRecord(schema.Of(schema.Column("s", schema.String)), []arrow.Array{column}, -1)
+	for text, mapping := range map[string]cases.Caser{"lower(s)": cases.Lower(language.Und), "upper(s)": cases.Upper(language.Und)} {
+		changed, _ := compile(t, text, record).Eval(record)
+		for row := range column.Len() {
+			if got, want := changed.ValueStr(row), mapping.String(column.ValueStr(row)); got != want {
+				t.Errorf("%s of %+q is %+q, want %+q", text, column.ValueStr(row), got, want)
+			}
 		}
 	}
 }

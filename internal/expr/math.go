@@ -26,7 +26,7 @@ func mathFunctions() []function {
 		{"sign|signum(value double)", "-1, 0 or 1.", "sign(-3)", "-1.0", plain(sign)},
 		{"negative(value number)", "The same as `-value`.", "negative(3)", "-3", func(c *checker, args []*node) *node { return c.negate(args[0]) }},
 		{"mod(a any, b any)", "The same as `a % b`, which has the sign of `a`.", "mod(-7, 3)", "-1", operator("%")},
-		{"pmod(a same, b same)", "The remainder, made positive.", "pmod(-7, 3)", "2", (*checker).positiveRemainder},
+		{"pmod(a any, b any)", "The remainder, made positive.", "pmod(-7, 3)", "2", (*checker).positiveRemainder},
 		{"try_add(a any, b any)", "`a + b`, or null on overflow.", "try_add(2147483647, 1)", "null", trying(operator("+"))},
 		{"try_subtract(a any, b any)", "`a - b`, or null on overflow.", "try_subtract(5, 1)", "4", trying(operator("-"))},
 		{"try_multiply(a any, b any)", "`a * b`, or null on overflow.", "try_multiply(65536, 65536)", "null", trying(operator("*"))},
@@ -199,18 +199,24 @@ func (c *checker) roundDecimal(n *node, digits int, mode rounding) *node {
 	}), n)
 }
 
-// roundDouble rounds the digits that x prints as. They matter only near a tie;
-// elsewhere the nearest whole multiple is the same for them and for x.
+// nearestScaled returns the whole number nearest to x * 10^digits. It is certain
+// if no tie is near, for then x and the digits that it prints as round alike.
+func nearestScaled(x float64, digits int) (nearest float64, certain bool) {
+	if digits < 0 || digits > wordDigits {
+		return 0, false
+	}
+	scaled := float64(x * math.Pow10(digits)) // the conversion forbids a fused multiply-subtract
+	nearest = math.RoundToEven(scaled)
+	return nearest, math.Abs(scaled) < 1e12 && math.Abs(scaled-nearest) < 0.499
+}
+
+// roundDouble rounds the digits that x prints as.
 func roundDouble(x float64, digits int, mode rounding) float64 {
+	if nearest, certain := nearestScaled(x, digits); certain {
+		return nearest/math.Pow10(digits) + 0 // adding zero drops the sign of -0
+	}
 	if !schema.IsFinite(x) {
 		return x
-	}
-	if 0 <= digits && digits <= wordDigits {
-		power := math.Pow10(digits)
-		scaled := float64(x * power) // the conversion forbids a fused multiply-subtract
-		if nearest := math.RoundToEven(scaled); math.Abs(scaled) < 1e12 && math.Abs(scaled-nearest) < 0.499 {
-			return nearest/power + 0 // adding zero drops the sign of -0
-		}
 	}
 	printed, scale := shortestDecimal(x)
 	if scale <= digits {

@@ -35,6 +35,8 @@ type syntax struct {
 	typ   arrow.DataType
 	alias string // from AS, inside struct()
 
+	doubleQuoted bool // of text
+
 	// The clauses of an aggregate's call.
 	distinct, ignoreNulls bool
 	filter                *syntax
@@ -163,7 +165,7 @@ func (p *parser) predicate() *syntax {
 	case p.accept("in"):
 		left = operator(at, "in", append([]*syntax{left}, p.list()...)...)
 	case p.sees("like", "ilike", "rlike", "regexp"):
-		left = p.match(left)
+		left = p.match(left, negated)
 	case negated:
 		p.expected("IN, BETWEEN or LIKE")
 	}
@@ -174,12 +176,12 @@ func (p *parser) predicate() *syntax {
 }
 
 // match parses LIKE and its relatives, as calls of the functions with those names.
-func (p *parser) match(text *syntax) *syntax {
+func (p *parser) match(text *syntax, negated bool) *syntax {
 	op := p.take()
 	if p.sees("any", "some", "all") && p.second().spelling() == "(" {
-		quantifier := p.take().spelling()
+		all := p.take().spelling() == "all"
 		tree := operator(op.at, "matches any", &syntax{kind: textSyntax, text: op.spelling()}, text)
-		if quantifier == "all" {
+		if all != negated { // NOT LIKE ALL is the negation of LIKE ANY
 			tree.text = "matches all"
 		}
 		tree.args = append(tree.args, p.list()...)

@@ -14,7 +14,7 @@ func (p *parser) primary() *syntax {
 	case numberToken:
 		return &syntax{kind: numberSyntax, at: at, text: p.take().text}
 	case textToken:
-		return &syntax{kind: textSyntax, at: at, text: p.take().text}
+		return &syntax{kind: textSyntax, at: at, text: p.take().text, doubleQuoted: p.source[at] == '"'}
 	case paramToken:
 		return &syntax{kind: paramSyntax, at: at, text: p.take().text}
 	case nameToken:

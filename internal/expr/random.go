@@ -3,11 +3,11 @@ package expr
 import (
 	cryptorand "crypto/rand"
 	"encoding/binary"
+	"encoding/hex"
 	"errors"
 	"math/rand/v2"
 
 	"github.com/apache/arrow/go/v15/arrow"
-	"github.com/google/uuid"
 
 	"github.com/jobrun/jobrun/schema"
 )
@@ -133,10 +133,13 @@ func (c *checker) uuid([]*node) *node {
 	return c.random(schema.String, nil, func(f *frame, _ []*vector, at func(int) *rand.Rand) *vector {
 		return computeText(f, nil, func(dst []byte, row int) ([]byte, error) {
 			numbers := at(row)
-			var id uuid.UUID
+			var id [16]byte
 			binary.BigEndian.PutUint64(id[:8], numbers.Uint64()&^0xf000|0x4000) // the version
 			binary.BigEndian.PutUint64(id[8:], numbers.Uint64()>>2|1<<63)       // the variant
-			return append(dst, id.String()...), nil
+			for _, group := range [][]byte{id[:4], id[4:6], id[6:8], id[8:10]} {
+				dst = append(hex.AppendEncode(dst, group), '-')
+			}
+			return hex.AppendEncode(dst, id[10:]), nil
 		})
 	})
 }

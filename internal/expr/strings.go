@@ -19,8 +19,8 @@ import (
 func stringFunctions() []function {
 	text, number, boolean := schema.String, schema.Int, schema.Boolean
 	return []function{
-		{"lower|lcase(text string)", "In lower case.", "lower('ÉCU')", `"écu"`, returns(text, changeCase('A', cases.Lower))},
-		{"upper|ucase(text string)", "In upper case.", "upper('straße')", `"STRASSE"`, returns(text, changeCase('a', cases.Upper))},
+		{"lower|lcase(text string)", "In lower case.", "lower('ÉCU')", `"écu"`, returns(text, changeCase('A', unicode.ToLower, cases.Lower))},
+		{"upper|ucase(text string)", "In upper case.", "upper('straße')", `"STRASSE"`, returns(text, changeCase('a', unicode.ToUpper, cases.Upper))},
 		{"initcap(text string)", "A capital after each space, and the rest in lower case.", "initcap('ANNA de vries')", `"Anna De Vries"`, returns(text, printer(initcap))},
 		{"length|len|char_length|character_length(text any)", "The number of characters, or of bytes in a `bytes` value.", "length('née')", "3", (*checker).length},
 		{"octet_length(text bytes)", "The number of bytes.", "octet_length('née')", "4", returns(number, total1(byteCount))},
@@ -60,7 +60,7 @@ func stringFunctions() []function {
 
 // changeCase converts the ASCII letters that begin at first, eight at a time
 // across the whole column. Only other text goes through the Unicode tables.
-func changeCase(first uint64, caser func(language.Tag, ...cases.Option) cases.Caser) kernel {
+func changeCase(first uint64, simple func(rune) rune, caser func(language.Tag, ...cases.Option) cases.Caser) kernel {
 	const ones, highBits = 0x0101010101010101, 0x8080808080808080
 	flip := func(dst, src []byte) (ascii bool) {
 		var seen uint64
@@ -89,10 +89,30 @@ func changeCase(first uint64, caser func(language.Tag, ...cases.Option) cases.Ca
 			if longer := append(dst, text...); flip(longer[len(dst):], text) {
 				return longer, nil
 			}
-			dst, _, err := transform.Append(mapping, dst, text)
-			return dst, err
+			longer := dst
+			for _, r := range texts.at(row) {
+				switch {
+				case r < utf8.RuneSelf:
+					longer = append(longer, byte(r)^byte(bit(byte(r)-byte(first) < 26))<<5)
+				case hasSpecialCasing(r):
+					dst, _, err := transform.Append(mapping, dst, text)
+					return dst, err
+				default:
+					longer = utf8.AppendRune(longer, simple(r))
+				}
+			}
+			return longer, nil
 		})
 	}
+}
+
+// hasSpecialCasing covers the letters whose other case is several letters, or depends on their neighbours.
+func hasSpecialCasing(r rune) bool {
+	switch r {
+	case 'ß', 'İ', 'ŉ', 'ǰ', 'ΐ', 'Σ', 'ΰ', 'և':
+		return true
+	}
+	return 0x1e96 <= r && r <= 0x1e9a || 0x1f50 <= r && r <= 0x1ffc || 0xfb00 <= r && r <= 0xfb17
 }
 
 func initcap(dst []byte, text string) []byte {

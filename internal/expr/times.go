@@ -64,9 +64,13 @@ func timeFunctions() []function {
 		{"date_sub(date date, days int)", "So many days earlier.", "date_sub(DATE '2024-03-01', 1)", `"2024-02-29"`,
 			func(c *checker, args []*node) *node { return c.arithmetic("-", args[0], args[1]) }},
 		{"add_months(date date, months int)", "So many months later, or the last day of a shorter month.", "add_months(DATE '2024-01-31', 1)", `"2024-02-29"`, returns(date, map2(addMonths))},
-		{"timestampadd(unit string, count long, time timestamp)", "So many units later. The units are an interval's.", "timestampadd(HOUR, 2, TIMESTAMP '2024-01-31 23:00:00')", `"2024-02-01T01:00:00Z"`,
+		{"timestampadd(unit string, count long, time timestamp)", "So many units later: days and longer units on the calendar, shorter ones as elapsed time.", "timestampadd(HOUR, 2, TIMESTAMP '2024-01-31 23:00:00')", `"2024-02-01T01:00:00Z"`,
 			func(c *checker, args []*node) *node {
-				return c.addInterval(args[2], c.scaleInterval("*", c.unit(fixed[string](c, args[0], "the unit")).interval(), args[1]))
+				span := c.scaleInterval("*", c.unit(fixed[string](c, args[0], "the unit")).interval(), args[1])
+				if arrow.TypeEqual(span.typ, timeInterval) {
+					return c.apply(timestamp, map2(addMicros), args[2], span)
+				}
+				return c.addInterval(args[2], span)
 			}},
 		{"datediff|date_diff(end date, start date)", "The days from `start` to `end`.", "datediff(DATE '2024-03-01', DATE '2024-02-01')", "29", returns(number, numberOperator("-", number))},
 		{"timestampdiff(unit string, start timestamp, end timestamp)", "The whole units from `start` to `end`, on the clocks of the job's zone.",
@@ -136,7 +140,8 @@ func (c *checker) unixTimestamp(args []*node) *node {
 	if len(args) == 0 {
 		args = []*node{c.now(nil)}
 	}
-	return c.cast(reading(schema.Timestamp)(c, args), schema.Long)
+	// Unlike a cast, this rounds a time before 1970 towards it.
+	return c.apply(schema.Long, total1(func(micros int64) int64 { return micros / microsPerSecond }), reading(schema.Timestamp)(c, args))
 }
 
 func (c *checker) formatTime(args []*node) *node {
@@ -323,15 +328,20 @@ func (c *checker) unitsBetween(args []*node) *node {
 
 func (c *checker) monthsBetween(args []*node) *node {
 	zone := c.Zone
+	split := func(micros int64) (months, day, seconds int64, endsMonth bool) {
+		days := dayOf(micros, zone)
+		months, rest := monthAndRest(int64(days) * microsPerDay)
+		midnight := schema.FromLocal(int64(days)*microsPerDay, zone)
+		return months, rest / microsPerDay, (micros - midnight) / microsPerSecond, days == lastDay(days)
+	}
 	return c.apply(schema.Double, map3(func(end, start int64, round bool) (float64, error) {
-		lastMonth, lastRest := monthAndRest(toLocal(end, zone))
-		firstMonth, firstRest := monthAndRest(toLocal(start, zone))
-		endsMonth := func(micros int64) bool { return dayOf(micros, zone) == lastDay(dayOf(micros, zone)) }
-		months := float64(lastMonth - firstMonth)
-		if lastRest/microsPerDay == firstRest/microsPerDay || endsMonth(end) && endsMonth(start) {
+		endMonth, endDay, endSeconds, endIsLast := split(end)
+		startMonth, startDay, startSeconds, startIsLast := split(start)
+		months := float64(endMonth - startMonth)
+		if endDay == startDay || endIsLast && startIsLast {
 			return months, nil
 		}
-		months += float64(lastRest/microsPerSecond-firstRest/microsPerSecond) / (31 * 86400)
+		months += float64((endDay-startDay)*86400+endSeconds-startSeconds) / (31 * 86400)
 		if round {
 			return math.Floor(months*1e8+0.5) / 1e8, nil
 		}
