@@ -236,14 +236,16 @@ func cutDigits(text []byte) (digits, rest []byte) {
 	return text[:n], text[n:]
 }
 
-// AppendLong appends a whole number.
-func AppendLong(dst []byte, n int64) []byte { return strconv.AppendInt(dst, n, 10) }
-
 // AppendDouble appends the shortest text that reads back as f, a float of 32 or
 // 64 bits. It always shows a fraction, as in 1.0, or is NaN, Infinity or -Infinity.
 func AppendDouble(dst []byte, f float64, bits int) []byte {
 	size := math.Abs(f)
 	switch {
+	case size >= 0.5 && size < 1<<52 && bits == 64:
+		if f < 0 {
+			dst = append(dst, '-')
+		}
+		return appendMidsize(dst, size)
 	case math.IsNaN(f):
 		return append(dst, "NaN"...)
 	case math.IsInf(f, 1):

@@ -21,6 +21,7 @@ type patternPart struct {
 	letter  byte
 	count   int
 	literal string
+	numeric bool
 	tight   bool // digits follow at once, so this part has exactly count of them
 }
 
@@ -61,9 +62,9 @@ func CompileDatePattern(pattern string) (*DatePattern, error) {
 				return nil, fmt.Errorf("date pattern %q: %q is not supported; use yyyy, MM, dd, HH, hh, mm, ss, SSS, a, "+
 					"MMM, EEE, DDD or XXX, and put other letters in single quotes", pattern, rest[:n])
 			}
-			part := patternPart{letter: c, count: n}
+			part := patternPart{letter: c, count: n, numeric: strings.IndexByte("yudDHhmsS", c) >= 0 || c == 'M' && n <= 2}
 			if last := len(p.parts) - 1; last >= 0 {
-				p.parts[last].tight = part.numeric()
+				p.parts[last].tight = part.numeric
 			}
 			p.parts, letters = append(p.parts, part), append(letters, c)
 		}
@@ -92,10 +93,6 @@ func (p *DatePattern) addLiteral(text string) {
 	p.parts = append(p.parts, patternPart{literal: text})
 }
 
-func (part *patternPart) numeric() bool {
-	return strings.IndexByte("yudDHhmsS", part.letter) >= 0 || part.letter == 'M' && part.count <= 2
-}
-
 // Parse reads an instant as microseconds since 1970. The zone applies unless
 // the text has one; nil is UTC. A year of two digits lies from 2000 to 2099, and
 // digits that the pattern has beyond the microsecond are dropped.
@@ -118,9 +115,11 @@ func (p *DatePattern) read(text []byte) (moment, bool) {
 	for i := range p.parts {
 		part, ok := &p.parts[i], false
 		switch {
+		case len(part.literal) == 1 && len(text) > 0:
+			text, ok = text[1:], text[0] == part.literal[0]
 		case part.letter == 0:
 			text, ok = bytes.CutPrefix(text, bytesOf(part.literal))
-		case part.numeric():
+		case part.numeric:
 			text, ok = part.readNumber(text, &c, &dayOfYear)
 		default:
 			text, ok = part.readName(text, &c)

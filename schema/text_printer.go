@@ -1,6 +1,7 @@
 package schema
 
 import (
+	"encoding/binary"
 	"time"
 
 	"github.com/apache/arrow/go/v15/arrow"
@@ -17,6 +18,8 @@ type Printer struct {
 	float64s []float64
 	pattern  *DatePattern
 	zone     *time.Location
+	day      int32
+	date     [2]uint64 // the text of day, and a T
 }
 
 // NewPrinter returns a printer for a column. If times has a pattern, dates are
@@ -70,7 +73,21 @@ func (p *Printer) Append(dst []byte, row int) []byte {
 		if p.pattern != nil {
 			return p.pattern.Append(dst, p.int64s[row], p.zone)
 		}
-		return AppendTimestamp(dst, p.int64s[row])
+		return p.appendTimestamp(dst, p.int64s[row])
 	}
 	return AppendText(dst, p.column, row)
+}
+
+// appendTimestamp spells the date only when it differs from the last row's.
+func (p *Printer) appendTimestamp(dst []byte, micros int64) []byte {
+	days, rest := splitDays(micros)
+	if days != p.day || p.date[0] == 0 {
+		if days < firstPlainDay || days > lastPlainDay {
+			return AppendTimestamp(dst, micros)
+		}
+		var text [16]byte
+		date := append(AppendDate(text[:0], days), 'T')
+		p.day, p.date = days, [2]uint64{binary.LittleEndian.Uint64(date), binary.LittleEndian.Uint64(date[3:]) >> 40}
+	}
+	return appendClock(appendWord(appendWord(dst, p.date[0], 8), p.date[1], 3), rest)
 }

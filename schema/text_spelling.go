@@ -104,7 +104,11 @@ func (s *spelling) scan(text []byte) bool {
 }
 
 func cutSeparator(text []byte) ([]byte, bool) {
-	for _, separator := range [...]string{" ", "/", "-", ".", ",", "\t", "\u00a0", "\u202f", "年", "月", "日"} {
+	switch text[0] {
+	case ' ', '/', '-', '.', ',', '\t':
+		return text[1:], true
+	}
+	for _, separator := range [...]string{"\u00a0", "\u202f", "年", "月", "日"} {
 		if len(text) >= len(separator) && string(text[:len(separator)]) == separator {
 			return text[len(separator):], true
 		}

@@ -98,6 +98,27 @@ func TestTimesAgreeWithTheStandardLibrary(t *testing.T) {
 	}
 }
 
+func TestNumbersAreWrittenAsTheStandardLibraryDoes(t *testing.T) {
+	random := rand.New(rand.NewPCG(1, 2))
+	for i := range 400_000 {
+		n := int64(random.Uint64()) >> random.IntN(64)
+		if got := string(AppendLong(nil, n)); got != strconv.FormatInt(n, 10) {
+			t.Fatalf("%d was written as %s", n, got)
+		}
+		f := math.Float64frombits(uint64(1020+random.IntN(60))<<52 | random.Uint64()>>12&(math.MaxUint64<<random.IntN(53)))
+		switch i % 4 {
+		case 0:
+			f = float64(n) / float64(powersOfTen[random.IntN(18)])
+		case 1:
+			f = math.Nextafter(f, 0)
+		}
+		want := strconv.FormatFloat(f, 'f', -1, 64)
+		if got := string(AppendDouble(nil, f, 64)); strings.TrimSuffix(got, ".0") != want && math.Abs(f) >= 1e-6 {
+			t.Fatalf("%s was written as %s", want, got)
+		}
+	}
+}
+
 func TestClockChangesAreReadAsJavaDoes(t *testing.T) {
 	zone, err := time.LoadLocation("Europe/Berlin")
 	if err != nil {

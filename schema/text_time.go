@@ -43,6 +43,9 @@ func NewTimeFormat(pattern string, zone *time.Location) (format TimeFormat, err 
 	return format, err
 }
 
+// IsUTC reports whether a time without a zone is in UTC.
+func (f *TimeFormat) IsUTC() bool { return f.Zone == nil || f.Zone == time.UTC }
+
 // ParseDate reads a date as days since 1970. A time of day is allowed only if it is midnight.
 func ParseDate(text []byte) (int32, error) { return (&TimeFormat{}).Date(text) }
 
@@ -247,29 +250,22 @@ func AppendDate(dst []byte, days int32) []byte {
 		return t.AppendFormat(dst, time.DateOnly)
 	}
 	year, month, day := t.Date()
-	y, m, d := uint32(year), uint32(month), uint32(day)
-	return append(dst, tens(y/100), units(y/100), tens(y%100), units(y), '-', tens(m), units(m), '-', tens(d), units(d))
+	const dashes = ('0'-'-')<<32 | ('0'-'-')<<56
+	dst = appendWord(dst, eightDigits(uint64(year*10000+int(month)*10))|zeroDigits-dashes, 8)
+	return append(dst, byte('0'+uint(day)/10), byte('0'+uint(day)%10))
 }
-
-func tens(n uint32) byte  { return byte('0' + n/10) }
-func units(n uint32) byte { return byte('0' + n%10) }
 
 // AppendTimestamp appends microseconds since 1970 in RFC 3339, in UTC, with as
 // many digits of fraction as are needed.
 func AppendTimestamp(dst []byte, micros int64) []byte {
-	days, rest := micros/microsPerDay, micros%microsPerDay
+	days, rest := splitDays(micros)
+	return appendClock(append(AppendDate(dst, days), 'T'), rest)
+}
+
+func splitDays(micros int64) (days int32, sinceMidnight uint64) {
+	whole, rest := micros/microsPerDay, micros%microsPerDay
 	if rest < 0 {
-		days, rest = days-1, rest+microsPerDay
+		whole, rest = whole-1, rest+microsPerDay
 	}
-	seconds, fraction := uint32(rest/microsPerSecond), uint32(rest%microsPerSecond)
-	h, m, s := seconds/3600, seconds/60%60, seconds%60
-	dst = append(AppendDate(dst, int32(days)), 'T', tens(h), units(h), ':', tens(m), units(m), ':', tens(s), units(s))
-	if fraction != 0 {
-		a, b, c := fraction/10000, fraction/100%100, fraction%100
-		dst = append(dst, '.', tens(a), units(a), tens(b), units(b), tens(c), units(c))
-		for dst[len(dst)-1] == '0' {
-			dst = dst[:len(dst)-1]
-		}
-	}
-	return append(dst, 'Z')
+	return int32(whole), uint64(rest)
 }

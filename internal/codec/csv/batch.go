@@ -53,13 +53,24 @@ type batch struct {
 	valid  bool // all of data is UTF-8
 	styles []style
 
+	faults []schema.RowError // by record, in any order
+	nulled []int32           // the record of each value that SetNull replaced
+	workspace
+}
+
+// workspace is the memory that one batch leaves to the next.
+type workspace struct {
 	records []int32 // of each row
 	bases   []int32 // of each row: the entry of index.ends before its first cell
 	runs    []run
-	faults  []schema.RowError // by record, in any order
-	nulled  []int32           // the record of each value that SetNull replaced
-	content []byte            // scratch, for a cell without its quotes
-	number  []byte            // scratch
+
+	// For the column at hand.
+	cells     []span
+	left      []int32
+	scratch32 []int32 // for values that are only checked
+	scratch64 []int64
+	content   []byte // a cell without its quotes
+	plain     []byte // a number without its thousands marks
 }
 
 // run is some rows with the same layout.
@@ -72,10 +83,9 @@ var batches = sync.Pool{New: func() any { return new(batch) }}
 
 func (p *plan) begin(x *index, data []byte, styles []style) *batch {
 	b := batches.Get().(*batch)
-	*b = batch{
-		plan: p, index: x, data: data, in: lex.Terminate(data, '\n'), valid: utf8.Valid(data), styles: styles,
-		records: slices.Grow(b.records[:0], x.count()), bases: slices.Grow(b.bases[:0], x.count()), runs: b.runs[:0],
-	}
+	b.plan, b.index, b.data, b.styles = p, x, data, styles
+	b.in, b.valid = lex.Terminate(data, '\n'), utf8.Valid(data)
+	b.records, b.bases, b.runs = slices.Grow(b.records[:0], x.count()), slices.Grow(b.bases[:0], x.count()), b.runs[:0]
 	return b
 }
 
@@ -158,7 +168,7 @@ func (b *batch) finish(units []int32) codec.Decoded {
 			decoded.Units[row] = unitOf(record)
 		}
 	}
-	*b = batch{records: b.records, bases: b.bases, runs: b.runs}
+	*b = batch{workspace: b.workspace}
 	batches.Put(b)
 	return decoded
 }

@@ -3,198 +3,220 @@ package csv
 import (
 	"bytes"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/apache/arrow/go/v15/arrow"
+	"github.com/apache/arrow/go/v15/arrow/bitutil"
 	"github.com/apache/arrow/go/v15/arrow/decimal128"
 
 	"github.com/jobrun/jobrun/internal/codec/lex"
 	"github.com/jobrun/jobrun/schema"
 )
 
-// column converts one column of a batch. Each type has a loop for its usual
-// spelling, which leaves anything else to convert.
+// column converts one column of a batch. A tight loop reads the usual spelling
+// of its type, and lists the rows that it leaves to the general rules.
 type column struct {
 	*batch
+	number   int
 	field    *arrow.Field
 	style    *style
 	used     bool
-	builder  *schema.Builder // if not used, a scratch one that only checks values
-	position int
+	validity []byte          // nil until a row is null
+	parsed   *schema.Builder // holds the last value that the general rules read
 }
 
 func (b *batch) column(i int) arrow.Array {
 	field, rows := &b.fields[i], len(b.records)
-	c := column{batch: b, field: field, style: &b.styles[i], used: b.target.Used.Has(field.Name)}
-	switch {
-	case b.nested[i] != nil:
-		return c.nestedValues(i)
-	case c.used:
-		c.builder = schema.NewBuilder(field.Type, rows)
-	case field.Type.ID() == arrow.STRING && field.Nullable && b.valid:
-		return schema.Nulls(field.Type, rows)
-	default:
-		c.builder = schema.NewBuilder(field.Type, 1)
+	c := column{batch: b, number: i, field: field, style: &b.styles[i], used: b.target.Used.Has(field.Name)}
+	if c.used || field.Type.ID() != arrow.STRING || !field.Nullable || !b.valid {
+		c.gather()
+		if values := c.read(); c.used {
+			return values
+		}
 	}
-	first := 0
-	for _, run := range b.runs {
-		c.position = run.layout.positions[i]
-		c.read(first, run.end)
-		first = run.end
-	}
-	if !c.used {
-		return schema.Nulls(field.Type, rows)
-	}
-	return c.builder.Finish()
+	return schema.Nulls(field.Type, rows)
 }
 
-func (c *column) read(first, end int) {
+// gather finds the column's cells.
+func (c *column) gather() {
+	c.cells, c.left = resize(c.cells, len(c.records)), resize(c.left, len(c.records))
+	first := 0
+	for _, run := range c.runs {
+		position := run.layout.positions[c.number]
+		cells := c.cells[first:run.end]
+		gather(cells, c.bases[first:run.end], c.index.ends[position:])
+		if position >= run.layout.least-1 {
+			dropReturns(cells, c.in)
+		}
+		first = run.end
+	}
+	if c.index.spaced {
+		dropSpaces(c.cells, c.in)
+	}
+}
+
+func resize[T any](values []T, n int) []T { return slices.Grow(values[:0], n)[:n] }
+
+func (c *column) read() arrow.Array {
 	point := c.style.mark
 	if point == 0 {
 		if point = c.style.usualPoint; point == 0 {
-			point = '0' // which cannot follow a number's digits
+			point = noPoint
 		}
 	}
-	id, b := c.field.Type.ID(), c.builder
-	// The loops would take a null text such as 0 or 1900-01-01 for a value.
-	if id != arrow.STRING && strings.ContainsAny(c.nullText, "0123456789") {
-		id = arrow.NULL
-	}
-	switch {
-	case id == arrow.STRING && c.valid && !c.index.spaced:
-		c.texts(first, end)
-	case id == arrow.INT64:
-		wholeNumbers(c, first, end, &b.Int64s)
-	case id == arrow.INT32:
-		wholeNumbers(c, first, end, &b.Int32s)
-	case id == arrow.FLOAT64:
-		c.doubles(first, end, point)
-	case id == arrow.FLOAT32:
-		fractions(c, first, end, point, &b.Float32s, lex.Number.Float)
-	case id == arrow.DECIMAL128:
-		t := c.field.Type.(*arrow.Decimal128Type)
-		fractions(c, first, end, point, &b.Decimals, func(n lex.Number) (decimal128.Num, bool) { return n.Decimal(t) })
-	case id == arrow.TIMESTAMP && c.times.Pattern == nil:
-		c.timestamps(first, end)
-	case id == arrow.DATE32 && c.times.Pattern == nil:
-		c.dates(first, end)
-	default:
-		for row := first; row < end; row++ {
-			c.convert(row)
+	in, cells, left, iso := c.in, c.cells, c.left, c.times.Pattern == nil
+	switch t := c.field.Type; t.ID() {
+	case arrow.STRING:
+		return c.texts()
+	case arrow.INT64:
+		return fixed(c, &c.scratch64, int64sOf,
+			func(values []int64) []int32 { return shortWholes(values, in, cells, left) },
+			numbers(in, noPoint, func(n lex.Number) (int64, bool) { return n.Digits, true }))
+	case arrow.INT32:
+		return fixed(c, &c.scratch32, int32sOf,
+			func(values []int32) []int32 { return shortWholes(values, in, cells, left) },
+			numbers(in, noPoint, func(n lex.Number) (int32, bool) { return int32(n.Digits), n.Digits == int64(int32(n.Digits)) }))
+	case arrow.FLOAT64:
+		return fixed(c, nil, func(b *schema.Builder) []float64 { return b.Float64s },
+			func(values []float64) []int32 { return shortDoubles(values, in, cells, left, point) },
+			numbers(in, point, lex.Number.Double))
+	case arrow.FLOAT32:
+		return fixed(c, nil, func(b *schema.Builder) []float32 { return b.Float32s }, nil, numbers(in, point, lex.Number.Float))
+	case arrow.DECIMAL128:
+		return fixed(c, nil, func(b *schema.Builder) []decimal128.Num { return b.Decimals }, nil,
+			numbers(in, point, func(n lex.Number) (decimal128.Num, bool) { return n.Decimal(t.(*arrow.Decimal128Type)) }))
+	case arrow.TIMESTAMP:
+		var calendar lex.Calendar
+		var loop func([]int64) []int32
+		if iso && c.times.IsUTC() {
+			loop = func(values []int64) []int32 { return sameDayTimestamps(values, in, cells, left) }
 		}
-	}
-}
-
-// bounds returns where the cell after ends[0] starts and ends, without its
-// quotes or the carriage return of CR LF.
-func bounds(in lex.Text, ends []int32) (start, end int) {
-	start, end = int(ends[0])+1, int(ends[1])
-	if end > start && uint16(in.Word(end-1)) == '\r'|'\n'<<8 {
-		end--
-	}
-	if in.At(start) == '"' {
-		return start + 1, end - 1
-	}
-	return start, end
-}
-
-func wholeNumbers[T int32 | int64](c *column, first, last int, values *[]T) {
-	in, ends := c.in, c.index.ends[c.position:]
-	for i, base := range c.bases[first:last] {
-		start, end := bounds(in, ends[base:])
-		var value int64
-		if word, size := in.Word(start), end-start; lex.CountDigits(word) == size && size > 0 {
-			value = lex.DigitsValue(word, size)
-		} else if n, stop := in.Number(start, '0'); stop == end && int64(T(n.Digits)) == n.Digits {
-			value = n.Digits
-		} else {
-			c.convert(first + i)
-			continue
-		}
-		if c.used {
-			*values = append(*values, T(value))
-		}
-	}
-}
-
-func (c *column) doubles(first, last int, point byte) {
-	in, ends, b := c.in, c.index.ends[c.position:], c.builder
-	for i, base := range c.bases[first:last] {
-		start, end := bounds(in, ends[base:])
-		n, stop := in.Number(start, point)
-		if value, exact := n.Double(); stop != end || !exact {
-			c.convert(first + i)
-		} else if c.used {
-			b.Float64s = append(b.Float64s, value)
-		}
-	}
-}
-
-func fractions[T any](c *column, first, last int, point byte, values *[]T, of func(lex.Number) (T, bool)) {
-	in, ends := c.in, c.index.ends[c.position:]
-	for i, base := range c.bases[first:last] {
-		start, end := bounds(in, ends[base:])
-		if n, stop := in.Number(start, point); stop == end {
-			if value, exact := of(n); exact {
-				if c.used {
-					*values = append(*values, value)
-				}
-				continue
+		return fixed(c, &c.scratch64, int64sOf, loop, func(start, end int) (int64, bool) {
+			if !iso {
+				return 0, false
+			}
+			micros, stop := calendar.Timestamp(in, start, c.times.Zone)
+			return micros, stop == end
+		})
+	case arrow.DATE32:
+		return fixed(c, &c.scratch32, int32sOf, nil, func(start, end int) (int32, bool) {
+			days, ok := schema.ISODate(c.data[start:end])
+			return days, ok && iso && end-start == 10
+		})
+	case arrow.BOOL:
+		return c.booleans()
+	case arrow.BINARY:
+		b := schema.NewBuilder(t, len(cells))
+		for row := range cells {
+			if c.convert(row) {
+				b.AppendBytes(c.parsed.Data)
+			} else {
+				b.AppendNull()
 			}
 		}
-		c.convert(first + i)
+		return b.Finish()
+	}
+	return c.nestedValues()
+}
+
+func int64sOf(b *schema.Builder) []int64 { return b.Int64s }
+func int32sOf(b *schema.Builder) []int32 { return b.Int32s }
+
+func numbers[T any](in lex.Text, point byte, of func(lex.Number) (T, bool)) func(start, end int) (T, bool) {
+	return func(start, end int) (value T, ok bool) {
+		if n, stop := in.Number(start, point); stop == end {
+			return of(n)
+		}
+		return value, false
 	}
 }
 
-func (c *column) timestamps(first, last int) {
-	in, ends, b := c.in, c.index.ends[c.position:], c.builder
-	var calendar lex.Calendar
-	for i, base := range c.bases[first:last] {
-		start, end := bounds(in, ends[base:])
-		if micros, stop := calendar.Timestamp(in, start, c.times.Zone); stop != end {
-			c.convert(first + i)
-		} else if c.used {
-			b.Int64s = append(b.Int64s, micros)
+// fixed reads a fixed-width column in three steps, each for the rows that the last one
+// declined: the loop, if there is one, then a scanner, and then the general rules.
+func fixed[T schema.Fixed](c *column, scratch *[]T, of func(*schema.Builder) []T, loop func([]T) []int32, scan func(start, end int) (T, bool)) arrow.Array {
+	var values []T
+	if c.used || scratch == nil {
+		values = make([]T, len(c.cells))
+	} else {
+		*scratch = resize(*scratch, len(c.cells))
+		values = *scratch
+	}
+	left := c.left
+	// The first two would take a null text such as 0 or 1900-01-01 for a value.
+	quick := !strings.ContainsAny(c.nullText, "0123456789")
+	if loop != nil && quick {
+		left = loop(values)
+	} else {
+		for row := range left {
+			left[row] = int32(row)
 		}
 	}
+	var zero T
+	for _, row := range left {
+		start, end := c.cells[row].bounds()
+		if start == end {
+			values[row] = zero
+			c.null(int(row))
+			continue
+		}
+		if c.in.At(start) == '"' {
+			start, end = start+1, end-1
+		}
+		value, ok := scan(start, end)
+		if !ok || !quick {
+			if value = zero; c.convert(int(row)) {
+				value = of(c.parsed)[0]
+			}
+		}
+		values[row] = value
+	}
+	return schema.WrapValues(c.field.Type, values, c.validity)
 }
 
-func (c *column) dates(first, last int) {
-	in, ends, b := c.in, c.index.ends[c.position:], c.builder
-	var calendar lex.Calendar
-	for i, base := range c.bases[first:last] {
-		start, end := bounds(in, ends[base:])
-		if days, ok := calendar.Date(in, start); !ok || end-start != 10 {
-			c.convert(first + i)
-		} else if c.used {
-			b.Int32s = append(b.Int32s, days)
+func (c *column) booleans() arrow.Array {
+	values := make([]bool, len(c.cells))
+	for row, cell := range c.cells {
+		start, end := cell.bounds()
+		word := c.in.Word(start) | lex.Ones*0x20
+		isTrue, isFalse := is(end-start == 4)&is(uint32(word) == lex.True), is(end-start == 5)&is(word<<24>>24 == lex.False)
+		if values[row] = isTrue != 0; isTrue|isFalse == 0 || end-start == len(c.nullText) {
+			values[row] = c.convert(row) && c.parsed.Bools[0]
 		}
 	}
+	return schema.WrapBools(values, c.validity)
 }
 
-func (c *column) texts(first, last int) {
-	in, ends, b, bases := c.in, c.index.ends[c.position:], c.builder, c.bases[first:last]
-	if c.used && b.Data == nil {
-		size := 0
-		for _, base := range bases {
-			size += int(ends[base+1]-ends[base]) - 1
-		}
-		b.Data = make([]byte, 0, size+lex.ShortCopy)
+func (c *column) texts() arrow.Array {
+	in, cells := c.in, c.cells
+	size := lex.ShortCopy
+	for _, cell := range cells {
+		size += int(cell.end - cell.start)
 	}
-	for i, base := range bases {
-		start, end := bounds(in, ends[base:])
-		quoted := start != int(ends[base])+1
-		if end == start || end-start == len(c.nullText) || quoted && bytes.IndexByte(c.data[start:], '"') != end-start {
-			c.convert(first + i)
-		} else if c.used {
-			in.AppendTo(b, start, end)
+	data, offsets := make([]byte, size), make([]int32, len(cells)+1)
+	for row := 0; row < len(cells); row++ {
+		if c.valid {
+			if row += shortTexts(data, offsets[row:], in, cells[row:], len(c.nullText)); row == len(cells) {
+				break
+			}
 		}
+		var text []byte
+		if start, end := cells[row].bounds(); start == end {
+			c.null(row)
+		} else if c.valid && (in.At(start) == '"' || end-start != len(c.nullText)) {
+			text, _ = unquote(c.data[start:end], &c.content)
+		} else if c.convert(row) {
+			text = c.parsed.Data
+		}
+		offsets[row+1] = offsets[row] + int32(copy(data[offsets[row]:], text))
 	}
+	return schema.WrapTexts(c.field.Type, schema.Texts{Offsets: offsets, Data: data[:offsets[len(cells)]]}, c.validity)
 }
 
 // text returns a cell's content, or false if it is null.
 func (c *column) text(row int) ([]byte, bool) {
-	text, quoted := c.index.cell(c.data, int(c.records[row]), c.position, &c.content)
+	start, end := c.cells[row].bounds()
+	text, quoted := unquote(c.data[start:end], &c.content)
 	if !quoted && (len(text) == 0 || string(text) == c.nullText) {
 		return nil, false
 	}
@@ -205,62 +227,67 @@ func (c *column) text(row int) ([]byte, bool) {
 	return text, len(text) > 0
 }
 
-// convert reads a cell in any spelling, or records its fault.
-func (c *column) convert(row int) {
-	if !c.used {
-		c.builder.Truncate(0)
+func (c *column) null(row int) {
+	if !c.field.Nullable {
+		c.refuse(int(c.records[row]), &lex.ColumnError{Column: c.field.Name, Err: lex.ErrNull})
+		return
 	}
-	record := c.records[row]
+	if c.validity == nil {
+		c.validity = schema.AllValid(len(c.cells))
+	}
+	bitutil.ClearBit(c.validity, row)
+}
+
+// convert reads a cell in any spelling into c.parsed. Otherwise it records a null or a fault.
+func (c *column) convert(row int) bool {
 	text, present := c.text(row)
-	var err error
-	if present {
-		if err = c.parse(text); err == nil {
-			return
-		}
+	if !present {
+		c.null(row)
+		return false
 	}
-	c.builder.AppendNull()
+	if c.parsed == nil {
+		c.parsed = schema.NewBuilder(c.field.Type, 1)
+	}
+	c.parsed.Truncate(0)
+	err := c.parse(text)
 	switch {
-	case !present && !c.field.Nullable:
-		c.refuse(int(record), &lex.ColumnError{Column: c.field.Name, Err: lex.ErrNull})
-	case !present:
+	case err == nil:
 	case c.target.SetNull && c.field.Nullable:
-		c.nulled = append(c.nulled, record)
+		c.null(row)
+		c.nulled = append(c.nulled, c.records[row])
 	default:
-		c.refuse(int(record), &lex.ColumnError{Column: c.field.Name, Err: err})
+		c.refuse(int(c.records[row]), &lex.ColumnError{Column: c.field.Name, Err: err})
 	}
+	return err == nil
 }
 
 func (c *column) parse(text []byte) (err error) {
 	if isNumber(c.field.Type) {
-		if c.number, err = c.style.plainNumber(c.number[:0], text); err != nil {
+		if c.plain, err = c.style.plainNumber(c.plain[:0], text); err != nil {
 			return err
 		}
-		if err = c.builder.AppendFormatted(c.number, &c.style.times); err != nil && !bytes.Equal(text, c.number) {
+		if err = c.parsed.AppendFormatted(c.plain, &c.style.times); err != nil && !bytes.Equal(text, c.plain) {
 			return fmt.Errorf("%s: %w", schema.Quote(text), err)
 		}
 		return err
 	}
-	if err = c.builder.AppendFormatted(text, &c.style.times); err != nil && c.field.Type.ID() == arrow.STRING {
+	if err = c.parsed.AppendFormatted(text, &c.style.times); err != nil && c.field.Type.ID() == arrow.STRING {
 		return fmt.Errorf("%w; set encoding, for instance to windows-1252", err)
 	}
 	return err
 }
 
 // nestedValues reads the cells of a list or struct column as JSON.
-func (c *column) nestedValues(i int) arrow.Array {
-	values := make([][]byte, 0, len(c.records))
-	null := []byte("null")
-	for _, run := range c.runs {
-		for c.position = run.layout.positions[i]; len(values) < run.end; {
-			text, present := c.text(len(values))
-			if !present {
-				text = null
-			}
-			values = append(values, text)
-			c.content = c.content[len(c.content):] // the text may lie in it
+func (c *column) nestedValues() arrow.Array {
+	values, null := make([][]byte, len(c.cells)), []byte("null")
+	for row := range values {
+		var present bool
+		if values[row], present = c.text(row); !present {
+			values[row] = null
 		}
+		c.content = nil // the text may lie in it
 	}
-	column, rejects, nulled := c.nested[i].DecodeValues(values)
+	column, rejects, nulled := c.nested[c.number].DecodeValues(values)
 	for _, reject := range rejects {
 		c.refuse(int(c.records[reject.Row]), reject.Err)
 	}

@@ -66,23 +66,46 @@ func FuzzIndex(f *testing.F) {
 	f.Fuzz(checkIndex)
 }
 
-// FuzzFile reads any file twice. A null text with a digit turns the quick loops off, which must change nothing.
+const everyType = "{s: string, n: long, i: int, f: double, g: float, m: 'decimal(6,2)', b: boolean, d: date, t: timestamp}"
+
+var everyCell = []string{`"a"""`, "-12345678901", "7", "123.25", "0.5", "2.25", "true", "2024-01-31", "2024-01-31T10:15:00.12Z"}
+
+// checkFile reads a file with and without the quick loops, which a null text with a digit turns off, and with no column used.
+func checkFile(t *testing.T, file string) {
+	target := targetOf(everyType)
+	rows, faults := read(strings.NewReader(file), target, Options{})
+	slowRows, slowFaults := read(strings.NewReader(file), target, Options{NullText: "no file has this 1"})
+	target.Used = new(schema.Used)
+	_, unusedFaults := read(strings.NewReader(file), target, Options{})
+	if !slices.Equal(rows, slowRows) || !slices.Equal(faults, slowFaults) || !slices.Equal(faults, unusedFaults) || !utf8.ValidString(strings.Join(rows, "")) {
+		t.Fatalf("%q:\n%q %q\n%q %q\n%q", file, rows, faults, slowRows, slowFaults, unusedFaults)
+	}
+	if _, err := ReadSample(strings.NewReader(file), Options{}, 10); err != nil {
+		t.Fatal(err)
+	}
+}
+
+func TestQuickLoopsAgreeWithTheGeneralRules(t *testing.T) {
+	const alphabet = "0123456789012..,,;-+:/eTZ \"\r\n\x00\xb0\xff"
+	random := rand.New(rand.NewPCG(1, 2))
+	for range 1000 {
+		delimiter := []string{",", ";", "|"}[random.IntN(3)]
+		file := strings.Join(strings.Split("snifgmbdt", ""), delimiter) + "\n"
+		for range 40 {
+			cells := slices.Clone(everyCell)
+			cell := &cells[random.IntN(len(cells))]
+			for range random.IntN(3) {
+				at, c := random.IntN(len(*cell)+1), random.IntN(len(alphabet))
+				*cell = (*cell)[:at] + alphabet[c:c+random.IntN(2)] + (*cell)[min(at+random.IntN(5)*random.IntN(2)*random.IntN(3), len(*cell)):]
+			}
+			file += strings.Join(cells, delimiter) + "\r\n"[random.IntN(2):]
+		}
+		checkFile(t, file[random.IntN(20)/19*random.IntN(30):len(file)-random.IntN(30)])
+	}
+}
+
 func FuzzFile(f *testing.F) {
-	f.Add("s,n,i,f,m,d,t\n\"a\"\"\",-12345678901,7,1.5,2.25,2024-01-31,2024-01-31T10:15:00.12Z\r\n,,,\n")
-	f.Add("sep=;\nt;d;m;f;i;n;s\n1/2/2024 3:04 pm;31.01.2024;1,5;1.234,5;1.000;\"2\";x")
-	target := targetOf("{s: string, n: long, i: int, f: double, m: 'decimal(6,2)', d: date, t: timestamp}")
-	f.Fuzz(func(t *testing.T, file string) {
-		const never = "no file has this 1"
-		rows, faults := read(strings.NewReader(file), target, Options{})
-		slowRows, slowFaults := read(strings.NewReader(file), target, Options{NullText: never})
-		unused := target
-		unused.Used = new(schema.Used)
-		_, unusedFaults := read(strings.NewReader(file), unused, Options{})
-		if !slices.Equal(rows, slowRows) || !slices.Equal(faults, slowFaults) || !slices.Equal(faults, unusedFaults) || !utf8.ValidString(strings.Join(rows, "")) {
-			t.Fatalf("%q:\n%q %q\n%q %q\n%q", file, rows, faults, slowRows, slowFaults, unusedFaults)
-		}
-		if _, err := ReadSample(strings.NewReader(file), Options{}, 10); err != nil {
-			t.Fatal(err)
-		}
-	})
+	f.Add("s,n,i,f,g,m,b,d,t\n" + strings.Join(everyCell, ",") + "\r\n,,,\n")
+	f.Add("sep=;\nt;d;b;m;g;f;i;n;s\n1/2/2024 3:04 pm;31.01.2024;N;1,5;;1.234,5;1.000;\"2\";x")
+	f.Fuzz(checkFile)
 }

@@ -137,20 +137,27 @@ func (x *index) cell(data []byte, record, position int, scratch *[]byte) (text [
 	if x.spaced {
 		text = bytes.TrimLeft(text, " ")
 	}
+	return unquote(text, scratch)
+}
+
+// unquote returns the content of a well-formed cell, which may lie in scratch.
+func unquote(text []byte, scratch *[]byte) (content []byte, quoted bool) {
 	if len(text) == 0 || text[0] != '"' {
 		return text, false
 	}
 	text = text[1:max(1, bytes.LastIndexByte(text, '"'))]
-	quote := bytes.IndexByte(text, '"')
-	if quote < 0 {
+	if bytes.IndexByte(text, '"') < 0 {
 		return text, true
 	}
-	content := (*scratch)[:0]
-	for ; quote >= 0; quote = bytes.IndexByte(text, '"') {
-		content, text = append(content, text[:quote+1]...), text[min(quote+2, len(text)):]
+	content = resize(*scratch, len(text))
+	n, odd := 0, 0
+	for _, c := range text {
+		content[n] = c
+		odd = is(c == '"') &^ odd
+		n += 1 - odd
 	}
-	*scratch = append(content, text...)
-	return *scratch, true
+	*scratch = content
+	return content[:n], true
 }
 
 // cells returns the contents of a record's cells.

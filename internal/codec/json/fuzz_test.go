@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"maps"
+	"math/rand/v2"
 	"reflect"
 	"slices"
 	"strings"
@@ -21,11 +22,41 @@ import (
 const fuzzSchema = "{s: string, n: long, i: int, f: double, g: float, m: 'decimal(6,2)', b: boolean, d: date, t: timestamp, " +
 	"y: bytes, a_name_longer_than_two_words: long, l: list<long>, o: {s: string, l: [{f: double}]}}"
 
-func addSeeds(f *testing.F) {
-	f.Add([]byte(`{"s":"a\"é\ud83d\ude00","n":-9007199254740993,"i":7,"f":12.25,"g":0.1,"m":1.5,"b":true,"d":"2024-01-31",` +
-		`"t":"2024-01-31T10:15:00.12Z","y":"AAE=","a_name_longer_than_two_words":1,"l":[1,null],"o":{"s":"x","l":[{"f":1e3}]},"x":[{},false]}`))
-	f.Add([]byte(`[ {"N" : 1, "n" : "2", "n": 3}, {"f":{"_d_":1.5},"t":{"_m_":1},"y":{"_o_":"AA=="}} ]`))
-	f.Add([]byte("{\n  \"n\": 1\n}\n{\"n\":2}\n"))
+var seeds = []string{
+	`{"s":"a\"é\ud83d\ude00","n":-9007199254740993,"i":7,"f":12.25,"g":0.1,"m":1.5,"b":true,"d":"2024-01-31",` +
+		`"t":"2024-01-31T10:15:00.12Z","y":"AAE=","a_name_longer_than_two_words":1,"l":[1,null],"o":{"s":"x","l":[{"f":1e3}]},"x":[{},false]}`,
+	`{"N" : 1, "n" : "2", "n": 30, "s": "plain", "f": 0.5, "i": 10}`,
+	`{"f":{"_d_":1.5},"t":{"_m_":1},"y":{"_o_":"AA=="},"o":{"l":[{"f":{"_d_":"NaN"}}]},"b":1}`,
+	`[ {"a":1},` + "\n" + `{"a":[2]} ]`,
+	"{\n  \"a\": 1\n}\n{\"a\":2}\n",
+	"{\"a\":1}\r\n\n{\"a\":2}\n{\"a\":3}",
+}
+
+func fuzz(f *testing.F, check func(*testing.T, []byte)) {
+	for _, seed := range seeds {
+		f.Add([]byte(seed))
+	}
+	f.Fuzz(check)
+}
+
+func FuzzDecoder(f *testing.F)  { fuzz(f, decoderCheck()) }
+func FuzzEFTL(f *testing.F)     { fuzz(f, eftlCheck()) }
+func FuzzSplitter(f *testing.F) { fuzz(f, checkSplitter) }
+
+func TestChangedSeedsAgreeWithTheStandardLibrary(t *testing.T) {
+	const alphabet = "0123456789..,,::-+eTZ \"\"\\{}[]\r\n\x00\xb0\xffnu"
+	random := rand.New(rand.NewPCG(1, 2))
+	checks := []func(*testing.T, []byte){decoderCheck(), eftlCheck(), checkSplitter}
+	for range 6000 {
+		text := seeds[random.IntN(len(seeds))]
+		for range random.IntN(4) {
+			at, c := random.IntN(len(text)+1), random.IntN(len(alphabet))
+			text = text[:at] + alphabet[c:c+random.IntN(2)] + text[min(at+random.IntN(2)*random.IntN(4), len(text)):]
+		}
+		for _, check := range checks {
+			check(t, []byte(text))
+		}
+	}
 }
 
 // expect builds a value the slow way, from what encoding/json sees.
@@ -76,13 +107,12 @@ func expect(b *schema.Builder, raw standard.RawMessage) error {
 	return b.AppendParsed([]byte(text), nil)
 }
 
-func FuzzDecoder(f *testing.F) {
-	addSeeds(f)
+func decoderCheck() func(*testing.T, []byte) {
 	target := targetOf(fuzzSchema)
 	lenient, unused := target, target
 	lenient.SetNull, unused.Used = true, schema.UsePath("o", "s")
 	strictly, leniently, partly := must(NewDecoder(target, Options{})), must(NewDecoder(lenient, Options{})), must(NewDecoder(unused, Options{}))
-	f.Fuzz(func(t *testing.T, message []byte) {
+	return func(t *testing.T, message []byte) {
 		messages := [][]byte{message}
 		got := strictly.Decode(messages)
 		if part := partly.Decode(messages); fmt.Sprint(part.Rejects) != fmt.Sprint(got.Rejects) {
@@ -120,15 +150,14 @@ func FuzzDecoder(f *testing.F) {
 		if text := outcome(got); !standard.Valid([]byte(text)) {
 			t.Fatalf("wrote %s", text)
 		}
-	})
+	}
 }
 
-func FuzzEFTL(f *testing.F) {
-	addSeeds(f)
+func eftlCheck() func(*testing.T, []byte) {
 	target, options := targetOf(fuzzSchema), Options{EFTL: true}
 	target.SetNull = true
 	decoder := must(NewDecoder(target, options))
-	f.Fuzz(func(t *testing.T, message []byte) {
+	return func(t *testing.T, message []byte) {
 		got := decoder.Decode([][]byte{message})
 		if got.Rejects == nil && !standard.Valid(message) {
 			t.Fatalf("%q was accepted", message)
@@ -138,23 +167,20 @@ func FuzzEFTL(f *testing.F) {
 				t.Fatalf("%s came back as %s", text, again)
 			}
 		}
-	})
+	}
 }
 
-// FuzzSplitter checks that a file gives the same units however it is cut, and that valid JSON is never damaged.
-func FuzzSplitter(f *testing.F) {
-	addSeeds(f)
-	f.Fuzz(func(t *testing.T, file []byte) {
-		whole, err := split(bytes.NewReader(file))
-		if trickled, trickleErr := split(iotest.OneByteReader(bytes.NewReader(file))); whole != trickled || (err == nil) != (trickleErr == nil) {
-			t.Fatalf("%q gave %q, %v, and byte by byte %q, %v", file, whole, err, trickled, trickleErr)
-		}
-		var objects []map[string]any
-		if standard.Unmarshal(file, &objects) != nil || len(objects) == 0 || objects[0] == nil {
-			return
-		}
-		if err != nil || strings.Count(whole, ":")+strings.Count(whole, "!") < len(objects) {
-			t.Fatalf("%q gave %q, %v", file, whole, err)
-		}
-	})
+// checkSplitter checks that a file gives the same units however it is cut, and that valid JSON is never damaged.
+func checkSplitter(t *testing.T, file []byte) {
+	whole, err := split(bytes.NewReader(file))
+	if trickled, trickleErr := split(iotest.OneByteReader(bytes.NewReader(file))); whole != trickled || (err == nil) != (trickleErr == nil) {
+		t.Fatalf("%q gave %q, %v, and byte by byte %q, %v", file, whole, err, trickled, trickleErr)
+	}
+	var objects []map[string]any
+	if standard.Unmarshal(file, &objects) != nil || len(objects) == 0 || objects[0] == nil {
+		return
+	}
+	if err != nil || strings.Count(whole, ":")+strings.Count(whole, "!") < len(objects) {
+		t.Fatalf("%q gave %q, %v", file, whole, err)
+	}
 }

@@ -119,21 +119,15 @@ func (p *parser) skip(i, depth int) int {
 		return i
 	case 't', 'f', 'n':
 		word := p.in.Word(i)
-		if uint32(word) == wordTrue || uint32(word) == wordNull {
+		if uint32(word) == lex.True || uint32(word) == lex.Null {
 			return i + 4
-		} else if word<<24>>24 == wordFalse {
+		} else if word<<24>>24 == lex.False {
 			return i + 5
 		}
 		return p.unexpected(i, "a value")
 	}
 	return p.number(i)
 }
-
-const (
-	wordTrue  = 't' | 'r'<<8 | 'u'<<16 | 'e'<<24
-	wordNull  = 'n' | 'u'<<8 | 'l'<<16 | 'l'<<24
-	wordFalse = 'f' | 'a'<<8 | 'l'<<16 | 's'<<24 | 'e'<<32
-)
 
 func (p *parser) number(start int) int {
 	i := start

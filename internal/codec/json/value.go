@@ -31,7 +31,7 @@ func (p *parser) value(n *node, i, depth int) int {
 			return end
 		}
 	case kindBoolean:
-		if word := in.Word(i); uint32(word) == wordTrue || word<<24>>24 == wordFalse {
+		if word := in.Word(i); uint32(word) == lex.True || word<<24>>24 == lex.False {
 			if n.used {
 				b.Bools = append(b.Bools, c == 't')
 			}
@@ -84,7 +84,7 @@ func (p *parser) value(n *node, i, depth int) int {
 		}
 		return end
 	}
-	if uint32(in.Word(i)) == wordNull {
+	if uint32(in.Word(i)) == lex.Null {
 		return p.null(n, i+4)
 	}
 	return p.convert(n, i, depth)

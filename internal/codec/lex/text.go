@@ -45,16 +45,20 @@ func (t Text) Slice(start, end int) []byte {
 	return unsafe.Slice((*byte)(unsafe.Add(t.start, start)), end-start)
 }
 
-// ShortCopy is the spare room in a builder that lets AppendTo be quick.
+// ShortCopy is the size of text that is moved as one fixed block, which is faster than a call to copy.
 const ShortCopy = 32
+
+// CopyShort moves a block, whatever part of it is wanted.
+func (t Text) CopyShort(to *[ShortCopy]byte, start int) {
+	from := (*[2][16]byte)(unsafe.Add(t.start, start))
+	*(*[16]byte)(to[:16]) = from[0]
+	*(*[16]byte)(to[16:]) = from[1]
+}
 
 // AppendTo adds some bytes as a row of a string column.
 func (t Text) AppendTo(b *schema.Builder, start, end int) {
-	// Moving a fixed block is faster than a call to copy. The next value overwrites the surplus.
 	if size := len(b.Data); end-start <= ShortCopy && cap(b.Data)-size >= ShortCopy {
-		to, from := unsafe.Add(unsafe.Pointer(unsafe.SliceData(b.Data)), size), unsafe.Add(t.start, start)
-		*(*[16]byte)(to) = *(*[16]byte)(from)
-		*(*[16]byte)(unsafe.Add(to, 16)) = *(*[16]byte)(unsafe.Add(from, 16))
+		t.CopyShort((*[ShortCopy]byte)(b.Data[size:size+ShortCopy]), start)
 		b.Data = b.Data[:size+end-start]
 	} else {
 		b.Data = append(b.Data, t.Slice(start, end)...)

@@ -14,18 +14,38 @@ const zeros = Ones * '0'
 
 var powersOfTen = [32]int64{1, 1e1, 1e2, 1e3, 1e4, 1e5, 1e6, 1e7, 1e8, 1e9, 1e10, 1e11, 1e12, 1e13, 1e14, 1e15, 1e16, 1e17, 1e18}
 
-// CountDigits returns how many of a word's first bytes are digits.
-func CountDigits(word uint64) int {
-	word ^= zeros
-	return bits.TrailingZeros64((word+Ones*0x76|word)&Highs) >> 3
-}
+// The words of JSON, as Text.Word gives their first bytes.
+const (
+	True  = 't' | 'r'<<8 | 'u'<<16 | 'e'<<24
+	False = 'f' | 'a'<<8 | 'l'<<16 | 's'<<24 | 'e'<<32
+	Null  = 'n' | 'u'<<8 | 'l'<<16 | 'l'<<24
+)
 
-// DigitsValue returns the number that a word's first bytes spell, for a count from 1 to 8.
-func DigitsValue(word uint64, count int) int64 {
-	word = word << (uint(64-8*count) & 63) & (Ones * 0x0f)
+// AboveNine marks the top bit of each byte above 9. A byte above 127 may also mark the next.
+func AboveNine(word uint64) uint64 { return (word + Ones*0x76 | word) & Highs }
+
+// EightDigits returns the number whose digits are the bytes of a word, each from 0 to 9.
+func EightDigits(word uint64) int64 {
 	word = word * (10<<8 + 1) >> 8 & 0x00ff00ff00ff00ff
 	word = word * (100<<16 + 1) >> 16 & 0x0000ffff0000ffff
 	return int64(word * (10000<<32 + 1) >> 32)
+}
+
+// CountDigits returns how many of a word's first bytes are digits.
+func CountDigits(word uint64) int { return bits.TrailingZeros64(AboveNine(word^zeros)) >> 3 }
+
+// DigitsValue returns the number that a word's first bytes spell, for a count from 1 to 8.
+func DigitsValue(word uint64, count int) int64 {
+	return EightDigits((word ^ zeros) << (uint(64-8*count) & 63))
+}
+
+// Clock reads the word 10:15:00 as seconds. Misfit is 0 if it is a time of day.
+func Clock(word uint64) (seconds int64, misfit uint64) {
+	// Adding to each byte makes its top bit tell whether it is above its limit in 29:59:59.
+	const midnight, limits = 0x30303a30303a3030, 0x767a7f767a7f767d
+	word ^= midnight
+	pairs := word*10 + word>>8
+	return int64(pairs&0xff*3600 + pairs>>24&0xff*60 + pairs>>48&0xff), (word+limits|word)&Highs | (pairs&0xff+0x68)&0x80
 }
 
 // Number is Digits / 10^Scale.
@@ -130,15 +150,11 @@ func (c *Calendar) Timestamp(t Text, i int, zone *time.Location) (micros int64, 
 	if t.Word(i) != c.head || t.Word(i+2) != c.tail {
 		c.learn(t, i)
 	}
-	// Adding to each byte makes its top bit tell whether it is above its limit in 29:59:59.
-	const midnight, limits = 0x30303a30303a3030, 0x767a7f767a7f767d
-	clock := t.Word(i+11) ^ midnight
-	pairs := clock*10 + clock>>8
-	hour, minute, second := int64(pairs&0xff), int64(pairs>>24&0xff), int64(pairs>>48&0xff)
-	if between := t.At(i + 10); !c.known || (clock+limits|clock)&Highs != 0 || hour > 23 || between != 'T' && between != ' ' {
+	seconds, misfit := Clock(t.Word(i + 11))
+	if between := t.At(i + 10); !c.known || misfit != 0 || between != 'T' && between != ' ' {
 		return 0, -1
 	}
-	micros, end = (int64(c.days)*86400+hour*3600+minute*60+second)*1e6, i+19
+	micros, end = (int64(c.days)*86400+seconds)*1e6, i+19
 	if t.At(end) == '.' {
 		word := t.Word(end + 1)
 		count := CountDigits(word)
