@@ -1,0 +1,121 @@
+package state
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"reflect"
+	"strings"
+	"testing"
+)
+
+func must[T any](value T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return value
+}
+
+func write(t *testing.T, path string, content []byte) {
+	t.Helper()
+	if err := os.WriteFile(path, content, 0o600); err != nil {
+		t.Fatal(err)
+	}
+}
+
+func readAll(f Folder, name string) ([]Record, error) {
+	records := []Record{}
+	err := f.ReadJournal(name, func(record Record) error {
+		records = append(records, record)
+		return nil
+	})
+	return records, err
+}
+
+func TestAJournalSurvivesAnyCutAndNoticesAnyFlippedBit(t *testing.T) {
+	f := must(Locate(t.TempDir(), "job"))
+	journal := must(f.CreateJournal())
+	defer journal.Close()
+	written := []Record{
+		{Saved: map[string][]byte{"in": []byte("7")}, Events: []Event{{Step: "a", Rows: []byte("x\ny")}, {Step: "b", Rows: []byte("z")}}},
+		{Saved: map[string][]byte{"in": []byte("8")}},
+	}
+	firstSize := must(journal.Append(written[0]))
+	must(journal.Append(written[1]))
+	path := f.partPath(journal.Name)
+	whole := must(os.ReadFile(path))
+	for size := range len(whole) + 1 {
+		write(t, path, whole[:size])
+		want := written[:min(size/firstSize, 1)+size/len(whole)]
+		if got, err := readAll(f, journal.Name); err != nil || !reflect.DeepEqual(got, want) {
+			t.Fatalf("cut to %d bytes: got %v, %v", size, got, err)
+		}
+	}
+	for i := range whole {
+		whole[i] ^= 4
+		write(t, path, whole)
+		if _, err := readAll(f, journal.Name); err == nil || !strings.Contains(err.Error(), "is damaged") {
+			t.Fatalf("a flipped bit in byte %d gave %v", i, err)
+		}
+		whole[i] ^= 4
+	}
+}
+
+// Format 1 must open in every later release, so this text never changes.
+const format1 = `{"format":1,"crc":2587727451,"state":{"written":"2027-01-02T03:00:00Z","finished":true,"epoch":"E",` +
+	`"components":{"in":{"type":"nats_input","saved":"NDI="}}}}`
+
+func TestFormatsAreReadOrRefusedByVersion(t *testing.T) {
+	f := must(Locate(t.TempDir(), "job"))
+	write(t, f.path(".checkpoint"), []byte(format1))
+	if got := must(f.ReadCheckpoint()); !got.Finished || got.Epoch != "E" || string(got.Components["in"].Saved) != "42" {
+		t.Errorf("got %+v", got)
+	}
+	write(t, f.path(".checkpoint"), []byte(`{"format":2}`))
+	if _, err := f.ReadCheckpoint(); err == nil || !strings.Contains(err.Error(), "newer release") {
+		t.Errorf("got %v", err)
+	}
+}
+
+func TestAnyNameStaysInsideAPrivateFolder(t *testing.T) {
+	root := t.TempDir()
+	t.Setenv("XDG_STATE_HOME", root)
+	for _, name := range []string{"..", "../../x", "a/b", "plain"} {
+		f := must(Locate("", name))
+		unlock := must(f.Lock())
+		if _, err := f.Lock(); !errors.Is(err, ErrLocked) {
+			t.Errorf("a second lock gave %v", err)
+		}
+		if err := errors.Join(f.WriteCheckpoint(&Checkpoint{}), f.AppendRejects([]byte("{}\n")), f.AppendHistory([]byte("{}")), unlock()); err != nil {
+			t.Fatal(err)
+		}
+		if dir := must(f.ComponentDir(name)); filepath.Dir(f.Dir) != filepath.Join(root, "jobrun") || filepath.Dir(filepath.Dir(dir)) != f.Dir {
+			t.Errorf("%q has the folders %s and %s", name, f.Dir, dir)
+		}
+	}
+	err := filepath.WalkDir(filepath.Join(root, "jobrun"), func(path string, entry fs.DirEntry, err error) error {
+		if err == nil && must(entry.Info()).Mode().Perm()&0o077 != 0 {
+			t.Errorf("others can read %s", path)
+		}
+		return err
+	})
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func TestTheHistoryStaysBoundedAndMendsACutLine(t *testing.T) {
+	f := must(Locate(t.TempDir(), "job"))
+	write(t, f.path(".history"), []byte(`{"cut`))
+	for run := range 300 {
+		if err := f.AppendHistory(fmt.Appendf(nil, "%5000d", run)); err != nil {
+			t.Fatal(err)
+		}
+		runs := must(f.History())
+		if len(runs) < min(run+2, historyRuns) || len(runs) > 220 || strings.TrimSpace(string(runs[len(runs)-1])) != fmt.Sprint(run) {
+			t.Fatalf("after run %d there are %d", run, len(runs))
+		}
+	}
+}
