@@ -6,6 +6,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/jobrun/jobrun/executor"
+	"github.com/jobrun/jobrun/internal/watch"
 )
 
 func (a *app) checkCommand() *cobra.Command {
@@ -25,7 +26,7 @@ func (a *app) checkCommand() *cobra.Command {
 				if _, err := executor.Load(path, options); err != nil {
 					a.printError(err)
 					outcome = exitError{code: executor.ExitBadJob}
-				} else if isTerminal(a.stderr) {
+				} else if watch.IsTerminal(a.stderr) {
 					fmt.Fprintf(a.stderr, "%s: ok\n", path)
 				}
 			}

@@ -14,6 +14,7 @@ import (
 
 	"github.com/jobrun/jobrun/components"
 	"github.com/jobrun/jobrun/executor"
+	"github.com/jobrun/jobrun/internal/watch"
 )
 
 // app is what every command shares.
@@ -90,11 +91,13 @@ func (a *app) exitCode(err error) int {
 func (a *app) printError(err error) {
 	var faults executor.Faults
 	if !errors.As(err, &faults) {
-		fmt.Fprintln(a.stderr, "jobrun:", printable(err.Error(), true))
+		for line := range strings.SplitSeq("jobrun: "+err.Error(), "\n") {
+			fmt.Fprintln(a.stderr, watch.Printable(line))
+		}
 		return
 	}
 	for _, fault := range faults {
-		fmt.Fprintln(a.stderr, printable(fault.Error(), false))
+		fmt.Fprintln(a.stderr, watch.Printable(fault.Error()))
 		fmt.Fprint(a.stderr, excerpt(fault))
 	}
 }
@@ -102,21 +105,11 @@ func (a *app) printError(err error) {
 // excerpt shows the part of the line around a fault, with a marker under it.
 func excerpt(fault executor.Fault) string {
 	const margin = 60
-	line := []rune(printable(fault.Text, false))
+	line := []rune(watch.Printable(fault.Text))
 	if len(line) == 0 {
 		return ""
 	}
 	column := min(max(fault.Column-1, 0), len(line))
 	from, to := max(0, column-margin), min(len(line), column+margin)
 	return fmt.Sprintf("%5d | %s\n      | %*s\n", fault.Line, string(line[from:to]), column-from+1, "^")
-}
-
-// printable keeps text that came from data from steering the terminal.
-func printable(text string, keepLines bool) string {
-	return strings.Map(func(r rune) rune {
-		if r < ' ' && (r != '\n' || !keepLines) || 0x7f <= r && r < 0xa0 {
-			return ' '
-		}
-		return r
-	}, text)
 }

@@ -3,6 +3,7 @@ package cli
 import (
 	"errors"
 	"fmt"
+	"io"
 	"log/slog"
 	"strings"
 	"time"
@@ -60,7 +61,7 @@ func (f *logFlags) add(cmd *cobra.Command) {
 	cmd.Flags().BoolVarP(&f.verbose, "verbose", "v", false, "log at info level, and print the summary even without a terminal")
 }
 
-func (f *logFlags) handler(a *app) (slog.Handler, error) {
+func (f *logFlags) handler(w io.Writer) (slog.Handler, error) {
 	level, known := executor.LogLevel(strings.ToLower(f.level))
 	switch {
 	case f.level == "" && !f.verbose:
@@ -71,9 +72,9 @@ func (f *logFlags) handler(a *app) (slog.Handler, error) {
 	options := &slog.HandlerOptions{Level: level}
 	switch f.format {
 	case "text":
-		return slog.NewTextHandler(a.stderr, options), nil
+		return slog.NewTextHandler(w, options), nil
 	case "json":
-		return slog.NewJSONHandler(a.stderr, options), nil
+		return slog.NewJSONHandler(w, options), nil
 	}
 	return nil, fmt.Errorf("--log-format takes text or json, not %q", f.format)
 }

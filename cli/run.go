@@ -16,14 +16,16 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/jobrun/jobrun/executor"
+	"github.com/jobrun/jobrun/internal/jobfile"
+	"github.com/jobrun/jobrun/internal/watch"
 )
 
 type runFlags struct {
-	jobFlags
-	log           logFlags
-	executors     int
-	state, report string
-	timeout       time.Duration
+	stateFlags
+	log                         logFlags
+	executors                   int
+	timeout                     time.Duration
+	report, listen, metricsFile string
 }
 
 func (a *app) runCommand() *cobra.Command {
@@ -32,75 +34,136 @@ func (a *app) runCommand() *cobra.Command {
 		Use:   "run JOB",
 		Short: "Run a job",
 		Example: `  jobrun jobs/quickstart.yaml
-  jobrun nightly.yaml --set day=2027-01-31 --report report.json`,
+  jobrun nightly.yaml --set day=2027-01-31 --report report.json
+  jobrun bridge.yaml --listen 9090`,
 		Args: oneJob,
-		RunE: func(cmd *cobra.Command, args []string) error {
-			if cmd.Flags().Changed("executors") && (flags.executors < 1 || flags.executors > 1024) {
-				return flags.refuse(args[0], errors.New("--executors takes a number from 1 to 1024"))
-			}
-			return a.run(args[0], &flags)
-		},
+		RunE: func(cmd *cobra.Command, args []string) error { return a.run(cmd, args[0], &flags) },
 	}
 	flags.add(cmd)
 	flags.log.add(cmd)
-	addStateFlag(cmd, &flags.state)
 	cmd.Flags().IntVar(&flags.executors, "executors", 0, "how many batches are worked on at once (default: the job's setting, or the number of CPUs)")
-	cmd.Flags().StringVar(&flags.report, "report", "", "write the outcome and counts to `FILE` as JSON, however the run ends")
 	cmd.Flags().DurationVar(&flags.timeout, "timeout", 0, "fail the run after this long, such as 10m")
+	cmd.Flags().StringVar(&flags.report, "report", "", "write the outcome and counts to `FILE` as JSON, however the run ends")
+	cmd.Flags().StringVar(&flags.listen, "listen", "", "serve metrics, health and a status page at `ADDR`; a bare port means loopback")
+	cmd.Flags().StringVar(&flags.metricsFile, "metrics-file", "", "write Prometheus metrics to `FILE`, during the run and at its end")
 	return cmd
 }
 
-func (a *app) run(path string, flags *runFlags) error {
+// watchedRun is a run with all that the command line shows of it.
+type watchedRun struct {
+	*app
+	flags    *runFlags
+	progress *watch.Progress
+	metrics  *watch.Metrics
+	log      *slog.Logger
+}
+
+func (a *app) run(cmd *cobra.Command, path string, flags *runFlags) error {
+	r := &watchedRun{app: a, flags: flags, progress: watch.NewProgress(a.stderr), metrics: watch.NewMetrics()}
 	options, err := flags.options(a)
-	handler, logErr := flags.log.handler(a)
-	if flags.timeout < 0 {
+	handler, logErr := flags.log.handler(r.progress)
+	switch {
+	case flags.timeout < 0:
 		err = errors.New("--timeout must be positive")
+	case cmd.Flags().Changed("executors") && (flags.executors < 1 || flags.executors > 1024):
+		err = errors.New("--executors takes a number from 1 to 1024")
 	}
 	if err := errors.Join(err, logErr); err != nil {
-		return flags.refuse(path, err)
+		return r.refuse(path, options, err)
 	}
-	options.StateDir, options.Executors, options.Timeout, options.Log = flags.state, flags.executors, flags.timeout, slog.New(handler)
+	handler, flushLog := watch.Summarise(handler)
+	r.log = slog.New(handler)
+	options.StateDir, options.Executors, options.Timeout, options.Log = flags.dir, flags.executors, flags.timeout, r.log
+	if flags.listen != "" || flags.metricsFile != "" {
+		options.OnConfirmed = r.metrics.Confirmed
+	}
 	job, err := executor.Load(path, options)
 	if err != nil {
-		return flags.refuse(path, err)
+		return r.refuse(path, options, err)
 	}
+	report, err := r.follow(job)
+	flushLog()
+	if len(report.Order) > 0 && (watch.IsTerminal(a.stderr) || flags.log.verbose) && flags.log.format == "text" {
+		watch.PrintSummary(a.stderr, report)
+	}
+	if report.ExitCode == executor.ExitIncomplete {
+		err = errors.New(watch.Shortfall(report))
+	}
+	return r.end(report, err)
+}
 
+// follow runs the job with its page, progress and signals.
+func (r *watchedRun) follow(job *executor.Job) (*executor.Report, error) {
+	r.metrics.Follow(job)
+	if r.flags.listen != "" {
+		server, err := watch.Listen(r.flags.listen, job, r.metrics)
+		if err != nil {
+			code := executor.ExitFailed
+			if locked := job.Locked(); locked != nil { // the address is taken by the run that is under way
+				code, err = executor.ExitLocked, locked
+			}
+			return executor.FailureReport(job.Name(), code, err), err
+		}
+		defer server.Close()
+		r.log.Info("listening", "url", "http://"+server.Address.String())
+	}
+	if r.flags.metricsFile != "" {
+		defer r.metrics.KeepWriting(r.flags.metricsFile, func(err error) { r.log.Warn("metrics are out of date", "error", err) })()
+	}
+	// Counts that are redrawn would erase rows that the job prints on the same terminal.
+	prints := slices.ContainsFunc(job.Graph().Nodes, func(n *jobfile.Node) bool { return n.Plan.Prints })
+	if watch.IsTerminal(r.stderr) && os.Getenv("TERM") != "dumb" && (!prints || isRegularFile(r.stdout)) {
+		defer r.progress.Follow(job)()
+	}
 	ctx, signals := watchSignals(context.Background(), job)
 	report, err := job.Run(ctx)
 	if code := signals.end(); report.ExitCode == executor.ExitInterrupted {
 		report.ExitCode = code
 	}
-
-	if isTerminal(a.stderr) || flags.log.verbose && flags.log.format == "text" {
-		printSummary(a.stderr, report)
-	}
-	if report.ExitCode == executor.ExitIncomplete {
-		err = errors.New(shortfall(report))
-	}
-	if reportErr := writeReport(flags.report, report); reportErr != nil {
-		err, report.ExitCode = errors.Join(err, reportErr), max(report.ExitCode, executor.ExitFailed)
-	}
-	if err == nil {
-		return nil
-	}
-	if flags.log.format == "json" {
-		options.Log.Error(err.Error(), "job", report.Job, "status", report.Status, "exit_code", report.ExitCode)
-		err = nil
-	}
-	return exitError{report.ExitCode, err}
+	return report, err
 }
 
-// refuse reports a run that never began.
-func (f *runFlags) refuse(path string, err error) error {
-	name := strings.TrimSuffix(filepath.Base(path), filepath.Ext(path))
+func isRegularFile(stream any) bool {
+	file, ok := stream.(*os.File)
+	if !ok {
+		return false
+	}
+	info, err := file.Stat()
+	return err == nil && info.Mode().IsRegular()
+}
+
+// refuse ends a run that never began.
+func (r *watchedRun) refuse(path string, options executor.Options, err error) error {
+	name, nameErr := jobfile.Name(path, options.Params)
+	if nameErr != nil {
+		name = strings.TrimSuffix(filepath.Base(path), filepath.Ext(path))
+	}
 	code := executor.ExitBadJob
 	if faults := (executor.Faults{}); errors.As(err, &faults) && !slices.ContainsFunc(faults, func(f executor.Fault) bool { return !f.Missing }) {
 		code = executor.ExitFailed
 	}
-	if reportErr := writeReport(f.report, executor.FailureReport(name, code, err)); reportErr != nil {
-		err = fmt.Errorf("%s\n%w", err.Error(), reportErr)
+	return r.end(executor.FailureReport(name, code, err), err)
+}
+
+// end writes the report and the metrics, and says what went wrong.
+func (r *watchedRun) end(report *executor.Report, err error) error {
+	writeErr := writeReport(r.flags.report, report)
+	// The metrics belong to the run that holds the lock.
+	if r.metrics.End(report); r.flags.metricsFile != "" && report.ExitCode != executor.ExitLocked {
+		writeErr = errors.Join(writeErr, r.metrics.WriteFile(r.flags.metricsFile))
 	}
-	return exitError{code, err}
+	code := report.ExitCode
+	if writeErr != nil {
+		code = max(code, executor.ExitFailed)
+	}
+	for _, failure := range []error{err, writeErr} {
+		if failure != nil && r.log != nil && r.flags.log.format == "json" {
+			r.log.Error(failure.Error(), "job", report.Job, "status", report.Status, "exit_code", code)
+		} else if failure != nil {
+			r.printError(failure)
+		}
+	}
+	return exitError{code: code}
 }
 
 func writeReport(path string, report *executor.Report) error {

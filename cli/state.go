@@ -19,6 +19,7 @@ import (
 	"github.com/jobrun/jobrun/executor"
 	"github.com/jobrun/jobrun/internal/jobfile"
 	"github.com/jobrun/jobrun/internal/state"
+	"github.com/jobrun/jobrun/internal/watch"
 )
 
 // stateFlags find a job's state.
@@ -99,10 +100,10 @@ func printHistory(w io.Writer, lines [][]byte) error {
 		}
 		message := ""
 		if report.Error != nil {
-			message = printable(*report.Error, false)
+			message = watch.Printable(*report.Error)
 		}
 		fmt.Fprintf(table, "%s\t%s\t%d\t%.1f\t%s\t%s\t%s\t%s\n", report.Started.Format(time.RFC3339), report.Status,
-			report.ExitCode, report.Seconds, grouped(read), grouped(written), grouped(rejected), message)
+			report.ExitCode, report.Seconds, watch.Grouped(read), watch.Grouped(written), watch.Grouped(rejected), message)
 	}
 	return table.Flush()
 }
@@ -185,7 +186,7 @@ func printState(w io.Writer, name string, folder state.Folder) error {
 	}
 	rejects, err := countLines(folder.RejectsPath())
 	if rejects > 0 {
-		fmt.Fprintf(table, "rejects\t%s in %s\n", grouped(rejects), folder.RejectsPath())
+		fmt.Fprintf(table, "rejects\t%s in %s\n", watch.Grouped(rejects), folder.RejectsPath())
 	}
 	return errors.Join(err, table.Flush())
 }
@@ -194,14 +195,14 @@ func describeStored(stored state.Component) string {
 	const longest = 400
 	switch {
 	case stored.Snapshot != nil:
-		return grouped(stored.Snapshot.Bytes) + " bytes of held rows"
+		return watch.Grouped(stored.Snapshot.Bytes) + " bytes of held rows"
 	case !utf8.Valid(stored.Saved):
-		return grouped(int64(len(stored.Saved))) + " bytes"
+		return watch.Grouped(int64(len(stored.Saved))) + " bytes"
 	case len(stored.Saved) > longest:
 		start := strings.ToValidUTF8(string(stored.Saved[:longest]), "")
-		return fmt.Sprintf("%s... (%s bytes)", printable(start, false), grouped(int64(len(stored.Saved))))
+		return fmt.Sprintf("%s... (%s bytes)", watch.Printable(start), watch.Grouped(int64(len(stored.Saved))))
 	}
-	return printable(string(stored.Saved), false)
+	return watch.Printable(string(stored.Saved))
 }
 
 func countLines(path string) (int64, error) {

@@ -53,6 +53,8 @@ type Plan struct {
 	AllowEmpty bool
 	// Replaces says that a sink destroys the output of earlier runs.
 	Replaces bool
+	// Prints says that a sink writes to standard output.
+	Prints bool
 	// Concurrent says that a sink's commits may overlap where the job's `order` allows.
 	Concurrent bool
 	// OrderKey makes a source's rows keep their order only where this is equal, like `order: {key: ...}`.

@@ -103,7 +103,7 @@ func (j *Job) Run(ctx context.Context) (*Report, error) {
 		err := errors.New("a loaded job runs once; load it again")
 		return FailureReport(j.Name(), ExitFailed, err), err
 	}
-	r := newRun(ctx, j)
+	r := newRun(ctx, j, j.options.StateDir)
 	j.run.Store(r)
 	return r.toEnd()
 }

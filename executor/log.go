@@ -80,6 +80,13 @@ type maskedError struct {
 func (e maskedError) Error() string { return e.text }
 func (e maskedError) Unwrap() error { return e.cause }
 
+func (r *run) masked(err error) error {
+	if err == nil {
+		return nil
+	}
+	return maskedError{r.graph.Secrets.Mask(err.Error()), err}
+}
+
 // named puts a component's name before its error. Nil stays nil.
 func named(name string, err error) error {
 	if err == nil {

@@ -80,6 +80,8 @@ type ComponentReport struct {
 	// BlockedSeconds is how long a source was held back by the rest of the job.
 	BlockedSeconds float64 `json:"blocked_seconds,omitempty"`
 	LastReject     string  `json:"last_reject,omitempty"`
+	// Retrying is the fault that the component has not yet got past.
+	Retrying string `json:"retrying,omitempty"`
 	// ExpectedBytes and ExpectedRows are what a source will read in all, where it knows.
 	ExpectedBytes int64 `json:"-"`
 	ExpectedRows  int64 `json:"-"`
@@ -96,7 +98,10 @@ type ConnectionReport struct {
 }
 
 // PoolReport counts the connections of one pool.
-type PoolReport struct{ Open, Idle int }
+type PoolReport struct {
+	Open int `json:"open"`
+	Idle int `json:"idle"`
+}
 
 // FailureReport is the report of a run that never began.
 func FailureReport(job string, exitCode int, err error) *Report {
@@ -178,6 +183,9 @@ func (n *node) report() ComponentReport {
 	}
 	if n.sink != nil {
 		report.Committed = new(n.committed.Load())
+	}
+	if fault := n.lastFault.Load(); fault != nil {
+		report.Retrying = n.run.masked(*fault).Error()
 	}
 	if reason := n.lastReject.Load(); reason != nil {
 		report.LastReject = n.run.graph.Secrets.Mask(*reason)

@@ -53,7 +53,7 @@ type run struct {
 	closers []func() error
 }
 
-func newRun(ctx context.Context, job *Job) *run {
+func newRun(ctx context.Context, job *Job, stateDir string) *run {
 	r := &run{job: job, graph: job.graph, started: time.Now(), shared: map[string]io.Closer{}}
 	r.id = r.started.UTC().Format("20060102T150405Z-") + strings.ToLower(rand.Text()[:6])
 	r.log = r.logger("")
@@ -65,7 +65,7 @@ func newRun(ctx context.Context, job *Job) *run {
 	}
 	r.buildNodes()
 	var err error
-	if r.folder, err = state.Locate(job.options.StateDir, r.graph.Name); err != nil {
+	if r.folder, err = state.Locate(stateDir, r.graph.Name); err != nil {
 		r.fail(err)
 	}
 	return r
@@ -97,9 +97,7 @@ func (r *run) toEnd() (*Report, error) {
 }
 
 func (r *run) conclude(err error) (*Report, error) {
-	if err != nil {
-		err = maskedError{r.graph.Secrets.Mask(err.Error()), err}
-	}
+	err = r.masked(err)
 	report := r.report()
 	report.end(report.exitCode(err), err)
 	return report, err
@@ -226,7 +224,7 @@ func (r *run) open() error {
 	}
 	for _, s := range r.servers {
 		name := "connection " + s.Name
-		if err := s.Connection.Connection.Open(r.reading, r.newEnv(name, r.log.With("connection", s.Name))); err != nil {
+		if err := r.openServer(r.reading, s); err != nil {
 			return named(name, err)
 		}
 		r.closeLater(name, func(context.Context) error { s.closePools(); return nil })
@@ -251,6 +249,10 @@ func (r *run) open() error {
 		}
 	}
 	return r.checkpoints.begin()
+}
+
+func (r *run) openServer(ctx context.Context, s *server) error {
+	return s.Connection.Connection.Open(ctx, r.newEnv("connection."+s.Name, r.log.With("connection", s.Name)))
 }
 
 // publish makes the run's work take effect, in the order that components.Publisher describes.

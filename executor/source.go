@@ -145,6 +145,7 @@ func (s *source) watch(ctx context.Context, stop context.CancelFunc, condition *
 // readChunks returns nil once stop.rows is reached.
 func (s *source) readChunks(ctx context.Context, retry *backoff) error {
 	s.touch()
+	s.node.lastFault.Store(nil)
 	s.listening.Store(true)
 	defer s.listening.Store(false)
 	for s.left > 0 {
