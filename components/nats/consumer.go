@@ -27,7 +27,7 @@ func (s *streamInput) createConsumer(ctx context.Context, conn *conn, stream jet
 	// A stream that copies from others, or renames subjects, holds more than it lists.
 	settings := stream.CachedInfo().Config
 	ownOnly := settings.Mirror == nil && len(settings.Sources) == 0 && settings.SubjectTransform == nil
-	if s.in.Subject != "" && ownOnly && !overlaps(s.in.Subject, settings.Subjects) && stream.CachedInfo().State.Msgs == 0 {
+	if s.in.Subject != "" && ownOnly && !overlaps(s.in.Subject, settings.Subjects) {
 		return nil, fmt.Errorf("stream %s stores %q, and subject %q matches none of that", s.in.Stream, settings.Subjects, s.in.Subject)
 	}
 	err = conn.ask(ctx, func(ctx context.Context) error {

@@ -72,7 +72,7 @@ func (c *Connection) planOptions(p *components.Plan) {
 	for _, option := range c.Options {
 		name := strings.TrimPrefix(option.Key, "io.nats.client.")
 		if set := setters[name]; set != nil {
-			if err := set(string(option.Value)); err != nil {
+			if err := set(option.Value); err != nil {
 				p.Fault("options."+option.Key, "%s: %w", name, err)
 			}
 		} else if reason := refusedOptions[name]; reason != "" {

@@ -90,10 +90,13 @@ func (p *process) crash() {
 // fill stores the ids from first to last, each followed by as many messages of another subject.
 func fill(t *testing.T, js jetstream.JetStream, first, last, others int) {
 	for id := first; id <= last; id++ {
-		_, err := js.Publish(t.Context(), "ids", fmt.Appendf(nil, `{"id":%d}`, id))
-		check(t, err)
+		check(t, js.Conn().Publish("ids", fmt.Appendf(nil, `{"id":%d}`, id)))
 		for range others {
 			check(t, js.Conn().Publish("other", nil))
+		}
+		if id == last || others > 1 {
+			_, err := js.Publish(t.Context(), "other", nil) // which waits for all before it
+			check(t, err)
 		}
 	}
 }
