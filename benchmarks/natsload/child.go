@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"strings"
+	"sync/atomic"
 	"time"
 )
 
@@ -16,6 +17,8 @@ type child struct {
 	output bytes.Buffer
 	onExit func(error)
 	exited chan struct{}
+	// stopping says that the exit is expected, and onExit is not to hear of it.
+	stopping atomic.Bool
 }
 
 func newChild(command []string, onExit func(error), env ...string) *child {
@@ -31,7 +34,9 @@ func (c *child) start() error {
 	go func() {
 		defer close(c.exited)
 		_ = c.cmd.Wait() // stop reads the exit code
-		c.onExit(errors.New("the command ended early"))
+		if !c.stopping.Load() {
+			c.onExit(errors.New("the command ended early"))
+		}
 	}()
 	return nil
 }
@@ -50,6 +55,7 @@ func (c *child) stop(result *Result) error {
 			_, _ = fmt.Sscan(peak, &result.PeakBytes)
 			result.PeakBytes <<= 10
 		}
+		c.stopping.Store(true)
 		_ = c.cmd.Process.Signal(os.Interrupt)
 		defer time.AfterFunc(patience, func() { _ = c.cmd.Process.Kill() }).Stop()
 		<-c.exited
