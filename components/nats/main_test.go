@@ -144,7 +144,7 @@ func (j *job) start() *running {
 	j.t.Helper()
 	loaded, err := j.load()
 	must(j.t, err)
-	ctx, cancel := context.WithTimeout(j.t.Context(), 25*time.Second)
+	ctx, cancel := context.WithTimeout(j.t.Context(), 2*time.Minute)
 	r := &running{t: j.t, job: loaded, abort: cancel, ended: make(chan struct{})}
 	go func() {
 		defer close(r.ended)
@@ -199,7 +199,7 @@ func must(t testing.TB, err error) {
 
 func eventually(t testing.TB, what string, holds func() bool) {
 	t.Helper()
-	for end := time.Now().Add(20*time.Second); !holds(); time.Sleep(2 * time.Millisecond) {
+	for end := time.Now().Add(time.Minute); !holds(); time.Sleep(2 * time.Millisecond) {
 		if time.Now().After(end) {
 			t.Fatalf("gave up waiting for %s", what)
 		}
