@@ -25,10 +25,10 @@ type glob struct {
 const wildcards = "*?[{"
 
 // parseGlob takes whatever exists by its name, so that a folder called "in [old]" needs no escaping.
-// A folder stands for the files in it.
+// A folder stands for the files in it, except markers such as Spark's _SUCCESS.
 func parseGlob(path string) glob {
 	if info, err := os.Stat(path); err == nil && info.IsDir() {
-		return glob{base: path, pattern: "*"}
+		return glob{base: path, pattern: "[!._]*"}
 	}
 	g := glob{base: filepath.Dir(path), pattern: filepath.Base(path)}
 	if g.literal = isLiteral(path); g.literal {

@@ -44,6 +44,8 @@ type journalEntry struct {
 	Target storedPath `json:"target,omitempty"`
 	Step   int64      `json:"step,omitempty"`
 	Length int64      `json:"length,omitempty"`
+	// New says that there was no such file.
+	New bool `json:"new,omitempty"`
 }
 
 // announcedAppend is torn if the file's length lies between From and To.
@@ -182,7 +184,11 @@ func (w *writer) cutToCheckpoint(files []journalEntry, saved savedOutput) error 
 	lengths := map[storedPath]int64{}
 	for _, file := range files {
 		if _, known := lengths[file.Path]; !known && file.Step > saved.Step {
-			lengths[file.Path] = file.Length
+			if lengths[file.Path] = file.Length; file.New {
+				if err := unlessMissing(os.Remove(string(file.Path))); err != nil {
+					return err
+				}
+			}
 		}
 	}
 	for _, file := range saved.Lengths {

@@ -241,7 +241,7 @@ func (w *writer) startInPlace(target string) (*outFile, error) {
 	f := &outFile{origin: journalEntry{Path: storedPath(target)}}
 	switch {
 	case old == nil:
-		w.newFolders[filepath.Dir(target)] = true
+		f.origin.New, w.newFolders[filepath.Dir(target)] = true, true
 	case w.appends(target):
 		f.length = old.Size()
 	default:
