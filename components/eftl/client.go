@@ -160,7 +160,7 @@ func (in *Input) deliver(ctx context.Context, events []wire.Event) {
 func (in *Input) hangUp() {
 	_ = in.client.conn.Close()
 	in.client.conn = nil
-	in.mailbox.forget(func(*wire.Subscription) bool { return true })
+	in.mailbox.forget()
 }
 
 // lose closes a connection that has failed.

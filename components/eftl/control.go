@@ -250,7 +250,6 @@ func (in *Input) runUnsubscribe(ctx context.Context, next command) error {
 		return nil
 	}
 	c.subscriptions = slices.Delete(c.subscriptions, at, at+1)
-	in.mailbox.forget(func(s *wire.Subscription) bool { return s.ID == id })
 	in.report(slog.LevelInfo, "Unsubscribed", id, "unsubscribed")
 	return nil
 }

@@ -108,39 +108,46 @@ func (m *mailbox) ready() int {
 	return len(m.events)
 }
 
-// take removes the oldest events up to the limit, and counts them as in flight.
-func (m *mailbox) take(limit components.Limit) (events []wire.Event, bytes int) {
+// take removes the oldest events up to the limit, and counts them as in flight. It leaves
+// out those whose subscription is no longer current, if the server will deliver them again.
+func (m *mailbox) take(limit components.Limit, current []*wire.Subscription) (events []wire.Event, bytes int) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	count := 0
-	for most := min(m.ready(), limit.Rows); count < most && (count == 0 || bytes+len(m.events[count].Body) <= limit.Bytes); count++ {
-		bytes += len(m.events[count].Body)
+	most := min(m.ready(), limit.Rows)
+	events = make([]wire.Event, 0, most)
+	seen := 0
+	for ; seen < len(m.events) && len(events) < most; seen++ {
+		event := &m.events[seen]
+		if len(events) > 0 && bytes+len(event.Body) > limit.Bytes {
+			break
+		}
+		m.bytes -= len(event.Body)
+		if !event.Subscription.Redelivers() || slices.Contains(current, event.Subscription) {
+			events, bytes = append(events, *event), bytes+len(event.Body)
+		}
 	}
-	if count == 0 {
-		return nil, 0
-	}
-	events = slices.Clone(m.events[:count])
-	clear(m.events[:count])
-	if count == len(m.events) {
+	clear(m.events[:seen])
+	if seen == len(m.events) {
 		m.events = m.events[:0]
 	} else {
-		m.events = m.events[count:]
+		m.events = m.events[seen:]
 	}
-	m.bytes, m.messages, m.batches = m.bytes-bytes, m.messages+count, m.batches+1
+	if len(events) > 0 {
+		m.messages, m.batches = m.messages+len(events), m.batches+1
+	}
 	wake(m.freed)
 	return events, bytes
 }
 
-// forget removes the queued events of subscriptions that are gone, if the server will deliver them again.
-func (m *mailbox) forget(gone func(*wire.Subscription) bool) {
+// forget removes the queued events that the server will deliver again on the next connection.
+func (m *mailbox) forget() {
 	m.update(func() {
 		m.events = slices.DeleteFunc(m.events, func(event wire.Event) bool {
-			again := gone(event.Subscription) && event.Subscription.Redelivers()
+			again := event.Subscription.Redelivers()
 			if again {
 				m.bytes -= len(event.Body)
 			}
 			return again
 		})
 	})
-	wake(m.freed)
 }

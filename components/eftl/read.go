@@ -41,15 +41,18 @@ func (in *Input) Read(ctx context.Context, limit components.Limit) (components.C
 		case c.stopping && !c.roomBefore(in.Stop) && settled:
 			return components.Chunk{}, io.EOF
 		case commands > 0 || queued > 0 && ready == 0 || !c.roomBefore(in.Stop):
+			// Wait for acknowledgements.
 		case ready > 0:
 			if ready < limit.Rows && limit.Wait > 0 {
 				in.linger(ctx, limit)
 			}
-			if events, bytes := m.take(limit); len(events) > 0 {
+			if events, bytes := m.take(limit, c.subscriptions); len(events) > 0 {
 				c.taken += int64(len(events))
 				return in.chunk(events, bytes), nil
 			}
+			continue
 		case c.conn != nil || in.explicit && !settled:
+			// Wait for messages, or for those in flight to turn out unconfirmed.
 		case c.stopping:
 			return components.Chunk{}, io.EOF
 		case c.fault != nil:

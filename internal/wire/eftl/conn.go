@@ -199,7 +199,11 @@ func (c *Conn) receive() {
 
 // handOver passes on what was read. Doing so only when the socket is empty makes the batches.
 func (c *Conn) handOver() {
-	if len(c.arrived) > 0 && c.Alive() {
+	// Once the connection has ended, Close reads the socket too, from its own goroutine.
+	if !c.Alive() {
+		return
+	}
+	if len(c.arrived) > 0 {
 		c.delivering.Store(true)
 		c.options.Deliver(c.life, c.arrived)
 		c.delivering.Store(false)
