@@ -22,12 +22,12 @@ import (
 // Connection is the settings of a NATS server or cluster.
 type Connection struct {
 	components.Endpoint
-	Token       components.Secret                 `yaml:"token" doc:"The token to log in with."`
-	Credentials components.Path                   `yaml:"credentials" doc:"A .creds file with the user's JWT and key."`
-	NKey        components.Path                   `yaml:"nkey" doc:"A file with the seed of the user's NKey."`
+	Token       components.Secret      `yaml:"token" doc:"The token to log in with."`
+	Credentials components.Path        `yaml:"credentials" doc:"A .creds file with the user's JWT and key."`
+	NKey        components.Path        `yaml:"nkey" doc:"A file with the seed of the user's NKey."`
 	Options     components.Map[string] `yaml:"options" doc:"Further client settings, with or without the prefix io.nats.client."`
-	ClusterID   string                            `yaml:"cluster_id" doc:"The id of a NATS Streaming cluster. It selects NATS Streaming."`
-	ClientID    string                            `yaml:"client_id" doc:"NATS Streaming: the client id of an input. Pooled connections add a suffix to it."`
+	ClusterID   string                 `yaml:"cluster_id" doc:"The id of a NATS Streaming cluster. It selects NATS Streaming."`
+	ClientID    string                 `yaml:"client_id" doc:"NATS Streaming: the client id of an input. Pooled connections add a suffix to it."`
 
 	client  nats.Options
 	runID   string

@@ -48,7 +48,7 @@ func (s *streamInput) temporaryConsumer(ctx context.Context, conn *conn, stream 
 	}
 	from := s.in.start
 	if s.progress != nil {
-		if from = (start{}); s.progress.created.Equal(info.Created) {
+		if from = (start{}); s.progress.StreamCreated.Equal(info.Created) {
 			from.sequence = max(s.progress.first, s.progress.seen.last()+1)
 		}
 	}
@@ -59,7 +59,7 @@ func (s *streamInput) temporaryConsumer(ctx context.Context, conn *conn, stream 
 }
 
 // durableConsumer finds the durable, or makes it. Of one that exists it changes only a given ack_wait.
-func (s *streamInput) durableConsumer(ctx context.Context, conn *conn, stream jetstream.Stream) (consumer jetstream.Consumer, err error) {
+func (s *streamInput) durableConsumer(ctx context.Context, conn *conn, stream jetstream.Stream) (consumer jetstream.Consumer, made bool, err error) {
 	err = conn.ask(ctx, func(ctx context.Context) error {
 		consumer, err = stream.Consumer(ctx, s.in.Durable)
 		return err
@@ -70,21 +70,22 @@ func (s *streamInput) durableConsumer(ctx context.Context, conn *conn, stream je
 		config.Durable, config.AckPolicy, config.AckWait = s.in.Durable, jetstream.AckExplicitPolicy, s.in.AckWait
 		// Each reader bounds what it pulls. A limit here would have to suit any number of them.
 		config.MaxAckPending = -1
-		return s.createConsumer(ctx, conn, stream, config)
+		consumer, err = s.createConsumer(ctx, conn, stream, config)
+		return consumer, true, err
 	case errors.Is(err, jetstream.ErrNotPullConsumer):
-		return nil, fmt.Errorf("durable %s is a push consumer; choose another name", s.in.Durable)
+		return nil, false, fmt.Errorf("durable %s is a push consumer; choose another name", s.in.Durable)
 	case err != nil:
-		return nil, fmt.Errorf("durable %s: %w", s.in.Durable, err)
+		return nil, false, fmt.Errorf("durable %s: %w", s.in.Durable, err)
 	}
 	config := consumer.CachedInfo().Config
 	if reason := s.unfit(config); reason != "" {
-		return nil, fmt.Errorf("durable %s on stream %s %s; change or delete it, or choose another name", s.in.Durable, s.in.Stream, reason)
+		return nil, false, fmt.Errorf("durable %s on stream %s %s; change or delete it, or choose another name", s.in.Durable, s.in.Stream, reason)
 	}
 	if s.in.ackWaitGiven && config.AckWait != s.in.AckWait {
 		config.AckWait = s.in.AckWait
-		return s.createConsumer(ctx, conn, stream, config)
+		consumer, err = s.createConsumer(ctx, conn, stream, config)
 	}
-	return consumer, nil
+	return consumer, false, err
 }
 
 // unfit says why reading through an existing durable would lose messages or give the wrong ones.

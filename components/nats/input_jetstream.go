@@ -33,10 +33,9 @@ type streamInput struct {
 
 // progress is what has been read under one numbering of the messages.
 type progress struct {
-	// created tells the durable, or without one the stream, from another of the same name.
-	created time.Time
-	seen    position // given to the job
-	done    position // finished by the job
+	identity
+	seen position // given to the job
+	done position // finished by the job
 	// end is the stream's last sequence when reading began.
 	end uint64
 	// first is where a consumer without a name began.
@@ -44,11 +43,23 @@ type progress struct {
 	held  held
 }
 
+// identity tells a stream and its durable from others of the same names.
+type identity struct {
+	StreamCreated  time.Time `json:"stream_created"`
+	Durable        string    `json:"durable"`
+	DurableCreated time.Time `json:"durable_created"`
+}
+
+// same allows for nats-server 2.9, which tells a slightly later time for a durable once it has restarted.
+func (a identity) same(b identity) bool {
+	return a.StreamCreated.Equal(b.StreamCreated) && a.Durable == b.Durable && a.DurableCreated.Sub(b.DurableCreated).Abs() < 5*time.Second
+}
+
 // savedPosition is the input's value in a checkpoint.
 type savedPosition struct {
-	Stream  string    `json:"stream"`
-	Subject string    `json:"subject"`
-	Created time.Time `json:"created"`
+	Stream  string `json:"stream"`
+	Subject string `json:"subject"`
+	identity
 	position
 }
 
@@ -61,7 +72,7 @@ func (s *streamInput) save() ([]byte, error) {
 		}
 		return s.run.Saved, nil
 	}
-	return json.Marshal(savedPosition{s.in.Stream, s.in.Subject, s.progress.created, s.progress.done})
+	return json.Marshal(savedPosition{s.in.Stream, s.in.Subject, s.progress.identity, s.progress.done})
 }
 
 func (s *streamInput) loadSaved() (saved savedPosition, err error) {
@@ -110,20 +121,25 @@ func (s *streamInput) attach(ctx context.Context, conn *conn, saved savedPositio
 	}
 	info := stream.CachedInfo()
 	var consumer jetstream.Consumer
+	id, made := identity{StreamCreated: info.Created, Durable: s.in.Durable}, false
 	if s.in.Durable == "" {
 		consumer, err = s.temporaryConsumer(ctx, conn, stream)
-	} else {
-		consumer, err = s.durableConsumer(ctx, conn, stream)
+	} else if consumer, made, err = s.durableConsumer(ctx, conn, stream); err == nil {
+		id.DurableCreated = consumer.CachedInfo().Created
 	}
 	if err != nil {
 		return err
 	}
-	created := info.Created
-	if s.in.Durable != "" {
-		created = consumer.CachedInfo().Created
-	}
-	if s.progress == nil || !s.progress.created.Equal(created) {
-		s.begin(&progress{created: created, end: info.State.LastSeq, first: consumer.CachedInfo().Delivered.Stream + 1}, saved)
+	if made || s.progress == nil || !s.progress.same(id) {
+		fresh := &progress{identity: id, end: info.State.LastSeq, first: consumer.CachedInfo().Delivered.Stream + 1}
+		if !made && s.progress == nil && saved.same(id) {
+			fresh.done, fresh.seen = saved.position, position{slices.Clone(saved.Spans), saved.Newest}
+		} else if s.progress != nil || len(saved.Spans) > 0 {
+			s.run.Log.Warn("the stream or its durable is not the one that was read before, so the old position does not apply", "stream", s.in.Stream)
+		}
+		s.mu.Lock()
+		s.progress = fresh
+		s.mu.Unlock()
 	}
 	p := newPuller(s, conn, stream, consumer)
 	if err := p.start(ctx); err != nil {
@@ -133,19 +149,6 @@ func (s *streamInput) attach(ctx context.Context, conn *conn, saved savedPositio
 	defer s.mu.Unlock()
 	s.current = p
 	return nil
-}
-
-// begin starts to count anew, from the stored position if that belongs to the same durable.
-func (s *streamInput) begin(fresh *progress, saved savedPosition) {
-	if saved.Created.Equal(fresh.created) {
-		fresh.done = saved.position
-		fresh.seen = position{slices.Clone(saved.Spans), saved.Newest}
-	} else if s.progress != nil || len(saved.Spans) > 0 {
-		s.run.Log.Warn("the stream or its durable is not the one that was read before, so the old position does not apply", "stream", s.in.Stream)
-	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.progress = fresh
 }
 
 // recurringGap notes that deliveries went missing, and reports whether that keeps happening.

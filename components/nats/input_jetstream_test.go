@@ -138,6 +138,10 @@ func TestPositionBelongsToOneStreamAndSubject(t *testing.T) {
 	j.run()
 	same(t, j.got("out"), numbered("%d", 1, 15))
 
+	must(t, js.DeleteConsumer(t.Context(), "S", "d"))
+	j.run()
+	same(t, j.got("out")[15:], numbered("%d", 11, 15))
+
 	j.write("url: "+server.URL, readStream("subject: other, durable: d, stop: drained"))
 	j.fails("stored position")
 }

@@ -59,7 +59,7 @@ func newPuller(s *streamInput, conn *conn, stream jetstream.Stream, consumer jet
 	info := consumer.CachedInfo()
 	p := &puller{
 		source: s, progress: s.progress, conn: conn, stream: stream, consumer: consumer, config: info.Config, durable: s.in.Durable != "",
-		arrivals: make(chan *nats.Msg, pullMessages+16), room: make(chan struct{}, 1),
+		arrivals: make(chan *nats.Msg, 2*pullMessages), room: make(chan struct{}, 1),
 		inbox:     components.NewInbox[message](math.MaxInt, math.MaxInt),
 		delivered: info.Delivered.Consumer,
 	}
@@ -228,7 +228,8 @@ func (p *puller) pull(ctx context.Context, want int, expiry time.Duration, recei
 	if err := p.conn.nc.PublishRequest("$JS.API.CONSUMER.MSG.NEXT."+p.source.in.Stream+"."+p.consumer.CachedInfo().Name, p.sub.Subject, request); err != nil {
 		return 0, components.Passing(err)
 	}
-	silence := time.NewTimer(expiry + p.conn.timeout)
+	// A request can end without a word: in nats-server 2.9 if it expires amid deliveries, and whenever its server dies.
+	silence := time.NewTimer(expiry + time.Second)
 	defer silence.Stop()
 	var burst []delivery
 	count := 0
@@ -237,10 +238,13 @@ func (p *puller) pull(ctx context.Context, want int, expiry time.Duration, recei
 		var fault error
 		select {
 		case msg = <-p.arrivals:
+			silence.Reset(expiry + time.Second)
 		case <-p.conn.refused:
 			fault = p.conn.refusal()
 		case <-silence.C:
-			fault = components.Passing(fmt.Errorf("stream %s does not answer a request for messages", p.source.in.Stream))
+			if ended = len(p.arrivals) == 0; !ended {
+				silence.Reset(time.Second)
+			}
 		case <-ctx.Done():
 			fault = context.Cause(ctx)
 		}
