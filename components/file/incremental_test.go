@@ -148,7 +148,7 @@ func TestWatchResumesInTheMiddleOfAFile(t *testing.T) {
 		watch := input("in/*", "watch: true", atOnce)
 		confirmed := 0
 		b.fails("gone", watch, b.sink(func(batch components.Batch) error {
-			if confirmed >= 20_000 {
+			if confirmed >= 60_000 {
 				return errors.New("the server is gone")
 			}
 			confirmed += batch.Len()
@@ -157,7 +157,10 @@ func TestWatchResumesInTheMiddleOfAFile(t *testing.T) {
 		stop := b.start(watch, output("out.jsonl"))
 		b.eventually("the last row", func() bool { return strings.HasSuffix(b.read("out.jsonl"), numbers(rows-1, rows)) })
 		b.must(stop())
-		b.expect("out.jsonl", numbers(confirmed, rows))
+		// It goes on with the first block that was not confirmed whole.
+		if first := rows - strings.Count(b.read("out.jsonl"), "\n"); first == 0 || first > confirmed || b.read("out.jsonl") != numbers(first, rows) {
+			t.Errorf("%s was resumed at row %d after %d", name, first, confirmed)
+		}
 	}
 }
 

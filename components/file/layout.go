@@ -100,12 +100,9 @@ func (l *layout) shape() string {
 	return fmt.Sprintf("%s %s %q %s", l.format, l.compression, l.footer, schema.Describe(l.columns.Fields()))
 }
 
-// appendRows adds the rows that the format and the character set can hold, and returns the others.
+// appendRows adds as text the rows that the format and the character set can hold, and returns the others.
 func (l *layout) appendRows(dst []byte, record arrow.Record) ([]byte, []schema.RowError) {
-	switch {
-	case l.newWriter != nil:
-		return appendSpooled(dst, record), nil
-	case l.charset == nil:
+	if l.charset == nil {
 		return l.encoder.AppendRows(dst, record)
 	}
 	text, failed := l.encoder.AppendRows(nil, record)

@@ -157,6 +157,15 @@ func TestNestedColumnsPassThroughTheSpool(t *testing.T) {
 	b.expect("back.jsonl", `{"k":1,`+full+`{"k":1,`+empty+`{"k":1,`+full+`{"k":2,`+empty+`{"k":2,`+full)
 }
 
+func TestPartitionsKeepCellsWithLineBreaksWhole(t *testing.T) {
+	b := newBed(t)
+	const first, second = "1,\"a\n\"\"b\"\"\n\"\n", "2,plain\n"
+	b.write("in.csv", "k,s\n"+first+second+first+second)
+	b.run("in: {type: file_input, path: in.csv, schema: {k: int, s: string}}", output("out/{{k}}.csv"))
+	b.expect("out/1.csv", "k,s\n"+first+first)
+	b.expect("out/2.csv", "k,s\n"+second+second)
+}
+
 func TestAValueStaysInItsFolder(t *testing.T) {
 	for template, want := range map[string][]string{
 		"out/{{s}}/x.csv":         {"ok */x.csv"},

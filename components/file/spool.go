@@ -23,14 +23,14 @@ import (
 
 const frameHead = 8
 
-func appendSpooled(dst []byte, record arrow.Record) []byte {
+func appendSpooled(dst []byte, record arrow.Record, from, to int) []byte {
 	start := len(dst)
 	dst = append(dst, make([]byte, frameHead)...)
 	for _, column := range record.Columns() {
-		dst = appendColumn(dst, column, 0, column.Len())
+		dst = appendColumn(dst, column, from, to)
 	}
 	binary.LittleEndian.PutUint32(dst[start:], uint32(len(dst)-start-frameHead))
-	binary.LittleEndian.PutUint32(dst[start+4:], uint32(record.NumRows()))
+	binary.LittleEndian.PutUint32(dst[start+4:], uint32(to-from))
 	return dst
 }
 

@@ -30,7 +30,7 @@ const packSize = 32 << 10
 // staged is a batch as pieces, with the memory that they share.
 type staged struct {
 	pieces       []piece
-	text, packed []byte
+	whole, text, packed []byte
 	failed       []schema.RowError
 }
 
@@ -47,7 +47,7 @@ func (o *Output) Stage(batch components.Batch, out *components.Output) (componen
 	case o.direct():
 		s.pieces = append(s.pieces, piece{name: o.fixedName, record: batch.Record})
 	case o.Path.Fixed():
-		s.failed = o.encode(s, o.fixedName, batch.Record)
+		s.failed = o.encode(s, o.fixedName, &rows{record: batch.Record}, 0, batch.Len())
 	default:
 		o.partition(s, batch.Record)
 	}
@@ -81,45 +81,90 @@ func (o *Output) partition(s *staged, record arrow.Record) {
 		}
 		groups[last].rows = append(groups[last].rows, row)
 	}
-	// One copy in the order of the groups is far cheaper than a copy for each.
-	if len(groups) > 1 || len(failed) > 0 {
-		order := make([]int32, 0, record.NumRows())
-		for _, g := range groups {
-			order = append(order, g.rows...)
-		}
-		record = schema.TakeRecord(record, order, nil)
-	}
-	var end int64
+	order := make([]int32, 0, record.NumRows())
 	for _, g := range groups {
-		start := end
-		end += int64(len(g.rows))
+		order = append(order, g.rows...)
+	}
+	grouped := &rows{record: record}
+	if len(groups) > 1 || len(failed) > 0 {
+		grouped.record = schema.TakeRecord(record, order, nil)
+		grouped.encodeLines(o.layout, s)
+	}
+	end := 0
+	for _, g := range groups {
+		end += len(g.rows)
 		if err := checkPathLength(g.name); err != nil {
 			for _, row := range g.rows {
 				failed = append(failed, schema.RowError{Row: int(row), Err: err})
 			}
 			continue
 		}
-		for _, failure := range o.encode(s, g.name, record.NewSlice(start, end)) {
-			failed = append(failed, schema.RowError{Row: int(g.rows[failure.Row]), Err: failure.Err})
+		for _, failure := range o.encode(s, g.name, grouped, end-len(g.rows), end) {
+			failed = append(failed, schema.RowError{Row: int(order[failure.Row]), Err: failure.Err})
 		}
 	}
 	slices.SortFunc(failed, func(a, b schema.RowError) int { return a.Row - b.Row })
 	s.failed = failed
 }
 
-// encode adds the record as one piece, or as several if one would be coarse beside the size of a rolled file.
-func (o *Output) encode(s *staged, name string, record arrow.Record) []schema.RowError {
-	start := len(s.text)
+// rows is a record whose stretches are encoded for different files.
+type rows struct {
+	record arrow.Record
+	// text, if set, has all rows encoded, and row i spans ends[i] to ends[i+1] of it.
+	text []byte
+	ends []int
+}
+
+// encodeLines encodes all rows in one call, which saves a call for each of many small
+// partitions. It gives up unless it can tell the rows apart as lines.
+func (r *rows) encodeLines(l *layout, s *staged) {
+	if !l.appendable() || l.charset != nil || l.format != "json" && l.format != "csv" {
+		return
+	}
 	var failed []schema.RowError
-	s.text, failed = o.layout.appendRows(s.text, record)
-	size, rows := int64(len(s.text)-start), record.NumRows()
-	if o.Roll != nil && o.Roll.Size > 0 && size > int64(o.Roll.Size)/4 && rows > 1 {
+	if s.whole, failed = l.appendRows(s.whole[:0], r.record); len(failed) > 0 {
+		return
+	}
+	r.text, r.ends = s.whole, make([]int, 1, r.record.NumRows()+1)
+	end, quotes := 0, 0
+	for line := range bytes.Lines(r.text) {
+		if end += len(line); l.format == "csv" {
+			quotes += bytes.Count(line, []byte(`"`))
+		}
+		if quotes%2 == 0 { // else the line break is inside a cell
+			r.ends = append(r.ends, end)
+		}
+	}
+}
+
+// appendTo returns the rows that the format cannot hold, counted from the start of the record.
+func (r *rows) appendTo(dst []byte, l *layout, from, to int) ([]byte, []schema.RowError) {
+	switch {
+	case l.newWriter != nil:
+		return appendSpooled(dst, r.record, from, to), nil
+	case r.text != nil:
+		return append(dst, r.text[r.ends[from]:r.ends[to]]...), nil
+	case to-from == int(r.record.NumRows()):
+		return l.appendRows(dst, r.record)
+	}
+	stretch := r.record.NewSlice(int64(from), int64(to))
+	defer stretch.Release()
+	dst, failed := l.appendRows(dst, stretch)
+	for i := range failed {
+		failed[i].Row += from
+	}
+	return dst, failed
+}
+
+// encode adds some rows as one piece, or as several if one would be coarse beside the size of a rolled file.
+func (o *Output) encode(s *staged, name string, r *rows, from, to int) (failed []schema.RowError) {
+	start := len(s.text)
+	s.text, failed = r.appendTo(s.text, o.layout, from, to)
+	size := len(s.text) - start
+	if o.Roll != nil && o.Roll.Size > 0 && size > int(o.Roll.Size)/4 && to-from > 1 {
 		s.text, failed = s.text[:start], nil
-		step := max(1, min(rows/2, rows*(int64(o.Roll.Size)/8)/size))
-		for from := int64(0); from < rows; from += step {
-			for _, failure := range o.encode(s, name, record.NewSlice(from, min(from+step, rows))) {
-				failed = append(failed, schema.RowError{Row: int(from) + failure.Row, Err: failure.Err})
-			}
+		for step := max(1, (to-from)*(int(o.Roll.Size)/8)/size); from < to; from += step {
+			failed = append(failed, o.encode(s, name, r, from, min(from+step, to))...)
 		}
 		return failed
 	}
