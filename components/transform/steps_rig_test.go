@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"math/rand/v2"
@@ -193,28 +192,37 @@ func (r *stepRun) feed(happenings ...happening) error {
 	return nil
 }
 
-func (r *stepRun) hand(source string, rows []string, out *components.Output) (err error) {
+func (r *stepRun) hand(source string, rows []string, out *components.Output) error {
+	if edge := r.edge(source); edge != nil {
+		return r.handRecord(source, recordOfJSON(r.t, edge.Link.Schema, rows), out)
+	}
+	return nil
+}
+
+// edge returns the link by which the step reads a source, or nil.
+func (r *stepRun) edge(source string) *jobfile.Edge {
 	for _, edge := range r.node.Inputs {
-		if edge.From.Name != source {
-			continue
-		}
-		batch := components.Batch{Record: recordOfJSON(r.t, edge.Link.Schema, rows), Source: source}
-		if edge.Kind == jobfile.Peer {
-			batch.Link = edge.Key
-		}
-		switch component := r.node.Component.(type) {
-		case components.Step:
-			merge, stageErr := component.Stage(batch, out)
-			r.must(stageErr)
-			err = errors.Join(err, merge(out))
-		case *Lookup:
-			if edge.Kind == jobfile.Table {
-				return component.Receive(r.t.Context(), batch)
-			}
-			return component.Apply(r.t.Context(), batch, out)
+		if edge.From.Name == source {
+			return edge
 		}
 	}
-	return err
+	return nil
+}
+
+func (r *stepRun) handRecord(source string, record arrow.Record, out *components.Output) error {
+	batch := components.Batch{Record: record, Source: source}
+	switch edge := r.edge(source); edge.Kind {
+	case jobfile.Table:
+		return r.node.Component.(components.Receiver).Receive(r.t.Context(), batch)
+	case jobfile.Peer:
+		batch.Link = edge.Key
+	}
+	if transform, ok := r.node.Component.(components.Transform); ok {
+		return transform.Apply(r.t.Context(), batch, out)
+	}
+	merge, err := r.node.Component.(components.Step).Stage(batch, out)
+	r.must(err)
+	return merge(out)
 }
 
 // loadTable gives a lookup the rows of b.
@@ -226,15 +234,19 @@ func (r *stepRun) loadTable(rows ...string) error {
 }
 
 func (r *stepRun) finish() *stepRun {
+	r.flush(r.collect)
+	return r
+}
+
+func (r *stepRun) flush(use func(*components.Output)) {
 	step, more := r.node.Component.(components.Step)
 	for more {
 		var out components.Output
 		var err error
 		more, err = step.Flush(&out)
 		r.must(err)
-		r.collect(&out)
+		use(&out)
 	}
-	return r
 }
 
 func (j stepJob) run(t testing.TB, happenings ...happening) *stepRun {

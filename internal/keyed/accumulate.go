@@ -68,7 +68,7 @@ func newAccumulator(call Call) (accumulator, error) {
 		}
 		return new(counter), nil
 	case "min", "max":
-		return &picker{greatest: name == "max", ranks: newLane(args[0])}, nil
+		return newExtreme(args[0], name == "max"), nil
 	case "min_by", "max_by":
 		return &picker{greatest: name == "max_by", values: newLane(args[0]), ranks: newLane(args[1])}, nil
 	case "first", "last":

@@ -1,6 +1,7 @@
 package keyed
 
 import (
+	"slices"
 	"time"
 
 	"github.com/apache/arrow/go/v15/arrow"
@@ -21,8 +22,9 @@ type Aggregator struct {
 	groups grouping
 	time   *watermark // nil without a window
 	rows   int64
-	// ids and masked are scratch for Add.
+	// These are scratch for Add and Next.
 	ids, masked []int32
+	done        finished
 }
 
 // grouping decides which rows belong together, and when a group is complete.
@@ -31,8 +33,8 @@ type grouping interface {
 	assign(batch *GroupBatch, firstRow int64, ids []int32, accumulate func())
 	// collect adds the next groups that end by the given time, until done has no room.
 	collect(by int64, done *finished)
-	// release forgets groups that were collected.
-	release(ids []int32)
+	// release forgets groups that were collected. Once the input has ended, all is dropped after the last of them.
+	release(ids []int32, ended bool)
 	numbers() *numbers
 	size() int64
 	sync(a *Archive)
@@ -172,14 +174,16 @@ func (a *Aggregator) Next(ended bool, most int) Groups {
 		by = a.time.mark
 	}
 	groupBytes := a.Size()/int64(max(pageLen, a.groups.numbers().inUse())) + 1
-	done := finished{room: min(most, batchRows, int(batchBytes/groupBytes)+1)}
-	if a.groups.collect(by, &done); len(done.ids) == 0 {
+	done := &a.done
+	*done = finished{min(most, batchRows, int(batchBytes/groupBytes)+1), done.ids[:0], done.keys[:0], done.starts[:0], done.ends[:0]}
+	if a.groups.collect(by, done); len(done.ids) == 0 {
 		return Groups{}
 	}
 	groups := Groups{Rows: len(done.ids)}
 	if a.time != nil {
 		groups.Columns = []arrow.Array{
-			schema.WrapValues(schema.Timestamp, done.starts, nil), schema.WrapValues(schema.Timestamp, done.ends, nil),
+			schema.WrapValues(schema.Timestamp, slices.Clone(done.starts), nil),
+			schema.WrapValues(schema.Timestamp, slices.Clone(done.ends), nil),
 		}
 	}
 	groups.Columns = append(groups.Columns, Decode(a.keys, done.keys)...)
@@ -188,7 +192,7 @@ func (a *Aggregator) Next(ended bool, most int) Groups {
 		column, failed := total.result(done.ids)
 		groups.Columns, groups.Failed = append(groups.Columns, column), append(groups.Failed, failed...)
 	}
-	a.groups.release(done.ids)
+	a.groups.release(done.ids, ended)
 	return groups
 }
 
@@ -234,16 +238,12 @@ func (g *plainGroups) collect(_ int64, done *finished) {
 	if g.single {
 		g.intern(nil, 0)
 	}
-	count := min(done.room, int(g.ids.next-g.collected))
-	done.ids, done.keys = make([]int32, count), make([][]byte, count)
-	for i := range count {
-		done.ids[i], done.keys[i] = g.collected, g.key(g.collected)
-		g.collected++
+	for ; g.collected < g.ids.next && !done.full(); g.collected++ {
+		done.add(g.collected, g.key(g.collected), never, always)
 	}
 }
 
-// release has nothing to do: all the state is dropped after the last group.
-func (g *plainGroups) release([]int32) {}
+func (g *plainGroups) release([]int32, bool) {}
 
 func (g *plainGroups) numbers() *numbers { return &g.ids }
 

@@ -134,11 +134,7 @@ func (r *Rows) put(column arrow.Array, bodies schema.Texts, asKeys bool) {
 	switch column := column.(type) {
 	case *array.Boolean:
 		for row, end := range r.ends {
-			var n int64
-			if column.Value(row) {
-				n = 1
-			}
-			r.ends[row] += putWhole(r.data[end:], n)
+			r.ends[row] += putWhole(r.data[end:], bit(column.Value(row)))
 		}
 	case *array.Int32, *array.Date32:
 		putWholes(r, schema.Values[int32](column))

@@ -75,21 +75,14 @@ func randomColumn(r *rand.Rand, t arrow.DataType, rows int) arrow.Array {
 	return array.NewSlice(b.Finish(), 3, int64(rows+3))
 }
 
-func rank(flag bool) int {
-	if flag {
-		return 1
-	}
-	return 0
-}
-
 // compareValues is SQL's order, with null least and NaN greatest.
 func compareValues(column arrow.Array, a, b int) int {
 	if column.IsNull(a) || column.IsNull(b) {
-		return rank(column.IsValid(a)) - rank(column.IsValid(b))
+		return int(bit(column.IsValid(a)) - bit(column.IsValid(b)))
 	}
 	switch column := column.(type) {
 	case *array.Boolean:
-		return rank(column.Value(a)) - rank(column.Value(b))
+		return int(bit(column.Value(a)) - bit(column.Value(b)))
 	case *array.Int32, *array.Date32:
 		return cmp.Compare(schema.Values[int32](column)[a], schema.Values[int32](column)[b])
 	case *array.Int64, *array.Timestamp:

@@ -29,33 +29,44 @@ func (p *picker) stage(columns []arrow.Array) staged {
 		ranks, skip = p.ranks.stage(columns[last]), AnyNull(columns[last:])
 	}
 	return staged{skip, func(groups []int32, firstRow int64) {
+		if ranks.words != nil && values.words != nil && nulls == nil {
+			p.addWords(groups, firstRow, ranks.words, values.words)
+			return
+		}
+		defer ranks.release()
+		defer values.release()
 		for row, group := range groups {
-			if group == none {
+			// A new row wins a tie only where the latest is wanted.
+			if group == none || *p.rows.at(group) != 0 && p.ranks.below(&ranks, row, group) == p.greatest {
 				continue
 			}
-			chosen := p.rows.at(group)
-			if *chosen != 0 {
-				// A new row wins a tie only where the latest is wanted.
-				below := false
-				if ranks.words != nil {
-					below = ranks.words[row] < *p.ranks.words.at(group)
-				} else if ranks.rows != nil {
-					below = bytes.Compare(ranks.rows.At(row), p.ranks.cells.get(group)) < 0
-				}
-				if below == p.greatest {
-					continue
-				}
-			}
-			*chosen = 2 * (firstRow + int64(row))
-			if nulls != nil && nulls[row] {
-				*chosen++
-			}
+			*p.rows.at(group) = 2*(firstRow+int64(row)) + bit(nulls != nil && nulls[row])
 			p.ranks.set(group, &ranks, row)
 			p.values.set(group, &values, row)
 		}
-		ranks.release()
-		values.release()
 	}}
+}
+
+// addWords is the common case, such as min_by(price, ts), without a branch that depends on the data.
+func (p *picker) addWords(groups []int32, firstRow int64, ranks, values []int64) {
+	rows, keptRanks, keptValues, greatest := p.rows, p.ranks.words, p.values.words, bit(p.greatest)
+	for row, group := range groups {
+		if group == none {
+			continue
+		}
+		chosen, rank, value := rows.at(group), keptRanks.at(group), keptValues.at(group)
+		wins := -(bit(*chosen == 0) | (bit(ranks[row] < *rank) ^ greatest))
+		*chosen ^= (*chosen ^ 2*(firstRow+int64(row))) & wins
+		*rank ^= (*rank ^ ranks[row]) & wins
+		*value ^= (*value ^ values[row]) & wins
+	}
+}
+
+func bit(flag bool) int64 {
+	if flag {
+		return 1
+	}
+	return 0
 }
 
 func (p *picker) merge(to, from int32) {
@@ -118,6 +129,62 @@ func (p *picker) sync(a *Archive) {
 	})
 }
 
+// extreme is min and max of a type that fits in a word, in half the memory of a picker.
+type extreme struct {
+	*lane
+	known paged[bool]
+	// flip is zero for max, and all ones for min, which reverses the order.
+	flip int64
+}
+
+func newExtreme(t arrow.DataType, greatest bool) accumulator {
+	if ranks := newLane(t); !ranks.narrow {
+		return &picker{greatest: greatest, ranks: ranks}
+	}
+	return &extreme{lane: newLane(t), flip: bit(greatest) - 1}
+}
+
+func (e *extreme) stage(columns []arrow.Array) staged {
+	words := e.lane.stage(columns[0]).words
+	return staged{AnyNull(columns), func(groups []int32, _ int64) {
+		kept, known, flip := e.words, e.known, e.flip
+		for row, group := range groups {
+			if group != none {
+				keepExtreme(kept.at(group), known.at(group), words[row], flip)
+			}
+		}
+	}}
+}
+
+func keepExtreme(kept *int64, known *bool, word, flip int64) {
+	old := word ^ (word^*kept)&-bit(*known)
+	*kept, *known = max(old^flip, word^flip)^flip, true
+}
+
+func (e *extreme) merge(to, from int32) {
+	if *e.known.at(from) {
+		keepExtreme(e.words.at(to), e.known.at(to), *e.words.at(from), e.flip)
+	}
+}
+
+func (e *extreme) result(groups []int32) (arrow.Array, []schema.RowError) {
+	return e.column(groups, func(group int32) bool { return *e.known.at(group) }), nil
+}
+
+func (e *extreme) grow(groups int32) {
+	e.words.grow(groups)
+	e.known.grow(groups)
+}
+
+func (e *extreme) clear(group int32) { e.known.clear(group) }
+
+func (e *extreme) size() int64 { return e.words.size() + e.known.size() }
+
+func (e *extreme) sync(a *Archive) {
+	e.words.sync(a)
+	e.known.sync(a)
+}
+
 // lane holds one value for each group, in a form that keeps its order: a word if the
 // type is narrow enough, or else encoded.
 type lane struct {
@@ -166,6 +233,14 @@ func (l *lane) set(group int32, in *laneInput, row int) {
 	} else if in.rows != nil {
 		l.cells.set(group, in.rows.At(row))
 	}
+}
+
+// below reports whether a row's value is less than the group's. Without a lane none is.
+func (l *lane) below(in *laneInput, row int, group int32) bool {
+	if in.words != nil {
+		return in.words[row] < *l.words.at(group)
+	}
+	return in.rows != nil && bytes.Compare(in.rows.At(row), l.cells.get(group)) < 0
 }
 
 func (l *lane) compare(a, b int32) int {

@@ -11,14 +11,12 @@ type sessions struct {
 	totals totals
 	lists  lists
 	spans  paged[session]
+	phases paged[phase]
 	timers timers
 	merges [][2]int32 // found in the current batch
 }
 
-type session struct {
-	start, end int64
-	phase      phase
-}
+type session struct{ start, end int64 }
 
 type phase uint8
 
@@ -72,7 +70,7 @@ func (s *sessions) place(key []byte, t, row int64) int32 {
 			return none
 		}
 		if span.end = max(span.end, end); reachesNext {
-			span.end, s.spans.at(next).phase = s.spans.at(next).end, absorbed
+			span.end, *s.phases.at(next) = s.spans.at(next).end, absorbed
 			s.lists.unlink(next)
 			s.merges = append(s.merges, [2]int32{prev, next})
 		}
@@ -84,7 +82,8 @@ func (s *sessions) place(key []byte, t, row int64) int32 {
 		return next
 	}
 	id := s.lists.insert(key, 0, prev, next)
-	s.spans.set(id, session{start: t, end: end})
+	s.spans.set(id, session{t, end})
+	s.phases.set(id, open)
 	s.timers.push(timer{end, row, id})
 	return id
 }
@@ -95,10 +94,10 @@ func (s *sessions) collect(by int64, done *finished) {
 		if !ok {
 			return
 		}
-		switch span := s.spans.at(due.id); {
-		case span.phase == absorbed:
+		switch span, phase := s.spans.at(due.id), *s.phases.at(due.id); {
+		case phase == absorbed:
 			s.lists.items.give(due.id)
-		case span.phase == emitted:
+		case phase == emitted:
 			s.lists.unlink(due.id)
 			s.lists.items.give(due.id)
 		case span.end > due.at:
@@ -109,21 +108,26 @@ func (s *sessions) collect(by int64, done *finished) {
 	}
 }
 
-func (s *sessions) release(ids []int32) {
+func (s *sessions) release(ids []int32, ended bool) {
+	if ended {
+		return
+	}
 	s.totals.clear(ids...)
 	for _, id := range ids {
-		span := s.spans.at(id)
-		span.phase = emitted
-		s.timers.push(timer{at: span.end + s.gap, id: id})
+		*s.phases.at(id) = emitted
+		s.timers.push(timer{at: s.spans.at(id).end + s.gap, id: id})
 	}
 }
 
 func (s *sessions) numbers() *numbers { return &s.lists.items }
 
-func (s *sessions) size() int64 { return s.lists.size() + s.spans.size() + s.timers.size() }
+func (s *sessions) size() int64 {
+	return s.lists.size() + s.spans.size() + s.phases.size() + s.timers.size()
+}
 
 func (s *sessions) sync(a *Archive) {
 	s.lists.sync(a)
 	s.spans.sync(a)
+	s.phases.sync(a)
 	s.timers.sync(a)
 }

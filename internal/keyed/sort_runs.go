@@ -160,11 +160,7 @@ func (m *merger) next() (key, row []byte) {
 			beaten = m.before(rival, winner)
 		}
 		// Written so that it compiles without a branch, which could not be predicted.
-		var swap int32
-		if beaten {
-			swap = -1
-		}
-		swap &= winner ^ rival
+		swap := (winner ^ rival) & -int32(bit(beaten))
 		m.losers[node], winner = rival^swap, winner^swap
 	}
 	m.losers[0] = winner

@@ -75,10 +75,17 @@ func (w *windows) spread(pane timer, paneStart int64) {
 		}
 		w.totals.merge(id, pane.id)
 	}
-	w.release([]int32{pane.id})
+	w.forget(pane.id)
 }
 
-func (w *windows) release(ids []int32) {
+func (w *windows) release(ids []int32, ended bool) {
+	// Sliding windows are still being made at the end, and need the room.
+	if !ended || w.slide < w.length {
+		w.forget(ids...)
+	}
+}
+
+func (w *windows) forget(ids ...int32) {
 	w.totals.clear(ids...)
 	for _, id := range ids {
 		w.groups.remove(id)
