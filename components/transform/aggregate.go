@@ -49,7 +49,7 @@ type Idleness struct {
 const (
 	// maxOverlap bounds the windows that hold one row, and so the output that it can cause.
 	maxOverlap = 10_000
-	// maxEmitted bounds the groups that one call gives.
+	// maxEmitted bounds the groups that one call gives, beyond one for each row that it takes.
 	maxEmitted = 1 << 16
 )
 
@@ -68,7 +68,7 @@ func (w *Window) plan(p *components.Plan) *keyed.Window {
 		p.Fault("window.slide", "each row would be in %d windows, and the limit is %d; use a longer slide", w.Size/w.Slide, maxOverlap)
 	}
 	timing := keyed.Timing{Sources: p.Sources, Span: max(w.Slide, w.Gap), Lateness: w.Lateness, Idle: w.Idle}
-	return &keyed.Window{Size: w.Size, Slide: w.Slide, Gap: w.Gap, Timing: timing}
+	return &keyed.Window{Size: w.Size, Slide: w.Slide, Gap: w.Gap, Timing: timing, Memory: p.Job.Memory}
 }
 
 // Plan implements [components.Component].
@@ -197,39 +197,49 @@ func (a *Aggregate) Stage(batch components.Batch, out *components.Output) (compo
 	return func(out *components.Output) error {
 		emitRows(out, latePort, batch, a.state.Add(staged), nil)
 		if a.Window == nil {
-			return checkMemory(a.state.Size(), a.memory, "the groups need", "aggregate a part of the keys at a time")
+			return a.checkMemory()
 		}
-		a.emitClosed(out)
-		return checkMemory(a.state.Size(), a.memory, "the open windows need", "use fewer keys or less lateness")
+		return a.emitClosed(maxEmitted+batch.Len(), out)
 	}, nil
+}
+
+func (a *Aggregate) checkMemory() error {
+	if a.Window == nil {
+		return checkMemory(a.state.Size(), a.memory, "the groups need", "aggregate a part of the keys at a time")
+	}
+	return checkMemory(a.state.Size(), a.memory, "the open windows need", "use fewer keys, less lateness or less overlap")
 }
 
 // Tick implements [components.Ticker].
 func (a *Aggregate) Tick(tick components.Tick, out *components.Output) error {
-	if a.Window != nil {
-		a.state.Tick(keyed.Tick(tick))
-		a.emitClosed(out)
+	if a.Window == nil {
+		return nil
 	}
-	return nil
+	a.state.Tick(keyed.Tick(tick))
+	return a.emitClosed(maxEmitted, out)
 }
 
 // emitClosed gives the windows that have closed. If they are very many, the rest wait for
 // the next batch or tick, which changes no result and bounds the output of one call.
 // The bound is in rows, so that a call which is repeated after a crash gives the same ones.
-func (a *Aggregate) emitClosed(out *components.Output) {
-	for room := maxEmitted; room > 0; {
+func (a *Aggregate) emitClosed(room int, out *components.Output) error {
+	for room > 0 {
 		groups := a.state.Next(false, room)
 		if groups.Rows == 0 {
-			return
+			break
 		}
 		a.emit(groups, out)
 		room -= groups.Rows
 	}
+	return a.checkMemory()
 }
 
 // Flush implements [components.Step].
 func (a *Aggregate) Flush(out *components.Output) (bool, error) {
 	groups := a.state.Next(true, maxEmitted)
+	if err := a.checkMemory(); err != nil {
+		return false, err
+	}
 	if groups.Rows == 0 {
 		a.state = a.fresh()
 		return false, nil

@@ -91,7 +91,7 @@ func quoteColumn(e *components.Expr, columns *arrow.Schema) (name string, isColu
 		return "", false
 	}
 	name = columns.Field(i).Name
-	e.Text = "`" + strings.ReplaceAll(name, "`", "``") + "`"
+	e.Text = "`" + strings.NewReplacer("`", "``", "${", "$${").Replace(name) + "`"
 	return name, true
 }
 

@@ -43,11 +43,7 @@ func (j *Join) Plan(p *components.Plan) {
 	declareLate(p, latePort, p.Input)
 	declareLate(p, withLatePort, j.With.Schema)
 
-	own := slices.DeleteFunc(slices.Clone(p.Sources), func(source string) bool { return slices.Contains(j.With.Sources, source) })
-	if len(own) == 0 {
-		own = p.Sources
-	}
-	left := timingWithin(own, j.Within, j.Lateness, j.Idleness)
+	left := timingWithin(p.FromSources, j.Within, j.Lateness, j.Idleness)
 	right := timingWithin(j.With.Sources, j.Within, j.Lateness, j.Idleness)
 	j.plan(p, func() *keyed.Join { return keyed.NewJoin(j.Within, left, right) },
 		j.Pairing.settings, j.Time.Text, j.WithTime.Text, j.Within, left.Sources, right.Sources)

@@ -36,6 +36,15 @@ func (l *Lookup) Plan(p *components.Plan) {
 	l.planPairs(p, l.With.Schema)
 }
 
+// CrossCheck implements [components.CrossChecker].
+func (l *Lookup) CrossCheck(p *components.Plan, all []*components.Plan) {
+	for _, other := range all {
+		if l.Reload > 0 && other.Traits.Consumes && slices.Contains(l.With.Sources, other.Name) {
+			p.Fault("reload", "%s gives each row only once, so a reload would lose the table's earlier rows", other.Name)
+		}
+	}
+}
+
 // Prune implements [components.Pruner].
 func (l *Lookup) Prune(used func(port string) *schema.Used) *schema.Used {
 	l.used, l.unmatched = used(components.MainPort), used(unmatchedPort)

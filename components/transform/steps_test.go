@@ -7,6 +7,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/jobrun/jobrun/components"
 	"github.com/jobrun/jobrun/schema"
 )
 
@@ -120,6 +121,11 @@ func TestStateIsBoundedByMemory(t *testing.T) {
 		r.must(r.feed(rowsFrom("b", rows[:1000]...)...))
 		failsWith(t, r.feed(rowsFrom("b", rows[1000:]...)...), "`memory` of 0.5 MiB")
 	}
+
+	r := stepJob{step: "type: aggregate, from: a, group_by: v, window: {time: ts, size: 2h, slide: 1s}", a: "v: int, ts: timestamp", memory: "4MiB"}.start(t)
+	r.must(r.feed(rowsFrom("a", rows...)...))
+	_, err := r.node.Component.(*Aggregate).Flush(new(components.Output))
+	failsWith(t, err, "`memory` of 4 MiB", "overlap")
 }
 
 func TestMatchesAreBounded(t *testing.T) {

@@ -139,8 +139,8 @@ func TestManyWindowsComeOutOverSeveralCalls(t *testing.T) {
 	}
 	whole := r.finish().ports[""]
 	r = startCounting(t, "a", "size: 2h, slide: 1s")
-	r.gives(rowsAt("a", 0, day, 2*day, 3*day, 4*day, 5*day, 6*day, 7*day, 8*day, 9*day, 10*day, 11*day), whole[:maxEmitted]...)
-	r.finish().expect("", whole[maxEmitted:12*7200]...)
+	r.gives(rowsAt("a", 0, day, 2*day, 3*day, 4*day, 5*day, 6*day, 7*day, 8*day, 9*day, 10*day, 11*day), whole[:maxEmitted+12]...)
+	r.finish().expect("", whole[maxEmitted+12:12*7200]...)
 }
 
 func TestDedupeWithinEventTime(t *testing.T) {

@@ -13,6 +13,8 @@ import (
 type Window struct {
 	Size, Slide, Gap time.Duration
 	Timing
+	// Memory is the size beyond which sliding windows are not made. See [Aggregator.Next].
+	Memory int64
 }
 
 // Aggregator computes calls for groups of rows. Only Stage is safe for concurrent use.
@@ -92,7 +94,11 @@ func NewAggregator(keys []arrow.Field, calls []Call, window *Window) *Aggregator
 	if window.Gap > 0 {
 		a.groups = &sessions{gap: window.Gap.Microseconds(), time: a.time, totals: a.totals}
 	} else {
-		a.groups = newWindows(window.Size.Microseconds(), window.Slide.Microseconds(), a.time, a.totals)
+		length, slide := window.Size.Microseconds(), window.Slide.Microseconds()
+		a.groups = &windows{
+			length: length, slide: slide, pane: gcd(length, slide), time: a.time, totals: a.totals,
+			tooLarge: func() bool { return a.Size() > window.Memory },
+		}
 	}
 	return a
 }
@@ -168,6 +174,7 @@ type Groups struct {
 
 // Next removes and returns a batch of the groups whose windows have closed or, once the
 // input has ended, of any groups. It has no more than most rows, and none if there are no such groups.
+// It also stops short once Size exceeds the window's Memory, which the caller must treat as a failure.
 func (a *Aggregator) Next(ended bool, most int) Groups {
 	by := int64(always)
 	if !ended {

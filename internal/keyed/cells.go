@@ -24,7 +24,6 @@ func (c *cell) setWords(low, high uint64) {
 
 // shortWords returns the words of the cell that holds a short value.
 func shortWords(value []byte) (low, high uint64) {
-	size := uint(len(value))
 	var c cell
 	if cap(value) >= len(c) {
 		low, high = (*cell)(value[:len(c)]).words()
@@ -32,6 +31,11 @@ func shortWords(value []byte) (low, high uint64) {
 		copy(c[:], value)
 		low, high = c.words()
 	}
+	return cutWords(low, high, uint(len(value)))
+}
+
+// cutWords makes a cell's words of those that start with a value of the given size.
+func cutWords(low, high uint64, size uint) (uint64, uint64) {
 	return low & (1<<(8*size) - 1), high&(1<<(8*(max(size, 8)-8)&63)-1) | uint64(size)<<56
 }
 

@@ -27,25 +27,31 @@ type table struct {
 
 // probe is a key made ready for searching.
 type probe struct {
-	low, high uint64 // of its cell, if it is short
+	low, high uint64 // of its cell if it is short, or else high is noCell
 	hash      uint32
 }
+
+const noCell = (shortLen + 1) << 56
 
 func fold(a, b uint64) uint64 {
 	high, low := bits.Mul64(a, b)
 	return high ^ low
 }
 
-func (t *table) prepare(key []byte, tag int64) (p probe) {
-	var hash uint64
-	if len(key) <= shortLen {
-		p.low, p.high = shortWords(key)
-		hash = fold(p.low^t.salt, p.high^t.spin)
-	} else {
-		hash = maphash.Bytes(t.seed, key)
+func (t *table) prepare(key []byte, tag int64) probe {
+	if len(key) > shortLen {
+		return probe{high: noCell, hash: withTag(maphash.Bytes(t.seed, key), tag)}
 	}
-	p.hash = uint32(fold(hash^uint64(tag), 0x9e3779b97f4a7c15))
-	return p
+	low, high := shortWords(key)
+	return t.prepareShort(low, high, tag)
+}
+
+func (t *table) prepareShort(low, high uint64, tag int64) probe {
+	return probe{low, high, withTag(fold(low^t.salt, high^t.spin), tag)}
+}
+
+func withTag(hash uint64, tag int64) uint32 {
+	return uint32(fold(hash^uint64(tag), 0x9e3779b97f4a7c15))
 }
 
 // search returns the key's number, or none and the slot where it belongs.
@@ -61,8 +67,7 @@ func (t *table) search(p probe, key []byte, tag int64) (id int32, slot uint32) {
 		}
 		id = int32(entry) - 1
 		low, high := t.keys.cells.at(id).words()
-		if t.tag(id) == tag && (low == p.low && high == p.high && len(key) <= shortLen ||
-			len(key) > shortLen && bytes.Equal(t.keys.get(id), key)) {
+		if t.tag(id) == tag && (low == p.low && high == p.high || p.high == noCell && bytes.Equal(t.keys.get(id), key)) {
 			return id, slot
 		}
 	}
@@ -130,23 +135,44 @@ func (t *table) resolve(keys *Rows, tags []int64, ids []int32, added func(row in
 		if added != nil {
 			t.reserve(len(ids))
 		}
-		for i := range ids {
-			probes[i] = t.prepare(keys.At(first+i), stretchTags[i])
-		}
+		t.prepareAll(probes[:len(ids)], keys, first, stretchTags)
 		if len(t.slots) > smallTable {
 			t.warm(probes[:len(ids)])
 		}
+		slots, cells := t.slots, &t.keys.cells
 		for i, id := range ids {
 			if id == none {
 				continue
 			}
+			// Most keys are short, known, and in the first slot.
+			p, tag := &probes[i], stretchTags[i]
+			if entry := slots[int(p.hash)&(len(slots)-1)]; uint32(entry>>32) == p.hash && entry != 0 {
+				ids[i] = int32(entry) - 1
+				if low, high := cells.at(ids[i]).words(); low == p.low && high == p.high && t.tag(ids[i]) == tag {
+					continue
+				}
+			}
 			key := keys.At(first + i)
-			id, slot := t.search(probes[i], key, stretchTags[i])
+			id, slot := t.search(*p, key, tag)
 			if id == none && added != nil {
-				id = t.insert(slot, probes[i].hash, key, stretchTags[i])
+				id = t.insert(slot, p.hash, key, tag)
 				added(first+i, id)
 			}
 			ids[i] = id
+		}
+	}
+}
+
+// prepareAll is prepare for the keys from first on. It reads a short one with the slack that follows it.
+func (t *table) prepareAll(probes []probe, keys *Rows, first int, tags []int64) {
+	data, starts, ends := keys.data, keys.starts[first:][:len(probes)], keys.ends[first:][:len(probes)]
+	for i, start := range starts {
+		if size := ends[i] - start; size <= shortLen {
+			low, high := (*cell)(data[start:]).words()
+			low, high = cutWords(low, high, uint(size))
+			probes[i] = t.prepareShort(low, high, tags[i])
+		} else {
+			probes[i] = t.prepare(data[start:ends[i]], tags[i])
 		}
 	}
 }

@@ -14,15 +14,15 @@ type windows struct {
 	totals              totals
 	groups              table
 	timers              timers
+	tooLarge            func() bool
 	tags                []int64 // scratch
 }
 
-func newWindows(length, slide int64, time *watermark, totals totals) *windows {
-	pane := length
-	for rest := slide; rest != 0; {
-		pane, rest = rest, pane%rest
+func gcd(a, b int64) int64 {
+	for b != 0 {
+		a, b = b, a%b
 	}
-	return &windows{length: length, slide: slide, pane: pane, time: time, totals: totals}
+	return a
 }
 
 // firstEnd returns the end of the first window that holds a time.
@@ -59,8 +59,8 @@ func (w *windows) collect(by int64, done *finished) {
 		}
 		if tag := w.groups.tag(due.id); tag&1 == 0 {
 			done.add(due.id, w.groups.key(due.id), tag>>1, tag>>1+w.length)
-		} else {
-			w.spread(due, tag>>1)
+		} else if w.spread(due, tag>>1); w.tooLarge() {
+			return
 		}
 	}
 }
