@@ -13,7 +13,8 @@ import (
 type DatePattern struct {
 	source string
 	parts  []patternPart
-	timed  bool // it has a time of day
+	timed  bool      // it has a time of day
+	order  DateOrder // of its day and month, if they come before the year
 }
 
 // patternPart is a run of one letter, or literal text.
@@ -21,8 +22,30 @@ type patternPart struct {
 	letter  byte
 	count   int
 	literal string
-	numeric bool
-	tight   bool // digits follow at once, so this part has exactly count of them
+	// A number has from least to most digits, and is the field with that place in numberLetters.
+	least, most, field int
+}
+
+const numberLetters = "yMdDHmsS"
+
+func newPart(letter byte, count int) patternPart {
+	part := patternPart{letter: letter, count: count, least: 1, most: 2}
+	switch letter {
+	case 'y', 'u':
+		if letter, part.least = 'y', 2; count != 2 {
+			part.least, part.most = 4, 4
+		}
+	case 'h':
+		letter = 'H'
+	case 'D':
+		part.most = 3
+	case 'S':
+		part.most = count
+	}
+	if part.field = strings.IndexByte(numberLetters, letter); part.field < 0 || letter == 'M' && count > 2 {
+		part.most = 0
+	}
+	return part
 }
 
 // longestRun gives the pattern letters, and how often each may be repeated.
@@ -62,9 +85,9 @@ func CompileDatePattern(pattern string) (*DatePattern, error) {
 				return nil, fmt.Errorf("date pattern %q: %q is not supported; use yyyy, MM, dd, HH, hh, mm, ss, SSS, a, "+
 					"MMM, EEE, DDD or XXX, and put other letters in single quotes", pattern, rest[:n])
 			}
-			part := patternPart{letter: c, count: n, numeric: strings.IndexByte("yudDHhmsS", c) >= 0 || c == 'M' && n <= 2}
-			if last := len(p.parts) - 1; last >= 0 {
-				p.parts[last].tight = part.numeric
+			part := newPart(c, n)
+			if last := len(p.parts) - 1; last >= 0 && part.most > 0 && p.parts[last].count > 1 {
+				p.parts[last].least = p.parts[last].most // nothing but its length ends it
 			}
 			p.parts, letters = append(p.parts, part), append(letters, c)
 		}
@@ -72,6 +95,11 @@ func CompileDatePattern(pattern string) (*DatePattern, error) {
 	}
 	has := func(letter byte) bool { return bytes.IndexByte(letters, letter) >= 0 }
 	p.timed = has('H') || has('h')
+	if date := string(bytes.TrimLeft(letters, "E")); strings.HasPrefix(date, "dM") {
+		p.order = DayFirst
+	} else if strings.HasPrefix(date, "Md") {
+		p.order = MonthFirst
+	}
 	switch {
 	case quoted:
 		return nil, fmt.Errorf("date pattern %q has a quote that is not closed", pattern)
@@ -109,18 +137,27 @@ func (p *DatePattern) mismatch(text []byte) error {
 }
 
 func (p *DatePattern) read(text []byte) (moment, bool) {
-	c := clock{year: 1970, month: 1, day: 1}
-	dayOfYear := -1
+	var c clock
+	numbers := [len(numberLetters)]int{1970, 1, 1, -1}
 	text = bytes.TrimSpace(text)
 	for i := range p.parts {
 		part, ok := &p.parts[i], false
 		switch {
+		case part.most > 0:
+			n, size := 0, 0
+			for ; size < part.most && size < len(text) && isDigit(text[size]); size++ {
+				n = n*10 + int(text[size]-'0')
+			}
+			if part.letter == 'S' {
+				n = n * int(powersOfTen[9-size]) / 1000
+			} else if part.field == 0 && size == 2 {
+				n += 2000
+			}
+			numbers[part.field], text, ok = n, text[size:], size >= part.least
 		case len(part.literal) == 1 && len(text) > 0:
 			text, ok = text[1:], text[0] == part.literal[0]
 		case part.letter == 0:
 			text, ok = bytes.CutPrefix(text, bytesOf(part.literal))
-		case part.numeric:
-			text, ok = part.readNumber(text, &c, &dayOfYear)
 		default:
 			text, ok = part.readName(text, &c)
 		}
@@ -128,6 +165,11 @@ func (p *DatePattern) read(text []byte) (moment, bool) {
 			return moment{}, false
 		}
 	}
+	if c.month == 0 {
+		c.month = numbers[1]
+	}
+	dayOfYear := numbers[3]
+	c.year, c.day, c.hour, c.minute, c.second, c.micros = numbers[0], numbers[2], numbers[4], numbers[5], numbers[6], numbers[7]
 	if dayOfYear >= 0 {
 		year, month, day := time.Date(c.year, 1, dayOfYear, 0, 0, 0, 0, time.UTC).Date()
 		if c.month, c.day = int(month), day; year != c.year {
@@ -136,47 +178,6 @@ func (p *DatePattern) read(text []byte) (moment, bool) {
 	}
 	m, ok := c.moment()
 	return m, ok && len(text) == 0
-}
-
-func (part *patternPart) readNumber(text []byte, c *clock, dayOfYear *int) ([]byte, bool) {
-	least, most := 1, 2
-	switch part.letter {
-	case 'y', 'u':
-		if part.count == 2 {
-			least = 2
-		} else {
-			least, most = 4, 4
-		}
-	case 'D':
-		most = 3
-	case 'S':
-		most = part.count
-	}
-	if part.tight && part.count > 1 {
-		least = most
-	}
-	digits, _ := cutDigits(text[:min(most, len(text))])
-	switch n := valueOf(digits); part.letter {
-	case 'y', 'u':
-		if c.year = n; most == 2 {
-			c.year += 2000
-		}
-	case 'M':
-		c.month = n
-	case 'd':
-		c.day = n
-	case 'D':
-		*dayOfYear = n
-	case 'H', 'h':
-		c.hour = n
-	case 'm':
-		c.minute = n
-	case 's':
-		c.second = n
-	case 'S':
-		c.micros, _ = fractionMicros(digits)
-	}
-	return text[len(digits):], len(digits) >= least
 }
 
 func (part *patternPart) readName(text []byte, c *clock) (rest []byte, ok bool) {

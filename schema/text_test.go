@@ -159,6 +159,16 @@ func TestDatePatternsWriteWhatTheyRead(t *testing.T) {
 	}
 }
 
+func TestAPatternForDatesGivesTimestampsTheirOrder(t *testing.T) {
+	format, _ := NewTimeFormat("MM/dd/yyyy", nil)
+	if micros, err := format.Timestamp([]byte("01/02/2024 10:15")); string(AppendTimestamp(nil, micros)) != "2024-01-02T10:15:00Z" {
+		t.Errorf("got %d, %v", micros, err)
+	}
+	if _, err := format.Date([]byte("31/01/2024")); err == nil {
+		t.Error("a date against the pattern was accepted")
+	}
+}
+
 func FuzzText(f *testing.F) {
 	for _, seed := range []string{"1.5", "-12e-1", "9223372036854775807", "0.000001", "2024-01-31T10:15:00.5+01:00", "31 Jan 2024 1:00 pm", "a\"\\\n\x01é and so on"} {
 		f.Add([]byte(seed))

@@ -82,14 +82,22 @@ func (f *TimeFormat) read(text []byte, kind string) (moment, error) {
 	if m, ok := readISO(text); ok {
 		return m, nil
 	}
+	order := f.Order
 	if f.Pattern != nil {
-		return moment{}, f.Pattern.mismatch(text)
+		// One pattern serves all columns, so for those of the other type it only tells the order.
+		if order = f.Pattern.order; f.Pattern.timed == (kind == "timestamp") {
+			return moment{}, f.Pattern.mismatch(text)
+		}
 	}
 	var s spelling
 	if !s.scan(text) {
+		if _, _, number := shortNumber(text); number {
+			return moment{}, badValue(text, "is a number, not a "+kind+"; declare a number and convert it, "+
+				"format a spreadsheet's cells as dates, or give a date_format such as ddMMyyyy")
+		}
 		return moment{}, badValue(text, "is not a "+kind+" in a known spelling; describe it with date_format")
 	}
-	if s.shortYear || !s.settle(f.Order) {
+	if s.shortYear || !s.settle(order) {
 		return moment{}, fmt.Errorf("%s %w", Quote(text), ErrAmbiguousDate)
 	}
 	if s.tooFine {

@@ -54,6 +54,10 @@ func (c *column) gather() {
 	if c.index.spaced {
 		dropSpaces(c.cells, c.in)
 	}
+	// Some programs quote every cell. An occasional quoted one is left to the slower steps.
+	if n := len(c.cells); n > 0 && (c.in.At(int(c.cells[0].start)) == '"' || c.in.At(int(c.cells[n/2].start)) == '"') {
+		dropQuotes(c.cells, c.in, len(c.nullText))
+	}
 }
 
 func resize[T any](values []T, n int) []T { return slices.Grow(values[:0], n)[:n] }
@@ -256,9 +260,18 @@ func (c *column) convert(row int) bool {
 		c.null(row)
 		c.nulled = append(c.nulled, c.records[row])
 	default:
+		if meansNothing(text) {
+			err = fmt.Errorf("%w; if it stands for no value, set null_text", err)
+		}
 		c.refuse(int(c.records[row]), &lex.ColumnError{Column: c.field.Name, Err: err})
 	}
 	return err == nil
+}
+
+func meansNothing(text []byte) bool {
+	return slices.ContainsFunc([]string{"null", "n/a", "na", "#n/a", "none", "-", `\N`}, func(word string) bool {
+		return len(word) == len(text) && strings.EqualFold(word, string(text))
+	})
 }
 
 func (c *column) parse(text []byte) (err error) {

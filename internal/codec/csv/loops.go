@@ -51,6 +51,25 @@ func dropSpaces(cells []span, in lex.Text) {
 	}
 }
 
+// dropQuotes unquotes the cells that mean the same without.
+func dropQuotes(cells []span, in lex.Text, nullSize int) {
+	for row, cell := range cells {
+		start, end := cell.bounds()
+		if end-start <= 2 || in.At(start) != '"' || end-start-2 == nullSize {
+			continue
+		}
+		at, marks := start-7, uint64(0)
+		for marks == 0 {
+			at += 8
+			word := in.Word(at) ^ lex.Ones*'"'
+			marks = (word - lex.Ones) &^ word & lex.Highs
+		}
+		if at+bits.TrailingZeros64(marks)>>3 == end-1 {
+			cells[row] = span{cell.start + 1, cell.end - 1}
+		}
+	}
+}
+
 // shortCell returns a cell of 1 to 8 bytes at the end of a word, with zeros before it and each digit as its value.
 func shortCell(in lex.Text, cell span) (word uint64, misfit uint64) {
 	spare := uint(8 - cell.end + cell.start)

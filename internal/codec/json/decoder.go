@@ -32,7 +32,8 @@ type Options struct {
 
 // Decoder reads messages that hold an object, or an array of objects.
 type Decoder struct {
-	parsers sync.Pool
+	// What a parser learns about white space holds only for lines, or only for messages.
+	forLines, forMessages sync.Pool
 }
 
 // NewDecoder returns a decoder, or the fault in the options.
@@ -45,9 +46,8 @@ func NewDecoder(target codec.Target, options Options) (*Decoder, error) {
 	if err != nil {
 		return nil, err
 	}
-	d := new(Decoder)
-	d.parsers.New = func() any {
-		p := &parser{schema: target.Schema, setNull: target.SetNull, envelope: options.Envelope, eftl: options.EFTL, times: times}
+	newParser := func(oneLine bool) *parser {
+		p := &parser{schema: target.Schema, setNull: target.SetNull, envelope: options.Envelope, eftl: options.EFTL, times: times, oneLine: oneLine}
 		for i, field := range target.Schema.Fields() {
 			column := newNode(field, field.Name, target.Used.Has(field.Name), target.Used.Field(field.Name), options.EFTL)
 			p.columns = append(p.columns, column)
@@ -58,6 +58,9 @@ func NewDecoder(target codec.Target, options Options) (*Decoder, error) {
 		}
 		return p
 	}
+	d := new(Decoder)
+	d.forLines.New = func() any { return newParser(true) }
+	d.forMessages.New = func() any { return newParser(false) }
 	return d, nil
 }
 
@@ -136,9 +139,15 @@ func (p *parser) atEnd(i int) int {
 	return i
 }
 
+func (d *Decoder) pool(oneLine bool) *sync.Pool {
+	if oneLine {
+		return &d.forLines
+	}
+	return &d.forMessages
+}
+
 func (d *Decoder) begin(rows int, oneLine bool) *parser {
-	p := d.parsers.Get().(*parser)
-	p.oneLine = oneLine
+	p := d.pool(oneLine).Get().(*parser)
 	for _, column := range p.columns {
 		if column.used {
 			column.bind(schema.NewBuilder(column.built, rows), rows)
@@ -159,14 +168,20 @@ func (d *Decoder) finish(p *parser) codec.Decoded {
 	if cap(p.message)+cap(p.scratch) > lex.BlockSize {
 		p.message, p.scratch = nil, nil
 	}
-	d.parsers.Put(p)
+	d.pool(p.oneLine).Put(p)
 	return result
 }
 
 // unit reads the message or line that starts at i. It returns where that ends, or failed.
 func (p *parser) unit(unit, i int) int {
 	rows, nulled := p.rows, p.result.Nulled
-	if i = p.atEnd(p.records(i, 0, p.envelope != "")); i < 0 {
+	if p.in.At(i) == '{' && p.envelope == "" && p.root.kind == routeByName {
+		p.rows++
+		i = p.object(p.root, i, 0)
+	} else {
+		i = p.records(i, 0, p.envelope != "")
+	}
+	if i = p.atEnd(i); i < 0 {
 		p.result.Nulled = nulled
 		p.reject(unit, rows, p.fault)
 		return failed

@@ -1,9 +1,9 @@
 package json
 
 import (
+	"encoding/binary"
 	"errors"
-
-	"github.com/jobrun/jobrun/schema"
+	"math/bits"
 )
 
 var errNotObject = errors.New("invalid JSON: not one whole object")
@@ -60,8 +60,11 @@ func skipSpace(data []byte, i int) int {
 // endOfString returns the position after the string at i. One without a closing quote ends with its line.
 func endOfString(data []byte, i int) int {
 	for i++; i < len(data); i++ {
-		if i += schema.JSONPlainLength(data[i:]); i == len(data) {
-			break
+		for ; i+8 < len(data); i += 8 {
+			if marks := stops(binary.LittleEndian.Uint64(data[i:])); marks != 0 {
+				i += bits.TrailingZeros64(marks) >> 3
+				break
+			}
 		}
 		switch data[i] {
 		case '"':

@@ -13,8 +13,7 @@ import (
 type kind uint8
 
 const (
-	kindOther kind = iota
-	kindString
+	kindString kind = iota + 1
 	kindLong
 	kindInt
 	kindDouble
@@ -23,6 +22,7 @@ const (
 	kindBoolean
 	kindDate
 	kindTimestamp
+	kindBytes
 	kindStruct
 	kindList
 	kindWrapped // in one of eFTL's wrappers
@@ -36,7 +36,7 @@ const (
 var kinds = map[arrow.Type]kind{
 	arrow.STRING: kindString, arrow.INT64: kindLong, arrow.INT32: kindInt, arrow.FLOAT64: kindDouble,
 	arrow.FLOAT32: kindFloat, arrow.DECIMAL128: kindDecimal, arrow.BOOL: kindBoolean, arrow.DATE32: kindDate,
-	arrow.TIMESTAMP: kindTimestamp, arrow.STRUCT: kindStruct, arrow.LIST: kindList,
+	arrow.TIMESTAMP: kindTimestamp, arrow.STRUCT: kindStruct, arrow.LIST: kindList, arrow.BINARY: kindBytes,
 }
 
 // node is a place in the JSON from which a column, field or list element is read.
@@ -48,14 +48,16 @@ type node struct {
 	// builder takes the values if used. Otherwise it is a scratch one that only checks them.
 	builder  *schema.Builder
 	children []*node
-	keys     keyTable
-	calendar lex.Calendar
 
 	// An object counts its visits, and marks each child with the last visit that had it.
 	visit      uint64
+	missing    int // children that this visit has not had
 	seen       uint64
 	nearlySeen uint64 // under a key in another letter case
 	nearlyAt   int
+
+	calendar lex.Calendar
+	keys     keyTable
 
 	step     step   // from the parent
 	path     string // for messages

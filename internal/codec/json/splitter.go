@@ -88,6 +88,11 @@ func (s *splitter) lineAt(i int) int64 {
 func layoutOf(data []byte, ended bool) layout {
 	data = data[skipSpace(data, 0):]
 	line, rest, whole := bytes.Cut(data, []byte{'\n'})
+	// A few lines of comment may come first. They become rejects.
+	for junk := 0; whole && junk < 10 && data[0] != '{' && data[0] != '['; junk++ {
+		data = rest[skipSpace(rest, 0):]
+		line, rest, whole = bytes.Cut(data, []byte{'\n'})
+	}
 	if len(data) > 0 && data[0] == '[' {
 		if i := skipSpace(data, 1); i < len(data) && (data[i] == '{' || data[i] == ']') || i >= len(line) && (whole || ended) {
 			return byBrackets

@@ -74,9 +74,11 @@ func (p *parser) key(i int) (key []byte, value int) {
 	if p.in.At(i) != '"' {
 		return nil, p.unexpected(i, "a key in double quotes")
 	}
-	end := p.text(i)
-	if end < 0 {
-		return nil, end
+	end := plainEnd(p.in, i+1) + 1
+	if p.escaped = false; p.in.At(end-1) != '"' {
+		if end = p.text(i); end < 0 {
+			return nil, end
+		}
 	}
 	colon := p.space(end)
 	if p.in.At(colon) != ':' {
@@ -96,27 +98,16 @@ func (p *parser) name(key []byte) []byte {
 
 // skip checks the syntax of any value. Depth counts the objects and arrays around it.
 func (p *parser) skip(i, depth int) int {
-	switch c := p.in.At(i); c {
+	in := p.in
+	switch c := in.At(i); c {
 	case '"':
+		if end := plainEnd(in, i+1); in.At(end) == '"' {
+			p.escaped = false
+			return end + 1
+		}
 		return p.text(i)
 	case '{', '[':
-		if depth >= schema.MaxDepth {
-			return p.fail(errTooDeep)
-		}
-		closer := c + 2
-		i, more := p.open(i, closer)
-		for more {
-			if c == '{' {
-				if _, i = p.key(i); i < 0 {
-					return i
-				}
-			}
-			if i = p.skip(i, depth+1); i < 0 {
-				return i
-			}
-			i, more = p.next(i, closer)
-		}
-		return i
+		return p.skipNested(i, depth+1)
 	case 't', 'f', 'n':
 		word := p.in.Word(i)
 		if uint32(word) == lex.True || uint32(word) == lex.Null {
@@ -127,6 +118,33 @@ func (p *parser) skip(i, depth int) int {
 		return p.unexpected(i, "a value")
 	}
 	return p.number(i)
+}
+
+func (p *parser) skipNested(i, depth int) int {
+	if depth > schema.MaxDepth {
+		return p.fail(errTooDeep)
+	}
+	in := p.in
+	closer := in.At(i) + 2
+	i, more := p.open(i, closer)
+	for more {
+		if closer == '}' {
+			if _, i = p.key(i); i < 0 {
+				return i
+			}
+		}
+		switch i = p.skip(i, depth); {
+		case i < 0:
+			return i
+		case in.At(i) == closer:
+			return i + 1
+		case in.At(i) == ',':
+			i = p.space(i + 1)
+		default:
+			i, more = p.next(i, closer)
+		}
+	}
+	return i
 }
 
 func (p *parser) number(start int) int {

@@ -22,8 +22,8 @@ func (p *parser) value(n *node, i, depth int) int {
 		if in.At(end) != '"' {
 			return p.richText(n, i, depth)
 		}
-		if n.used {
-			in.AppendTo(b, i+1, end)
+		if n.used && !in.AppendShort(b, i+1, end) {
+			b.AppendBytes(in.Slice(i+1, end))
 		}
 		return end + 1
 	case kindLong, kindInt, kindDouble, kindFloat, kindDecimal:
@@ -88,6 +88,35 @@ func (p *parser) value(n *node, i, depth int) int {
 		return p.null(n, i+4)
 	}
 	return p.convert(n, i, depth)
+}
+
+// shortNumber reads a long, int or double of fewer than eight digits on either side of the point, or returns failed.
+func (n *node) shortNumber(in lex.Text, i int) int {
+	word := in.Word(i)
+	count := lex.CountDigits(word)
+	if uint(count-1) >= 7 || byte(word) == '0' && count > 1 {
+		return failed
+	}
+	digits, scale := lex.DigitsValue(word, count), 0
+	if i += count; in.At(i) == '.' {
+		word = in.Word(i + 1)
+		if scale = lex.CountDigits(word); uint(scale-1) >= 7 || n.kind != kindDouble {
+			return failed
+		}
+		digits, i = digits*lex.PowerOfTen(scale)+lex.DigitsValue(word, scale), i+1+scale
+	}
+	switch b := n.builder; {
+	case in.At(i)|0x20 == 'e':
+		return failed
+	case !n.used:
+	case n.kind == kindLong:
+		b.Int64s = append(b.Int64s, digits)
+	case n.kind == kindInt:
+		b.Int32s = append(b.Int32s, int32(digits))
+	default:
+		b.Float64s = append(b.Float64s, float64(digits)/float64(lex.PowerOfTen(scale)))
+	}
+	return i
 }
 
 // isPlainNumber reports that digits have no exponent, and no leading zero, which JSON forbids.
@@ -191,7 +220,7 @@ func (p *parser) convertPlain(n *node, i, end int) error {
 	case n.kind == kindString:
 	case n.kind >= kindStruct || c == '{' || c == '[':
 		return p.wrongType(n, i, end)
-	case c != '"' && (n.kind == kindOther || n.kind == kindDate || n.kind == kindTimestamp):
+	case c != '"' && (n.kind == kindBytes || n.kind == kindDate || n.kind == kindTimestamp):
 		return p.wrongType(n, i, end) // a number has no unit here: seconds, milliseconds or days
 	}
 	return p.parse(n, i, end)

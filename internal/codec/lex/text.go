@@ -48,20 +48,26 @@ func (t Text) Slice(start, end int) []byte {
 // ShortCopy is the size of text that is moved as one fixed block, which is faster than a call to copy.
 const ShortCopy = 32
 
+// block is moved in halves, since the compiler calls memmove for more than 16 bytes.
+type block = [2][ShortCopy / 2]byte
+
 // CopyShort moves a block, whatever part of it is wanted.
 func (t Text) CopyShort(to *[ShortCopy]byte, start int) {
-	from := (*[2][16]byte)(unsafe.Add(t.start, start))
-	*(*[16]byte)(to[:16]) = from[0]
-	*(*[16]byte)(to[16:]) = from[1]
+	target, source := (*block)(unsafe.Pointer(to)), (*block)(unsafe.Add(t.start, start))
+	target[0] = source[0]
+	target[1] = source[1]
 }
 
-// AppendTo adds some bytes as a row of a string column.
-func (t Text) AppendTo(b *schema.Builder, start, end int) {
-	if size := len(b.Data); end-start <= ShortCopy && cap(b.Data)-size >= ShortCopy {
-		t.CopyShort((*[ShortCopy]byte)(b.Data[size:size+ShortCopy]), start)
-		b.Data = b.Data[:size+end-start]
-	} else {
-		b.Data = append(b.Data, t.Slice(start, end)...)
+// AppendShort adds some bytes as a row of a string column, unless they are over half a block or it has no spare room.
+func (t Text) AppendShort(b *schema.Builder, start, end int) bool {
+	const half = ShortCopy / 2
+	size := len(b.Data)
+	if end-start > half || size+half > cap(b.Data) {
+		return false
 	}
-	b.EndText()
+	*(*[half]byte)(unsafe.Add(unsafe.Pointer(unsafe.SliceData(b.Data)), size)) = *(*[half]byte)(unsafe.Add(t.start, start))
+	size += end - start
+	b.Data = b.Data[:size]
+	b.Offsets = append(b.Offsets, int32(size))
+	return true
 }

@@ -14,6 +14,9 @@ const zeros = Ones * '0'
 
 var powersOfTen = [32]int64{1, 1e1, 1e2, 1e3, 1e4, 1e5, 1e6, 1e7, 1e8, 1e9, 1e10, 1e11, 1e12, 1e13, 1e14, 1e15, 1e16, 1e17, 1e18}
 
+// PowerOfTen returns 10^n, for n up to 18.
+func PowerOfTen(n int) int64 { return powersOfTen[n&31] }
+
 // The words of JSON, as Text.Word gives their first bytes.
 const (
 	True  = 't' | 'r'<<8 | 'u'<<16 | 'e'<<24
