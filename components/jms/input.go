@@ -31,6 +31,7 @@ type Input struct {
 	Topic      string            `yaml:"topic" doc:"The topic to read, in place of a queue. Unless durable is given, what is sent while the job is not connected is missed."`
 	Durable    string            `yaml:"durable" doc:"The name of a subscription to the topic, for which the broker keeps messages between runs. It needs the connection's client_id."`
 	Selector   string            `yaml:"selector" doc:"A JMS selector, such as region = 'EU'. Only the messages whose headers match are delivered."`
+	Prefetch   int               `yaml:"prefetch" default:"8192" min:"1" max:"32766" doc:"How many messages the broker may send ahead of their acknowledgements. Lower it to share a short queue evenly with other consumers."`
 	Mode       string            `yaml:"mode" enum:"content,raw" doc:"content gives the body as the column messageContent, and raw gives body and headers as the struct column message. Without a mode the body is read in format."`
 	Format     components.Format `yaml:"format" doc:"How a body becomes a row."`
 	Stop       *components.Stop  `yaml:"stop" doc:"When to stop reading. Without it the job runs until signalled."`
@@ -92,7 +93,7 @@ func (noColumns) Decode(bodies [][]byte) components.Decoded {
 func (in *Input) planSource(p *components.Plan) {
 	if kind := chooseKind(p, in.Queue != "", in.Topic != ""); kind != "" {
 		path := in.Connection.directory.path(kind, in.Queue+in.Topic)
-		in.source = stomp.Source{Destination: path, Selector: in.Selector, Durable: in.Durable}
+		in.source = stomp.Source{Destination: path, Selector: in.Selector, Durable: in.Durable, Prefetch: in.Prefetch}
 		if strings.Contains(path, ",") {
 			p.Fault(kind, "an input reads one %s or wildcard, not a list; add an input for each", kind)
 		}
@@ -105,6 +106,10 @@ func (in *Input) planSource(p *components.Plan) {
 		p.Fault("durable", "durable is for a topic; a queue keeps its messages without it")
 	case in.Durable != "" && in.Connection.ClientID == "":
 		p.Fault("durable", "a durable subscription belongs to a client id; give the connection a client_id that stays the same from run to run")
+	}
+	if in.keeps && in.Stop != nil && in.Stop.Rows > 0 {
+		// Each message that is sent and left counts as redelivered, and Java clients give up on one after six times.
+		in.source.Prefetch = int(min(int64(in.Prefetch), in.Stop.Rows))
 	}
 	if in.Stop != nil && in.Stop.Drained {
 		p.Fault("stop", "a JMS broker does not tell how many messages are waiting; use stop: {idle: 5s}")

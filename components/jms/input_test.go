@@ -3,6 +3,8 @@ package jms_test
 import (
 	"testing"
 
+	"github.com/go-stomp/stomp/v3"
+
 	"github.com/jobrun/jobrun/components/componenttest"
 )
 
@@ -12,7 +14,13 @@ func TestStopLeavesTheRestOnTheQueue(t *testing.T) {
 	client.Send(t, "/queue/"+f.queue(), numbered(0, 1000)...)
 	f.start("", `in: {type: jms_input, connection: mq, queue: "${q}", schema: {n: long}, stop: {rows: 20}}`, toFile).succeeds()
 	equal(t, f.lines("out.jsonl"), numbered(0, 20))
-	equal(t, client.Drain(t, f.queue()), numbered(20, 1000))
+	var left []string
+	client.Each(t, f.queue(), func(m *stomp.Message) {
+		if left = append(left, string(m.Body)); len(left) > 20 && m.Header.Get("redelivered") != "" {
+			t.Fatalf("message %s was fetched for nothing", m.Body)
+		}
+	})
+	equal(t, left, numbered(20, 1000))
 }
 
 func TestADeepBacklogIsReadToItsEnd(t *testing.T) {
@@ -70,8 +78,5 @@ func TestASilentBrokerIsNoticed(t *testing.T) {
 	broker(t).Client().Send(t, "/queue/"+f.queue(), numbered(0, 5)...)
 	eventually(t, func() bool { return proxy.Accepted() > 1 })
 	broker(t).Client().Send(t, "/queue/"+f.queue(), numbered(5, 10)...)
-	eventually(t, func() bool { return reader.Progress().Components["save"].RowsOut >= 10 })
-	reader.Stop()
-	reader.succeeds()
-	equal(t, f.lines("out.jsonl")[:10], numbered(0, 10))
+	f.awaitSaved(reader, numbered(0, 10))
 }

@@ -82,6 +82,9 @@ func (d directory) physical(kind, name string) string {
 	if d == nil {
 		return name
 	}
-	dynamic := map[string]string{queueKind: "dynamicQueues/", topicKind: "dynamicTopics/"}[kind]
+	dynamic := "dynamicQueues/"
+	if kind == topicKind {
+		dynamic = "dynamicTopics/"
+	}
 	return cmp.Or(d.first(kind+"."+name), strings.TrimPrefix(name, dynamic))
 }

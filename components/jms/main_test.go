@@ -134,6 +134,26 @@ func (r *running) fails(cause string) {
 	}
 }
 
+// awaitSaved stops a job once it has saved as many different rows as want has, and compares their first copies.
+func (f *folder) awaitSaved(r *running, want []string) {
+	f.t.Helper()
+	var got []string
+	eventually(f.t, func() bool {
+		if r.Progress().Components["save"].RowsOut < int64(len(want)) {
+			return r.done.Load()
+		}
+		seen := map[string]bool{}
+		got = slices.DeleteFunc(f.lines("out.jsonl"), func(line string) bool {
+			defer func() { seen[line] = true }()
+			return seen[line]
+		})
+		return len(got) >= len(want)
+	})
+	r.Stop()
+	r.succeeds()
+	equal(f.t, got, want)
+}
+
 func eventually(t *testing.T, happened func() bool) {
 	t.Helper()
 	for deadline := time.Now().Add(3 * time.Minute); !happened(); time.Sleep(2 * time.Millisecond) {

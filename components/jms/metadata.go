@@ -1,6 +1,7 @@
 package jms
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"math"
@@ -26,7 +27,7 @@ func (m received) Place() string {
 
 // AppendID gives nothing unless the id is a JMS message id. RabbitMQ's starts anew with each delivery.
 func (m received) AppendID(dst []byte) []byte {
-	if id, _ := m.Header(messageIDHeader); strings.HasPrefix(string(id), "ID:") {
+	if id, _ := m.Header(messageIDHeader); bytes.HasPrefix(id, []byte("ID:")) {
 		// A message sent to several destinations has the same id in each.
 		destination, _ := m.Header(destinationHeader)
 		dst = append(append(dst, id...), destination...)

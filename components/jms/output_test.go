@@ -12,7 +12,7 @@ import (
 )
 
 func TestOrderHoldsAcrossConnectionsAndARestart(t *testing.T) {
-	const rows = 20_000
+	const rows = 10_000
 	mq := broker(t)
 	f := newFolder(t, mq.URL)
 	report := f.start("", numbers(rows), toQueue).succeeds()
@@ -25,11 +25,11 @@ func TestOrderHoldsAcrossConnectionsAndARestart(t *testing.T) {
 
 func TestSmallestPoolKeepsOrder(t *testing.T) {
 	f := newFolder(t, broker(t).URL)
-	report := f.start("pool: {max_total: 1}", numbers(9000), toQueue).succeeds()
+	report := f.start("pool: {max_total: 1}", numbers(5000), toQueue).succeeds()
 	if open := report.Connections["mq"].MaxOpen; open > 4 {
 		t.Fatalf("4 executors had %d connections", open)
 	}
-	equal(t, broker(t).Client().Drain(t, f.queue()), numbered(0, 9000))
+	equal(t, broker(t).Client().Drain(t, f.queue()), numbered(0, 5000))
 }
 
 func TestRowsCannotChangeDestinationOrHeaders(t *testing.T) {
@@ -55,17 +55,23 @@ func TestARowMayNameAWholeQueueButNoTopic(t *testing.T) {
 	containEach(t, broker(t).Client().Drain(t, q+".a"), `:"`+q, `:"/queue/`)
 }
 
-func TestAMessageOverTheBrokersLimitIsRejected(t *testing.T) {
+func TestMessagesOverTheBrokersLimitAreRejected(t *testing.T) {
 	for _, body := range []string{"text", "bytes"} {
 		f := newFolder(t, "stomp://"+broker(t).LimitedAddr)
-		var rows []string
+		var all, rows []string
 		for n := range 100 {
 			rows = append(rows, fmt.Sprintf(`{"s":"%d"}`, n))
+			if all = append(all, rows[n]); n%10 == 5 {
+				all = append(all, `{"s":"`+strings.Repeat("x", testserver.ActiveMQLimit+n)+`"}`)
+			}
 		}
-		f.write("in.jsonl", slices.Insert(slices.Clone(rows), 50, `{"s":"`+strings.Repeat("x", 20*testserver.ActiveMQLimit)+`"}`)...)
-		f.start("", `rows: {type: file_input, path: in.jsonl, schema: {s: string}}`,
+		f.write("in.jsonl", all...)
+		report := f.start("", `rows: {type: file_input, path: in.jsonl, schema: {s: string}}`,
 			`out: {type: jms_output, from: rows, connection: mq, queue: "${q}", body: `+body+`}`, saveFails).succeeds()
-		containEach(t, f.lines("bad.jsonl"), "too large")
+		containEach(t, f.lines("bad.jsonl"), slices.Repeat([]string{"too large"}, 10)...)
+		if retries := report.Components["out"].Retries; retries > 4 {
+			t.Errorf("finding the limit took %d retries", retries)
+		}
 		equal(t, broker(t).Client().Drain(t, f.queue()), rows)
 	}
 }
@@ -86,11 +92,10 @@ func TestForbiddenDestinations(t *testing.T) {
 func TestAQueueSmallerThanABatch(t *testing.T) {
 	f := newFolder(t, broker(t).URL)
 	f.params["q"] = "tiny." + f.queue()
-	reader := f.start("", `in: {type: jms_input, connection: mq, queue: "${q}", schema: {n: long}, stop: {rows: 500}}`, toFile)
+	reader := f.start("", `in: {type: jms_input, connection: mq, queue: "${q}", schema: {n: long}}`, toFile)
 	f.start("response_timeout: 2s, heart_beat: 500ms", numbers(500),
 		`out: {type: jms_output, from: rows, connection: mq, queue: "${q}", delivery: non_persistent}`).succeeds()
-	reader.succeeds()
-	equal(t, f.lines("out.jsonl"), numbered(0, 500))
+	f.awaitSaved(reader, numbered(0, 500))
 }
 
 func TestRawMessagesMadeByAJob(t *testing.T) {

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"iter"
+	"slices"
 	"strconv"
 
 	"github.com/go-stomp/stomp/v3/frame"
@@ -65,6 +66,20 @@ func (c *Conn) Commit(ctx context.Context) error {
 		err = c.await(c.confirmed)
 	}
 	return err
+}
+
+// Probe returns the error that ActiveMQ would give for a message, and delivers nothing.
+// Other brokers judge a message only at its commit.
+func (c *Conn) Probe(ctx context.Context, m Outgoing) error {
+	if !c.classic {
+		return nil
+	}
+	if err := c.Fill(ctx, slices.Values([]Outgoing{m})); err != nil {
+		return err
+	}
+	defer c.watch(ctx)()
+	c.transaction++
+	return c.write(appendFrame(c.buffer, frame.ABORT, frame.Transaction, strconv.Itoa(c.transaction-1)))
 }
 
 // appendMessage finishes a SEND frame. It is content-length that makes a BytesMessage.

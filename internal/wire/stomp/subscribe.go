@@ -12,8 +12,6 @@ const (
 	subscriptionID    = "0"
 	messageTypeHeader = "amq-msg-type"
 
-	// prefetch is how many messages the broker may send ahead of their acknowledgements.
-	prefetch = 8192
 	// ackStride is the most messages that one ACK frame covers. ActiveMQ fetches one page of 200
 	// from a backlog for each frame, so a single ACK for a batch would hold the flow to 200 at a time.
 	ackStride = 64
@@ -57,6 +55,8 @@ type Source struct {
 	Selector    string
 	// Durable names a subscription to a topic that outlasts the connection.
 	Durable string
+	// Prefetch is how many messages the broker may send ahead of their acknowledgements.
+	Prefetch int
 }
 
 // Subscription is a connection's one stream of messages.
@@ -77,7 +77,7 @@ func (c *Conn) Subscribe(ctx context.Context, source Source, deliver func(Incomi
 	}
 	switch {
 	case c.classic:
-		headers = append(headers, "activemq.prefetchSize", strconv.Itoa(prefetch))
+		headers = append(headers, "activemq.prefetchSize", strconv.Itoa(source.Prefetch))
 		if source.Durable != "" {
 			headers = append(headers, "activemq.subscriptionName", source.Durable)
 		}
@@ -87,7 +87,7 @@ func (c *Conn) Subscribe(ctx context.Context, source Source, deliver func(Incomi
 		headers = append(headers, "durable", "true", "auto-delete", "false", "durable-subscription-name", source.Durable)
 		fallthrough
 	default:
-		headers = append(headers, "prefetch-count", strconv.Itoa(prefetch))
+		headers = append(headers, "prefetch-count", strconv.Itoa(source.Prefetch))
 	}
 	c.subscription.Store(s)
 	return s, c.request(nil, frame.SUBSCRIBE, append(headers, frame.Id, s.id)...)
