@@ -34,12 +34,12 @@ func NewRowSet(target Target, rows int, pattern *schema.DatePattern) *RowSet {
 	}
 }
 
-// Decode calls add for each message, which appends whole rows and returns their number.
-// After an error, all that the message added is taken back.
-func (s *RowSet) Decode(messages [][]byte, add func(message []byte) (rows int, err error)) Decoded {
-	decoded := Decoded{Units: make([]int32, 0, len(messages))}
-	for unit, message := range messages {
-		rows, err := add(message)
+// Decode calls add for each unit, which appends whole rows and returns their number.
+// After an error, all that the unit added is taken back.
+func (s *RowSet) Decode(units int, add func(unit int) (rows int, err error)) Decoded {
+	decoded := Decoded{Units: make([]int32, 0, units)}
+	for unit := range units {
+		rows, err := add(unit)
 		if err != nil {
 			s.Truncate(len(decoded.Units))
 			s.nulled = decoded.Nulled
@@ -94,4 +94,19 @@ func EncodeRows(rows int, out *Messages, appendRow func(dst []byte, row int) ([]
 		}
 	}
 	return failed
+}
+
+// MapBack renumbers the messages that were made of d.Record, and the rows that
+// failed, by their units. It returns those rows together with the rejects.
+func (d Decoded) MapBack(out *Messages, failed []schema.RowError) []schema.RowError {
+	if d.Units == nil {
+		return failed
+	}
+	for i, row := range out.Rows {
+		out.Rows[i] = d.Units[row]
+	}
+	for i := range failed {
+		failed[i].Row = int(d.Units[failed[i].Row])
+	}
+	return SortRows(append(failed, d.Rejects...))
 }

@@ -54,7 +54,7 @@ func cutDelimited(data []byte, atEOF bool) (int, []byte, error) {
 
 func (d *decoder) Decode(messages [][]byte) codec.Decoded {
 	rows, r := codec.NewRowSet(d.wire, len(messages), nil), newReader(d.message)
-	read := rows.Decode(messages, func(message []byte) (int, error) { return 1, r.read(message, rows.Columns) })
+	read := rows.Decode(len(messages), func(unit int) (int, error) { return 1, r.read(messages[unit], rows.Columns) })
 	decoded := d.converter.Convert(read.Record)
 	for _, reject := range decoded.Rejects {
 		read.Rejects = append(read.Rejects, schema.RowError{Row: int(read.Units[reject.Row]), Err: reject.Err})

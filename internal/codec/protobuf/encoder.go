@@ -70,16 +70,7 @@ type appender = func(dst []byte, row int) ([]byte, error)
 func (e *encoder) Encode(record arrow.Record, out *codec.Messages) []schema.RowError {
 	converted := e.converter.Convert(record)
 	failed := codec.EncodeRows(int(converted.Record.NumRows()), out, e.message.appender(converted.Record.Columns()))
-	if converted.Units == nil {
-		return failed
-	}
-	for i, row := range out.Rows {
-		out.Rows[i] = converted.Units[row]
-	}
-	for i := range failed {
-		failed[i].Row = int(converted.Units[failed[i].Row])
-	}
-	return codec.SortRows(append(failed, converted.Rejects...))
+	return converted.MapBack(out, failed)
 }
 
 // appender writes the fields in the order of their numbers.

@@ -38,7 +38,8 @@ func (d decoder) Decode(messages [][]byte) codec.Decoded {
 	column, field := rows.Columns[0], d.target.Schema.Field(0)
 	column.Data = make([]byte, 0, size)
 	isText := field.Type.ID() == arrow.STRING
-	return rows.Decode(messages, func(message []byte) (int, error) {
+	return rows.Decode(len(messages), func(unit int) (int, error) {
+		message := messages[unit]
 		if isText {
 			return 1, rows.AppendParsed(column, &field, message)
 		}

@@ -51,7 +51,8 @@ func newTemplateDecoder(base decoder, template string) (codec.Decoder, error) {
 
 func (d *templateDecoder) Decode(messages [][]byte) codec.Decoded {
 	rows := codec.NewRowSet(d.target, len(messages), d.dates)
-	return rows.Decode(messages, func(message []byte) (int, error) {
+	return rows.Decode(len(messages), func(unit int) (int, error) {
+		message := messages[unit]
 		rest, ok := bytes.CutPrefix(codec.TrimLineEnd(message), d.prefix)
 		if !ok {
 			return 0, fmt.Errorf("the text does not start with the template's %q", d.prefix)

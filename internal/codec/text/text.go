@@ -94,8 +94,8 @@ func cutAtRule(data []byte, atEOF bool) (used int, record []byte, _ error) {
 func (d *decoder) Decode(messages [][]byte) codec.Decoded {
 	rows := codec.NewRowSet(d.target, len(messages), d.dates)
 	seen := make([]bool, len(d.fields))
-	return rows.Decode(messages, func(message []byte) (count int, err error) {
-		for len(message) > 0 && err == nil {
+	return rows.Decode(len(messages), func(unit int) (count int, err error) {
+		for message := messages[unit]; len(message) > 0 && err == nil; {
 			used, record, _ := cutAtRule(message, true)
 			if message = message[used:]; record != nil {
 				count, err = count+1, d.appendRow(rows, record, seen)

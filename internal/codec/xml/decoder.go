@@ -49,7 +49,8 @@ type reading struct {
 func (d *decoder) Decode(messages [][]byte) codec.Decoded {
 	r := &reading{rows: codec.NewRowSet(d.target, len(messages), d.options.Dates), seen: make([]bool, d.fields)}
 	doc := document{decoder: d}
-	return r.rows.Decode(messages, func(message []byte) (int, error) {
+	return r.rows.Decode(len(messages), func(unit int) (int, error) {
+		message := messages[unit]
 		r.scanner = scanner{data: message}
 		var t tag
 		if d.bare {

@@ -1,0 +1,117 @@
+package postgres
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"io"
+	"time"
+
+	"github.com/jobrun/jobrun/components"
+	"github.com/jobrun/jobrun/schema"
+)
+
+// Input reads the rows of a query.
+type Input struct {
+	components.Input
+	Connection   *Connection     `yaml:"connection" required:"true" doc:"The postgres connection."`
+	Query        components.Expr `yaml:"query" required:"true" doc:"One SELECT. A :name in it is a job parameter, bound as a value."`
+	Incremental  string          `yaml:"incremental" doc:"A column of the query that only grows, such as an id or a time of change. Each run reads on from the highest value so far."`
+	AllowEmpty   bool            `yaml:"allow_empty" doc:"Go on when the query has no rows, even if that replaces an output with an empty one."`
+	QueryTimeout time.Duration   `yaml:"query_timeout" default:"1h" min:"1ms" doc:"The longest wait for the query's first or next rows."`
+
+	name     string
+	query    query
+	decoder  *rowDecoder
+	metadata *components.Metadata[int64]
+
+	position *position // nil unless incremental
+	cursor   *cursor
+	read     int64 // rows of this pass over the query
+}
+
+// Plan implements [components.Component].
+func (in *Input) Plan(p *components.Plan) {
+	var err error
+	if in.query, err = bind(in.Query.Text, p.Job.Params); err != nil {
+		p.Fault("query", "%w", err)
+	}
+	if in.Schema == nil {
+		p.Fault("", "schema is required: list the query's columns and their types, as in schema: {id: long, name: string}")
+		return
+	}
+	if in.decoder, err = newRowDecoder(in.Target(p)); err != nil {
+		p.Fault("schema", "%w", err)
+	}
+	in.metadata = components.PlanMetadata(p, &in.Input, func(name string) (components.Item[int64], error) {
+		if name != "row" {
+			return components.Item[int64]{}, schema.Unknown("metadata item", name, []string{"row"})
+		}
+		return components.Item[int64]{Type: schema.Long, Append: func(b *schema.Builder, row int64) { b.Int64s = append(b.Int64s, row) }}, nil
+	})
+	in.name, p.AllowEmpty = p.Name, in.AllowEmpty
+	if in.Incremental != "" {
+		p.Traits.Consumes, p.Fingerprint = true, fmt.Sprintf("%q %q %q", in.query.text, in.query.params, in.Incremental)
+	}
+}
+
+// Open has the server check the query. After a fault it goes on from the last row that was confirmed.
+func (in *Input) Open(ctx context.Context, run *components.Run) error {
+	if in.Incremental != "" && in.position == nil {
+		in.position = new(position)
+		if run.Saved != nil {
+			if err := json.Unmarshal(run.Saved, in.position); err != nil {
+				return fmt.Errorf("the stored position is damaged: %w", err)
+			}
+		}
+	}
+	in.cursor = startCursor(ctx, run, in)
+	_, err := in.cursor.await(ctx, in.Connection.ConnectTimeout+in.Connection.ResponseTimeout, "connect_timeout and response_timeout")
+	return err
+}
+
+// Read implements [components.Source].
+func (in *Input) Read(ctx context.Context, limit components.Limit) (components.Chunk, error) {
+	in.cursor.limits <- limit
+	rows, err := in.cursor.await(ctx, in.QueryTimeout, "query_timeout")
+	switch {
+	case err == io.EOF: //nolint:errorlint // A lost connection wraps it.
+		in.read = 0
+		return components.Chunk{}, err
+	case components.IsPassing(err) && in.read > 0 && in.position == nil:
+		// Rows have no fixed order, so the query cannot be taken up where it broke off.
+		return components.Chunk{}, fmt.Errorf("the query broke off after %d rows: %s", in.read, err.Error())
+	case err != nil:
+		return components.Chunk{}, err
+	}
+	rows.source, rows.before = in.name, in.read
+	in.read += int64(rows.count())
+	chunk := components.Chunk{Messages: rows.count(), Bytes: int64(len(rows.data))}
+	chunk.Decode = func(out *components.Output) error {
+		in.metadata.Emit(out, in.decoder.decode(rows), rows, rows.number)
+		return nil
+	}
+	if in.position != nil {
+		chunk.Done = func() error {
+			in.position.advance(rows)
+			return nil
+		}
+	}
+	return chunk, nil
+}
+
+// Save implements [components.Saver].
+func (in *Input) Save() ([]byte, error) {
+	if in.position == nil || in.position.Rows == 0 {
+		return nil, nil
+	}
+	return json.Marshal(in.position)
+}
+
+// Close implements [components.Source].
+func (in *Input) Close(context.Context) error {
+	if in.cursor != nil {
+		in.cursor.close()
+	}
+	return nil
+}

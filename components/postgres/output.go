@@ -1,0 +1,232 @@
+package postgres
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/apache/arrow/go/v15/arrow"
+
+	"github.com/jobrun/jobrun/components"
+	"github.com/jobrun/jobrun/internal/codec"
+	"github.com/jobrun/jobrun/schema"
+)
+
+// Output writes rows to a table.
+type Output struct {
+	Connection  *Connection `yaml:"connection" required:"true" doc:"The postgres connection."`
+	Table       string      `yaml:"table" required:"true" doc:"The table, or schema.table. Columns match by name, and the table's others get their defaults."`
+	Mode        string      `yaml:"mode" enum:"insert,upsert,replace" default:"insert" doc:"insert adds the rows. upsert updates those whose keys are there, and the last row of a key wins. replace deletes the earlier rows as the new ones are committed."`
+	Keys        []string    `yaml:"keys" doc:"The columns of the unique constraint by which upsert finds a row, and of the primary key that create_table makes."`
+	CreateTable bool        `yaml:"create_table" doc:"Create the table if it does not exist."`
+	AllowEmpty  bool        `yaml:"allow_empty" doc:"Replace the table's rows even if the input has none."`
+
+	input  *arrow.Schema
+	keys   []int
+	zone   *time.Location
+	memory int64
+	stream bool
+
+	// Open sets the rest.
+	table      string // as SQL spells it
+	create     string // the statement, while the table is missing
+	statements statements
+	encoder    *encoder
+	spool      *spool // nil behind a stream
+
+	// rejectedEarly says that some row did not reach the spool.
+	rejectedEarly atomic.Bool
+}
+
+// longestName is the number of bytes after which the server cuts a name short.
+const longestName = 63
+
+// Plan implements [components.Component].
+func (o *Output) Plan(p *components.Plan) {
+	o.input, o.zone, o.memory, o.stream = p.Input, p.Job.Zone, p.Job.Memory, p.Upstream.Stream
+	var err error
+	if o.table, err = parseTableName(o.Table); err != nil {
+		p.Fault("table", "%w", err)
+	}
+	for _, name := range schema.Names(p.Input.Fields()) {
+		if len(name) > longestName {
+			p.Fault("", "the name of column %q is over PostgreSQL's limit of %d bytes; rename it", name, longestName)
+		}
+	}
+	for _, key := range o.Keys {
+		if i, err := schema.Find(p.Input.Fields(), key); err != nil {
+			p.Fault("keys", "%w", err)
+		} else if !slices.Contains(o.keys, i) {
+			o.keys = append(o.keys, i)
+		}
+	}
+	switch {
+	case o.Mode == "upsert" && len(o.Keys) == 0:
+		p.Fault("mode", "upsert needs keys, the columns by which it finds a row, as in keys: [id]")
+	case o.Mode != "upsert" && len(o.Keys) > 0 && !o.CreateTable:
+		p.Fault("keys", "keys has no effect without mode: upsert or create_table: true")
+	}
+	switch {
+	case o.Mode == "replace" && o.stream:
+		p.Fault("mode", "replace needs all the rows at once, which a broker never gives; use insert or upsert")
+	case o.Mode != "replace" && o.AllowEmpty:
+		p.Fault("allow_empty", "allow_empty has no effect without mode: replace")
+	}
+	p.Replaces = o.Mode == "replace" && !o.AllowEmpty
+}
+
+// Open learns the table's types, and tries the statements on no rows so that any fault shows before reading starts.
+func (o *Output) Open(ctx context.Context, run *components.Run) error {
+	err := run.Borrow(ctx, func(borrowed components.Conn) error {
+		ctx, cancel := context.WithTimeout(ctx, o.Connection.ResponseTimeout)
+		defer cancel()
+		return o.inspect(ctx, borrowed.(*conn))
+	})
+	if err == nil && !o.stream && o.spool == nil {
+		o.spool, err = newSpool(run)
+	}
+	return err
+}
+
+func (o *Output) inspect(ctx context.Context, session *conn) error {
+	t, err := begin(ctx, session, o.Connection.ResponseTimeout)
+	if err != nil {
+		return err
+	}
+	switch found, err := findTable(ctx, session, o.table); {
+	case err != nil:
+		return err
+	case found != "":
+		o.table, o.create = found, ""
+	case !o.CreateTable:
+		return fmt.Errorf("table %s does not exist; create it, or set create_table: true", o.table)
+	default:
+		o.create = createStatement(o.table, o.input.Fields(), o.keys) + ";"
+	}
+	if err := t.exec(ctx, o.create); err != nil {
+		return err
+	}
+	if err := o.planStatements(ctx, session); err != nil {
+		return err
+	}
+	w, err := o.newWriter(ctx, t)
+	if err == nil {
+		err = w.send(ctx, nil, nil)
+	}
+	if refusal, ok := errors.AsType[serverError](err); ok && refusal.is("42P10") {
+		return fmt.Errorf("upsert needs a primary key or unique constraint of table %s on just the keys %v", o.table, o.Keys)
+	} else if err != nil {
+		return err
+	}
+	if o.stream && o.create != "" {
+		return t.commit(ctx)
+	}
+	_, err = session.exec(ctx, "ROLLBACK")
+	return err
+}
+
+func (o *Output) planStatements(ctx context.Context, session *conn) error {
+	columns, err := describe(ctx, session, o.table, o.input.Fields())
+	if err != nil {
+		return err
+	}
+	var upsertKeys []int
+	if o.Mode == "upsert" {
+		upsertKeys = o.keys
+	}
+	if o.encoder, err = newEncoder(o.input, columns, upsertKeys, o.zone); err != nil {
+		return err
+	}
+	if o.statements = insertStatements(o.table, columns, o.encoder.format()); upsertKeys != nil {
+		o.statements = upsertStatements(o.table, "jobrun_"+rand.Text(), columns, o.keys, o.encoder.format())
+	}
+	if o.Mode == "replace" {
+		return checkNoCascade(ctx, session, o.table)
+	}
+	return nil
+}
+
+func (o *Output) newWriter(ctx context.Context, t *transaction) (*writer, error) {
+	return &writer{transaction: t, statements: o.statements, encoder: o.encoder}, t.exec(ctx, o.statements.setup)
+}
+
+// Stage implements [components.Sink].
+func (o *Output) Stage(batch components.Batch, out *components.Output) (components.Delivery, error) {
+	encoded, failed := o.encoder.encode(batch.Record)
+	if out.Reject(batch, failed...); len(failed) > 0 {
+		o.rejectedEarly.Store(true)
+	}
+	switch {
+	case len(encoded.Rows) == 0:
+		return components.Delivery{}, nil
+	case o.stream:
+		d := &delivery{output: o, batch: batch, encoded: encoded, pending: allRows(&encoded)}
+		return components.Delivery{Commit: d.commit}, nil
+	}
+	record := spoolRecord(batch, &encoded)
+	return components.Delivery{Commit: func(context.Context, components.Conn, *components.Output) error { return o.spool.add(record) }}, nil
+}
+
+// Close implements [components.Sink].
+func (o *Output) Close(context.Context) error {
+	if o.spool == nil {
+		return nil
+	}
+	o.Connection.load.abandon()
+	return o.spool.file.Close()
+}
+
+// delivery is one batch of a stream, which gets a transaction of its own.
+type delivery struct {
+	output  *Output
+	batch   components.Batch
+	encoded codec.Messages
+	// pending has the rows not yet refused, so that a retry after a time-out has less to do.
+	pending []int
+	refused []schema.RowError
+	last    *transaction
+	// lastMayCount says that the last attempt got as far as its commit.
+	lastMayCount bool
+}
+
+func (d *delivery) commit(ctx context.Context, borrowed components.Conn, out *components.Output) (err error) {
+	session, done := borrowed.(*conn), false
+	if d.last != nil {
+		if done, err = d.last.committed(ctx, session); err != nil {
+			return err
+		}
+	}
+	if !done || !d.lastMayCount {
+		if err := d.attempt(ctx, session); err != nil {
+			return err
+		}
+	}
+	out.Reject(d.batch, d.refused...)
+	return nil
+}
+
+func (d *delivery) attempt(ctx context.Context, session *conn) error {
+	t, err := begin(ctx, session, d.output.Connection.ResponseTimeout)
+	if err != nil {
+		return err
+	}
+	d.last, d.lastMayCount = t, false
+	w, err := d.output.newWriter(ctx, t)
+	if err != nil {
+		return err
+	}
+	refused := map[int]bool{}
+	err = w.write(ctx, &d.encoded, d.pending, func(row int, reason error) error {
+		d.refused, refused[row] = append(d.refused, schema.RowError{Row: int(d.encoded.Rows[row]), Err: reason}), true
+		return nil
+	})
+	if d.pending = slices.DeleteFunc(d.pending, func(row int) bool { return refused[row] }); err != nil {
+		return err
+	}
+	d.lastMayCount = true
+	return t.commit(ctx)
+}

@@ -1,0 +1,161 @@
+package postgres
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/apache/arrow/go/v15/arrow"
+
+	"github.com/jobrun/jobrun/components"
+	"github.com/jobrun/jobrun/internal/codec"
+	"github.com/jobrun/jobrun/internal/codec/json"
+	"github.com/jobrun/jobrun/schema"
+)
+
+// rows is part of a result, as the server spelled it. It is the [components.Origin] of what it decodes to.
+type rows struct {
+	decoder *rowDecoder
+	width   int
+	// keyed says that the last value of each row is the incremental column.
+	keyed bool
+	// startsOver says that rows which the position counts come again.
+	startsOver bool
+	data       []byte
+	ends       []uint32 // of each value in data, with nullBit
+
+	source string
+	before int64
+}
+
+const nullBit = 1 << 31
+
+func (r *rows) add(values [][]byte) error {
+	start := len(r.data)
+	for _, value := range values {
+		if len(r.data)-start+len(value) > schema.MaxRecordBytes {
+			return fmt.Errorf("a row of the query is over the limit of %d MiB", schema.MaxRecordBytes>>20)
+		}
+		r.data = append(r.data, value...)
+		end := uint32(len(r.data))
+		if value == nil {
+			end |= nullBit
+		}
+		r.ends = append(r.ends, end)
+	}
+	return nil
+}
+
+func (r *rows) dropLast() {
+	r.ends = r.ends[:len(r.ends)-r.width]
+	r.data = r.data[:r.start(len(r.ends))]
+}
+
+func (r *rows) count() int { return len(r.ends) / r.width }
+
+func (r *rows) start(i int) uint32 {
+	if i == 0 {
+		return 0
+	}
+	return r.ends[i-1] &^ nullBit
+}
+
+func (r *rows) value(row, column int) (text []byte, isNull bool) {
+	i := row*r.width + column
+	return r.data[r.start(i) : r.ends[i]&^nullBit], r.ends[i]&nullBit != 0
+}
+
+func (r *rows) lacksKey(row int) bool { return r.keyed && r.ends[(row+1)*r.width-1]&nullBit != 0 }
+
+func (r *rows) hasKey(row int, want string) bool {
+	key, isNull := r.value(row, r.width-1)
+	return !isNull && string(key) == want
+}
+
+func (r *rows) number(row int) int64 { return r.before + int64(row) + 1 }
+
+func (r *rows) Place(row int) string {
+	return string(append(append(schema.AppendLong([]byte("row "), r.number(row)), " of "...), r.source...))
+}
+
+// Data spells the row as a JSON object, which parse can read back.
+func (r *rows) Data(row int) []byte {
+	if r.decoder.json != nil {
+		object, _ := r.value(row, 0)
+		return object
+	}
+	object := append(make([]byte, 0, 32*r.width), '{')
+	for i := range r.decoder.fields {
+		object = append(schema.AppendJSONString(object, []byte(r.decoder.fields[i].Name)), ':')
+		if text, isNull := r.value(row, i); isNull {
+			object = append(object, "null,"...)
+		} else {
+			object = append(schema.AppendJSONString(object, text), ',')
+		}
+	}
+	return append(object[:len(object)-1], '}')
+}
+
+// AppendID adds nothing, since a query's rows have no fixed order.
+func (*rows) AppendID(dst []byte, _ int) []byte { return dst }
+
+// rowDecoder reads a value for each column. If any is nested, it reads each row as one
+// JSON object instead, which is how the server can spell any array, record or document.
+type rowDecoder struct {
+	target components.Target
+	fields []arrow.Field
+	json   *json.Decoder
+}
+
+func newRowDecoder(target components.Target) (d *rowDecoder, err error) {
+	d = &rowDecoder{target: target, fields: target.Schema.Fields()}
+	if slices.ContainsFunc(d.fields, func(f arrow.Field) bool { return isNested(f.Type) }) {
+		d.json, err = json.NewDecoder(target, json.Options{})
+	}
+	return d, err
+}
+
+func isNested(t arrow.DataType) bool { return t.ID() == arrow.LIST || t.ID() == arrow.STRUCT }
+
+func (d *rowDecoder) width() int {
+	if d.json != nil {
+		return 1
+	}
+	return len(d.fields)
+}
+
+var errNoKey = errors.New("the incremental column is null, so no run could tell whether the row is new; use coalesce() in the query")
+
+func (d *rowDecoder) decode(r *rows) codec.Decoded {
+	// Nulls sort last, so the rows before them keep their numbers.
+	count := r.count()
+	for count > 0 && r.lacksKey(count-1) {
+		count--
+	}
+	var decoded codec.Decoded
+	if d.json != nil {
+		objects := make([][]byte, count)
+		for row := range objects {
+			objects[row], _ = r.value(row, 0)
+		}
+		decoded = d.json.Decode(objects)
+	} else {
+		set := codec.NewRowSet(d.target, count, nil)
+		decoded = set.Decode(count, func(row int) (int, error) { return 1, d.appendRow(set, r, row) })
+	}
+	for row := count; row < r.count(); row++ {
+		decoded.Rejects = append(decoded.Rejects, schema.RowError{Row: row, Err: errNoKey})
+	}
+	return decoded
+}
+
+func (d *rowDecoder) appendRow(set *codec.RowSet, r *rows, row int) (err error) {
+	for i := 0; i < len(d.fields) && err == nil; i++ {
+		if text, isNull := r.value(row, i); isNull {
+			err = set.AppendNull(set.Columns[i], &d.fields[i])
+		} else {
+			err = set.AppendParsed(set.Columns[i], &d.fields[i], text)
+		}
+	}
+	return err
+}

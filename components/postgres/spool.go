@@ -1,0 +1,107 @@
+package postgres
+
+import (
+	"bufio"
+	"errors"
+	"fmt"
+	"io"
+	"math"
+	"os"
+
+	"github.com/apache/arrow/go/v15/arrow"
+	"github.com/apache/arrow/go/v15/arrow/array"
+
+	"github.com/jobrun/jobrun/components"
+	"github.com/jobrun/jobrun/internal/codec"
+	ipc "github.com/jobrun/jobrun/internal/codec/arrow"
+	"github.com/jobrun/jobrun/schema"
+)
+
+// spool holds a run's rows, encoded and in order, until the input has ended. Its file has
+// no name, so a killed run leaves nothing behind, here or in the database.
+type spool struct {
+	file    *os.File
+	buffer  *bufio.Writer
+	batches *ipc.Writer // nil once it is complete
+}
+
+// spoolSchema keeps each row with what a reject needs to say about it.
+var spoolSchema = schema.Of(schema.Column("row", schema.Bytes), schema.Column("place", schema.Bytes), schema.Column("data", schema.Bytes))
+
+func newSpool(run *components.Run) (*spool, error) {
+	dir, err := run.Dir()
+	if err != nil {
+		return nil, err
+	}
+	file, err := os.CreateTemp(dir, "rows")
+	if err != nil {
+		return nil, err
+	}
+	buffer := bufio.NewWriter(file)
+	return &spool{file, buffer, ipc.NewWriter(buffer, spoolSchema)}, os.Remove(file.Name())
+}
+
+func spoolRecord(batch components.Batch, encoded *codec.Messages) arrow.Record {
+	count := len(encoded.Rows)
+	spooled := schema.NewRecordBuilder(spoolSchema, count)
+	rows, places, data := spooled.Columns[0], spooled.Columns[1], spooled.Columns[2]
+	rows.Data, places.Data, data.Data = encoded.Data, make([]byte, 0, 32*count), make([]byte, 0, len(encoded.Data))
+	whole := array.RecordToStructArray(batch.Record)
+	defer whole.Release()
+	for i, row := range encoded.Rows {
+		unit := batch.Unit(int(row))
+		rows.Offsets = append(rows.Offsets, int32(encoded.Ends[i]))
+		places.AppendString(batch.Origin.Place(unit))
+		// The input of a unit with many rows would be kept once for each, so they stand for themselves.
+		isAlone := (i == 0 || batch.Unit(int(encoded.Rows[i-1])) != unit) && (i == count-1 || batch.Unit(int(encoded.Rows[i+1])) != unit)
+		var input []byte
+		if isAlone {
+			input = batch.Origin.Data(unit)
+		}
+		if data.Data = append(data.Data, input...); input == nil {
+			data.Data = schema.AppendJSON(data.Data, whole, int(row))
+		}
+		data.EndText()
+	}
+	return spooled.Finish()
+}
+
+func (s *spool) add(record arrow.Record) error {
+	if err := s.batches.Write(record); err != nil {
+		return fmt.Errorf("keeping the rows in the state folder until the input ends: %w", err)
+	}
+	return nil
+}
+
+// each reads the batches from the start, one ahead of visit so that the server does not wait for the disk.
+func (s *spool) each(visit func(encoded *codec.Messages, places, data schema.Texts) error) error {
+	if s.batches != nil {
+		if err := errors.Join(s.batches.Close(), s.buffer.Flush()); err != nil {
+			return err
+		}
+		s.batches = nil
+	}
+	reader, err := ipc.NewReader(bufio.NewReader(io.NewSectionReader(s.file, 0, math.MaxInt64)))
+	if err != nil {
+		return err
+	}
+	defer reader.Release()
+	record, err := reader.Read()
+	for err == nil {
+		rows, places, data := schema.TextsOf(record.Column(0)), schema.TextsOf(record.Column(1)), schema.TextsOf(record.Column(2))
+		encoded := codec.Messages{Data: rows.Data, Ends: make([]int, len(rows.Offsets)-1)}
+		for i := range encoded.Ends {
+			encoded.Ends[i] = int(rows.Offsets[i+1])
+		}
+		visited := make(chan error)
+		go func() { visited <- visit(&encoded, places, data) }()
+		record, err = reader.Read()
+		if err := <-visited; err != nil {
+			return err
+		}
+	}
+	if errors.Is(err, io.EOF) {
+		return nil
+	}
+	return err
+}

@@ -1,0 +1,137 @@
+package postgres
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"time"
+
+	"github.com/jobrun/jobrun/components"
+	"github.com/jobrun/jobrun/internal/codec"
+)
+
+// transaction is an open transaction, in which a savepoint marks what has been written so far.
+type transaction struct {
+	session *conn
+	id      string
+	timeout time.Duration
+}
+
+// begin makes deferred constraints immediate, so that they refuse a row and not the commit.
+func begin(ctx context.Context, session *conn, timeout time.Duration) (*transaction, error) {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	id, err := session.exec(ctx, fmt.Sprintf(`BEGIN ISOLATION LEVEL READ COMMITTED; SET CONSTRAINTS ALL IMMEDIATE; SET LOCAL lock_timeout = %d;
+		SET LOCAL client_min_messages = error; SELECT txid_current(); SAVEPOINT written`, max(1, min(timeout, 24*time.Hour).Milliseconds())))
+	return &transaction{session, id, timeout}, err
+}
+
+// keep wraps statements so that they first undo any that failed, and move the savepoint if they succeed.
+func keep(statements string) string {
+	return "ROLLBACK TO written; " + statements + " RELEASE written; SAVEPOINT written"
+}
+
+// exec has no time limit but that on locks, since it may have a whole table to delete.
+func (t *transaction) exec(ctx context.Context, statements string) error {
+	if statements == "" {
+		return nil
+	}
+	_, err := t.session.exec(ctx, keep(statements))
+	return err
+}
+
+func (t *transaction) commit(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, t.timeout)
+	defer cancel()
+	_, err := t.session.exec(ctx, "ROLLBACK TO written; COMMIT")
+	return err
+}
+
+// committed tells, on another session, what became of a transaction whose connection was lost.
+// If the server has not noticed the loss, it ends that session, which would keep its locks.
+func (t *transaction) committed(ctx context.Context, other *conn) (bool, error) {
+	for {
+		found, err := other.query(ctx, `SELECT txid_status($1), (SELECT count(pg_terminate_backend(pid)) FROM pg_stat_activity
+			WHERE backend_xid::text = ($1 % 4294967296)::text AND usename = session_user)`, t.id)
+		if refusal, ok := errors.AsType[serverError](err); ok && refusal.is("22023") {
+			return false, nil // the id lies in the future of a server that crashed before it had stored it
+		} else if err != nil {
+			return false, err
+		}
+		if status := string(found[0][0]); status != "in progress" {
+			return status == "committed", nil
+		}
+		select {
+		case <-time.After(20 * time.Millisecond):
+		case <-ctx.Done():
+			return false, components.Passing(errors.New("the transaction of a lost connection is still open"))
+		}
+	}
+}
+
+// writer writes batches to one table in one transaction.
+type writer struct {
+	*transaction
+	statements statements
+	encoder    *encoder
+	used       bool
+}
+
+// fanOut is into how many parts rows are split when the table refuses them. A row is then sent
+// at most four or five times, and even a batch of only bad rows takes little over a statement for each.
+const fanOut = 16
+
+// write sends the given rows in order, and calls refuse for each that the table does not take.
+func (w *writer) write(ctx context.Context, encoded *codec.Messages, rows []int, refuse func(row int, reason error) error) error {
+	err := w.send(ctx, encoded, rows)
+	// Bad data, a constraint, a view's check, a value too large for an index, and a trigger's exception.
+	if refusal, ok := errors.AsType[serverError](err); !ok || !refusal.is("22", "23", "44", "54000", "P0001") || len(rows) == 0 {
+		return err
+	}
+	if len(rows) == 1 {
+		return refuse(rows[0], err)
+	}
+	for size := (len(rows) + fanOut - 1) / fanOut; len(rows) > 0; {
+		part := rows[:min(size, len(rows))]
+		if err := w.write(ctx, encoded, part, refuse); err != nil {
+			return err
+		}
+		rows = rows[len(part):]
+	}
+	return nil
+}
+
+func (w *writer) send(ctx context.Context, encoded *codec.Messages, rows []int) error {
+	header, trailer := w.encoder.frame()
+	data := net.Buffers{[]byte(header)}
+	for i, row := range rows {
+		if message := encoded.At(row); i > 0 && row == rows[i-1]+1 {
+			last := &data[len(data)-1]
+			*last = (*last)[:len(*last)+len(message)]
+		} else {
+			data = append(data, message)
+		}
+	}
+	data = append(data, []byte(trailer))
+	statements := w.statements.write
+	if w.used {
+		statements = w.statements.reset + statements
+	}
+	ctx, cancel := context.WithTimeout(ctx, w.timeout)
+	defer cancel()
+	_, err := w.session.pg.CopyFrom(ctx, &data, keep(statements))
+	w.used = w.used || err == nil
+	if err != nil && errors.Is(ctx.Err(), context.DeadlineExceeded) {
+		err = fmt.Errorf("the server did not take a batch within %s (response_timeout): %w", w.timeout, err)
+	}
+	return classify(err)
+}
+
+func allRows(encoded *codec.Messages) []int {
+	rows := make([]int, len(encoded.Ends))
+	for i := range rows {
+		rows[i] = i
+	}
+	return rows
+}
