@@ -9,6 +9,7 @@ import (
 	"github.com/jobrun/jobrun/components/file"
 	"github.com/jobrun/jobrun/components/jms"
 	"github.com/jobrun/jobrun/components/nats"
+	"github.com/jobrun/jobrun/components/postgres"
 	"github.com/jobrun/jobrun/components/transform"
 )
 
@@ -18,6 +19,7 @@ func Types() []components.Type {
 		eftl.Types(),
 		file.Types(),
 		nats.Types(),
+		postgres.Types(),
 		transform.Types(),
 		jms.Types(),
 	)

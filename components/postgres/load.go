@@ -36,17 +36,17 @@ func (l *sharedLoad) drop() {
 	}
 }
 
-// redial returns a new session, and whether the lost transaction, if there is one, was committed.
-func (l *sharedLoad) redial(ctx context.Context, c *Connection) (session *conn, committed bool, err error) {
+// redial returns a new session, and what became of the lost transaction, if there is one.
+func (l *sharedLoad) redial(ctx context.Context, c *Connection) (session *conn, last outcome, err error) {
 	if session, err = c.dial(ctx); err != nil || l.lost == nil {
-		return session, false, err
+		return session, unknown, err
 	}
 	ctx, cancel := context.WithTimeout(ctx, c.ResponseTimeout)
 	defer cancel()
-	if committed, err = l.lost.committed(ctx, session); err != nil {
+	if last, err = l.lost.outcome(ctx, session); err != nil {
 		_ = session.Close()
 	}
-	return session, committed, err
+	return session, last, err
 }
 
 // Prepare writes the spooled rows in the open transaction. After a passing fault it can start over.
@@ -130,14 +130,19 @@ func (o *Output) Publish(ctx context.Context) error {
 	}
 	// The answer was lost, so the server is asked what it did.
 	for deadline := time.Now().Add(o.Connection.ResponseTimeout); time.Now().Before(deadline) && ctx.Err() == nil; time.Sleep(100 * time.Millisecond) {
-		if session, committed, askErr := l.redial(ctx, o.Connection); askErr == nil {
-			if _ = session.Close(); committed {
-				return nil
-			}
+		session, last, askErr := l.redial(ctx, o.Connection)
+		if askErr != nil {
+			continue
+		}
+		_ = session.Close()
+		if last == committed {
+			return nil
+		} else if last == rolledBack {
 			return fmt.Errorf("nothing was written: %w", err)
 		}
+		break
 	}
-	return fmt.Errorf("the commit was not confirmed; SELECT txid_status(%s) tells whether all rows were written or none: %w", l.lost.id, err)
+	return fmt.Errorf("the commit was not confirmed, so either all rows were written or none; look at table %s: %w", o.table, err)
 }
 
 // refusalBytes is about what a refused row takes beside its data.

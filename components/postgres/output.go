@@ -189,18 +189,16 @@ type delivery struct {
 	pending []int
 	refused []schema.RowError
 	last    *transaction
-	// lastMayCount says that the last attempt got as far as its commit.
-	lastMayCount bool
 }
 
 func (d *delivery) commit(ctx context.Context, borrowed components.Conn, out *components.Output) (err error) {
-	session, done := borrowed.(*conn), false
+	session, last := borrowed.(*conn), unknown
 	if d.last != nil {
-		if done, err = d.last.committed(ctx, session); err != nil {
+		if last, err = d.last.outcome(ctx, session); err != nil {
 			return err
 		}
 	}
-	if !done || !d.lastMayCount {
+	if last != committed {
 		if err := d.attempt(ctx, session); err != nil {
 			return err
 		}
@@ -214,7 +212,7 @@ func (d *delivery) attempt(ctx context.Context, session *conn) error {
 	if err != nil {
 		return err
 	}
-	d.last, d.lastMayCount = t, false
+	d.last = t
 	w, err := d.output.newWriter(ctx, t)
 	if err != nil {
 		return err
@@ -227,6 +225,5 @@ func (d *delivery) attempt(ctx context.Context, session *conn) error {
 	if d.pending = slices.DeleteFunc(d.pending, func(row int) bool { return refused[row] }); err != nil {
 		return err
 	}
-	d.lastMayCount = true
 	return t.commit(ctx)
 }

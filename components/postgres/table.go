@@ -171,7 +171,7 @@ func upsertStatements(table, temporary string, columns []column, keys []int, for
 	}
 	temporary = "pg_temp." + quoteName(temporary)
 	return statements{
-		setup: fmt.Sprintf("CREATE TABLE IF NOT EXISTS %s (jobrun_row integer, %s) ON COMMIT DELETE ROWS;", temporary, strings.Join(declarations, ", ")),
+		setup: fmt.Sprintf("CREATE TEMPORARY TABLE IF NOT EXISTS %s (jobrun_row integer, %s) ON COMMIT DELETE ROWS;", temporary, strings.Join(declarations, ", ")),
 		write: fmt.Sprintf(`COPY %[1]s FROM STDIN (FORMAT %[2]s);
 			INSERT INTO %[3]s (%[4]s) OVERRIDING SYSTEM VALUE
 			SELECT %[4]s FROM (SELECT DISTINCT ON (%[5]s) * FROM %[1]s ORDER BY %[5]s, jobrun_row DESC) last ORDER BY jobrun_row

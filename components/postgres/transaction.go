@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"strings"
 	"time"
 
 	"github.com/jobrun/jobrun/components"
@@ -15,6 +16,8 @@ import (
 type transaction struct {
 	session *conn
 	id      string
+	// server tells one life of the server from the next.
+	server  string
 	timeout time.Duration
 }
 
@@ -22,10 +25,15 @@ type transaction struct {
 func begin(ctx context.Context, session *conn, timeout time.Duration) (*transaction, error) {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	id, err := session.exec(ctx, fmt.Sprintf(`BEGIN ISOLATION LEVEL READ COMMITTED; SET CONSTRAINTS ALL IMMEDIATE; SET LOCAL lock_timeout = %d;
-		SET LOCAL client_min_messages = error; SELECT txid_current(); SAVEPOINT written`, max(1, min(timeout, 24*time.Hour).Milliseconds())))
-	return &transaction{session, id, timeout}, err
+	found, err := session.exec(ctx, fmt.Sprintf(`BEGIN ISOLATION LEVEL READ COMMITTED; SET CONSTRAINTS ALL IMMEDIATE; SET LOCAL lock_timeout = %d;
+		SET LOCAL client_min_messages = error; SELECT txid_current() || ' ' || %s; SAVEPOINT written`,
+		max(1, min(timeout, 24*time.Hour).Milliseconds()), serverLife))
+	id, server, _ := strings.Cut(found, " ")
+	return &transaction{session, id, server, timeout}, err
 }
+
+// serverLife changes with a restart or failover, and with a crash, which resets the statistics.
+const serverLife = `concat(extract(epoch FROM pg_postmaster_start_time()), '/', extract(epoch FROM pg_stat_get_bgwriter_stat_reset_time()))`
 
 // keep wraps statements so that they first undo any that failed, and move the savepoint if they succeed.
 func keep(statements string) string {
@@ -48,24 +56,37 @@ func (t *transaction) commit(ctx context.Context) error {
 	return err
 }
 
-// committed tells, on another session, what became of a transaction whose connection was lost.
-// If the server has not noticed the loss, it ends that session, which would keep its locks.
-func (t *transaction) committed(ctx context.Context, other *conn) (bool, error) {
+// outcome is what became of a transaction whose connection was lost.
+type outcome int
+
+const (
+	unknown outcome = iota
+	rolledBack
+	committed
+)
+
+// outcome asks on another session. If the server has not noticed the loss, it ends the old session, which would keep its locks.
+func (t *transaction) outcome(ctx context.Context, other *conn) (outcome, error) {
+	// After a crash the server may give the id to another transaction.
+	if server, err := other.exec(ctx, "SELECT "+serverLife); err != nil || server != t.server {
+		return unknown, err
+	}
 	for {
 		found, err := other.query(ctx, `SELECT txid_status($1), (SELECT count(pg_terminate_backend(pid)) FROM pg_stat_activity
 			WHERE backend_xid::text = ($1 % 4294967296)::text AND usename = session_user)`, t.id)
-		if refusal, ok := errors.AsType[serverError](err); ok && refusal.is("22023") {
-			return false, nil // the id lies in the future of a server that crashed before it had stored it
-		} else if err != nil {
-			return false, err
+		if err != nil {
+			return unknown, err
 		}
-		if status := string(found[0][0]); status != "in progress" {
-			return status == "committed", nil
+		switch string(found[0][0]) {
+		case "committed":
+			return committed, nil
+		case "aborted":
+			return rolledBack, nil
 		}
 		select {
 		case <-time.After(20 * time.Millisecond):
 		case <-ctx.Done():
-			return false, components.Passing(errors.New("the transaction of a lost connection is still open"))
+			return unknown, components.Passing(errors.New("the transaction of a lost connection is still open"))
 		}
 	}
 }

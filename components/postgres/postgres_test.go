@@ -1,0 +1,246 @@
+package postgres
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"log/slog"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+
+	"github.com/apache/arrow/go/v15/arrow"
+	"go.uber.org/goleak"
+
+	"github.com/jobrun/jobrun/components"
+	"github.com/jobrun/jobrun/components/componenttest"
+	"github.com/jobrun/jobrun/executor"
+	"github.com/jobrun/jobrun/internal/codec/json"
+	rt "github.com/jobrun/jobrun/internal/codec/roundtrip"
+	"github.com/jobrun/jobrun/internal/testserver"
+)
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+// TestWithAServer shares one server among the cases, each of which has an empty schema.
+func TestWithAServer(t *testing.T) {
+	certs := testserver.NewCerts(t)
+	server := testserver.StartPostgres(t, certs)
+	for name, test := range map[string]func(*bed){
+		"every value comes back":          everyValueComesBack,
+		"the table's types":               theTablesTypes,
+		"refused rows are rejects":        refusedRowsAreRejects,
+		"the last row of a key wins":      theLastRowOfAKeyWins,
+		"all tables or none":              allTablesOrNone,
+		"replace":                         replace,
+		"faults show before reading":      faultsShowBeforeReading,
+		"a lost connection while loading": aLostConnectionWhileLoading,
+		"reading":                         reading,
+		"incremental":                     incremental,
+		"incremental after a cut":         incrementalAfterACut,
+		"contract":                        contract,
+		"login":                           func(b *bed) { login(b, certs) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			server.Query(t, "DROP SCHEMA public CASCADE; CREATE SCHEMA public")
+			test(&bed{T: t, server: server, dir: t.TempDir(), connection: fmt.Sprintf("url: %q", server.URL)})
+		})
+	}
+}
+
+// bed runs jobs in which the type given emits record, and the type keep collects rows.
+type bed struct {
+	*testing.T
+	server     *testserver.Postgres
+	dir        string
+	connection string
+	record     arrow.Record
+	stream     bool
+
+	mu   sync.Mutex
+	kept map[string][]string
+}
+
+func (b *bed) give(columns, rows string) {
+	b.Helper()
+	decoded := rt.Must(json.NewDecoder(components.Target{Schema: rt.Schema(b, columns)}, json.Options{})).Decode([][]byte{[]byte(rows)})
+	if decoded.Rejects != nil {
+		b.Fatal(decoded.Rejects)
+	}
+	b.record = decoded.Record
+}
+
+func (b *bed) run(parts ...string) error {
+	b.Helper()
+	b.kept = map[string][]string{}
+	text := fmt.Sprintf("name: test\ntimezone: Europe/Berlin\nretry_for: 20s\nparams: {least: 2, name: \"it's\"}\n"+
+		"connections: {db: {type: postgres, %s}}\ncomponents:\n  %s\n", b.connection, strings.Join(parts, "\n  "))
+	job, err := executor.Load(filepath.Join(b.dir, "job.yaml"), executor.Options{
+		Text: []byte(text), StateDir: filepath.Join(b.dir, "state"), Executors: 3, Log: slog.New(slog.DiscardHandler),
+		Types: append(Types(),
+			components.Type{Name: "given", New: func() components.Component { return &given{bed: b} }},
+			components.Type{Name: "keep", New: func() components.Component { return &keep{bed: b} }}),
+	})
+	if err == nil {
+		_, err = job.Run(b.Context())
+	}
+	return err
+}
+
+// write sends the record to an output, and keeps its rejects as "bad".
+func (b *bed) write(settings string) error {
+	b.Helper()
+	return b.run("in: {type: given}", "out: {type: postgres_output, from: in, connection: db, "+settings+"}", "bad: {type: keep, from: out.reject}")
+}
+
+// read returns the rows of an input, and keeps its rejects as "bad".
+func (b *bed) read(settings string) []string {
+	b.Helper()
+	b.succeed(b.run("in: {type: postgres_input, connection: db, "+settings+"}", "out: {type: keep, from: in}", "bad: {type: keep, from: in.reject}"))
+	return b.kept["out"]
+}
+
+func (b *bed) succeed(err error) {
+	b.Helper()
+	if err != nil {
+		b.Fatal(err)
+	}
+}
+
+func (b *bed) fail(err error, want string) {
+	b.Helper()
+	if got := fmt.Sprint(err); !strings.Contains(got, want) || strings.Contains(got, "canary") {
+		b.Fatalf("got error %q, want %q", got, want)
+	}
+}
+
+func (b *bed) sql(statements string, want ...string) {
+	b.Helper()
+	rt.Equal(b, b.server.Query(b, statements), want)
+}
+
+// rejected checks that there is a reject for each text, and that it holds it.
+func (b *bed) rejected(want ...string) {
+	b.Helper()
+	got := slices.Clone(b.kept["bad"])
+	for _, text := range want {
+		i := slices.IndexFunc(got, func(reject string) bool { return strings.Contains(strings.ReplaceAll(reject, `\"`, `"`), text) })
+		if i < 0 {
+			b.Fatalf("no reject has %s: %q", text, got)
+		}
+		got = slices.Delete(got, i, i+1)
+	}
+	rt.Equal(b, got, nil)
+}
+
+// bothWays runs a test for a run that ends and for a stream.
+func (b *bed) bothWays(test func()) {
+	for _, b.stream = range []bool{false, true} {
+		b.sql("DROP SCHEMA public CASCADE; CREATE SCHEMA public")
+		test()
+	}
+}
+
+type given struct {
+	bed  *bed
+	next int64
+}
+
+func (g *given) Plan(p *components.Plan) {
+	if p.Output(g.bed.record.Schema()); g.bed.stream {
+		p.Broker(&components.Stop{Drained: true})
+	}
+}
+
+func (*given) Open(context.Context, *components.Run) error { return nil }
+func (*given) Close(context.Context) error                 { return nil }
+
+func (g *given) Read(context.Context, components.Limit) (components.Chunk, error) {
+	from := g.next
+	if g.next = min(from+100, g.bed.record.NumRows()); g.next == from {
+		return components.Chunk{}, io.EOF
+	}
+	part := g.bed.record.NewSlice(from, g.next)
+	return components.Chunk{Messages: int(part.NumRows()), Decode: func(out *components.Output) error {
+		out.Emit(components.Batch{Record: part, Origin: &lines{int(from)}})
+		return nil
+	}}, nil
+}
+
+type lines struct{ before int }
+
+func (l *lines) Place(unit int) string           { return fmt.Sprintf("line %d", l.before+unit+1) }
+func (*lines) Data(int) []byte                   { return nil }
+func (*lines) AppendID(dst []byte, _ int) []byte { return dst }
+
+type keep struct {
+	bed  *bed
+	name string
+}
+
+func (k *keep) Plan(p *components.Plan)                   { k.name = p.Name }
+func (*keep) Open(context.Context, *components.Run) error { return nil }
+func (*keep) Close(context.Context) error                 { return nil }
+
+func (k *keep) Stage(batch components.Batch, _ *components.Output) (components.Delivery, error) {
+	return components.Delivery{Commit: func(context.Context, components.Conn, *components.Output) error {
+		k.bed.mu.Lock()
+		defer k.bed.mu.Unlock()
+		k.bed.kept[k.name] = append(k.bed.kept[k.name], rt.Rows(batch.Record)...)
+		return nil
+	}}, nil
+}
+
+func contract(b *bed) {
+	var tables atomic.Int64
+	setup := func(t *testing.T, addr string) (table, connection string) {
+		table = fmt.Sprint("numbers", tables.Add(1))
+		b.server.Query(t, "CREATE TABLE "+table+" (arrival serial, n bigint UNIQUE)")
+		return table, fmt.Sprintf("connection: {type: postgres, url: %q}", b.server.URLAt(addr))
+	}
+	b.Run("sink", func(t *testing.T) {
+		componenttest.TestSink(t, componenttest.Sink{
+			Types: Types(), Server: b.server.Address,
+			Restart: func(*testing.T) { b.server.Stop(); b.server.Start() },
+			Setup: func(t *testing.T, addr string) (string, func() []int64) {
+				table, connection := setup(t, addr)
+				return fmt.Sprintf("{type: postgres_output, table: %s, mode: upsert, keys: n, %s}", table, connection), func() (rows []int64) {
+					for _, row := range b.server.Query(t, "SELECT n FROM "+table+" ORDER BY arrival") {
+						rows = append(rows, rt.Must(strconv.ParseInt(row, 10, 64)))
+					}
+					return rows
+				}
+			},
+		})
+	})
+	b.Run("source", func(t *testing.T) {
+		componenttest.TestSource(t, componenttest.Source{
+			Types: Types(), Server: b.server.Address, Ends: true,
+			Setup: func(t *testing.T, addr string) (string, func([]int64)) {
+				table, connection := setup(t, addr)
+				return fmt.Sprintf("{type: postgres_input, query: SELECT n FROM %s ORDER BY n, %s}", table, connection), func(rows []int64) {
+					b.server.Query(t, fmt.Sprintf("INSERT INTO %s (n) SELECT generate_series(%d, %d)", table, rows[0], rows[len(rows)-1]))
+				}
+			},
+		})
+	})
+}
+
+func login(b *bed, certs *testserver.Certs) {
+	const input = "in: {type: postgres_input, connection: db, query: SELECT ssl FROM pg_stat_ssl WHERE pid = pg_backend_pid(), schema: {ssl: boolean}}"
+	try := func(connection string) error {
+		b.connection = connection
+		return b.run(input, "out: {type: keep, from: in}")
+	}
+	bare := "postgres://" + b.server.Address + "/postgres"
+	b.succeed(try(fmt.Sprintf("url: ['postgres://127.0.0.1:%d', %q], username: postgres, password: %s, tls: {truststore: %q}",
+		testserver.FreePort(b), bare, testserver.PostgresPassword, certs.CA.PEM)))
+	rt.Equal(b, b.kept["out"], []string{`{"ssl":true}`})
+	b.fail(try(fmt.Sprintf("url: %q, tls: {truststore: %q}", b.server.URL, testserver.NewCerts(b).CA.PEM)), "name the server's authority in tls.truststore")
+	b.fail(try("url: postgres://postgres:canary@"+b.server.Address), "password authentication failed")
+	b.fail(try("url: 'postgres://postgres:canary@localhost:port'"), "must be a libpq URL")
+}
