@@ -46,8 +46,8 @@ func startCursor(ctx context.Context, run *components.Run, in *Input) *cursor {
 	return c
 }
 
-// await names the setting that limits the wait.
-func (c *cursor) await(ctx context.Context, timeout time.Duration, setting string) (*rows, error) {
+// await returns tooLate after the timeout.
+func (c *cursor) await(ctx context.Context, timeout time.Duration, tooLate error) (*rows, error) {
 	select {
 	case answer := <-c.answers:
 		return answer, nil
@@ -56,7 +56,7 @@ func (c *cursor) await(ctx context.Context, timeout time.Duration, setting strin
 	case <-ctx.Done():
 		return nil, context.Cause(ctx)
 	case <-time.After(timeout):
-		return nil, components.Passing(fmt.Errorf("the server sent nothing for %s (%s)", timeout, setting))
+		return nil, tooLate
 	}
 }
 

@@ -3,6 +3,7 @@ package postgres
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"time"
@@ -29,6 +30,11 @@ type Input struct {
 	cursor   *cursor
 	read     int64 // rows of this pass over the query
 }
+
+var (
+	errNotDescribed = components.Passing(errors.New("the server did not check the query within response_timeout"))
+	errQueryTimeout = errors.New("the query gave no rows within query_timeout")
+)
 
 // Plan implements [components.Component].
 func (in *Input) Plan(p *components.Plan) {
@@ -66,14 +72,14 @@ func (in *Input) Open(ctx context.Context, run *components.Run) error {
 		}
 	}
 	in.cursor = startCursor(ctx, run, in)
-	_, err := in.cursor.await(ctx, in.Connection.ConnectTimeout+in.Connection.ResponseTimeout, "connect_timeout and response_timeout")
+	_, err := in.cursor.await(ctx, in.Connection.ConnectTimeout+in.Connection.ResponseTimeout, errNotDescribed)
 	return err
 }
 
 // Read implements [components.Source].
 func (in *Input) Read(ctx context.Context, limit components.Limit) (components.Chunk, error) {
 	in.cursor.limits <- limit
-	rows, err := in.cursor.await(ctx, in.QueryTimeout, "query_timeout")
+	rows, err := in.cursor.await(ctx, in.QueryTimeout, errQueryTimeout)
 	switch {
 	case err == io.EOF: //nolint:errorlint // A lost connection wraps it.
 		in.read = 0

@@ -35,8 +35,8 @@ func begin(ctx context.Context, session *conn, timeout time.Duration) (*transact
 // serverLife changes with a restart or failover, and with a crash, which resets the statistics.
 const serverLife = `concat(extract(epoch FROM pg_postmaster_start_time()), '/', extract(epoch FROM pg_stat_get_bgwriter_stat_reset_time()))`
 
-// keep wraps statements so that they first undo any that failed, and move the savepoint if they succeed.
-func keep(statements string) string {
+// guarded wraps statements so that they first undo any that failed, and move the savepoint if they succeed.
+func guarded(statements string) string {
 	return "ROLLBACK TO written; " + statements + " RELEASE written; SAVEPOINT written"
 }
 
@@ -45,7 +45,7 @@ func (t *transaction) exec(ctx context.Context, statements string) error {
 	if statements == "" {
 		return nil
 	}
-	_, err := t.session.exec(ctx, keep(statements))
+	_, err := t.session.exec(ctx, guarded(statements))
 	return err
 }
 
@@ -141,7 +141,7 @@ func (w *writer) send(ctx context.Context, encoded *codec.Messages, rows []int) 
 	}
 	ctx, cancel := context.WithTimeout(ctx, w.timeout)
 	defer cancel()
-	_, err := w.session.pg.CopyFrom(ctx, &data, keep(statements))
+	_, err := w.session.pg.CopyFrom(ctx, &data, guarded(statements))
 	w.used = w.used || err == nil
 	if err != nil && errors.Is(ctx.Err(), context.DeadlineExceeded) {
 		err = fmt.Errorf("the server did not take a batch within %s (response_timeout): %w", w.timeout, err)
