@@ -68,6 +68,7 @@ func numberOperator(op string, t arrow.DataType) kernel {
 	return integerOperator[int64](op, t)
 }
 
+//go:noinline
 func integerOperator[T integer](op string, t arrow.DataType) kernel {
 	return func(f *frame, args []*vector) *vector {
 		left, right := read[T](args[0]), read[T](args[1])
@@ -122,6 +123,7 @@ func multiply(a, b int64) (product int64, ok bool) {
 	return product, a == 0 || product/a == b && (a != -1 || b != math.MinInt64)
 }
 
+//go:noinline
 func floatOperator[T floating](op string) kernel {
 	return func(f *frame, args []*vector) *vector {
 		left, right := read[T](args[0]), read[T](args[1])

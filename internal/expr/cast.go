@@ -147,6 +147,7 @@ func truncateDouble(x float64) (int64, error) {
 	return 0, outOfRange(x, schema.Long)
 }
 
+//go:noinline
 func parser1[T any](parse func([]byte) (T, error)) kernel {
 	return func(f *frame, args []*vector) *vector {
 		texts := read[string](args[0])
@@ -196,6 +197,7 @@ func advisePattern(err error, text []byte, kind string) error {
 	return fmt.Errorf("%s is not a valid %s with one meaning; write it as 2024-01-31, or give its pattern to to_%s", schema.Quote(text), kind, kind)
 }
 
+//go:noinline
 func printer[T any](write func(dst []byte, value T) []byte) kernel {
 	return func(f *frame, args []*vector) *vector {
 		values := read[T](args[0])

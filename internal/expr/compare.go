@@ -56,6 +56,8 @@ func comparison(t arrow.DataType, ordered, negated bool) kernel {
 func isNaN[T integer | floating](x T) bool { return x != x } //nolint:staticcheck // only NaN differs from itself
 
 // compareValues follows Spark, in which NaN equals itself and is above every other number.
+//
+//go:noinline
 func compareValues[T integer | floating](ordered, negated bool) kernel {
 	return func(f *frame, args []*vector) *vector {
 		left, right := read[T](args[0]), read[T](args[1])
@@ -75,6 +77,7 @@ func compareValues[T integer | floating](ordered, negated bool) kernel {
 	}
 }
 
+//go:noinline
 func equalTexts(negated bool) kernel {
 	return func(f *frame, args []*vector) *vector {
 		out, values := result[bool](f, args)
@@ -125,6 +128,8 @@ func markEqual(flags []bool, v *vector, wanted string) {
 }
 
 // nullSafe turns equality into <=>.
+//
+//go:noinline
 func nullSafe(equal kernel) kernel {
 	return func(f *frame, args []*vector) *vector {
 		out := equal(f, args)
@@ -153,6 +158,7 @@ func comparer(t arrow.DataType, a, b *vector) func(i, j int) int {
 	}
 }
 
+//go:noinline
 func comparerOf[T any](a, b *vector, order func(T, T) int) func(i, j int) int {
 	left, right := read[T](a), read[T](b)
 	return func(i, j int) int { return order(left.at(i), right.at(j)) }
@@ -235,6 +241,7 @@ func (c *checker) in(args []*node) *node {
 // shortList is the most choices for which a pass over the column each beats a look-up for each row.
 const shortList = 6
 
+//go:noinline
 func inSet[T comparable](choices []*node, mark func(flags []bool, v *vector, wanted T)) kernel {
 	set := map[T]bool{}
 	hasNull := false

@@ -135,6 +135,8 @@ func (c *checker) nullIf(args []*node) *node {
 }
 
 // extreme builds greatest, with sign 1, and least, with sign -1.
+//
+//go:noinline
 func extreme(sign int) builder {
 	return func(c *checker, args []*node) *node {
 		t := args[0].typ

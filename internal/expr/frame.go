@@ -145,6 +145,10 @@ func (f *frame) idleRows(args ...*vector) []bool {
 }
 
 // kernel computes a function's result from its evaluated arguments.
+//
+// Functions that return one are marked noinline. When the compiler inlines such a
+// function it copies the closure, and inlines nothing into the copy: every
+// reader.at in its loop becomes a call.
 type kernel func(f *frame, args []*vector) *vector
 
 // result returns a vector to fill in, which is null wherever an argument is.
@@ -195,6 +199,8 @@ func computeText(f *frame, args []*vector, fn func(dst []byte, row int) ([]byte,
 }
 
 // total1 makes a kernel of a cheap function that is defined for every value.
+//
+//go:noinline
 func total1[A, R any](fn func(A) R) kernel {
 	return func(f *frame, args []*vector) *vector {
 		a := read[A](args[0])
@@ -206,6 +212,7 @@ func total1[A, R any](fn func(A) R) kernel {
 	}
 }
 
+//go:noinline
 func total2[A, B, R any](fn func(A, B) R) kernel {
 	return func(f *frame, args []*vector) *vector {
 		a, b := read[A](args[0]), read[B](args[1])
@@ -218,6 +225,8 @@ func total2[A, B, R any](fn func(A, B) R) kernel {
 }
 
 // map1 makes a kernel of a function that may fail, or give errNull.
+//
+//go:noinline
 func map1[A, R any](fn func(A) (R, error)) kernel {
 	return func(f *frame, args []*vector) *vector {
 		a := read[A](args[0])
@@ -225,6 +234,7 @@ func map1[A, R any](fn func(A) (R, error)) kernel {
 	}
 }
 
+//go:noinline
 func map2[A, B, R any](fn func(A, B) (R, error)) kernel {
 	return func(f *frame, args []*vector) *vector {
 		a, b := read[A](args[0]), read[B](args[1])
@@ -232,6 +242,7 @@ func map2[A, B, R any](fn func(A, B) (R, error)) kernel {
 	}
 }
 
+//go:noinline
 func map3[A, B, C, R any](fn func(A, B, C) (R, error)) kernel {
 	return func(f *frame, args []*vector) *vector {
 		a, b, c := read[A](args[0]), read[B](args[1]), read[C](args[2])
@@ -240,6 +251,8 @@ func map3[A, B, C, R any](fn func(A, B, C) (R, error)) kernel {
 }
 
 // text1 makes a kernel of a function that appends its result to dst.
+//
+//go:noinline
 func text1[A any](fn func(dst []byte, a A) ([]byte, error)) kernel {
 	return func(f *frame, args []*vector) *vector {
 		a := read[A](args[0])
@@ -247,6 +260,7 @@ func text1[A any](fn func(dst []byte, a A) ([]byte, error)) kernel {
 	}
 }
 
+//go:noinline
 func text2[A, B any](fn func(dst []byte, a A, b B) ([]byte, error)) kernel {
 	return func(f *frame, args []*vector) *vector {
 		a, b := read[A](args[0]), read[B](args[1])
@@ -254,6 +268,7 @@ func text2[A, B any](fn func(dst []byte, a A, b B) ([]byte, error)) kernel {
 	}
 }
 
+//go:noinline
 func text3[A, B, C any](fn func(dst []byte, a A, b B, c C) ([]byte, error)) kernel {
 	return func(f *frame, args []*vector) *vector {
 		a, b, c := read[A](args[0]), read[B](args[1]), read[C](args[2])

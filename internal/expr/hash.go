@@ -16,6 +16,7 @@ import (
 	"github.com/jobrun/jobrun/schema"
 )
 
+//go:noinline
 func digest(create func() hash.Hash) kernel {
 	return func(f *frame, args []*vector) *vector {
 		h, data := create(), read[string](args[0])
@@ -41,6 +42,7 @@ func (c *checker) sha2(args []*node) *node {
 // seededHash hashes bytes. Spark chains values by seeding each hash with the one before.
 type seededHash func(data []byte, seed uint64) uint64
 
+//go:noinline
 func hasher[T integer](t arrow.DataType, sum seededHash) builder {
 	return func(c *checker, args []*node) *node {
 		types := make([]arrow.DataType, len(args))

@@ -56,6 +56,8 @@ func prepared[T any](c *checker, n *node, compile func(string) (T, error)) func(
 }
 
 // withPattern builds a function of a value and a prepared argument.
+//
+//go:noinline
 func withPattern[A, P, R any](t arrow.DataType, compile func(string) (P, error), fn func(A, P) (R, error)) builder {
 	return func(c *checker, args []*node) *node {
 		prepare := prepared(c, args[1], compile)

@@ -60,6 +60,8 @@ func stringFunctions() []function {
 
 // changeCase converts the ASCII letters that begin at first, eight at a time
 // across the whole column. Only other text goes through the Unicode tables.
+//
+//go:noinline
 func changeCase(first uint64, simple func(rune) rune, caser func(language.Tag, ...cases.Option) cases.Caser) kernel {
 	const ones, highBits = 0x0101010101010101, 0x8080808080808080
 	flip := func(dst, src []byte) (ascii bool) {
