@@ -2,6 +2,7 @@ package expr
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/apache/arrow/go/v15/arrow"
@@ -72,7 +73,7 @@ func (g *grouping) call(c *checker, name string, written *syntax) *node {
 		call.Args = append(call.Args, newChecker(g.rows).compile(arg))
 	}
 	if tree.filter != nil {
-		call.Filter = newChecker(g.rows).compile(operator(tree.filter.at, "and", tree.filter, truth()))
+		call.Filter = newChecker(g.rows).compile(asCondition(tree.filter))
 	}
 	t, err := g.resultType(call)
 	c.must(err)
@@ -81,7 +82,10 @@ func (g *grouping) call(c *checker, name string, written *syntax) *node {
 	return g.results[key]
 }
 
-func truth() *syntax { return &syntax{kind: literalSyntax, text: "true", typ: schema.Boolean} }
+// asCondition insists that a value is true or false, which NOT does.
+func asCondition(tree *syntax) *syntax {
+	return operator(tree.at, "not", operator(tree.at, "not", tree))
+}
 
 // plainCall rewrites count(*), count_if and IGNORE NULLS in terms of a filter, and counts the arguments.
 func plainCall(c *checker, name string, written *syntax) *syntax {
@@ -108,6 +112,8 @@ func plainCall(c *checker, name string, written *syntax) *syntax {
 		c.refuse("IGNORE NULLS goes with first and last")
 	case ignoreNulls:
 		restrict(operator(written.at, "not", operator(written.at, "is null", tree.args[0])))
+	case slices.Contains([]string{"bool_and", "every", "bool_or"}, written.text):
+		tree.args = []*syntax{asCondition(tree.args[0])}
 	case written.text == "count_if":
 		restrict(tree.args[0])
 		tree.args, tree.distinct = nil, false

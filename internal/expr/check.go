@@ -171,7 +171,7 @@ func (c *checker) operator(name string, args []*node) *node {
 	case "case":
 		return c.choose(args)
 	case "case of":
-		return c.chooseByValue(args)
+		return c.chooseByValue("=", args)
 	case "||":
 		return c.concat(args)
 	case "[]":

@@ -99,11 +99,11 @@ func (c *checker) choose(args []*node) *node {
 }
 
 // chooseByValue checks CASE value WHEN ...
-func (c *checker) chooseByValue(args []*node) *node {
+func (c *checker) chooseByValue(equals string, args []*node) *node {
 	return c.share(args[0], func(value *node) *node {
 		branches := slices.Clone(args[1:])
 		for i := 0; i+1 < len(branches); i += 2 {
-			branches[i] = c.compare("=", value, branches[i])
+			branches[i] = c.compare(equals, value, branches[i])
 		}
 		return c.choose(branches)
 	})

@@ -7,6 +7,7 @@ import (
 	"encoding/base64"
 	"encoding/hex"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"hash/crc32"
 	"math"
@@ -14,8 +15,12 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/apache/arrow/go/v15/arrow"
+	"golang.org/x/text/encoding"
+	"golang.org/x/text/encoding/charmap"
+	"golang.org/x/text/encoding/unicode"
 
 	"github.com/jobrun/jobrun/schema"
 )
@@ -35,9 +40,15 @@ func encodingFunctions() []function {
 		{"unbase64(text string)", "The bytes that base64 spells.", "string(unbase64('YWJj'))", `"abc"`, returns(schema.Bytes, text1(decodeBase64))},
 		{"hex(value any)", "A number, string or bytes in hexadecimal.", "hex(255)", `"FF"`, (*checker).hex},
 		{"unhex(text string)", "The bytes that hexadecimal spells, or null. A constant may be written `X'4142'`.", "string(unhex('4142'))", `"AB"`, returns(schema.Bytes, text1(decodeHex))},
+		{"encode(text string, charset string)", "The text as bytes in UTF-8, UTF-16, UTF-16BE, UTF-16LE, ISO-8859-1 or windows-1252. A character that it lacks fails the row.", "hex(encode('é', 'ISO-8859-1'))", `"E9"`,
+			withPattern(schema.Bytes, findCharset, encodeText)},
+		{"decode(value any, more any...)", "`decode(bytes, charset)` is the inverse of `encode`. `decode(value, search, result, ..., [otherwise])` gives the result whose search equals the value; two nulls are equal.",
+			"decode('S', 'B', 'buy', 'S', 'sell', '?')", `"sell"`, (*checker).decode},
 		{"bin(value long)", "A number in binary.", "bin(5)", `"101"`, returns(text, printer(func(dst []byte, n int64) []byte { return strconv.AppendUint(dst, uint64(n), 2) }))},
 		{"url_encode(text string)", "Escaped for the query of a URL.", "url_encode('a b&c')", `"a+b%26c"`, returns(text, total1(url.QueryEscape))},
 		{"url_decode(text string)", "The inverse of `url_encode`.", "url_decode('a+b%26c')", `"a b&c"`, returns(text, map1(decodeURL))},
+		{"parse_url(url string, part string, [key string])", "The `PROTOCOL`, `HOST`, `PATH`, `QUERY` or `REF` of a URL, or one key's value in its query, as written.",
+			"parse_url('https://example.com/a?id=7', 'QUERY', 'id')", `"7"`, (*checker).parseURL},
 		{"to_json(value any)", "As JSON, written as an output would write it.", "to_json(array(1, 2))", `"[1,2]"`,
 			func(c *checker, args []*node) *node {
 				t := c.storable(args[0].typ)
@@ -97,6 +108,84 @@ func decodeURL(text string) (string, error) {
 		return "", err
 	}
 	return decoded, schema.CheckUTF8(asBytes(decoded))
+}
+
+func (c *checker) parseURL(args []*node) *node {
+	parts := map[string]func(*url.URL) string{
+		"PROTOCOL": func(u *url.URL) string { return u.Scheme }, "HOST": (*url.URL).Hostname, "PATH": (*url.URL).EscapedPath,
+		"QUERY": func(u *url.URL) string { return u.RawQuery }, "REF": (*url.URL).EscapedFragment,
+	}
+	name := fixed[string](c, args[1], "the part")
+	part, ok := parts[name]
+	if !ok {
+		c.must(schema.Unknown("part", name, sortedKeys(parts)))
+	}
+	found := c.apply(schema.String, map1(func(text string) (string, error) {
+		parsed, err := url.Parse(text)
+		if err != nil {
+			return "", errors.New("the text is not a valid URL") // which may hold a password, so it is not shown
+		}
+		if value := part(parsed); value != "" || name == "PATH" {
+			return value, schema.CheckUTF8(asBytes(value))
+		}
+		return "", errNull
+	}), args[0])
+	if len(args) == 2 {
+		return found
+	}
+	if name != "QUERY" {
+		c.refuse("only the QUERY of a URL has keys")
+	}
+	return c.apply(schema.String, map2(func(query, key string) (string, error) {
+		for pair := range strings.SplitSeq(query, "&") {
+			if name, value, ok := strings.Cut(pair, "="); ok && name == key {
+				return value, nil
+			}
+		}
+		return "", errNull
+	}), found, args[2])
+}
+
+func findCharset(name string) (encoding.Encoding, error) {
+	charsets := map[string]encoding.Encoding{
+		"UTF-8": unicode.UTF8, "ISO-8859-1": charmap.ISO8859_1, "WINDOWS-1252": charmap.Windows1252,
+		"UTF-16":   unicode.UTF16(unicode.BigEndian, unicode.UseBOM),
+		"UTF-16BE": unicode.UTF16(unicode.BigEndian, unicode.IgnoreBOM),
+		"UTF-16LE": unicode.UTF16(unicode.LittleEndian, unicode.IgnoreBOM),
+	}
+	if charset, ok := charsets[strings.ToUpper(name)]; ok {
+		return charset, nil
+	}
+	return nil, schema.Unknown("character set", name, sortedKeys(charsets))
+}
+
+func encodeText(text string, charset encoding.Encoding) (string, error) {
+	encoded, err := charset.NewEncoder().String(text)
+	if err != nil {
+		return "", fmt.Errorf("%s cannot be written in %s", schema.Quote(asBytes(text)), charset)
+	}
+	return encoded, nil
+}
+
+// decodeText must notice the replacement characters that a decoder puts for bad bytes, without an error.
+func decodeText(data string, charset encoding.Encoding) (string, error) {
+	text, err := charset.NewDecoder().String(data)
+	if err == nil && strings.ContainsRune(text, utf8.RuneError) {
+		if again, _ := encodeText(text, charset); again != data {
+			return "", fmt.Errorf("%s is not valid %s", schema.Quote(asBytes(data)), charset)
+		}
+	}
+	return text, err
+}
+
+func (c *checker) decode(args []*node) *node {
+	if len(args) == 2 {
+		return withPattern(schema.String, findCharset, decodeText)(c, []*node{c.cast(args[0], schema.Bytes), c.text(args[1])})
+	}
+	if len(args)%2 == 1 {
+		args = append(args, nullOf(arrow.Null))
+	}
+	return c.chooseByValue("<=>", args)
 }
 
 // jsonStep is a member's name, or if index is not negative, an element.

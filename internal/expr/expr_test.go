@@ -252,7 +252,7 @@ func TestAggregatesArePulledOutAndShared(t *testing.T) {
 	}
 	for text, want := range map[string]string{
 		"a + 1": "must be in group_by", "sum(max(a))": "not inside another", "min_by(a)": "takes 2", "sum(*)": "only in count(*)",
-		"sum(a) FILTER (WHERE b)": "must be true or false", "sum(c)": "unknown column",
+		"sum(a) FILTER (WHERE b)": "must be true or false", "sum(c)": "unknown column", "bool_or(a)": "must be true or false",
 	} {
 		_, _, failedText, err := CompileAggregates([]string{"side", text}, Scope{Schema: rows.Schema()}, groups.Schema().Fields()[:1], doubles)
 		if err == nil || failedText != 1 || !strings.Contains(err.Error(), want) {

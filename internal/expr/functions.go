@@ -117,6 +117,12 @@ func (c *checker) call(tree *syntax) *node {
 		}
 		return c.grouping.call(c, name, tree)
 	}
+	switch tree.text {
+	case "explode", "explode_outer", "posexplode", "unnest":
+		c.refuse("an expression gives one value for each row; for a row for each element, use the component explode")
+	case "from_json", "from_csv", "from_xml":
+		c.refuse("to turn text into columns, use the component parse")
+	}
 	fn, ok := functionsByName()[tree.text]
 	if !ok {
 		c.must(schema.Unknown("function", tree.text, slices.Concat(sortedKeys(functionsByName()), sortedKeys(aggregateNames()))))

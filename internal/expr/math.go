@@ -55,6 +55,8 @@ func mathFunctions() []function {
 		{"hypot(x double, y double)", "The distance of a point from the origin.", "hypot(3, 4)", "5.0", returns(double, total2(math.Hypot))},
 		{"degrees(radians double)", "An angle in degrees.", "degrees(pi())", "180.0", plain(func(x float64) float64 { return x * (180 / math.Pi) })},
 		{"radians(degrees double)", "An angle in radians.", "radians(180)", "3.141592653589793", plain(func(x float64) float64 { return x * (math.Pi / 180) })},
+		{"width_bucket(value double, low double, high double, buckets long)", "Which of so many equal buckets from `low` to `high` holds the value: 0 before them, `buckets + 1` after.",
+			"width_bucket(5.3, 0.2, 10.6, 5)", "3", returns(schema.Long, widthBucket)},
 		{"pi()", "π.", "pi()", "3.141592653589793", value(math.Pi)},
 		{"e()", "Euler's number.", "e()", "2.718281828459045", value(math.E)},
 		{"isnan(value double)", "Whether the value is NaN; false for null.", "isnan(sqrt(-1))", "true", (*checker).isNaN},
@@ -135,6 +137,25 @@ func (c *checker) positiveRemainder(args []*node) *node {
 			raised := c.arithmetic("%", c.arithmetic("+", rest, divisor), divisor)
 			return c.choose([]*node{c.compare("<", rest, c.zero(rest.typ)), c.cast(raised, rest.typ), rest})
 		})
+	})
+}
+
+func widthBucket(f *frame, args []*vector) *vector {
+	numbers, counts := readAll[float64](args[:3]), read[int64](args[3])
+	return compute(f, args, func(row int) (int64, error) {
+		x, low, high, buckets := numbers[0].at(row), numbers[1].at(row), numbers[2].at(row), counts.at(row)
+		if low > high {
+			x, low, high = -x, -low, -high
+		}
+		switch {
+		case buckets <= 0 || buckets == math.MaxInt64 || math.IsNaN(x) || low == high || !schema.IsFinite(high-low):
+			return 0, errNull
+		case x < low:
+			return 0, nil
+		case x >= high:
+			return buckets + 1, nil
+		}
+		return int64(float64(buckets)*(x-low)/(high-low)) + 1, nil
 	})
 }
 

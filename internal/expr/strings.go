@@ -3,6 +3,7 @@ package expr
 import (
 	"encoding/binary"
 	"errors"
+	"slices"
 	"strings"
 	"unicode"
 	"unicode/utf8"
@@ -24,6 +25,7 @@ func stringFunctions() []function {
 		{"initcap(text string)", "A capital after each space, and the rest in lower case.", "initcap('ANNA de vries')", `"Anna De Vries"`, returns(text, printer(initcap))},
 		{"length|len|char_length|character_length(text any)", "The number of characters, or of bytes in a `bytes` value.", "length('née')", "3", (*checker).length},
 		{"octet_length(text bytes)", "The number of bytes.", "octet_length('née')", "4", returns(number, total1(byteCount))},
+		{"bit_length(text bytes)", "The number of bits.", "bit_length('é')", "16", returns(number, total1(func(s string) int32 { return 8 * byteCount(s) }))},
 		{"concat(values any...)", "Strings, bytes or lists joined, like `||`. Null if any is null.", "concat('A-', 7)", `"A-7"`, (*checker).concat},
 		{"concat_ws(separator string, values any...)", "Values, and the elements of lists, joined by a separator. Nulls are left out.", "concat_ws('/', 'a', NULL, array('b', 'c'))", `"a/b/c"`, (*checker).concatWithSeparator},
 		{"substring|substr(text string, start int, length int = 2147483647)", "Part of the text. The first character is 1, the last -1. Also `substring(text FROM start FOR length)`.", "substring('invoice', 3, 2)", `"vo"`,
@@ -48,6 +50,8 @@ func stringFunctions() []function {
 		{"endswith(text string, part string)", "Whether the text ends with the part.", "endswith('invoice', 'in')", "false", returns(boolean, total2(strings.HasSuffix))},
 		{"instr(text string, part string)", "Where the part first occurs, from 1, or 0.", "instr('née', 'e')", "3", returns(number, map2(func(s, part string) (int32, error) { return locate(part, s, 1) }))},
 		{"locate|position(part string, text string, start int = 1)", "Where the part occurs at or after `start`, or 0. Also `position(part IN text)`.", "locate('a', 'banana', 3)", "4", returns(number, map3(locate))},
+		{"find_in_set(text string, set string)", "Where the text is among comma-separated ones, from 1, or 0.", "find_in_set('b', 'a,b,c')", "2",
+			returns(number, total2(func(s, set string) int32 { return int32(slices.Index(strings.Split(set, ","), s) + 1) }))},
 		{"split_part(text string, delimiter string, number int)", "One of the delimited parts, from 1 or back from -1; empty if there is none.", "split_part('a.b.c', '.', -1)", `"c"`, returns(text, map3(splitPart))},
 		{"substring_index(text string, delimiter string, count int)", "What precedes the delimiter's `count`th occurrence, or follows it counting from the end.", "substring_index('a.b.c', '.', 2)", `"a.b"`, returns(text, map3(substringIndex))},
 		{"elt(number int, values string...)", "The value with that number, from 1.", "elt(2, 'buy', 'sell')", `"sell"`,

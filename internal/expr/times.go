@@ -33,7 +33,7 @@ func timeFunctions() []function {
 		{"try_to_date(value any, [pattern string])", "`to_date`, or null where it fails.", "try_to_date('2024-02-30')", "null", trying(reading(date))},
 		{"to_timestamp(value any, [pattern string])", "Text read as a timestamp.", "to_timestamp('20240131 1015', 'yyyyMMdd HHmm')", `"2024-01-31T10:15:00Z"`, reading(timestamp)},
 		{"try_to_timestamp(value any, [pattern string])", "`to_timestamp`, or null where it fails.", "try_to_timestamp('soon')", "null", trying(reading(timestamp))},
-		{"date_format(time timestamp, pattern string)", "Written in a pattern.", "date_format(DATE '2024-01-31', 'EEE d MMM yyyy')", `"Wed 31 Jan 2024"`, (*checker).formatTime},
+		{"date_format|to_char(time timestamp, pattern string)", "Written in a pattern.", "date_format(DATE '2024-01-31', 'EEE d MMM yyyy')", `"Wed 31 Jan 2024"`, (*checker).formatTime},
 		{"make_date(year int, month int, day int)", "A date from its parts.", "make_date(2024, 2, 29)", `"2024-02-29"`, returns(date, map3(makeDate))},
 		{"make_timestamp(year int, month int, day int, hour int, minute int, second number, [zone string])", "A timestamp from its parts.",
 			"make_timestamp(2024, 1, 31, 10, 15, 1.5, 'Europe/Paris')", `"2024-01-31T09:15:01.5Z"`, (*checker).makeTimestamp},
