@@ -66,6 +66,10 @@ type Plan struct {
 	Fingerprint string
 	// MaxBatchRows asks the sources upstream for chunks no larger than this.
 	MaxBatchRows int
+	// PacedRows is for a transform that holds rows back: they come in tasks no larger than this, also from files and sorts.
+	PacedRows int
+	// GivesAtEnd says that a step emits nothing before its input ends, so a pace behind it need not slow what feeds it.
+	GivesAtEnd bool
 	// Retry replaces the job's retry policy, for a component or for all users of a connection.
 	Retry *Retry
 }

@@ -209,12 +209,7 @@ func (f *flow) finishNodes(chosen func(*node) bool) {
 		n.finished = true
 		switch {
 		case n.step != nil && !n.keepsState():
-			for more := true; more && f.run.ctx.Err() == nil; {
-				f.inTurn(n, func(out *components.Output) (err error) {
-					more, err = n.step.Flush(out)
-					return err
-				})
-			}
+			f.flushPaced(n)
 		case n.sink != nil:
 			f.inTurn(n, n.prepare)
 		case n.receiver != nil:

@@ -1,6 +1,7 @@
 package executor
 
 import (
+	"cmp"
 	"context"
 	"io"
 	"math"
@@ -148,15 +149,16 @@ func (s *source) readChunks(ctx context.Context, retry *backoff) error {
 	s.node.lastFault.Store(nil)
 	s.listening.Store(true)
 	defer s.listening.Store(false)
+	paced := s.node.pacedRows()
 	for s.left > 0 {
-		chunk, err := s.next(ctx, int(min(s.left, int64(s.node.flow.limit.Rows))))
+		chunk, err := s.next(ctx, int(min(s.left, int64(cmp.Or(paced, s.node.flow.limit.Rows)))))
 		if retry.failures > 0 && (chunk.Messages > 0 || time.Since(s.openedAt) > healthyAfter) {
 			retry.succeeded()
 		}
 		if err != nil {
 			return err
 		}
-		s.submit(chunk)
+		s.submitPaced(chunk, paced)
 	}
 	return nil
 }

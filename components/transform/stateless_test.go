@@ -273,16 +273,29 @@ func (c *capture) expectEvenPace(t *testing.T, start time.Time, rate float64, ro
 }
 
 func TestThrottleSpreadsRowsEvenly(t *testing.T) {
-	for _, from := range []string{"made", "sorted"} {
+	for _, input := range []string{
+		"rows: {type: generate, rows: 5000, columns: {n: n}}",
+		"made: {type: generate, rows: 5000, columns: {n: n}}\n  rows: {type: sort, from: made, by: [n desc]}",
+	} {
 		synctest.Test(t, func(t *testing.T) {
-			start, job := time.Now(), "  made: {type: generate, rows: 5000, columns: {n: n}}\n"
-			if from == "sorted" {
-				job += "  sorted: {type: sort, from: made, by: [n desc]}\n"
-			}
-			sinks := runStateless(t, 1, job+"  paced: {type: throttle, from: "+from+", rate: 1000}\n  out: {type: capture, from: paced}")
+			start := time.Now()
+			sinks := runStateless(t, 1, "  "+input+"\n  paced: {type: throttle, from: rows, rate: 1000}\n  out: {type: capture, from: paced}")
 			sinks["out"].expectEvenPace(t, start, 1000, 5000, 10*time.Millisecond)
 		})
 	}
+}
+
+func TestThrottleSpreadsTheRowsOfOneBlockOfAFile(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		start := time.Now()
+		sinks := runStateless(t, 1, `
+  paced: {type: throttle, from: orders, rate: 2}
+  shares: {type: map, from: paced, columns: {share: 10 div qty}}
+  out: {type: capture, from: paced}
+  end: {type: discard, from: shares}`+rejectsOf("shares"))
+		sinks["out"].expectEvenPace(t, start, 2, 4, 0)
+		sinks["bad"].expect(t, "{at:2,why:share: division by zero}")
+	})
 }
 
 func TestCancellingEndsAThrottlesWait(t *testing.T) {
