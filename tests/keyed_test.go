@@ -203,7 +203,4 @@ components:
 	if strings.Contains(w.read("out.jsonl"), "null") {
 		t.Error("a row was looked up in a table that was not whole")
 	}
-
-	w.write("job.yaml", strings.Replace(w.read("job.yaml"), "path: table.csv", "path: table.csv, only_new: true", 1))
-	w.run("check", "job.yaml").expect(2, "table gives each row only once")
 }

@@ -29,6 +29,8 @@ type Aggregate struct {
 	copied  []int
 	outputs evaluators
 	output  *arrow.Schema
+	// identity names the columns that tell groups apart.
+	identity []string
 }
 
 // Window says how an aggregate divides time.
@@ -130,7 +132,7 @@ func (a *Aggregate) planColumns(p *components.Plan, groups []arrow.Field) bool {
 		a.Columns[failed].Value.Fault(p, err)
 		return false
 	}
-	a.calls, a.groups = calls, schema.Of(slices.Concat(groups, results)...)
+	a.calls, a.identity, a.groups = calls, schema.Names(groups), schema.Of(slices.Concat(groups, results)...)
 	for _, call := range calls {
 		for _, arg := range call.Args {
 			a.inputs = append(a.inputs, argument{arg, call.Filter})
@@ -258,6 +260,11 @@ func (a *Aggregate) emit(groups keyed.Groups, out *components.Output) {
 	batch := newBatch(a.output, append(columns, named...), groups.Rows)
 	if failed = append(groups.Failed, failed...); len(failed) > 0 {
 		slices.SortStableFunc(failed, byRow)
+		for i, failure := range failed {
+			if len(a.identity) > 0 {
+				failed[i].Err = fmt.Errorf("in the group %s: %w", describeKey(a.identity, groups.Columns, failure.Row), failure.Err)
+			}
+		}
 		out.Reject(batch, failed...)
 		batch = components.Batch{Record: schema.TakeRecord(batch.Record, schema.Without(groups.Rows, failed), nil)}
 	}

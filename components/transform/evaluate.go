@@ -125,6 +125,19 @@ func compileNamed(p *components.Plan, entries components.Map[components.Expr], c
 	return expressions, fields
 }
 
+// describeKey writes a row of the first columns for a message.
+func describeKey(names []string, columns []arrow.Array, row int) string {
+	parts := make([]string, len(names))
+	for i, name := range names {
+		value := "null"
+		if columns[i].IsValid(row) {
+			value = schema.Quote(schema.AppendText(nil, columns[i], row))
+		}
+		parts[i] = strings.Trim(name, "`") + " = " + value
+	}
+	return strings.Join(parts, ", ")
+}
+
 func hasField(fields []arrow.Field, name string) bool {
 	return slices.ContainsFunc(fields, func(field arrow.Field) bool { return strings.EqualFold(field.Name, name) })
 }

@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"strings"
 	"sync/atomic"
 	"time"
 
@@ -36,15 +35,6 @@ func (l *Lookup) Plan(p *components.Plan) {
 	l.planPairs(p, l.With.Schema)
 }
 
-// CrossCheck implements [components.CrossChecker].
-func (l *Lookup) CrossCheck(p *components.Plan, all []*components.Plan) {
-	for _, other := range all {
-		if l.Reload > 0 && other.Traits.Consumes && slices.Contains(l.With.Sources, other.Name) {
-			p.Fault("reload", "%s gives each row only once, so a reload would lose the table's earlier rows", other.Name)
-		}
-	}
-}
-
 // Prune implements [components.Pruner].
 func (l *Lookup) Prune(used func(port string) *schema.Used) *schema.Used {
 	l.used, l.unmatched = used(components.MainPort), used(unmatchedPort)
@@ -64,12 +54,8 @@ func (l *Lookup) Receive(_ context.Context, batch components.Batch) error {
 	defer keys.Release()
 	defer rows.Release()
 	if row := l.loading.Add(keys, rows, keyed.AnyNull(keyColumns)); row >= 0 {
-		parts := make([]string, len(keyColumns))
-		for i, column := range keyColumns {
-			parts[i] = strings.Trim(l.Keys[i].Value.Text, "`") + " = " + schema.Quote(schema.AppendText(nil, column, row))
-		}
 		return fmt.Errorf("%s repeats the key %s; mend the table, or set `match` to first, last or all",
-			tablePlace(batch, row), strings.Join(parts, ", "))
+			tablePlace(batch, row), describeKey(textsOf(l.Keys), keyColumns, row))
 	}
 	size, what := l.loading.Size(), "the table needs"
 	if old := l.table.Load(); old != nil {

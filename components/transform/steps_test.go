@@ -59,7 +59,7 @@ func TestAggregateRejectsWhatItCannotCompute(t *testing.T) {
 	r := stepJob{step: "type: aggregate, from: a, group_by: v, columns: {total: sum(v), share: 1 div (count(*) - 3), each: min(1 div v)}", a: "v: long"}.
 		run(t, valueRows("9223372036854775807", "0", "9223372036854775807", "1", "2", "2", "2")...)
 	r.expect("", "1 1 0 1")
-	if rejects := r.ports["reject"]; len(rejects) != 3 || !strings.Contains(rejects[1], "does not fit in a long") {
+	if rejects := r.ports["reject"]; len(rejects) != 3 || !strings.Contains(rejects[1], `group v = "9223372036854775807": the sum does not fit in a long`) {
 		t.Errorf("want the row 0, the sum that overflows and the group of three rejected; got %q", rejects)
 	}
 	r = stepJob{step: "type: aggregate, from: a, columns: {total: sum(v)}", a: `v: "decimal(38,0)"`}.run(t, valueRows(strings.Repeat("9", 38), "1")...)
