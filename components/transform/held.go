@@ -71,8 +71,9 @@ func errTooManyMatches(memory int64) error {
 		"check that the keys tell the rows apart", matchLimit(memory)>>20)
 }
 
-// refuseEndless reports a step that would wait for ever for its input to end.
+// refuseEndless declares a step that gives its rows at the end of its input, and reports it if there is no end.
 func refuseEndless(p *components.Plan, remedy string) {
+	p.GivesAtEnd = true
 	if p.Upstream.Endless {
 		p.Fault("", "it gives its rows when the input ends, and this input runs until it is signalled; %s", remedy)
 	}
