@@ -1,38 +1,72 @@
 package cli
 
 import (
+	"context"
 	"fmt"
+	"maps"
+	"slices"
 
 	"github.com/spf13/cobra"
 
 	"github.com/jobrun/jobrun/executor"
+	"github.com/jobrun/jobrun/internal/trial"
 	"github.com/jobrun/jobrun/internal/watch"
 )
 
 func (a *app) checkCommand() *cobra.Command {
 	var flags jobFlags
+	var connect bool
 	cmd := &cobra.Command{
 		Use:     "check JOB...",
 		Short:   "Report every mistake in job files, without touching a server",
-		Example: "  jobrun check jobs/*.yaml",
+		Example: "  jobrun check jobs/*.yaml\n  jobrun check orders.yaml --connect",
 		Args:    cobra.MinimumNArgs(1),
-		RunE: func(_ *cobra.Command, paths []string) error {
+		RunE: func(cmd *cobra.Command, paths []string) error {
 			options, err := flags.options(a)
 			if err != nil {
 				return err
 			}
-			var outcome error
+			worst := executor.ExitOK
 			for _, path := range paths {
-				if _, err := executor.Load(path, options); err != nil {
-					a.printError(err)
-					outcome = exitError{code: executor.ExitBadJob}
-				} else if watch.IsTerminal(a.stderr) {
-					fmt.Fprintf(a.stderr, "%s: ok\n", path)
-				}
+				worst = max(worst, a.check(cmd.Context(), path, options, connect))
 			}
-			return outcome
+			return exitError{code: worst}
 		},
 	}
 	flags.add(cmd)
+	cmd.Flags().BoolVar(&connect, "connect", false, "also log in to each server")
 	return cmd
+}
+
+func (a *app) check(ctx context.Context, path string, options executor.Options, connect bool) (code int) {
+	var job *executor.Job
+	var err error
+	if trial.IsTestFile(path) {
+		_, _, err = trial.ReadCases(path)
+	} else {
+		job, err = executor.Load(path, options)
+	}
+	if err != nil {
+		a.printError(err)
+		return executor.ExitBadJob
+	}
+	if watch.IsTerminal(a.stderr) {
+		fmt.Fprintf(a.stderr, "%s: ok\n", path)
+	}
+	if !connect || job == nil {
+		return executor.ExitOK
+	}
+	outcomes, err := job.Probe(ctx)
+	for _, name := range slices.Sorted(maps.Keys(outcomes)) {
+		outcome := "ok"
+		if outcomes[name] != nil {
+			code, outcome = executor.ExitFailed, watch.Printable(outcomes[name].Error())
+		}
+		fmt.Fprintf(a.stderr, "%s: connection %s: %s\n", path, name, outcome)
+	}
+	if err != nil {
+		a.printError(err)
+		return executor.ExitFailed
+	}
+	return code
 }

@@ -31,6 +31,14 @@ func Main(types []components.Type) int {
 	root.AddCommand(
 		a.runCommand(),
 		a.checkCommand(),
+		a.initCommand(),
+		a.inferCommand(),
+		a.previewCommand(),
+		a.testCommand(),
+		a.graphCommand(),
+		a.componentsCommand(),
+		a.schemaCommand(),
+		a.versionCommand(),
 		a.historyCommand(),
 		a.stateCommand(),
 	)
@@ -42,6 +50,7 @@ func (a *app) rootCommand() *cobra.Command {
 	root.Use = "jobrun JOB"
 	root.Short = "jobrun moves rows between brokers, files and tables"
 	root.Long = root.Short + ".\n\nA job is a YAML graph of components. `jobrun JOB` is short for `jobrun run JOB`."
+	root.Version = version()
 	root.SilenceErrors, root.SilenceUsage, root.SuggestionsMinimumDistance = true, true, 2
 	root.Args = func(cmd *cobra.Command, args []string) error {
 		if len(args) == 0 {

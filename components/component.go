@@ -164,6 +164,13 @@ type Drainer interface {
 	Drain(ctx context.Context) error
 }
 
+// Previewer is a source that would disturb others by reading, even with nothing acknowledged.
+// For a preview, Preview is called before Plan to give up any durable, group or client id.
+// It returns the keys that then count as not given.
+type Previewer interface {
+	Preview() (dropped []string)
+}
+
 // Suspender is a source that an operator can pause. Both methods may be called at any time.
 type Suspender interface {
 	Suspend()
@@ -184,6 +191,7 @@ type Receiver interface {
 // sources. So what a Saver saves after Prepare must let its next Open finish the job.
 type Publisher interface {
 	// Prepare does all that can fail, and shows nothing yet. A sink may reject rows here.
+	// It is called again after a passing fault.
 	Prepare(ctx context.Context, out *Output) error
 	Publish(ctx context.Context) error
 }

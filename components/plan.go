@@ -49,6 +49,8 @@ type Plan struct {
 	Traits Traits
 	// Stop ends a source that would run until signalled.
 	Stop *Stop
+	// Textless says that a source's [Origin.Data] is nil, so a reject can show only the columns that were built.
+	Textless bool
 	// AllowEmpty lets a source have no rows although a sink Replaces.
 	AllowEmpty bool
 	// Replaces says that a sink destroys the output of earlier runs.

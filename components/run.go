@@ -19,6 +19,8 @@ type Run struct {
 	// Checkpoints says that Save is called throughout the run, and that after a crash the
 	// rows committed since the saved value come again. A sink may then cut back to it.
 	Checkpoints bool
+	// RejectsFail says that the first reject fails the run, so there is no use in looking for more.
+	RejectsFail bool
 
 	// Dir creates and returns a private folder for this component, which outlasts the run.
 	Dir func() (string, error)

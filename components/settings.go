@@ -28,7 +28,7 @@ type URL string
 
 // urlSecrets finds what stands before an @, and password parameters. It works on text,
 // because an address that does not parse must be masked too.
-var urlSecrets = regexp.MustCompile(`(://)(?:[^/@]*|[^:/@]*:(?:[^:]|:[^/])*)(@)|(?i)(password=)[^&\s]*`)
+var urlSecrets = regexp.MustCompile(`(://)(?:[^:]|:[^/]|:/[^/])*(@)|(?i)(password=)[^&\s]*`)
 
 func (u URL) String() string { return urlSecrets.ReplaceAllString(string(u), "$1$3"+Mask+"$2") }
 
@@ -76,3 +76,6 @@ type Stop struct {
 	// The executor applies the others. For this one, the source returns io.EOF.
 	Drained bool `yaml:"drained" short:"true" doc:"Stop after the messages that were waiting at the start, where the broker can tell."`
 }
+
+// GoString masks the credentials under %#v.
+func (u URL) GoString() string { return u.String() }

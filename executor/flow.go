@@ -221,7 +221,9 @@ func (f *flow) finishNodes(chosen func(*node) bool) {
 	}
 }
 
-func (n *node) keepsState() bool { return n.journaled() && n.Plan.KeepsState }
+func (n *node) keepsState() bool {
+	return n.journaled() && n.Plan.KeepsState && !n.run.job.options.Preview
+}
 
 // inTurn has a node do something after all tasks so far, and waits until it has.
 // What it emits goes on like the rows of any other task.

@@ -132,7 +132,7 @@ func (r *run) newNode(declared *jobfile.Node) *node {
 		n.expectedBytes.Store(bytes)
 		n.expectedRows.Store(rows)
 	}
-	n.env.Lag = n.lag.Store
+	n.env.Lag, n.env.RejectsFail = n.lag.Store, !n.streams() && !n.Reads(components.RejectPort)
 	if n.server != nil {
 		n.env.Borrow = func(ctx context.Context, use func(components.Conn) error) error {
 			return n.server.lend(ctx, n.source != nil, use)
@@ -165,13 +165,19 @@ func (n *node) upstream(test func(*node) bool) bool {
 
 // prune tells each component, last first, which of its columns are read.
 func prune(graph *jobfile.Graph) {
+	textless := map[*jobfile.Node]bool{} // some of the rows that reach it have no line or message behind them
+	for _, n := range graph.Nodes {
+		textless[n] = slices.ContainsFunc(n.Inputs, func(e *jobfile.Edge) bool {
+			return !e.Aside() && (textless[e.From] || e.From.Plan.Textless || e.From.Role == jobfile.Step)
+		})
+	}
 	reads := map[*jobfile.Node]*schema.Used{}
 	for _, n := range slices.Backward(graph.Nodes) {
 		pruner, ok := n.Component.(components.Pruner)
 		if !ok {
 			continue
 		}
-		reads[n] = pruner.Prune(func(port string) *schema.Used {
+		needed := pruner.Prune(func(port string) *schema.Used {
 			used := new(schema.Used)
 			if port == components.MainPort && n.Plan.OrderKey != nil {
 				used = n.Plan.OrderKey.Uses()
@@ -185,5 +191,9 @@ func prune(graph *jobfile.Graph) {
 			}
 			return used
 		})
+		// A reject that is kept must hold its whole row.
+		if keepsRejects := n.Reads(components.RejectPort) || n.Plan.Upstream.Stream; !keepsRejects || !textless[n] {
+			reads[n] = needed
+		}
 	}
 }

@@ -51,6 +51,8 @@ type Report struct {
 	Checkpoints   int64                       `json:"checkpoints,omitempty"`
 	Components    map[string]ComponentReport  `json:"components"`
 	Connections   map[string]ConnectionReport `json:"connections"`
+	// Began says that every component had opened.
+	Began bool `json:"-"`
 	// Order names the components, each after those that it reads from.
 	Order []string `json:"-"`
 }
@@ -158,7 +160,7 @@ func (r *run) report() *Report {
 		Checkpoints: r.checkpoints.written.Load(),
 		Components:  map[string]ComponentReport{}, Connections: map[string]ConnectionReport{},
 	}
-	if r.opened.Load() {
+	if report.Began = r.opened.Load(); report.Began {
 		report.Status = StatusRunning
 	}
 	if report.StoredRejects = r.storedRejects.Load(); report.StoredRejects > 0 {

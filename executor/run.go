@@ -273,7 +273,7 @@ func (r *run) publish(whole bool) error {
 		return nil
 	}
 	for _, n := range r.nodes {
-		if n.source != nil && (whole || n.streams()) {
+		if n.source != nil && (whole || n.streams()) && !r.job.options.Preview {
 			if err := n.prepare(new(components.Output)); err != nil {
 				return named(n.Name, err)
 			}
@@ -297,7 +297,7 @@ func (r *run) publish(whole bool) error {
 func (n *node) prepare(out *components.Output) error {
 	n.prepared = true
 	if publisher, ok := n.Component.(components.Publisher); ok {
-		return publisher.Prepare(n.run.ctx, out)
+		return (&backoff{node: n}).retry(n.run.ctx, func() error { return publisher.Prepare(n.run.ctx, out) })
 	}
 	return nil
 }

@@ -191,6 +191,10 @@ func (s *source) next(ctx context.Context, rows int) (components.Chunk, error) {
 }
 
 func (s *source) submit(chunk components.Chunk) {
+	// Where a broker keeps nothing, an acknowledgement takes nothing away and only lets more messages flow.
+	if traits := s.node.Plan.Traits; s.node.run.job.options.Preview && (traits.Durable || !traits.Stream) {
+		chunk.Ack = nil
+	}
 	s.left -= int64(chunk.Messages)
 	s.node.bytes.Add(chunk.Bytes)
 	s.inFlight.Add(1)

@@ -8,6 +8,7 @@ import (
 	"github.com/apache/arrow/go/v15/arrow"
 
 	"github.com/jobrun/jobrun/components"
+	"github.com/jobrun/jobrun/internal/jobfile"
 	"github.com/jobrun/jobrun/internal/state"
 )
 
@@ -127,7 +128,9 @@ func (t *task) stage(n *node, batch components.Batch) error {
 	case n.sink != nil:
 		return t.stageDeliveries(n, batch)
 	case n.receiver != nil:
-		v.inputs = append(v.inputs, batch)
+		if n.inputs[0].Kind != jobfile.Control || !n.run.job.options.Preview {
+			v.inputs = append(v.inputs, batch)
+		}
 		return nil
 	}
 	if n.journaled() {

@@ -24,6 +24,9 @@ const patience = 2 * time.Minute
 // binary is the path of the built command.
 var binary string
 
+// staticBuild builds as a release does, so that all builds in these tests share their compiled packages.
+var staticBuild = []string{"CGO_ENABLED=0"}
+
 func TestMain(m *testing.M) {
 	dir, err := os.MkdirTemp("", "jobrun-tests")
 	if err != nil {
@@ -32,7 +35,8 @@ func TestMain(m *testing.M) {
 	}
 	defer os.RemoveAll(dir)
 	binary = filepath.Join(dir, "jobrun")
-	build := exec.Command("go", "build", "-ldflags=-s -w", "-o", binary, "../cmd/jobrun")
+	build := exec.Command("go", "build", "-trimpath", "-ldflags=-s -w", "-o", binary, "../cmd/jobrun")
+	build.Env = append(os.Environ(), staticBuild...)
 	if output, err := build.CombinedOutput(); err != nil {
 		fmt.Fprintf(os.Stderr, "building the command: %v\n%s", err, output)
 		os.Exit(1)

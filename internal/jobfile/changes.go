@@ -14,6 +14,10 @@ type Changes struct {
 	// that is planned in its place, without a connection, and must declare the ports that are read.
 	Substitute func(planned *components.Plan) components.Component
 	Attach     []Attached
+	// Preview makes sources leave no trace: they acknowledge, move and remember nothing, and take no commands.
+	Preview bool
+	// Offline passes over what is wrong or missing in connections, none of which may then be used.
+	Offline bool
 }
 
 // Attached is a further sink.
@@ -32,6 +36,13 @@ func (l *loader) attach(root *yaml.Node) []*Node {
 		nodes = append(nodes, &Node{Name: attached.Name, Type: "attached", Role: Sink, Component: attached.Sink, entry: e})
 	}
 	return nodes
+}
+
+func (l *loader) preview(p *components.Plan) {
+	if previewer, ok := p.Component.(components.Previewer); ok && l.options.Preview {
+		dropped, given := previewer.Preview(), p.Given
+		p.Given = func(key string) bool { return given(key) && !slices.Contains(dropped, key) }
+	}
 }
 
 // substitute returns the plan that counts for a node.

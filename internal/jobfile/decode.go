@@ -201,6 +201,7 @@ func (l *loader) decodeMap(e *entry, node *yaml.Node, field Field, into reflect.
 	if node.Kind != yaml.MappingNode || field.Required && len(node.Content) == 0 {
 		l.settingFault(e, node, "%s takes a mapping of names to values, as in {name: value}", field.Key)
 	}
+	field.Required = false // that is for the mapping, not for what it holds
 	for key, value := range pairs(node) {
 		element := reflect.New(into.Type().Elem()).Elem()
 		element.Field(0).SetString(key.Value)

@@ -236,6 +236,7 @@ func (l *loader) plan(node *Node) {
 		}
 	}
 	node.Plan = p
+	l.preview(p)
 	node.Component.Plan(p)
 	p = l.substitute(node)
 	if _, ok := node.Component.(components.Snapshotter); node.Role == Step && p.Upstream.Durable && !ok {

@@ -102,6 +102,19 @@ func Name(path string, params map[string]string) (string, error) {
 	return defaultName(l.fullPath), nil
 }
 
+// Decode reads another file in the manner of a job file, into a struct that is tagged like a component's.
+func Decode(path string, into any) error {
+	l, root, err := begin(path, Options{})
+	if err != nil {
+		return err
+	}
+	l.decodeStructs(&entry{name: root, settings: root}, root, root, reflect.ValueOf(into).Elem())
+	if len(l.faults) > 0 {
+		return l.sortedFaults()
+	}
+	return nil
+}
+
 // begin parses the file and reads its parameters.
 func begin(path string, options Options) (*loader, *yaml.Node, error) {
 	workingDir, err := os.Getwd()
@@ -249,13 +262,16 @@ func (l *loader) readConnection(name, settings *yaml.Node) *Connection {
 	if component == nil {
 		return nil
 	}
+	earlierFaults := len(l.faults)
 	l.decodeStructs(e, name, settings, reflect.ValueOf(new(Typed)).Elem(), reflect.ValueOf(component).Elem())
 	c := &Connection{Name: name.Value, Type: typeName, Connection: component.(components.Connection), Plan: l.newPlan(e, component)}
 	if !e.broken {
 		component.Plan(c.Plan)
 		l.planFaults(e, c.Plan)
 	}
-	c.broken = e.broken || c.Plan.Failed()
+	if c.broken = e.broken || c.Plan.Failed(); l.options.Offline {
+		c.broken, l.faults = false, l.faults[:earlierFaults]
+	}
 	return c
 }
 

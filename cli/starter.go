@@ -1,0 +1,62 @@
+package cli
+
+import (
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"github.com/spf13/cobra"
+
+	"github.com/jobrun/jobrun/components"
+	"github.com/jobrun/jobrun/executor"
+	"github.com/jobrun/jobrun/internal/infer"
+	"github.com/jobrun/jobrun/jobs"
+)
+
+func (a *app) initCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:     "init [FOLDER]",
+		Short:   "Write the quick-start job, with its data and test",
+		Example: "  jobrun init && jobrun quickstart.yaml",
+		Args:    cobra.MaximumNArgs(1),
+		RunE: func(_ *cobra.Command, args []string) error {
+			dir := append(args, ".")[0]
+			err := fs.WalkDir(jobs.Quickstart, ".", func(name string, entry fs.DirEntry, err error) error {
+				if _, statErr := os.Lstat(filepath.Join(dir, name)); err == nil && statErr == nil && !entry.IsDir() {
+					return fmt.Errorf("%s exists, so nothing was written; name an empty folder", filepath.Join(dir, name))
+				}
+				return err
+			})
+			if err == nil {
+				err = os.CopyFS(dir, jobs.Quickstart)
+			}
+			if err != nil {
+				return exitError{executor.ExitFailed, err}
+			}
+			fmt.Fprintf(a.stderr, "Wrote the quick start. Run it with: jobrun %s\n", filepath.Join(dir, "quickstart.yaml"))
+			return nil
+		},
+	}
+}
+
+func (a *app) inferCommand() *cobra.Command {
+	var format components.Format
+	cmd := &cobra.Command{
+		Use:     "infer FILE",
+		Short:   "Print a schema for a CSV, JSON, XML, Parquet or Arrow file, in a starter job",
+		Example: "  jobrun infer orders.csv.gz > orders.yaml",
+		Args:    cobra.ExactArgs(1),
+		RunE: func(_ *cobra.Command, args []string) error {
+			job, err := infer.Starter(args[0], format)
+			if err != nil {
+				return exitError{executor.ExitFailed, fmt.Errorf("%s: %w", args[0], err)}
+			}
+			_, err = a.stdout.Write(job)
+			return err
+		},
+	}
+	cmd.Flags().StringVar(&format.Type, "format", "", "the format, if the extension does not tell")
+	cmd.Flags().StringVar(&format.Encoding, "encoding", "", "the character set, such as windows-1252, if it is not UTF-8")
+	return cmd
+}

@@ -1,0 +1,36 @@
+package file
+
+import (
+	"errors"
+	"io"
+	"os"
+
+	"github.com/jobrun/jobrun/components"
+)
+
+// Sample hands read a file's content as file_input would see it: decompressed and, unless
+// the format is binary, as UTF-8. What format leaves open is taken from the file's name.
+func Sample(path string, format components.Format, read func(components.Format, io.Reader) error) error {
+	format, formatErr := formatOf(format, path)
+	charset, charsetErr := charsetOf(format.Encoding)
+	f, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	defer f.Close()
+	if err := errors.Join(formatErr, charsetErr); err != nil {
+		return err
+	}
+	content, err := decompress(f, format.Compression)
+	if err != nil {
+		return err
+	}
+	defer content.Close()
+	var text io.Reader = content
+	if !format.Binary() {
+		if text, err = toUTF8(content, charset); err != nil {
+			return err
+		}
+	}
+	return read(format, fullReader{text})
+}

@@ -1,0 +1,146 @@
+package infer
+
+import (
+	"errors"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+
+	"gopkg.in/yaml.v3"
+
+	"github.com/jobrun/jobrun/schema"
+)
+
+// kinds is a set of the types that a value could have.
+type kinds uint8
+
+const (
+	isBoolean kinds = 1 << iota
+	isLong
+	isNumber
+	isDate
+	isTimestamp
+)
+
+// A double keeps this many decimal digits whatever they are.
+const doubleDigits = 15
+
+// shape is what the values of one column or field have in common.
+type shape struct {
+	name string
+	seen bool
+	// possible has the types that all values so far fit. With none, the column is a string.
+	possible        kinds
+	whole, fraction int // the most digits before and after the point, in plain numbers
+	// inexact says that some number is written as doubles are, so that a decimal would gain nothing.
+	inexact bool
+	// Dates such as 01/02/2024 can be read only if another shows which part is the day.
+	ambiguousDate, clearDate bool
+
+	fields  []*shape
+	element *shape
+}
+
+func (s *shape) field(name string) *shape {
+	if i := slices.IndexFunc(s.fields, func(f *shape) bool { return f.name == name }); i >= 0 {
+		return s.fields[i]
+	}
+	s.fields = append(s.fields, &shape{name: name})
+	return s.fields[len(s.fields)-1]
+}
+
+func (s *shape) elements() *shape {
+	if s.element == nil {
+		s.element = new(shape)
+	}
+	return s.element
+}
+
+func (s *shape) allow(possible kinds) {
+	if s.seen {
+		possible &= s.possible
+	}
+	s.seen, s.possible = true, possible
+}
+
+// A leading zero marks a code, not a number.
+var numberPattern = regexp.MustCompile(`^[-+]?(0|[1-9]\d*)(?:\.(\d+))?([eE][-+]?\d+)?$`)
+
+// addText takes a value that may be of any of the allowed kinds.
+func (s *shape) addText(text string, allowed kinds) {
+	var possible kinds
+	if match := numberPattern.FindStringSubmatch(text); match != nil {
+		s.whole, s.fraction = max(s.whole, len(match[1])), max(s.fraction, len(match[2]))
+		s.inexact = s.inexact || match[3] != "" || len(match[2]) > 9
+		if _, err := schema.ParseLong([]byte(text)); err == nil && match[2]+match[3] == "" {
+			possible = isLong
+		}
+		possible |= isNumber
+	} else if strings.EqualFold(text, "true") || strings.EqualFold(text, "false") {
+		possible = isBoolean
+	} else if _, err := schema.ParseTimestamp([]byte(text), time.UTC); err == nil || errors.Is(err, schema.ErrAmbiguousDate) {
+		s.ambiguousDate, s.clearDate = s.ambiguousDate || err != nil, s.clearDate || err == nil && !sameDayAndMonth(text)
+		if possible = isTimestamp; !strings.Contains(text, ":") {
+			possible |= isDate
+		}
+	}
+	s.allow(possible & allowed)
+}
+
+func sameDayAndMonth(date string) bool {
+	parts := strings.FieldsFunc(date, func(r rune) bool { return r < '0' || r > '9' })
+	return len(parts) > 1 && parts[0] == parts[1]
+}
+
+func (s *shape) typeName() string {
+	switch {
+	case s.possible&isBoolean != 0:
+		return "boolean"
+	case s.possible&isLong != 0:
+		return "long"
+	case s.possible&isNumber != 0 && s.whole+s.fraction > doubleDigits && s.whole+s.fraction <= schema.MaxPrecision && !s.inexact:
+		return fmt.Sprintf("decimal(%d,%d)", schema.MaxPrecision, s.fraction)
+	case s.possible&isNumber != 0:
+		return "double"
+	case s.possible&isDate != 0:
+		return "date"
+	case s.possible&isTimestamp != 0:
+		return "timestamp"
+	}
+	return "string"
+}
+
+// node writes the shape as a type in a job file.
+func (s *shape) node() *yaml.Node {
+	switch {
+	case s.element != nil:
+		return listOf(s.element.node())
+	case len(s.fields) > 0:
+		mapping := &yaml.Node{Kind: yaml.MappingNode}
+		for _, field := range s.fields {
+			mapping.Content = append(mapping.Content, scalar(field.name), field.node())
+		}
+		return mapping
+	}
+	node := scalar(s.typeName())
+	if !s.seen {
+		node.LineComment = "no value seen"
+	} else if s.possible&isTimestamp != 0 && s.ambiguousDate && !s.clearDate {
+		node.LineComment = "day or month first? Say which, as in format: {date_format: dd/MM/yyyy}"
+	}
+	return node
+}
+
+func scalar(text string) *yaml.Node {
+	return &yaml.Node{Kind: yaml.ScalarNode, Tag: "!!str", Value: text}
+}
+
+func listOf(element *yaml.Node) *yaml.Node {
+	if element.Kind == yaml.ScalarNode {
+		element.Value = "list<" + element.Value + ">"
+		return element
+	}
+	return &yaml.Node{Kind: yaml.SequenceNode, Content: []*yaml.Node{element}}
+}
