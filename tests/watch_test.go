@@ -22,7 +22,7 @@ components:
   checked:
     type: validate
     from: <img src=x onerror=alert(1)>
-    rules: {"<script>document.title='owned'</script>": id % 100 > 0}
+    rules: {"<script>document.title='owned'</script>": id %% 100 > 0}
   out: {type: nats_output, from: checked, connection: {type: nats, url: "%s"}, subject: ids}
 `
 
