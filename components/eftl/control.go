@@ -65,7 +65,7 @@ func (in *Input) planControl(p *components.Plan) {
 		if at < 0 {
 			continue
 		}
-		want := arrow.DataType(schema.String)
+		want := schema.String
 		if names[at] == deleteField {
 			want = schema.Boolean
 		}

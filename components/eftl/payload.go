@@ -27,6 +27,11 @@ func (d payloadDecoder) Decode(messages [][]byte) components.Decoded {
 	checked.Record.Release()
 	rows := schema.NewRecordBuilder(payloadSchema, len(messages))
 	payload := rows.Columns[0]
+	size := 0
+	for _, message := range messages {
+		size += len(message)
+	}
+	payload.Data = make([]byte, 0, size)
 	var decoded components.Decoded
 	for unit, message := range messages {
 		err := schema.CheckUTF8(message)

@@ -91,7 +91,7 @@ func (c *Conn) Close() error {
 		c.mu.Unlock()
 		c.end(&Error{Code: CodeNormal, Reason: "the connection is closed", Passing: true})
 		if idle {
-			c.link.close([]byte(disconnectText), CodeNormal, "")
+			c.link.close([]byte(disconnectText), CodeNormal)
 		}
 		c.link.cut()
 		c.workers.Wait()

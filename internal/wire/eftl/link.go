@@ -136,10 +136,10 @@ func (l *link) sendText(text []byte) error {
 const closeLimit = 2 * time.Second
 
 // close sends any last frame and waits for the peer to close too, which shows that it has read everything.
-func (l *link) close(last []byte, code int, reason string) {
+func (l *link) close(last []byte, code int) {
 	defer time.AfterFunc(closeLimit, l.cut).Stop()
 	if last == nil || l.sendText(last) == nil {
-		_ = l.ws.Close(websocket.StatusCode(code), reason)
+		_ = l.ws.Close(websocket.StatusCode(code), "")
 	}
 	l.cut()
 }

@@ -58,9 +58,10 @@ func TestTheStandInAnswersTheVendorsClients(t *testing.T) {
 					if step.Origin != "sdk" {
 						continue
 					}
-					if step.Kind == "handshake" {
+					switch step.Kind {
+					case "handshake":
 						ws = replayHandshake(t, server, step)
-					} else if step.Kind == "text" {
+					case "text":
 						must(t, ws.Write(t.Context(), websocket.MessageText, []byte(step.Frame)))
 						expectAnswer(t, ws, step)
 					}
@@ -124,7 +125,7 @@ func script(t testing.TB, steps ...recorded) *scripted {
 		if err != nil {
 			return
 		}
-		defer ws.CloseNow()
+		defer func() { _ = ws.CloseNow() }()
 		defer close(s.received)
 		read := func() bool {
 			_, text, err := ws.Read(context.Background())

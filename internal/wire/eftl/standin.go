@@ -160,7 +160,7 @@ func (s *StandIn) Restart(code int) {
 	defer s.mu.Unlock()
 	s.forgetSessions()
 	for link := range s.links {
-		s.handlers.Go(func() { link.close(nil, code, "") })
+		s.handlers.Go(func() { link.close(nil, code) })
 	}
 }
 

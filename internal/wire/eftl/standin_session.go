@@ -53,7 +53,7 @@ func (s *StandIn) accept(w http.ResponseWriter, r *http.Request) {
 	if err != nil {
 		return
 	}
-	defer ws.CloseNow()
+	defer func() { _ = ws.CloseNow() }()
 	ws.SetReadLimit(schema.MaxRecordBytes)
 	link := &link{ws: ws, socket: r.Context().Value(socketKey{}).(*socket)}
 	link.socket.silence, link.socket.beforeWait = s.options.Timeout, s.wake
@@ -80,7 +80,7 @@ func (s *StandIn) accept(w http.ResponseWriter, r *http.Request) {
 	}
 	s.mu.Unlock()
 	if ending != nil {
-		link.close(nil, ending.Code, "")
+		link.close(nil, ending.Code)
 	}
 	link.cut()
 }
@@ -141,7 +141,7 @@ func (s *StandIn) logIn(link *link, text []byte) (*session, error) {
 	resumed := client != nil && login.Token == client.token && login.Options["_resume"] == "true" && !s.options.NeverResume
 	if client != nil {
 		if older := client.link; older != nil {
-			s.handlers.Go(func() { older.close(nil, CodeDisplaced, "") })
+			s.handlers.Go(func() { older.close(nil, CodeDisplaced) })
 		}
 		if resumed {
 			client.stopExpiry()
