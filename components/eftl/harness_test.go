@@ -181,8 +181,18 @@ func (r *running) end(code int) *running {
 	return r
 }
 
+// awaitStart waits until every component is open.
+func (r *running) awaitStart() {
+	r.t.Helper()
+	await(r.t, "the start", func() bool {
+		progress := r.Progress()
+		return progress != nil && progress.Status != executor.StatusStarting
+	})
+}
+
 func (r *running) stop(code int) *running {
 	r.t.Helper()
+	r.awaitStart()
 	r.Stop()
 	return r.end(code)
 }

@@ -213,7 +213,7 @@ func TestADisplacedClientFails(t *testing.T) {
 	s := startServer(t, wire.StandInOptions{})
 	job := s.job(reads("eftl_input", "matcher: {}"))
 	first := start(t, job)
-	await(t, "the first run", func() bool { p := first.Progress(); return p != nil && p.Status == executor.StatusRunning })
+	first.awaitStart()
 	second := start(t, job)
 	first.fails("another client logged in")
 	s.awaitSubscribers(1)

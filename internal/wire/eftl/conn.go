@@ -49,6 +49,7 @@ type Conn struct {
 	subscriptions map[string]*Subscription
 	answers       map[string]chan error // of the subscriptions that are being made
 	lastSeq       int64
+	unsubscribed  bool
 	batch         *publishBatch
 }
 
@@ -73,6 +74,14 @@ func start(link *link, welcome welcomeFrame, options Options) *Conn {
 
 // Resumed reports whether the server kept the session of Options.Resume, with the messages that came meanwhile.
 func (c *Conn) Resumed() bool { return bool(c.welcome.Resumed) }
+
+// resumable is false once a subscription was ended. No answer shows that the server heard of that,
+// and a resumed session might fill its window with events that nobody acknowledges.
+func (c *Conn) resumable() bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return !c.unsubscribed
+}
 
 // Done is closed when the connection has ended.
 func (c *Conn) Done() <-chan struct{} { return c.life.Done() }
@@ -154,6 +163,7 @@ func (c *Conn) Unsubscribe(ctx context.Context, subscription *Subscription, remo
 	}
 	c.mu.Lock()
 	delete(c.subscriptions, subscription.ID)
+	c.unsubscribed = true
 	c.mu.Unlock()
 	return c.sent(c.link.sendText(marshal(request)))
 }

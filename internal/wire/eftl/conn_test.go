@@ -193,6 +193,12 @@ func TestAResumedSessionMissesNothing(t *testing.T) {
 		if second.Resumed() {
 			expectBodies(t, second.await(t, 5), numbered(0, 5))
 		}
+
+		must(t, second.Unsubscribe(t.Context(), &Subscription{ID: "1"}, false))
+		server.Cut()
+		if dial(t, Login{URL: server.URL()}, Options{Resume: second.Conn}).Resumed() {
+			t.Error("a session was resumed whose server may have missed a request to unsubscribe")
+		}
 	}
 }
 

@@ -83,7 +83,9 @@ func Dial(ctx context.Context, login Login, options Options) (*Conn, error) {
 	if options.NotificationToken != "" {
 		request.Options["notification_token"] = options.NotificationToken
 	}
-	if lost := options.Resume; lost != nil {
+	if lost := options.Resume; lost == nil || !lost.resumable() {
+		options.Resume = nil
+	} else {
 		request.ClientID, request.Token, request.Options["_resume"] = lost.welcome.ClientID, lost.welcome.Token, "true"
 		login.ClientID = request.ClientID
 	}
