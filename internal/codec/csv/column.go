@@ -97,16 +97,21 @@ func (c *column) read() arrow.Array {
 			loop = func(values []int64) []int32 { return sameDayTimestamps(values, in, cells, left) }
 		}
 		return fixed(c, &c.scratch64, int64sOf, loop, func(start, end int) (int64, bool) {
-			if !iso {
-				return 0, false
+			if iso {
+				if micros, stop := calendar.Timestamp(in, start, c.times.Zone); stop == end {
+					return micros, true
+				}
 			}
-			micros, stop := calendar.Timestamp(in, start, c.times.Zone)
-			return micros, stop == end
+			micros, err := c.style.times.Timestamp(c.data[start:end])
+			return micros, err == nil
 		})
 	case arrow.DATE32:
 		return fixed(c, &c.scratch32, int32sOf, nil, func(start, end int) (int32, bool) {
-			days, ok := schema.ISODate(c.data[start:end])
-			return days, ok && iso && end-start == 10
+			if days, ok := schema.ISODate(c.data[start:end]); ok && iso && end-start == 10 {
+				return days, true
+			}
+			days, err := c.style.times.Date(c.data[start:end])
+			return days, err == nil
 		})
 	case arrow.BOOL:
 		return c.booleans()

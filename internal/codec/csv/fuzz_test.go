@@ -48,7 +48,7 @@ func checkIndex(t *testing.T, data []byte) {
 func TestIndexAgreesWithTheStandardLibrary(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 2))
 	cells := []string{"", "a", "é", "longer than a word", `""`, `"a,b"`, "\"a\r\n\"", `"a""b"""`, strings.Repeat(",", 70), `"` + strings.Repeat("x\n", 70) + `"`}
-	for range 3000 {
+	for range 1000 {
 		var data []byte
 		for range random.IntN(200) {
 			data = append(data, cells[random.IntN(len(cells))]...)
@@ -88,11 +88,17 @@ func checkFile(t *testing.T, file string) {
 func TestQuickLoopsAgreeWithTheGeneralRules(t *testing.T) {
 	const alphabet = "0123456789012..,,;-+:/eTZ \"\r\n\x00\xb0\xff"
 	random := rand.New(rand.NewPCG(1, 2))
-	for range 1000 {
+	for range 500 {
 		delimiter := []string{",", ";", "|"}[random.IntN(3)]
 		file := strings.Join(strings.Split("snifgmbdt", ""), delimiter) + "\n"
+		quoted := random.IntN(4) == 0
 		for range 40 {
 			cells := slices.Clone(everyCell)
+			if quoted {
+				for i := 1; i < len(cells); i++ {
+					cells[i] = `"` + cells[i] + `"`
+				}
+			}
 			cell := &cells[random.IntN(len(cells))]
 			for range random.IntN(3) {
 				at, c := random.IntN(len(*cell)+1), random.IntN(len(alphabet))

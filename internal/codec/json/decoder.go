@@ -50,6 +50,9 @@ func NewDecoder(target codec.Target, options Options) (*Decoder, error) {
 		p := &parser{schema: target.Schema, setNull: target.SetNull, envelope: options.Envelope, eftl: options.EFTL, times: times, oneLine: oneLine}
 		for i, field := range target.Schema.Fields() {
 			column := newNode(field, field.Name, target.Used.Has(field.Name), target.Used.Field(field.Name), options.EFTL)
+			if column.used {
+				column.bind(schema.NewBuilder(column.built, 0))
+			}
 			p.columns = append(p.columns, column)
 			p.root = attach(p.root, paths[i], column)
 		}
@@ -150,7 +153,8 @@ func (d *Decoder) begin(rows int, oneLine bool) *parser {
 	p := d.pool(oneLine).Get().(*parser)
 	for _, column := range p.columns {
 		if column.used {
-			column.bind(schema.NewBuilder(column.built, rows), rows)
+			column.builder.Renew(rows)
+			column.reserve(rows)
 		}
 	}
 	return p
@@ -159,8 +163,9 @@ func (d *Decoder) begin(rows int, oneLine bool) *parser {
 func (d *Decoder) finish(p *parser) codec.Decoded {
 	columns := make([]arrow.Array, len(p.columns))
 	for i, column := range p.columns {
-		columns[i] = column.finish(p.rows)
-		column.unbind(p.rows)
+		if columns[i] = column.finish(p.rows); column.used {
+			column.measure(p.rows)
+		}
 	}
 	result := p.result
 	result.Record = array.NewRecord(p.schema, columns, int64(p.rows))

@@ -2,6 +2,7 @@ package json
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 
@@ -167,6 +168,29 @@ func TestRowsKnowTheirMessagesAndUnusedFieldsAreNull(t *testing.T) {
 reject 1: column a: "x" is not a whole number`
 	if got := outcome(decoded); got != want || fmt.Sprint(decoded.Units) != "[0 3 3]" {
 		t.Errorf("got %s from %v", got, decoded.Units)
+	}
+}
+
+func TestALaterBatchLeavesAnEarlierOneAlone(t *testing.T) {
+	decoder := must(NewDecoder(targetOf("{a: list<string>, b: {c: int}}"), Options{}))
+	messages := []string{`{"a":["x",null],"b":null}`, `{"a":["yy"],"b":{"c":1}}`, `{"a":null,"b":{"c":2}}`}
+	var batches []codec.Decoded
+	for _, message := range messages {
+		batches = append(batches, decoder.Decode([][]byte{[]byte(message)}))
+	}
+	for i, batch := range batches {
+		if got := outcome(batch); got != messages[i] {
+			t.Errorf("got %s, want %s", got, messages[i])
+		}
+	}
+}
+
+func TestARowCostsNoAllocation(t *testing.T) {
+	target := targetOf(fuzzSchema)
+	decoder, encoder := must(NewDecoder(target, Options{})), must(NewEncoder(target.Schema, Options{}))
+	messages := slices.Repeat([][]byte{[]byte(seeds[0]), []byte(seeds[1])}, 5000)
+	if n := testing.AllocsPerRun(3, func() { encoder.Encode(decoder.Decode(messages).Record, new(codec.Messages)) }); n > 1000 {
+		t.Errorf("%d rows took %v allocations", len(messages), n)
 	}
 }
 

@@ -3,6 +3,7 @@ package json
 import (
 	"errors"
 	"slices"
+	"sync"
 
 	"github.com/apache/arrow/go/v15/arrow"
 	"github.com/apache/arrow/go/v15/arrow/array"
@@ -22,6 +23,7 @@ type Encoder struct {
 	before, after string // the envelope
 	eftl          bool
 	times         schema.TimeFormat
+	writers       sync.Pool
 }
 
 // field is what is known of a column before any row comes.
@@ -44,6 +46,7 @@ func NewEncoder(s *arrow.Schema, options Options) (*Encoder, error) {
 		return nil, err
 	}
 	e := &Encoder{fields: newFields(s.Fields(), ""), eftl: options.EFTL, times: times}
+	e.writers.New = func() any { return &writer{Encoder: e} }
 	if options.Envelope != "" {
 		e.before, e.after = "{"+string(AppendString(nil, []byte(options.Envelope)))+":", "}"
 	}
@@ -99,8 +102,11 @@ type column struct {
 	children []column
 }
 
-func (e *Encoder) columns(fields []field, arrays func(int) arrow.Array) []column {
-	columns := make([]column, len(fields))
+// load points columns, which it makes the first time, at a batch's arrays.
+func (e *Encoder) load(columns []column, fields []field, arrays func(int) arrow.Array) []column {
+	if columns == nil {
+		columns = make([]column, len(fields))
+	}
 	for i := range columns {
 		c, values := &columns[i], arrays(i)
 		c.field, c.Printer, c.values = &fields[i], schema.NewPrinter(values, &e.times), values
@@ -110,10 +116,10 @@ func (e *Encoder) columns(fields []field, arrays func(int) arrow.Array) []column
 				c.style = plainString
 			}
 		case *array.Struct:
-			c.style, c.children = object, e.columns(c.field.children, values.Field)
+			c.style, c.children = object, e.load(c.children, c.field.children, values.Field)
 		case *array.List:
 			c.style, c.texts.Offsets = list, schema.Offsets(values)
-			c.children = e.columns(c.field.children, func(int) arrow.Array { return values.ListValues() })
+			c.children = e.load(c.children, c.field.children, func(int) arrow.Array { return values.ListValues() })
 		default:
 			if c.style = e.scalarStyle(c); e.eftl {
 				c.wrapper = wrapperOf(values.DataType())
@@ -157,6 +163,19 @@ type writer struct {
 	columns []column
 	fault   error
 	rejects []schema.RowError
+}
+
+func (e *Encoder) begin(record arrow.Record) *writer {
+	w := e.writers.Get().(*writer)
+	w.columns = e.load(w.columns, e.fields, record.Column)
+	return w
+}
+
+func (w *writer) finish() []schema.RowError {
+	rejects := w.rejects
+	w.rejects = nil
+	w.writers.Put(w)
+	return rejects
 }
 
 // row appends one row, or nothing if the format cannot hold it.
@@ -255,7 +274,7 @@ func (w *writer) rarerValue(dst []byte, c *column, row int) []byte {
 
 // Encode implements codec.Encoder.
 func (e *Encoder) Encode(record arrow.Record, out *codec.Messages) []schema.RowError {
-	w := writer{Encoder: e, columns: e.columns(e.fields, record.Column)}
+	w := e.begin(record)
 	rows := int(record.NumRows())
 	out.Ends, out.Rows = slices.Grow(out.Ends, rows), slices.Grow(out.Rows, rows)
 	for row := range rows {
@@ -264,7 +283,7 @@ func (e *Encoder) Encode(record arrow.Record, out *codec.Messages) []schema.RowE
 			out.End(row)
 		}
 	}
-	return w.rejects
+	return w.finish()
 }
 
 // FileEncoder writes JSON Lines, or one array with an object on each line.
@@ -301,7 +320,7 @@ func (f *FileEncoder) Frame() (header, separator, footer []byte) {
 
 // AppendRows implements codec.TextEncoder.
 func (f *FileEncoder) AppendRows(dst []byte, record arrow.Record) ([]byte, []schema.RowError) {
-	w := writer{Encoder: f.encoder, columns: f.encoder.columns(f.encoder.fields, record.Column)}
+	w := f.encoder.begin(record)
 	start, rows := len(dst), int(record.NumRows())
 	for row := range rows {
 		var ok bool
@@ -316,5 +335,5 @@ func (f *FileEncoder) AppendRows(dst []byte, record arrow.Record) ([]byte, []sch
 	if f.array && len(dst) > start {
 		dst = dst[:len(dst)-len(",\n")]
 	}
-	return dst, w.rejects
+	return dst, w.finish()
 }

@@ -1,8 +1,10 @@
 package json
 
 import (
-	"bytes"
 	"encoding/binary"
+	"slices"
+	"unicode"
+	"unicode/utf8"
 
 	"github.com/jobrun/jobrun/internal/codec/lex"
 )
@@ -29,6 +31,8 @@ type keyTable struct {
 	slots    []*member
 	count    int
 	stranger member // stands for a key that there is no room to remember
+
+	byName, byFoldedName map[string]*node
 }
 
 // mostStrangers bounds the memory spent on undeclared keys, which may never repeat.
@@ -108,15 +112,24 @@ func (p *parser) nextMember(n *node, last *member, start int) (*member, int) {
 
 // child finds a field by its exact name, or else ignoring case.
 func (n *node) child(name []byte) (exact, near *node) {
-	for _, child := range n.children {
-		if child.step.name == string(name) {
-			return child, nil
+	t := &n.keys
+	if t.byName == nil {
+		t.byName, t.byFoldedName = map[string]*node{}, map[string]*node{}
+		for _, child := range slices.Backward(n.children) {
+			t.byName[child.step.name] = child
+			t.byFoldedName[string(appendFolded(nil, []byte(child.step.name)))] = child
 		}
 	}
-	for _, child := range n.children {
-		if bytes.EqualFold([]byte(child.step.name), name) {
-			return nil, child
-		}
+	if exact = t.byName[string(name)]; exact != nil {
+		return exact, nil
 	}
-	return nil, nil
+	var buffer [64]byte
+	return nil, t.byFoldedName[string(appendFolded(buffer[:0], name))]
+}
+
+func appendFolded(dst, name []byte) []byte {
+	for _, r := range string(name) {
+		dst = utf8.AppendRune(dst, unicode.ToLower(unicode.ToUpper(r)))
+	}
+	return dst
 }

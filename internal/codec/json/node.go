@@ -131,34 +131,38 @@ func attach(n *node, path []step, column *node) *node {
 	return n
 }
 
-// bind gives a used node its builder, with the room that the last batch needed.
-func (n *node) bind(b *schema.Builder, rows int) {
-	const mostRoom = 4 << 20
-	room := min(rows*n.perRow, mostRoom)
-	switch n.builder = b; {
-	case n.kind == kindList:
-		n.children[0].bind(b.Children[0], rows)
-	case n.kind == kindStruct:
-		fields := b.Children
-		for _, child := range n.children {
-			if child.used {
-				child.bind(fields[0], rows)
-				fields = fields[1:]
-			}
+// bind gives a used node and its children their builders.
+func (n *node) bind(b *schema.Builder) {
+	n.builder = b
+	builders := b.Children
+	for _, child := range n.children {
+		if child.used {
+			child.bind(builders[0])
+			builders = builders[1:]
 		}
-	case b.Offsets != nil:
-		b.Data = make([]byte, 0, room+room/16+lex.ShortCopy)
 	}
 }
 
-func (n *node) unbind(rows int) {
-	if !n.used {
-		return
-	}
+// measure notes how much text a row had in the batch that has just ended.
+func (n *node) measure(rows int) {
 	n.perRow = len(n.builder.Data)/max(rows, 1) + 1
-	n.builder = nil
 	for _, child := range n.children {
-		child.unbind(rows)
+		if child.used {
+			child.measure(rows)
+		}
+	}
+}
+
+// reserve makes room for as much text as the last batch had.
+func (n *node) reserve(rows int) {
+	const mostRoom = 4 << 20
+	if room := min(rows*n.perRow, mostRoom); n.kind == kindString {
+		n.builder.Data = make([]byte, 0, room+room/16+lex.ShortCopy)
+	}
+	for _, child := range n.children {
+		if child.used {
+			child.reserve(rows)
+		}
 	}
 }
 

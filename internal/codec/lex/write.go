@@ -45,9 +45,12 @@ func AppendShort(dst []byte, texts *schema.Texts, row int) []byte {
 
 // Reserve makes room for the remaining rows once a few have shown their size, from start on.
 func Reserve(dst []byte, start, row, rows int) []byte {
-	const sample = 16
-	if row != sample {
-		return dst
+	const sample, firstRow = 16, 256
+	switch row {
+	case 0:
+		return slices.Grow(dst, firstRow)
+	case sample:
+		return slices.Grow(dst, min((len(dst)-start)*(rows-row)/(sample-2), 4<<20))
 	}
-	return slices.Grow(dst, min((len(dst)-start)*(rows-row)/(sample-2), 4<<20))
+	return dst
 }
