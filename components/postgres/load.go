@@ -137,7 +137,8 @@ func (o *Output) Publish(ctx context.Context) error {
 		_ = session.Close()
 		if last == committed {
 			return nil
-		} else if last == rolledBack {
+		}
+		if last == rolledBack {
 			return fmt.Errorf("nothing was written: %w", err)
 		}
 		break

@@ -12,6 +12,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/apache/arrow/go/v15/arrow"
 	"go.uber.org/goleak"
@@ -243,4 +244,30 @@ func login(b *bed, certs *testserver.Certs) {
 	b.fail(try(fmt.Sprintf("url: %q, tls: {truststore: %q}", b.server.URL, testserver.NewCerts(b).CA.PEM)), "name the server's authority in tls.truststore")
 	b.fail(try("url: postgres://postgres:canary@"+b.server.Address), "password authentication failed")
 	b.fail(try("url: 'postgres://postgres:canary@localhost:port'"), "must be a libpq URL")
+	b.fail(dialAsIfRemote(b, b.server, ""), "name the server's authority")
+	b.succeed(dialAsIfRemote(b, b.server, "?sslmode=require"))
+}
+
+func TestAServerWithoutTLSIsRefusedOnlyIfTLSIsAskedFor(t *testing.T) {
+	b := &bed{T: t, server: testserver.StartPostgres(t, nil), dir: t.TempDir()}
+	b.succeed(dialAsIfRemote(t, b.server, ""))
+	b.connection = fmt.Sprintf("url: %q, tls: {truststore: %q}", b.server.URL, testserver.NewCerts(t).CA.PEM)
+	b.give("id: int", "[]")
+	b.fail(b.write("table: t"), "server refused TLS")
+}
+
+// dialAsIfRemote reaches the server on loopback by a name that is not this machine's.
+func dialAsIfRemote(t testing.TB, server *testserver.Postgres, parameters string) error {
+	c := new(Connection)
+	c.URLs, c.ConnectTimeout = []components.URL{components.URL(strings.Replace(server.URL, "127.0.0.1", "db.invalid", 1) + parameters)}, time.Minute
+	c.Plan(new(components.Plan))
+	c.routes[0].config.LookupFunc = func(context.Context, string) ([]string, error) { return []string{"127.0.0.1"}, nil }
+	if err := c.Open(t.Context(), nil); err != nil {
+		return err
+	}
+	session, err := c.Dial(t.Context(), "")
+	if err != nil {
+		return err
+	}
+	return session.Close()
 }

@@ -48,6 +48,8 @@ type RecordSplitter struct {
 	Decoder Decoder
 	// Binary numbers the records in place of the lines.
 	Binary bool
+	// FillBlocks reads on after a short read, which otherwise ends a block so that rows from a pipe do not wait.
+	FillBlocks bool
 
 	rest  []byte
 	ended bool
@@ -77,15 +79,18 @@ func (s *RecordSplitter) Next() (Block, error) {
 	}
 }
 
-// fill doubles the buffer for a record that outgrows it, so that looking for its end stays linear.
+// fill doubles what it has of a long record, so that looking for its end stays linear.
 func (s *RecordSplitter) fill() error {
-	if s.ended {
-		return nil
+	size, enough := len(s.rest), len(s.rest)+1
+	if s.FillBlocks || size > recordBlockBytes/8 {
+		enough = min(max(recordBlockBytes, 2*size), schema.MaxRecordBytes+recordBlockBytes)
 	}
-	buffer := make([]byte, min(max(recordBlockBytes, 2*len(s.rest)), schema.MaxRecordBytes+recordBlockBytes))
-	size := copy(buffer, s.rest)
-	// io.ReadFull would not do: a decompressor reports a cut file with the same error.
-	for size < len(buffer) && !s.ended {
+	if cap(s.rest) < enough && !s.ended {
+		s.rest = append(make([]byte, 0, max(enough, recordBlockBytes)), s.rest...)
+	}
+	buffer := s.rest[:cap(s.rest)]
+	// io.ReadAtLeast would not do: a decompressor reports a cut file with the same error.
+	for size < enough && !s.ended {
 		n, err := s.Reader.Read(buffer[size:])
 		if s.ended = errors.Is(err, io.EOF); err != nil && !s.ended {
 			return err

@@ -1,10 +1,12 @@
 package raw
 
 import (
+	"errors"
 	"fmt"
 	"io"
 	"strings"
 	"testing"
+	"testing/iotest"
 
 	"github.com/jobrun/jobrun/internal/codec"
 	rt "github.com/jobrun/jobrun/internal/codec/roundtrip"
@@ -34,4 +36,10 @@ func (endless) Read(p []byte) (int, error) { return len(p), nil }
 func TestALineOverTheLimitIsRefused(t *testing.T) {
 	_, _, err := rt.ReadFile(NewSplitter(io.MultiReader(strings.NewReader("a\n"), endless{}), codec.Target{Schema: Schema()}))
 	rt.Equal(t, []string{fmt.Sprint(err)}, []string{"line 2: a record is over the limit of 64 MiB"})
+}
+
+func TestALineFromAPipeDoesNotWaitForMore(t *testing.T) {
+	pipe := io.MultiReader(strings.NewReader("a\nb"), iotest.ErrReader(errors.New("a second read would wait")))
+	block := rt.Must(rt.Must(NewSplitter(pipe, codec.Target{Schema: rt.Schema(t, "line: string")})).Next())
+	rt.Equal(t, rt.Rows(rt.Must(block.Decode()).Record), []string{`{"line":"a"}`})
 }

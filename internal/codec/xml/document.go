@@ -194,7 +194,7 @@ func NewSplitter(r io.Reader, target codec.Target, options Options) (codec.Split
 			return nil, err
 		}
 	}
-	return &codec.RecordSplitter{Reader: r, Cut: (&document{decoder: records}).cut, Decoder: records}, nil
+	return &codec.RecordSplitter{Reader: r, Cut: (&document{decoder: records}).cut, Decoder: records, FillBlocks: true}, nil
 }
 
 func fromDeclaredEncoding(r io.Reader) (io.Reader, error) {

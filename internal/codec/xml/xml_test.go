@@ -89,7 +89,7 @@ func TestReading(t *testing.T) {
 		{"s: {a: int}", `<e><s>text</s></e>`, `where elements are expected`, Options{}},
 	} {
 		got := strings.Join(rt.Outcome(rt.Must(NewDecoder(target(t, c.columns), c.options)), c.message), " ")
-		if isRow := c.want == "" || c.want[0] == '{'; isRow && got != c.want || !isRow && !(strings.HasPrefix(got, "error") && strings.Contains(got, c.want)) {
+		if isRow := c.want == "" || c.want[0] == '{'; isRow && got != c.want || !isRow && (!strings.HasPrefix(got, "error") || !strings.Contains(got, c.want)) {
 			t.Errorf("%s\n gave %s\n want %s", c.message, got, c.want)
 		}
 	}
