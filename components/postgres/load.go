@@ -99,6 +99,9 @@ func (o *Output) load(ctx context.Context, t *transaction) (*refusals, error) {
 	err = o.spool.each(func(encoded *codec.Messages, places, data schema.Texts) error {
 		written += len(encoded.Ends)
 		return w.write(ctx, encoded, allRows(encoded), func(row int, reason error) error {
+			if o.rejectsFail {
+				return fmt.Errorf("%s: %w; nothing was written (to set bad rows aside and go on, read %s.reject)", places.At(row), reason, o.name)
+			}
 			refused.add(places.At(row), data.At(row), reason)
 			written--
 			if size += refusalBytes + int64(len(data.At(row))); size > o.memory {

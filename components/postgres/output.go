@@ -25,6 +25,7 @@ type Output struct {
 	CreateTable bool        `yaml:"create_table" doc:"Create the table if it does not exist."`
 	AllowEmpty  bool        `yaml:"allow_empty" doc:"Replace the table's rows even if the input has none."`
 
+	name   string
 	input  *arrow.Schema
 	keys   []int
 	zone   *time.Location
@@ -32,11 +33,12 @@ type Output struct {
 	stream bool
 
 	// Open sets the rest.
-	table      string // as SQL spells it
-	create     string // the statement, while the table is missing
-	statements statements
-	encoder    *encoder
-	spool      *spool // nil behind a stream
+	rejectsFail bool
+	table       string // as SQL spells it
+	create      string // the statement, while the table is missing
+	statements  statements
+	encoder     *encoder
+	spool       *spool // nil behind a stream
 
 	// rejectedEarly says that some row did not reach the spool.
 	rejectedEarly atomic.Bool
@@ -47,6 +49,7 @@ const longestName = 63
 
 // Plan implements [components.Component].
 func (o *Output) Plan(p *components.Plan) {
+	o.name = p.Name
 	o.input, o.zone, o.memory, o.stream = p.Input, p.Job.Zone, p.Job.Memory, p.Upstream.Stream
 	var err error
 	if o.table, err = parseTableName(o.Table); err != nil {
@@ -81,6 +84,7 @@ func (o *Output) Plan(p *components.Plan) {
 
 // Open learns the table's types, and tries the statements on no rows so that any fault shows before reading starts.
 func (o *Output) Open(ctx context.Context, run *components.Run) error {
+	o.rejectsFail = run.RejectsFail
 	err := run.Borrow(ctx, func(borrowed components.Conn) error {
 		ctx, cancel := context.WithTimeout(ctx, o.Connection.ResponseTimeout)
 		defer cancel()
