@@ -121,7 +121,7 @@ func (e *embedded) Close() error {
 func (c *Connection) Open(_ context.Context, run *components.Run) (err error) {
 	if c.Embedded() {
 		shared, err := run.Share("jms", func(string) (io.Closer, error) {
-			run.Log.Info("JMS is embedded: an in-memory endpoint for trying a job, which confirms messages and keeps none")
+			run.Log.Warn("JMS is embedded: an in-memory endpoint for trying a job, which confirms messages and keeps none")
 			return &embedded{log: run.Log}, nil
 		})
 		c.embedded, _ = shared.(*embedded)
