@@ -23,6 +23,17 @@ func TestOrderHoldsAcrossConnectionsAndARestart(t *testing.T) {
 	equal(t, mq.Client().Drain(t, f.queue()), numbered(0, rows))
 }
 
+func TestWaitingConsumersSeeTheOrderOfCommits(t *testing.T) {
+	const rows = 7000
+	for kind, durable := range map[string]string{"queue": "", "topic": ", durable: d"} {
+		f := newFolder(t, broker(t).URL)
+		reader := f.start(`client_id: "${q}"`, fmt.Sprintf(`in: {type: jms_input, connection: mq, %s: "${q}", schema: {n: long}, stop: {rows: %d}%s}`, kind, rows, durable), toFile)
+		f.start("", numbers(rows), `out: {type: jms_output, from: rows, connection: mq, `+kind+`: "${q}"}`).succeeds()
+		reader.succeeds()
+		equal(t, f.lines("out.jsonl"), numbered(0, rows))
+	}
+}
+
 func TestSmallestPoolKeepsOrder(t *testing.T) {
 	f := newFolder(t, broker(t).URL)
 	report := f.start("pool: {max_total: 1}", numbers(5000), toQueue).succeeds()
