@@ -2,6 +2,7 @@ package natsload
 
 import (
 	"context"
+	"encoding/json"
 	"runtime"
 	"slices"
 	"time"
@@ -19,8 +20,7 @@ func (r *rig) driveJetStream(ctx context.Context, nc *nats.Conn) error {
 	if err != nil {
 		return err
 	}
-	in, err := js.CreateStream(ctx, jetstream.StreamConfig{Name: "IN", Subjects: []string{"js.in"}})
-	if err != nil {
+	if _, err := js.CreateStream(ctx, jetstream.StreamConfig{Name: "IN", Subjects: []string{"js.in"}}); err != nil {
 		return err
 	}
 	out, err := js.CreateStream(ctx, jetstream.StreamConfig{Name: "OUT", Subjects: []string{"js.out"}, AllowBatchPublish: r.Workload == FastIngest})
@@ -44,11 +44,11 @@ func (r *rig) driveJetStream(ctx context.Context, nc *nats.Conn) error {
 	var began time.Time
 	err = await(ctx, "every message to be acknowledged", func() (int, bool) {
 		time.Sleep(8 * time.Millisecond) // asking is not free for the server
-		consumer, err := in.Consumer(ctx, "peer")
-		if err != nil {
+		// The client has one call for pull consumers and another for push, and this may be either.
+		var info jetstream.ConsumerInfo
+		if answer, err := nc.Request("$JS.API.CONSUMER.INFO.IN.peer", nil, patience); err != nil || json.Unmarshal(answer.Data, &info) != nil {
 			return 0, false
 		}
-		info := consumer.CachedInfo()
 		began = info.Created
 		return int(info.AckFloor.Stream), int(info.AckFloor.Stream) == r.Rows
 	})
