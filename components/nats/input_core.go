@@ -41,7 +41,7 @@ func (c *coreInput) open(ctx context.Context, run *components.Run) error {
 		return err
 	}
 	s := &subscription{
-		conn: conn, run: run, arrivals: make(chan *nats.Msg, 1<<17), finish: make(chan struct{}, 1),
+		conn: conn, run: run, arrivals: make(chan *nats.Msg, 1<<16), finish: make(chan struct{}, 1),
 		inbox: components.NewInbox[message](math.MaxInt, int(c.in.Buffer)),
 	}
 	if err := s.subscribe(c.in.Subject, c.in.QueueGroup); err != nil {

@@ -156,7 +156,7 @@ func (s *streamInput) attach(ctx context.Context, conn *conn, saved savedPositio
 func (s *streamInput) recurringGap() bool {
 	s.gaps = slices.DeleteFunc(s.gaps, func(at time.Time) bool { return time.Since(at) > time.Minute })
 	s.gaps = append(s.gaps, time.Now())
-	return len(s.gaps) > 3
+	return len(s.gaps) > 5
 }
 
 func (s *streamInput) read(ctx context.Context, limit components.Limit) (components.Chunk, error) {

@@ -80,9 +80,11 @@ func (s *staged) repeatOvertakers() bool {
 
 // publishAll uses fast ingest while all goes well. The plain way, with an answer for each message, finds out what did not.
 func (s *staged) publishAll(ctx context.Context, c *conn) error {
-	for fast := s.target.fast; ; {
+	fast := s.target.fast && s.attempts == 1
+	// After a fault one message goes alone. A stream that came back amid many would store only the later ones.
+	for wary := s.attempts > 1; ; {
 		most := windowMessages
-		if s.target.mayFill && !fast {
+		if wary || s.target.mayFill && !fast {
 			most = 1
 		}
 		window := s.window(most)
@@ -93,8 +95,9 @@ func (s *staged) publishAll(ctx context.Context, c *conn) error {
 		if err != nil {
 			return err
 		}
-		if fast && len(window) > 1 {
+		if wary = false; fast && len(window) > 1 {
 			fast, err = s.publishFast(ctx, c, prefix, window)
+			wary = !fast
 		} else {
 			err = s.publishPlain(ctx, c, prefix, window)
 		}

@@ -163,15 +163,23 @@ func (p *puller) chain(d delivery) message {
 	return d.message
 }
 
-// checkIdle asks why nothing came.
-func (p *puller) checkIdle(ctx context.Context) error {
-	var info *jetstream.ConsumerInfo
-	err := p.conn.ask(ctx, func(ctx context.Context) (err error) {
+// info asks for the consumer's state. Any fault is passing, since opening again makes a consumer that is gone.
+func (p *puller) info(ctx context.Context) (info *jetstream.ConsumerInfo, err error) {
+	err = p.conn.ask(ctx, func(ctx context.Context) (err error) {
 		info, err = p.consumer.Info(ctx)
 		return err
 	})
 	if err != nil {
-		return components.Passing(fmt.Errorf("consumer on stream %s: %w", p.source.in.Stream, err))
+		return nil, components.Passing(fmt.Errorf("consumer on stream %s: %w", p.source.in.Stream, err))
+	}
+	return info, nil
+}
+
+// checkIdle asks why nothing came.
+func (p *puller) checkIdle(ctx context.Context) error {
+	info, err := p.info(ctx)
+	if err != nil {
+		return err
 	}
 	p.source.run.Lag(int64(info.NumPending))
 	if info.Delivered.Consumer != p.delivered {

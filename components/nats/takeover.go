@@ -104,17 +104,19 @@ func (p *puller) collect(ctx context.Context, info *jetstream.ConsumerInfo) ([]m
 		more = more && len(recalled) > before
 	}
 	slices.SortStableFunc(messages, func(a, b message) int { return cmp.Compare(a.sequence, b.sequence) })
-	if len(recalled) == info.NumAckPending {
-		// These are all there were, so whatever lies between them has been acknowledged.
-		next := uint64(0)
-		for i, m := range messages {
-			if recalled[m.sequence] {
-				messages[i].from, next = min(next, m.sequence), m.sequence+1
-			}
-		}
-		if p.next == info.Delivered.Stream+1 {
-			p.next = next
-		}
+	messages = slices.CompactFunc(messages, func(a, b message) bool { return a.sequence == b.sequence })
+	// A cluster's figures lag while it replicates, and a new leader forgets a recall, so ask again.
+	now, err := p.info(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if len(recalled) < info.NumAckPending || len(messages) != now.NumAckPending {
+		return messages, p.gap(ctx)
+	}
+	// These are all there are, so whatever lies between them has been acknowledged.
+	p.next, p.broken = 0, false
+	for i, m := range messages {
+		messages[i].from, p.next = p.next, m.sequence+1
 	}
 	return messages, nil
 }
