@@ -11,7 +11,7 @@ import (
 )
 
 // BlockSize is how much of a file is read at a time.
-const BlockSize = 256 << 10
+const BlockSize = 512 << 10
 
 // ErrTooLarge is the fault of a record above the limit.
 var ErrTooLarge = fmt.Errorf("the record is larger than the limit of %d MiB", schema.MaxRecordBytes>>20)
