@@ -141,8 +141,8 @@ func (p *DatePattern) read(text []byte) (moment, bool) {
 	numbers := [len(numberLetters)]int{1970, 1, 1, -1}
 	text = bytes.TrimSpace(text)
 	for i := range p.parts {
-		part, ok := &p.parts[i], false
-		switch {
+		var ok bool
+		switch part := &p.parts[i]; {
 		case part.most > 0:
 			n, size := 0, 0
 			for ; size < part.most && size < len(text) && isDigit(text[size]); size++ {

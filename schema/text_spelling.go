@@ -80,7 +80,8 @@ func (s *spelling) scan(text []byte) bool {
 	if len(text) > longest {
 		return false
 	}
-	for ok := true; len(text) > 0; {
+	for len(text) > 0 {
+		var ok bool
 		switch c := text[0]; {
 		case isDigit(c):
 			text, ok = s.number(text)

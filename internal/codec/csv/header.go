@@ -145,9 +145,12 @@ func readTop(data []byte, delimiter byte) []*top {
 
 // has reports whether the record exists, and scans as far as it.
 func (t *top) has(record int, ended bool) bool {
-	for t.count() <= record && record < topRecords && t.scanRecord(t.data, ended) {
+	for t.count() <= record {
+		if record >= topRecords || !t.scanRecord(t.data, ended) {
+			return false
+		}
 	}
-	return record < t.count()
+	return true
 }
 
 func (t *top) usable(record int) bool {

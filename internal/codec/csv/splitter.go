@@ -15,11 +15,11 @@ const mostHeld = 32 << 20
 
 // file reads the start of a file, and then indexes its records.
 type file struct {
-	settings
 	heading
-	reader  *lex.Reader
-	returns bool // lines end with a carriage return alone
-	fresh   bool // Pending has not been scanned for rows
+	settings settings
+	reader   *lex.Reader
+	returns  bool // lines end with a carriage return alone
+	fresh    bool // Pending has not been scanned for rows
 }
 
 func (f *file) more() error {
@@ -116,7 +116,7 @@ func NewSplitter(r io.Reader, target codec.Target, options Options) (codec.Split
 }
 
 func (s *splitter) find(tops []*top, ended bool) (heading, error) {
-	if s.header {
+	if s.settings.header {
 		return findHeader(tops, ended, s.plan.fields)
 	}
 	t, width := mostRegular(tops, ended, len(s.plan.fields))
@@ -131,7 +131,7 @@ func (s *splitter) Next() (codec.Block, error) {
 		if err := s.start(s.find); err != nil {
 			return nil, err
 		}
-		s.started, s.survey = true, newSurvey(&s.settings, s.dialect.delimiter, s.plan.fields)
+		s.started, s.survey = true, newSurvey(&s.settings, s.delimiter, s.plan.fields)
 	}
 	if len(s.ready) == 0 {
 		if err := s.readAhead(); err != nil {
@@ -227,7 +227,7 @@ func ReadSample(r io.Reader, options Options, rows int) (Sample, error) {
 		}
 		return guessHeader(tops, ended, s.header), nil
 	})
-	sample := Sample{Delimiter: string(rune(f.dialect.delimiter)), Header: f.names}
+	sample := Sample{Delimiter: string(rune(f.delimiter)), Header: f.names}
 	for err == nil && len(sample.Rows) < rows {
 		b := block{}
 		if b.chunk, b.index, err = f.next(); err != nil {

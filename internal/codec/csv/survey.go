@@ -53,7 +53,8 @@ func (s survey) look(x *index, data []byte, l *layout) {
 	for i := range s {
 		t := &s[i]
 		for record := 0; record < x.count() && (t.dates || t.numbers) && (t.seen < surveyed || t.inDoubt()); record++ {
-			if n := x.width(record); n < l.least || n > l.most || x.isBroken(record) {
+			at := int(x.records[record]) + l.positions[i]
+			if n := x.width(record); n < l.least || n > l.most || x.ends[at+1] == x.ends[at]+1 || x.isBroken(record) {
 				continue
 			}
 			text, _ := x.cell(data, record, l.positions[i], &scratch)
