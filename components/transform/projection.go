@@ -28,8 +28,21 @@ type projection struct {
 type projected struct {
 	field arrow.Field
 	value *expr.Expr
-	// scope is set if value reads columns computed before it. It has the input's and then all of those.
-	scope *arrow.Schema
+	// lateral says that value reads columns computed before it, which follow the input's.
+	lateral bool
+}
+
+// widened is an input record followed by computed columns, as far as an expression looks at it.
+type widened struct {
+	arrow.Record
+	computed []arrow.Array
+}
+
+func (w widened) Column(i int) arrow.Array {
+	if inputs := int(w.NumCols()); i >= inputs {
+		return w.computed[i-inputs]
+	}
+	return w.Record.Column(i)
 }
 
 // keep adds a column or nested field of the input, and returns its index.
@@ -43,15 +56,15 @@ func (r *projection) keep(p *components.Plan, name string, path ...string) int {
 		p.Fault("", "column %q: %w", name, err)
 		return -1
 	}
-	return r.add(name, value, nil)
+	return r.add(name, value, false)
 }
 
-func (r *projection) add(name string, value *expr.Expr, scope *arrow.Schema) int {
+func (r *projection) add(name string, value *expr.Expr, lateral bool) int {
 	field := schema.Column(name, value.Type())
-	if path := value.Path(); len(path) == 1 && scope == nil {
+	if path := value.Path(); len(path) == 1 && !lateral {
 		field.Nullable = r.input.Field(r.input.FieldIndices(path[0])[0]).Nullable
 	}
-	r.columns = append(r.columns, projected{field, value, scope})
+	r.columns = append(r.columns, projected{field, value, lateral})
 	return len(r.columns) - 1
 }
 
@@ -60,18 +73,17 @@ func (r *projection) add(name string, value *expr.Expr, scope *arrow.Schema) int
 func (r *projection) compute(p *components.Plan, entries components.Map[components.Expr]) (indexes []int) {
 	var broken []string
 	for _, entry := range entries {
-		var scope *arrow.Schema
 		var unknown *expr.UnknownColumnError
 		value, err := expr.Compile(entry.Value.Text, p.Scope(r.input))
-		if errors.As(err, &unknown) {
-			scope = r.lateralScope()
-			value, err = expr.Compile(entry.Value.Text, p.Scope(scope))
+		lateral := errors.As(err, &unknown)
+		if lateral {
+			value, err = expr.Compile(entry.Value.Text, p.Scope(r.lateralScope()))
 		}
 		if err == nil {
 			err = misreadText(entry.Value)
 		}
 		if err == nil {
-			indexes = append(indexes, r.add(entry.Key, value, scope))
+			indexes = append(indexes, r.add(entry.Key, value, lateral))
 			continue
 		}
 		if !errors.As(err, &unknown) || !slices.Contains(broken, unknown.Name) {
@@ -139,7 +151,7 @@ func (r *projection) prune(used func(port string) *schema.Used) *schema.Used {
 		if path := column.value.Path(); path != nil {
 			uses = usedBelow(path, column.field, wanted)
 		}
-		if column.scope != nil {
+		if column.lateral {
 			wanted = wanted.Union(uses)
 		}
 		reads = reads.Union(uses)
@@ -174,12 +186,8 @@ type seeding struct {
 func (r *projection) project(batch components.Batch, random *seeding, out *components.Output) {
 	var rejects []schema.RowError
 	computed := make([]arrow.Array, len(r.columns))
+	var record arrow.Record = widened{batch.Record, computed}
 	for i, column := range r.columns {
-		record := batch.Record
-		if column.scope != nil {
-			record = array.NewRecord(column.scope, slices.Concat(record.Columns(), computed[:i]), record.NumRows())
-			defer record.Release()
-		}
 		var failed []schema.RowError
 		if random == nil {
 			computed[i], failed = column.value.Eval(record)

@@ -41,9 +41,8 @@ func CompileAggregates(texts []string, scope Scope, groups []arrow.Field, result
 	g := &grouping{rows: scope, resultType: resultType, results: map[string]*node{}}
 	c := newChecker(scope)
 	c.fields, c.grouping = groups, g
-	for i, text := range texts {
-		failedText = i
-		outputs = append(outputs, c.compile(parse(text)))
+	for ; failedText < len(texts); failedText++ {
+		outputs = append(outputs, c.compile(parse(texts[failedText])))
 	}
 	return g.calls, outputs, 0, nil
 }

@@ -52,8 +52,8 @@ func comparison(t arrow.DataType, ordered, negated bool) kernel {
 	}
 }
 
-// isNaN is constant false for integers, where the compiler drops it.
-func isNaN[T integer | floating](x T) bool { return x != x } //nolint:staticcheck // only NaN differs from itself
+// isNaN uses that only NaN differs from itself. It is constant false for integers, where the compiler drops it.
+func isNaN[T integer | floating](x T) bool { return x != x }
 
 // compareValues follows Spark, in which NaN equals itself and is above every other number.
 //

@@ -38,8 +38,9 @@ func prepared[T any](c *checker, n *node, compile func(string) (T, error)) func(
 	if n.value != nil && !n.value.isNull(0) {
 		value, err := compile(read[string](n.value).at(0))
 		c.must(err)
-		get := func(int) (T, error) { return value, nil }
-		return func(*vector) func(int) (T, error) { return get }
+		return func(*vector) func(int) (T, error) {
+			return func(int) (T, error) { return value, nil }
+		}
 	}
 	return func(v *vector) func(int) (T, error) {
 		texts, known := read[string](v), map[string]T{}
