@@ -12,7 +12,7 @@ import (
 
 // Throttle lets rows pass no faster than a rate.
 type Throttle struct {
-	Rate float64 `yaml:"rate" required:"true" doc:"Rows per second, for all executors together. It may be a fraction. Time without rows is not saved up for a burst."`
+	Rate float64 `yaml:"rate" required:"true" doc:"Rows per second, for all executors together. It may be a fraction. Time without rows is not saved up for a burst. The rows of a closing window, or of one block of a watched file, pass together once their time is up."`
 
 	pace pacer
 }
