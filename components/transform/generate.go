@@ -37,6 +37,7 @@ func (g *Generate) Plan(p *components.Plan) {
 	}
 	p.Traits.Stream, p.Traits.Endless = g.Rows == nil, g.Rows == nil
 	p.AllowEmpty = true // no rows can only be what was asked for
+	p.Textless = true
 }
 
 // Open implements [components.Source].
