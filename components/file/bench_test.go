@@ -1,7 +1,9 @@
 package file_test
 
 import (
+	"fmt"
 	"os"
+	"strings"
 	"testing"
 
 	"github.com/jobrun/jobrun/internal/orders"
@@ -20,5 +22,17 @@ func BenchmarkOrders(b *testing.B) {
 				bed.run("in: {type: file_input, path: orders.csv, schema: "+orders.FlatSchema+"}", output("out/"+name))
 			}
 		})
+	}
+}
+
+func BenchmarkSmallFiles(b *testing.B) {
+	bed, generator := newBed(b), orders.New(1)
+	for i := range 10_000 {
+		var text strings.Builder
+		bed.must(generator.WriteJSONLines(&text, 20))
+		bed.write(fmt.Sprintf("in/%05d.jsonl", i), text.String())
+	}
+	for b.Loop() {
+		bed.run("in: {type: file_input, path: in, schema: "+orders.Schema+"}", output("out.jsonl"))
 	}
 }

@@ -29,9 +29,9 @@ const packSize = 32 << 10
 
 // staged is a batch as pieces, with the memory that they share.
 type staged struct {
-	pieces       []piece
+	pieces              []piece
 	whole, text, packed []byte
-	failed       []schema.RowError
+	failed              []schema.RowError
 }
 
 var stagedPool = sync.Pool{New: func() any { return new(staged) }}

@@ -79,6 +79,17 @@ func TestDuckDBsOwnTypes(t *testing.T) {
 	expectRows(t, must(read(interval, codec.Target{Schema: must(schema.Parse("{id: long}"))})), []string{`{"id":1}`})
 }
 
+func TestHugePagesAreReadInBlocks(t *testing.T) {
+	dir, want := t.TempDir(), make([]string, 60_000)
+	for n := range want {
+		want[n] = fmt.Sprintf(`{"s":"%040d"}`, n)
+	}
+	for _, compression := range []string{"snappy", "zstd", "uncompressed"} {
+		duckdb(t, dir, `copy (select lpad(range::text, 40, '0') s from range(60000)) to 'a.parquet' (compression `+compression+`)`)
+		expectRows(t, must(read(must(os.ReadFile(filepath.Join(dir, "a.parquet"))), codec.Target{})), want)
+	}
+}
+
 func TestLongTextInADictionaryMakesSmallBlocks(t *testing.T) {
 	dir := t.TempDir()
 	duckdb(t, dir, `copy (select repeat('x', 10000) || (range % 3) s from range(5000)) to 'wide.parquet'`)

@@ -188,6 +188,20 @@ func TestRowGroupsKeepTheirOrderOnAnyNumberOfWorkers(t *testing.T) {
 	}
 }
 
+func TestSingleRowsAreJoinedInOrder(t *testing.T) {
+	record := randomRecord(everyType, 500)
+	var file bytes.Buffer
+	w := must(parquet.NewWriter(&file, record.Schema(), "", 1))
+	var err error
+	for row := range record.NumRows() {
+		err = errors.Join(err, w.Write(record.NewSlice(row, row+1)))
+	}
+	if err := errors.Join(err, w.Close()); err != nil {
+		t.Fatal(err)
+	}
+	expectRows(t, must(read(file.Bytes(), codec.Target{})), lines(record))
+}
+
 func TestSkippedBlocksAreLeftOut(t *testing.T) {
 	record := randomRecord("{tags: list<int>}", 40_000)
 	file := write(t, record, "", 1)

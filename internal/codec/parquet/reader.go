@@ -31,6 +31,8 @@ func open(r io.ReaderAt, size int64, zone *time.Location) (library *file.Reader,
 	properties := parquet.NewReaderProperties(nil)
 	// Without this the library reads a whole column chunk at once.
 	properties.BufferedStreamEnabled, properties.BufferSize = true, 32<<10
+	// DuckDB writes pages of up to 100 MiB. The library can stream some kinds, and holds the others whole.
+	properties.PageStreamingEnabled, properties.MaxCompressedPageSize = true, properties.MaxUncompressedPageSize
 	if library, err = file.NewParquetReader(io.NewSectionReader(r, 0, size), file.WithReadProps(properties)); err != nil {
 		return nil, nil, fmt.Errorf("%s (%s)", notParquet, err.Error())
 	}

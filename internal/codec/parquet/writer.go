@@ -13,6 +13,7 @@ import (
 	"fmt"
 	"io"
 	"math"
+	"slices"
 
 	"github.com/apache/arrow-go/v18/parquet"
 	"github.com/apache/arrow-go/v18/parquet/compress"
@@ -101,11 +102,26 @@ func (w *Writer) Write(record arrow.Record) error {
 	if rows > 0 && w.err == nil {
 		record.Retain()
 		w.filling, w.rows, w.bytes = append(w.filling, record), w.rows+rows, w.bytes+size
+		w.joinSmall()
 		if w.rows >= groupRows || w.bytes >= groupBytes {
 			w.endGroup()
 		}
 	}
 	return w.err
+}
+
+// joinSmall copies a series of small records into one, since each takes far more memory than its rows.
+func (w *Writer) joinSmall() {
+	const series, small = 64, 256
+	first := len(w.filling) - series
+	if first < 0 || slices.ContainsFunc(w.filling[first:], func(r arrow.Record) bool { return r.NumRows() >= small }) {
+		return
+	}
+	joined := schema.Concat(w.filling[first:])
+	for _, record := range w.filling[first:] {
+		record.Release()
+	}
+	w.filling = slices.Replace(w.filling, first, len(w.filling), joined)
 }
 
 func (w *Writer) endGroup() {
