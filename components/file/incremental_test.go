@@ -42,6 +42,9 @@ func TestAFailedRunRemembersAndMovesNothing(t *testing.T) {
 	b.fails("b.csv:3", job...)
 	b.expectFiles(".", "in/a.csv", "in/b.csv")
 	b.write("in/b.csv", "n\n2\n")
+	b.write("done", "a file where the folder must go")
+	b.fails("move_to needs to write in", job...)
+	b.must(os.Remove(b.path("done")))
 	b.run(job...)
 	b.expect("out.csv", "n\n1\n2\n")
 }

@@ -62,7 +62,7 @@ func planLayout(p *components.Plan, given components.Format, path string, device
 	}
 	l.header, l.separator, l.footer = l.encoder.Frame()
 	l.heading = string(l.header)
-	if !format.Binary() {
+	if !format.Binary() || format.Type == "raw" {
 		l.newline = []byte("\n")
 	}
 	if err := l.useCharset(format.Encoding); err != nil {

@@ -91,6 +91,7 @@ func (o *Output) absolute(name string) string {
 }
 
 func (o *Output) planDevice(p *components.Plan) {
+	p.Prints = o.Path.Text == standard || o.pattern == "/dev/stdout"
 	if o.Roll != nil {
 		p.Fault("roll", "roll is for files, not for standard output or a device")
 	}
@@ -128,7 +129,7 @@ func (o *Output) planFiles(p *components.Plan) {
 	}
 	p.Replaces = o.IfExists == "replace" && !fresh && !o.AllowEmpty
 	o.inPlace = o.stream && o.Roll == nil && o.layout.appendable()
-	o.always = o.Path.Fixed() && !parts && !(fresh && p.Upstream.Consumes)
+	o.always = o.Path.Fixed() && !parts && (!fresh || !p.Upstream.Consumes)
 	if o.stream && !o.inPlace && parts {
 		if o.Roll == nil {
 			o.Roll = new(Roll)

@@ -119,11 +119,14 @@ func (p *progress) checkMoves(files []candidate) error {
 			continue
 		}
 		checked[from] = true
-		if err := makeFolder(to); err != nil {
-			return fmt.Errorf("move_to: %w", err)
-		}
 		for _, folder := range []string{from, to} {
-			if err := unix.Access(folder, unix.W_OK); err != nil {
+			// The dot makes a file in the folder's place an error. A missing folder will be made in its parent.
+			err := unix.Access(folder+"/.", unix.W_OK)
+			for errors.Is(err, fs.ErrNotExist) {
+				folder = filepath.Dir(folder)
+				err = unix.Access(folder, unix.W_OK)
+			}
+			if err != nil {
 				return fmt.Errorf("move_to needs to write in %s: %w", folder, err)
 			}
 		}

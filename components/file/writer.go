@@ -52,7 +52,7 @@ const (
 	looseLimit, allLooseLimit = 128 << 10, 8 << 20
 	// parallelSyncs is also the most files that an output has open for writing.
 	parallelSyncs = 16
-	// forgetAfter is how long a file that is written in place is kept track of without new rows.
+	// forgetAfter is how long a partition that is written in place is kept track of without new rows.
 	forgetAfter = time.Minute
 )
 
@@ -330,7 +330,7 @@ func (w *writer) Tick(tick components.Tick, _ *components.Output) error {
 		switch {
 		case w.due(f, 0, tick.Now):
 			f.step, rolled = w.step, append(rolled, f)
-		case w.inPlace && tick.Now.Sub(f.touched) > forgetAfter && w.isSettled(f.step):
+		case w.inPlace && !w.Path.Fixed() && tick.Now.Sub(f.touched) > forgetAfter && w.isSettled(f.step):
 		default:
 			continue
 		}

@@ -85,7 +85,7 @@ func (t *tree) value(n pqschema.Node, d depth, nesting int) (*node, error) {
 	}
 	_, isList := group.LogicalType().(pqschema.ListLogicalType)
 	_, isMap := group.LogicalType().(pqschema.MapLogicalType)
-	if !(isList || isMap) || group.NumFields() != 1 || group.Field(0).RepetitionType() != parquet.Repetitions.Repeated {
+	if !isList && !isMap || group.NumFields() != 1 || group.Field(0).RepetitionType() != parquet.Repetitions.Repeated {
 		children, err := t.fields(group, d, nesting)
 		return structNode(n.Name(), d, children), err
 	}
