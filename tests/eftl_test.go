@@ -130,3 +130,17 @@ func TestTheEFTLControlExampleFollowsItsCommands(t *testing.T) {
 		t.Errorf("wrote %s, want %s", got, want)
 	}
 }
+
+func TestAPreviewLeavesAnFTLSubscribersDurableAlone(t *testing.T) {
+	feed := startEFTL(t, eftl.StandInOptions{}, "trade-bridge", eftl.Subscription{Durable: "trade-bridge", Matcher: `{"type":"trade"}`})
+	w := newWorkspace(t)
+	w.copyJobs()
+	publishEFTL(t, feed, `{"type":"trade","id":1,"symbol":"STORED","qty":5}`)
+	job := w.start("preview", "jobs/ftl-to-jetstream.yaml", "handled", "--rows", "1", "--wait", "1m", "--set", "eftl_url="+feed.URL())
+	eventually(t, "the preview's subscription", func() bool { return feed.Subscribers() == 1 })
+	publishEFTL(t, feed, `{"type":"trade","id":2,"symbol":"LIVE","qty":5}`)
+	shown := job.wait().expect(0).stdout
+	if backlog, _ := feed.Backlog("trade-bridge"); backlog != 2 || !strings.Contains(shown, "LIVE") {
+		t.Errorf("the durable holds %d of 2 messages, and the preview shows:\n%s", backlog, shown)
+	}
+}

@@ -77,7 +77,7 @@ func (c *Connection) Open(_ context.Context, run *components.Run) (err error) {
 		return err
 	}
 	server, err := run.Share("eftl", func(string) (io.Closer, error) {
-		run.Log.Info("the embedded eFTL endpoint is an in-memory stand-in for trying jobs; it keeps nothing after the run")
+		run.Log.Warn("the embedded eFTL endpoint is an in-memory stand-in for trying jobs; it keeps nothing after the run")
 		return wire.StartStandIn(wire.StandInOptions{MaxSize: embeddedMaxSize})
 	})
 	if err == nil {

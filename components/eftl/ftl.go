@@ -33,7 +33,10 @@ const jobIDColumn = "job_id"
 
 // Plan implements components.Component.
 func (f *FTLInput) Plan(p *components.Plan) {
-	f.Durable, f.defaultID, f.explicit = cmp.Or(f.Durable, f.SubscriberName), f.SubscriberName, f.AckMode == "explicit"
+	if !f.previewing {
+		f.Durable = cmp.Or(f.Durable, f.SubscriberName)
+	}
+	f.defaultID, f.explicit = f.SubscriberName, f.AckMode == "explicit"
 	f.rows.fixed = map[string]string{"format_name": f.FormatName, "subscriber_name": f.SubscriberName}
 	f.plan(p, f.planFormat(p))
 	f.planQueue(p)

@@ -26,6 +26,9 @@ type Input struct {
 	MaxPendingAcks   int              `yaml:"max_pending_acks" default:"16384" min:"1" doc:"How many messages the server is asked to send ahead of their acknowledgements. It may grant fewer."`
 	Stop             *components.Stop `yaml:"stop" doc:"When to end. Left out, the input runs until signalled."`
 
+	// previewing keeps a subscriber name from standing for a durable.
+	previewing bool
+
 	// Set by Plan.
 	rows           rowMaker
 	controlColumns map[string]int
