@@ -240,7 +240,7 @@ func TestMembersGivesRawValues(t *testing.T) {
 		strings.Join(got, " ") != `op 7 body {"s":"}\"","l":[{}]} t "x"` {
 		t.Errorf("got %q, %v", got, err)
 	}
-	for _, bad := range []string{``, `[]`, `{`, `{"`, `{"a"}`, `{"a":}`, `{"a":1,}`, `{"a":{}`, `{"a":"x}`, `{}x`} {
+	for _, bad := range []string{``, `[]`, `{`, `{"`, "{\"\n:1}", `{"a"}`, `{"a":}`, `{"a":1,}`, `{"a":{}`, `{"a":"x}`, `{}x`} {
 		if Members([]byte(bad), visit) == nil {
 			t.Errorf("%s was accepted", bad)
 		}

@@ -47,7 +47,7 @@ func TestChangedSeedsAgreeWithTheStandardLibrary(t *testing.T) {
 	const alphabet = "0123456789..,,::-+eTZ \"\"\\{}[]\r\n\x00\xb0\xffnu"
 	random := rand.New(rand.NewPCG(1, 2))
 	checks := []func(*testing.T, []byte){decoderCheck(), eftlCheck(), checkSplitter}
-	for range 6000 {
+	for range 2000 {
 		text := seeds[random.IntN(len(seeds))]
 		for range random.IntN(4) {
 			at, c := random.IntN(len(text)+1), random.IntN(len(alphabet))

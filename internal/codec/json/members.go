@@ -26,7 +26,7 @@ func Members(object []byte, visit func(key, value []byte) error) error {
 		}
 		keyEnd := endOfString(object, i)
 		colon := skipSpace(object, keyEnd)
-		if colon == len(object) || object[colon] != ':' || object[keyEnd-1] != '"' {
+		if colon == len(object) || object[colon] != ':' || keyEnd == i+1 || object[keyEnd-1] != '"' {
 			return errNotObject
 		}
 		start := skipSpace(object, colon+1)
