@@ -42,7 +42,7 @@ func TestAJobOutlivesTheOnlyServerThatItsURLNames(t *testing.T) {
 	j := newJob(t, "url: "+nodes[leader].URL+", response_timeout: 3s", readStream("durable: d, ack_wait: 1h, stop: drained")+`
 	copy: {type: nats_output, from: in, connection: bus, subject: OUT, stream: OUT}`)
 	r := j.start()
-	j.await("out", 1)
+	j.await(1)
 	nodes[leader].Stop()
 	r.wait()
 	same(t, j.got("out"), numbered("%d", 1, rows))

@@ -86,7 +86,7 @@ func TestCoreInputResumesAfterRestartsAndCountsTheGaps(t *testing.T) {
 			server.Restart()
 		}
 		publishFirst(t, server.Connect(natsgo.UserInfo("u", "canary"), natsgo.NoReconnect()), "ids", fmt.Sprintf(idRow, n))
-		j.await("out", n)
+		j.await(n)
 	}
 	report := r.stop()
 	same(t, j.got("out"), numbered("%d", 1, 4))

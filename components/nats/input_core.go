@@ -32,7 +32,10 @@ type subscription struct {
 	finish   chan struct{} // tells pump that no more will arrive
 	pumping  sync.WaitGroup
 
-	kept, dropped int64
+	// Of the messages that arrived, pump has taken these, and found no room in the inbox for those.
+	taken, shed int64
+	// overflow counts those that found no room in arrivals, and reported those that the run knows to be lost.
+	overflow, reported int64
 }
 
 func (c *coreInput) open(ctx context.Context, run *components.Run) error {
@@ -86,8 +89,9 @@ func (s *subscription) pump() {
 		}
 		if waiting > cap(s.arrivals)/2 {
 			overflow, _ := s.sub.Dropped()
-			s.reportDrops(int64(overflow))
+			s.overflow = max(s.overflow, int64(overflow))
 		}
+		s.reportDrops()
 	}
 	s.inbox.End(end)
 }
@@ -95,18 +99,15 @@ func (s *subscription) pump() {
 func (s *subscription) keep(msg *nats.Msg) {
 	m := message{Msg: msg}
 	if !s.inbox.Offer(m, m.memory()) {
-		s.run.Dropped(1, tooSlow)
+		s.shed++
 	}
-	s.kept++
+	s.taken++
 }
 
-const tooSlow = "the job is slower than the publishers and its buffer is full"
-
-// reportDrops takes the number of messages so far that found no room in arrivals.
-func (s *subscription) reportDrops(total int64) {
-	if total > s.dropped {
-		s.run.Dropped(total-s.dropped, tooSlow)
-		s.dropped = total
+func (s *subscription) reportDrops() {
+	if lost := s.shed + s.overflow; lost > s.reported {
+		s.run.Dropped(lost-s.reported, "the job is slower than the publishers and its buffer is full")
+		s.reported = lost
 	}
 }
 
@@ -133,7 +134,8 @@ func (c *coreInput) drain() error {
 	}
 	wake(s.finish)
 	s.pumping.Wait()
-	s.reportDrops(int64(s.conn.nc.Stats().InMsgs) - s.kept)
+	s.overflow = int64(s.conn.nc.Stats().InMsgs) - s.taken // a closed subscription no longer tells
+	s.reportDrops()
 	return nil
 }
 

@@ -55,14 +55,14 @@ func TestDurableGoesOnWhereItStopped(t *testing.T) {
 		j := newJob(t, "url: "+server.URL, readStream("durable: d, ack_wait: 1h, stop: {rows: 50}"))
 		j.run()
 		same(t, j.got("out"), numbered("%d", 1, 50))
-		if floor := consumerInfo(t, js, "S", "d").AckFloor.Stream; floor != 50 {
+		if floor := consumerInfo(t, js).AckFloor.Stream; floor != 50 {
 			t.Errorf("acknowledged up to %d", floor)
 		}
 		j.write("url: "+server.URL, readStream("durable: d, stop: drained"))
 		j.run()
 		j.run()
 		same(t, j.got("out"), numbered("%d", 1, 100))
-		if info := consumerInfo(t, js, "S", "d"); info.NumAckPending != 0 || info.Config.AckWait != time.Hour {
+		if info := consumerInfo(t, js); info.NumAckPending != 0 || info.Config.AckWait != time.Hour {
 			t.Errorf("consumer: %+v", info)
 		}
 	}
@@ -97,10 +97,10 @@ func TestHeldMessagesAreGivenMoreTime(t *testing.T) {
 		return extensions >= 500
 	})
 	close(j.gate)
-	j.await("out", 100)
+	j.await(100)
 	r.stop()
 	same(t, j.got("out"), numbered("%d", 1, 100))
-	if info := consumerInfo(t, js, "S", "d"); info.Delivered.Consumer != 100 || info.NumAckPending != 0 {
+	if info := consumerInfo(t, js); info.Delivered.Consumer != 100 || info.NumAckPending != 0 {
 		t.Errorf("%d deliveries, %d not acknowledged", info.Delivered.Consumer, info.NumAckPending)
 	}
 }
@@ -110,16 +110,15 @@ func TestServerRestartsNeitherLoseNorRepeat(t *testing.T) {
 	for _, settings := range []string{"durable: d, ack_wait: 1h", "subject: ids"} {
 		t.Run(settings, func(t *testing.T) {
 			t.Parallel()
-			server, js := startStream(t, jetstream.LimitsPolicy, 3000)
+			server, _ := startStream(t, jetstream.LimitsPolicy, 3000)
 			j := newJob(t, "url: "+server.URL, readStream(settings))
 			r := j.start()
 			for round := 1; round <= 3; round++ {
-				j.await("out", round*3000-2999)
+				j.await(round*3000 - 2999)
 				server.Restart()
-				js = server.JetStream()
-				store(t, js, "ids", numbered(idRow, round*3000+1, round*3000+3000))
+				store(t, server.JetStream(), "ids", numbered(idRow, round*3000+1, round*3000+3000))
 			}
-			j.await("out", 12000)
+			j.await(12000)
 			r.stop()
 			same(t, j.got("out"), numbered("%d", 1, 12000))
 		})
@@ -152,11 +151,11 @@ func TestStreamMadeAgainDuringARun(t *testing.T) {
 		server, js := startStream(t, jetstream.LimitsPolicy, 10)
 		j := newJob(t, "url: "+server.URL, readStream(settings))
 		r := j.start()
-		j.await("out", 10)
+		j.await(10)
 		must(t, js.DeleteStream(t.Context(), "S"))
 		createStream(t, js, idStream)
 		store(t, js, "ids", numbered(idRow, 11, 15))
-		j.await("out", 15)
+		j.await(15)
 		r.stop()
 		same(t, j.got("out"), numbered("%d", 1, 15))
 	}
@@ -173,7 +172,7 @@ func TestProcessesShareADurable(t *testing.T) {
 	jobs[0].gate = make(chan struct{})
 	doomed := jobs[0].start()
 	eventually(t, "the first process to hold every message", func() bool {
-		return jobs[0].blocked() && consumerInfo(t, js, "S", "d").NumAckPending == 100
+		return jobs[0].blocked() && consumerInfo(t, js).NumAckPending == 100
 	})
 	leaving := jobs[1].start()
 	sent := 100
@@ -193,7 +192,7 @@ func TestProcessesShareADurable(t *testing.T) {
 	}
 	doomed.abort()
 	eventually(t, "every message to be acknowledged", func() bool {
-		info := consumerInfo(t, js, "S", "d")
+		info := consumerInfo(t, js)
 		return info.NumAckPending == 0 && info.NumPending == 0
 	})
 	staying.stop()

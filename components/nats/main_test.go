@@ -185,9 +185,9 @@ func (j *job) fails(text string) string {
 	return r.err.Error()
 }
 
-func (j *job) await(component string, rows int) {
+func (j *job) await(rows int) {
 	j.t.Helper()
-	eventually(j.t, fmt.Sprintf("%d rows at %s", rows, component), func() bool { return len(j.got(component)) >= rows })
+	eventually(j.t, fmt.Sprint(rows, " rows"), func() bool { return len(j.got("out")) >= rows })
 }
 
 func must(t testing.TB, err error) {
@@ -256,9 +256,9 @@ func bodies(stored []*jetstream.RawStreamMsg) (texts []string) {
 	return texts
 }
 
-func consumerInfo(t testing.TB, js jetstream.JetStream, stream, durable string) *jetstream.ConsumerInfo {
+func consumerInfo(t testing.TB, js jetstream.JetStream) *jetstream.ConsumerInfo {
 	t.Helper()
-	consumer, err := js.Consumer(t.Context(), stream, durable)
+	consumer, err := js.Consumer(t.Context(), "S", "d")
 	must(t, err)
 	return consumer.CachedInfo()
 }

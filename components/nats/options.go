@@ -32,10 +32,7 @@ const javaOnly = "it exists only in the Java client; remove it"
 // planOptions applies the options, which are named as the Java client names them.
 func (c *Connection) planOptions(p *components.Plan) {
 	var retry components.Retry
-	servers := func(value string) error {
-		c.URLs = append(c.URLs, components.URL(value))
-		return nil
-	}
+	var servers components.URL
 	setters := map[string]func(value string) error{
 		"timeout":               durationOption(&c.ConnectTimeout),
 		"reconnect.wait":        durationOption(&retry.FirstDelay),
@@ -51,8 +48,8 @@ func (c *Connection) planOptions(p *components.Plan) {
 		"secure":                flagOption(&c.client.Secure),
 		"tls.first":             flagOption(&c.client.TLSHandshakeFirst),
 		"use.old.request.style": flagOption(&c.client.UseOldRequestStyle),
-		"url":                   servers,
-		"servers":               servers,
+		"url":                   textOption(&servers),
+		"servers":               textOption(&servers),
 		"maxpings": func(value string) (err error) {
 			c.client.MaxPingsOut, err = countOption(value, 1)
 			return err
@@ -80,6 +77,9 @@ func (c *Connection) planOptions(p *components.Plan) {
 		} else {
 			p.Fault("options."+option.Key, "%w", schema.Unknown("option", name, slices.Sorted(maps.Keys(setters))))
 		}
+	}
+	if servers != "" {
+		c.URLs = append(c.URLs, servers)
 	}
 	c.client.Secure = c.client.Secure || c.client.TLSHandshakeFirst
 	if retry.MaxDelay = retry.FirstDelay; retry != (components.Retry{}) {

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
+	"strings"
 	"sync"
 
 	"github.com/nats-io/nats.go"
@@ -149,16 +150,18 @@ func (s *staged) encode() {
 		return
 	}
 	s.messages = s.messages[:0]
-	for start, end := 0, 0; start < rows; start = end {
-		if end = start + 1; s.bad[start] != nil {
+	for start := 0; start < rows; start++ {
+		if s.bad[start] != nil {
 			continue
 		}
+		end := start + 1
 		// The user's ids name single rows, so each then gets a message.
 		for end < rows && s.bad[end] == nil && s.output.MessageID.Text == "" && s.sameAddress(int32(start), int32(end)) {
 			end++
 		}
 		s.encoded.Data = s.encoded.Data[len(s.encoded.Data):]
 		s.encodeRows(start, end)
+		start = end - 1
 	}
 }
 
@@ -203,8 +206,9 @@ func (s *staged) encodeRows(start, end int) {
 func (s *staged) nameBy(ids texts) {
 	for i := range s.messages {
 		m := &s.messages[i]
-		if m.id = ids.at(m.row); m.id == "" {
-			s.reject(m, errors.New("message_id is empty"))
+		// The client trims headers, which would make different ids the same.
+		if m.id = ids.at(m.row); m.id == "" || m.id != strings.TrimSpace(m.id) {
+			s.reject(m, fmt.Errorf("message_id %.100q is empty, or starts or ends with a space", m.id))
 		}
 	}
 }
