@@ -12,7 +12,10 @@ import (
 	"github.com/jobrun/jobrun/internal/codec/parquet"
 )
 
-// Parquet and Arrow files carry their schema, and have a footer that lists their parts.
+// isColumnar reports whether files carry their schema, and have no text for a row.
+func isColumnar(format components.Format) bool {
+	return format.Type == "parquet" || format.Type == "arrow"
+}
 
 func readSchema(path string, format components.Format) (*arrow.Schema, error) {
 	f, err := os.Open(path)

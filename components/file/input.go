@@ -67,11 +67,13 @@ func (in *Input) Plan(p *components.Plan) {
 		// What a glob such as in/* matches has a format only once it is found.
 		if extension, _ := extensions(string(path)); in.Format.Type == "" && formatOfExtension[extension] == "" &&
 			path != standard && !parseGlob(string(path)).literal {
+			p.Textless = true
 			continue
 		}
 		if format, err := in.formatOf(string(path)); err != nil {
 			p.Fault("path", "%w", err)
 		} else {
+			p.Textless = p.Textless || isColumnar(format)
 			in.planSplitter(p, format)
 		}
 	}
@@ -173,7 +175,7 @@ func (in *Input) ownSchema() (*arrow.Schema, error) {
 	}
 	format, err := in.formatOf(sample)
 	switch {
-	case err != nil || format.Type != "parquet" && format.Type != "arrow":
+	case err != nil || !isColumnar(format):
 		return nil, errNoSchema
 	case first == standard:
 		return nil, fmt.Errorf("%w (standard input is not read until the job runs)", errNoSchema)

@@ -154,6 +154,16 @@ func TestColumnarFilesBringTheirSchema(t *testing.T) {
 	}
 }
 
+func TestARejectFromParquetKeepsTheColumnsThatTheJobDrops(t *testing.T) {
+	b := newBed(t)
+	b.run(generate(2, "n: n, other: n + 40"), output("in/a.parquet"))
+	b.run("in: {type: file_input, path: in}", "check: {type: validate, from: in, rules: {zero: n > 0}}", "good: {type: discard, from: check}",
+		"bad: {type: file_output, from: check.reject, path: bad.csv}")
+	if bad := b.read("bad.csv"); !strings.Contains(bad, `a.parquet:1,"{""n"":0,""other"":40}"`) {
+		t.Errorf("the reject is %s", bad)
+	}
+}
+
 func TestAPipeIsReadAsItFillsAndDoesNotBlockAStop(t *testing.T) {
 	b := newBed(t)
 	b.must(syscall.Mkfifo(b.path("pipe"), 0o600))

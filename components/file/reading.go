@@ -12,6 +12,7 @@ import (
 	"sync/atomic"
 
 	"github.com/zeebo/xxh3"
+	"golang.org/x/text/encoding"
 
 	"github.com/jobrun/jobrun/components"
 	"github.com/jobrun/jobrun/internal/codec"
@@ -146,22 +147,29 @@ func (r *reading) open() error {
 	if r.in.incremental() {
 		raw = io.LimitReader(f, r.Size) // what is added later belongs to other content
 	}
-	content, err := decompress(countingReader{raw, &r.read}, format.Compression)
+	text, decompressor, err := unwrap(countingReader{raw, &r.read}, format, r.in.charset)
 	if err != nil {
 		return err
 	}
-	var text io.Reader = content
-	if !format.Binary() {
-		if text, err = toUTF8(content, r.in.charset); err != nil {
-			return err
-		}
-	}
-	if r.regular {
-		r.closeLater(content)
+	if r.regular { // a pipe may still be in a read when the input closes
+		r.closeLater(decompressor)
 		text = fullReader{text}
 	}
 	r.splitter, err = split(text, r.in.target)
 	return err
+}
+
+// unwrap returns what a format reads: the content decompressed and, unless it is binary, as UTF-8.
+func unwrap(r io.Reader, format components.Format, charset encoding.Encoding) (io.Reader, io.Closer, error) {
+	content, err := decompress(r, format.Compression)
+	if err != nil || format.Binary() {
+		return content, content, err
+	}
+	text, err := toUTF8(content, charset)
+	if err != nil {
+		content.Close()
+	}
+	return text, content, err
 }
 
 func compressed(format components.Format) bool {

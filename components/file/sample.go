@@ -21,16 +21,10 @@ func Sample(path string, format components.Format, read func(components.Format, 
 	if err := errors.Join(formatErr, charsetErr); err != nil {
 		return err
 	}
-	content, err := decompress(f, format.Compression)
+	text, decompressor, err := unwrap(f, format, charset)
 	if err != nil {
 		return err
 	}
-	defer content.Close()
-	var text io.Reader = content
-	if !format.Binary() {
-		if text, err = toUTF8(content, charset); err != nil {
-			return err
-		}
-	}
+	defer decompressor.Close()
 	return read(format, fullReader{text})
 }
