@@ -16,13 +16,17 @@ import (
 	"github.com/jobrun/jobrun/schema"
 )
 
-type decoder struct{ target codec.Target }
+type decoder struct {
+	target codec.Target
+	used   *schema.Used
+}
 
 // NewDecoder returns a decoder of messages that each hold an IPC stream. A message
 // with a bad row is rejected whole, so that it can be sent again once it is mended.
 func NewDecoder(target codec.Target) (codec.Decoder, error) {
-	target.Used = nil // leaving a column out would save nothing
-	return decoder{target}, nil
+	d := decoder{target, target.Used}
+	d.target.Used = nil // so that the converter misses no column that is `not null`
+	return d, nil
 }
 
 func (d decoder) Decode(messages [][]byte) codec.Decoded {
@@ -45,7 +49,7 @@ func (d decoder) Decode(messages [][]byte) codec.Decoded {
 }
 
 func (d decoder) decode(message []byte) (batches []codec.Decoded, err error) {
-	reader, err := newReader(bytes.NewReader(message), schema.MaxRecordBytes)
+	reader, err := newReader(bytes.NewBuffer(message), schema.MaxRecordBytes)
 	if err != nil {
 		return nil, err
 	}
@@ -83,6 +87,10 @@ func (d decoder) join(records []arrow.Record, rows int) arrow.Record {
 	}
 	columns, parts := make([]arrow.Array, d.target.Schema.NumFields()), make([]arrow.Array, len(records))
 	for i := range columns {
+		if !d.used.Has(records[0].ColumnName(i)) {
+			columns[i] = schema.Nulls(records[0].Column(i).DataType(), rows)
+			continue
+		}
 		for j, record := range records {
 			parts[j] = record.Column(i)
 		}

@@ -143,17 +143,19 @@ func (f *frames) Message() (message *ipc.Message, err error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := f.fill(&f.meta, size, schema.MaxRecordBytes); err != nil {
+	meta, err := f.take(&f.meta, size, schema.MaxRecordBytes)
+	if err != nil {
 		return nil, err
 	}
-	header := rootTable(f.meta.Bytes())
-	if err := f.fill(&f.body, header.GetInt64Slot(slot(messageBodyLength), 0), f.limit); err != nil {
+	header := rootTable(meta)
+	body, err := f.take(&f.body, header.GetInt64Slot(slot(messageBodyLength), 0), f.limit)
+	if err != nil {
 		return nil, err
 	}
-	if err := checkMessage(header, f.body.Bytes(), f.limit); err != nil {
+	if err := checkMessage(header, body, f.limit); err != nil {
 		return nil, err
 	}
-	message = ipc.NewMessage(memory.NewBufferBytes(header.Bytes), memory.NewBufferBytes(f.body.Bytes()))
+	message = ipc.NewMessage(memory.NewBufferBytes(header.Bytes), memory.NewBufferBytes(body))
 	f.messages++
 	if message.Type() == ipc.MessageRecordBatch {
 		f.batches++
@@ -207,17 +209,17 @@ func (f *frames) readFooter(start []byte) error {
 	return io.EOF
 }
 
-// fill grows the buffer only as bytes arrive, so a false length allocates nothing.
-func (f *frames) fill(buffer *bytes.Buffer, size, limit int64) error {
+// take returns the next bytes. It grows the buffer only as they arrive, so a false length allocates nothing.
+func (f *frames) take(buffer *bytes.Buffer, size, limit int64) ([]byte, error) {
 	if size < 0 || size > limit {
-		return tooLarge(limit)
+		return nil, tooLarge(limit)
+	}
+	if inMemory, ok := f.r.(*bytes.Buffer); ok && int64(inMemory.Len()) >= size {
+		return inMemory.Next(int(size)), nil
 	}
 	buffer.Reset()
-	if inMemory, ok := f.r.(*bytes.Reader); ok {
-		buffer.Grow(min(int(size), inMemory.Len()) + bytes.MinRead)
-	}
 	_, err := io.CopyN(buffer, f.r, size)
-	return cutIfEnded(err)
+	return buffer.Bytes(), cutIfEnded(err)
 }
 
 func tooLarge(limit int64) error {
