@@ -185,6 +185,8 @@ const restrictedUsers = `authorization {users = [
 	{user: admin, password: admin}
 	{user: limited, password: limited, permissions: {publish: {deny: ["ids.1", "secret"]}, subscribe: {deny: "secret"}}}
 	{user: publisher, password: publisher, permissions: {publish: {allow: "ids.*"}}}
+	{user: reader, password: reader, permissions: {publish: ["$JS.API.>", "$JS.ACK.>"], subscribe: "_INBOX.>"}}
+	{user: mute, password: mute, permissions: {publish: "$JS.API.>"}}
 ]}`
 
 func TestDeniedSubjectsAreNeverCountedAsDelivered(t *testing.T) {

@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	natsgo "github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/jobrun/jobrun/internal/testserver"
@@ -226,4 +227,28 @@ func TestLimitsOfAnExistingDurableAreKept(t *testing.T) {
 	j := newJob(t, "url: "+server.URL, readStream("durable: d, stop: drained"))
 	j.run()
 	same(t, j.got("out"), numbered("%d", 1, 300))
+}
+
+func TestReadersWithFewPermissions(t *testing.T) {
+	t.Parallel()
+	server := testserver.StartNATS(t, restrictedUsers)
+	js := server.JetStream(natsgo.UserInfo("admin", "admin"))
+	createStream(t, js, idStream)
+	store(t, js, "ids", numbered(idRow, 1, 100))
+	j := newJob(t, "url: "+server.URL+", username: reader, password: reader", readStream("durable: d, ack_wait: 1h, stop: {rows: 50}"))
+	j.run()
+	j.run()
+	same(t, j.got("out"), numbered("%d", 1, 100))
+	newJob(t, "url: "+server.URL+", username: mute, password: mute", readStream("durable: e, stop: drained")).fails(`Violation for Publish to "$JS.ACK`)
+}
+
+func TestLargeMessagesTakeManyPulls(t *testing.T) {
+	t.Parallel()
+	server, js := startStream(t, jetstream.LimitsPolicy, 0)
+	store(t, js, "ids", numbered(`{"id":%d,"pad":"`+strings.Repeat("x", 900_000)+`"}`, 1, 30))
+	j := newJob(t, "url: "+server.URL, readStream("durable: d, ack_wait: 1h, stop: {rows: 10}"))
+	j.run()
+	j.write("url: "+server.URL, readStream("durable: d, stop: drained"))
+	j.run()
+	same(t, j.got("out"), numbered("%d", 1, 30))
 }

@@ -15,7 +15,7 @@ import (
 )
 
 // streamingInFlight is how many messages NATS Streaming may send before one is acknowledged.
-const streamingInFlight = 2048
+const streamingInFlight = 1024
 
 // streamingInput reads a channel of NATS Streaming.
 type streamingInput struct {
