@@ -180,7 +180,7 @@ func (in *Input) ownSchema() (*arrow.Schema, error) {
 	case first == standard:
 		return nil, fmt.Errorf("%w (standard input is not read until the job runs)", errNoSchema)
 	case !found:
-		return nil, fmt.Errorf("no file matches %s, so its columns are unknown; declare a schema if it may be missing: %w", first, os.ErrNotExist)
+		return nil, fmt.Errorf("%s: %w, so its columns are unknown; declare a schema if it may be missing", first, os.ErrNotExist)
 	}
 	columns, err := readSchema(sample, format)
 	if err != nil {

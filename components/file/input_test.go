@@ -222,7 +222,7 @@ func TestMistakesInTheJob(t *testing.T) {
 	b.must(os.Symlink("in", b.path("link")))
 	for _, c := range []struct{ in, out, want string }{
 		{"in: {type: file_input, path: a.csv}", output("o.csv"), "schema is required"},
-		{"in: {type: file_input, path: a.parquet}", output("o.csv"), "no file matches"},
+		{"in: {type: file_input, path: a.parquet}", output("o.csv"), "a.parquet: file does not exist"},
 		{input("a.dat"), output("o.csv"), "does not tell the format"},
 		{input("a.csv"), output("o.parquet.gz"), "compressed inside"},
 		{input("a.csv"), output("o.csv", "format: {compression: snappy}"), "only Parquet"},
