@@ -1,0 +1,123 @@
+package main
+
+import (
+	"encoding/json"
+	"os/exec"
+	"path/filepath"
+	"strconv"
+)
+
+const fileRows = 2_000_000
+
+func fileWorkloads() []workload {
+	return []workload{
+		{
+			name: "json-file", rows: fileRows,
+			prepare: func(r *rig, rows int) []contender {
+				f := fileTask{r, "json-file", r.ordersJSON(rows), "out.jsonl", rows}
+				return []contender{f.jobrun(), f.duckdb(), f.bento(), f.spark("spark warm", 2), f.spark("spark cold", 0)}
+			},
+			targets: []target{
+				ahead("duckdb", cpu, 2), ahead("duckdb", wall, 0), ahead("bento", cpu, 20), ahead("spark warm", cpu, 0), ahead("spark cold", cpu, 0),
+				{of: ours, to: "100 MB", fixed: &sample{PeakBytes: 100e6}, cost: memory, atMost: 1},
+			},
+		},
+		{
+			name: "csv-group", rows: fileRows,
+			prepare: func(r *rig, rows int) []contender {
+				f := fileTask{r, "csv-group", r.ordersCSV(rows), "out.csv", rows}
+				return []contender{f.jobrun(), f.duckdb(), f.spark("spark warm", 2), f.spark("spark cold", 0)}
+			},
+			targets: []target{ahead("duckdb", cpu, 2), ahead("duckdb", wall, 0), ahead("spark warm", cpu, 0), ahead("spark cold", cpu, 0)},
+		},
+		{
+			name: "csv-parquet", rows: fileRows,
+			prepare: func(r *rig, rows int) []contender {
+				f := fileTask{r, "csv-parquet", r.ordersCSV(rows), "out.parquet", rows}
+				return []contender{f.jobrun(), f.duckdb(), f.spark("spark warm", 2), f.spark("spark cold", 0)}
+			},
+			targets: []target{ahead("duckdb", cpu, 1), ahead("duckdb", wall, 0), ahead("spark warm", cpu, 4), ahead("spark cold", cpu, 0)},
+		},
+		{
+			name: "window", rows: fileRows,
+			prepare: func(r *rig, rows int) []contender {
+				f := fileTask{r, "window", r.ordersJSON(rows), "out.jsonl", rows}
+				return []contender{f.jobrun(), f.duckdb()}
+			},
+			targets: []target{ahead("duckdb", cpu, 1.5), ahead("duckdb", wall, 0)},
+		},
+		{
+			name: "cold-start", rows: 1000,
+			prepare: func(r *rig, rows int) []contender {
+				rows = min(rows, 1000)
+				f := fileTask{r, "json-file", r.ordersJSON(rows), "out.jsonl", rows}
+				return []contender{f.jobrun(), f.duckdb(), f.bento(), f.spark("spark cold", 0)}
+			},
+			targets: []target{ahead("bento", wall, 2), ahead("duckdb", wall, 0), ahead("spark cold", wall, 0)},
+		},
+	}
+}
+
+// fileTask turns the file in into the file out. Each tool's settings are in the folder workloads, under the task's name.
+type fileTask struct {
+	*rig
+	name, in, out string
+	rows          int
+}
+
+func (f fileTask) contender(name, needs, output string, run func(dir string) sample) contender {
+	return contender{
+		name: name, needs: needs,
+		run: func(dir string) sample {
+			s := run(dir)
+			s.Rows = f.rows
+			return s
+		},
+		output: func(dir string) string { return f.digestOf(filepath.Join(dir, output)) },
+	}
+}
+
+func (f fileTask) command(dir string, command ...string) sample {
+	s, _ := f.time(dir, []string{"IN=" + f.in, "OUT=" + f.out}, command...)
+	return s
+}
+
+func (f fileTask) jobrun() contender {
+	return f.contender(ours, "", f.out, func(dir string) sample {
+		s, _ := f.job(dir, f.workloadFile(f.name+".yaml"), f.rows, "in="+f.in, "out="+f.out)
+		return s
+	})
+}
+
+func (f fileTask) duckdb() contender {
+	return f.contender("duckdb", "duckdb", f.out, func(dir string) sample {
+		return f.command(dir, "duckdb", "-bail", "-f", f.workloadFile(f.name+".duckdb.sql"))
+	})
+}
+
+func (f fileTask) bento() contender {
+	return f.contender("bento", "bento", f.out, func(dir string) sample {
+		return f.command(dir, "bento", "-c", f.workloadFile(f.name+".bento.yaml"))
+	})
+}
+
+// spark times itself, since its JVM is not a child that is waited for. So its memory is not known.
+// A cold run includes the start of Spark, and a warm one follows others in the same session.
+func (f fileTask) spark(name string, warmRuns int) contender {
+	return f.contender(name, "spark-submit", "out/part-*", func(dir string) sample {
+		submit, err := exec.LookPath("spark-submit")
+		f.must(err)
+		// pip and conda put the Python that has pyspark beside it.
+		python, err := exec.LookPath(filepath.Join(filepath.Dir(submit), "python3"))
+		if err != nil {
+			python = "python3"
+		}
+		_, printed := f.time(dir, nil, python, filepath.Join(f.root, "benchmarks", "peers", "spark_peer.py"), f.name, f.in, "out", "--warm", strconv.Itoa(warmRuns))
+		var runs struct {
+			Cold sample
+			Warm []sample
+		}
+		f.must(json.Unmarshal(printed, &runs))
+		return append([]sample{runs.Cold}, runs.Warm...)[warmRuns]
+	})
+}

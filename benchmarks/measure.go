@@ -1,0 +1,221 @@
+package main
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+	"os/exec"
+	"slices"
+	"strings"
+	"text/tabwriter"
+
+	"github.com/jobrun/jobrun/internal/bench/chart"
+)
+
+// ours is the name under which jobrun runs with its default settings.
+const ours = "jobrun"
+
+// A workload is one task, done by several contenders.
+type workload struct {
+	name string
+	rows int
+	// warmUp adds a round that does not count, for a server that compiles as it runs.
+	warmUp  bool
+	prepare func(r *rig, rows int) []contender
+	targets []target
+}
+
+type contender struct {
+	name string
+	// needs is the program without which the contender is skipped.
+	needs string
+	// run does the task in an empty folder.
+	run func(dir string) sample
+	// output, if set, sums up what a run has left. It must be the same for all contenders of one group.
+	output func(dir string) string
+	group  string
+}
+
+type sample struct {
+	Rows       int     `json:"rows"`
+	Bytes      int64   `json:"bytes,omitempty"`
+	Seconds    float64 `json:"seconds"`
+	CPUSeconds float64 `json:"cpu_seconds"`
+	PeakBytes  int64   `json:"peak_bytes"`
+	P99Seconds float64 `json:"p99_seconds,omitempty"`
+}
+
+// A cost is something of which less is better.
+type cost struct {
+	name string
+	of   func(sample) float64
+}
+
+var (
+	wall       = cost{"wall time", func(s sample) float64 { return s.Seconds / float64(s.Rows) }}
+	cpu        = cost{"CPU time", func(s sample) float64 { return s.CPUSeconds / float64(s.Rows) }}
+	cpuPerByte = cost{"CPU time per byte", func(s sample) float64 { return s.CPUSeconds / float64(s.Bytes) }}
+	memory     = cost{"peak memory", func(s sample) float64 { return float64(s.PeakBytes) }}
+	p99        = cost{"p99 latency", func(s sample) float64 { return s.P99Seconds }}
+)
+
+// A target compares the costs of two contenders. One with neither bound is only shown.
+type target struct {
+	of, to          string
+	cost            cost
+	atLeast, atMost float64
+	// fixed, if set, is a figure that stands for the contender to.
+	fixed *sample
+}
+
+// ahead says how many times jobrun's cost a peer's should be.
+func ahead(peer string, c cost, times float64) target {
+	return target{of: peer, to: ours, cost: c, atLeast: times}
+}
+
+type ratio struct {
+	Of      string  `json:"of"`
+	To      string  `json:"to"`
+	Cost    string  `json:"cost"`
+	Ratio   float64 `json:"ratio"`
+	AtLeast float64 `json:"at_least,omitempty"`
+	AtMost  float64 `json:"at_most,omitempty"`
+}
+
+type result struct {
+	Workload string              `json:"workload"`
+	Runs     map[string][]sample `json:"runs"`
+	Skipped  []string            `json:"skipped,omitempty"`
+	Ratios   []ratio             `json:"ratios"`
+}
+
+func median(samples []sample, of func(sample) float64) float64 {
+	values := make([]float64, len(samples))
+	for i, s := range samples {
+		values[i] = of(s)
+	}
+	slices.Sort(values)
+	return (values[(len(values)-1)/2] + values[len(values)/2]) / 2
+}
+
+// measure runs the contenders in turn, forwards and then backwards, so that a drift in the machine's speed favours none.
+func (r *rig) measure(w workload) result {
+	res := result{Workload: w.name, Runs: map[string][]sample{}}
+	contenders := slices.DeleteFunc(w.prepare(r, cmp.Or(r.rows, w.rows)), func(c contender) bool {
+		why := r.whyNot(c)
+		if why != "" {
+			res.Skipped = append(res.Skipped, c.name+": "+why)
+		}
+		return why != ""
+	})
+	type output struct{ by, sum string }
+	agreed := map[string]output{}
+	order, first := slices.Clone(contenders), 0
+	if w.warmUp && r.runs > 1 {
+		first = -1
+	}
+	for round := first; round < r.runs; round++ {
+		for _, c := range order {
+			r.scope(func() {
+				dir := r.TempDir()
+				if s := c.run(dir); round >= 0 {
+					res.Runs[c.name] = append(res.Runs[c.name], s)
+				}
+				if round != first || c.output == nil {
+					return
+				}
+				got := output{c.name, c.output(dir)}
+				if want, known := agreed[c.group]; !known {
+					agreed[c.group] = got
+				} else if got.sum != want.sum {
+					r.Fatalf("the outputs differ: %s gave %s, and %s gave %s", want.by, want.sum, got.by, got.sum)
+				}
+			})
+		}
+		slices.Reverse(order)
+	}
+	for _, t := range w.targets {
+		of, to := res.Runs[t.of], res.Runs[t.to]
+		if t.fixed != nil {
+			to = []sample{*t.fixed}
+		}
+		if of != nil && to != nil && min(median(of, t.cost.of), median(to, t.cost.of)) > 0 {
+			res.Ratios = append(res.Ratios, ratio{t.of, t.to, t.cost.name, median(of, t.cost.of) / median(to, t.cost.of), t.atLeast, t.atMost})
+		}
+	}
+	res.print(r.out, contenders)
+	return res
+}
+
+func (r *rig) whyNot(c contender) string {
+	if slices.Contains(r.without, strings.Fields(c.name)[0]) {
+		return "left out"
+	}
+	if _, err := exec.LookPath(c.needs); c.needs != "" && err != nil {
+		return "needs " + c.needs
+	}
+	return ""
+}
+
+func (res result) print(out io.Writer, contenders []contender) {
+	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
+	fmt.Fprintf(table, "%s\trows\twall s\t(range)\tCPU s\trows/s\trows/CPU s\tpeak MB\n", res.Workload)
+	for _, c := range contenders {
+		runs := res.Runs[c.name]
+		bySeconds := func(a, b sample) int { return cmp.Compare(a.Seconds, b.Seconds) }
+		rows := float64(runs[0].Rows)
+		fmt.Fprintf(table, "  %s\t%.0f\t%.3f\t%.3f-%.3f\t%.3f\t%.0f\t%.0f\t", c.name, rows, median(runs, wall.of)*rows,
+			slices.MinFunc(runs, bySeconds).Seconds, slices.MaxFunc(runs, bySeconds).Seconds,
+			median(runs, cpu.of)*rows, 1/median(runs, wall.of), 1/median(runs, cpu.of))
+		if peak := median(runs, memory.of); peak > 0 {
+			fmt.Fprintf(table, "%.0f", peak/1e6)
+		}
+		if latency := median(runs, p99.of); latency > 0 {
+			fmt.Fprintf(table, "\tp99 %.2f ms", latency*1e3)
+		}
+		fmt.Fprintln(table)
+	}
+	_ = table.Flush()
+	for _, skipped := range res.Skipped {
+		fmt.Fprintln(out, "  skipped", skipped)
+	}
+	fmt.Fprintln(out)
+}
+
+func (r ratio) verdict() string {
+	bound, met := fmt.Sprintf("at least %g", r.AtLeast), r.Ratio >= r.AtLeast
+	if r.AtMost > 0 {
+		bound, met = fmt.Sprintf("at most %g", r.AtMost), r.Ratio <= r.AtMost
+	} else if r.AtLeast == 0 {
+		return ""
+	}
+	if met {
+		return bound + ": met"
+	}
+	return bound + ": MISSED"
+}
+
+func printRatios(out io.Writer, results []result) {
+	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
+	fmt.Fprintln(table, "workload\tcompared\tin\tratio\ttarget")
+	for _, res := range results {
+		for _, r := range res.Ratios {
+			fmt.Fprintf(table, "%s\t%s / %s\t%s\t%.2f\t%s\n", res.Workload, r.Of, r.To, r.Cost, r.Ratio, r.verdict())
+		}
+	}
+	_ = table.Flush()
+}
+
+// ratioBars draws the ratios that have a target.
+func ratioBars(results []result) chart.Chart {
+	c := chart.Chart{Title: "Ratios of cost, on a logarithmic scale; a tick marks each target", Logarithmic: true}
+	for _, res := range results {
+		for _, r := range res.Ratios {
+			if bound := max(r.AtLeast, r.AtMost); bound > 0 {
+				label := fmt.Sprintf("%s: %s / %s, %s", res.Workload, r.Of, r.To, r.Cost)
+				c.Bars = append(c.Bars, chart.Bar{Label: label, Value: r.Ratio, Text: fmt.Sprintf("%.1f×", r.Ratio), Ticks: []float64{bound}})
+			}
+		}
+	}
+	return c
+}

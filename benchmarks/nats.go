@@ -1,0 +1,99 @@
+package main
+
+import (
+	"bytes"
+	"fmt"
+	"path/filepath"
+
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/jobrun/jobrun/benchmarks/natsload"
+	"github.com/jobrun/jobrun/internal/orders"
+	"github.com/jobrun/jobrun/internal/testserver"
+)
+
+func natsWorkloads() []workload {
+	relay := target{of: ours, to: "relay", cost: wall}
+	return []workload{
+		natsWorkload(natsload.Core, 1_000_000, "nats", "nats", ahead("bento", wall, 4), ahead("bento", cpu, 8), relay),
+		natsWorkload(natsload.Latency, 100_000, "nats", "nats-latency", ahead("bento", p99, 2), target{of: ours, to: "relay", cost: p99, atMost: 2}),
+		natsWorkload(natsload.JetStream, 300_000, "jetstream", "jetstream", ahead("bento", wall, 2), ahead("bento", cpu, 0), relay),
+		natsWorkload(natsload.FastIngest, 300_000, "jetstream", "jetstream", ahead("bento", wall, 4), ahead("bento", cpu, 0), relay),
+		{
+			name: string(natsload.Arrow), rows: 10_000_000,
+			prepare: func(r *rig, rows int) []contender {
+				return []contender{
+					r.underLoad(ours, natsload.Arrow, rows, r.program("./cmd/jobrun"), r.workloadFile("nats-arrow.yaml")),
+					r.underLoad("jobrun with JSON", natsload.Core, rows/10, r.program("./cmd/jobrun"), r.workloadFile("nats.yaml")),
+				}
+			},
+			targets: []target{ahead("jobrun with JSON", wall, 0), ahead("jobrun with JSON", cpu, 0)},
+		},
+		{
+			name: "checkpoint", rows: 500_000, prepare: checkpointContenders,
+			targets: []target{{of: "durable", to: "no durable", cost: wall}, {of: "durable", to: "no durable", cost: cpu}},
+		},
+	}
+}
+
+func natsWorkload(load natsload.Workload, rows int, job, bentoSettings string, targets ...target) workload {
+	return workload{name: string(load), rows: rows, targets: targets, prepare: func(r *rig, rows int) []contender {
+		return []contender{
+			r.underLoad(ours, load, rows, r.program("./cmd/jobrun"), r.workloadFile(job+".yaml")),
+			r.underLoad("bento", load, rows, "bento", "-c", r.workloadFile(bentoSettings+".bento.yaml")),
+			r.underLoad("relay", load, rows, r.program("./benchmarks/natsload/relay"), string(load)),
+		}
+	}}
+}
+
+// underLoad needs no output to compare, since natsload checks every message.
+func (r *rig) underLoad(name string, load natsload.Workload, rows int, command ...string) contender {
+	return contender{name: name, needs: command[0], run: func(string) sample {
+		got, err := natsload.Run(r.ctx, natsload.Options{Workload: load, Rows: rows, Command: command, Verbatim: name == "relay"})
+		r.must(err)
+		if name == ours && !got.Ordered {
+			r.Fatal("jobrun changed the order of the rows")
+		}
+		return sample{Rows: got.Rows, Seconds: got.Elapsed.Seconds(), CPUSeconds: got.CPU.Seconds(), PeakBytes: got.PeakBytes, P99Seconds: got.P99.Seconds()}
+	}}
+}
+
+func checkpointContenders(r *rig, rows int) []contender {
+	rows = max(rows, 10_000) // enough to close a window
+	server := testserver.StartNATS(r)
+	js := server.JetStream()
+	_, err := js.CreateStream(r.ctx, jetstream.StreamConfig{Name: "ORDERS", Subjects: []string{"orders"}})
+	r.must(err)
+	for i, order := range orders.New(1).JSON(rows) {
+		if i%4096 == 0 || i == rows-1 {
+			_, err = js.Publish(r.ctx, "orders", order)
+		} else {
+			err = js.Conn().Publish("orders", order)
+		}
+		r.must(err)
+	}
+	runs := 0
+	bars := func(dir, durable string) sample {
+		s, _ := r.job(dir, r.workloadFile("checkpoint.yaml"), rows, "url="+js.Conn().ConnectedUrl(), "durable="+durable, "out=out.jsonl")
+		return s
+	}
+	// A durable job keeps its last window open for the next run, so only those before it can be compared.
+	var closed []byte
+	closedWindows := func(dir string) string {
+		written := r.read(filepath.Join(dir, "out.jsonl"))
+		if closed == nil {
+			closed = written
+		}
+		if len(closed) == 0 || !bytes.HasPrefix(written, closed) {
+			r.Fatal("the bars differ with and without a durable")
+		}
+		return "the same bars"
+	}
+	return []contender{
+		{name: "durable", output: closedWindows, run: func(dir string) sample {
+			runs++
+			return bars(dir, fmt.Sprint("bars", runs))
+		}},
+		{name: "no durable", output: closedWindows, run: func(dir string) sample { return bars(dir, "") }},
+	}
+}

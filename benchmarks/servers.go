@@ -1,0 +1,187 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"fmt"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+
+	"github.com/go-stomp/stomp/v3"
+
+	"github.com/jobrun/jobrun/internal/orders"
+	"github.com/jobrun/jobrun/internal/testserver"
+	"github.com/jobrun/jobrun/internal/wire/eftl"
+)
+
+func serverWorkloads() []workload {
+	return []workload{
+		{name: "jms", rows: 100_000, warmUp: true, prepare: jmsSenders, targets: []target{
+			ahead("java, a send per row", wall, 8), ahead("java batched", wall, 1),
+			{of: "java batched on 8", to: "jobrun in any order", cost: wall, atLeast: 1},
+		}},
+		{name: "jms-read", rows: 100_000, warmUp: true, prepare: jmsReaders, targets: []target{
+			ahead("java, an ack per row", wall, 0), ahead("java batched", wall, 0), ahead("java batched", cpu, 0),
+		}},
+		{name: "eftl", rows: 1_000_000, prepare: eftlReceivers, targets: []target{ahead("vendor", cpu, 10), ahead("vendor", wall, 0)}},
+		{name: "postgres", rows: 1_000_000, prepare: postgresLoaders, targets: []target{ahead("psql", wall, 0)}},
+	}
+}
+
+// java takes the peer's own figures, which leave out the start of the JVM.
+func (r *rig) java(dir string, rows int, arguments ...string) sample {
+	s, printed := r.time(dir, nil, append([]string{
+		"java", "-cp", "/usr/share/java/slf4j-nop.jar:/usr/share/activemq/lib/*", filepath.Join(r.root, "benchmarks", "peers", "JmsPeer.java"),
+	}, arguments...)...)
+	r.must(json.Unmarshal(printed, &s))
+	s.Rows = rows
+	return s
+}
+
+func jmsSenders(r *rig, rows int) []contender {
+	mq := testserver.StartActiveMQ(r, testserver.ActiveMQOptions{FullSpeed: true})
+	// Every run empties the queue, which must hold the rows of the file.
+	sender := func(name string, rows int, ordered bool, send func(dir, in string) sample) contender {
+		in := r.ordersJSON(rows)
+		return contender{name: name, run: func(dir string) sample {
+			s := send(dir, in)
+			var got digest
+			mq.Client().Each(r, "orders", func(m *stomp.Message) {
+				var row map[string]any
+				r.must(json.Unmarshal(m.Body, &row))
+				if ordered && row["id"] != float64(got.rows+1) {
+					r.Fatalf("%s sent order %v in place %d", name, row["id"], got.rows+1)
+				}
+				got.add(row)
+			})
+			if want := r.digestOf(in); got.String() != want {
+				r.Fatalf("%s sent %s, not %s", name, got, want)
+			}
+			return s
+		}}
+	}
+	jobrun := func(name, order string) contender {
+		return sender(name, rows, order == "preserve", func(dir, in string) sample {
+			s, _ := r.job(dir, r.workloadFile("jms.yaml"), rows, "in="+in, "url="+mq.URL, "order="+order)
+			return s
+		})
+	}
+	java := func(name string, rows int, connections, batch string) contender {
+		return sender(name, rows, connections == "1", func(dir, in string) sample {
+			return r.java(dir, rows, "send", mq.OpenWireURL, "orders", in, connections, batch)
+		})
+	}
+	return []contender{
+		jobrun(ours, "preserve"), java("java batched", rows, "1", "1000"),
+		jobrun("jobrun in any order", "any"), java("java batched on 8", rows, "8", "1000"),
+		java("java, a send per row", rows/4, "8", "1"),
+	}
+}
+
+func jmsReaders(r *rig, rows int) []contender {
+	mq := testserver.StartActiveMQ(r, testserver.ActiveMQOptions{FullSpeed: true})
+	bodies := strings.Split(strings.TrimSpace(string(r.read(r.ordersJSON(rows)))), "\n")
+	reader := func(name string, rows int, read func(dir string, rows int) sample) contender {
+		return contender{name: name, run: func(dir string) sample {
+			for part := range slices.Chunk(bodies[:rows], 5000) {
+				mq.Client().Send(r, "/queue/orders", part...)
+			}
+			s := read(dir, rows)
+			if left := mq.Client().Drain(r, "orders"); len(left) > 0 {
+				r.Fatalf("%s left %d messages unacknowledged", name, len(left))
+			}
+			return s
+		}}
+	}
+	java := func(batch string) func(string, int) sample {
+		return func(dir string, rows int) sample {
+			return r.java(dir, rows, "read", mq.OpenWireURL, "orders", strconv.Itoa(rows), batch)
+		}
+	}
+	return []contender{
+		reader(ours, rows, func(dir string, rows int) sample { return r.receive(dir, "jms-read.yaml", mq.URL, rows) }),
+		reader("java batched", rows, java("1000")),
+		reader("java, an ack per row", rows, java("1")),
+	}
+}
+
+// distinctOrders is how many orders a stand-in server sends over and over.
+const distinctOrders = 100_000
+
+// receive runs a job that filters the first orders from a server and discards them, and checks how many it kept.
+func (r *rig) receive(dir, job, url string, rows int) sample {
+	s, report := r.job(dir, r.workloadFile(job), rows, "url="+url, "rows="+strconv.Itoa(rows))
+	var want int64
+	for i, text := range orders.New(1).JSON(min(rows, distinctOrders)) {
+		var order struct {
+			Qty   int
+			Venue string
+		}
+		if r.must(json.Unmarshal(text, &order)); order.Qty >= 100 && order.Venue != "DARK" {
+			want += int64((rows - i + distinctOrders - 1) / distinctOrders)
+		}
+	}
+	if got := report.Components["out"].RowsOut; got != want {
+		r.Fatalf("%s kept %d rows, not %d", job, got, want)
+	}
+	return s
+}
+
+func eftlReceivers(r *rig, rows int) []contender {
+	bodies := orders.New(1).EFTL(min(rows, distinctOrders))
+	serve := func() string {
+		server, err := eftl.StartStandIn(eftl.StandInOptions{})
+		r.must(err)
+		ctx, cancel := context.WithCancel(r.ctx)
+		var publisher sync.WaitGroup
+		r.Cleanup(func() {
+			cancel()
+			publisher.Wait()
+			_ = server.Close()
+		})
+		r.must(server.CreateDurable("bench", eftl.Subscription{Durable: "bench"}))
+		publisher.Go(func() {
+			for left := rows; left > 0 && server.Publish(ctx, bodies[:min(left, len(bodies))]...) == nil; {
+				left -= len(bodies)
+			}
+		})
+		return server.URL()
+	}
+	return []contender{
+		{name: ours, run: func(dir string) sample { return r.receive(dir, "eftl.yaml", serve(), rows) }},
+		{name: "vendor", needs: cmp.Or(r.eftl, "the flag -eftl"), run: func(dir string) sample {
+			s, _ := r.time(dir, nil, r.eftl, serve(), strconv.Itoa(rows))
+			s.Rows = rows
+			return s
+		}},
+	}
+}
+
+func postgresLoaders(r *rig, rows int) []contender {
+	in, db := r.ordersCSV(rows), testserver.StartPostgres(r, nil)
+	url := db.URL + "?sslmode=disable"
+	newTable := func() {
+		db.Query(r, `DROP TABLE IF EXISTS orders; CREATE TABLE orders (id bigint, ts timestamptz, symbol text, side text,
+			qty integer, price double precision, venue text, account text, note text); CHECKPOINT`)
+	}
+	table := func(string) string {
+		return fmt.Sprint(db.Query(r, "SELECT count(*), sum(hashtext(orders::text)) FROM orders"))
+	}
+	return []contender{
+		{name: ours, output: table, run: func(dir string) sample {
+			newTable()
+			s, _ := r.job(dir, r.workloadFile("postgres.yaml"), rows, "in="+in, "url="+url)
+			return s
+		}},
+		{name: "psql", needs: "psql", output: table, run: func(string) sample {
+			newTable()
+			s, _ := r.time(filepath.Dir(in), nil, "psql", "-X", "-c", `\copy orders FROM '`+filepath.Base(in)+`' CSV HEADER`, url)
+			s.Rows = rows
+			return s
+		}},
+	}
+}
