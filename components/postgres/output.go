@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -40,6 +41,9 @@ type Output struct {
 	encoder     *encoder
 	spool       *spool // nil behind a stream
 
+	// ahead has every row so far, unless it is nil. The connection's load guards both.
+	ahead      *tableLoad
+	fellBehind bool
 	// rejectedEarly says that some row did not reach the spool.
 	rejectedEarly atomic.Bool
 }
@@ -78,6 +82,9 @@ func (o *Output) Plan(p *components.Plan) {
 		p.Fault("mode", "replace needs all the rows at once, which a broker never gives; use insert or upsert")
 	case o.Mode != "replace" && o.AllowEmpty:
 		p.Fault("allow_empty", "allow_empty has no effect without mode: replace")
+	}
+	if !o.stream && o.Connection != nil {
+		o.Connection.load.outputs++
 	}
 	p.Replaces = o.Mode == "replace" && !o.AllowEmpty
 }
@@ -172,7 +179,16 @@ func (o *Output) Stage(batch components.Batch, out *components.Output) (componen
 		return components.Delivery{Commit: d.commit}, nil
 	}
 	record := spoolRecord(batch, &encoded)
-	return components.Delivery{Commit: func(context.Context, components.Conn, *components.Output) error { return o.spool.add(record) }}, nil
+	var once sync.Once // the executor calls again if the time ran out, whatever the fault
+	var err error
+	return components.Delivery{Commit: func(ctx context.Context, _ components.Conn, _ *components.Output) error {
+		once.Do(func() {
+			spooled := make(chan error)
+			go func() { spooled <- o.spool.add(record) }()
+			err = errors.Join(o.loadAhead(ctx, record), <-spooled)
+		})
+		return err
+	}}, nil
 }
 
 // Close implements [components.Sink].

@@ -74,7 +74,7 @@ func (s *spool) add(record arrow.Record) error {
 }
 
 // each reads the batches from the start, one ahead of visit so that the server does not wait for the disk.
-func (s *spool) each(visit func(encoded *codec.Messages, places, data schema.Texts) error) error {
+func (s *spool) each(visit func(spooled arrow.Record) error) error {
 	if s.batches != nil {
 		if err := errors.Join(s.batches.Close(), s.buffer.Flush()); err != nil {
 			return err
@@ -88,13 +88,12 @@ func (s *spool) each(visit func(encoded *codec.Messages, places, data schema.Tex
 	defer reader.Release()
 	record, err := reader.Read()
 	for err == nil {
-		rows, places, data := schema.TextsOf(record.Column(0)), schema.TextsOf(record.Column(1)), schema.TextsOf(record.Column(2))
-		encoded := codec.Messages{Data: rows.Data, Ends: make([]int, len(rows.Offsets)-1)}
-		for i := range encoded.Ends {
-			encoded.Ends[i] = int(rows.Offsets[i+1])
-		}
-		visited := make(chan error)
-		go func() { visited <- visit(&encoded, places, data) }()
+		current, visited := record, make(chan error)
+		current.Retain()
+		go func() {
+			defer current.Release()
+			visited <- visit(current)
+		}()
 		record, err = reader.Read()
 		if err := <-visited; err != nil {
 			return err

@@ -49,10 +49,15 @@ func (t *transaction) exec(ctx context.Context, statements string) error {
 	return err
 }
 
-func (t *transaction) commit(ctx context.Context) error {
+func (t *transaction) ping(ctx context.Context) error { return t.settle(ctx, "") }
+
+func (t *transaction) commit(ctx context.Context) error { return t.settle(ctx, "COMMIT") }
+
+// settle undoes a last statement that failed, and then runs another.
+func (t *transaction) settle(ctx context.Context, then string) error {
 	ctx, cancel := context.WithTimeout(ctx, t.timeout)
 	defer cancel()
-	_, err := t.session.exec(ctx, "ROLLBACK TO written; COMMIT")
+	_, err := t.session.exec(ctx, "ROLLBACK TO written; "+then)
 	return err
 }
 
