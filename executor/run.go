@@ -159,7 +159,10 @@ func (r *run) execute() error {
 		capacity += cap(f.slots) * (len(f.nodes) + 1)
 	}
 	if err := r.open(); err != nil {
-		if r.ctx.Err() == nil && r.reading.Err() != nil {
+		switch stopped := r.ctx.Err() == nil && r.reading.Err() != nil; {
+		case stopped && r.endless && r.stuckOn() == "":
+			return nil // nothing was read, and nothing was wrong
+		case stopped:
 			return fmt.Errorf("%w: %w", ErrInterrupted, err)
 		}
 		return cmp.Or(context.Cause(r.ctx), err)
