@@ -3,6 +3,8 @@ package nats
 import (
 	"bytes"
 	"context"
+	"crypto/sha256"
+	"encoding/base64"
 	"errors"
 	"fmt"
 	"slices"
@@ -218,7 +220,9 @@ func (s *staged) nameBy(ids texts) {
 func (s *staged) nameByOrigin() {
 	o := s.output
 	rows := components.RowIDs{Batch: s.batch}
-	prefix := s.target.epoch + "/" + o.name + "/" + s.batch.Source + "/"
+	// The server searches, stores and remembers every id, so the part that they share is cut to a hash.
+	shared := sha256.Sum256([]byte(s.target.epoch + "\x00" + o.name + "\x00" + s.batch.Source))
+	prefix := base64.RawURLEncoding.EncodeToString(shared[:9])
 	serial := o.serial.Add(uint64(len(s.messages))) - uint64(len(s.messages))
 	all, ends := s.scratch[:0], s.ends[:0]
 	for i := range s.messages {
