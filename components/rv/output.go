@@ -1,0 +1,174 @@
+package rv
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/apache/arrow/go/v15/arrow"
+
+	"github.com/jobrun/jobrun/components"
+	wire "github.com/jobrun/jobrun/internal/wire/rv"
+	"github.com/jobrun/jobrun/schema"
+)
+
+// Output publishes rows as Rendezvous messages.
+type Output struct {
+	Connection   *Connection            `yaml:"connection" required:"true" doc:"The daemon."`
+	Subject      *components.Template   `yaml:"subject" doc:"The subject, in which each {{EXPR}} fills one element. Left out or empty, each row's subject is in subject_field."`
+	SubjectField string                 `yaml:"subject_field" default:"RV_subject" doc:"Without subject: the column that holds each row's subject. It is not sent as a field."`
+	FieldTypes   components.Map[string] `yaml:"field_types" doc:"Other types for some columns, or fields such as outer.inner: i8 to i64, u8 to u64 or ipport for integers and their lists, xml or ipaddr for strings."`
+
+	subjectColumn int
+	encoder       *wire.Encoder
+}
+
+// batchTimer is how long the vendor's library lets messages wait in timer batch mode.
+const batchTimer = 25 * time.Millisecond
+
+// Plan implements components.Component.
+func (o *Output) Plan(p *components.Plan) {
+	p.Concurrent = true
+	if o.Connection.Batch {
+		p.BatchWait = batchTimer
+	}
+	options := wire.EncoderOptions{Charset: o.Connection.charset, Types: map[string]string{}}
+	if o.Subject == nil || o.Subject.Text == "" {
+		o.Subject, options.Omit = nil, o.planSubjectColumn(p)
+	} else if o.Subject.Compile(p) {
+		if err := options.Charset.CheckDestination(o.Subject.Pattern(func(bool) string { return "x" })); err != nil {
+			p.Fault("subject", "%w", err)
+		}
+	}
+	var err error
+	if _, err = wire.NewEncoder(p.Input, options); err != nil {
+		p.Fault("from", "%w", err)
+		return
+	}
+	for _, entry := range o.FieldTypes {
+		options.Types[entry.Key] = entry.Value
+	}
+	if o.encoder, err = wire.NewEncoder(p.Input, options); err != nil {
+		p.Fault("field_types", "%w", err)
+	}
+}
+
+func (o *Output) planSubjectColumn(p *components.Plan) (name string) {
+	var err error
+	if o.subjectColumn, err = schema.Find(p.Input.Fields(), o.SubjectField); err != nil {
+		p.Fault("subject_field", "give a subject, or a column that holds one: %w", err)
+		return ""
+	}
+	field := p.Input.Field(o.subjectColumn)
+	if field.Type.ID() != arrow.STRING {
+		p.Fault("subject_field", "column %q holds the subject, so it must be a string, not %s", field.Name, schema.TypeName(field.Type))
+	}
+	return field.Name
+}
+
+// Open implements components.Sink.
+func (o *Output) Open(_ context.Context, run *components.Run) error {
+	o.Connection.publisher.CompareAndSwap(nil, run)
+	return nil
+}
+
+// Stage implements components.Sink.
+func (o *Output) Stage(batch components.Batch, out *components.Output) (components.Delivery, error) {
+	var frames components.Messages
+	if out.Reject(batch, o.encoder.Encode(batch.Record, o.subjects(batch.Record), &frames)...); len(frames.Ends) == 0 {
+		return components.Delivery{}, nil
+	}
+	return components.Delivery{Commit: func(ctx context.Context, conn components.Conn, out *components.Output) error {
+		refused, err := conn.(*publisher).publish(ctx, &frames)
+		out.Reject(batch, refused...)
+		return err
+	}}, nil
+}
+
+// subjects returns a way to get each row's subject, in ascending order of rows.
+func (o *Output) subjects(record arrow.Record) func(row int) ([]byte, error) {
+	if o.Subject == nil {
+		column := record.Column(o.subjectColumn)
+		texts := schema.TextsOf(column)
+		return func(row int) ([]byte, error) {
+			if column.IsNull(row) {
+				return nil, fmt.Errorf("column %q, which holds the subject, is null", o.SubjectField)
+			}
+			return texts.At(row), nil
+		}
+	}
+	texts, failed := o.Subject.Fill(record, nil, checkElement)
+	return func(row int) (_ []byte, err error) {
+		if len(failed) > 0 && failed[0].Row == row {
+			err, failed = failed[0].Err, failed[1:]
+		}
+		return texts.At(row), err
+	}
+}
+
+// checkElement keeps a row's value from adding elements to a subject.
+func checkElement(value []byte, spansElements bool) error {
+	if !spansElements && slices.Contains(value, '.') {
+		return fmt.Errorf("the value %s has a dot, so it is not one element; write {{tokens(...)}} to allow that", schema.Quote(value))
+	}
+	return nil
+}
+
+// Close implements components.Sink.
+func (o *Output) Close(context.Context) error { return nil }
+
+// publisher is a pooled connection.
+type publisher struct {
+	*wire.Conn
+	connection *Connection
+
+	mu sync.Mutex
+	// illegal has the subjects that the daemon has refused in the current batch. It is nil between batches.
+	illegal map[string]bool
+}
+
+func (p *publisher) hear(advisory wire.Advisory) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if advisory.Name == wire.IllegalPublish && p.illegal != nil {
+		p.illegal[string(advisory.Subject())] = true
+		return
+	}
+	inbound := advisory.Name == wire.SlowConsumer || strings.HasPrefix(advisory.Name, wire.DataLoss+"INBOUND")
+	if run, lost := p.connection.publisher.Load(), advisory.Lost(); run != nil && lost > 0 && !inbound {
+		run.Dropped(lost, "the daemon reported "+advisory.Name)
+	}
+}
+
+func (p *publisher) swapIllegal(next map[string]bool) map[string]bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.illegal, next = next, p.illegal
+	return next
+}
+
+// publish returns once the daemon has read the frames, with the rows that it refused.
+func (p *publisher) publish(ctx context.Context, frames *components.Messages) (refused []schema.RowError, err error) {
+	p.swapIllegal(map[string]bool{})
+	err = p.Publish(ctx, frames.Data)
+	illegal := p.swapIllegal(nil)
+	if err != nil || len(illegal) == 0 {
+		return nil, components.Passing(err)
+	}
+	unexplained := maps.Clone(illegal)
+	for i, row := range frames.Rows {
+		if subject := wire.SubjectOfFrame(frames.At(i)); illegal[string(subject)] {
+			delete(unexplained, string(subject))
+			err := fmt.Errorf("the daemon does not allow publishing to %q (%s)", p.connection.charset.Decode(subject), wire.IllegalPublish)
+			refused = append(refused, schema.RowError{Row: int(row), Err: err})
+		}
+	}
+	if len(unexplained) > 0 {
+		return nil, fmt.Errorf("the daemon refused a message (%s), and its subject %q does not tell which", wire.IllegalPublish, slices.Sorted(maps.Keys(unexplained))[0])
+	}
+	return refused, nil
+}
