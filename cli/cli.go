@@ -33,6 +33,7 @@ func Main(types []components.Type) int {
 		a.checkCommand(),
 		a.initCommand(),
 		a.inferCommand(),
+		a.importCommand(),
 		a.previewCommand(),
 		a.testCommand(),
 		a.graphCommand(),

@@ -10,6 +10,7 @@ import (
 	"github.com/jobrun/jobrun/components/jms"
 	"github.com/jobrun/jobrun/components/nats"
 	"github.com/jobrun/jobrun/components/postgres"
+	"github.com/jobrun/jobrun/components/rv"
 	"github.com/jobrun/jobrun/components/transform"
 )
 
@@ -20,6 +21,7 @@ func Types() []components.Type {
 		file.Types(),
 		nats.Types(),
 		postgres.Types(),
+		rv.Types(),
 		transform.Types(),
 		jms.Types(),
 	)
