@@ -40,8 +40,6 @@ type Input struct {
 	client  client
 }
 
-const statusPort = "status"
-
 // Plan implements components.Component.
 func (in *Input) Plan(p *components.Plan) { in.plan(p, nil) }
 
@@ -53,7 +51,7 @@ func (in *Input) plan(p *components.Plan, builtIn *arrow.Schema) {
 	}
 	in.OnMismatch = cmp.Or(in.OnMismatch, "set_null")
 	in.rows.plan(p, &in.Input, builtIn)
-	p.Port(statusPort, statusSchema, components.UnreadIsFine)
+	p.Port(components.StatusPort, components.StatusSchema, components.UnreadIsFine)
 
 	subscription := in.subscription()
 	p.Traits.Durable = subscription.Redelivers()

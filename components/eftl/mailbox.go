@@ -37,7 +37,7 @@ type mailbox struct {
 	// messages and batches count what Read has returned and is not yet acknowledged.
 	messages, batches int
 	unconfirmed       []wire.Event
-	statuses          []status
+	statuses          components.Statuses
 	commands          []command
 	controlEnded      bool
 }

@@ -14,7 +14,7 @@ import (
 func (in *Input) Read(ctx context.Context, limit components.Limit) (components.Chunk, error) {
 	c, m := &in.client, &in.mailbox
 	for ctx.Err() == nil {
-		if chunk, found := in.takeStatuses(); found {
+		if chunk, found := m.statuses.Take(); found {
 			return chunk, nil
 		}
 		if chunk, found := in.takeUnconfirmed(); found {
