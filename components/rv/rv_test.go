@@ -61,7 +61,7 @@ func load(t *testing.T, connection, components string) (r *running, err error) {
 	return r, err
 }
 
-// start returns once every component is open.
+// start returns once every component is open, or the run has ended.
 func start(t *testing.T, connection, components string) *running {
 	t.Helper()
 	r, err := load(t, connection, components)
@@ -73,7 +73,14 @@ func start(t *testing.T, connection, components string) *running {
 		r.report, r.err = r.Run(t.Context())
 	}()
 	t.Cleanup(func() { <-r.done })
-	r.await(func() bool { return r.Progress() != nil && r.Progress().Status != executor.StatusStarting })
+	r.await(func() bool {
+		select {
+		case <-r.done:
+			return true
+		default:
+			return r.Progress() != nil && r.Progress().Status == executor.StatusRunning
+		}
+	})
 	return r
 }
 

@@ -167,7 +167,7 @@ func TestFieldsFindTheirColumns(t *testing.T) {
 		want     string
 	}{
 		{`{price: int, Qty: int}`, true, [][]byte{Message(Int("PRICE", 1), Int("price", 2), Int("price", 3), Int("qty", 4))}, `{"price":2,"Qty":4}`},
-		{`{m_a: int, n_a: int}`, true, [][]byte{Message(Nested("M", Int("a", 1)), Int("m_a", 2), Int("n_a", 3), Nested("n", Int("a", 4)))}, `{"m_a":1,"n_a":3}`},
+		{`{m_a: int, n_a: int}`, true, [][]byte{Message(Nested("m", Int("a", 1)), Int("m_a", 2), Int("n_a", 3), Nested("n", Int("a", 4)))}, `{"m_a":1,"n_a":3}`},
 		{`{subject: string}`, true, [][]byte{Message(Text("subject", "forged"))}, `{"subject":"A.B"}`},
 		{`{a: string}`, false, [][]byte{raw(255, "\xff"), raw(32, "secret")}, `{"a":null} {"a":null}`},
 		{`{a: boolean}`, false, [][]byte{raw(TypeBool, "\x00\x00\x00\x01")}, `{"a":true}`},
