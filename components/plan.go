@@ -68,6 +68,8 @@ type Plan struct {
 	Fingerprint string
 	// MaxBatchRows asks the sources upstream for chunks no larger than this.
 	MaxBatchRows int
+	// BatchWait asks the sources upstream to let a chunk fill for at least this long.
+	BatchWait time.Duration
 	// PacedRows is for a transform that holds rows back: they come in tasks no larger than this, also from files and sorts.
 	PacedRows int
 	// GivesAtEnd says that a step emits nothing before its input ends, so a pace behind it need not slow what feeds it.

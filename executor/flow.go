@@ -37,6 +37,7 @@ func (f *flow) plan() {
 	f.limit = components.Limit{Rows: graph.Batch.Rows, Bytes: int(graph.Batch.Bytes), Wait: graph.Batch.Wait}
 	window := 2*graph.Executors + len(f.sources)
 	for _, n := range f.nodes {
+		f.limit.Wait = max(f.limit.Wait, n.Plan.BatchWait)
 		if n.Plan.MaxBatchRows > 0 {
 			f.limit.Rows = min(f.limit.Rows, n.Plan.MaxBatchRows)
 		}

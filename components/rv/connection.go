@@ -30,7 +30,7 @@ type Connection struct {
 	components.Endpoint
 	Service  string `yaml:"service" default:"rendezvous" doc:"The UDP port of the bus, or its name among this host's services. Only clients of one service hear each other. The name rendezvous means 7500 unless the host says otherwise."`
 	Network  string `yaml:"network" doc:"The daemon's interface and multicast groups, as in eth0;239.1.1.1. Left out, its primary interface."`
-	Batch    bool   `yaml:"batch" doc:"Timer batch mode: rows on their way to an output wait up to 25ms for others, to be sent together."`
+	Batch    bool   `yaml:"batch" doc:"Timer batch mode: messages on their way from a broker to an output wait up to 25ms for others, to be sent together."`
 	Encoding string `yaml:"encoding" default:"utf-8" doc:"The character set that the other programs use for strings, names and subjects, such as iso-8859-1."`
 
 	charset wire.Charset
