@@ -36,6 +36,8 @@ func Main(types []components.Type) int {
 		a.importCommand(),
 		a.previewCommand(),
 		a.testCommand(),
+		a.sparkCommand(),
+		a.sparkWorkerCommand(),
 		a.graphCommand(),
 		a.componentsCommand(),
 		a.schemaCommand(),

@@ -26,10 +26,16 @@ type runFlags struct {
 	executors                   int
 	timeout                     time.Duration
 	report, listen, metricsFile string
+	load                        loadFunc
 }
 
-func (a *app) runCommand() *cobra.Command {
-	var flags runFlags
+func (a *app) runCommand() *cobra.Command { return a.runCommandWith(executor.Load) }
+
+// loadFunc loads the job that a command runs.
+type loadFunc func(path string, options executor.Options) (*executor.Job, error)
+
+func (a *app) runCommandWith(load loadFunc) *cobra.Command {
+	flags := runFlags{load: load}
 	cmd := &cobra.Command{
 		Use:   "run JOB",
 		Short: "Run a job",
@@ -77,7 +83,7 @@ func (a *app) run(cmd *cobra.Command, path string, flags *runFlags) error {
 	if flags.listen != "" || flags.metricsFile != "" {
 		options.OnConfirmed = r.metrics.Confirmed
 	}
-	job, err := executor.Load(path, options)
+	job, err := flags.load(path, options)
 	if err != nil {
 		return r.refuse(path, options, err)
 	}

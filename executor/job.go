@@ -16,6 +16,7 @@ import (
 
 	"github.com/jobrun/jobrun/components"
 	"github.com/jobrun/jobrun/internal/jobfile"
+	"github.com/jobrun/jobrun/schema"
 )
 
 // Options say how to load and run a job. Only Types is required.
@@ -61,6 +62,9 @@ type (
 type Job struct {
 	graph   *jobfile.Graph
 	options Options
+	// reads is set by Prune, and delegate by Delegate.
+	reads    map[*jobfile.Node]*schema.Used
+	delegate Delegate
 
 	stopped context.Context
 	stop    context.CancelFunc

@@ -164,7 +164,7 @@ func (n *node) upstream(test func(*node) bool) bool {
 }
 
 // prune tells each component, last first, which of its columns are read.
-func prune(graph *jobfile.Graph) {
+func prune(graph *jobfile.Graph) map[*jobfile.Node]*schema.Used {
 	textless := map[*jobfile.Node]bool{} // some of the rows that reach it have no line or message behind them
 	for _, n := range graph.Nodes {
 		textless[n] = slices.ContainsFunc(n.Inputs, func(e *jobfile.Edge) bool {
@@ -196,4 +196,5 @@ func prune(graph *jobfile.Graph) {
 			reads[n] = needed
 		}
 	}
+	return reads
 }

@@ -87,6 +87,9 @@ func (f *flow) flushPaced(n *node) {
 // cutOutput divides an output into at least one part, and takes over its records. The first part has
 // the rejects. The rows of one unit stay together, since their ids count from the start of their batch.
 func cutOutput(whole components.Output, rows int) []components.Output {
+	if !slices.ContainsFunc(whole.Batches, func(b components.PortBatch) bool { return b.Batch.Len() > rows }) {
+		return []components.Output{whole} // the rows of several ports then keep their order
+	}
 	var parts []components.Output
 	for _, emitted := range whole.Batches {
 		batch := emitted.Batch
@@ -99,9 +102,6 @@ func cutOutput(whole components.Output, rows int) []components.Output {
 			}
 		}
 		releaseUnlessRejected(batch.Record, whole.Rejects)
-	}
-	if parts == nil {
-		parts = []components.Output{{}}
 	}
 	parts[0].Rejects, parts[0].Nulled = whole.Rejects, whole.Nulled
 	return parts

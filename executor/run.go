@@ -152,7 +152,7 @@ func (r *run) stuckOn() string {
 }
 
 func (r *run) execute() error {
-	prune(r.graph)
+	r.job.Prune()
 	capacity := 0
 	for _, f := range r.flows {
 		f.plan()
@@ -169,6 +169,9 @@ func (r *run) execute() error {
 	}
 	r.opened.Store(true)
 	r.log.Info("started", "job", r.graph.Name, "executors", r.graph.Executors)
+	if err := r.awaitDelegate(); err != nil {
+		return err
+	}
 
 	r.work = make(chan func(int), capacity)
 	var executors sync.WaitGroup

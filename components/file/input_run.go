@@ -27,6 +27,8 @@ type inputRun struct {
 	resume   int
 	nextScan time.Time
 	prepared bool
+	// divided has the files that other processes read.
+	divided []*reading
 }
 
 // A run waits this long for files to settle. An incremental one leaves the rest to the next run.

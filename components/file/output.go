@@ -165,17 +165,22 @@ func (o *Output) Open(ctx context.Context, run *components.Run) error {
 		o.destination = d
 		return d.open(ctx)
 	}
-	o.variables = map[string]string{"run_id": run.ID, "part": hole}
-	if o.Path.Fixed() {
-		names, _ := o.Path.Fill(array.NewRecord(schema.Of(), nil, 1), o.variables, nil)
-		o.fixedName = string(names.At(0))
-	}
+	o.nameRun(run.ID)
 	w := &writer{Output: o, run: run, files: map[string]*outFile{}, claimed: map[string]bool{}}
 	o.destination = w
 	if err := w.open(); err != nil {
 		return fmt.Errorf("opening %s: %w", strings.ReplaceAll(o.pattern, hole, "*"), err)
 	}
 	return nil
+}
+
+// nameRun fills in what the path takes from the run.
+func (o *Output) nameRun(runID string) {
+	o.variables = map[string]string{"run_id": runID, "part": hole}
+	if o.Path.Fixed() {
+		names, _ := o.Path.Fill(array.NewRecord(schema.Of(), nil, 1), o.variables, nil)
+		o.fixedName = string(names.At(0))
+	}
 }
 
 // Close implements [components.Sink].

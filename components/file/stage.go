@@ -41,6 +41,24 @@ func (o *Output) Stage(batch components.Batch, out *components.Output) (componen
 	if batch.Len() == 0 {
 		return components.Delivery{}, nil
 	}
+	if packed, ok := batch.Origin.(*components.Packed); ok {
+		return components.Delivery{Commit: func(ctx context.Context, _ components.Conn, _ *components.Output) error {
+			return o.write(ctx, unpack(packed.Bytes))
+		}}, nil
+	}
+	s := o.stageRows(batch, out)
+	return components.Delivery{Commit: func(ctx context.Context, _ components.Conn, _ *components.Output) error {
+		if err := o.write(ctx, s.pieces); err != nil {
+			return err
+		}
+		clear(s.pieces)
+		stagedPool.Put(s)
+		return nil
+	}}, nil
+}
+
+// stageRows encodes a batch into pooled memory.
+func (o *Output) stageRows(batch components.Batch, out *components.Output) *staged {
 	s := stagedPool.Get().(*staged)
 	s.pieces, s.text, s.packed, s.failed = s.pieces[:0], s.text[:0], s.packed[:0], nil
 	switch {
@@ -52,14 +70,7 @@ func (o *Output) Stage(batch components.Batch, out *components.Output) (componen
 		o.partition(s, batch.Record)
 	}
 	out.Reject(batch, s.failed...)
-	return components.Delivery{Commit: func(ctx context.Context, _ components.Conn, _ *components.Output) error {
-		if err := o.write(ctx, s.pieces); err != nil {
-			return err
-		}
-		clear(s.pieces)
-		stagedPool.Put(s)
-		return nil
-	}}, nil
+	return s
 }
 
 // partition encodes the rows of each path, in order of first appearance.

@@ -43,15 +43,22 @@ func (e *Error) Unwrap() error { return e.Err }
 
 // Expr is a compiled expression. It is safe for concurrent use.
 type Expr struct {
-	root *node
-	uses *schema.Used
+	root   *node
+	uses   *schema.Used
+	random bool
 }
 
 // Compile parses and checks an expression. Its error is an *Error.
 func Compile(text string, scope Scope) (_ *Expr, err error) {
 	defer catch(&err)
-	return newChecker(scope).compile(parse(text)), nil
+	c := newChecker(scope)
+	compiled := c.compile(parse(text))
+	compiled.random = c.randoms > 0
+	return compiled, nil
 }
+
+// Random reports whether an expression from Compile calls a random function.
+func (e *Expr) Random() bool { return e.random }
 
 // Type returns the type of the result, which is one of the schema package's.
 func (e *Expr) Type() arrow.DataType { return e.root.typ }

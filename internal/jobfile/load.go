@@ -121,6 +121,7 @@ func begin(path string, options Options) (*loader, *yaml.Node, error) {
 	if err != nil && !filepath.IsAbs(path) {
 		return nil, nil, err
 	}
+	workingDir = options.Surroundings.workingDir(workingDir)
 	text := options.Text
 	if text == nil {
 		if text, err = readAtMost(path, MaxBytes+1); err != nil {

@@ -96,7 +96,7 @@ func parseNumber(text string, into reflect.Value) (err error) {
 		*target, err = parseDuration(text)
 		return err
 	case *components.Size:
-		*target, err = parseSize(text)
+		*target, err = ParseSize(text)
 		return err
 	}
 	text = strings.ReplaceAll(text, "_", "")
@@ -132,7 +132,8 @@ func parseDuration(text string) (time.Duration, error) {
 
 var sizePattern = regexp.MustCompile(`(?i)^(\d{1,15}(?:\.\d+)?) ?(?:([KMGT])(i?))?B?$`)
 
-func parseSize(text string) (components.Size, error) {
+// ParseSize reads a number of bytes with a unit, such as 64MiB.
+func ParseSize(text string) (components.Size, error) {
 	if match := sizePattern.FindStringSubmatch(text); match != nil {
 		size, _ := strconv.ParseFloat(match[1], 64)
 		base := 1000.0

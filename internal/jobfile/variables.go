@@ -59,7 +59,7 @@ func (l *loader) expand(text string) (string, error) {
 		if !closed {
 			return "", errors.New("a ${ has no closing }; write $${ for those two characters themselves")
 		}
-		value, err := l.variable(name)
+		value, err := l.options.Surroundings.variable(name, l.variable)
 		if err != nil {
 			return "", err
 		}

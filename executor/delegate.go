@@ -1,0 +1,67 @@
+package executor
+
+import (
+	"context"
+	"time"
+
+	"github.com/jobrun/jobrun/components"
+	"github.com/jobrun/jobrun/internal/jobfile"
+	"github.com/jobrun/jobrun/schema"
+)
+
+// Delegate does a part of a job's work in other processes. Its results come back through the job's sources.
+type Delegate interface {
+	// Work is called when all components are open, and before any is read. It passes count what the
+	// other processes have counted, by component, and gives up if that returns an error.
+	Work(ctx context.Context, run *components.Run, count func(map[string]ComponentReport) error) error
+	// Close is called when the run ends.
+	Close(ctx context.Context) error
+}
+
+// Delegate must be called before Run.
+func (j *Job) Delegate(to Delegate) { j.delegate = to }
+
+// Prune tells the components which of their columns are read, and returns those that each reads of
+// `from`. Run does this unless it has been done, so the graph may be rewired in between.
+func (j *Job) Prune() map[*jobfile.Node]*schema.Used {
+	if j.reads == nil {
+		j.reads = prune(j.graph)
+	}
+	return j.reads
+}
+
+func (r *run) awaitDelegate() error {
+	delegate := r.job.delegate
+	if delegate == nil {
+		return nil
+	}
+	const name = "delegate.work" // no component's name has a dot
+	r.closeLater("cleaning up", delegate.Close)
+	err := delegate.Work(r.reading, r.newEnv(name, r.log), r.addCounts)
+	switch {
+	case r.ctx.Err() != nil:
+		return context.Cause(r.ctx)
+	case r.reading.Err() != nil:
+		return ErrInterrupted
+	}
+	return err
+}
+
+func (r *run) addCounts(counts map[string]ComponentReport) error {
+	for _, n := range r.nodes {
+		c := counts[n.Name]
+		n.rowsIn.Add(c.RowsIn)
+		n.rowsOut.Add(c.RowsOut)
+		n.rejected.Add(c.Rejected)
+		n.dropped.Add(c.Dropped)
+		n.nulled.Add(c.Nulled)
+		n.retries.Add(c.Retries)
+		n.bytes.Add(c.Bytes)
+		n.busy.total.Add(int64(c.BusySeconds * float64(time.Second)))
+		n.serial.total.Add(int64(c.SerialSeconds * float64(time.Second)))
+		if c.LastReject != "" {
+			n.lastReject.Store(&c.LastReject)
+		}
+	}
+	return r.checkMaxRejects(false)
+}

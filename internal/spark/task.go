@@ -1,0 +1,202 @@
+package spark
+
+import (
+	"bufio"
+	"context"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"sync"
+
+	"github.com/zeebo/xxh3"
+
+	"github.com/jobrun/jobrun/components"
+	"github.com/jobrun/jobrun/executor"
+	"github.com/jobrun/jobrun/internal/jobfile"
+)
+
+// attempt is one try at a task.
+type attempt struct {
+	staging
+	task int
+	// dir is in the staging folder, and scratch on the worker's own disk.
+	dir, scratch string
+	files        []*os.File
+
+	mu       sync.Mutex // guards shuffled and Sent
+	shuffled *bufio.Writer
+	outcome
+}
+
+// RunTask does a task of the run that is staged in dir. It reads the pieces that Spark has shuffled to
+// the task from in, and writes those for later tasks to out. Spark may try a task several times, even at
+// once: the first attempt to rename its folder is the one that counts.
+func RunTask(ctx context.Context, dir string, task int, options executor.Options, in io.Reader, out io.Writer) (err error) {
+	a := &attempt{staging: staging(dir), task: task, shuffled: bufio.NewWriterSize(out, 64<<10)}
+	if a.dir, err = os.MkdirTemp(dir, "attempt-"); err != nil {
+		return fmt.Errorf("every worker must see the staging folder, as the user who started the job: %w", err)
+	}
+	defer os.RemoveAll(a.dir)
+	if a.scratch, err = os.MkdirTemp("", "jobrun-task"); err == nil {
+		defer os.RemoveAll(a.scratch)
+		err = a.run(ctx, options, in)
+	}
+	if err = errors.Join(err, a.closeFiles()); err == nil {
+		err = a.shuffled.Flush()
+	}
+	target, result := a.done(task), filepath.Join(a.dir, outcomeFile)
+	moved := a.dir
+	if err != nil {
+		a.Error, moved, target = err.Error(), result, a.failed(task)
+	} else {
+		_ = os.Remove(a.failed(task)) // there is one only after a failed attempt
+	}
+	if writeErr := writeValue(result, a.outcome); writeErr != nil {
+		return errors.Join(err, writeErr)
+	}
+	if renameErr := os.Rename(moved, target); !errors.Is(renameErr, fs.ErrExist) {
+		return errors.Join(err, renameErr)
+	}
+	return err
+}
+
+func (a *attempt) run(ctx context.Context, options executor.Options, in io.Reader) error {
+	var m manifest
+	if err := readValue(a.path(manifestFile), &m); err != nil {
+		return err
+	}
+	options.StateDir = a.scratch
+	job, err := m.Bundle.load(options)
+	if err != nil {
+		return err
+	}
+	p, err := newPlan(job)
+	if err != nil {
+		return err
+	}
+	p.number(m.Tasks)
+	s := p.stageOf(a.task)
+	if s == nil {
+		return fmt.Errorf("the run has no task %d", a.task)
+	}
+	received, err := a.receive(in)
+	if err != nil {
+		return err
+	}
+	tables, err := a.pieces(p.into(s))
+	if err != nil {
+		return err
+	}
+	share, err := a.wire(p, s, m.RunID, slices.Concat(received, tables))
+	if err != nil {
+		return err
+	}
+	report, err := job.Run(ctx)
+	a.Counts = report.Components
+	maps.DeleteFunc(a.Counts, func(name string, _ executor.ComponentReport) bool {
+		return !slices.ContainsFunc(p.graph.Nodes, func(n *jobfile.Node) bool { return s.runs[n] && n.Name == name })
+	})
+	if err == nil && share != nil {
+		a.Share, err = share.Outcome()
+	}
+	return err
+}
+
+// receive puts the shuffled pieces on disk, since they come in any order.
+func (a *attempt) receive(in io.Reader) ([]*stored, error) {
+	spool, err := os.Create(filepath.Join(a.scratch, "shuffled"))
+	if err != nil {
+		return nil, err
+	}
+	defer spool.Close()
+	var piece []byte
+	for tag := uint32(0); tag != tagEnd; {
+		if tag, piece, err = readFrame(in, piece); err != nil {
+			return nil, errCutShort
+		}
+		if err := writeFrame(spool, tag, piece); err != nil {
+			return nil, err
+		}
+		if tag != tagEnd {
+			a.Received += xxh3.Hash(piece)
+		}
+	}
+	return scanPieces(spool.Name())
+}
+
+// wire makes the job's graph that of the stage. It returns the source's share, if that is divided.
+func (a *attempt) wire(p *plan, s *stage, runID string, pieces []*stored) (share components.Share, err error) {
+	e := p.epoch(s.root)
+	start := binary.BigEndian.AppendUint32(e[:], uint32(a.task))
+	if source, ok := s.root.Component.(components.Source); ok {
+		if divider, ok := source.(components.Divider); ok {
+			described, err := os.ReadFile(a.share(a.task))
+			if err != nil {
+				return nil, err
+			}
+			if share, err = divider.Share(described); err != nil {
+				return nil, err
+			}
+			source = share
+		}
+		s.root.Component = &countedSource{Source: source, start: start}
+	}
+	var writers []*writer
+	for _, c := range p.channels {
+		if !slices.Contains(c.writers, s) {
+			continue
+		}
+		send, err := a.sender(c)
+		if err != nil {
+			return nil, err
+		}
+		w := newWriter(c, start, send)
+		if packer, ok := c.edge.To.Component.(components.Packer); ok && c.packs() {
+			w.pack = packer.Packing(runID)
+		}
+		writers = append(writers, w)
+	}
+	p.load(p.keepOnly(s.runs), pieces)
+	for _, w := range writers {
+		name := "rows for " + w.edge.To.Name
+		if w.pack != nil { // it may reject rows in the output's name
+			name = w.edge.To.Name
+		}
+		attach(p.graph, name, w.edge.From, w.edge.Port, w)
+	}
+	dropUnusedServers(p.graph)
+	if limit := p.graph.MaxRejects; limit != nil && limit.IsShare { // only the driver knows the whole
+		p.graph.MaxRejects = nil
+	}
+	return share, nil
+}
+
+func (a *attempt) sender(c *channel) (func(partition int, piece []byte) error, error) {
+	if c.shuffleTo != nil {
+		return func(partition int, piece []byte) error {
+			a.mu.Lock()
+			defer a.mu.Unlock()
+			a.Sent += xxh3.Hash(piece)
+			return writeFrame(a.shuffled, uint32(c.shuffleTo.first+partition), piece)
+		}, nil
+	}
+	f, err := os.Create(c.file(a.dir))
+	if err != nil {
+		return nil, err
+	}
+	a.files = append(a.files, f)
+	return func(_ int, piece []byte) error { return writeFrame(f, 0, piece) }, nil
+}
+
+func (a *attempt) closeFiles() (err error) {
+	for _, f := range a.files {
+		err = errors.Join(err, writeFrame(f, tagEnd, nil), f.Close())
+	}
+	return err
+}

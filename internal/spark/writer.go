@@ -1,0 +1,170 @@
+package spark
+
+import (
+	"bytes"
+	"context"
+	"encoding/binary"
+	"slices"
+
+	"github.com/apache/arrow/go/v15/arrow"
+	"github.com/zeebo/xxh3"
+
+	"github.com/jobrun/jobrun/components"
+	ipc "github.com/jobrun/jobrun/internal/codec/arrow"
+	"github.com/jobrun/jobrun/schema"
+)
+
+// A writer sends a piece once it is this large, and all its pieces once they are together.
+const pieceBytes, heldBytes = 1 << 20, 32 << 20
+
+// writer is the sink in which a channel starts.
+type writer struct {
+	inertSink
+	*channel
+	// send takes a piece for one partition, which is 0 unless the channel is shuffled.
+	send func(partition int, piece []byte) error
+	// pack, if set, encodes the rows for the output that they go to.
+	pack func(dst []byte, batch components.Batch, out *components.Output) []byte
+
+	columns []int
+	piece   *arrow.Schema
+
+	positions positioner
+	// previous is the position of the last row, which repeats rows before it had as well.
+	previous []byte
+	repeats  uint32
+	open     []*openPiece // by partition
+	buffer   []byte
+}
+
+type openPiece struct {
+	rows      *schema.RecordBuilder
+	lastPlace string
+}
+
+func newWriter(c *channel, start []byte, send func(int, []byte) error) *writer {
+	w := &writer{channel: c, send: send, positions: positioner{slices.Clone(start)}, previous: slices.Clone(start), open: make([]*openPiece, 1)}
+	if _, w.columns, w.piece = c.carried(); c.shuffleTo != nil {
+		w.open = make([]*openPiece, c.shuffleTo.tasks)
+	}
+	return w
+}
+
+// Stage leaves all to the commit: Spark runs a task on each core, and the pieces must not depend on timing.
+func (w *writer) Stage(batch components.Batch, _ *components.Output) (components.Delivery, error) {
+	return components.Delivery{Commit: func(_ context.Context, _ components.Conn, out *components.Output) error {
+		if w.pack == nil {
+			return w.add(batch)
+		}
+		w.buffer = appendLabel(w.buffer[:0], label{Channel: uint32(w.number), Rows: uint32(batch.Len()), Packed: true}, w.positions.of(batch, 0))
+		w.buffer = w.pack(w.buffer, batch, out)
+		return w.send(0, w.buffer)
+	}}, nil
+}
+
+func (w *writer) add(batch components.Batch) error {
+	partitions := w.partitions(batch.Record)
+	for row, partition := range partitions {
+		position := w.positions.of(batch, row)
+		if epoch(position) != epoch(w.previous) {
+			if err := w.flush(0); err != nil {
+				return err
+			}
+		}
+		if w.repeats++; !bytes.Equal(position, w.previous) {
+			w.previous, w.repeats = append(w.previous[:0], position...), 0
+		}
+		if w.open[partition] == nil {
+			w.open[partition] = &openPiece{rows: schema.NewRecordBuilder(w.piece, len(partitions)/len(w.open))}
+		}
+		w.append(w.open[partition], batch, row, position)
+	}
+	held := 0
+	for _, piece := range w.open {
+		held += piece.size()
+	}
+	if held > heldBytes {
+		return w.flush(0)
+	}
+	return w.flush(pieceBytes)
+}
+
+func (w *writer) partitions(record arrow.Record) []uint32 {
+	partitions := make([]uint32, record.NumRows())
+	if len(w.open) > 1 {
+		keys := w.shuffleTo.keyed.keys(record)
+		defer keys.Release()
+		for row := range partitions {
+			partitions[row] = uint32(xxh3.Hash(keys.At(row)) % uint64(len(w.open)))
+		}
+	}
+	return partitions
+}
+
+func (w *writer) append(piece *openPiece, batch components.Batch, row int, position []byte) {
+	built, unit := piece.rows.Columns, batch.Unit(row)
+	positions, places := built[positionColumn], built[placeColumn]
+	if positions.Data = append(positions.Data, position...); w.shuffleTo != nil {
+		positions.Data = binary.BigEndian.AppendUint32(binary.BigEndian.AppendUint16(positions.Data, uint16(w.number)), w.repeats)
+	}
+	positions.EndText()
+	place := batch.Origin.Place(unit)
+	places.Data, piece.lastPlace = appendPlace(places.Data, place, piece.lastPlace), place
+	places.EndText()
+	var data []byte
+	if w.keepsData {
+		data = batch.Origin.Data(unit)
+	}
+	if data == nil {
+		built[dataColumn].AppendNull()
+	} else {
+		built[dataColumn].AppendBytes(data)
+	}
+	for i, column := range w.columns {
+		built[ownColumns+i].AppendFrom(batch.Record.Column(column), row)
+	}
+}
+
+func (p *openPiece) size() int {
+	if p == nil {
+		return 0
+	}
+	return sizeOf(p.rows.Columns)
+}
+
+func sizeOf(columns []*schema.Builder) (size int) {
+	for _, column := range columns {
+		size += 8*column.Len() + len(column.Data) + sizeOf(column.Children)
+	}
+	return size
+}
+
+// flush sends the pieces that are larger than size.
+func (w *writer) flush(size int) error {
+	for partition, piece := range w.open {
+		if piece.size() <= size {
+			continue
+		}
+		w.open[partition] = nil
+		record := piece.rows.Finish()
+		first := schema.TextsOf(record.Column(positionColumn)).At(0)
+		content := bytes.NewBuffer(appendLabel(w.buffer[:0], label{Channel: uint32(w.number), Rows: uint32(record.NumRows())}, first))
+		stream := ipc.NewWriter(content, w.piece)
+		if err := stream.Write(record); err != nil {
+			return err
+		}
+		if err := stream.Close(); err != nil {
+			return err
+		}
+		w.buffer = content.Bytes()
+		if err := w.send(partition, w.buffer); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (w *writer) Prepare(context.Context, *components.Output) error { return w.flush(0) }
+
+// Publish has nothing to do: a task's pieces count once its folder has been renamed.
+func (*writer) Publish(context.Context) error { return nil }
