@@ -55,7 +55,8 @@ type run struct {
 
 func newRun(ctx context.Context, job *Job, stateDir string) *run {
 	r := &run{job: job, graph: job.graph, started: time.Now(), shared: map[string]io.Closer{}}
-	r.id = r.started.UTC().Format("20060102T150405Z-") + strings.ToLower(rand.Text()[:6])
+	// The milliseconds keep the files of runs within one second in order.
+	r.id = fmt.Sprintf("%s-%03d%s", r.started.UTC().Format("20060102T150405Z"), r.started.Nanosecond()/1e6, strings.ToLower(rand.Text()[:4]))
 	r.log = r.logger("")
 	r.ctx, r.fail = context.WithCancelCause(ctx)
 	r.checkpoints.run = r
