@@ -129,8 +129,13 @@ func (f Folder) RemoveParts(names ...string) {
 	}
 }
 
-// Sweep deletes every journal and snapshot that the checkpoint does not name. None may be being written.
+// Sweep deletes every journal and snapshot that the checkpoint does not name, and
+// any checkpoint that a crash left half written. None may be being written.
 func (f Folder) Sweep(checkpoint *Checkpoint) {
+	unfinished, _ := fs.Glob(os.DirFS(f.Dir), "."+f.job+".checkpoint[0-9]*") // the job's name is escaped
+	for _, name := range unfinished {
+		_ = os.Remove(filepath.Join(f.Dir, name))
+	}
 	named := slices.Clone(checkpoint.Journals)
 	for _, component := range checkpoint.Components {
 		if component.Snapshot != nil {

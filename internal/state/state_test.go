@@ -9,6 +9,8 @@ import (
 	"reflect"
 	"strings"
 	"testing"
+
+	"github.com/google/renameio/v2"
 )
 
 func must[T any](value T, err error) T {
@@ -117,5 +119,19 @@ func TestTheHistoryStaysBoundedAndMendsACutLine(t *testing.T) {
 		if len(runs) < min(run+2, historyRuns) || len(runs) > 220 || strings.TrimSpace(string(runs[len(runs)-1])) != fmt.Sprint(run) {
 			t.Fatalf("after run %d there are %d", run, len(runs))
 		}
+	}
+}
+
+func TestSweepRemovesOnlyTheJobsOwnHalfWrittenCheckpoints(t *testing.T) {
+	dir := t.TempDir()
+	var pending []string
+	for _, job := range []string{"a*", "ab"} {
+		file := must(renameio.TempFile(dir, must(Locate(dir, job)).path(".checkpoint")))
+		defer file.Close()
+		pending = append(pending, file.Name())
+	}
+	must(Locate(dir, "a*")).Sweep(new(Checkpoint))
+	if left := must(filepath.Glob(filepath.Join(dir, ".*"))); !reflect.DeepEqual(left, pending[1:]) {
+		t.Errorf("of %q, %q are left", pending, left)
 	}
 }
