@@ -6,7 +6,6 @@ import (
 	"encoding/base64"
 	"errors"
 	"fmt"
-	"hash/crc32"
 	"slices"
 	"strconv"
 	"strings"
@@ -207,11 +206,6 @@ func (o *madeOrigin) AppendID(dst []byte, unit int) []byte {
 	if o.first < 0 {
 		return dst
 	}
-	start := len(dst)
-	for _, column := range o.record.Columns() {
-		dst = append(schema.AppendText(dst, column, unit), 0)
-	}
-	sum := crc32.ChecksumIEEE(append(dst, o.node.Name...)[start:])
-	dst = strconv.AppendInt(dst[:start], o.first+int64(unit), 36)
-	return strconv.AppendUint(append(dst, '-'), uint64(sum), 36)
+	dst = strconv.AppendInt(dst, o.first+int64(unit), 36)
+	return schema.AppendChecksum(append(dst, '-'), o.record, unit)
 }

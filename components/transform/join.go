@@ -24,6 +24,7 @@ type Join struct {
 	Idleness
 
 	held[*keyed.Join]
+	name  string
 	input *arrow.Schema
 	// inputs gives each side's time and keys, and then for the right one the added columns.
 	inputs [2]evaluators
@@ -32,7 +33,7 @@ type Join struct {
 
 // Plan implements [components.Component].
 func (j *Join) Plan(p *components.Plan) {
-	j.input, j.stream = p.Input, p.Upstream.Stream
+	j.name, j.input, j.stream = p.Name, p.Input, p.Upstream.Stream
 	if j.WithTime == nil {
 		j.WithTime = new(j.Time)
 	}
@@ -97,45 +98,4 @@ func (j *Join) Flush(out *components.Output) (bool, error) {
 		j.state = j.fresh()
 	}
 	return more, nil
-}
-
-// joinResults collects the encoded output of one call.
-type joinResults struct {
-	pairs, unmatched keyed.Buffer
-	// nulls completes a row without a partner. It is nil for an inner join.
-	nulls []byte
-	// room is how many more bytes of pairs may come.
-	room int
-}
-
-func (j *Join) results() *joinResults {
-	results := &joinResults{room: matchLimit(j.memory)}
-	if !j.inner() {
-		results.nulls = keyed.NullRow(len(j.added))
-	}
-	return results
-}
-
-func (r *joinResults) Pair(left, right []byte) {
-	if r.room -= len(left) + len(right); !r.Full() {
-		r.pairs.Add(left, right)
-	}
-}
-
-func (r *joinResults) Unmatched(left []byte) {
-	r.unmatched.Add(left, nil)
-	if r.nulls != nil {
-		r.pairs.Add(left, r.nulls)
-	}
-}
-
-func (r *joinResults) Full() bool { return r.room < 0 }
-
-func (j *Join) emit(results *joinResults, out *components.Output) {
-	for rows := range results.pairs.Batches {
-		out.Emit(newBatch(j.output, keyed.Decode(j.output.Fields(), rows), len(rows)))
-	}
-	for rows := range results.unmatched.Batches {
-		out.EmitTo(unmatchedPort, newBatch(j.input, keyed.Decode(j.input.Fields(), rows), len(rows)))
-	}
 }

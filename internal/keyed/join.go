@@ -29,11 +29,12 @@ type joinSide struct {
 	rows   cells
 	held   paged[heldRow]
 	timers timers
+	count  int64 // of the rows that have come
 }
 
 type heldRow struct {
-	time    int64
-	matched bool
+	time, number int64
+	matched      bool
 }
 
 // JoinBatch is a batch of one side.
@@ -46,11 +47,17 @@ type JoinBatch struct {
 	Times   []int64
 }
 
-// JoinOutput receives encoded rows, which are valid only during the call.
+// JoinRow is an encoded row, and its place among those of its side, counted from 1.
+type JoinRow struct {
+	Data   []byte
+	Number int64
+}
+
+// JoinOutput receives rows, which are valid only during the call.
 type JoinOutput interface {
-	Pair(left, right []byte)
+	Pair(left, right JoinRow)
 	// Unmatched gets a left row for which no partner can come any more.
-	Unmatched(left []byte)
+	Unmatched(left JoinRow)
 	// Full reports that no more should be added.
 	Full() bool
 }
@@ -65,16 +72,17 @@ func (j *Join) Add(batch JoinBatch, out JoinOutput) (late []int32) {
 	side := &j.sides[batch.Side]
 	clock := side.time.hear(batch.Source)
 	for row := 0; row < len(batch.Times) && !out.Full(); row++ {
-		t := batch.Times[row]
+		side.count++
+		t, arrived := batch.Times[row], JoinRow{batch.Rows.At(row), side.count}
 		switch {
 		case batch.Keyless != nil && batch.Keyless[row]:
 			if batch.Side == Left {
-				out.Unmatched(batch.Rows.At(row))
+				out.Unmatched(arrived)
 			}
 		case t < side.time.mark:
 			late = append(late, int32(row))
 		default:
-			j.pair(batch.Side, batch.Keys.At(row), batch.Rows.At(row), t, out)
+			j.pair(batch.Side, batch.Keys.At(row), arrived, t, out)
 		}
 		side.time.observe(clock, t)
 		j.expire(out)
@@ -82,7 +90,9 @@ func (j *Join) Add(batch JoinBatch, out JoinOutput) (late []int32) {
 	return late
 }
 
-func (j *Join) pair(from int, key, row []byte, t int64, out JoinOutput) {
+func (s *joinSide) row(item int32) JoinRow { return JoinRow{s.rows.get(item), s.held.at(item).number} }
+
+func (j *Join) pair(from int, key []byte, row JoinRow, t int64, out JoinOutput) {
 	side, other := &j.sides[from], &j.sides[1-from]
 	stretch := floorTo(t, j.within)
 	j.found = j.found[:0]
@@ -96,9 +106,9 @@ func (j *Join) pair(from int, key, row []byte, t int64, out JoinOutput) {
 	}
 	for _, item := range slices.Backward(j.found) {
 		if from == Left {
-			out.Pair(row, other.rows.get(item))
+			out.Pair(row, other.row(item))
 		} else {
-			out.Pair(other.rows.get(item), row)
+			out.Pair(other.row(item), row)
 		}
 	}
 	matched, expires := len(j.found) > 0, t+j.within+1
@@ -109,8 +119,8 @@ func (j *Join) pair(from int, key, row []byte, t int64, out JoinOutput) {
 		return
 	}
 	item := side.lists.insert(key, stretch, side.lists.find(key, stretch), none)
-	side.rows.set(item, row)
-	side.held.set(item, heldRow{t, matched})
+	side.rows.set(item, row.Data)
+	side.held.set(item, heldRow{t, row.Number, matched})
 	j.count++
 	side.timers.push(timer{expires, j.count, item})
 }
@@ -130,7 +140,7 @@ func (j *Join) drop(from int, by int64, out JoinOutput) bool {
 		return false
 	}
 	if from == Left && !side.held.at(due.id).matched {
-		out.Unmatched(side.rows.get(due.id))
+		out.Unmatched(side.row(due.id))
 	}
 	side.rows.set(due.id, nil)
 	side.lists.unlink(due.id)
@@ -175,6 +185,7 @@ func (j *Join) Sync(a *Archive) {
 	syncValue(a, &j.count)
 	for i := range j.sides {
 		side := &j.sides[i]
+		syncValue(a, &side.count)
 		side.time.sync(a)
 		side.lists.sync(a)
 		side.rows.sync(a)
