@@ -46,6 +46,7 @@ type bed struct {
 	mu     sync.Mutex
 	kept   map[string][]string
 	ids    []string
+	epochs []string
 	events []string
 }
 
@@ -286,6 +287,7 @@ type keep struct {
 	Connection *fakeServer `yaml:"connection"`
 	Replaces   bool        `yaml:"replaces"`
 	Refuse     string      `yaml:"refuse"`
+	Epoch      bool        `yaml:"epoch"`
 	bed        *bed
 	name       string
 }
@@ -299,6 +301,11 @@ func (s *keep) Plan(p *components.Plan) {
 
 func (s *keep) Open(_ context.Context, run *components.Run) error {
 	s.bed.note("open sink")
+	if s.Epoch {
+		epoch, err := run.Epoch()
+		s.bed.epochs = append(s.bed.epochs, epoch)
+		return err
+	}
 	if mark, err := strconv.Atoi(string(run.Saved)); err == nil && run.Checkpoints {
 		s.bed.kept[s.name] = s.bed.kept[s.name][:mark]
 	}

@@ -49,6 +49,8 @@ func (c *checkpoints) restore() (err error) {
 		return err
 	}
 	c.onDisk = !c.empty()
+	// Only a run that did not succeed leaves its epoch behind.
+	c.current.Repeating = cmp.Or(c.current.Repeating, c.current.Epoch)
 	nodes := map[string]*node{}
 	for _, n := range c.run.nodes {
 		nodes[n.Name] = n
@@ -139,7 +141,7 @@ func (c *checkpoints) capture(saves, snapshots func(*node) bool) error {
 }
 
 func (c *checkpoints) empty() bool {
-	return len(c.current.Components) == 0 && len(c.current.Journals) == 0 && c.current.Epoch == ""
+	return len(c.current.Components) == 0 && len(c.current.Journals) == 0 && c.current.Epoch == "" && c.current.Repeating == ""
 }
 
 func (c *checkpoints) write() error {
@@ -222,6 +224,9 @@ func (c *checkpoints) commit(whole bool) error {
 	if c.current.Journals, c.current.Finished = nil, false; whole {
 		c.current.Epoch = ""
 	}
+	if !slices.ContainsFunc(c.run.nodes, func(n *node) bool { return n.Plan.Traits.Durable && !n.source.caughtUp }) {
+		c.current.Repeating = ""
+	}
 	if err := c.write(); err != nil {
 		return err
 	}
@@ -247,10 +252,14 @@ func (c *checkpoints) end() error {
 	return c.write()
 }
 
-// epoch serves components.Run.Epoch.
-func (c *checkpoints) epoch() (string, error) {
+// epoch serves components.Run.Epoch. A run behind a stream can succeed before it has repeated
+// all that a crashed one had sent, so a node that resumes keeps that one's epoch until then.
+func (c *checkpoints) epoch(resumes bool) (string, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	if resumes && c.current.Repeating != "" {
+		return c.current.Repeating, nil
+	}
 	if c.current.Epoch != "" {
 		return c.current.Epoch, nil
 	}

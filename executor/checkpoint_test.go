@@ -95,3 +95,23 @@ func TestDamagedStateIsRefused(t *testing.T) {
 		})
 	}
 }
+
+func TestTheEpochOfAFailedRunLastsUntilItsMessagesHaveComeAgain(t *testing.T) {
+	inBubble(t, func(t *testing.T, b *bed) {
+		run := func(stop string, exitCode int) {
+			b.run(`name: copy
+components:
+  in: {type: numbers, rows: 100, stream: true, durable: true, stop: `+stop+`}
+  out: {type: keep, from: in, epoch: true}`, exitCode)
+		}
+		b.beforeCommit = func(context.Context, string, []string) error { return errors.New("gone") }
+		run("{idle: 2s}", 1)
+		b.beforeCommit = nil
+		run("{rows: 1}", 0)
+		run("{idle: 2s}", 0)
+		run("{idle: 2s}", 0)
+		if e := b.epochs; e[1] != e[0] || e[2] != e[0] || e[3] == e[0] {
+			t.Errorf("the epochs are %q", e)
+		}
+	})
+}

@@ -124,6 +124,7 @@ func (r *run) newNode(declared *jobfile.Node) *node {
 		n.server = r.servers[i]
 	}
 	n.env = r.newEnv(declared.Name, n.log)
+	n.env.Epoch = func() (string, error) { return r.checkpoints.epoch(n.resumes()) }
 	n.env.Dropped = func(messages int64, reason string) {
 		n.dropped.Add(messages)
 		n.log.Warn("messages were dropped", "count", messages, "reason", reason)
@@ -146,6 +147,13 @@ func (n *node) streams() bool { return n.Plan.Traits.Stream || n.Plan.Upstream.S
 
 // journaled reports whether the node is a step whose input must be on disk before it is acknowledged.
 func (n *node) journaled() bool { return n.step != nil && n.Plan.Upstream.Durable }
+
+// resumes reports whether each run goes on where the last one stopped, so that a row comes to the node twice only by a fault.
+func (n *node) resumes() bool {
+	return !n.upstream(func(before *node) bool {
+		return before.source != nil && !before.Plan.Traits.Durable || before.step != nil && !before.keepsState()
+	})
+}
 
 // upstream reports whether any node that feeds this one, however indirectly, passes the test.
 func (n *node) upstream(test func(*node) bool) bool {

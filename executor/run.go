@@ -74,8 +74,9 @@ func newRun(ctx context.Context, job *Job, stateDir string) *run {
 
 func (r *run) newEnv(name string, log *slog.Logger) *components.Run {
 	return &components.Run{
-		ID: r.id, Executors: r.graph.Executors, Log: log, Epoch: r.checkpoints.epoch, Share: r.share,
-		Dir: func() (string, error) { return r.folder.ComponentDir(name) },
+		ID: r.id, Executors: r.graph.Executors, Log: log, Share: r.share,
+		Epoch: func() (string, error) { return r.checkpoints.epoch(false) },
+		Dir:   func() (string, error) { return r.folder.ComponentDir(name) },
 	}
 }
 

@@ -27,6 +27,8 @@ type source struct {
 	again    bool  // this is a reload of a table
 	// complete says that the input ended, or that its stop condition was met.
 	complete bool
+	// caughtUp says that the input has had nothing more to give, so all that an earlier run had read has come again.
+	caughtUp bool
 
 	// over says that no more chunks will come, and that none is missing.
 	over      atomic.Bool
@@ -99,7 +101,7 @@ func (s *source) readAll() error {
 		}
 		switch {
 		case isEnd(err):
-			s.complete = true
+			s.complete, s.caughtUp = true, true
 			return nil
 		case connected && (err == nil || ctx.Err() != nil):
 			s.complete = s.complete || s.left <= 0 || n.run.reading.Err() == nil
@@ -152,6 +154,7 @@ func (s *source) readChunks(ctx context.Context, retry *backoff) error {
 	paced := s.node.pacedRows()
 	for s.left > 0 {
 		chunk, err := s.next(ctx, int(min(s.left, int64(cmp.Or(paced, s.node.flow.limit.Rows)))))
+		s.caughtUp = s.caughtUp || s.idle() >= healthyAfter
 		if retry.failures > 0 && (chunk.Messages > 0 || time.Since(s.openedAt) > healthyAfter) {
 			retry.succeeded()
 		}

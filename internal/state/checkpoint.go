@@ -24,8 +24,10 @@ const Format = 1
 type Checkpoint struct {
 	Written time.Time `json:"written"`
 	// Finished says that the run ended with nothing left to do.
-	Finished   bool                 `json:"finished"`
-	Epoch      string               `json:"epoch,omitempty"`
+	Finished bool   `json:"finished"`
+	Epoch    string `json:"epoch,omitempty"`
+	// Repeating is the epoch of a failed run whose messages may not all have come again.
+	Repeating  string               `json:"repeating,omitempty"`
 	Components map[string]Component `json:"components"`
 	Journals   []string             `json:"journals,omitempty"`
 }
