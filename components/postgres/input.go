@@ -28,6 +28,7 @@ type Input struct {
 
 	position *position // nil unless incremental
 	cursor   *cursor
+	copies   copyCounter
 	read     int64 // rows of this pass over the query
 }
 
@@ -92,6 +93,7 @@ func (in *Input) Read(ctx context.Context, limit components.Limit) (components.C
 	}
 	rows.source, rows.before = in.name, in.read
 	in.read += int64(rows.count())
+	in.copies.count(rows)
 	chunk := components.Chunk{Messages: rows.count(), Bytes: int64(len(rows.data))}
 	chunk.Decode = func(out *components.Output) error {
 		in.metadata.Emit(out, in.decoder.decode(rows), rows, rows.number)

@@ -26,6 +26,8 @@ type rows struct {
 
 	source string
 	before int64
+	// copies tells rows of equal content apart. It is nil if all are 0.
+	copies []int64
 }
 
 const nullBit = 1 << 31
@@ -95,9 +97,6 @@ func (r *rows) Data(row int) []byte {
 	}
 	return append(object[:len(object)-1], '}')
 }
-
-// AppendID adds nothing, since a query's rows have no fixed order.
-func (*rows) AppendID(dst []byte, _ int) []byte { return dst }
 
 // rowDecoder reads a value for each column. If any is nested, it reads each row as one
 // JSON object instead, which is how the server can spell any array, record or document.
