@@ -85,7 +85,7 @@ func examineAgain(files []candidate) ([]candidate, error) {
 		} else if err != nil {
 			return nil, err
 		}
-		file.stamp = now.stamp
+		file.stamp, file.regular = now.stamp, now.regular
 		present = append(present, file)
 	}
 	return present, nil
