@@ -21,3 +21,8 @@ func reserve(f *os.File, offset, length int64) error {
 	}
 	return nil
 }
+
+// renameIfFree moves a file in one step, unless the name is taken or the file system cannot do that.
+func renameIfFree(from, to string) bool {
+	return unix.Renameat2(unix.AT_FDCWD, from, unix.AT_FDCWD, to, unix.RENAME_NOREPLACE) == nil
+}

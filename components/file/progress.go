@@ -58,8 +58,16 @@ func openProgress(run *components.Run, remember bool, moveTo string) (*progress,
 		if p.ledger, err = openLedger(filepath.Join(dir, "read.jsonl")); err != nil {
 			return nil, err
 		}
+	} else {
+		p.position.Finished = slices.DeleteFunc(p.position.Finished, p.sentAgain)
 	}
 	return p, p.retire(p.finished())
+}
+
+// sentAgain reports whether a file had been moved before a crash, so that what has its name now is another, however alike.
+func (p *progress) sentAgain(file candidate) bool {
+	_, err := os.Lstat(p.destination(file))
+	return err == nil && !file.unchanged()
 }
 
 func (p *progress) save() ([]byte, error) {
@@ -167,8 +175,8 @@ func moveToFreeName(from, to string) error {
 	if _, compression := extensions(name); compression != "" {
 		stem = strings.TrimSuffix(stem, filepath.Ext(stem))
 	}
-	for n := 1; ; n++ {
-		// Creating the name claims it, also against another job that moves files here.
+	for n := 1; !renameIfFree(from, to); n++ {
+		// Creating the name claims it, also against another job that moves files here. A crash can leave it empty.
 		claim, err := os.OpenFile(to, os.O_WRONLY|os.O_CREATE|os.O_EXCL, stateMode)
 		if errors.Is(err, fs.ErrExist) {
 			to = fmt.Sprintf("%s%s-%d%s", folder, stem, n, name[len(stem):])
@@ -182,4 +190,5 @@ func moveToFreeName(from, to string) error {
 		}
 		return err
 	}
+	return nil
 }
