@@ -97,10 +97,17 @@ func (c *checkpoints) replay(record state.Record, nodes map[string]*node) error 
 			c.set(n, func(stored *state.Component) { stored.Saved = saved })
 		}
 	}
+	emitted := map[string]int64{}
 	for _, event := range record.Events {
 		// Every journaled step has a snapshot, so restoreComponent has seen that it is there.
-		if err := nodes[event.Step].replay(event); err != nil {
+		if err := nodes[event.Step].replay(event, emitted); err != nil {
 			return named(event.Step, fmt.Errorf("repeating the journal: %w", err))
+		}
+	}
+	// Settings that may change between runs, such as lateness, would make rows vanish here or come twice.
+	for _, event := range record.Events {
+		if emitted[event.Step] != record.Emitted[event.Step] {
+			return fmt.Errorf("%s gives other rows than it gave for the same input before the last run crashed; run the job once as it was or, %s", event.Step, state.ResetAdvice)
 		}
 	}
 	return nil

@@ -78,13 +78,16 @@ func (j *journal) add(tasks []*task) error {
 	if j.sealed {
 		return nil
 	}
-	record := state.Record{Saved: map[string][]byte{}, Events: j.ticks}
+	record := state.Record{Saved: map[string][]byte{}, Events: j.ticks, Emitted: map[string]int64{}}
 	onlyTicks := true
 	for _, t := range tasks {
 		for i, n := range j.flow.nodes {
 			v := &t.visits[i]
 			record.Events = append(record.Events, v.events...)
 			onlyTicks = onlyTicks && (len(v.events) == 0 || t.tick != nil && len(v.owned) == 0)
+			if len(v.events) > 0 {
+				record.Emitted[n.Name] += v.emitted
+			}
 			if v.didSave {
 				record.Saved[n.Name] = v.saved
 			}
@@ -162,10 +165,11 @@ func batchEvent(n *node, batch components.Batch) (state.Event, error) {
 }
 
 // replay repeats an event. Its output had been confirmed before it was recorded, so it is only counted.
-func (n *node) replay(event state.Event) error {
+func (n *node) replay(event state.Event, counts map[string]int64) error {
 	var out components.Output
 	defer func() {
 		for _, emitted := range out.Batches {
+			counts[n.Name] += int64(emitted.Batch.Len())
 			if emitted.Batch.Origin == nil {
 				n.emitted.Add(int64(emitted.Batch.Len()))
 			}

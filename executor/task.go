@@ -57,6 +57,7 @@ type visit struct {
 
 	// What the visit adds to the journal or checkpoint.
 	events   []state.Event
+	emitted  int64
 	saved    []byte
 	didSave  bool
 	snapshot *state.Snapshot
@@ -218,7 +219,7 @@ func (t *task) collect(n *node, out *components.Output) {
 	_, hasMain := n.Port(components.MainPort)
 	for _, emitted := range out.Batches {
 		batch := emitted.Batch
-		v.owned = append(v.owned, batch.Record)
+		v.owned, v.emitted = append(v.owned, batch.Record), v.emitted+int64(batch.Len())
 		if batch.Len() == 0 {
 			continue
 		}

@@ -17,6 +17,8 @@ type Record struct {
 	// Saved has the components' values that changed.
 	Saved  map[string][]byte `json:"saved,omitempty"`
 	Events []Event           `json:"events,omitempty"`
+	// Emitted counts the rows that each step gave for its events.
+	Emitted map[string]int64 `json:"emitted,omitempty"`
 }
 
 // Event is one input of a step: a batch or a tick.
