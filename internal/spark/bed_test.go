@@ -40,13 +40,16 @@ func (s *standIn) run(ctx context.Context, _ *components.Run, app Application) e
 			var in, out bytes.Buffer
 			inbox := inboxes[task]
 			random.Shuffle(len(inbox), func(i, j int) { inbox[i], inbox[j] = inbox[j], inbox[i] })
-			for _, piece := range inbox {
-				_ = writeFrame(&in, uint32(task), piece)
-			}
 			options := executor.Options{Types: types, Executors: 1 + task%2}
-			// An attempt that loses its input part of the way must leave nothing behind.
-			if s.repeat && RunTask(ctx, app.Staging, task, options, bytes.NewReader(in.Bytes()), io.Discard) == nil {
-				return errors.New("a task took input without its end for whole")
+			for i, piece := range inbox {
+				if s.repeat && i == len(inbox)-1 { // as when its executor dies
+					cut := bytes.NewBuffer(slices.Clone(in.Bytes()))
+					_ = writeFrame(cut, tagEnd, nil)
+					if !errors.Is(RunTask(ctx, app.Staging, task, options, cut, io.Discard), errIncomplete) {
+						return errors.New("a task took a part of its input for all")
+					}
+				}
+				_ = writeFrame(&in, uint32(task), piece)
 			}
 			_ = writeFrame(&in, tagEnd, nil)
 			if s.repeat {

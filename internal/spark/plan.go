@@ -181,6 +181,16 @@ func (p *plan) channelsTo(nodes map[*jobfile.Node]bool) []*channel {
 	return slices.DeleteFunc(slices.Clone(p.channels), func(c *channel) bool { return !nodes[c.edge.To] })
 }
 
+// senders counts the tasks that shuffle rows to a stage.
+func (p *plan) senders(to *stage) (tasks int) {
+	for _, s := range p.stages {
+		if slices.ContainsFunc(p.channels, func(c *channel) bool { return c.shuffleTo == to && slices.Contains(c.writers, s) }) {
+			tasks += s.tasks
+		}
+	}
+	return tasks
+}
+
 // packs reports whether the channel's rows can be encoded for their output where they are made. Encoded
 // rows cannot be merged, so they must be the output's only ones, and each task's must follow the last's.
 func (c *channel) packs() bool {

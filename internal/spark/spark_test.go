@@ -93,7 +93,7 @@ func TestAJobGivesTheSameFilesAndCountsAsALocalRun(t *testing.T) {
   made: {type: generate, rows: 5, columns: {id: n}}
   all: {type: aggregate, from: made, columns: {k: "cast(sum(id) as int)", seen: count(*)}}
   marked: {type: lookup, from: in, with: all, keys: [k]}
-  rows: {type: file_output, from: marked, path: out/rows.csv}`, []int{3}},
+  rows: {type: file_output, from: marked, path: out/rows.csv}`, []int{4}},
 		"a throttle runs on the driver": {"", `
   split: {type: route, from: in, routes: {small: qty < 20}}
   slow: {type: throttle, from: [split.small, split.else], rate: 200000}

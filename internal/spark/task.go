@@ -29,8 +29,10 @@ type attempt struct {
 	dir, scratch string
 	files        []*os.File
 
-	mu       sync.Mutex // guards shuffled and Sent
+	mu       sync.Mutex // guards the rest, while the job runs
 	shuffled *bufio.Writer
+	// sentTo counts the pieces for each task that this one may shuffle to.
+	sentTo map[uint32]uint64
 	outcome
 }
 
@@ -38,7 +40,7 @@ type attempt struct {
 // the task from in, and writes those for later tasks to out. Spark may try a task several times, even at
 // once: the first attempt to rename its folder is the one that counts.
 func RunTask(ctx context.Context, dir string, task int, options executor.Options, in io.Reader, out io.Writer) (err error) {
-	a := &attempt{staging: staging(dir), task: task, shuffled: bufio.NewWriterSize(out, 64<<10)}
+	a := &attempt{staging: staging(dir), task: task, sentTo: map[uint32]uint64{}, shuffled: bufio.NewWriterSize(out, 64<<10)}
 	if a.dir, err = os.MkdirTemp(dir, "attempt-"); err != nil {
 		return fmt.Errorf("every worker must see the staging folder, as the user who started the job: %w", err)
 	}
@@ -48,7 +50,10 @@ func RunTask(ctx context.Context, dir string, task int, options executor.Options
 		err = a.run(ctx, options, in)
 	}
 	if err = errors.Join(err, a.closeFiles()); err == nil {
-		err = a.shuffled.Flush()
+		err = a.seal()
+	}
+	if errors.Is(err, errIncomplete) { // Spark has given this attempt up, and knows why
+		return err
 	}
 	target, result := a.done(task), filepath.Join(a.dir, outcomeFile)
 	moved := a.dir
@@ -85,7 +90,7 @@ func (a *attempt) run(ctx context.Context, options executor.Options, in io.Reade
 	if s == nil {
 		return fmt.Errorf("the run has no task %d", a.task)
 	}
-	received, err := a.receive(in)
+	received, err := a.receive(in, p.senders(s))
 	if err != nil {
 		return err
 	}
@@ -108,24 +113,47 @@ func (a *attempt) run(ctx context.Context, options executor.Options, in io.Reade
 	return err
 }
 
-// receive puts the shuffled pieces on disk, since they come in any order.
-func (a *attempt) receive(in io.Reader) ([]*stored, error) {
+// A seal tells a task how many pieces another has sent it. Without seals a task could not trust its
+// input: when an executor dies, PySpark ends the input of its Python workers as if that were all.
+// A seal is shorter than any piece.
+const sealSize = 8
+
+var errIncomplete = errors.New("the task did not get all of its rows from Spark")
+
+func (a *attempt) seal() error {
+	for task, pieces := range a.sentTo {
+		if err := writeFrame(a.shuffled, task, binary.BigEndian.AppendUint64(nil, pieces)); err != nil {
+			return err
+		}
+	}
+	return a.shuffled.Flush()
+}
+
+// receive puts the pieces that some tasks have sent on disk, since they come in any order.
+func (a *attempt) receive(in io.Reader, senders int) ([]*stored, error) {
 	spool, err := os.Create(filepath.Join(a.scratch, "shuffled"))
 	if err != nil {
 		return nil, err
 	}
 	defer spool.Close()
-	var piece []byte
+	var content []byte
+	var missing uint64
 	for tag := uint32(0); tag != tagEnd; {
-		if tag, piece, err = readFrame(in, piece); err != nil {
-			return nil, errCutShort
+		switch tag, content, err = readFrame(in, content); {
+		case err != nil:
+			return nil, errIncomplete
+		case len(content) == sealSize:
+			senders, missing = senders-1, missing+binary.BigEndian.Uint64(content)
+			continue
+		case tag != tagEnd:
+			missing, a.Received = missing-1, a.Received+xxh3.Hash(content)
 		}
-		if err := writeFrame(spool, tag, piece); err != nil {
+		if err := writeFrame(spool, tag, content); err != nil {
 			return nil, err
 		}
-		if tag != tagEnd {
-			a.Received += xxh3.Hash(piece)
-		}
+	}
+	if senders != 0 || missing != 0 {
+		return nil, errIncomplete
 	}
 	return scanPieces(spool.Name())
 }
@@ -178,12 +206,17 @@ func (a *attempt) wire(p *plan, s *stage, runID string, pieces []*stored) (share
 }
 
 func (a *attempt) sender(c *channel) (func(partition int, piece []byte) error, error) {
-	if c.shuffleTo != nil {
+	if to := c.shuffleTo; to != nil {
+		for partition := range to.tasks {
+			a.sentTo[uint32(to.first+partition)] = 0
+		}
 		return func(partition int, piece []byte) error {
 			a.mu.Lock()
 			defer a.mu.Unlock()
+			task := uint32(to.first + partition)
+			a.sentTo[task]++
 			a.Sent += xxh3.Hash(piece)
-			return writeFrame(a.shuffled, uint32(c.shuffleTo.first+partition), piece)
+			return writeFrame(a.shuffled, task, piece)
 		}, nil
 	}
 	f, err := os.Create(c.file(a.dir))
