@@ -13,7 +13,7 @@ import (
 )
 
 // Beyond these limits messages wait at the daemon, which says so if it has to drop any.
-const inboxMessages, inboxBytes = 1 << 14, 4 << 20
+const inboxMessages, inboxBytes = 1 << 13, 4 << 20
 
 // listener is an input's life on one connection.
 type listener struct {

@@ -178,6 +178,7 @@ func TestFieldsFindTheirColumns(t *testing.T) {
 		{`{a: list<string>}`, true, [][]byte{raw(TypeStringArray, "\xff\xff\xff\xffa\x00")}, `reject 0: ` + errLength.Error()},
 		{`{a: string}`, true, [][]byte{raw(TypeXML, "\x7a\xff\xff\xff\xffx")}, `reject 0: ` + errTooBig.Error()},
 		{`{a: string}`, true, [][]byte{raw(TypeXML, "\x7a\x03\xff\xff\xffx")}, `reject 0: ` + errBadXML.Error()},
+		{"", true, [][]byte{raw(TypeReal, "7 bytes")}, `reject 0: field "a": ` + errBadValue.Error()},
 		{"", true, [][]byte{Message(deep)}, `reject 0: field "m": ` + errTooDeep.Error()},
 		{"", true, [][]byte{Message(Text("a", "\xe9"))}, `reject 0: field "a": ` + errUndecodable.Error()},
 	} {

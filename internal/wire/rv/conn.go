@@ -96,6 +96,8 @@ type Conn struct {
 	// is alive, and that it has read all that came before.
 	pulseInbox, echoInbox Subject
 	echoed                chan struct{}
+	// cancelled makes each pulse ask for the echo again, which a daemon may have dropped with a slow client's messages.
+	cancelled atomic.Bool
 
 	failOnce sync.Once
 	err      error
@@ -113,8 +115,13 @@ func (c *Conn) Listen(ctx context.Context, subjects ...Subject) error {
 }
 
 // Cancel ends listens, and returns once every message that they matched has been delivered.
+// The connection is not for publishing afterwards.
 func (c *Conn) Cancel(ctx context.Context, subjects ...Subject) error {
-	return c.Publish(ctx, requests("C", subjects...))
+	if err := c.write(requests("C", subjects...)); err != nil {
+		c.fail(err)
+	}
+	c.cancelled.Store(true)
+	return c.Publish(ctx, nil)
 }
 
 func requests(kind string, subjects ...Subject) (frames []byte) {
@@ -201,7 +208,11 @@ func (w watchful) Read(buffer []byte) (int, error) {
 		case asked:
 			return 0, fmt.Errorf("the daemon has not answered for %s (response_timeout)", w.options.Silence)
 		}
-		if err := w.write(appendData(nil, w.pulseInbox, []byte(emptyMessage))); err != nil {
+		inbox := w.pulseInbox
+		if w.cancelled.Load() {
+			inbox = w.echoInbox
+		}
+		if err := w.write(appendData(nil, inbox, []byte(emptyMessage))); err != nil {
 			return 0, err
 		}
 	}

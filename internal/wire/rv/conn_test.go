@@ -93,6 +93,19 @@ func TestASilentDaemonCountsAsLost(t *testing.T) {
 	}
 }
 
+func TestCancelEndsThoughTheDaemonDropsItsEcho(t *testing.T) {
+	ours, theirs := net.Pipe()
+	conn := &Conn{socket: ours, options: Options{Silence: 2 * time.Second}, echoInbox: subjectOf("_INBOX.echo"), echoed: make(chan struct{}, 1), done: make(chan struct{})}
+	defer conn.Close()
+	go conn.receive()
+	go func() {
+		from := frames{from: theirs}
+		must(from.next())
+		must(theirs.Write(must(from.next())))
+	}()
+	check(t, conn.Cancel(t.Context()))
+}
+
 func TestTheStandInHangsUpOnAClientThatBreaksTheRules(t *testing.T) {
 	for want, frame := range map[string][]byte{
 		"empty element":      Message(Text("mtype", "L"), Text("sub", "A")),

@@ -157,8 +157,8 @@ func (r *reading) appendJSON(dst []byte, f *Field, depth int) ([]byte, error) {
 		dst, ok = appendInteger(dst, f)
 	case t == TypeReal:
 		var x float64
-		if x, ok = f.real(); schema.IsFinite(x) {
-			dst = schema.AppendDouble(dst, x, max(32, min(64, 8*len(f.Value))))
+		if x, ok = f.real(); ok && schema.IsFinite(x) {
+			dst = schema.AppendDouble(dst, x, 8*len(f.Value))
 		} else {
 			dst = append(schema.AppendDouble(append(dst, '"'), x, 64), '"')
 		}
