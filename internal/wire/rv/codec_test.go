@@ -241,7 +241,7 @@ func FuzzDecode(f *testing.F) {
 		if len(pruned.Rejects) != len(all.Rejects) || pruned.Nulled != all.Nulled {
 			t.Errorf("pruning changed the outcome from %+v to %+v", all, pruned)
 		}
-		if payload, err := newReading(Naming{}).appendObject(nil, message, 1); err == nil && !(stdjson.Valid(payload) && utf8.Valid(payload)) {
+		if payload, err := newReading(Naming{}).appendObject(nil, message, 1); err == nil && (!stdjson.Valid(payload) || !utf8.Valid(payload)) {
 			t.Errorf("the payload is not JSON: %q", payload)
 		}
 	})

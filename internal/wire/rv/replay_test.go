@@ -188,7 +188,8 @@ func playDaemon(t *testing.T, script []recording) string {
 		defer socket.Close()
 		from := frames{from: socket}
 		for i := 0; i < len(script) && err == nil; i++ {
-			want, got := script[i].bytes(), []byte(nil)
+			var got []byte
+			want := script[i].bytes()
 			switch {
 			case script[i].From == "daemon":
 				_, err = socket.Write(want)
