@@ -60,7 +60,7 @@ func TestMemoryStaysFlatInASoak(t *testing.T) {
 	sent, ticker := 0, time.NewTicker(time.Second/burstsPerSecond)
 	defer ticker.Stop()
 	for end := time.Now().Add(*crashSoak); time.Now().Before(end); <-ticker.C {
-		now := time.Now().UTC().Format(time.RFC3339Nano)
+		now := time.Now().UTC().Truncate(time.Millisecond).Format(time.RFC3339Nano)
 		for range burst {
 			if err := js.Conn().Publish("IN", fmt.Appendf(nil, `{"id":%d,"ts":%q}`, sent, now)); err != nil {
 				t.Fatal(err)
