@@ -83,6 +83,13 @@ func (r *rig) spoiledOrders(rows int) string {
 	})
 }
 
+// ordersForJMS has no emoji, which ActiveMQ garbles for the plain STOMP client that fills and checks the queue.
+func (r *rig) ordersForJMS(rows int) string {
+	return r.editedOrders("jms", rows, func(_ int, order []byte) []byte {
+		return bytes.Map(func(c rune) rune { return min(c, '\uffee') }, order)
+	})
+}
+
 // scatteredOrders is a folder of small files: 10,000 for the usual number of rows.
 func (r *rig) scatteredOrders(rows int) string {
 	return r.cached("scattered", rows, func(dir string) {

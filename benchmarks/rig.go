@@ -109,11 +109,11 @@ func (r *rig) locate() error {
 	return err
 }
 
-// program builds a command of this repository, once.
+// program builds a command of this repository once, as a release does.
 func (r *rig) program(folder string) string {
 	if r.built[folder] == "" {
 		path := filepath.Join(r.work, filepath.Base(folder))
-		r.time(r.root, nil, "go", "build", "-o", path, folder)
+		r.time(r.root, []string{"CGO_ENABLED=0"}, "go", "build", "-trimpath", "-ldflags=-s -w", "-o", path, folder)
 		r.built[folder] = path
 	}
 	return r.built[folder]

@@ -46,7 +46,7 @@ func jmsSenders(r *rig, rows int) []contender {
 	mq := testserver.StartActiveMQ(r, testserver.ActiveMQOptions{FullSpeed: true})
 	// Every run empties the queue, which must hold the rows of the file.
 	sender := func(name string, rows int, ordered bool, send func(dir, in string) sample) contender {
-		in := r.ordersJSON(rows)
+		in := r.ordersForJMS(rows)
 		return contender{name: name, run: func(dir string) sample {
 			s := send(dir, in)
 			var got digest
@@ -84,7 +84,7 @@ func jmsSenders(r *rig, rows int) []contender {
 
 func jmsReaders(r *rig, rows int) []contender {
 	mq := testserver.StartActiveMQ(r, testserver.ActiveMQOptions{FullSpeed: true})
-	bodies := strings.Split(strings.TrimSpace(string(r.read(r.ordersJSON(rows)))), "\n")
+	bodies := strings.Split(strings.TrimSpace(string(r.read(r.ordersForJMS(rows)))), "\n")
 	reader := func(name string, rows int, read func(dir string, rows int) sample) contender {
 		return contender{name: name, run: func(dir string) sample {
 			for part := range slices.Chunk(bodies[:rows], 5000) {

@@ -38,6 +38,7 @@ func Main(types []components.Type) int {
 		a.testCommand(),
 		a.sparkCommand(),
 		a.sparkWorkerCommand(),
+		a.benchCommand(),
 		a.graphCommand(),
 		a.componentsCommand(),
 		a.schemaCommand(),

@@ -307,7 +307,8 @@ func (s *staged) setHeader(slot int, name, value string) {
 func (s *staged) commit(ctx context.Context, borrowed components.Conn, out *components.Output) error {
 	var err error
 	s.attempts++
-	switch c := borrowed.(*conn); {
+	switch c, _ := borrowed.(*conn); {
+	case c == nil: // a rehearsal
 	case c.streaming != nil:
 		err = s.commitStreaming(ctx, c)
 	case s.output.Stream != "":

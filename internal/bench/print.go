@@ -1,0 +1,158 @@
+package bench
+
+import (
+	_ "embed"
+	"fmt"
+	"html/template"
+	"io"
+	"slices"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/jobrun/jobrun/internal/bench/chart"
+	"github.com/jobrun/jobrun/internal/watch"
+)
+
+func whole(value float64) string { return watch.Grouped(int64(value + 0.5)) }
+
+func duration(seconds float64) string {
+	switch {
+	case seconds < 1e-3:
+		return fmt.Sprintf("%.0f µs", seconds*1e6)
+	case seconds < 1:
+		return fmt.Sprintf("%.1f ms", seconds*1e3)
+	}
+	return fmt.Sprintf("%.2f s", seconds)
+}
+
+// spread is half the range of the runs, as a share of their median.
+func (s Spread) spread() string { return "±" + percent((s.Max-s.Min)/2/s.Median) }
+
+func (c *Change) String() string {
+	switch {
+	case c == nil:
+		return ""
+	case c.Regressed:
+		return fmt.Sprintf("%+.0f%% REGRESSED", 100*(c.Ratio-1))
+	}
+	return fmt.Sprintf("%+.0f%%", 100*(c.Ratio-1))
+}
+
+// table has a header and rows, of which the first column is a name and the others are figures.
+type table [][]string
+
+func (r *Result) overview() table {
+	t := table{{"case", "rows/s", "spread", "MB/s", "p50", "p99", "cores", "peak MB"}}
+	compared := slices.ContainsFunc(r.Cases, func(c Case) bool { return c.Baseline != nil })
+	if compared {
+		t[0] = append(t[0], "baseline")
+	}
+	for _, c := range r.Cases {
+		row := []string{
+			c.Name, whole(c.RowsPerSecond.Median), c.RowsPerSecond.spread(), fmt.Sprintf("%.1f", c.BytesPerSecond.Median/1e6),
+			duration(c.Latency.P50), duration(c.Latency.P99), fmt.Sprintf("%.1f", c.Cores), whole(float64(c.PeakBytes) / 1e6), c.Baseline.String(),
+		}
+		if c.Runs == 1 {
+			row[2] = "1 run"
+		}
+		t = append(t, row[:len(t[0])])
+	}
+	return t
+}
+
+func (c *Case) componentTable() table {
+	t := table{{"component", "share", "on executors", "in turn", "rows in", "rows out"}}
+	for _, p := range c.Components {
+		t = append(t, []string{p.Name, percent(p.Share), duration(p.BusySeconds), duration(p.SerialSeconds), watch.Grouped(p.RowsIn), watch.Grouped(p.RowsOut)})
+	}
+	return t
+}
+
+// facts are the sentences about a case that no table has.
+func (c *Case) facts() []string {
+	facts := []string{
+		fmt.Sprintf("A run: %s rows in %s, with %s of CPU time (executors: %d)", watch.Grouped(c.Rows), duration(c.Seconds.Median), duration(c.CPUSeconds.Median), c.Executors),
+		fmt.Sprintf("Latency: p50 %s, p90 %s, p99 %s, max %s", duration(c.Latency.P50), duration(c.Latency.P90), duration(c.Latency.P99), duration(c.Latency.Max)),
+	}
+	for _, p := range c.Pools {
+		facts = append(facts, fmt.Sprintf("Pools of %s: at most %d connections open, %s waits", p.Connection, p.MaxOpen, watch.Grouped(p.Waits)))
+	}
+	return facts
+}
+
+func (c *Case) findings() []string {
+	var findings []string
+	for _, note := range c.Notes {
+		findings = append(findings, "Note: "+note)
+	}
+	return append(findings, "Bottleneck: "+c.Bottleneck)
+}
+
+func (t table) print(w io.Writer) {
+	widths := make([]int, len(t[0]))
+	for _, row := range t {
+		for i, cell := range row {
+			widths[i] = max(widths[i], utf8.RuneCountInString(cell))
+		}
+	}
+	for _, row := range t {
+		line := fmt.Sprintf("%-*s", widths[0], row[0])
+		for i, cell := range row[1:] {
+			line += fmt.Sprintf("  %*s", widths[i+1], cell)
+		}
+		fmt.Fprintln(w, strings.TrimRight(watch.Printable(line), " "))
+	}
+}
+
+// Print writes the result for a terminal. Components are shown only if there is just one case.
+func (r *Result) Print(w io.Writer) {
+	r.overview().print(w)
+	fmt.Fprintln(w)
+	var lines []string
+	if c := &r.Cases[0]; len(r.Cases) == 1 {
+		c.componentTable().print(w)
+		lines = slices.Concat([]string{""}, c.facts(), c.findings())
+	} else {
+		for _, c := range r.Cases {
+			lines = append(lines, c.Name)
+			for _, finding := range c.findings() {
+				lines = append(lines, "  "+finding)
+			}
+		}
+	}
+	for _, line := range lines {
+		fmt.Fprintln(w, watch.Printable(line))
+	}
+}
+
+//go:embed page.html
+var page string
+
+// WriteHTML writes the result as one page that needs no other file.
+func (r *Result) WriteHTML(w io.Writer) error {
+	type section struct {
+		Name            string
+		Shares          template.HTML
+		Components      table
+		Facts, Findings []string
+	}
+	svg := func(c chart.Chart) template.HTML { return template.HTML(chart.Bars(c)) } // which escapes its texts
+	rates := chart.Chart{Title: "Rows per second; ticks mark the slowest and the fastest run"}
+	latencies := chart.Chart{Title: "Latency at p99; a tick marks p50"}
+	var sections []section
+	for _, c := range r.Cases {
+		rate := c.RowsPerSecond
+		rates.Bars = append(rates.Bars, chart.Bar{Label: c.Name, Value: rate.Median, Text: whole(rate.Median), Ticks: []float64{rate.Min, rate.Max}})
+		latencies.Bars = append(latencies.Bars, chart.Bar{Label: c.Name, Value: c.Latency.P99, Text: duration(c.Latency.P99), Ticks: []float64{c.Latency.P50}})
+		shares := chart.Chart{Title: "Share of the time"}
+		for _, p := range c.Components {
+			shares.Bars = append(shares.Bars, chart.Bar{Label: p.Name, Value: p.Share, Text: percent(p.Share)})
+		}
+		sections = append(sections, section{c.Name, svg(shares), c.componentTable(), c.facts(), c.findings()})
+	}
+	layout, err := template.New("").Parse(page)
+	if err != nil {
+		return err
+	}
+	return layout.Execute(w, map[string]any{"Result": r, "Overview": r.overview(), "Rates": svg(rates), "Latencies": svg(latencies), "Sections": sections})
+}
