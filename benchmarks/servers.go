@@ -5,17 +5,21 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"io"
 	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/go-stomp/stomp/v3"
 
+	"github.com/jobrun/jobrun/internal/codec"
 	"github.com/jobrun/jobrun/internal/orders"
 	"github.com/jobrun/jobrun/internal/testserver"
 	"github.com/jobrun/jobrun/internal/wire/eftl"
+	"github.com/jobrun/jobrun/internal/wire/rv"
 )
 
 func serverWorkloads() []workload {
@@ -28,6 +32,7 @@ func serverWorkloads() []workload {
 			ahead("java, an ack per row", wall, 0), ahead("java batched", wall, 0), ahead("java batched", cpu, 0),
 		}},
 		{name: "eftl", rows: 1_000_000, prepare: eftlReceivers, targets: []target{ahead("vendor", cpu, 10), ahead("vendor", wall, 0)}},
+		{name: "rendezvous", rows: 2_000_000, prepare: rendezvousReceivers},
 		{name: "postgres", rows: 1_000_000, prepare: postgresLoaders, targets: []target{ahead("psql", wall, 0)}},
 	}
 }
@@ -136,15 +141,8 @@ func eftlReceivers(r *rig, rows int) []contender {
 	serve := func() string {
 		server, err := eftl.StartStandIn(eftl.StandInOptions{})
 		r.must(err)
-		ctx, cancel := context.WithCancel(r.ctx)
-		var publisher sync.WaitGroup
-		r.Cleanup(func() {
-			cancel()
-			publisher.Wait()
-			_ = server.Close()
-		})
 		r.must(server.CreateDurable("bench", eftl.Subscription{Durable: "bench"}))
-		publisher.Go(func() {
+		r.publish(server, func(ctx context.Context) {
 			for left := rows; left > 0 && server.Publish(ctx, bodies[:min(left, len(bodies))]...) == nil; {
 				left -= len(bodies)
 			}
@@ -159,6 +157,46 @@ func eftlReceivers(r *rig, rows int) []contender {
 			return s
 		}},
 	}
+}
+
+// rendezvousReceivers has no peer, since the vendor's library needs a licence.
+func rendezvousReceivers(r *rig, rows int) []contender {
+	record := orders.New(1).Record(min(rows, distinctOrders))
+	encoder, err := rv.NewEncoder(record.Schema(), rv.EncoderOptions{})
+	r.must(err)
+	var frames codec.Messages
+	if failed := encoder.Encode(record, func(int) ([]byte, error) { return []byte("orders"), nil }, &frames); len(failed) > 0 {
+		r.Fatal(failed[0].Err)
+	}
+	messages := make([][]byte, len(frames.Ends))
+	for i := range messages {
+		messages[i] = rv.DeliveryOfFrame(frames.At(i)).Message
+	}
+	return []contender{{name: ours, run: func(dir string) sample {
+		daemon, err := rv.StartStandIn(rv.StandInOptions{})
+		r.must(err)
+		r.publish(daemon, func(ctx context.Context) {
+			for daemon.Listeners("orders") == 0 && ctx.Err() == nil {
+				time.Sleep(time.Millisecond)
+			}
+			for left := rows; left > 0 && ctx.Err() == nil; left -= len(messages) {
+				daemon.Publish("orders", messages[:min(left, len(messages))]...)
+			}
+		})
+		return r.receive(dir, "rendezvous.yaml", daemon.Addr(), rows)
+	}}}
+}
+
+// publish calls send beside the present run, and closes the server after it.
+func (r *rig) publish(server io.Closer, send func(ctx context.Context)) {
+	ctx, cancel := context.WithCancel(r.ctx)
+	var publisher sync.WaitGroup
+	publisher.Go(func() { send(ctx) })
+	r.Cleanup(func() {
+		cancel()
+		_ = server.Close() // the run has been checked by then
+		publisher.Wait()
+	})
 }
 
 func postgresLoaders(r *rig, rows int) []contender {

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/jobrun/jobrun/executor"
 	"github.com/jobrun/jobrun/internal/watch"
 )
 
@@ -112,22 +113,27 @@ func summarise(name string, s *subject, runs []*run) Case {
 		c.PeakBytes = max(c.PeakBytes, r.peakBytes)
 	}
 	c.Latency = Latency{latencies.seconds(0.5), latencies.seconds(0.9), latencies.seconds(0.99), latencies.seconds(1)}
-	total := 0.0
-	for _, counts := range middle.report.Components {
-		total += counts.BusySeconds + counts.SerialSeconds
-	}
-	for _, name := range middle.report.Order {
-		counts := middle.report.Components[name]
-		c.Components = append(c.Components, Component{
-			name, counts.Type, counts.RowsIn, counts.RowsOut, counts.BusySeconds, counts.SerialSeconds, (counts.BusySeconds + counts.SerialSeconds) / total,
-		})
-	}
+	c.Components = sharesOf(middle.report)
 	for _, server := range middle.graph.Servers {
 		pools := middle.report.Connections[server.Name]
 		c.Pools = append(c.Pools, Pool{server.Name, pools.MaxOpen, pools.Waits})
 	}
 	c.Bottleneck, c.Notes = bottleneck(&c, middle, s.dry == nil, runtime.GOMAXPROCS(0)), notes(s, middle)
 	return c
+}
+
+func sharesOf(report *executor.Report) (all []Component) {
+	total := 0.0
+	for _, counts := range report.Components {
+		total += counts.BusySeconds + counts.SerialSeconds
+	}
+	for _, name := range report.Order {
+		counts := report.Components[name]
+		all = append(all, Component{
+			name, counts.Type, counts.RowsIn, counts.RowsOut, counts.BusySeconds, counts.SerialSeconds, (counts.BusySeconds + counts.SerialSeconds) / total,
+		})
+	}
+	return all
 }
 
 // notes warn of what makes the figures less telling.

@@ -37,6 +37,8 @@ var suite = []struct{ name, server, components string }{
 		"  orders: {type: nats_input, stream: ORDERS, durable: bench, " + subscriber + reshape + discard},
 	{"eFTL: send and receive", "eftl", publisher + "  send: {type: eftl_output, from: samples, connection: server}\n" +
 		"  orders: {type: eftl_input, " + subscriber + reshape + discard},
+	{"Rendezvous: send and receive", "rv", publisher + "  send: {type: rv_output, from: samples, connection: server, subject: orders}\n" +
+		"  orders: {type: rv_input, subjects: orders, " + subscriber + reshape + discard},
 	{"JMS: send", "jms", "  orders: {type: file_input, path: messages.jsonl, schema: order}\n" +
 		"  send: {type: jms_output, from: orders, connection: server, queue: orders}"},
 }
@@ -48,7 +50,7 @@ func Suite(options Options) (*Bench, error) {
 		return nil, err
 	}
 	rows := int(options.Rows)
-	messages := max(rows/5, 1)
+	messages := max(rows/20, 1)
 	if err := errors.Join(
 		b.writeOrders("orders.jsonl", (*orders.Generator).WriteJSONLines, rows),
 		b.writeOrders("orders.csv", (*orders.Generator).WriteCSV, rows),
