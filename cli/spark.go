@@ -14,8 +14,12 @@ import (
 	"github.com/jobrun/jobrun/internal/spark"
 )
 
-// leastTaskSize keeps a size without its unit from making a task of every row.
-const leastTaskSize = 1 << 10
+const (
+	// leastTaskSize keeps a size without its unit from making a task of every row.
+	leastTaskSize = 1 << 10
+	// mostPartitions bounds the shuffle, in which every task sends to each partition.
+	mostPartitions = 10_000
+)
 
 func (a *app) sparkCommand() *cobra.Command {
 	var settings spark.Settings
@@ -27,8 +31,8 @@ func (a *app) sparkCommand() *cobra.Command {
 		switch {
 		case err != nil || size < leastTaskSize:
 			return nil, errors.New("--task-size takes a size from 1KiB up, such as 64MiB")
-		case settings.Partitions < 0:
-			return nil, errors.New("--partitions must be positive")
+		case settings.Partitions < 0 || settings.Partitions > mostPartitions:
+			return nil, fmt.Errorf("--partitions takes a number from 1 to %d", mostPartitions)
 		}
 		var missing error
 		settings.TaskSize = int64(size)

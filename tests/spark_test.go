@@ -140,15 +140,16 @@ func TestAKeyedJobOutlivesASparkWorker(t *testing.T) {
 components:
   orders: {type: file_input, path: orders.jsonl, schema: {id: long, account: int, qty: int}}
   once: {type: dedupe, from: orders, keys: [account, qty]}
-  totals: {type: aggregate, from: once, group_by: [account], columns: {qty: sum(qty), first: first(id), last: last(id)}}
+  more: {type: generate, rows: 100, columns: {id: n, account: "cast(n as int)", qty: 1}}
+  totals: {type: aggregate, from: [once, more], group_by: [account], columns: {qty: sum(qty), first: first(id), last: last(id)}}
   sorted: {type: sort, from: totals, by: [qty desc]}
   out: {type: file_output, from: sorted, path: "${out}/totals.csv"}
   again: {type: file_output, from: once.duplicate, path: "${out}/again.csv"}`)
 	w.run("make.yaml").expect(0)
 	w.run("job.yaml", "--set", "out=local", "--report", "local.json").expect(0)
 
-	run := w.start(append([]string{"spark", "job.yaml", "--set", "out=remote", "--report", "spark.json", "--task-size", "1MiB", "--"}, cluster...)...)
-	second := w.path(".jobrun-spark-*/*/done-4") // a task after the first shuffle, whose input is on the executors
+	run := w.start(append([]string{"spark", "job.yaml", "--set", "out=remote", "--report", "spark.json", "--task-size", "1MiB", "--partitions", "4", "--"}, cluster...)...)
+	second := w.path(".jobrun-spark-*/*/done-6") // a task after the first shuffle, whose input is on the executors
 	for deadline := time.Now().Add(sparkPatience); len(rt.Must(filepath.Glob(second))) == 0; time.Sleep(time.Millisecond) {
 		select {
 		case <-run.done:

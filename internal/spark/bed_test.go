@@ -17,13 +17,14 @@ import (
 
 	"github.com/jobrun/jobrun/components"
 	"github.com/jobrun/jobrun/components/file"
+	"github.com/jobrun/jobrun/components/postgres"
 	"github.com/jobrun/jobrun/components/transform"
 	"github.com/jobrun/jobrun/executor"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
-var types = slices.Concat(file.Types(), transform.Types())
+var types = slices.Concat(file.Types(), postgres.Types(), transform.Types())
 
 // standIn schedules tasks in this process. Like Spark, it delivers pieces in any order.
 type standIn struct {

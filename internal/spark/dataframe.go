@@ -291,9 +291,28 @@ func (s *frameSource) awaitBatch(ctx context.Context) (err error) {
 		if s.next = nil; f.err != nil {
 			return f.err
 		}
+		if err := s.checkColumns(f.content); err != nil {
+			return err
+		}
 		s.batch, err = ipc.NewSplitter(bytes.NewReader(f.content), s.target)
 		return err
 	}
+}
+
+// checkColumns keeps the wrong DataFrame from passing as rows of nulls.
+func (s *frameSource) checkColumns(batch []byte) error {
+	reader, err := ipc.NewReader(bytes.NewReader(batch))
+	if err != nil {
+		return err
+	}
+	defer reader.Release()
+	given := reader.Schema().Fields()
+	for _, field := range s.target.Schema.Fields() {
+		if _, err := schema.Find(given, field.Name); err == nil {
+			return nil
+		}
+	}
+	return fmt.Errorf("the DataFrame has none of the schema's columns, but %.200s", strings.Join(schema.Names(given), ", "))
 }
 
 // frameSink gives rows back to Spark. Its commits come before the batch is confirmed, and the next is not sent until then.

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"log/slog"
 	"os"
 	"path/filepath"
 	"strconv"
@@ -53,6 +54,7 @@ type driver struct {
 	bundle   *bundle
 	dividers map[*stage]components.Divider
 	feeds    map[string]*feed
+	log      *slog.Logger
 
 	// parent holds the staging folder, and those that crashed runs of the job have left.
 	parent   string
@@ -91,6 +93,7 @@ func Load(path string, options executor.Options, settings Settings) (*executor.J
 
 // Work implements [executor.Delegate].
 func (d *driver) Work(ctx context.Context, run *components.Run, count func(map[string]executor.ComponentReport) error) error {
+	d.log = run.Log
 	rounds, err := d.stage(ctx, run)
 	if err != nil {
 		return err
@@ -242,15 +245,13 @@ func (d *driver) rejoin() error {
 	return nil
 }
 
-// Close implements [executor.Delegate].
-func (d *driver) Close(context.Context) (err error) {
-	// A task that is just being killed may still add a file.
-	for range 3 {
-		if err = os.RemoveAll(d.parent); err == nil {
-			break
-		}
+// Close implements [executor.Delegate]. A task that is being killed may still be adding
+// files, which must not fail a run whose output has been published.
+func (d *driver) Close(context.Context) error {
+	if err := os.RemoveAll(d.parent); err != nil {
+		d.log.Warn("the staging folder is left for the next run to remove", "error", err)
 	}
-	return err
+	return nil
 }
 
 // dividedFeed is the feed of a source that the driver opens, and that publishes and remembers as in a local run.

@@ -11,6 +11,7 @@ import (
 
 	"github.com/jobrun/jobrun/components"
 	"github.com/jobrun/jobrun/executor"
+	"github.com/jobrun/jobrun/internal/testserver"
 )
 
 // orders returns JSON Lines of about 110 bytes a row, with a bad row now and then.
@@ -94,6 +95,11 @@ func TestAJobGivesTheSameFilesAndCountsAsALocalRun(t *testing.T) {
   all: {type: aggregate, from: made, columns: {k: "cast(sum(id) as int)", seen: count(*)}}
   marked: {type: lookup, from: in, with: all, keys: [k]}
   rows: {type: file_output, from: marked, path: out/rows.csv}`, []int{4}},
+		"a join gets both its sides on the driver": {"", `
+  few: {type: file_input, path: in/b.jsonl, schema: order}
+  skipped: {type: discard, from: few.reject}
+  pairs: {type: join, from: in, with: few, keys: [k], time: ts, within: 5m, lateness: 2h, columns: {other: id}}
+  out: {type: file_output, from: pairs, path: out/pairs.csv}`, []int{4}},
 		"a throttle runs on the driver": {"", `
   split: {type: route, from: in, routes: {small: qty < 20}}
   slow: {type: throttle, from: [split.small, split.else], rate: 200000}
@@ -165,6 +171,21 @@ func TestParquetAndGeneratedRowsAreDivided(t *testing.T) {
 	want, got := b.locally(), b.onSpark()
 	if got.files["out/read.csv"] != want.files["out/read.csv"] || got.Components["in"].RowsOut != 30000 || b.rounds[0] < 2 {
 		t.Errorf("%v tasks read %+v: %s", b.rounds, got.Components["in"], got.failure())
+	}
+}
+
+func TestAQueryIsReadByOneTask(t *testing.T) {
+	server := testserver.StartPostgres(t, nil)
+	b := newBed(t, map[string]string{"job.yaml": `components:
+  in:
+    type: postgres_input
+    connection: {type: postgres, url: "` + server.URL + `"}
+    query: SELECT n AS id, n % 70 AS k FROM generate_series(1, 9000) n
+    schema: {id: int, k: int}
+  totals: {type: aggregate, from: in, group_by: [k], columns: {id: last(id)}}
+  out: {type: file_output, from: totals, path: out/totals.csv}`})
+	if b.agree(); !slices.Equal(b.rounds, []int{1, 3}) {
+		t.Errorf("the rounds had %v tasks", b.rounds)
 	}
 }
 
@@ -262,11 +283,12 @@ components:
 }
 
 func TestJobsThatCannotRunOnSparkAreRefused(t *testing.T) {
-	for source, want := range map[string]string{
-		`{type: generate, columns: {id: n}}`:                                                "does not end",
-		`{type: generate, rows: 5, rate: 1, columns: {id: n}}`:                              "one rate",
-		`{type: file_input, path: "-", format: csv, schema: {id: int}}`:                     "standard input",
-		`{type: file_input, path: a.csv, schema: {id: int}, watch: true, stop: {idle: 1s}}`: "cannot read a stream again",
+	for want, source := range map[string]string{
+		"does not end":               `{type: generate, columns: {id: n}}`,
+		"remembers what it has read": `{type: postgres_input, connection: {type: postgres, url: "postgres://localhost/a"}, query: SELECT 1 AS id, schema: {id: int}, incremental: id}`,
+		"one rate":                   `{type: generate, rows: 5, rate: 1, columns: {id: n}}`,
+		"standard input":             `{type: file_input, path: "-", format: csv, schema: {id: int}}`,
+		"cannot read a stream again": `{type: file_input, path: a.csv, schema: {id: int}, watch: true, stop: {idle: 1s}}`,
 	} {
 		b := newBed(t, map[string]string{"job.yaml": "name: a\ncomponents:\n  in: " + source + "\n  out: {type: discard, from: in}"})
 		if _, err := b.load(); err == nil || !strings.Contains(err.Error(), "in cannot run on Spark") || !strings.Contains(err.Error(), want) {
