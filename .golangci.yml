@@ -9,7 +9,7 @@ linters:
     depguard:
       rules:
         foundations:
-          files: ["**/schema/**", "**/pool/**", "**/internal/state/**", "**/internal/tlsconf/**", "!$test"]
+          files: ["**/schema/**", "**/pool/**", "**/internal/state/**", "**/internal/roster/**", "**/internal/tlsconf/**", "!$test"]
           list-mode: lax
           deny: &this-module [{pkg: github.com/jobrun/jobrun, desc: it is not below this package}]
         columns:
@@ -62,6 +62,7 @@ linters:
             - github.com/jobrun/jobrun/pool
             - github.com/jobrun/jobrun/internal/codec
             - github.com/jobrun/jobrun/internal/state
+            - github.com/jobrun/jobrun/internal/roster
             - github.com/jobrun/jobrun/internal/jobfile
             - github.com/jobrun/jobrun/components$
         arrow-18:

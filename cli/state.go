@@ -2,6 +2,7 @@ package cli
 
 import (
 	"bufio"
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -43,6 +44,20 @@ func (f *stateFlags) locate(a *app, path string) (name string, folder state.Fold
 		folder, err = state.Locate(f.dir, name)
 	}
 	return name, folder, err
+}
+
+// load returns the job, which knows of any state on a broker. One that does not load is nil, unless it is known to have some.
+func (f *stateFlags) load(a *app, path string, folder state.Folder) (*executor.Job, error) {
+	options, err := f.options(a)
+	if err != nil {
+		return nil, err
+	}
+	options.StateDir = f.dir
+	job, err := executor.Load(path, options)
+	if !folder.HasID() {
+		err = nil
+	}
+	return job, err
 }
 
 func (a *app) historyCommand() *cobra.Command {
@@ -116,15 +131,19 @@ func (a *app) stateCommand() *cobra.Command {
 		Short:   "Show what a job has stored, or reset it",
 		Example: "  jobrun state nightly.yaml\n  jobrun state nightly.yaml --reset",
 		Args:    oneJob,
-		RunE: func(_ *cobra.Command, args []string) error {
+		RunE: func(cmd *cobra.Command, args []string) error {
 			name, folder, err := flags.locate(a, args[0])
 			if err != nil {
 				return err
 			}
+			job, err := flags.load(a, args[0], folder)
+			if err != nil {
+				return err
+			}
 			if reset {
-				err = resetState(a.stderr, name, folder)
+				err = resetState(cmd.Context(), a.stderr, name, folder, job)
 			} else {
-				err = printState(a.stdout, name, folder)
+				err = printState(cmd.Context(), a.stdout, name, folder, job)
 			}
 			switch {
 			case errors.Is(err, state.ErrLocked):
@@ -140,19 +159,49 @@ func (a *app) stateCommand() *cobra.Command {
 	return cmd
 }
 
-func resetState(w io.Writer, name string, folder state.Folder) error {
+func resetState(ctx context.Context, w io.Writer, name string, folder state.Folder, job *executor.Job) error {
 	unlock, err := folder.Lock()
 	if err != nil {
 		return err
 	}
-	if err := errors.Join(folder.Reset(), unlock()); err != nil {
+	if job != nil {
+		err = job.ResetBrokerState(ctx)
+	}
+	if err == nil {
+		err = folder.Reset()
+	}
+	if err := errors.Join(err, unlock()); err != nil {
 		return err
 	}
 	fmt.Fprintf(w, "%s: the next run starts afresh\n", name)
 	return nil
 }
 
-func printState(w io.Writer, name string, folder state.Folder) error {
+func printState(ctx context.Context, w io.Writer, name string, folder state.Folder, job *executor.Job) (err error) {
+	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
+	fmt.Fprintf(table, "job\t%s\nfolder\t%s\n", name, folder.Dir)
+	places := 0
+	if job != nil {
+		err = job.BrokerState(ctx, func(place string, copied state.Folder) error {
+			places++
+			fmt.Fprintf(table, "kept in\t%s\n", watch.Printable(place))
+			return printCheckpoint(table, copied)
+		})
+	}
+	if err == nil && places == 0 {
+		err = printCheckpoint(table, folder)
+	}
+	if err != nil {
+		return err
+	}
+	rejects, err := countLines(folder.RejectsPath())
+	if rejects > 0 {
+		fmt.Fprintf(table, "rejects\t%s in %s\n", watch.Grouped(rejects), folder.RejectsPath())
+	}
+	return errors.Join(err, table.Flush())
+}
+
+func printCheckpoint(table io.Writer, folder state.Folder) error {
 	checkpoint, err := folder.ReadCheckpoint()
 	if err != nil {
 		return err
@@ -170,8 +219,6 @@ func printState(w io.Writer, name string, folder state.Folder) error {
 			return err
 		}
 	}
-	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
-	fmt.Fprintf(table, "job\t%s\nfolder\t%s\n", name, folder.Dir)
 	switch written := checkpoint.Written.Format(time.RFC3339); {
 	case checkpoint.Written.IsZero():
 		fmt.Fprintln(table, "checkpoint\tnone")
@@ -184,11 +231,7 @@ func printState(w io.Writer, name string, folder state.Folder) error {
 		stored := checkpoint.Components[component]
 		fmt.Fprintf(table, "%s\t%s: %s\n", component, stored.Type, describeStored(stored))
 	}
-	rejects, err := countLines(folder.RejectsPath())
-	if rejects > 0 {
-		fmt.Fprintf(table, "rejects\t%s in %s\n", watch.Grouped(rejects), folder.RejectsPath())
-	}
-	return errors.Join(err, table.Flush())
+	return nil
 }
 
 func describeStored(stored state.Component) string {

@@ -74,6 +74,10 @@ type Plan struct {
 	PacedRows int
 	// GivesAtEnd says that a step emits nothing before its input ends, so a pace behind it need not slow what feeds it.
 	GivesAtEnd bool
+	// Partitions is the number that a [Coordinator] has, or 0 if with these settings it is none.
+	Partitions int
+	// Indivisible says why a step or sink cannot run once for each partition, and what to do.
+	Indivisible string
 	// Retry replaces the job's retry policy, for a component or for all users of a connection.
 	Retry *Retry
 }
@@ -109,6 +113,8 @@ type Traits struct {
 	Durable bool
 	// Replayable: a durable stream that resumes from the position it saved, which makes results exact.
 	Replayable bool
+	// Shared: a second copy of the job would get some of its messages, in place of this one.
+	Shared bool
 }
 
 // Port is a named output.

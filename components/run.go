@@ -19,6 +19,9 @@ type Run struct {
 	// Checkpoints says that Save is called throughout the run, and that after a crash the
 	// rows committed since the saved value come again. A sink may then cut back to it.
 	Checkpoints bool
+	// Superseded says that another copy of the job has done this work since Saved was stored,
+	// so a sink must cut back nothing that the other could have added to.
+	Superseded bool
 	// RejectsFail says that the first reject fails the run, so there is no use in looking for more.
 	RejectsFail bool
 

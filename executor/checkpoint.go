@@ -68,6 +68,7 @@ func (c *checkpoints) restore() (err error) {
 	for _, n := range c.run.nodes {
 		n.env.Saved = c.current.Components[n.Name].Saved
 	}
+	c.offerOwnValues()
 	return nil
 }
 
@@ -164,6 +165,7 @@ func (c *checkpoints) write() error {
 func (c *checkpoints) begin() error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	c.changeHands()
 	crashed := !c.current.Finished
 	if !crashed && !slices.ContainsFunc(c.run.flows, func(f *flow) bool { return f.journal != nil }) {
 		return nil

@@ -88,6 +88,9 @@ func (p *piece) awaitSend() {
 }
 
 func (p *piece) attempt() error {
+	if err := p.node.run.awaitLease(); err != nil {
+		return err
+	}
 	ctx, server := p.node.run.ctx, p.node.server
 	if server == nil || p.Send == nil && p.Commit == nil {
 		return p.deliver(ctx, nil, false)

@@ -61,7 +61,9 @@ type (
 // Job is a checked job, which can be run once.
 type Job struct {
 	graph   *jobfile.Graph
+	path    string
 	options Options
+	start   time.Time // the value of run_time()
 	// reads is set by Prune, and delegate by Delegate.
 	reads    map[*jobfile.Node]*schema.Used
 	delegate Delegate
@@ -74,10 +76,11 @@ type Job struct {
 
 // Load reads and checks a job file, without contacting any server.
 func Load(path string, options Options) (*Job, error) {
+	start := cmp.Or(options.At, time.Now()).UTC().Truncate(time.Microsecond)
 	graph, err := jobfile.Load(path, jobfile.Options{
 		Types:      options.Types,
 		Params:     options.Params,
-		Start:      cmp.Or(options.At, time.Now()).UTC().Truncate(time.Microsecond),
+		Start:      start,
 		Text:       options.Text,
 		Unfinished: options.Unfinished,
 		Changes:    options.Changes,
@@ -87,7 +90,7 @@ func Load(path string, options Options) (*Job, error) {
 	}
 	graph.Executors = cmp.Or(max(options.Executors, 0), graph.Executors, runtime.GOMAXPROCS(0))
 	graph.Timeout = cmp.Or(options.Timeout, graph.Timeout)
-	job := &Job{graph: graph, options: options}
+	job := &Job{graph: graph, path: path, options: options, start: start}
 	job.stopped, job.stop = context.WithCancel(context.Background())
 	return job, nil
 }
@@ -130,6 +133,11 @@ func (j *Job) Suspend() { j.eachSuspender(components.Suspender.Suspend) }
 func (j *Job) Resume() { j.eachSuspender(components.Suspender.Resume) }
 
 func (j *Job) eachSuspender(call func(components.Suspender)) {
+	if r := j.run.Load(); r != nil && r.crew != nil {
+		for _, job := range r.crew.jobs() {
+			job.eachSuspender(call)
+		}
+	}
 	for _, source := range j.graph.Sources {
 		if suspender, ok := source.Component.(components.Suspender); ok {
 			call(suspender)

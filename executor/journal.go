@@ -39,7 +39,9 @@ type journal struct {
 // due reports whether it is time for a checkpoint, and if so takes it that one follows.
 func (j *journal) due() bool {
 	backlog := j.backlog.Load()
-	if backlog == 0 || backlog < maxJournalBytes && time.Since(j.lastCheckpoint) < j.flow.run.graph.CheckpointEvery {
+	// A partition's flows share one log, whose start an idle journal would keep for ever.
+	r := j.flow.run
+	if idle := backlog == 0 && (r.partition == nil || len(r.flows) == 1); idle || backlog < maxJournalBytes && time.Since(j.lastCheckpoint) < r.graph.CheckpointEvery {
 		return false
 	}
 	j.backlog.Store(0)

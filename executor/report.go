@@ -22,6 +22,7 @@ const (
 const (
 	StatusStarting = "starting"
 	StatusRunning  = "running"
+	StatusStandby  = "standby" // other copies of the job have all the work
 )
 
 var statuses = map[int]string{
@@ -51,6 +52,8 @@ type Report struct {
 	Checkpoints   int64                       `json:"checkpoints,omitempty"`
 	Components    map[string]ComponentReport  `json:"components"`
 	Connections   map[string]ConnectionReport `json:"connections"`
+	// Partitions are those that this process is running.
+	Partitions []int `json:"partitions,omitempty"`
 	// Began says that every component had opened.
 	Began bool `json:"-"`
 	// Order names the components, each after those that it reads from.
@@ -172,6 +175,9 @@ func (r *run) report() *Report {
 	}
 	for _, s := range r.servers {
 		report.Connections[s.Name] = s.report()
+	}
+	if r.crew != nil {
+		r.crew.addTo(report)
 	}
 	return report
 }

@@ -43,6 +43,10 @@ type run struct {
 	// work feeds the executors. It has room for all that can be in flight, so a send never waits.
 	work chan func(executor int)
 
+	// A job whose copies take turns has a crew, and each run that the crew starts has a partition.
+	crew      *crew
+	partition *partition
+
 	folder        state.Folder
 	checkpoints   checkpoints
 	storedRejects atomic.Int64
@@ -65,6 +69,9 @@ func newRun(ctx context.Context, job *Job, stateDir string) *run {
 		r.servers = append(r.servers, newServer(connection))
 	}
 	r.buildNodes()
+	if r.graph.Coordinator != nil {
+		r.crew = newCrew(r)
+	}
 	var err error
 	if r.folder, err = state.Locate(stateDir, r.graph.Name); err != nil {
 		r.fail(err)
@@ -145,15 +152,22 @@ func (r *run) supervise() error {
 
 // stuckOn names a fault that is being retried, if there is one.
 func (r *run) stuckOn() string {
-	for _, n := range r.nodes {
-		if fault := n.lastFault.Load(); fault != nil {
-			return fmt.Sprintf("; %s was retrying after: %v", n.Name, *fault)
+	report := r.report()
+	for _, name := range report.Order {
+		if fault := report.Components[name].Retrying; fault != "" {
+			return fmt.Sprintf("; %s was retrying after: %s", name, fault)
 		}
+	}
+	if report.Status == StatusStandby {
+		return "; it was standing by for another copy of the job"
 	}
 	return ""
 }
 
 func (r *run) execute() error {
+	if r.crew != nil {
+		return r.crew.work()
+	}
 	r.job.Prune()
 	capacity := 0
 	for _, f := range r.flows {
@@ -161,13 +175,7 @@ func (r *run) execute() error {
 		capacity += cap(f.slots) * (len(f.nodes) + 1)
 	}
 	if err := r.open(); err != nil {
-		switch stopped := r.ctx.Err() == nil && r.reading.Err() != nil; {
-		case stopped && r.endless && r.stuckOn() == "":
-			return nil // nothing was read, and nothing was wrong
-		case stopped:
-			return fmt.Errorf("%w: %w", ErrInterrupted, err)
-		}
-		return cmp.Or(context.Cause(r.ctx), err)
+		return r.notOpened(err)
 	}
 	r.opened.Store(true)
 	r.log.Info("started", "job", r.graph.Name, "executors", r.graph.Executors)
@@ -208,6 +216,17 @@ func (r *run) execute() error {
 	return nil
 }
 
+// notOpened returns the outcome of a run that ended with err before it had read anything.
+func (r *run) notOpened(err error) error {
+	switch stopped := r.ctx.Err() == nil && r.reading.Err() != nil; {
+	case stopped && r.endless && r.stuckOn() == "":
+		return nil // nothing was read, and nothing was wrong
+	case stopped:
+		return fmt.Errorf("%w: %w", ErrInterrupted, err)
+	}
+	return cmp.Or(context.Cause(r.ctx), err)
+}
+
 func (r *run) eachFlow(phase func(*flow)) {
 	var flows sync.WaitGroup
 	for _, f := range r.flows {
@@ -225,6 +244,9 @@ func (r *run) open() error {
 				return named(n.Name, err)
 			}
 		}
+	}
+	if err := r.findState(); err != nil {
+		return err
 	}
 	r.closeLater("state", r.checkpoints.close)
 	if err := r.checkpoints.restore(); err != nil {
@@ -311,6 +333,9 @@ func (n *node) prepare(out *components.Output) error {
 }
 
 func (r *run) share(key string, start func(dir string) (io.Closer, error)) (io.Closer, error) {
+	if r.partition != nil {
+		return r.partition.crew.run.share(key, start)
+	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if value, ok := r.shared[key]; ok {

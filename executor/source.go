@@ -54,6 +54,9 @@ func (s *source) idle() time.Duration {
 func (s *source) touch() { s.lastEvent.Store(int64(time.Since(s.node.run.started))) }
 
 func (s *source) reopen() error {
+	if err := s.node.run.awaitLease(); err != nil {
+		return err
+	}
 	ctx, cancel := context.WithTimeout(s.node.run.ctx, closeTimeout)
 	defer cancel()
 	if err := s.close(ctx); err != nil {

@@ -164,9 +164,10 @@ func (w *writer) recover(dir string, value []byte) error {
 	if saved.Run != head.Run {
 		saved = savedOutput{} // that run ended before its first checkpoint
 	}
-	if head.Checkpoints {
+	switch {
+	case head.Checkpoints && (!w.run.Superseded || head.Staging != "" && saved.Run != ""):
 		err = w.cutToCheckpoint(files, saved)
-	} else {
+	case !head.Checkpoints:
 		err = cutTornAppends(filepath.Join(dir, writingName))
 	}
 	if err != nil {

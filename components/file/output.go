@@ -129,6 +129,10 @@ func (o *Output) planFiles(p *components.Plan) {
 	}
 	p.Replaces = o.IfExists == "replace" && !fresh && !o.AllowEmpty
 	o.inPlace = o.stream && o.Roll == nil && o.layout.appendable()
+	if !o.inPlace || !fresh {
+		p.Indivisible = "each needs a file of its own that is complete whenever it dies; use a format that can be appended to, " +
+			"no roll, and {{run_id}} in the path, or write to a stream and have a second job make the files"
+	}
 	o.always = o.Path.Fixed() && !parts && (!fresh || !p.Upstream.Consumes)
 	if o.stream && !o.inPlace && parts {
 		if o.Roll == nil {

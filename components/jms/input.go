@@ -42,7 +42,8 @@ type Input struct {
 	// keeps says that the broker delivers again what is not acknowledged.
 	keeps bool
 	// yieldsID says that another input has the connection's exact client id.
-	yieldsID bool
+	yieldsID  bool
+	exclusion *exclusion // nil unless other copies of the job must be kept out
 
 	run     *components.Run
 	session *session // the last one that opened
@@ -53,7 +54,7 @@ func (in *Input) Plan(p *components.Plan) {
 	in.name = p.Name
 	in.keeps = in.Queue != "" || in.Durable != ""
 	p.Broker(in.Stop)
-	p.Traits.Durable = in.keeps
+	p.Traits.Durable, p.Traits.Shared = in.keeps, in.keeps
 	in.planSource(p)
 	if in.Mode == "" {
 		in.reader.PlanReader(p, &in.Input, in.Format.PlanDecoder(p, &in.Input), metadataItem)
@@ -148,6 +149,9 @@ func (in *Input) clientID() string {
 	if in.Connection.ClientID != "" && !in.yieldsID {
 		return in.Connection.ClientID
 	}
+	if in.exclusion != nil {
+		return cmp.Or(in.Connection.ClientID, "jobrun") + "-" + in.source.Destination + "-" + in.Selector
+	}
 	return cmp.Or(in.Connection.ClientID, "jobrun") + "-" + in.name + "-" + in.run.ID
 }
 
@@ -168,7 +172,7 @@ type session struct {
 // Open connects and subscribes.
 func (in *Input) Open(ctx context.Context, run *components.Run) error {
 	in.run = run
-	conn, err := in.Connection.connect(ctx, in.clientID())
+	conn, err := in.connect(ctx)
 	if err != nil {
 		return err
 	}

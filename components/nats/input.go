@@ -2,6 +2,7 @@ package nats
 
 import (
 	"context"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -17,6 +18,7 @@ type Input struct {
 	Stream     string      `yaml:"stream" doc:"The JetStream stream to read. It selects JetStream."`
 	Durable    string      `yaml:"durable" doc:"JetStream and NATS Streaming: the name under which the server remembers what has been read."`
 	StartAt    string      `yaml:"start_at" default:"first" doc:"JetStream and NATS Streaming: first, new, a sequence number or an RFC 3339 time. A durable that exists goes on where it was."`
+	Partitions int         `yaml:"partitions" min:"1" max:"256" doc:"JetStream with durable: how many partitions the copies of the job share out. Their number, from 0, is the first token of the stored subjects, or stands where subject has {{partition}}."`
 
 	AckWait time.Duration   `yaml:"ack_wait" default:"30s" min:"100ms" doc:"JetStream with durable, and NATS Streaming: how long the server waits to hear of a message before it delivers it again."`
 	Buffer  components.Size `yaml:"buffer" default:"64MiB" doc:"Core NATS: the memory for messages that wait for the job. Any beyond it are dropped and counted."`
@@ -29,6 +31,12 @@ type Input struct {
 	start        start
 	ackWaitGiven bool
 	transport    transport
+	// partitioned is the subject with {{partition}} in it, if there are partitions.
+	partitioned string
+	// owned says that no other copy of the job should be reading the durable.
+	owned bool
+	// createdByJob says that an output of the job creates the stream.
+	createdByJob bool
 }
 
 // transport is an input's work for one kind of server. Its methods are those of the input.
@@ -54,6 +62,7 @@ func (in *Input) Plan(p *components.Plan) {
 	p.Broker(in.Stop)
 	in.PlanReader(p, &in.Input, in.Format.PlanDecoder(p, &in.Input), in.item)
 	in.planStart(p)
+	in.planPartitions(p)
 	if in.Subject == "" && in.Stream == "" {
 		p.Fault("", "subject is required, or stream for JetStream")
 	} else if err := checkSubject(in.Subject, !in.Connection.streaming()); err != nil && in.Subject != "" {
@@ -121,6 +130,10 @@ func (in *Input) planStreaming(p *components.Plan) {
 
 // CrossCheck refuses two inputs that would push each other out.
 func (in *Input) CrossCheck(p *components.Plan, all []*components.Plan) {
+	in.createdByJob = slices.ContainsFunc(all, func(plan *components.Plan) bool {
+		output, ok := plan.Component.(*Output)
+		return ok && output.CreateStream && output.Stream == in.Stream
+	})
 	for _, plan := range all {
 		other, ok := plan.Component.(*Input)
 		switch {

@@ -109,10 +109,14 @@ func (s *streamInput) open(ctx context.Context, run *components.Run) error {
 	return nil
 }
 
+func errNoStream(name string) error {
+	return fmt.Errorf("stream %s does not exist; create it first, as an output does with create_stream", name)
+}
+
 func (s *streamInput) attach(ctx context.Context, conn *conn, saved savedPosition) error {
 	stream, err := conn.streamInfo(ctx, s.in.Stream)
 	if errors.Is(err, jetstream.ErrStreamNotFound) {
-		if err = fmt.Errorf("stream %s does not exist; create it first, as an output does with create_stream", s.in.Stream); s.progress != nil {
+		if err = errNoStream(s.in.Stream); s.progress != nil {
 			return components.Passing(err) // it may be on its way back
 		}
 	}

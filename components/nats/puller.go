@@ -196,7 +196,7 @@ func (p *puller) checkIdle(ctx context.Context) error {
 // gap handles deliveries that did not come here. Unless another reader has them they were lost on
 // the way, as when a cluster changes its leader, and opening again gets them back in order.
 func (p *puller) gap(ctx context.Context) error {
-	if p.shared = p.shared || p.durable && (p.hasPeers(ctx) || p.source.recurringGap()); p.shared {
+	if p.shared = p.shared || p.durable && !p.source.in.owned && (p.hasPeers(ctx) || p.source.recurringGap()); p.shared {
 		return nil
 	}
 	return components.Passing(fmt.Errorf("some deliveries from stream %s did not arrive", p.source.in.Stream))

@@ -33,7 +33,7 @@ func (p *puller) hasPeers(ctx context.Context) bool {
 // join makes this reader known. If it is the only one, it returns in stream order the messages that
 // earlier readers left unacknowledged, which the server would deliver late and behind newer ones.
 func (p *puller) join(ctx context.Context, info *jetstream.ConsumerInfo) ([]message, error) {
-	p.shared = info.NumAckPending > 0 && p.hasPeers(ctx)
+	p.shared = info.NumAckPending > 0 && !p.source.in.owned && p.hasPeers(ctx)
 	if _, err := p.conn.nc.Subscribe(p.presence(), func(m *nats.Msg) { _ = m.Respond(nil) }); err != nil {
 		return nil, components.Passing(err)
 	}

@@ -300,6 +300,7 @@ func either(a components.Traits, source *components.Plan) components.Traits {
 		Consumes:   a.Consumes || b.Consumes,
 		Durable:    a.Durable || b.Durable,
 		Replayable: a.Replayable || b.Replayable,
+		Shared:     a.Shared || b.Shared,
 	}
 }
 

@@ -43,7 +43,11 @@ type Graph struct {
 	Sources []*Node
 	// Servers has the connections that some component uses.
 	Servers []*Connection
-	Secrets Secrets
+	// Coordinator, if not nil, is the source whose broker holds the job's state and decides which copy reads.
+	Coordinator *Node
+	Secrets     Secrets
+	// Text is the job file as it was read.
+	Text []byte
 }
 
 // Connection is a named connection. One that is given inline has its component's name.
@@ -136,7 +140,7 @@ func begin(path string, options Options) (*loader, *yaml.Node, error) {
 			Dir: filepath.Dir(fullPath), Start: options.Start,
 			Params: map[string]components.Param{}, Schemas: map[string]*arrow.Schema{},
 		},
-		graph: &Graph{}, connections: map[string]*Connection{}, nodes: map[string]*Node{},
+		graph: &Graph{Text: text}, connections: map[string]*Connection{}, nodes: map[string]*Node{},
 	}
 	root := l.parse(text)
 	if root != nil && root.Kind == yaml.MappingNode {
@@ -178,6 +182,7 @@ func (l *loader) read(root *yaml.Node) {
 	}
 	l.planGraph(append(declared, l.attach(root)...))
 	l.planOrderKey()
+	l.planCopies()
 	for _, node := range l.graph.Nodes {
 		if node.Connection != nil {
 			l.graph.Servers = appendNew(l.graph.Servers, node.Connection)

@@ -30,7 +30,14 @@ type Checkpoint struct {
 	Repeating  string               `json:"repeating,omitempty"`
 	Components map[string]Component `json:"components"`
 	Journals   []string             `json:"journals,omitempty"`
+	// Holder is the ID of the folder whose run wrote a partition's checkpoint. PutBy has, for
+	// each other folder whose run was cut short, what its sinks had saved.
+	Holder string            `json:"holder,omitempty"`
+	PutBy  map[string]Values `json:"put_by,omitempty"`
 }
+
+// Values has what components have saved, by their names.
+type Values map[string][]byte
 
 // Component is what one component has stored.
 type Component struct {
@@ -97,6 +104,9 @@ func (f Folder) WriteCheckpoint(checkpoint *Checkpoint) error {
 		return err
 	}
 	text := fmt.Appendf(nil, `{"format":%d,"crc":%d,"state":%s}`+"\n", Format, crc32.ChecksumIEEE(content), content)
+	if f.remote != nil {
+		return f.remote.writeCheckpoint(text)
+	}
 	if err := renameio.WriteFile(f.path(".checkpoint"), text, 0o600, renameio.WithTempDir(f.Dir)); err != nil {
 		return fmt.Errorf("writing the checkpoint: %w", err)
 	}
@@ -108,12 +118,16 @@ func (f Folder) partPath(name string) string {
 }
 
 // createPart makes a journal or snapshot file under a new name.
-func (f Folder) createPart(kind string) (*os.File, error) {
+func (f Folder) createPart(kind string) (part, error) {
+	name := kind + "-" + rand.Text()
+	if f.remote != nil {
+		return f.remote.create(name)
+	}
 	dir, err := makeDir(f.path(".parts"))
 	if err != nil {
 		return nil, err
 	}
-	file, err := os.OpenFile(f.partPath(kind+"-"+rand.Text()), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	file, err := os.OpenFile(f.partPath(name), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
 	if err != nil {
 		return nil, err
 	}
@@ -126,6 +140,10 @@ func (f Folder) createPart(kind string) (*os.File, error) {
 // RemoveParts deletes journals and snapshots that a newer checkpoint has replaced.
 // One that stays behind costs only space, and the next Sweep tries again.
 func (f Folder) RemoveParts(names ...string) {
+	if f.remote != nil {
+		f.remote.forget(func(name string) bool { return slices.Contains(names, name) })
+		return
+	}
 	for _, name := range names {
 		_ = os.Remove(f.partPath(name))
 	}
@@ -144,10 +162,13 @@ func (f Folder) Sweep(checkpoint *Checkpoint) {
 			named = append(named, component.Snapshot.File)
 		}
 	}
+	if f.remote != nil {
+		f.remote.forget(func(name string) bool { return !slices.Contains(named, name) })
+	}
 	entries, _ := os.ReadDir(f.path(".parts")) // absent for most jobs
 	for _, entry := range entries {
 		if !slices.Contains(named, entry.Name()) {
-			f.RemoveParts(entry.Name())
+			_ = os.Remove(f.partPath(entry.Name()))
 		}
 	}
 }
@@ -159,13 +180,19 @@ func (f Folder) WriteSnapshot(write func(io.Writer) error) (*Snapshot, error) {
 		return nil, err
 	}
 	defer file.Close()
-	sum := crc32.NewIEEE()
-	buffered := bufio.NewWriterSize(io.MultiWriter(file, sum), 256<<10)
+	sum, size := crc32.NewIEEE(), new(byteCount)
+	buffered := bufio.NewWriterSize(io.MultiWriter(file, sum, size), 256<<10)
 	if err := errors.Join(write(buffered), buffered.Flush(), file.Sync()); err != nil {
 		return nil, fmt.Errorf("writing a snapshot: %w", err)
 	}
-	size, err := file.Seek(0, io.SeekCurrent)
-	return &Snapshot{File: filepath.Base(file.Name()), Bytes: size, CRC: sum.Sum32()}, err
+	return &Snapshot{File: filepath.Base(file.Name()), Bytes: int64(*size), CRC: sum.Sum32()}, nil
+}
+
+type byteCount int64
+
+func (c *byteCount) Write(data []byte) (int, error) {
+	*c += byteCount(len(data))
+	return len(data), nil
 }
 
 // ReadSnapshot checks a snapshot and then hands it to read.

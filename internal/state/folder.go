@@ -20,6 +20,8 @@ var ErrLocked = errors.New("another run of this job holds the lock")
 type Folder struct {
 	Dir string
 	job string // as it stands in file names
+	// remote is nil unless the folder is a partition's.
+	remote *remote
 }
 
 // Locate returns a job's state in dir, or in its default folder if dir is empty. It creates nothing.
@@ -93,7 +95,7 @@ func makeDir(dir string) (string, error) { return dir, os.MkdirAll(dir, 0o700) }
 
 // Reset forgets the job's positions and held rows. Rejects and history stay. The caller holds the lock.
 func (f Folder) Reset() error {
-	for _, suffix := range []string{".checkpoint", ".parts", ".components"} {
+	for _, suffix := range []string{".checkpoint", ".parts", ".components", ".partitions", ".id"} {
 		if err := os.RemoveAll(f.path(suffix)); err != nil {
 			return err
 		}

@@ -39,7 +39,7 @@ const headerSize = 16
 type Journal struct {
 	// Name is how a checkpoint refers to the journal.
 	Name   string
-	file   *os.File
+	file   part
 	buffer []byte
 }
 

@@ -28,6 +28,13 @@ type NATS struct {
 // StartNATS starts a server that ends with the test. The settings are further lines of its configuration file.
 func StartNATS(t testing.TB, settings ...string) *NATS {
 	t.Helper()
+	n := newNATS(t, settings...)
+	n.Start()
+	return n
+}
+
+func newNATS(t testing.TB, settings ...string) *NATS {
+	t.Helper()
 	dir := t.TempDir()
 	address := fmt.Sprintf("127.0.0.1:%d", FreePort(t))
 	n := &NATS{Address: address, URL: "nats://" + address, t: t, config: filepath.Join(dir, "nats.conf")}
@@ -39,7 +46,6 @@ func StartNATS(t testing.TB, settings ...string) *NATS {
 		t.Fatal(err)
 	}
 	t.Cleanup(n.Stop)
-	n.Start()
 	return n
 }
 

@@ -2,6 +2,7 @@ package stomp
 
 import (
 	"bytes"
+	"errors"
 	"strings"
 
 	"github.com/go-stomp/stomp/v3/frame"
@@ -35,6 +36,12 @@ func (e *BrokerError) Final() bool {
 	}
 	return e.says("not authorized", "securityexception", "selector", "access_refused", "not_found",
 		"precondition_failed", "unknown destination", "invalid destination", "invalid header", "invalid subscription")
+}
+
+// ClientIDTaken reports whether a login failed because another connection has its client id.
+func ClientIDTaken(err error) bool {
+	var refusal *BrokerError
+	return errors.As(err, &refusal) && refusal.Login && refusal.says("already connected")
 }
 
 // TooLarge reports whether a message was over the broker's limit.

@@ -57,6 +57,8 @@ type Source struct {
 	Durable string
 	// Prefetch is how many messages the broker may send ahead of their acknowledgements.
 	Prefetch int
+	// Exclusive asks ActiveMQ to give all of a queue's messages to this subscription.
+	Exclusive bool
 }
 
 // Subscription is a connection's one stream of messages.
@@ -78,6 +80,9 @@ func (c *Conn) Subscribe(ctx context.Context, source Source, deliver func(Incomi
 	switch {
 	case c.classic:
 		headers = append(headers, "activemq.prefetchSize", strconv.Itoa(source.Prefetch))
+		if source.Exclusive {
+			headers = append(headers, "activemq.exclusive", "true")
+		}
 		if source.Durable != "" {
 			headers = append(headers, "activemq.subscriptionName", source.Durable)
 		}
@@ -95,6 +100,9 @@ func (c *Conn) Subscribe(ctx context.Context, source Source, deliver func(Incomi
 
 // Selects reports whether the broker applies selectors. RabbitMQ ignores them without a word.
 func (c *Conn) Selects() bool { return !c.rabbit }
+
+// Excludes reports whether the broker lets in only one connection with a client id, and has exclusive subscriptions.
+func (c *Conn) Excludes() bool { return c.classic }
 
 // Done is closed when the connection has ended.
 func (c *Conn) Done() <-chan struct{} { return c.life.Done() }

@@ -1,0 +1,48 @@
+package components
+
+import (
+	"context"
+	"errors"
+)
+
+// Copies of a job divide the messages of a source with [Traits].Shared between them, so a step behind
+// it would see only some rows of each key. Such a job needs one of the abilities in this file.
+
+// Excluder is a shared source whose broker can keep every other copy of the job out.
+type Excluder interface {
+	// Exclude is called after Plan. Open must then fail while another copy is reading.
+	Exclude()
+}
+
+// Coordinator is a shared source whose broker can hold the job's state, so that copies take over from
+// each other. It declares [Plan.Partitions]. Each partition is a run of its own, of a newly loaded job.
+type Coordinator interface {
+	// Ledger connects to the store of all copies. If there is none it makes it, or without create returns nil.
+	Ledger(ctx context.Context, create bool) (Ledger, error)
+	// Own is called before Open. The source then reads only that partition, and keeps its
+	// order whatever a former owner still does.
+	Own(partition int)
+}
+
+// ErrOvertaken means that a log does not end where its writer thought.
+var ErrOvertaken = errors.New("another process has written to the log")
+
+// Ledger is a set of named logs on a broker. Sequences ascend within a log, from above zero.
+// Its methods are safe for concurrent use, and are called again after a passing fault.
+type Ledger interface {
+	// Append adds an entry if the log's last has the sequence after, and else returns [ErrOvertaken].
+	Append(ctx context.Context, log string, after uint64, entry []byte) (sequence uint64, err error)
+	// Last returns the last entry, or the sequence 0 if there is none.
+	Last(ctx context.Context, log string) (sequence uint64, entry []byte, err error)
+	// Read visits the entries that follow after, until it has reached the sequence last.
+	Read(ctx context.Context, log string, after, last uint64, visit func(sequence uint64, entry []byte) error) error
+	// Trim removes the entries before a sequence.
+	Trim(ctx context.Context, log string, before uint64) error
+	// Erase removes the whole store.
+	Erase(ctx context.Context) error
+	// EntryLimit returns the size of the largest entry.
+	EntryLimit() int
+	// String says where the store is.
+	String() string
+	Close() error
+}

@@ -1,0 +1,85 @@
+package nats
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/jobrun/jobrun/components"
+)
+
+const partitionToken = "{{partition}}"
+
+// planPartitions says how copies of the job share the input. It leaves a subject that matches all partitions.
+func (in *Input) planPartitions(p *components.Plan) {
+	marked := slices.Contains(strings.Split(in.Subject, "."), partitionToken)
+	switch {
+	case in.Partitions == 0 && strings.Contains(in.Subject, partitionToken):
+		p.Fault("subject", "%s needs partitions, which says how many there are", partitionToken)
+	case in.Partitions == 0:
+	case p.Given("partitions") && (in.Stream == "" || in.Durable == ""):
+		p.Fault("partitions", "partitions needs stream and durable, since the state of each is kept in JetStream")
+	case marked && strings.Count(in.Subject, partitionToken) == 1:
+		in.partitioned = in.Subject
+	case strings.Contains(in.Subject, partitionToken):
+		p.Fault("subject", "%s must be one whole token of the subject", partitionToken)
+	default: // as in the partitioned consumer groups of orbit.go
+		in.partitioned = partitionToken + "." + cmp.Or(in.Subject, ">")
+	}
+	if in.partitioned != "" {
+		in.Subject = in.subjectOf("*")
+	}
+	if in.Stream != "" && in.Durable != "" {
+		p.Partitions = max(in.Partitions, 1)
+	}
+	// No other process can reach an embedded server.
+	p.Traits.Shared = (p.Partitions > 0 || in.QueueGroup != "") && !in.Connection.Embedded() || p.Partitions > 1
+}
+
+func (in *Input) subjectOf(partition string) string {
+	return strings.Replace(in.partitioned, partitionToken, partition, 1)
+}
+
+// Own implements [components.Coordinator].
+func (in *Input) Own(partition int) {
+	if in.owned = true; in.partitioned != "" {
+		number := strconv.Itoa(partition)
+		in.Subject, in.Durable = in.subjectOf(number), in.Durable+"-"+number
+	}
+}
+
+var partitionFunction = regexp.MustCompile(`^\{\{\s*[pP]artition\s*\(\s*(\d+)`)
+
+// checkPartitions looks for signs that the stream has messages in partitions that no run would read.
+func (in *Input) checkPartitions(ctx context.Context, c *conn, stream jetstream.Stream) error {
+	if transform := stream.CachedInfo().Config.SubjectTransform; transform != nil {
+		tokens := strings.Split(transform.Destination, ".")
+		given := slices.Index(strings.Split(in.partitioned, "."), partitionToken)
+		switch at := slices.IndexFunc(tokens, partitionFunction.MatchString); {
+		case at < 0:
+		case at != given:
+			return fmt.Errorf("stream %s stores its messages as %q; put %s at that place in subject", in.Stream, transform.Destination, partitionToken)
+		case partitionFunction.FindStringSubmatch(tokens[at])[1] != strconv.Itoa(in.Partitions):
+			return fmt.Errorf("stream %s stores its messages as %q, but partitions is %d; make the numbers equal", in.Stream, transform.Destination, in.Partitions)
+		}
+	}
+	beyond := in.subjectOf(strconv.Itoa(in.Partitions))
+	err := c.ask(ctx, func(ctx context.Context) error {
+		_, err := stream.GetLastMsgForSubject(ctx, beyond)
+		if errors.Is(err, jetstream.ErrMsgNotFound) {
+			beyond, err = "", nil
+		}
+		return err
+	})
+	if err == nil && beyond != "" {
+		return fmt.Errorf("stream %s has messages on %q, but partitions are numbered from 0 to %d; raise partitions", in.Stream, beyond, in.Partitions-1)
+	}
+	return err
+}
