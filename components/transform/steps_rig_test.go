@@ -87,6 +87,8 @@ type stepRun struct {
 	dir    string
 	// ports has each port's rows as JSON. A reject is its reason.
 	ports map[string][]string
+	// ids has those of the rows that the step named itself.
+	ids []string
 }
 
 func (j stepJob) start(t testing.TB) *stepRun {
@@ -158,6 +160,11 @@ func valuesOf(record arrow.Record) []string {
 func (r *stepRun) collect(out *components.Output) {
 	for _, emitted := range out.Batches {
 		r.ports[emitted.Port] = append(r.ports[emitted.Port], valuesOf(emitted.Batch.Record)...)
+		if origin, ok := emitted.Batch.Origin.(*joinOrigin); ok {
+			for row := range emitted.Batch.Len() {
+				r.ids = append(r.ids, string(origin.AppendID(nil, row)))
+			}
+		}
 	}
 	for _, rejects := range out.Rejects {
 		for i, reject := range rejects.Rows {

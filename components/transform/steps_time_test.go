@@ -180,3 +180,17 @@ func TestOpenStateOutlastsARunOnADurableStream(t *testing.T) {
 		}
 	}
 }
+
+func TestPairsHaveTheSameIDsHoweverTheSidesInterleave(t *testing.T) {
+	ids := func(first, second []happening) []string {
+		r := startTimed(t, "type: join, from: a, with: b, keys: k, time: ts, within: 5s, columns: {other: ts}")
+		r.must(r.feed(first...))
+		r.must(r.restore(r.snapshot()))
+		r.must(r.feed(second...))
+		return slices.Sorted(slices.Values(r.ids))
+	}
+	a, b := rowsAt("a", 1, 1, 2), rowsAt("b", 3, 3)
+	if one, other := ids(a, b), ids(b, a); !slices.Equal(one, other) || len(slices.Compact(other)) != 6 {
+		t.Errorf("got %q and %q", one, other)
+	}
+}
