@@ -136,26 +136,26 @@ func (r *rig) finish(p *process) {
 // awaitEnd waits until the process has ended, or its stream has nothing more for it.
 func (r *rig) awaitEnd(p *process) {
 	r.t.Helper()
-	if !p.await(func() bool { return p.hasStarted() && r.source.stream && r.source.consumed(r) }, 5*time.Millisecond, patience) {
-		r.t.Fatalf("the job is stuck; it printed:\n%s", p.stderr.String())
-	}
+	p.await(func() bool { return p.hasStarted() && r.caughtUp() }, 5*time.Millisecond)
 }
+
+func (r *rig) caughtUp() bool { return r.source.stream && r.source.consumed(r) }
 
 func (p *process) hasStarted() bool { return strings.Contains(p.stderr.String(), "msg=started") }
 
-// await polls until something happens or the process ends, and reports whether that was within the limit.
-func (p *process) await(happened func() bool, every, limit time.Duration) bool {
-	for deadline := time.Now().Add(limit); !happened(); {
+// await polls until something happens or the process ends.
+func (p *process) await(happened func() bool, every time.Duration) {
+	p.t.Helper()
+	for deadline := time.Now().Add(patience); !happened(); {
 		select {
 		case <-p.done:
-			return true
+			return
 		case <-time.After(every):
 		}
 		if time.Now().After(deadline) {
-			return false
+			p.t.Fatalf("the job is stuck; it printed:\n%s", p.stderr.String())
 		}
 	}
-	return true
 }
 
 // closely is the polling interval for moments that pass quickly.
@@ -163,7 +163,7 @@ const closely = 200 * time.Microsecond
 
 func (c *trial) started() *process {
 	began, p := time.Now(), c.launch()
-	p.await(p.hasStarted, closely, patience)
+	p.await(p.hasStarted, closely)
 	c.startUp = time.Since(began)
 	return p
 }
@@ -188,9 +188,19 @@ func (c *trial) kill(p *process, when string) {
 	}
 }
 
+// killAtWork strikes once some number of new rows are out, which is the same place on a fast machine and a slow one.
 func (c *trial) killAtWork() {
+	sent := func() uint64 {
+		stream, err := c.js.Stream(c.t.Context(), c.branches[len(c.branches)-1].name)
+		if err != nil {
+			return 0 // the first run creates it
+		}
+		return stream.CachedInfo().State.Msgs
+	}
+	goal := sent() + c.random.Uint64N(portion)
 	p := c.started()
-	c.pause(100 * time.Millisecond)
+	p.await(func() bool { return sent() > goal || c.caughtUp() }, time.Millisecond)
+	c.pause(10 * time.Millisecond)
 	c.kill(p, "at work")
 }
 
@@ -213,7 +223,7 @@ func (c *trial) killInPublishing() {
 	p.await(func() bool {
 		now := c.read(checkpoint)
 		return now != before && !strings.Contains(now, `"journals"`)
-	}, closely, patience)
+	}, closely)
 	c.pause(10 * time.Millisecond)
 	c.kill(p, "in publishing")
 }
@@ -245,7 +255,7 @@ func (c *trial) trap(p *process, set func(*componenttest.Proxy, componenttest.Di
 			}
 		})
 	}
-	p.await(func() bool { return struck() || c.source.stream && c.source.consumed(c.rig) }, 5*time.Millisecond, patience)
+	p.await(func() bool { return struck() || c.caughtUp() }, 5*time.Millisecond)
 	return struck()
 }
 
