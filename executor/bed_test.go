@@ -115,9 +115,9 @@ func (b *bed) record(values []int64) arrow.Record {
 	return builder.NewRecord()
 }
 
-func counting(from, to int) []string {
+func counting(to int) []string {
 	var rows []string
-	for n := from; n < to; n++ {
+	for n := range to {
 		rows = append(rows, strconv.Itoa(n))
 	}
 	return rows

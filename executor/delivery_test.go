@@ -41,8 +41,8 @@ func TestRowsKeepSourceOrderThroughFanOutAndFanIn(t *testing.T) {
   split: {type: parity, from: in}
   joined: {type: keep, from: [split.odd, split.even]}
   copy: {type: keep, from: in}`, executors), 0)
-			b.expectRows("joined", counting(0, 3000))
-			b.expectRows("copy", counting(0, 3000))
+			b.expectRows("joined", counting(3000))
+			b.expectRows("copy", counting(3000))
 			for name, c := range report.Components {
 				if c.RowsIn != 3000 || c.RowsOut != 3000 {
 					t.Errorf("%s counted %d in and %d out", name, c.RowsIn, c.RowsOut)
@@ -58,7 +58,7 @@ func TestInputsThatEndAreReadInTheirDeclaredOrder(t *testing.T) {
   out: {type: keep, from: [second, first]}
   first: {type: numbers, rows: 200}
   second: {type: numbers, rows: 300}`, 0)
-		b.expectRows("out", append(counting(0, 200), counting(0, 300)...))
+		b.expectRows("out", append(counting(200), counting(300)...))
 	})
 }
 
@@ -93,8 +93,8 @@ components:
   in: {type: numbers, rows: 2000, stream: true, stop: {rows: 2000}}
   a: {type: keep, from: in, connection: c}
   b: {type: keep, from: in, connection: c}`, maxTotal), 0)
-			b.expectRows("a", counting(0, 2000))
-			b.expectRows("b", counting(0, 2000))
+			b.expectRows("a", counting(2000))
+			b.expectRows("b", counting(2000))
 			pools := report.Connections["c"]
 			if b.acked.Load() != 2000 || pools.Opened <= report.Components["a"].Retries || maxTotal > 0 && pools.MaxOpen > int64(4*maxTotal) {
 				t.Errorf("acknowledged %d; pools %+v; retries %d", b.acked.Load(), pools, report.Components["a"].Retries)
@@ -166,7 +166,7 @@ func TestASourceGoesOnFromItsPositionAfterEachReconnect(t *testing.T) {
 			return nil
 		}
 		b.run("components: {in: {type: numbers, rows: 2000, stream: true, stop: {rows: 2000}}, out: {type: keep, from: in}}", 0)
-		b.expectRows("out", counting(0, 2000))
+		b.expectRows("out", counting(2000))
 	})
 }
 

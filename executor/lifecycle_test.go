@@ -25,7 +25,7 @@ func TestStopConditions(t *testing.T) {
 	for stop, rows := range map[string]int{"{rows: 20}": 20, "{idle: 5s}": 100, "{after: 10m}": 100, "{rows: 500, idle: 1s}": 100} {
 		inBubble(t, func(t *testing.T, b *bed) {
 			b.run("components: {in: {type: numbers, rows: 100, stream: true, stop: "+stop+"}, out: {type: keep, from: in}}", 0)
-			if b.expectRows("out", counting(0, rows)); b.acked.Load() != int64(rows) {
+			if b.expectRows("out", counting(rows)); b.acked.Load() != int64(rows) {
 				t.Errorf("stop %s acknowledged %d", stop, b.acked.Load())
 			}
 		})
@@ -45,7 +45,7 @@ func TestStoppingDrainsAndTellsWhetherTheJobWasDone(t *testing.T) {
 			job := b.load("components: {in: {type: numbers, rows: 100000000, "+source+"}, out: {type: keep, from: in}}", 4)
 			time.AfterFunc(5*time.Millisecond, job.Stop)
 			b.finish(job, want.exitCode)
-			b.expectRows("out", counting(0, int(b.read.Load())))
+			b.expectRows("out", counting(int(b.read.Load())))
 			if b.read.Load() == 0 || b.acked.Load() != b.read.Load() || slices.Contains(b.events, "publish") != want.publishes {
 				t.Errorf("%s: read %d, acknowledged %d, events %v", source, b.read.Load(), b.acked.Load(), b.events)
 			}

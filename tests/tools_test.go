@@ -141,7 +141,7 @@ func TestTheCommandDescribesItself(t *testing.T) {
 	w := newWorkspace(t)
 	expectText(t, w.run("components").expect(0).stdout, "eftl_input", "Connections")
 	expectText(t, w.run("components", "tJMSOutput").expect(0).stdout, "jms_output, also tJMSOutput", "default persistent")
-	w.run("components", "jms_ouput").expect(2, `did you mean "jms_output"?`)
+	w.run("components", "jms_outpt").expect(2, `did you mean "jms_output"?`)
 	expectText(t, w.run("schema").expect(0).stdout, `"$schema"`)
 	expectText(t, w.run("version").expect(0).stdout, "jobrun ")
 	expectText(t, w.run("completion", "bash").expect(0).stdout, "complete ")

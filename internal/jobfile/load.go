@@ -194,8 +194,8 @@ func (l *loader) read(root *yaml.Node) {
 }
 
 func defaultName(fullPath string) string {
-	if real, err := filepath.EvalSymlinks(fullPath); err == nil {
-		fullPath = real
+	if resolved, err := filepath.EvalSymlinks(fullPath); err == nil {
+		fullPath = resolved
 	}
 	sum := sha256.Sum256([]byte(fullPath))
 	return fmt.Sprintf("%s-%x", strings.TrimSuffix(filepath.Base(fullPath), filepath.Ext(fullPath)), sum[:4])
