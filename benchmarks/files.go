@@ -97,8 +97,13 @@ func (f fileTask) duckdb() contender {
 
 func (f fileTask) bento() contender {
 	return f.contender("bento", "bento", f.out, func(dir string) sample {
-		return f.command(dir, "bento", "-c", f.workloadFile(f.name+".bento.yaml"))
+		return f.command(dir, f.bentoCommand(f.name)...)
 	})
+}
+
+// bentoCommand lets Bento's heap grow, which saves it about a quarter of its CPU time.
+func (r *rig) bentoCommand(settings string) []string {
+	return []string{"env", "GOGC=400", "bento", "-c", r.workloadFile(settings + ".bento.yaml")}
 }
 
 // spark times itself, since its JVM is not a child that is waited for. So its memory is not known.

@@ -31,16 +31,21 @@ func natsWorkloads() []workload {
 		},
 		{
 			name: "checkpoint", rows: 500_000, prepare: checkpointContenders,
-			targets: []target{{of: "durable", to: "no durable", cost: wall}, {of: "durable", to: "no durable", cost: cpu}},
+			targets: []target{
+				{of: "durable", to: "no durable", cost: wall}, {of: "durable", to: "no durable", cost: cpu},
+				{of: "durable, single copy", to: "no durable", cost: wall}, {of: "durable, single copy", to: "no durable", cost: cpu},
+			},
 		},
 	}
 }
 
 func natsWorkload(load natsload.Workload, rows int, job, bentoSettings string, targets ...target) workload {
 	return workload{name: string(load), rows: rows, targets: targets, prepare: func(r *rig, rows int) []contender {
+		bento := r.underLoad("bento", load, rows, r.bentoCommand(bentoSettings)...)
+		bento.needs = "bento"
 		return []contender{
 			r.underLoad(ours, load, rows, r.program("./cmd/jobrun"), r.workloadFile(job+".yaml")),
-			r.underLoad("bento", load, rows, "bento", "-c", r.workloadFile(bentoSettings+".bento.yaml")),
+			bento,
 			r.underLoad("relay", load, rows, r.program("./benchmarks/natsload/relay"), string(load)),
 		}
 	}}
@@ -48,7 +53,7 @@ func natsWorkload(load natsload.Workload, rows int, job, bentoSettings string, t
 
 // underLoad needs no output to compare, since natsload checks every message.
 func (r *rig) underLoad(name string, load natsload.Workload, rows int, command ...string) contender {
-	return contender{name: name, needs: command[0], run: func(string) sample {
+	return contender{name: name, run: func(string) sample {
 		got, err := natsload.Run(r.ctx, natsload.Options{Workload: load, Rows: rows, Command: command, Verbatim: name == "relay"})
 		r.must(err)
 		if name == ours && !got.Ordered {
@@ -72,11 +77,6 @@ func checkpointContenders(r *rig, rows int) []contender {
 		}
 		r.must(err)
 	}
-	runs := 0
-	bars := func(dir, durable string) sample {
-		s, _ := r.job(dir, r.workloadFile("checkpoint.yaml"), rows, "url="+js.Conn().ConnectedUrl(), "durable="+durable, "out=out.jsonl")
-		return s
-	}
 	// A durable job keeps its last window open for the next run, so only those before it can be compared.
 	var closed []byte
 	closedWindows := func(dir string) string {
@@ -89,11 +89,17 @@ func checkpointContenders(r *rig, rows int) []contender {
 		}
 		return "the same bars"
 	}
-	return []contender{
-		{name: "durable", output: closedWindows, run: func(dir string) sample {
-			runs++
-			return bars(dir, fmt.Sprint("bars", runs))
-		}},
-		{name: "no durable", output: closedWindows, run: func(dir string) sample { return bars(dir, "") }},
+	runs := 0
+	bars := func(name string, durable, singleCopy bool) contender {
+		return contender{name: name, output: closedWindows, run: func(dir string) sample {
+			consumer := ""
+			if runs++; durable {
+				consumer = fmt.Sprint("bars", runs)
+			}
+			s, _ := r.job(dir, r.workloadFile("checkpoint.yaml"), rows,
+				"url="+js.Conn().ConnectedUrl(), "durable="+consumer, fmt.Sprint("single_copy=", singleCopy), "out=out.jsonl")
+			return s
+		}}
 	}
+	return []contender{bars("durable", true, false), bars("durable, single copy", true, true), bars("no durable", false, false)}
 }

@@ -40,6 +40,8 @@ type Options struct {
 	Unfinished bool
 	// Changes put other components into the job, to try it out or measure it.
 	Changes
+	// Adjust may change the settings of the checked job, and of each partition's copy of it.
+	Adjust func(*Graph)
 	// OnConfirmed is told how many rows of a source were confirmed, and how long after they were read.
 	// It may be called from several goroutines, and must not wait.
 	OnConfirmed func(source string, rows int, latency time.Duration)
@@ -90,6 +92,9 @@ func Load(path string, options Options) (*Job, error) {
 	}
 	graph.Executors = cmp.Or(max(options.Executors, 0), graph.Executors, runtime.GOMAXPROCS(0))
 	graph.Timeout = cmp.Or(options.Timeout, graph.Timeout)
+	if options.Adjust != nil {
+		options.Adjust(graph)
+	}
 	job := &Job{graph: graph, path: path, options: options, start: start}
 	job.stopped, job.stop = context.WithCancel(context.Background())
 	return job, nil

@@ -1,6 +1,8 @@
-# The workload checkpoint: makes one-minute bars from a stream. With a durable, its windows outlast a crash.
+# The workload checkpoint: makes one-minute bars from a stream. With a durable, its windows outlast a crash:
+# on the server, or with single_copy in the state folder.
 name: checkpoint
-params: {url: "nats://localhost:4222", durable: bars, out: out.jsonl}
+params: {url: "nats://localhost:4222", durable: bars, single_copy: false, out: out.jsonl}
+single_copy: ${single_copy}
 components:
   orders:
     type: nats_input

@@ -163,7 +163,7 @@ func (b *Bench) runOnce(ctx context.Context, s *subject, settings settings) (_ *
 		return nil, ErrInterrupted
 	}
 	r, options := new(run), s.options
-	options.OnConfirmed = r.confirmed
+	options.OnConfirmed, options.Adjust = r.confirmed, settings.apply
 	if !s.ownState {
 		options.StateDir = filepath.Join(b.scratch, "state")
 		defer func() { err = errors.Join(err, os.RemoveAll(options.StateDir)) }()
@@ -177,7 +177,6 @@ func (b *Bench) runOnce(ctx context.Context, s *subject, settings settings) (_ *
 		return nil, err
 	}
 	r.graph = job.Graph()
-	settings.apply(r.graph)
 
 	// A job that would end is never cut short unless its outputs are discarded anyway.
 	limit := time.Duration(0)

@@ -1,15 +1,12 @@
 package bench
 
 import (
-	_ "embed"
 	"fmt"
-	"html/template"
 	"io"
 	"slices"
 	"strings"
 	"unicode/utf8"
 
-	"github.com/jobrun/jobrun/internal/bench/chart"
 	"github.com/jobrun/jobrun/internal/watch"
 )
 
@@ -123,36 +120,4 @@ func (r *Result) Print(w io.Writer) {
 	for _, line := range lines {
 		fmt.Fprintln(w, watch.Printable(line))
 	}
-}
-
-//go:embed page.html
-var page string
-
-// WriteHTML writes the result as one page that needs no other file.
-func (r *Result) WriteHTML(w io.Writer) error {
-	type section struct {
-		Name            string
-		Shares          template.HTML
-		Components      table
-		Facts, Findings []string
-	}
-	svg := func(c chart.Chart) template.HTML { return template.HTML(chart.Bars(c)) } // which escapes its texts
-	rates := chart.Chart{Title: "Rows per second; ticks mark the slowest and the fastest run"}
-	latencies := chart.Chart{Title: "Latency at p99; a tick marks p50"}
-	var sections []section
-	for _, c := range r.Cases {
-		rate := c.RowsPerSecond
-		rates.Bars = append(rates.Bars, chart.Bar{Label: c.Name, Value: rate.Median, Text: whole(rate.Median), Ticks: []float64{rate.Min, rate.Max}})
-		latencies.Bars = append(latencies.Bars, chart.Bar{Label: c.Name, Value: c.Latency.P99, Text: duration(c.Latency.P99), Ticks: []float64{c.Latency.P50}})
-		shares := chart.Chart{Title: "Share of the time"}
-		for _, p := range c.Components {
-			shares.Bars = append(shares.Bars, chart.Bar{Label: p.Name, Value: p.Share, Text: percent(p.Share)})
-		}
-		sections = append(sections, section{c.Name, svg(shares), c.componentTable(), c.facts(), c.findings()})
-	}
-	layout, err := template.New("").Parse(page)
-	if err != nil {
-		return err
-	}
-	return layout.Execute(w, map[string]any{"Result": r, "Overview": r.overview(), "Rates": svg(rates), "Latencies": svg(latencies), "Sections": sections})
 }
