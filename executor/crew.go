@@ -103,6 +103,12 @@ func (c *crew) work() (err error) {
 	if c.ledger, err = r.openLedger(true); err != nil {
 		return r.notOpened(err)
 	}
+	var place string
+	if c.folder, place, err = r.folder.ID(c.ledger.String()); err != nil {
+		return err
+	} else if place != c.ledger.String() {
+		return fmt.Errorf("earlier runs kept this job's state in %s, and this one would use %s; undo the change or, %s", place, c.ledger, state.ResetAdvice)
+	}
 	c.working, c.leave = context.WithCancel(r.reading)
 	defer c.leave()
 	c.self.Lease, c.lastBusy = r.graph.TakeoverAfter, time.Now()
@@ -176,10 +182,7 @@ func (c *crew) beat(last bool) error {
 			return nil
 		}
 		c.watch.Expire(list, began, time.Now())
-		targets, err := c.revise(list, last)
-		if err != nil {
-			return err
-		}
+		targets := c.revise(list, last)
 		text, err := json.Marshal(list)
 		if err != nil {
 			return err
@@ -199,12 +202,9 @@ func (c *crew) beat(last bool) error {
 }
 
 // revise makes this process's changes to the roster, and returns who should own each partition.
-func (c *crew) revise(list *roster.Roster, last bool) (targets []string, err error) {
+func (c *crew) revise(list *roster.Roster, last bool) []string {
 	id := c.run.id
 	if !c.listed {
-		if c.folder, err = c.run.folder.ID(); err != nil {
-			return nil, err
-		}
 		list.Succeed(id, c.folder)
 	}
 	c.self.Beat, c.self.Folder = c.self.Beat+1, c.folder
@@ -216,13 +216,13 @@ func (c *crew) revise(list *roster.Roster, last bool) (targets []string, err err
 			list.Owners[number] = ""
 		}
 	}
-	targets = list.Balanced(id)
+	targets := list.Balanced(id)
 	for number, target := range targets {
 		if target == id && list.Owners[number] == "" {
 			list.Owners[number] = id
 		}
 	}
-	return targets, nil
+	return targets
 }
 
 // follow starts the partitions that are this process's, and stops those that should go to another.

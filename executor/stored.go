@@ -74,7 +74,7 @@ func (j *Job) ResetBrokerState(ctx context.Context) error {
 				return err
 			}
 			if r.folder.HasID() {
-				folder, err := r.folder.ID()
+				folder, _, err := r.folder.ID(ledger.String())
 				if err != nil {
 					return err
 				}

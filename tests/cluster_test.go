@@ -57,9 +57,14 @@ func TestThreeProcessesOutliveOneOfThemAndANATSNode(t *testing.T) {
 	cluster.Leader(partitionedTrades)
 	trades.js = cluster.Client().JetStream()
 	trades.play(5000)
+	awaitSpread(t, 6, keyed[1:]...)
+
+	trades.play(5000, func() { _ = keyed[1].cmd.Process.Signal(syscall.SIGSTOP) })
+	awaitSpread(t, 6, keyed[2])
+	trades.play(5000, func() { _ = keyed[1].cmd.Process.Signal(syscall.SIGCONT) })
+	awaitSpread(t, 6, keyed[1:]...)
 	want := trades.finish(w)
 	awaitAcknowledged(t, trades.js, append(barDurables, "plain")...)
-	awaitSpread(t, 6, keyed[1:]...)
 	for _, survivor := range slices.Concat(keyed[1:], plain[1:]) {
 		survivor.signal(syscall.SIGTERM).expect(0)
 	}
@@ -213,6 +218,8 @@ func TestAKeyedJobOnOneMachine(t *testing.T) {
 
 	// The state does not change its place unnoticed.
 	w.run(barsJob(w, bus.URL, "single_copy: true", "stop: drained", path), "--state", "a").expect(1, "on the broker", "--reset")
+	w.run(w.write("other.yaml", strings.Replace(w.read("bars.yaml"), "single_copy: true", "", 1)), "--state", "a").expect(0)
+	w.run(w.write("other.yaml", strings.Replace(w.read("other.yaml"), "durable: bars", "durable: other", 1)), "--state", "a").expect(1, "JOBRUN_TRADES_bars", "--reset")
 	w.run(job, "--state", "b").expect(0)
 	w.run(barsJob(w, bus.URL, "", "stop: drained", path), "--state", "b").expect(1, "on the broker", "--reset")
 
@@ -290,6 +297,7 @@ func TestCheckRefusesWhatCopiesWouldGetWrong(t *testing.T) {
 		{input: group, step: counts, fault: "single_copy: true"},
 		{input: group, step: counts, top: "single_copy: true"},
 		{input: "type: eftl_input, connection: {type: eftl, url: 'ws://127.0.0.1/c'}, durable: d, durable_type: shared, stop: {idle: 1s}", step: counts, fault: "single_copy: true"},
+		{input: "type: eftl_input, connection: {type: eftl, url: 'ws://127.0.0.1/c', client_id: c}, durable: d, stop: {idle: 1s}", step: counts, fault: "single_copy: true"},
 		{input: partitioned, step: counts},
 		{input: partitioned, step: counts, top: "single_copy: true", fault: "remove them, or single_copy"},
 		{input: partitioned, step: "type: aggregate, columns: {n: count(*)}", fault: "add group_by"},

@@ -164,8 +164,10 @@ func (w *writer) recover(dir string, value []byte) error {
 	if saved.Run != head.Run {
 		saved = savedOutput{} // that run ended before its first checkpoint
 	}
+	// Another copy of the job may have appended to a file whose name is not this run's alone.
+	private := head.Staging != "" || w.Path.Has("run_id") || w.Path.Has("part")
 	switch {
-	case head.Checkpoints && (!w.run.Superseded || head.Staging != "" && saved.Run != ""):
+	case head.Checkpoints && (!w.run.Superseded || private && saved.Run != ""):
 		err = w.cutToCheckpoint(files, saved)
 	case !head.Checkpoints:
 		err = cutTornAppends(filepath.Join(dir, writingName))

@@ -8,7 +8,7 @@ import (
 
 // planCopies sees to it that no step gives partial results when a second copy of the job starts.
 func (l *loader) planCopies() {
-	if len(l.faults) > 0 {
+	if len(l.faults) > 0 || l.options.Preview {
 		return
 	}
 	var unguarded []*Node

@@ -12,6 +12,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strconv"
+	"strings"
 	"sync"
 
 	"github.com/google/renameio/v2"
@@ -49,14 +50,16 @@ type remote struct {
 	failure error
 }
 
-// ID returns a token that tells this folder from those of other copies of the job. The caller holds the lock.
-func (f Folder) ID() (string, error) {
-	id, err := os.ReadFile(f.path(".id"))
+// ID returns a token that tells this folder from those of other copies of the job, and the
+// place on the broker that its first call named for the job's state. The caller holds the lock.
+func (f Folder) ID(place string) (id, firstPlace string, err error) {
+	text, err := os.ReadFile(f.path(".id"))
 	if errors.Is(err, fs.ErrNotExist) {
-		id = []byte(rand.Text())
-		err = errors.Join(renameio.WriteFile(f.path(".id"), id, 0o600, renameio.WithTempDir(f.Dir)), syncDir(f.Dir))
+		text = []byte(rand.Text() + " " + place)
+		err = errors.Join(renameio.WriteFile(f.path(".id"), text, 0o600, renameio.WithTempDir(f.Dir)), syncDir(f.Dir))
 	}
-	return string(id), err
+	id, firstPlace, _ = strings.Cut(string(text), " ")
+	return id, firstPlace, err
 }
 
 // HasID reports whether ID has been called since the last reset, which means that the job's state is on a broker.
