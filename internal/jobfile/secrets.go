@@ -16,8 +16,11 @@ type Secrets []string
 var urlCredentials = regexp.MustCompile(`://([^:/@]*)(?::([^@]*))?@|(?i)password=([^&\s]*)`)
 
 func (s *Secrets) add(secret string) {
+	if len(secret) < 2 {
+		return // such as the virtual host "/" among a connection's properties, which would garble every path
+	}
 	for _, form := range []string{secret, url.QueryEscape(secret)} {
-		if form != "" && !slices.Contains(*s, form) {
+		if !slices.Contains(*s, form) {
 			*s = append(*s, form)
 		}
 	}
@@ -25,10 +28,13 @@ func (s *Secrets) add(secret string) {
 }
 
 func (s *Secrets) addURL(address string) {
+	if !strings.Contains(address, "://") {
+		address = "://" + address
+	}
 	for _, match := range urlCredentials.FindAllStringSubmatch(address, -1) {
 		secret := match[2] + match[3]
-		if secret == "" {
-			secret = match[1] // a lone user is a token
+		if secret == "" && !strings.HasPrefix(address, "postgres") {
+			secret = match[1] // to a broker, a lone user is a token
 		}
 		s.add(secret)
 		if plain, err := url.PathUnescape(secret); err == nil {
