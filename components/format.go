@@ -16,18 +16,18 @@ import (
 type Format struct {
 	Type string `yaml:"type" short:"true" enum:"json,csv,xml,text,protobuf,arrow,parquet,raw" doc:"The format. Messages are json unless it is given, and files go by their extension."`
 
-	Encoding    string `yaml:"encoding" doc:"Text files: the character set, such as windows-1252, if it is not UTF-8 and the file has no byte-order mark."`
-	Compression string `yaml:"compression" enum:"none,gzip,zstd,snappy" doc:"Files: the compression, if the extension does not tell. Only Parquet takes snappy."`
-	DateFormat  string `yaml:"date_format" doc:"json, csv, xml, text: the pattern of dates and timestamps, such as dd/MM/yyyy."`
+	Encoding    string `yaml:"encoding" beside:"true" doc:"Text files: the character set, such as windows-1252, if it is not UTF-8 and the file has no byte-order mark."`
+	Compression string `yaml:"compression" beside:"true" enum:"none,gzip,zstd,snappy" doc:"Files: the compression, if the extension does not tell. Only Parquet takes snappy."`
+	DateFormat  string `yaml:"date_format" beside:"true" doc:"json, csv, xml, text: the pattern of dates and timestamps, such as dd/MM/yyyy."`
 
 	Envelope string      `yaml:"envelope" doc:"json: the key that wraps each row. Siddhi's is event."`
 	Paths    Map[string] `yaml:"paths" doc:"Reading json or xml: where a column's value lies, such as $.a.b in JSON and a/b or a/@b in XML."`
 	Array    bool        `yaml:"array" doc:"Writing a json file: one array of all rows, in place of one row per line."`
 
-	Delimiter     string `yaml:"delimiter" doc:"csv: the character between cells. Reading finds it from the header unless it is given."`
-	Header        *bool  `yaml:"header" doc:"csv: whether the first row names the columns. Files have one and messages do not, unless it is given."`
-	Decimal       string `yaml:"decimal" doc:"csv: the decimal mark, a point or a comma."`
-	NullText      string `yaml:"null_text" doc:"csv: the text that stands for null."`
+	Delimiter     string `yaml:"delimiter" beside:"true" doc:"csv: the character between cells. Reading finds it from the header unless it is given."`
+	Header        *bool  `yaml:"header" beside:"true" doc:"csv: whether the first row names the columns. Files have one and messages do not, unless it is given."`
+	Decimal       string `yaml:"decimal" beside:"true" doc:"csv: the decimal mark, a point or a comma."`
+	NullText      string `yaml:"null_text" beside:"true" doc:"csv: the text that stands for null."`
 	GuardFormulas bool   `yaml:"guard_formulas" doc:"Writing csv: keep spreadsheets from running a cell as a formula."`
 
 	Root       string   `yaml:"root" doc:"xml: the outermost element. Writing uses events unless it is given, and reading takes any."`

@@ -18,7 +18,7 @@ type Output struct {
 	Path       components.Template `yaml:"path" path:"true" required:"true" doc:"The file, or - for standard output. Each {{EXPR}} is filled per row, {{run_id}} names the run, and {{part}} never repeats."`
 	Format     components.Format   `yaml:"format" doc:"The format and its options. Unless it is given, the extension tells it."`
 	IfExists   string              `yaml:"if_exists" enum:"replace,append,fail" doc:"What to do with a file that is there. The default is replace, but append if an input consumes or remembers what it reads."`
-	Roll       *Roll               `yaml:"roll" doc:"When to finish a file and start the next. The path needs {{part}}."`
+	Roll       *Roll               `yaml:"roll" doc:"When to finish a file and start the next: a duration, a size, or a mapping with both. The path needs {{part}}."`
 	AllowEmpty bool                `yaml:"allow_empty" doc:"Replace the file even if the input has no rows or no files."`
 
 	layout *layout
@@ -40,8 +40,8 @@ type Output struct {
 
 // Roll says when a file is finished. The first limit that is reached counts.
 type Roll struct {
-	Size  components.Size `yaml:"size" doc:"The largest size of a file. For Parquet and Arrow files, that of the rows before compression."`
-	Every time.Duration   `yaml:"every" min:"1ms" doc:"How long a file takes rows after its first. Behind a stream the default is 1h."`
+	Every time.Duration   `yaml:"every" min:"1ms" short:"true" doc:"How long a file takes rows after its first. Behind a stream the default is 1h."`
+	Size  components.Size `yaml:"size" short:"true" doc:"The largest size of a file. For Parquet and Arrow files, that of the rows before compression."`
 }
 
 // destination is where the pieces of an output go: a device or a set of files.

@@ -76,6 +76,9 @@ func (l *loader) decodeStructs(e *entry, owner, mapping *yaml.Node, targets ...r
 	for _, target := range targets {
 		for _, field := range Fields(target.Type()) {
 			keys = append(keys, field.Key)
+			for _, outlier := range field.Outliers() {
+				keys = append(keys, outlier.Key)
+			}
 			into := target.FieldByIndex(field.index)
 			if node := lookup(mapping, field.Key); node != nil && !l.leftOut(node, field.Type) {
 				l.decode(e, node, field, into)
@@ -117,8 +120,7 @@ func (l *loader) leftOut(node *yaml.Node, t reflect.Type) bool {
 
 func (l *loader) decodeDefault(e *entry, owner *yaml.Node, field Field, into reflect.Value) {
 	if field.Default != "" {
-		node := &yaml.Node{Kind: yaml.ScalarNode, Value: field.Default, Line: owner.Line, Column: owner.Column}
-		l.decode(e, node, field, into)
+		l.decode(e, scalarAt(owner, field.Default), field, into)
 	} else if into.Kind() == reflect.Struct {
 		for _, inner := range Fields(into.Type()) {
 			l.decodeDefault(e, owner, inner, into.FieldByIndex(inner.index))
@@ -178,7 +180,10 @@ func (l *loader) decodeByKind(e *entry, node *yaml.Node, field Field, into refle
 			l.settingFault(e, node, "%s needs at least one entry", field.Key)
 		}
 	case t.Kind() == reflect.Struct && !isTextual(t):
-		l.decodeNested(e, node, field, into)
+		field.Type = t
+		if mapping := l.longForm(e, node, field); mapping != nil {
+			l.decodeStructs(e, mapping, mapping, into)
+		}
 	default:
 		if text, ok := l.text(e, node); ok {
 			l.decodeScalar(e, node, text, field, into)
@@ -188,7 +193,7 @@ func (l *loader) decodeByKind(e *entry, node *yaml.Node, field Field, into refle
 
 func (l *loader) decodeMap(e *entry, node *yaml.Node, field Field, into reflect.Value) {
 	if field.List && node.Kind != yaml.MappingNode {
-		mapping := &yaml.Node{Kind: yaml.MappingNode, Line: node.Line, Column: node.Column}
+		mapping := mappingAt(node)
 		for _, item := range items(node) {
 			if item.Kind == yaml.MappingNode {
 				mapping.Content = append(mapping.Content, item.Content...)
@@ -212,34 +217,6 @@ func (l *loader) decodeMap(e *entry, node *yaml.Node, field Field, into reflect.
 		l.decode(e, value, field, element.Field(1))
 		into.Set(reflect.Append(into, element))
 	}
-}
-
-func (l *loader) decodeNested(e *entry, node *yaml.Node, field Field, into reflect.Value) {
-	fields := Fields(into.Type())
-	short := slices.IndexFunc(fields, func(f Field) bool { return f.Short })
-	if node.Kind == yaml.ScalarNode && short >= 0 {
-		key, value := *node, *node
-		key.Value = fields[short].Key
-		if fields[short].Type.Kind() == reflect.Bool {
-			// A flag is set by naming it, as in `stop: drained`.
-			if text, _ := l.text(e, node); text == key.Value {
-				value.Value = "true"
-			} else {
-				l.settingFault(e, node, "%s takes the word %s or a mapping, not %q", field.Key, key.Value, node.Value)
-				return
-			}
-		}
-		node = &yaml.Node{Kind: yaml.MappingNode, Content: []*yaml.Node{&key, &value}, Line: node.Line, Column: node.Column}
-	}
-	if node.Kind != yaml.MappingNode {
-		keys := make([]string, len(fields))
-		for i, inner := range fields {
-			keys[i] = inner.Key
-		}
-		l.settingFault(e, node, "%s takes a mapping with the keys %s", field.Key, strings.Join(keys, ", "))
-		return
-	}
-	l.decodeStructs(e, node, node, into)
 }
 
 func (l *loader) decodeExpr(e *entry, node *yaml.Node, into *components.Expr) {

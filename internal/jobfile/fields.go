@@ -2,6 +2,7 @@ package jobfile
 
 import (
 	"reflect"
+	"slices"
 	"strings"
 )
 
@@ -15,6 +16,8 @@ type Field struct {
 	Required  bool
 	Unlimited bool
 	Short     bool
+	// Beside says that the key may also stand next to the mapping that it belongs in.
+	Beside bool
 	// List says that a components.Map may be written as a list.
 	List bool
 	// Path says that a Template is the name of a file.
@@ -43,6 +46,7 @@ func Fields(t reflect.Type) []Field {
 			Required:  tag.Get("required") == "true",
 			Unlimited: tag.Get("unlimited") == "true",
 			Short:     tag.Get("short") == "true",
+			Beside:    tag.Get("beside") == "true",
 			List:      tag.Get("list") == "true",
 			Path:      tag.Get("path") == "true",
 			Link:      LinkKind(tag.Get("link")),
@@ -51,4 +55,12 @@ func Fields(t reflect.Type) []Field {
 		})
 	}
 	return fields
+}
+
+// Outliers returns the settings within f that may also stand beside it.
+func (f Field) Outliers() []Field {
+	if f.Type.Kind() != reflect.Struct {
+		return nil
+	}
+	return slices.DeleteFunc(Fields(f.Type), func(inner Field) bool { return !inner.Beside })
 }

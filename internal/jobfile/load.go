@@ -326,7 +326,11 @@ func (l *loader) readComponent(name, settings *yaml.Node) *Node {
 	} else if node.Role != Source {
 		targets = append(targets, reflect.ValueOf(new(Linked)).Elem())
 	}
-	l.decodeStructs(e, name, settings, append(targets, reflect.ValueOf(node.Component).Elem())...)
+	own := reflect.ValueOf(node.Component).Elem()
+	for _, field := range Fields(own.Type()) {
+		l.gatherOutliers(e, field)
+	}
+	l.decodeStructs(e, name, e.settings, append(targets, own)...)
 	node.LogLevel, node.Connection, node.Written = logged.LogLevel, e.connection, flatten(settings)
 	return node
 }

@@ -60,6 +60,9 @@ func byType(types []components.Type) object {
 func objectSchema(fields []jobfile.Field) object {
 	properties, required := object{}, []string{}
 	for _, field := range fields {
+		fields = slices.Concat(fields, field.Outliers())
+	}
+	for _, field := range fields {
 		property := object{"description": field.Doc}
 		for key, part := range valueSchema(field, valueOf(field.Type)) {
 			property[key] = part

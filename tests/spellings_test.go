@@ -1,0 +1,49 @@
+package tests
+
+import (
+	"path/filepath"
+	"testing"
+)
+
+// through runs a job from a file by way of any steps, of which the last is named "last", to standard output.
+func (w *workspace) through(input, steps string) result {
+	w.t.Helper()
+	from := "last"
+	if steps == "" {
+		from = "in"
+	}
+	return w.run(w.write("through.yaml", "components:\n  in: {type: file_input, "+input+"}\n"+
+		"  out: {type: file_output, from: "+from+", path: \"-\", format: csv, header: false}\n"+steps))
+}
+
+func (r result) prints(want string) {
+	r.t.Helper()
+	if r.expect(0); r.stdout != want {
+		r.t.Errorf("got %q, want %q", r.stdout, want)
+	}
+}
+
+func TestFormatOptionsMayStandBesideTheFormat(t *testing.T) {
+	w := newWorkspace(t)
+	w.write("in.csv", "\xe4~01/02/2024~1,5\nNA~NA~NA\n")
+	const input = "path: in.csv, schema: {s: string, d: date, x: double}, header: false, encoding: latin1, " +
+		`delimiter: "~", date_format: dd/MM/yyyy, null_text: NA, `
+	for _, format := range []string{`decimal: ","`, `format: csv, decimal: ","`, `format: {decimal: ","}`} {
+		w.through(input+format, "").prints("ä,2024-02-01,1.5\n,,\n")
+	}
+	w.through(input+"format: {header: true}", "").expect(2, `"header" is already given`)
+	w.through(input+"format: json", "").expect(2, "through.yaml:2:", "delimiter does not belong to format json")
+	w.through(input+"decimals: x", "").expect(2, `did you mean "decimal"?`)
+}
+
+func TestRollTakesADurationOrASizeAlone(t *testing.T) {
+	for roll, want := range map[string]int{"10m": 1, "10M": 1, "8B": 3, "8": 0} {
+		w := newWorkspace(t)
+		ran := w.run(w.write("job.yaml", `components:
+  g: {type: generate, rows: 3, columns: {a: n}}
+  out: {type: file_output, from: g, path: "{{part}}.jsonl", roll: `+roll+`}`))
+		if files, _ := filepath.Glob(w.path("*.jsonl")); len(files) != want {
+			t.Errorf("roll: %s wrote %d files, want %d\n%s", roll, len(files), want, ran.stderr)
+		}
+	}
+}
