@@ -58,7 +58,7 @@ func bind(text string, params map[string]components.Param) (query, error) {
 			out.WriteString(token)
 		}
 	}
-	q.text = out.String()
+	q.text = strings.ReplaceAll(out.String(), "$${", "${")
 	return q, nil
 }
 

@@ -148,6 +148,7 @@ func (l *loader) decode(e *entry, node *yaml.Node, field Field, into reflect.Val
 	case *components.Template:
 		target.Text, _ = l.text(e, node)
 		target.At = textStart(node)
+		l.checkBound(e, node)
 		if field.Path {
 			target.Dir = l.pathStart(node)
 		}
@@ -231,8 +232,9 @@ func (l *loader) decodeExpr(e *entry, node *yaml.Node, into *components.Expr) {
 		l.settingFault(e, node, "${...} cannot stand in an expression or query, where its text could change the meaning; "+
 			"declare a parameter and write :%s, which is bound as a value", name)
 	}
+	l.checkBound(e, node)
 	*into = components.Expr{
-		Text:         strings.ReplaceAll(node.Value, "$${", "${"),
+		Text:         node.Value,
 		At:           textStart(node),
 		SingleQuoted: node.Style&yaml.SingleQuotedStyle != 0,
 	}

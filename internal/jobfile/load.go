@@ -213,7 +213,10 @@ func (l *loader) section(root *yaml.Node, key string) *yaml.Node {
 func (l *loader) schemaOf(e *entry, node *yaml.Node) *arrow.Schema {
 	var found *arrow.Schema
 	if node.Kind != yaml.ScalarNode {
-		found = schema.FromYAML(node, func(at *yaml.Node, err error) { l.fault(at, "%v", err) })
+		types := new(entry)
+		if node = l.expandAll(types, node); !types.broken {
+			found = schema.FromYAML(node, func(at *yaml.Node, err error) { l.fault(at, "%s", types.asWritten(err.Error())) })
+		}
 	} else {
 		found = byName(l, e, node, "schema", l.job.Schemas)
 	}

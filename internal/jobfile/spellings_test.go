@@ -36,3 +36,26 @@ func TestCredentialsInURLsAreMaskedAndNothingElse(t *testing.T) {
 		t.Errorf("the quoted line shows the password: %s", line)
 	}
 }
+
+func TestVariablesFillTypes(t *testing.T) {
+	got := mustLoad(t, `params: {scale: 2}
+components:
+  in: {type: probe, schema: {a: [{b: "decimal(9,${scale})"}]}}
+  out: {type: discard, from: in}`, map[string]string{"scale": "4"})
+	if !strings.Contains(got.Schema.String(), "decimal(9, 4)") {
+		t.Errorf("got %v", got.Schema)
+	}
+}
+
+func TestAnEscapedVariableIsTextInAnExpression(t *testing.T) {
+	mustLoad(t, withProbe()+`  f: {type: filter, from: in, where: "name = '$${x}'"}
+  rest: {type: discard, from: f}`, nil)
+}
+
+func TestAMissingParameterIsReportedOnce(t *testing.T) {
+	faults := faultsOf(t, "params: {least: null}\n"+withProbe()+`  f: {type: filter, from: in, where: "id > :least"}
+  rest: {type: discard, from: f}`)
+	if len(faults) != 1 {
+		t.Errorf("got %v", faults)
+	}
+}

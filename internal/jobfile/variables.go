@@ -42,6 +42,13 @@ func (l *loader) readParams(root *yaml.Node) {
 	}
 }
 
+// checkBound keeps an entry from being planned if it may bind a parameter that has no value, which is reported already.
+func (l *loader) checkBound(e *entry, node *yaml.Node) {
+	for name := range l.unsetParams {
+		e.broken = e.broken || strings.Contains(node.Value, ":"+name)
+	}
+}
+
 // expand replaces the variables in a value. What they hold is not expanded again.
 func (l *loader) expand(text string) (string, error) {
 	var out strings.Builder
@@ -69,6 +76,21 @@ func (l *loader) expand(text string) (string, error) {
 		out.WriteString(before + value)
 		text = after
 	}
+}
+
+// expandAll returns a copy of a tree with the variables in its values expanded.
+func (l *loader) expandAll(e *entry, node *yaml.Node) *yaml.Node {
+	expanded := *node
+	if node.Kind == yaml.ScalarNode {
+		expanded.Value, _ = l.text(e, node)
+	}
+	expanded.Content = slices.Clone(node.Content)
+	for i, child := range node.Content {
+		if isKey := node.Kind == yaml.MappingNode && i%2 == 0; !isKey {
+			expanded.Content[i] = l.expandAll(e, child)
+		}
+	}
+	return &expanded
 }
 
 func (l *loader) variable(name string) (string, error) {
