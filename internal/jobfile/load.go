@@ -56,7 +56,6 @@ type Connection struct {
 	Type       string
 	Connection components.Connection
 	Plan       *components.Plan
-	broken     bool
 }
 
 type loader struct {
@@ -278,8 +277,8 @@ func (l *loader) readConnection(name, settings *yaml.Node) *Connection {
 		component.Plan(c.Plan)
 		l.planFaults(e, c.Plan)
 	}
-	if c.broken = e.broken || c.Plan.Failed(); l.options.Offline {
-		c.broken, l.faults = false, l.faults[:earlierFaults]
+	if l.options.Offline {
+		l.faults = l.faults[:earlierFaults]
 	}
 	return c
 }
@@ -301,10 +300,7 @@ func (l *loader) connectionOf(e *entry, node *yaml.Node, want reflect.Type) *Con
 		l.fault(node, "connection %q has type %s, but %s needs one of type %s", c.Name, c.Type, e.name.Value, wanted)
 		c = nil
 	}
-	if c == nil || c.broken {
-		e.broken = true
-		return nil
-	}
+	e.broken = e.broken || c == nil
 	return c
 }
 

@@ -59,3 +59,16 @@ func TestAMissingParameterIsReportedOnce(t *testing.T) {
 		t.Errorf("got %v", faults)
 	}
 }
+
+func TestAFaultInAConnectionHidesNoOther(t *testing.T) {
+	faults := faultsOf(t, withProbe(`connection: {type: server, password: "${env:UNSET}"}`, "text: bad"))
+	if len(faults) != 2 || !strings.Contains(faults[1].Message, `cannot use "bad"`) {
+		t.Errorf("got %v", faults)
+	}
+}
+
+func TestALoneDashIsShownInQuotes(t *testing.T) {
+	if faults := faultsOf(t, withProbe("path: -")); !strings.HasSuffix(faults[0].Message, `quote it: "-"`) {
+		t.Errorf("got %v", faults)
+	}
+}

@@ -16,6 +16,7 @@ var (
 	// syntaxTraps find a value that needs quotes. Their group is the value.
 	syntaxTraps = []*regexp.Regexp{
 		regexp.MustCompile(`(?:: |\[|, |- )\s*(\*[^\s,}\]\w][^\s,}\]]*|\*\w*\.[^\s,}\]]*|\*(?:\s|$))`),
+		regexp.MustCompile(`: \s*(-)(?:\s|$)`),
 		regexp.MustCompile(`: \s*(\{\{.*\}\}[^\s,}\]]*)`),
 		regexp.MustCompile(`[{\[](?:.*[\s\[])?([^\s"'\[]*(?:\$\{[^}]*\}|\{\{[^}]*\}\})[^\s,}\]"']*)(?:[\s,}\]]|$)`),
 		regexp.MustCompile(`^\s*[\w-]+: \s*((?:'[^']*'|"[^"]*")\s*[^\s#].*|[` + "`" + `%@].*|[^"'{\[\s][^#]*: .*)`),
