@@ -18,6 +18,8 @@ type Expr struct {
 	At Position
 	// SingleQuoted says that YAML took single quotes off the text.
 	SingleQuoted bool
+	// Listed says that it is an item of a list, so that its key in a [Map] is only its text.
+	Listed bool
 
 	compiled *expr.Expr
 }
@@ -67,7 +69,23 @@ func (e *Expr) Fault(p *Plan, err error) {
 	if e.SingleQuoted && !strings.ContainsAny(e.Text, `'"()<>=`) {
 		err = fmt.Errorf(`%w (YAML removes single quotes; for SQL text write "'%s'")`, err, e.Text)
 	}
+	if name := e.unquotedName(p.Input); name != "" {
+		err = fmt.Errorf("%w (this column's name needs backticks: `%s`)", err, name)
+	}
 	p.Faults = append(p.Faults, Fault{At: at, Err: err})
+}
+
+// unquotedName returns a column that the text names without backticks, although its name is more than one word.
+func (e *Expr) unquotedName(columns *arrow.Schema) string {
+	if columns == nil {
+		return ""
+	}
+	for _, name := range schema.Names(columns.Fields()) {
+		if strings.ContainsAny(name, " .-/#%()") && strings.Contains(e.Text, name) && !strings.Contains(e.Text, "`"+name) {
+			return name
+		}
+	}
+	return ""
 }
 
 // Type returns the type of the result.

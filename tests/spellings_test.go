@@ -47,3 +47,14 @@ func TestRollTakesADurationOrASizeAlone(t *testing.T) {
 		}
 	}
 }
+
+func TestMapTakesAListAndNamesOfSeveralWords(t *testing.T) {
+	w := newWorkspace(t)
+	w.write("in.jsonl", `{"id": 1, "unit price": 2, "a.b": 3, "trader": {"desk": "x"}}`)
+	const input = "path: in.jsonl, schema: {id: int, unit price: int, a.b: int, trader: {desk: string}}"
+	w.through(input, `  m: {type: map, from: in, columns: [unit price, trader.desk, id + 1 as next]}
+  last: {type: map, from: m, columns: {a: next, b: desk, c: unit price}}`).prints("2,x,2\n")
+	w.through(input, "  last: {type: map, from: in, columns: {b: a.b}}").prints("3\n")
+	w.through(input, "  last: {type: map, from: in, columns: [id, ID]}").expect(2, `there is a column "id" already`)
+	w.through(input, "  last: {type: filter, from: in, where: unit price > 1}").expect(2, "needs backticks: `unit price`")
+}

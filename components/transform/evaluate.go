@@ -95,30 +95,42 @@ func quoteColumn(e *components.Expr, columns *arrow.Schema) (name string, isColu
 	return name, true
 }
 
-// compileNamed compiles the entries of a list or mapping of expressions. An item of a list is named
-// by its column, the last part of its path, what follows AS, or else its text.
+// nameListed names an item of a list by its column, the last part of its path, what follows AS, or else its text.
+func nameListed(entry *components.Entry[components.Expr], columns *arrow.Schema) {
+	e := &entry.Value
+	if !e.Listed {
+		return
+	}
+	words := strings.Fields(e.Text)
+	column, isColumn := quoteColumn(e, columns)
+	switch n := len(words); {
+	case isColumn:
+		entry.Key = column
+	case n > 2 && strings.EqualFold(words[n-2], "as") && !strings.ContainsAny(words[n-1], `()'"`):
+		entry.Key, e.Text = strings.Trim(words[n-1], "`"), e.Text[:strings.LastIndex(e.Text[:strings.LastIndex(e.Text, words[n-1])], words[n-2])]
+	case n == 1 && !strings.ContainsAny(e.Text, "()[]+-*/%"):
+		entry.Key = strings.Trim(e.Text[strings.LastIndex(e.Text, ".")+1:], "`")
+	}
+}
+
+func errNameTaken(name string, e *components.Expr) error {
+	return fmt.Errorf("there is a column %q already; give this one another name, as in {other_name: %s}", name, e.Text)
+}
+
+// compileNamed compiles the entries of a list or mapping of expressions.
 func compileNamed(p *components.Plan, entries components.Map[components.Expr], columns *arrow.Schema) (evaluators, []arrow.Field) {
 	var expressions evaluators
 	var fields []arrow.Field
 	for i := range entries {
-		name, e := entries[i].Key, &entries[i].Value
-		listed := name == e.Text
-		words := strings.Fields(e.Text)
-		column, isColumn := quoteColumn(e, columns)
-		switch n := len(words); {
-		case !listed:
-		case isColumn:
-			name = column
-		case n > 2 && strings.EqualFold(words[n-2], "as") && !strings.ContainsAny(words[n-1], `()'"`):
-			name, e.Text = strings.Trim(words[n-1], "`"), e.Text[:strings.LastIndex(e.Text[:strings.LastIndex(e.Text, words[n-1])], words[n-2])]
-		case n == 1 && !strings.ContainsAny(name, "()[]+-*/%"):
-			name = strings.Trim(name[strings.LastIndex(name, ".")+1:], "`")
+		if nameListed(&entries[i], columns); !entries[i].Value.Listed {
+			quoteColumn(&entries[i].Value, columns)
 		}
+		name, e := entries[i].Key, &entries[i].Value
 		if !e.Compile(p, columns) {
 			continue
 		}
 		if hasField(fields, name) {
-			e.Fault(p, fmt.Errorf("there is a column %q already; give this one another name, as in {other_name: %s}", name, e.Text))
+			e.Fault(p, errNameTaken(name, e))
 		}
 		expressions, fields = append(expressions, e), append(fields, schema.Column(name, e.Type()))
 	}

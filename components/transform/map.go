@@ -10,7 +10,7 @@ import (
 
 // Map computes, renames and drops columns.
 type Map struct {
-	Columns components.Map[components.Expr] `yaml:"columns" doc:"The columns of the result, exactly these and in this order, each with its expression. A name that is not in the input may be that of an earlier entry."`
+	Columns components.Map[components.Expr] `yaml:"columns" list:"true" doc:"The columns of the result, exactly these and in this order: a list of input columns, or a mapping that gives each its expression. A name that is not in the input may be that of an earlier entry."`
 	Add     components.Map[components.Expr] `yaml:"add" doc:"In place of columns: expressions for further columns, which follow the input's. One with the name of an input column replaces it where it stands."`
 	Drop    []string                        `yaml:"drop" doc:"In place of columns: the input columns to leave out. Expressions under add can still read them."`
 

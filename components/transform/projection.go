@@ -72,9 +72,16 @@ func (r *projection) add(name string, value *expr.Expr, lateral bool) int {
 // As in Spark's SELECT, a name that is not in the input may be that of an earlier entry.
 func (r *projection) compute(p *components.Plan, entries components.Map[components.Expr]) (indexes []int) {
 	var broken []string
+	named := map[string]bool{}
 	for _, entry := range entries {
+		nameListed(&entry, r.input)
 		var unknown *expr.UnknownColumnError
 		value, err := expr.Compile(entry.Value.Text, p.Scope(r.input))
+		if err != nil {
+			if _, isColumn := quoteColumn(&entry.Value, r.input); isColumn {
+				value, err = expr.Compile(entry.Value.Text, p.Scope(r.input))
+			}
+		}
 		lateral := errors.As(err, &unknown)
 		if lateral {
 			value, err = expr.Compile(entry.Value.Text, p.Scope(r.lateralScope()))
@@ -82,7 +89,10 @@ func (r *projection) compute(p *components.Plan, entries components.Map[componen
 		if err == nil {
 			err = misreadText(entry.Value)
 		}
-		if err == nil {
+		if err == nil && named[entry.Key] {
+			err = errNameTaken(entry.Key, &entry.Value)
+		}
+		if named[entry.Key] = true; err == nil {
 			indexes = append(indexes, r.add(entry.Key, value, lateral))
 			continue
 		}

@@ -216,6 +216,9 @@ func (l *loader) decodeMap(e *entry, node *yaml.Node, field Field, into reflect.
 			continue
 		}
 		l.decode(e, value, field, element.Field(1))
+		if item, ok := element.Field(1).Addr().Interface().(*components.Expr); ok {
+			item.Listed = key == value
+		}
 		into.Set(reflect.Append(into, element))
 	}
 }
