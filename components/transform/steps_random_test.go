@@ -20,11 +20,11 @@ const (
 	tradeColumns = `id: long, ts: timestamp, k: string, g: int, n: long, x: double, d: "decimal(9,2)", s: string, b: boolean, tags: list<string>`
 	duckColumns  = `{id: 'BIGINT', ts: 'TIMESTAMP', k: 'VARCHAR', g: 'INTEGER', n: 'BIGINT', x: 'DOUBLE', d: 'DECIMAL(9,2)', s: 'VARCHAR', b: 'BOOLEAN', tags: 'VARCHAR[]'}`
 
-	everyCall = `columns: {rows: count(*), ns: count(n), kinds: count(distinct s), total: sum(n), money: sum(d), xs: sum(x),
+	everyCall = `columns: {rows: count(*), ns: count(n), kinds: count(distinct s), once: sum(distinct n), coins: sum(distinct d), total: sum(n), money: sum(d), xs: sum(x),
     mean: "round(avg(n), 4)", low: min(x), high: max(s), cheapest: min(d), at_low: "min_by(s, id % 7 * 100000 + id)", at_high: "max_by(x, -id)",
     earliest: "min_by(id, ts)", latest: "max_by(id, ts)", most: max(n),
     opening: first(s), closing: last(d), known: "last(n, true)", spread: "round(stddev(x), 5)", some: sum(n) filter (where b)}`
-	everyDuckCall = `count(*) AS rows, count(n) AS ns, count(DISTINCT s) AS kinds, sum(n)::BIGINT AS total, sum(d) AS money, sum(x) AS xs,
+	everyDuckCall = `count(*) AS rows, count(n) AS ns, count(DISTINCT s) AS kinds, sum(DISTINCT n)::BIGINT AS once, sum(DISTINCT d) AS coins, sum(n)::BIGINT AS total, sum(d) AS money, sum(x) AS xs,
     round(avg(n), 4) + 0 AS mean, min(x) AS low, max(s) AS high, min(d) AS cheapest, first(s ORDER BY id % 7, id) AS at_low, first(x ORDER BY id) AS at_high,
     first(id ORDER BY ts, id) AS earliest, last(id ORDER BY ts, id) AS latest, max(n) AS most,
     first(s ORDER BY id) AS opening, last(d ORDER BY id) AS closing, last(n ORDER BY id) FILTER (n IS NOT NULL) AS known,

@@ -37,6 +37,8 @@ func TestAggregateResultsAndTypes(t *testing.T) {
 		{"double", "stddev(v)", "5", "null", "double"},
 		{"double", "stddev(v)", "1000000004 1000000007 1000000010", "3.0", "double"},
 		{"double", "count(distinct v)", "0.0 -0.0 null 1", "2", "long"},
+		{"int", "count(distinct v, v % 2)", "1 1 null 3", "2", "long"},
+		{"int", "avg(distinct v)", "1 1 null 4", "2.5", "double"},
 		{"double", "max(if(v = 2, cast('NaN' as double), v))", "1 2 3", `"NaN"`, "double"},
 		{"int", "first(v)", "null 1", "null", "int"},
 		{"int", "first(v, true)", "null 1 2", "1", "int"},

@@ -103,6 +103,8 @@ func plainCall(c *checker, name string, written *syntax) *syntax {
 	wanted := 1
 	if strings.HasSuffix(name, "_by") {
 		wanted = 2
+	} else if name == "count" && tree.distinct {
+		wanted = max(1, len(tree.args))
 	}
 	switch {
 	case len(tree.args) != wanted:

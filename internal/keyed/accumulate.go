@@ -2,7 +2,6 @@ package keyed
 
 import (
 	"fmt"
-	"slices"
 
 	"github.com/apache/arrow/go/v15/arrow"
 	"github.com/apache/arrow/go/v15/arrow/array"
@@ -58,14 +57,11 @@ func ResultType(call Call) (arrow.DataType, error) {
 
 func newAccumulator(call Call) (accumulator, error) {
 	name, args := call.Name, call.Args
-	if call.Distinct && name != "count" && name != "min" && name != "max" {
-		return nil, fmt.Errorf("DISTINCT works with count, not with %s; put a dedupe before this step", name)
+	if call.Distinct && name != "min" && name != "max" {
+		return newDistinct(call)
 	}
 	switch name {
 	case "count":
-		if call.Distinct {
-			return new(distinctCounter), nil
-		}
 		return new(counter), nil
 	case "min", "max":
 		return newExtreme(args[0], name == "max"), nil
@@ -123,62 +119,4 @@ func (c *counter) result(groups []int32) (arrow.Array, []schema.RowError) {
 		counts[i] = *c.at(group)
 	}
 	return schema.WrapValues(schema.Long, counts, nil), nil
-}
-
-// distinctCounter is count(DISTINCT ...). Values are tagged with their group, and chained for each group.
-type distinctCounter struct {
-	counter
-	values table
-	// newest, by group, and older, by value, hold a value's number plus one.
-	newest, older paged[int32]
-}
-
-func (d *distinctCounter) stage(columns []arrow.Array) staged {
-	values := EncodeKeys(columns, columns[0].Len(), nil)
-	return staged{AnyNull(columns), func(groups []int32, _ int64) {
-		defer values.Release()
-		tags := make([]int64, len(groups))
-		for row, group := range groups {
-			tags[row] = int64(group)
-		}
-		d.values.resolve(values, tags, slices.Clone(groups), func(row int, value int32) { d.chain(groups[row], value) })
-	}}
-}
-
-func (d *distinctCounter) chain(group, value int32) {
-	d.older.set(value, *d.newest.at(group))
-	*d.newest.at(group) = value + 1
-	*d.at(group)++
-}
-
-func (d *distinctCounter) grow(groups int32) {
-	d.counter.grow(groups)
-	d.newest.grow(groups)
-}
-
-func (d *distinctCounter) merge(to, from int32) {
-	for value := *d.newest.at(from) - 1; value != none; value = *d.older.at(value) - 1 {
-		if copied, added := d.values.intern(d.values.key(value), int64(to)); added {
-			d.chain(to, copied)
-		}
-	}
-}
-
-func (d *distinctCounter) clear(group int32) {
-	for value := *d.newest.at(group) - 1; value != none; value = *d.older.at(value) - 1 {
-		d.values.remove(value)
-	}
-	d.counter.clear(group)
-	d.newest.clear(group)
-}
-
-func (d *distinctCounter) size() int64 {
-	return d.counter.size() + d.values.size() + d.newest.size() + d.older.size()
-}
-
-func (d *distinctCounter) sync(a *Archive) {
-	d.counter.sync(a)
-	d.values.sync(a)
-	d.newest.sync(a)
-	d.older.sync(a)
 }

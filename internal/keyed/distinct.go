@@ -1,0 +1,108 @@
+package keyed
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/apache/arrow/go/v15/arrow"
+
+	"github.com/jobrun/jobrun/schema"
+)
+
+func newDistinct(call Call) (accumulator, error) {
+	switch call.Distinct = false; call.Name {
+	case "count":
+		return new(distinctCounter), nil
+	case "sum", "avg", "stddev":
+		_, err := newAccumulator(call)
+		return &distinctTotal{call: call}, err
+	}
+	return nil, fmt.Errorf("DISTINCT works with count, sum, avg and stddev, not with %s", call.Name)
+}
+
+// distinctTotal keeps each group's distinct values, and applies a call to them when the result is due.
+type distinctTotal struct {
+	distinctCounter
+	call Call
+}
+
+func (d *distinctTotal) result(groups []int32) (arrow.Array, []schema.RowError) {
+	total, _ := newAccumulator(d.call)
+	total.grow(int32(len(groups)))
+	var values [][]byte
+	var owners []int32
+	add := func() {
+		total.stage(Decode([]arrow.Field{schema.Column("", d.call.Args[0])}, values)).add(owners, 1)
+		values, owners = values[:0], owners[:0]
+	}
+	const valuesAtOnce = 4096
+	places := make([]int32, len(groups))
+	for i, group := range groups {
+		places[i] = int32(i)
+		for value := *d.newest.at(group) - 1; value != none; value = *d.older.at(value) - 1 {
+			if values, owners = append(values, d.values.key(value)), append(owners, int32(i)); len(values) == valuesAtOnce {
+				add()
+			}
+		}
+	}
+	add()
+	return total.result(places)
+}
+
+// distinctCounter is count(DISTINCT ...). Values are tagged with their group, and chained for each group.
+type distinctCounter struct {
+	counter
+	values table
+	// newest, by group, and older, by value, hold a value's number plus one.
+	newest, older paged[int32]
+}
+
+func (d *distinctCounter) stage(columns []arrow.Array) staged {
+	values := EncodeKeys(columns, columns[0].Len(), nil)
+	return staged{AnyNull(columns), func(groups []int32, _ int64) {
+		defer values.Release()
+		tags := make([]int64, len(groups))
+		for row, group := range groups {
+			tags[row] = int64(group)
+		}
+		d.values.resolve(values, tags, slices.Clone(groups), func(row int, value int32) { d.chain(groups[row], value) })
+	}}
+}
+
+func (d *distinctCounter) chain(group, value int32) {
+	d.older.set(value, *d.newest.at(group))
+	*d.newest.at(group) = value + 1
+	*d.at(group)++
+}
+
+func (d *distinctCounter) grow(groups int32) {
+	d.counter.grow(groups)
+	d.newest.grow(groups)
+}
+
+func (d *distinctCounter) merge(to, from int32) {
+	for value := *d.newest.at(from) - 1; value != none; value = *d.older.at(value) - 1 {
+		if copied, added := d.values.intern(d.values.key(value), int64(to)); added {
+			d.chain(to, copied)
+		}
+	}
+}
+
+func (d *distinctCounter) clear(group int32) {
+	for value := *d.newest.at(group) - 1; value != none; value = *d.older.at(value) - 1 {
+		d.values.remove(value)
+	}
+	d.counter.clear(group)
+	d.newest.clear(group)
+}
+
+func (d *distinctCounter) size() int64 {
+	return d.counter.size() + d.values.size() + d.newest.size() + d.older.size()
+}
+
+func (d *distinctCounter) sync(a *Archive) {
+	d.counter.sync(a)
+	d.values.sync(a)
+	d.newest.sync(a)
+	d.older.sync(a)
+}
