@@ -58,3 +58,16 @@ func TestMapTakesAListAndNamesOfSeveralWords(t *testing.T) {
 	w.through(input, "  last: {type: map, from: in, columns: [id, ID]}").expect(2, `there is a column "id" already`)
 	w.through(input, "  last: {type: filter, from: in, where: unit price > 1}").expect(2, "needs backticks: `unit price`")
 }
+
+func TestWindowsOfWholeDaysFollowTheTimezone(t *testing.T) {
+	w := newWorkspace(t)
+	w.write("in.csv", "ts\n2024-03-30 23:59:00\n2024-03-31 00:00:00\n2024-03-31 23:59:00\n")
+	for window, want := range map[string]string{
+		"size: 1d": "2024-03-29T23:00:00Z,2024-03-30T23:00:00Z,1\n2024-03-30T23:00:00Z,2024-03-31T22:00:00Z,2\n",
+		"size: 2d, slide: 1d": "2024-03-28T23:00:00Z,2024-03-30T23:00:00Z,1\n2024-03-29T23:00:00Z,2024-03-31T22:00:00Z,3\n" +
+			"2024-03-30T23:00:00Z,2024-04-01T22:00:00Z,2\n",
+	} {
+		w.through("path: in.csv, schema: {ts: timestamp}",
+			"  last: {type: aggregate, from: in, window: {time: ts, "+window+"}, columns: {n: count(*)}}\ntimezone: Europe/Paris").prints(want)
+	}
+}

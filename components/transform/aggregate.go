@@ -36,7 +36,7 @@ type Aggregate struct {
 // Window says how an aggregate divides time.
 type Window struct {
 	Time     components.Expr `yaml:"time" required:"true" doc:"The timestamp of each row."`
-	Size     time.Duration   `yaml:"size" min:"1ms" doc:"The length of a window. Windows are counted from 1970-01-01 00:00 UTC."`
+	Size     time.Duration   `yaml:"size" min:"1ms" doc:"The length of a window. Windows are counted from 1970-01-01 00:00 UTC, but those of whole days follow the calendar of the job's timezone."`
 	Slide    time.Duration   `yaml:"slide" min:"1ms" doc:"How often a window starts, if they are to overlap."`
 	Gap      time.Duration   `yaml:"gap" min:"1ms" doc:"In place of size: a group's window is a session, which ends when this long passes without a row."`
 	Lateness time.Duration   `yaml:"lateness" default:"0s" min:"0s" doc:"How far in event time a row may lag behind those before it. Windows close this much later."`
@@ -70,7 +70,11 @@ func (w *Window) plan(p *components.Plan) *keyed.Window {
 		p.Fault("window.slide", "each row would be in %d windows, and the limit is %d; use a longer slide", w.Size/w.Slide, maxOverlap)
 	}
 	timing := keyed.Timing{Sources: p.Sources, Span: max(w.Slide, w.Gap), Lateness: w.Lateness, Idle: w.Idle}
-	return &keyed.Window{Size: w.Size, Slide: w.Slide, Gap: w.Gap, Timing: timing, Memory: p.Job.Memory}
+	window := &keyed.Window{Size: w.Size, Slide: w.Slide, Gap: w.Gap, Timing: timing, Memory: p.Job.Memory}
+	if day := 24 * time.Hour; w.Size > 0 && w.Size%day == 0 && w.Slide%day == 0 && p.Job.Zone != time.UTC {
+		window.Zone = p.Job.Zone
+	}
+	return window
 }
 
 // Plan implements [components.Component].
@@ -90,6 +94,9 @@ func (a *Aggregate) Plan(p *components.Plan) {
 		window, clock = w.plan(p), evaluators{compileTime(p, &w.Time, p.Input)}
 		bounds = []arrow.Field{schema.Column("window_start", schema.Timestamp), schema.Column("window_end", schema.Timestamp)}
 		settings = append(settings, w.Time.Text, w.Size, w.Slide, w.Gap)
+		if window.Zone != nil {
+			settings = append(settings, window.Zone.String())
+		}
 		declareLate(p, latePort, p.Input)
 	} else {
 		refuseEndless(p, "add a window, or give the input a stop")

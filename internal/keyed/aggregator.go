@@ -12,6 +12,8 @@ import (
 // Window divides groups by time. It has a Gap, or else a Size and a Slide no longer than that.
 type Window struct {
 	Size, Slide, Gap time.Duration
+	// Zone, if set, makes Size and Slide count its calendar days.
+	Zone *time.Location
 	Timing
 	// Memory is the size beyond which sliding windows are not made. See [Aggregator.Next].
 	Memory int64
@@ -96,7 +98,7 @@ func NewAggregator(keys []arrow.Field, calls []Call, window *Window) *Aggregator
 	} else {
 		length, slide := window.Size.Microseconds(), window.Slide.Microseconds()
 		a.groups = &windows{
-			length: length, slide: slide, pane: gcd(length, slide), time: a.time, totals: a.totals,
+			length: length, slide: slide, pane: gcd(length, slide), calendar: calendar{window.Zone}, time: a.time, totals: a.totals,
 			tooLarge: func() bool { return a.Size() > window.Memory },
 		}
 	}

@@ -6,16 +6,17 @@ package keyed
 // A tumbling window is its own pane. The pane of sliding windows is merged into each of them
 // when the first one closes; from then on its rows are late.
 //
-// The tag of a window is twice its start, and its timer twice its end. A pane's tag is one
+// The tag of a window is twice its start in wall time, and its timer twice its end. A pane's tag is one
 // more and its timer one less, so that it falls due before the windows that need it.
 type windows struct {
 	length, slide, pane int64
-	time                *watermark
-	totals              totals
-	groups              table
-	timers              timers
-	tooLarge            func() bool
-	tags                []int64 // scratch
+	calendar
+	time     *watermark
+	totals   totals
+	groups   table
+	timers   timers
+	tooLarge func() bool
+	tags     []int64 // scratch
 }
 
 func gcd(a, b int64) int64 {
@@ -26,7 +27,10 @@ func gcd(a, b int64) int64 {
 }
 
 // firstEnd returns the end of the first window that holds a time.
-func (w *windows) firstEnd(t int64) int64 { return floorTo(t-w.length, w.slide) + w.slide + w.length }
+func (w *windows) firstEnd(t int64) int64 { return w.instant(w.firstStart(w.wall(t)) + w.length) }
+
+// firstStart returns the start of that window. It takes and gives wall time.
+func (w *windows) firstStart(wall int64) int64 { return floorTo(wall-w.length, w.slide) + w.slide }
 
 func (w *windows) assign(batch *GroupBatch, firstRow int64, ids []int32, accumulate func()) {
 	var sliding int64
@@ -35,10 +39,11 @@ func (w *windows) assign(batch *GroupBatch, firstRow int64, ids []int32, accumul
 	}
 	w.tags = resize(w.tags, len(ids))
 	clock := w.time.hear(batch.source)
-	start, closes := int64(never), int64(never)
+	var start, from, until, closes int64
 	for row, t := range batch.times {
-		if t < start || t >= start+w.pane {
-			start, closes = floorTo(t, w.pane), w.firstEnd(t)
+		if t < from || t >= until {
+			start = floorTo(w.wall(t), w.pane)
+			from, until, closes = w.instant(start), w.instant(start+w.pane), w.firstEnd(t)
 		}
 		if w.tags[row] = 2*start + sliding; closes <= w.time.mark {
 			ids[row] = none
@@ -58,7 +63,7 @@ func (w *windows) collect(by int64, done *finished) {
 			return
 		}
 		if tag := w.groups.tag(due.id); tag&1 == 0 {
-			done.add(due.id, w.groups.key(due.id), tag>>1, tag>>1+w.length)
+			done.add(due.id, w.groups.key(due.id), w.instant(tag>>1), w.instant(tag>>1+w.length))
 		} else if w.spread(due, tag>>1); w.tooLarge() {
 			return
 		}
@@ -67,11 +72,11 @@ func (w *windows) collect(by int64, done *finished) {
 
 // spread merges a pane into its windows.
 func (w *windows) spread(pane timer, paneStart int64) {
-	for start := w.firstEnd(paneStart) - w.length; start <= paneStart; start += w.slide {
+	for start := w.firstStart(paneStart); start <= paneStart; start += w.slide {
 		id, added := w.groups.intern(w.groups.key(pane.id), 2*start)
 		if added {
 			w.totals.grow(id + 1)
-			w.timers.push(timer{2 * (start + w.length), pane.row, id})
+			w.timers.push(timer{2 * w.instant(start+w.length), pane.row, id})
 		}
 		w.totals.merge(id, pane.id)
 	}

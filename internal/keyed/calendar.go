@@ -1,0 +1,29 @@
+package keyed
+
+import "time"
+
+// calendar converts between instants and wall time, in which every day has 24 hours.
+// Without a zone the two are the same.
+type calendar struct{ zone *time.Location }
+
+func (c calendar) wall(instant int64) int64 {
+	if c.zone == nil {
+		return instant
+	}
+	_, offset := time.UnixMicro(instant).In(c.zone).Zone()
+	return instant + int64(offset)*1e6
+}
+
+// instant returns when the day that begins at a midnight starts. The clocks may skip that midnight, or show it twice.
+func (c calendar) instant(midnight int64) int64 {
+	if c.zone == nil {
+		return midnight
+	}
+	const day = int64(24 * time.Hour / time.Microsecond)
+	byOffsetAt := func(near int64) int64 { return midnight - (c.wall(near) - near) }
+	before, after := byOffsetAt(midnight-day), byOffsetAt(midnight+day)
+	if first := min(before, after); c.wall(first) >= midnight {
+		return first
+	}
+	return max(before, after)
+}
