@@ -23,7 +23,8 @@
 //	unlimited:"true"  -1 is allowed as well, and means no limit
 //	list:"true"       a [Map] may be written as a list, where [a, b] means {a: a, b: b}
 //	path:"true"       a [Template] is the name of a file
-//	short:"true"      a single word in place of the enclosing mapping sets this field
+//	short:"true"      a single word in place of the enclosing mapping sets this field; among several, its unit chooses
+//	beside:"true"     the key may also stand next to the enclosing mapping
 //
 // A field may be a string, bool, int, int64, float64, time.Duration, struct,
 // pointer (nil when left out), slice (one value counts as a list of one),
