@@ -145,7 +145,7 @@ func (r *watchedRun) refuse(path string, options executor.Options, err error) er
 		name = strings.TrimSuffix(filepath.Base(path), filepath.Ext(path))
 	}
 	code := executor.ExitBadJob
-	if faults := (executor.Faults{}); errors.As(err, &faults) && !slices.ContainsFunc(faults, func(f executor.Fault) bool { return !f.Missing }) {
+	if faults := (executor.Faults{}); errors.As(err, &faults) && !slices.ContainsFunc(faults, func(f executor.Fault) bool { return !f.InData }) {
 		code = executor.ExitFailed
 	}
 	return r.end(executor.FailureReport(name, code, err), err)

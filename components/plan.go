@@ -143,6 +143,8 @@ type Fault struct {
 	// At, if set, is more exact than Key.
 	At  Position
 	Err error
+	// InData says that the job file is sound, but not a file that it takes columns from. A run then fails, as on any bad input.
+	InData bool
 }
 
 // Position is a place in a job file, counted from 1.

@@ -71,3 +71,11 @@ func TestWindowsOfWholeDaysFollowTheTimezone(t *testing.T) {
 			"  last: {type: aggregate, from: in, window: {time: ts, "+window+"}, columns: {n: count(*)}}\ntimezone: Europe/Paris").prints(want)
 	}
 }
+
+func TestAFileThatCannotTellItsColumnsFailsTheRun(t *testing.T) {
+	w := newWorkspace(t)
+	w.write("cut.parquet", "PAR1 and no more")
+	w.through("path: cut.parquet", "").expect(1, "cut short")
+	w.through("path: missing.parquet", "").expect(1, "does not exist")
+	w.through("path: missing.csv", "").expect(2, "schema is required")
+}

@@ -79,7 +79,7 @@ func (in *Input) Plan(p *components.Plan) {
 	}
 	if in.Schema == nil && !p.Failed() {
 		if in.Schema, err = in.ownSchema(); err != nil {
-			p.Fault("", "%w", err)
+			p.Faults = append(p.Faults, components.Fault{Err: err, InData: !errors.Is(err, errNoSchema)})
 		}
 	}
 	if in.Schema != nil {

@@ -2,9 +2,7 @@ package jobfile
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
-	"io/fs"
 	"slices"
 	"strings"
 
@@ -20,8 +18,8 @@ type Fault struct {
 	Message string
 	// Text is the offending line, with secrets masked.
 	Text string
-	// Missing says that the job is not at fault: a data file that it takes its columns from is not there.
-	Missing bool
+	// InData is that of [components.Fault].
+	InData bool
 }
 
 func (f Fault) Error() string {
@@ -59,7 +57,7 @@ func (l *loader) planFaults(e *entry, p *components.Plan) {
 			at = position(e.locate(fault.Key))
 		}
 		l.faultAt(at, p.Name+": "+e.asWritten(fault.Err.Error()))
-		l.faults[len(l.faults)-1].Missing = e.connection == nil && errors.Is(fault.Err, fs.ErrNotExist)
+		l.faults[len(l.faults)-1].InData = fault.InData
 	}
 }
 
