@@ -79,3 +79,9 @@ func TestAFileThatCannotTellItsColumnsFailsTheRun(t *testing.T) {
 	w.through("path: missing.parquet", "").expect(1, "does not exist")
 	w.through("path: missing.csv", "").expect(2, "schema is required")
 }
+
+func TestAnIdleWatchWaitsForTheFileThatIsSettling(t *testing.T) {
+	w := newWorkspace(t)
+	w.write("in/a.csv", "id\n1\n")
+	w.through("path: in/*.csv, schema: {id: int}, watch: true, stop: {idle: 1ms}", "  last: {type: filter, from: in, where: true}\nname: watch").prints("1\n")
+}

@@ -28,7 +28,7 @@ type Input struct {
 	Settle     time.Duration     `yaml:"settle" min:"0s" doc:"Read a file only when it has not changed for this long. The default is 1s with only_new, move_to or watch, and otherwise 0s."`
 	Watch      bool              `yaml:"watch" doc:"Keep running, and read each new file as it comes."`
 	Poll       time.Duration     `yaml:"poll" default:"500ms" min:"1ms" doc:"How often watch looks for new files."`
-	Stop       *components.Stop  `yaml:"stop" doc:"When watch ends: idle or after. Without it, it runs until signalled."`
+	Stop       *components.Stop  `yaml:"stop" doc:"When watch ends: idle, to which the time for a file to be found and to settle is added, or after. Without it, it runs until signalled."`
 
 	plan     *components.Plan
 	charset  encoding.Encoding
@@ -125,6 +125,9 @@ func (in *Input) planIncremental(p *components.Plan) {
 	}
 	if in.Stop != nil && (in.Stop.Rows > 0 || in.Stop.Drained) {
 		p.Fault("stop", "a watch stops by idle or after; to read the files that are there and end, use only_new or move_to without watch")
+	}
+	if in.Stop != nil && in.Stop.Idle > 0 {
+		in.Stop.Idle += in.Settle + 2*in.Poll // a file that has come is first seen, then left to settle, and then seen again
 	}
 	p.Broker(in.Stop)
 	p.Traits.Durable, p.Traits.Replayable = true, true
