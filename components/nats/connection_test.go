@@ -109,7 +109,7 @@ func TestEmbeddedServerKeepsItsStreamsBetweenRuns(t *testing.T) {
 	t.Parallel()
 	j := newJob(t, "url: embedded", `
 	rows: {type: generate, rows: 5, columns: {id: n}}
-	out: {type: nats_output, from: rows, connection: bus, subject: ids, stream: S, create_stream: true}`)
+	out: {type: nats_output, from: rows, connection: bus, subject: ids, stream: S}`)
 	j.run()
 	j.run()
 	j.write("url: embedded", `

@@ -25,7 +25,7 @@ type Output struct {
 	Format     components.Format                   `yaml:"format" doc:"How rows become messages."`
 
 	Stream          string              `yaml:"stream" doc:"The JetStream stream that must confirm each message. It selects JetStream."`
-	CreateStream    bool                `yaml:"create_stream" doc:"Create the stream if it does not exist, on disk, for the subjects that this job publishes to it."`
+	CreateStream    bool                `yaml:"create_stream" doc:"Create the stream if it does not exist, on disk, for the subjects that this job publishes to it. On an embedded server this is the default."`
 	DuplicateWindow time.Duration       `yaml:"duplicate_window" default:"1h" min:"1s" doc:"With create_stream: how long the new stream remembers message ids. Each id takes server memory for that long."`
 	MessageID       components.Template `yaml:"message_id" doc:"JetStream: a template or expression for the id by which the stream drops repeats, or none. By default it names the row's place in its source."`
 	AckWait         time.Duration       `yaml:"ack_wait" min:"1ms" doc:"JetStream and NATS Streaming: how long to wait for a message to be confirmed, if less than the connection's response_timeout."`
@@ -93,9 +93,13 @@ func (o *Output) planJetStream(p *components.Plan) {
 	if err := checkName(o.Stream); err != nil {
 		p.Fault("stream", "%w", err)
 	}
+	if o.Connection.Embedded() && !p.Given("create_stream") {
+		// No other program can create it there.
+		o.CreateStream = o.startsFixed()
+	}
 	if !o.CreateStream {
 		forbid(p, "applies to a stream that the job creates; add create_stream: true", "duplicate_window")
-	} else if len(o.filters) > 0 && strings.ContainsAny(o.filters[0][:1], "*>") {
+	} else if !o.startsFixed() {
 		p.Fault("create_stream", "create_stream needs a subject that starts with a fixed token, as in \"orders.{{symbol}}\"")
 	}
 	switch id := &o.MessageID; id.Text {
@@ -111,6 +115,11 @@ func (o *Output) planJetStream(p *components.Plan) {
 			p.Fault("message_id", "message_id reads no column, so the stream would drop every row but the first")
 		}
 	}
+}
+
+// startsFixed reports whether the subject's first token is the same for all rows.
+func (o *Output) startsFixed() bool {
+	return len(o.filters) == 0 || !strings.HasPrefix(o.filters[0], "*") && !strings.HasPrefix(o.filters[0], ">")
 }
 
 // CrossCheck gathers the subjects of the job's other outputs to the same stream, since whichever opens first creates it.
