@@ -85,3 +85,10 @@ func TestAnIdleWatchWaitsForTheFileThatIsSettling(t *testing.T) {
 	w.write("in/a.csv", "id\n1\n")
 	w.through("path: in/*.csv, schema: {id: int}, watch: true, stop: {idle: 1ms}", "  last: {type: filter, from: in, where: true}\nname: watch").prints("1\n")
 }
+
+func TestAMismatchSaysWhatToDo(t *testing.T) {
+	w := newWorkspace(t)
+	w.write("in.jsonl", `{"ts": 1700000000000}`+"\n{}")
+	w.through("path: in.jsonl, schema: {ts: timestamp}", "").expect(1, "timestamp_millis")
+	w.through("path: in.jsonl, schema: {ts: timestamp}, on_mismatch: set_null", "").expect(3, "on_mismatch: reject shows which")
+}

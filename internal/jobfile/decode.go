@@ -269,6 +269,9 @@ func (l *loader) text(e *entry, node *yaml.Node) (string, bool) {
 		return "", false
 	}
 	text, err := l.expand(node.Value)
+	if isEmptyBlock(node) {
+		err = errReported
+	}
 	switch {
 	case errors.Is(err, errReported):
 		e.broken = true

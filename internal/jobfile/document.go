@@ -132,7 +132,7 @@ func (l *loader) checkScalarTraps(node *yaml.Node) {
 	switch {
 	case strings.HasPrefix(written, "!"):
 		l.fault(node, "YAML takes a leading ! as a tag and drops it; quote the value, as in \"! %s\", or write NOT", node.Value)
-	case node.Value == "" && node.Style&(yaml.FoldedStyle|yaml.LiteralStyle) != 0:
+	case isEmptyBlock(node):
 		l.fault(node, "YAML takes a lone %.1s as the start of a block of text; write \"%.1s\"", written, written)
 	}
 }
@@ -211,6 +211,10 @@ func items(node *yaml.Node) []*yaml.Node {
 func isNull(node *yaml.Node) bool { return node.Kind == yaml.ScalarNode && node.Tag == "!!null" }
 
 func isEmpty(node *yaml.Node) bool { return isNull(node) && (node.Value == "" || node.Value == "~") }
+
+func isEmptyBlock(node *yaml.Node) bool {
+	return node.Value == "" && node.Style&(yaml.FoldedStyle|yaml.LiteralStyle) != 0
+}
 
 func isQuoted(node *yaml.Node) bool {
 	return node.Style&(yaml.SingleQuotedStyle|yaml.DoubleQuotedStyle) != 0

@@ -72,3 +72,15 @@ func TestALoneDashIsShownInQuotes(t *testing.T) {
 		t.Errorf("got %v", faults)
 	}
 }
+
+func TestATabInTheIndentIsNamed(t *testing.T) {
+	if faults := faultsOf(t, "components:\n\tin: {type: probe}\n"); !strings.Contains(faults[0].Message, "with a tab") {
+		t.Errorf("got %v", faults)
+	}
+}
+
+func TestAnEmptyBlockIsOneFault(t *testing.T) {
+	if faults := faultsOf(t, withProbe("mode: >")); len(faults) != 1 {
+		t.Errorf("got %v", faults)
+	}
+}

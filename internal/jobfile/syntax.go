@@ -27,6 +27,9 @@ func (l *loader) syntaxFault(err error) {
 	message := syntaxLine.ReplaceAllString(err.Error(), "")
 	at := components.Position{Line: l.failingLine(err), Column: 1}
 	line := l.secrets.maskLine(l.line(at.Line))
+	if indent := strings.TrimSuffix(line, strings.TrimLeft(line, " \t")); strings.Contains(indent, "\t") {
+		message = "this line is indented with a tab; use spaces"
+	}
 	for _, trap := range syntaxTraps {
 		if match := trap.FindStringSubmatchIndex(line); match != nil {
 			at.Column = match[2] + 1

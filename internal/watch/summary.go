@@ -118,7 +118,7 @@ func Shortfall(report *executor.Report) string {
 			causes = append(causes, fmt.Sprintf("messages dropped at %s: %s", name, Grouped(c.Dropped)))
 		}
 		if c.Nulled > 0 {
-			causes = append(causes, fmt.Sprintf("values of the wrong type set to null by %s: %s", name, Grouped(c.Nulled)))
+			causes = append(causes, fmt.Sprintf("values of the wrong type set to null by %s: %s (on_mismatch: reject shows which)", name, Grouped(c.Nulled)))
 		}
 	}
 	return "done, but not every row arrived whole; " + strings.Join(causes, "; ")

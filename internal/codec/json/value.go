@@ -247,6 +247,9 @@ func (p *parser) wrongType(n *node, start, end int) error {
 	default:
 		wanted = "of type " + schema.TypeName(n.dataType)
 	}
+	if c := p.in.At(start); '0' <= c && c <= '9' && n.dataType != nil && n.dataType.ID() == arrow.TIMESTAMP {
+		wanted += "; declare a long, and convert it with timestamp_millis or timestamp_seconds"
+	}
 	found := "the value "
 	if p.in.At(start) == '"' {
 		found, start, end = "the string ", start+1, end-1
