@@ -34,7 +34,7 @@ func bottleneck(c *Case, r *run, live bool, cpus int) string {
 		return fmt.Sprintf("the CPU, with %.1f of %d cores in use; the largest share is that of %s, %s", r.cores, cpus, largest.Name, percent(largest.Share))
 	case paced && busiest.BusySeconds >= saturated*r.seconds:
 		return busiest.Name + ", which holds rows back to its rate"
-	case r.cores+r.queuedCores >= float64(cpus):
+	case r.cores+r.queuedCores >= float64(cpus), r.queuedCores >= max(r.cores, 0.5):
 		return fmt.Sprintf("the CPU, of which other programs left it %.1f of %d cores; the largest share is that of %s, %s", r.cores, cpus, largest.Name, percent(largest.Share))
 	case serialUse >= saturated && serialUse >= executorsUse:
 		return fmt.Sprintf("%s, which %s for %s of the run%s", serial.Name, r.serialWork(serial.Name), percent(serialUse), r.poolWaits(serial.Name))
