@@ -159,3 +159,23 @@ func TestNATSWorkloadsGiveTheRightRows(t *testing.T) {
 		t.Error("a command that does not transform passed the check")
 	}
 }
+
+// With JOBRUN_TEST_NATS_SERVER naming nats-server 2.9, this meets its miscount of what was delivered.
+func TestRunsThatEachTakeAFewMessagesAreSilent(t *testing.T) {
+	w, server := newWorkspace(t), testserver.StartNATS(t)
+	connection := `connection: {type: nats, url: "` + server.URL + `"}, stream: S`
+	w.run(w.write("fill.yaml", `components:
+  g: {type: generate, rows: 100, columns: {id: n}}
+  out: {type: nats_output, from: g, `+connection+`, subject: s, create_stream: true}`)).expect(0)
+	for _, stop := range []string{"{rows: 1}", "{rows: 20}", "{rows: 20}", "drained"} {
+		ran := w.run(w.write("take.yaml", `components:
+  in: {type: nats_input, `+connection+`, durable: d, schema: {id: long}, stop: `+stop+`}
+  out: {type: file_output, from: in, path: ids.csv, header: false}`)).expect(0)
+		if ran.stderr != "" {
+			t.Errorf("stop: %s printed %s", stop, ran.stderr)
+		}
+	}
+	if got := w.lines("ids.csv"); !slices.Equal(got, idsUpTo(100)) {
+		t.Errorf("got %v", got)
+	}
+}

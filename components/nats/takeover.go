@@ -90,7 +90,8 @@ func (p *puller) collect(ctx context.Context, info *jetstream.ConsumerInfo) ([]m
 		_, err := p.pull(ctx, info.NumAckPending-before, time.Second, func(deliveries []delivery) error {
 			for _, d := range deliveries {
 				p.broken = p.broken || d.number != p.delivered+1
-				if messages = append(messages, p.chain(d)); d.sequence <= info.Delivered.Stream {
+				// nats-server 2.9 can count back its last delivery when it is given a message back, so a repeat is recalled too.
+				if messages = append(messages, p.chain(d)); d.sequence <= info.Delivered.Stream || d.count > 1 {
 					recalled[d.sequence] = true
 				} else {
 					more = false
