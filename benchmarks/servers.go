@@ -109,7 +109,8 @@ func jmsReaders(r *rig, rows int) []contender {
 	}
 	return []contender{
 		reader(ours, rows, func(dir string, rows int) sample { return r.receive(dir, "jms-read.yaml", mq.URL, rows) }),
-		reader("java batched", rows, java("1000")),
+		// A transaction as large as the client's prefetch of 1,000 can stall for many seconds.
+		reader("java batched", rows, java("200")),
 		reader("java, an ack per row", rows, java("1")),
 	}
 }
