@@ -297,7 +297,7 @@ func TestCheckRefusesWhatCopiesWouldGetWrong(t *testing.T) {
 		{input: group, step: counts, fault: "single_copy: true"},
 		{input: group, step: counts, top: "single_copy: true"},
 		{input: "type: eftl_input, connection: {type: eftl, url: 'ws://127.0.0.1/c'}, durable: d, durable_type: shared, stop: {idle: 1s}", step: counts, fault: "single_copy: true"},
-		{input: "type: eftl_input, connection: {type: eftl, url: 'ws://127.0.0.1/c', client_id: c}, durable: d, stop: {idle: 1s}", step: counts, fault: "single_copy: true"},
+		{input: "type: eftl_input, connection: {type: eftl, url: 'ws://127.0.0.1/c', client_id: c}, durable: d, stop: {idle: 1s}", step: counts},
 		{input: partitioned, step: counts},
 		{input: partitioned, step: counts, top: "single_copy: true", fault: "remove them, or single_copy"},
 		{input: partitioned, step: "type: aggregate, columns: {n: count(*)}", fault: "add group_by"},

@@ -1,6 +1,7 @@
 package tests
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 	"os/exec"
@@ -8,6 +9,14 @@ import (
 	"regexp"
 	"strings"
 	"testing"
+
+	"github.com/apache/arrow/go/v15/arrow"
+
+	"github.com/jobrun/jobrun/components"
+	"github.com/jobrun/jobrun/components/all"
+	"github.com/jobrun/jobrun/components/file"
+	"github.com/jobrun/jobrun/executor"
+	"github.com/jobrun/jobrun/schema"
 )
 
 var (
@@ -31,20 +40,23 @@ func manualPages(t *testing.T) map[string]string {
 	return pages
 }
 
-func TestEveryJobInTheManualPassesCheck(t *testing.T) {
-	w := newWorkspace(t)
-	w.copyJobs()
+// Each job runs as `jobrun bench` runs it: on made-up rows, with its outputs encoded and discarded.
+func TestEveryJobInTheManualRuns(t *testing.T) {
 	checked := 0
 	for path, page := range manualPages(t) {
 		for i, block := range fencedBlock.FindAllStringSubmatch(page, -1) {
 			if block[1] != "yaml" || !strings.Contains("\n"+block[2], "\ncomponents:") {
 				continue
 			}
+			w := newWorkspace(t)
+			w.copyJobs()
 			for _, name := range variable.FindAllStringSubmatch(block[2], -1) {
 				w.env = append(w.env, name[1]+"=set")
 			}
 			job := w.write(fmt.Sprintf("jobs/%s-%d.yaml", filepath.Base(path), i), block[2])
-			if run := w.run("check", job); run.code != 0 {
+			w.run("check", job).expect(0)
+			w.makeInputFiles(job)
+			if run := w.run("bench", job, "--rows", "100", "--runs", "1", "--warmup", "0"); run.code != 0 {
 				t.Errorf("%s:\n%s", path, run.stderr)
 			}
 			checked++
@@ -52,6 +64,40 @@ func TestEveryJobInTheManualPassesCheck(t *testing.T) {
 	}
 	if checked == 0 {
 		t.Error("found no job in the manual")
+	}
+}
+
+// makeInputFiles gives each file_input of a job a file with one row.
+func (w *workspace) makeInputFiles(job string) {
+	w.t.Helper()
+	loaded, err := executor.Load(job, executor.Options{Types: all.Types(), Changes: executor.Changes{Offline: true}})
+	if err != nil {
+		w.t.Fatal(err)
+	}
+	for _, source := range loaded.Graph().Sources {
+		input, ok := source.Component.(*file.Input)
+		if !ok {
+			continue
+		}
+		var columns []string
+		for _, field := range input.Schema.Fields() {
+			value := map[arrow.Type]string{arrow.STRING: `'{"id":1}'`, arrow.DATE32: "'2027-01-02'", arrow.TIMESTAMP: "'2027-01-02'"}[field.Type.ID()]
+			if _, nested := field.Type.(arrow.NestedType); !nested {
+				columns = append(columns, fmt.Sprintf("%q: %q", field.Name, "CAST("+cmp.Or(value, "1")+" AS "+schema.TypeName(field.Type)+")"))
+			}
+		}
+		w.write("make.yaml", fmt.Sprintf(`components:
+  row: {type: generate, rows: 1, columns: {%s}}
+  out: {type: file_output, from: row, path: %q}`, strings.Join(columns, ", "), strings.ReplaceAll(string(input.Path[0]), "*", "a")))
+		format := components.Format{Type: input.Format.Type, Root: input.Format.Root, Record: input.Format.Record, Template: input.Format.Template}
+		writer := components.Type{Name: "file_output", New: func() components.Component { return &file.Output{Format: format} }}
+		maker, err := executor.Load(w.path("make.yaml"), executor.Options{Types: append(all.Types(), writer), StateDir: w.path(".state")})
+		if err == nil {
+			_, err = maker.Run(w.t.Context())
+		}
+		if err != nil {
+			w.t.Fatal(err)
+		}
 	}
 }
 

@@ -54,7 +54,7 @@ func (in *Input) plan(p *components.Plan, builtIn *arrow.Schema) {
 	p.Port(components.StatusPort, components.StatusSchema, components.UnreadIsFine)
 
 	subscription := in.subscription()
-	p.Traits.Durable, p.Traits.Shared = subscription.Redelivers(), subscription.Redelivers() // a standard durable goes to whoever logs in last
+	p.Traits.Durable, p.Traits.Shared = subscription.Redelivers(), subscription.Type == wire.Shared && !in.Connection.Embedded()
 	if err := wire.CheckMatcher(subscription.Matcher); err != nil {
 		p.Fault("matcher", "%w", err)
 	} else if err := subscription.Check(); err != nil && (in.Control == nil || in.Durable != "") {
