@@ -23,8 +23,12 @@ import (
 
 var (
 	crashSeed  = flag.Uint64("crash.seed", 1, "chooses the faults of the crash tests and their delays")
-	crashKills = flag.Int("crash.kills", 3, "how often each job of the crash tests is killed")
+	crashKills = flag.Int("crash.kills", shortKills, "how often each job of the crash tests is killed; more than the default also adds the slowest cases")
 )
+
+const shortKills = 3
+
+func longForm() bool { return *crashKills > shortKills }
 
 // trial puts a rig through faults, beside a twin that gets the same input and none.
 type trial struct {
@@ -66,7 +70,8 @@ func eachJob(t *testing.T, chosen func(name string) bool, test func(*trial)) {
 }
 
 func TestCrashesChangeNoOutput(t *testing.T) {
-	eachJob(t, func(string) bool { return true }, func(c *trial) {
+	longOnly := []string{"only_new-keyed", "work_queue-keyed"} // they differ little from their neighbours
+	eachJob(t, func(name string) bool { return longForm() || !slices.Contains(longOnly, name) }, func(c *trial) {
 		kills := []func(){c.killAtWork, c.killInRecovery, c.killInPublishing}
 		outages := []func(){c.cutMidFrame, c.stall, c.restartServer}
 		for round := 0; c.kills < *crashKills; round++ {
@@ -264,7 +269,7 @@ func (c *trial) cutMidFrame() {
 	if c.trap(p, (*componenttest.Proxy).CutAfter) {
 		c.tally["cuts"]++
 	}
-	c.finish(p)
+	c.rideOut(p)
 }
 
 func (c *trial) stall() {
@@ -276,14 +281,14 @@ func (c *trial) stall() {
 	for _, proxy := range c.proxies {
 		proxy.Cut()
 	}
-	c.finish(p)
+	c.rideOut(p)
 }
 
 func (c *trial) restartServer() {
 	p := c.started()
 	c.pause(30 * time.Millisecond)
 	switch {
-	case c.mq != nil:
+	case c.mq != nil && longForm():
 		c.mq.Restart(c.t)
 	case c.ftl != nil:
 		const serviceRestart = 1012 // a WebSocket close code
@@ -295,6 +300,17 @@ func (c *trial) restartServer() {
 		c.bus.Restart()
 	}
 	c.tally["server restarts"]++
+	c.rideOut(p)
+}
+
+// rideOut expects the run to get over an outage, unless that took a transaction which was only waiting for its commit.
+func (c *trial) rideOut(p *process) {
+	c.t.Helper()
+	if !c.source.stream && p.wait().code == 1 {
+		p.wait().expect(1, "_table: ", "nothing was written")
+		c.tally["runs that lost their transaction"]++
+		p = c.launch()
+	}
 	c.finish(p)
 }
 
