@@ -225,11 +225,15 @@ func (c *trial) killInPublishing() {
 		c.pause(100 * time.Millisecond)
 		_ = p.cmd.Process.Signal(syscall.SIGTERM) // if it has failed, the result shows that
 	}
-	p.await(func() bool {
-		now := c.read(checkpoint)
-		return now != before && !strings.Contains(now, `"journals"`)
-	}, closely)
-	c.pause(10 * time.Millisecond)
+	if inJetStream := len(c.sides) > 1 && strings.Contains(c.source.settings, "durable"); inJetStream {
+		c.pause(c.startUp) // the checkpoint is not a file, and ending takes about as long as starting
+	} else {
+		p.await(func() bool {
+			now := c.read(checkpoint)
+			return now != before && !strings.Contains(now, `"journals"`)
+		}, closely)
+		c.pause(10 * time.Millisecond)
+	}
 	c.kill(p, "in publishing")
 }
 
@@ -307,7 +311,7 @@ func (c *trial) restartServer() {
 func (c *trial) rideOut(p *process) {
 	c.t.Helper()
 	if !c.source.stream && p.wait().code == 1 {
-		p.wait().expect(1, "_table: ", "nothing was written")
+		p.wait().expect(1, "_table: ", "written") // nothing was, or the server cannot tell
 		c.tally["runs that lost their transaction"]++
 		p = c.launch()
 	}
