@@ -63,12 +63,12 @@ func (c *jobCopy) awaitStatus(status string) {
 	eventually(c.t, "the status "+status, func() bool { return c.status().Status == status })
 }
 
-// awaitSpread waits until each copy runs as many of the partitions as every other.
-func awaitSpread(t *testing.T, partitions int, copies ...*jobCopy) {
+// awaitSpread waits until each copy runs as many of the six partitions as every other.
+func awaitSpread(t *testing.T, copies ...*jobCopy) {
 	t.Helper()
 	eventually(t, "an even spread", func() bool {
 		time.Sleep(20 * time.Millisecond)
-		return !slices.ContainsFunc(copies, func(c *jobCopy) bool { return len(c.status().Partitions) != partitions/len(copies) })
+		return !slices.ContainsFunc(copies, func(c *jobCopy) bool { return len(c.status().Partitions) != len(barDurables)/len(copies) })
 	})
 }
 

@@ -46,7 +46,7 @@ func TestThreeProcessesOutliveOneOfThemAndANATSNode(t *testing.T) {
 	for _, name := range []string{"a", "b", "c"} {
 		keyed, plain = append(keyed, w.startCopy(name, partitionedBars(cluster.URL)...)), append(plain, w.startCopy("plain-"+name, "plain.yaml"))
 	}
-	awaitSpread(t, 6, keyed...)
+	awaitSpread(t, keyed...)
 	trades := newTape(t, cluster.Client().JetStream())
 	trades.play(5300)
 	eventually(t, "rows in the copy that is to die", func() bool { return keyed[0].status().Components["trades"].RowsIn > 0 })
@@ -57,12 +57,12 @@ func TestThreeProcessesOutliveOneOfThemAndANATSNode(t *testing.T) {
 	cluster.Leader(partitionedTrades)
 	trades.js = cluster.Client().JetStream()
 	trades.play(5000)
-	awaitSpread(t, 6, keyed[1:]...)
+	awaitSpread(t, keyed[1:]...)
 
 	trades.play(5000, func() { _ = keyed[1].cmd.Process.Signal(syscall.SIGSTOP) })
-	awaitSpread(t, 6, keyed[2])
+	awaitSpread(t, keyed[2])
 	trades.play(5000, func() { _ = keyed[1].cmd.Process.Signal(syscall.SIGCONT) })
-	awaitSpread(t, 6, keyed[1:]...)
+	awaitSpread(t, keyed[1:]...)
 	want := trades.finish(w)
 	awaitAcknowledged(t, trades.js, append(barDurables, "plain")...)
 	for _, survivor := range slices.Concat(keyed[1:], plain[1:]) {
@@ -85,16 +85,16 @@ func TestPartitionsMoveExactlyAsCopiesJoinFreezeAndLeave(t *testing.T) {
 	w.copyJobs()
 	trades := newTape(t, js)
 	a := w.startCopy("a", job...)
-	awaitSpread(t, 6, a)
+	awaitSpread(t, a)
 	var b, c *jobCopy
 	trades.play(8300, func() { b, c = w.startCopy("b", job...), w.startCopy("c", job...) })
-	awaitSpread(t, 6, a, b, c)
+	awaitSpread(t, a, b, c)
 
 	trades.play(8000, func() { _ = b.cmd.Process.Signal(syscall.SIGSTOP) })
-	awaitSpread(t, 6, a, c)
+	awaitSpread(t, a, c)
 	trades.play(8000, func() { _ = b.cmd.Process.Signal(syscall.SIGCONT) })
 	b.waitForLog("has taken over")
-	awaitSpread(t, 6, a, b, c)
+	awaitSpread(t, a, b, c)
 
 	trades.play(8000, func() { a.signal(syscall.SIGTERM).expect(0) })
 	want := trades.finish(w)
