@@ -4,6 +4,7 @@ import (
 	"errors"
 	"io"
 	"strings"
+	"sync"
 
 	"github.com/apache/arrow/go/v15/arrow"
 	"google.golang.org/protobuf/reflect/protoreflect"
@@ -43,14 +44,19 @@ var formats = map[string]formatKind{
 			"envelope": always, "paths": reading, "array": writeFiles,
 		},
 		reader: func(f *Format, p *Plan) (formatReader, error) {
+			var decoders sync.Map // by target: small files would each cost a decoder, and lose the key order that it has learnt
 			return formatReader{
 				decoder: func(target Target) (Decoder, error) { return json.NewDecoder(target, f.json(p)) },
 				splitter: func(r io.Reader, target Target) (Splitter, error) {
-					decoder, err := json.NewDecoder(target, f.json(p))
-					if err != nil {
-						return nil, err
+					decoder, ok := decoders.Load(target)
+					if !ok {
+						var err error
+						if decoder, err = json.NewDecoder(target, f.json(p)); err != nil {
+							return nil, err
+						}
+						decoders.Store(target, decoder)
 					}
-					return json.NewSplitter(r, decoder), nil
+					return json.NewSplitter(r, decoder.(*json.Decoder)), nil
 				},
 			}, nil
 		},

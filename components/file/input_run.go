@@ -177,7 +177,7 @@ func (in *Input) Read(ctx context.Context, _ components.Limit) (components.Chunk
 		return components.Chunk{}, fmt.Errorf("%s: %w", file.name, err)
 	}
 	origin := &origin{file: file, block: block, number: file.blocks}
-	return components.Chunk{
+	chunk := components.Chunk{
 		Messages: 1,
 		Bytes:    file.newBytes(),
 		Decode:   func(out *components.Output) error { return in.decode(origin, out) },
@@ -188,7 +188,19 @@ func (in *Input) Read(ctx context.Context, _ components.Limit) (components.Chunk
 			}
 			return nil
 		},
-	}, nil
+	}
+	if in.Watch || !file.endsHere() {
+		return chunk, nil
+	}
+	// A small file takes one task instead of two.
+	in.current = nil
+	last, err := in.lastChunk(file)
+	chunk.Bytes += last.Bytes
+	chunk.Done = func() error {
+		block.Release()
+		return last.Done()
+	}
+	return chunk, err
 }
 
 // openNext makes the next file current. It may return without one, and is then called again.

@@ -32,7 +32,7 @@ type reading struct {
 	blocks   int // returned or skipped so far
 	read     atomic.Int64
 	reported int64
-	// pending is the outcome of a read from a pipe that the caller stopped waiting for.
+	// pending is the outcome of a read that looked ahead, or that the caller stopped waiting for.
 	pending chan nextBlock
 
 	mu      sync.Mutex
@@ -80,7 +80,7 @@ func (r *reading) identify() string {
 // next returns the next block, or io.EOF. A pipe may block for ever, so it is read on
 // a goroutine of its own, which ends when the pipe gives data or is closed.
 func (r *reading) next(ctx context.Context) (codec.Block, error) {
-	if r.regular {
+	if r.regular && r.pending == nil {
 		return r.split()
 	}
 	if r.pending == nil {
@@ -98,6 +98,17 @@ func (r *reading) next(ctx context.Context) (codec.Block, error) {
 	case <-ctx.Done():
 		return nil, context.Cause(ctx)
 	}
+}
+
+// endsHere reports whether no block follows. It looks ahead only once all bytes have been read.
+func (r *reading) endsHere() bool {
+	if !r.regular || r.read.Load() < r.Size {
+		return false
+	}
+	block, err := r.split()
+	r.pending = make(chan nextBlock, 1)
+	r.pending <- nextBlock{block, err}
+	return errors.Is(err, io.EOF)
 }
 
 func (r *reading) split() (codec.Block, error) {
