@@ -48,6 +48,8 @@ type target struct {
 	// mayFill says that the stream refuses messages when full, so that a later one could pass an earlier one.
 	mayFill      bool
 	epoch, runID string
+	// lastAtOpen is the stream's last sequence before this run.
+	lastAtOpen uint64
 }
 
 var headerName = regexp.MustCompile("^[A-Za-z0-9!#$%&'*+.^_`|~-]+$")
@@ -177,6 +179,7 @@ func (o *Output) inspectStream(ctx context.Context, c *conn, found *target) erro
 	case !covered(o.filters[0], config.Subjects):
 		found.subjects = config.Subjects
 	}
+	found.lastAtOpen = stream.CachedInfo().State.LastSeq
 	if config.MaxMsgSize > 0 {
 		found.maxSize = min(found.maxSize, int(config.MaxMsgSize))
 	}

@@ -62,12 +62,13 @@ func (s *staged) commitJetStream(ctx context.Context, c *conn) error {
 
 // repeatOvertakers handles a stream that lost one message and stored later ones, as a cluster can
 // while it changes leader. It sends those again under new ids, so that they also follow it.
+// What an earlier run stored does not count, since a join may give the same rows in another order.
 func (s *staged) repeatOvertakers() bool {
 	var highest uint64
 	for i, m := range s.messages {
-		if m.sequence != 0 && m.sequence < highest {
+		if m.sequence > s.target.lastAtOpen && m.sequence < highest {
 			for s.next = i; i < len(s.messages); i++ {
-				if m := &s.messages[i]; s.bad[int(m.row)] == nil {
+				if m := &s.messages[i]; s.bad[int(m.row)] == nil && (m.sequence == 0 || m.sequence > s.target.lastAtOpen) {
 					m.id, m.settled, m.sequence = m.id+"+", false, 0
 				}
 			}

@@ -1,0 +1,29 @@
+package nats
+
+import (
+	"slices"
+	"testing"
+)
+
+func TestOnlyWhatOvertookInThisRunIsSentAgain(t *testing.T) {
+	for _, c := range []struct {
+		sequences []uint64
+		want      []string
+	}{
+		{[]uint64{7, 2, 11, 5, 12}, []string{"", "", "", "", ""}},
+		{[]uint64{13, 11, 5, 12, 14}, []string{"", "+", "", "+", "+"}},
+	} {
+		s := &staged{target: &target{lastAtOpen: 10}}
+		for _, sequence := range c.sequences {
+			s.messages = append(s.messages, outgoing{sequence: sequence, settled: true})
+		}
+		repeats := s.repeatOvertakers()
+		var got []string
+		for _, m := range s.messages {
+			got = append(got, m.id)
+		}
+		if !slices.Equal(got, c.want) || repeats != slices.Contains(c.want, "+") {
+			t.Errorf("after the sequences %v, the ids are %q, want %q", c.sequences, got, c.want)
+		}
+	}
+}
