@@ -145,7 +145,6 @@ func (s *crashServers) newRig(t *testing.T, source crashSource, keyed bool) *rig
 		r.ftl = startEFTL(t, eftl.StandInOptions{}, "crash", eftl.Subscription{Durable: "reader"})
 		address := strings.Split(r.ftl.URL(), "/")[2]
 		job += fmt.Sprintf("  feed: {type: eftl, url: %q, client_id: crash}\n", strings.Replace(r.ftl.URL(), address, r.proxy(address), 1))
-		job += "single_copy: true\n"
 	}
 	job += "components:\n"
 	for _, side := range r.sides {
