@@ -32,8 +32,9 @@ func natsWorkloads() []workload {
 		{
 			name: "checkpoint", rows: 500_000, prepare: checkpointContenders,
 			targets: []target{
+				{of: "durable", to: "durable, no windows", cost: wall, atMost: 1.1},
+				{of: "durable, single copy", to: "durable, no windows", cost: wall, atMost: 1.1},
 				{of: "durable", to: "no durable", cost: wall}, {of: "durable", to: "no durable", cost: cpu},
-				{of: "durable, single copy", to: "no durable", cost: wall}, {of: "durable, single copy", to: "no durable", cost: cpu},
 			},
 		},
 	}
@@ -101,5 +102,10 @@ func checkpointContenders(r *rig, rows int) []contender {
 			return s
 		}}
 	}
-	return []contender{bars("durable", true, false), bars("durable, single copy", true, true), bars("no durable", false, false)}
+	acksOnly := contender{name: "durable, no windows", run: func(dir string) sample {
+		runs++
+		s, _ := r.job(dir, r.workloadFile("acknowledge.yaml"), rows, "url="+js.Conn().ConnectedUrl(), fmt.Sprint("durable=bars", runs))
+		return s
+	}}
+	return []contender{bars("durable", true, false), bars("durable, single copy", true, true), bars("no durable", false, false), acksOnly}
 }

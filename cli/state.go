@@ -164,6 +164,10 @@ func resetState(ctx context.Context, w io.Writer, name string, folder state.Fold
 	if err != nil {
 		return err
 	}
+	if last, err := folder.ReadCheckpoint(); err == nil && !last.Finished {
+		fmt.Fprintf(w, "%s: the last run did not finish. Rows that its steps held are given up, and any that it had not "+
+			"published are in a hidden .jobrun-* folder beside the output; save them before the next run\n", name)
+	}
 	if job != nil {
 		err = job.ResetBrokerState(ctx)
 	}

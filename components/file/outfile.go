@@ -71,12 +71,8 @@ func (f *outFile) flush(sync bool) (err error) {
 		_ = file.Truncate(f.length) // the next run does it if this fails too
 	} else if sync {
 		err = file.Sync()
-	} else if f.borrowed {
-		// The last page is left out, or the next write would have to wait for it.
-		const page = 64 << 10
-		if from, to := f.length/page*page, (f.length+f.queued)/page*page; to > from {
-			startWriteBack(file, from, to-from)
-		}
+	} else {
+		writeBack(file, f.length, f.length+f.queued)
 	}
 	if err = errors.Join(err, file.Close()); err != nil {
 		return f.explain(err)
@@ -94,19 +90,24 @@ func (f *outFile) explain(err error) error {
 	return err
 }
 
-// writeBehind is a file that starts the write-back of every few megabytes.
+// writeBack starts sending to the disk each stretch that a write from start to end has completed.
+// Smaller stretches cost more in the kernel than the shorter last sync saves.
+func writeBack(file *os.File, start, end int64) {
+	const stretch = 4 << 20
+	if from, to := start/stretch*stretch, end/stretch*stretch; to > from {
+		startWriteBack(file, from, to-from)
+	}
+}
+
+// writeBehind is a file that calls writeBack as it grows.
 type writeBehind struct {
-	file          *os.File
-	written, sent int64
+	file    *os.File
+	written int64
 }
 
 func (w *writeBehind) Write(p []byte) (int, error) {
-	const stretch = 1 << 20
 	n, err := w.file.Write(p)
+	writeBack(w.file, w.written, w.written+int64(n))
 	w.written += int64(n)
-	if to := w.written / stretch * stretch; to > w.sent {
-		startWriteBack(w.file, w.sent, to-w.sent)
-		w.sent = to
-	}
 	return n, err
 }

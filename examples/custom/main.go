@@ -20,6 +20,8 @@ type Luhn struct {
 	Number components.Expr `yaml:"number" required:"true" doc:"The text to check, digits only."`
 }
 
+var _ components.Transform = (*Luhn)(nil)
+
 // Plan checks the settings, and says that the columns stay as they are.
 func (l *Luhn) Plan(p *components.Plan) {
 	if l.Number.Compile(p, p.Input) && l.Number.Type().ID() != arrow.STRING {
