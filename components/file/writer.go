@@ -312,7 +312,16 @@ func (w *writer) flush(all bool) error {
 	if err := w.announce(due); err != nil {
 		return err
 	}
-	if err := each(due, parallelSyncs, func(f *outFile) error { return f.flush(true) }); err != nil {
+	finish := func(f *outFile) error { return f.flush(true) }
+	if !w.inPlace && len(due) > 1 {
+		// A batch may span a roll. If its later file were written and its earlier one not,
+		// the next run would publish those rows ahead of the ones before them.
+		if err := each(due, 1, func(f *outFile) error { return f.flush(false) }); err != nil {
+			return err
+		}
+		finish = func(f *outFile) error { return f.explain(syncPath(f.path())) }
+	}
+	if err := each(due, parallelSyncs, finish); err != nil {
 		return err
 	}
 	defer clear(w.newFolders)
@@ -360,9 +369,12 @@ func each[T any](items []T, limit int, do func(T) error) error {
 	group, failed := errgroup.WithContext(context.Background())
 	group.SetLimit(max(1, limit))
 	for _, item := range items {
-		if failed.Err() == nil {
-			group.Go(func() error { return do(item) })
-		}
+		group.Go(func() error {
+			if failed.Err() != nil {
+				return nil
+			}
+			return do(item)
+		})
 	}
 	return group.Wait()
 }
