@@ -42,7 +42,13 @@ func startProcess(t *testing.T, server *testserver.NATS, saved []byte) *process 
 	}
 	run := &components.Run{Saved: saved, Log: slog.New(slog.DiscardHandler), Lag: func(int64) {}}
 	check(t, connection.Open(t.Context(), run))
-	check(t, in.Open(t.Context(), run))
+	// The server may still deliver to the crashed connection. That is a passing fault, after which the executor opens again.
+	err := in.Open(t.Context(), run)
+	for attempt := 0; components.IsPassing(err) && attempt < 3; attempt++ {
+		_ = in.Close(t.Context())
+		err = in.Open(t.Context(), run)
+	}
+	check(t, err)
 	p := &process{t, in, run}
 	t.Cleanup(p.crash)
 	return p
