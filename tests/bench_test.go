@@ -16,6 +16,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/jobrun/jobrun/internal/bench"
+	"github.com/jobrun/jobrun/internal/must"
 	"github.com/jobrun/jobrun/internal/testserver"
 )
 
@@ -201,7 +202,7 @@ func TestBenchEndsAThrottledJobAndCleansUpWhenInterrupted(t *testing.T) {
 	temporary := t.TempDir()
 	w.env = []string{"TMPDIR=" + temporary}
 	p := w.start("bench", "job.yaml", "--rows", "100000", "--duration", "1h")
-	eventually(t, "a run", func() bool {
+	must.Await(t, "a run", func() bool {
 		states, _ := filepath.Glob(filepath.Join(temporary, "*", "state"))
 		return len(states) > 0
 	})

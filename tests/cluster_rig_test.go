@@ -15,6 +15,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/jobrun/jobrun/executor"
+	"github.com/jobrun/jobrun/internal/must"
 	"github.com/jobrun/jobrun/internal/testserver"
 )
 
@@ -60,13 +61,13 @@ func (c *jobCopy) status() (report executor.Report) {
 
 func (c *jobCopy) awaitStatus(status string) {
 	c.t.Helper()
-	eventually(c.t, "the status "+status, func() bool { return c.status().Status == status })
+	must.Await(c.t, "the status "+status, func() bool { return c.status().Status == status })
 }
 
 // awaitSpread waits until each copy runs as many of the six partitions as every other.
 func awaitSpread(t *testing.T, copies ...*jobCopy) {
 	t.Helper()
-	eventually(t, "an even spread", func() bool {
+	must.Await(t, "an even spread", func() bool {
 		time.Sleep(20 * time.Millisecond)
 		return !slices.ContainsFunc(copies, func(c *jobCopy) bool { return len(c.status().Partitions) != len(barDurables)/len(copies) })
 	})
@@ -99,7 +100,7 @@ func (p *tape) play(count int, midway ...func()) {
 		n := len(p.rows)
 		p.clock = p.clock.Add(60 * time.Millisecond)
 		row := fmt.Sprintf(`{"n":%d,"ts":%q,"symbol":"S%d","qty":%d,"price":%d.5}`, n, p.clock.Format(time.RFC3339Nano), n%tapeSymbols, 1+n%97, n*7919%1000)
-		ack, err := p.js.PublishAsync(fmt.Sprint("trades.S", n%tapeSymbols), []byte(row), jetstream.WithStallWait(patience))
+		ack, err := p.js.PublishAsync(fmt.Sprint("trades.S", n%tapeSymbols), []byte(row), jetstream.WithStallWait(must.Patience))
 		if err != nil {
 			p.t.Fatal(err)
 		}
@@ -110,7 +111,7 @@ func (p *tape) play(count int, midway ...func()) {
 		case <-ack.Ok():
 		case err := <-ack.Err():
 			p.t.Fatal(err)
-		case <-time.After(patience):
+		case <-time.After(must.Patience):
 			p.t.Fatal("a trade was not stored")
 		}
 	}
@@ -165,7 +166,7 @@ func sameRows(t *testing.T, got, want []string) {
 func awaitAcknowledged(t *testing.T, js jetstream.JetStream, durables ...string) {
 	t.Helper()
 	for _, durable := range durables {
-		eventually(t, "the end of "+durable, func() bool {
+		must.Await(t, "the end of "+durable, func() bool {
 			ctx, cancel := context.WithTimeout(t.Context(), time.Second)
 			defer cancel()
 			consumer, err := js.Consumer(ctx, "TRADES", durable)

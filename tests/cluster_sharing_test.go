@@ -9,6 +9,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/jobrun/jobrun/executor"
+	"github.com/jobrun/jobrun/internal/must"
 	"github.com/jobrun/jobrun/internal/testserver"
 	"github.com/jobrun/jobrun/internal/wire/eftl"
 )
@@ -47,7 +48,7 @@ func shareOut(t *testing.T, input string, dies bool, publish func(bodies ...stri
 	}
 	send()
 	slices.Sort(sent)
-	eventually(t, "every message", func() bool { return slices.Equal(slices.Compact(w.linesOf("out-*.jsonl")), sent) })
+	must.Await(t, "every message", func() bool { return slices.Equal(slices.Compact(w.linesOf("out-*.jsonl")), sent) })
 	c.signal(syscall.SIGTERM).expect(0)
 	if !dies {
 		sameRows(t, w.linesOf("out-*.jsonl"), sent)
@@ -79,7 +80,7 @@ func TestCopiesShareAQueueGroup(t *testing.T) {
 				t.Fatal(err)
 			}
 		}
-		if err := nc.FlushTimeout(patience); err != nil {
+		if err := nc.FlushTimeout(must.Patience); err != nil {
 			t.Fatal(err)
 		}
 	})

@@ -11,6 +11,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/jobrun/jobrun/executor"
+	"github.com/jobrun/jobrun/internal/must"
 	"github.com/jobrun/jobrun/internal/testserver"
 )
 
@@ -49,7 +50,7 @@ func TestThreeProcessesOutliveOneOfThemAndANATSNode(t *testing.T) {
 	awaitSpread(t, keyed...)
 	trades := newTape(t, cluster.Client().JetStream())
 	trades.play(5300)
-	eventually(t, "rows in the copy that is to die", func() bool { return keyed[0].status().Components["trades"].RowsIn > 0 })
+	must.Await(t, "rows in the copy that is to die", func() bool { return keyed[0].status().Components["trades"].RowsIn > 0 })
 
 	doomed := cluster.Leader(jetstream.StreamConfig{Name: "JOBRUN_TRADES_bars"})
 	trades.play(10_000, func() { keyed[0].signal(syscall.SIGKILL); plain[0].signal(syscall.SIGKILL) })

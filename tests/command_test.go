@@ -4,6 +4,8 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+
+	"github.com/jobrun/jobrun/internal/must"
 )
 
 const copyJob = `name: copy
@@ -74,7 +76,7 @@ func TestSignalsDrainAnEndlessJobAndInterruptOneThatEnds(t *testing.T) {
 			t.Error("an interrupted run published its output")
 		}
 		endless := w.start("job.yaml", "--report", "report.json")
-		eventually(t, "the first rows", func() bool { return w.read("out.jsonl") != "" })
+		must.Await(t, "the first rows", func() bool { return w.read("out.jsonl") != "" })
 		endless.signal(signal).expect(0)
 		if read, written := w.report("report.json").Components["in"].RowsOut, len(w.lines("out.jsonl")); read != int64(written) {
 			t.Errorf("read %d rows and wrote %d", read, written)

@@ -18,6 +18,7 @@ import (
 
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/jobrun/jobrun/internal/must"
 	"github.com/jobrun/jobrun/internal/testserver"
 )
 
@@ -64,7 +65,7 @@ func (q idQueue) reader() *jetstream.ConsumerInfo {
 }
 
 func (q idQueue) awaitAcknowledged(count uint64) {
-	eventually(q.t, "the acknowledgements", func() bool { return q.reader().AckFloor.Stream >= count })
+	must.Await(q.t, "the acknowledgements", func() bool { return q.reader().AckFloor.Stream >= count })
 }
 
 func TestAKillBehindABlockedSinkLosesNothingOfAWorkQueue(t *testing.T) {
@@ -81,7 +82,7 @@ func TestAKillBehindABlockedSinkLosesNothingOfAWorkQueue(t *testing.T) {
 	w.write("job.yaml", q.job("schema: {id: long}, stop: drained", `wide: {type: map, from: in, add: {padding: "repeat('x', 5000)"}}
   out: {type: file_output, from: wide, path: out.jsonl}`))
 	p := w.start("job.yaml")
-	eventually(t, "every delivery", func() bool { return q.reader().Delivered.Stream == 1000 })
+	must.Await(t, "every delivery", func() bool { return q.reader().Delivered.Stream == 1000 })
 	p.signal(syscall.SIGKILL).expect(-1)
 
 	_ = pipe.SetReadDeadline(time.Now().Add(100 * time.Millisecond)) // the writer is gone, so all is there
@@ -103,7 +104,7 @@ func TestRowsHeldForLongerThanAckWaitComeOnce(t *testing.T) {
 		`files: {type: file_output, from: in, path: "out/{{part}}.parquet", roll: {every: 3s}}
   counts: {type: aggregate, from: in, window: {time: ts, gap: 1m}, columns: {n: count(*)}}
   held: {type: discard, from: counts}`)))
-	eventually(t, "the roll", func() bool { return len(w.idsIn("out/*.parquet")) >= 100 })
+	must.Await(t, "the roll", func() bool { return len(w.idsIn("out/*.parquet")) >= 100 })
 	q.awaitAcknowledged(100)
 	p.signal(syscall.SIGTERM).expect(0)
 	if deliveries := q.reader().Delivered.Consumer; deliveries != 100 || !slices.Equal(w.idsIn("out/*.parquet"), idsUpTo(100)) {
@@ -158,7 +159,7 @@ func TestTheSameFileSentAgainAfterAKillIsRead(t *testing.T) {
 	for _, moved := range []string{"done/a.csv", "done/a-1.csv"} {
 		w.write("in/a.csv", "id\n7\n")
 		p := w.start("job.yaml")
-		eventually(t, moved, func() bool { return w.read(moved) != "" })
+		must.Await(t, moved, func() bool { return w.read(moved) != "" })
 		p.signal(syscall.SIGKILL)
 	}
 	if got := w.read("out.csv"); got != "id\n7\n7\n" {
@@ -247,7 +248,7 @@ components:
   out: {type: file_output, from: in, path: out.csv}`)
 	w.run("job.yaml").expect(1, "max_rejects")
 	p := w.start("job.yaml")
-	eventually(t, "the move", func() bool { return w.read("done/a.csv.gz") != "" })
+	must.Await(t, "the move", func() bool { return w.read("done/a.csv.gz") != "" })
 	p.signal(syscall.SIGTERM).expect(0)
 	if got := w.lines("out.csv")[1:]; !slices.Equal(got, ids) {
 		t.Errorf("got %d rows, or not the right ones", len(got))

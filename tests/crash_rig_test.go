@@ -18,6 +18,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/jobrun/jobrun/components/componenttest"
+	"github.com/jobrun/jobrun/internal/must"
 	"github.com/jobrun/jobrun/internal/testserver"
 	"github.com/jobrun/jobrun/internal/wire/eftl"
 )
@@ -220,7 +221,7 @@ func (r *rig) feedTable(side string, rows []string) {
 }
 
 func (r *rig) feedStream(side string, rows []string) {
-	eventually(r.t, "the test's own connection", r.js.Conn().IsConnected)
+	must.Await(r.t, "the test's own connection", r.js.Conn().IsConnected)
 	for _, row := range rows[:len(rows)-1] {
 		r.must(r.js.Conn().Publish(side, []byte(row)))
 	}

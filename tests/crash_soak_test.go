@@ -14,6 +14,7 @@ import (
 
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/jobrun/jobrun/internal/must"
 	"github.com/jobrun/jobrun/internal/testserver"
 )
 
@@ -69,7 +70,7 @@ func TestMemoryStaysFlatInASoak(t *testing.T) {
 		}
 		samples = append(samples, p.residentMiB())
 	}
-	eventually(t, "an empty queue", func() bool {
+	must.Await(t, "an empty queue", func() bool {
 		info, err := in.Info(t.Context())
 		return err == nil && info.State.Msgs == 0 && info.State.LastSeq == uint64(sent)
 	})

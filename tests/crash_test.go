@@ -18,6 +18,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/jobrun/jobrun/components/componenttest"
+	"github.com/jobrun/jobrun/internal/must"
 	"github.com/jobrun/jobrun/internal/testserver"
 )
 
@@ -151,7 +152,7 @@ func (p *process) hasStarted() bool { return strings.Contains(p.stderr.String(),
 // await polls until something happens or the process ends.
 func (p *process) await(happened func() bool, every time.Duration) {
 	p.t.Helper()
-	for deadline := time.Now().Add(patience); !happened(); {
+	for deadline := time.Now().Add(must.Patience); !happened(); {
 		select {
 		case <-p.done:
 			return

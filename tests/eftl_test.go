@@ -7,6 +7,7 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/jobrun/jobrun/internal/must"
 	"github.com/jobrun/jobrun/internal/testserver"
 	"github.com/jobrun/jobrun/internal/wire/eftl"
 )
@@ -42,7 +43,7 @@ func publishEFTL(t *testing.T, feed *eftl.StandIn, bodies ...string) {
 
 func awaitEmptyDurable(t *testing.T, feed *eftl.StandIn, durable string) {
 	t.Helper()
-	eventually(t, "every message of "+durable+" to be acknowledged", func() bool {
+	must.Await(t, "every message of "+durable+" to be acknowledged", func() bool {
 		backlog, exists := feed.Backlog(durable)
 		return exists && backlog == 0
 	})
@@ -57,7 +58,7 @@ func TestTheEFTLBridgeRepeatsNothingAfterAKill(t *testing.T) {
 		publishEFTL(t, feed, fmt.Sprintf(`{"n":%d,"price":{"_d_":1.5}}`, n))
 	}
 	job := w.start(args...)
-	eventually(t, "the first acknowledgement", func() bool {
+	must.Await(t, "the first acknowledgement", func() bool {
 		backlog, _ := feed.Backlog("bridge")
 		return backlog < count
 	})
@@ -73,7 +74,7 @@ func TestTheEFTLBridgeRepeatsNothingAfterAKill(t *testing.T) {
 		if err := job.cmd.Process.Signal(step.signal); err != nil {
 			t.Fatal(err)
 		}
-		eventually(t, "the effect of "+step.signal.String(), func() bool { return feed.Subscribers() == step.subscribers })
+		must.Await(t, "the effect of "+step.signal.String(), func() bool { return feed.Subscribers() == step.subscribers })
 	}
 	if events := job.signal(syscall.SIGTERM).expect(0).stdout; !strings.Contains(events, `"action":"Disconnected","object":"1000","message":"suspended"`) {
 		t.Errorf("the status rows do not show the suspension:\n%s", events)
@@ -121,10 +122,10 @@ func TestTheEFTLControlExampleFollowsItsCommands(t *testing.T) {
 	feed, w := startEFTL(t, eftl.StandInOptions{}, ""), newWorkspace(t)
 	w.copyJobs()
 	job := w.start("jobs/eftl-control.yaml", "--set", "eftl_url="+feed.URL())
-	eventually(t, "the last command", func() bool { return strings.Contains(job.stdout.String(), `"action":"Unsubscribed","object":"1"`) })
-	eventually(t, "one subscription", func() bool { return feed.Subscribers() == 1 })
+	must.Await(t, "the last command", func() bool { return strings.Contains(job.stdout.String(), `"action":"Unsubscribed","object":"1"`) })
+	must.Await(t, "one subscription", func() bool { return feed.Subscribers() == 1 })
 	publishEFTL(t, feed, `{"type":"order"}`, `{"type":"quote"}`)
-	eventually(t, "a row", func() bool { return w.read("jobs/out/eftl-messages.jsonl") != "" })
+	must.Await(t, "a row", func() bool { return w.read("jobs/out/eftl-messages.jsonl") != "" })
 	job.signal(syscall.SIGTERM).expect(0)
 	if got, want := w.read("jobs/out/eftl-messages.jsonl"), `{"payload":"{\"type\":\"quote\"}","subscription":"2"}`+"\n"; got != want {
 		t.Errorf("wrote %s, want %s", got, want)
@@ -137,7 +138,7 @@ func TestAPreviewLeavesAnFTLSubscribersDurableAlone(t *testing.T) {
 	w.copyJobs()
 	publishEFTL(t, feed, `{"type":"trade","id":1,"symbol":"STORED","qty":5}`)
 	job := w.start("preview", "jobs/ftl-to-jetstream.yaml", "handled", "--rows", "1", "--wait", "1m", "--set", "eftl_url="+feed.URL())
-	eventually(t, "the preview's subscription", func() bool { return feed.Subscribers() == 1 })
+	must.Await(t, "the preview's subscription", func() bool { return feed.Subscribers() == 1 })
 	publishEFTL(t, feed, `{"type":"trade","id":2,"symbol":"LIVE","qty":5}`)
 	shown := job.wait().expect(0).stdout
 	if backlog, _ := feed.Backlog("trade-bridge"); backlog != 2 || !strings.Contains(shown, "LIVE") {

@@ -15,6 +15,7 @@ import (
 
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/jobrun/jobrun/internal/must"
 	"github.com/jobrun/jobrun/internal/testserver"
 )
 
@@ -76,7 +77,7 @@ func TestHourlyFilesAreExactAfterKills(t *testing.T) {
 		}
 		if round == 0 {
 			// Messages are acknowledged long before their file is finished.
-			eventually(t, "the acknowledgements", acknowledged(each))
+			must.Await(t, "the acknowledgements", acknowledged(each))
 			if ids := w.idsIn("jobs/out/hourly/**/*"); len(ids) > 0 {
 				t.Fatalf("%d rows are visible before the roll", len(ids))
 			}
@@ -84,7 +85,7 @@ func TestHourlyFilesAreExactAfterKills(t *testing.T) {
 		p.signal(syscall.SIGKILL)
 	}
 	p := start("1h")
-	eventually(t, "the acknowledgements", acknowledged(rounds*each))
+	must.Await(t, "the acknowledgements", acknowledged(rounds*each))
 	p.signal(syscall.SIGTERM).expect(0)
 	if ids := w.idsIn("jobs/out/hourly/**/*"); !slices.Equal(ids, idsUpTo(rounds*each)) {
 		t.Errorf("the files have %d rows, or not the right ones", len(ids))

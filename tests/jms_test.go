@@ -5,6 +5,7 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/jobrun/jobrun/internal/must"
 	"github.com/jobrun/jobrun/internal/testserver"
 )
 
@@ -24,7 +25,7 @@ func TestAFileGoesThroughJMSToNATS(t *testing.T) {
 	mq.Client().Send(t, "/queue/orders", "not an order")
 
 	bridge := w.start("jobs/jms-to-nats.yaml", "--set", jms, "--set", "nats_url="+bus.URL)
-	eventually(t, "the last message", func() bool { return strings.Contains(w.read("jobs/out/jms-to-nats-rejects.jsonl"), "not an order") })
+	must.Await(t, "the last message", func() bool { return strings.Contains(w.read("jobs/out/jms-to-nats-rejects.jsonl"), "not an order") })
 	bridge.signal(syscall.SIGTERM).expect(0)
 
 	stored := bus.Stored("ORDERS")

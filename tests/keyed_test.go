@@ -9,6 +9,7 @@ import (
 
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/jobrun/jobrun/internal/must"
 	"github.com/jobrun/jobrun/internal/orders"
 	"github.com/jobrun/jobrun/internal/testserver"
 )
@@ -139,11 +140,11 @@ components:
 		p := w.start("live.yaml", "--verbose")
 		p.waitForLog("msg=started")
 		stream.publish(events[100*i:][:100]...)
-		eventually(t, "more windows", func() bool { return len(w.lines("live.jsonl")) > before })
+		must.Await(t, "more windows", func() bool { return len(w.lines("live.jsonl")) > before })
 		if i == 3 {
 			// All but the window that lies a day ahead.
 			stream.publish(eventAt(0, 500), eventAt(0, 501))
-			eventually(t, "the last window", func() bool { return len(w.lines("live.jsonl")) >= len(want)-1 })
+			must.Await(t, "the last window", func() bool { return len(w.lines("live.jsonl")) >= len(want)-1 })
 		}
 		p.signal(signal)
 	}
@@ -169,7 +170,7 @@ components:
   counts: {type: aggregate, from: [a, b], window: {time: ts, size: 1s, idle: 300ms}, columns: {n: count(*)}}
   out: {type: file_output, from: counts, path: out.jsonl}
 `), "--executors", "8")
-	eventually(t, "both windows", func() bool { return len(w.lines("out.jsonl")) == 2 })
+	must.Await(t, "both windows", func() bool { return len(w.lines("out.jsonl")) == 2 })
 	p.signal(syscall.SIGTERM).expect(0)
 	if got := w.lines("out.jsonl"); !strings.HasSuffix(got[0], `"n":2}`) || !strings.HasSuffix(got[1], `"n":1}`) {
 		t.Errorf("got the windows %q", got)
@@ -189,7 +190,7 @@ components:
   out: {type: file_output, from: named, path: out.jsonl}
 `))
 	awaitName := func(name string) {
-		eventually(t, "the name "+name, func() bool {
+		must.Await(t, "the name "+name, func() bool {
 			stream.publish(eventAt(1, 0))
 			return strings.Contains(w.read("out.jsonl"), name)
 		})

@@ -16,10 +16,8 @@ import (
 	"time"
 
 	"github.com/jobrun/jobrun/executor"
+	"github.com/jobrun/jobrun/internal/must"
 )
-
-// patience bounds every wait. It is generous, since a loaded machine is no failure.
-const patience = 2 * time.Minute
 
 // binary is the path of the built command.
 var binary string
@@ -149,7 +147,7 @@ func (p *process) wait() result {
 	p.t.Helper()
 	select {
 	case <-p.done:
-	case <-time.After(patience):
+	case <-time.After(must.Patience):
 		p.t.Fatalf("%v did not end; it printed:\n%s", p.cmd.Args[1:], p.stderr.String())
 	}
 	return result{p.t, p.cmd.ProcessState.ExitCode(), p.stdout.String(), p.stderr.String()}
@@ -165,7 +163,7 @@ func (p *process) signal(signal syscall.Signal) result {
 // waitForLog waits until standard error holds the text. With --verbose, "msg=started" says that all is open.
 func (p *process) waitForLog(text string) {
 	p.t.Helper()
-	eventually(p.t, "the log line "+text, func() bool {
+	must.Await(p.t, "the log line "+text, func() bool {
 		select {
 		case <-p.done:
 			if !strings.Contains(p.stderr.String(), text) {
@@ -189,15 +187,6 @@ func (r result) expect(code int, stderr ...string) result {
 		}
 	}
 	return r
-}
-
-func eventually(t testing.TB, what string, happened func() bool) {
-	t.Helper()
-	for deadline := time.Now().Add(patience); !happened(); time.Sleep(5 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			t.Fatalf("gave up waiting for %s", what)
-		}
-	}
 }
 
 type lockedBuffer struct {

@@ -13,6 +13,7 @@ import (
 	"google.golang.org/protobuf/encoding/protowire"
 
 	"github.com/jobrun/jobrun/benchmarks/natsload"
+	"github.com/jobrun/jobrun/internal/must"
 	"github.com/jobrun/jobrun/internal/testserver"
 	"github.com/jobrun/jobrun/internal/testserver/streaming"
 )
@@ -24,7 +25,7 @@ func TestSiddhiSinkExamples(t *testing.T) {
 	w.copyJobs()
 	nc := server.Connect()
 	arrivals := make(chan *nats.Msg, 100)
-	if _, err := nc.ChanSubscribe("nats-test1", arrivals); err != nil || nc.FlushTimeout(patience) != nil {
+	if _, err := nc.ChanSubscribe("nats-test1", arrivals); err != nil || nc.FlushTimeout(must.Patience) != nil {
 		t.Fatal("cannot subscribe:", err)
 	}
 	var xml, protobuf []string
@@ -36,7 +37,7 @@ func TestSiddhiSinkExamples(t *testing.T) {
 	for _, job := range []string{"streaming-xml-sink", "core-xml-sink", "core-protobuf-sink"} {
 		w.run("jobs/siddhi/"+job+".yaml", "--set", "url="+server.URL).expect(0)
 	}
-	eventually(t, "the messages", func() bool { return len(arrivals) >= 6 })
+	must.Await(t, "the messages", func() bool { return len(arrivals) >= 6 })
 	got := server.Channel(t, "SP_NATS_OUTPUT_TEST")
 	for len(arrivals) > 0 {
 		got = append(got, string((<-arrivals).Data))
@@ -56,7 +57,7 @@ func TestSiddhiSourceExamples(t *testing.T) {
 		p := w.start("jobs/siddhi/"+job+".yaml", "--set", "url="+server.URL, "--verbose")
 		p.waitForLog("msg=started")
 		publish()
-		eventually(t, "the output of "+job, func() bool { return len(p.stdout.String()) >= len(want) || strings.Contains(p.stderr.String(), "WARN") })
+		must.Await(t, "the output of "+job, func() bool { return len(p.stdout.String()) >= len(want) || strings.Contains(p.stderr.String(), "WARN") })
 		if got := p.signal(syscall.SIGTERM).expect(0).stdout; got != want {
 			t.Errorf("%s printed %q, want %q", job, got, want)
 		}
@@ -117,7 +118,7 @@ func TestKillsBetweenTwoStreamsNeitherLoseNorRepeat(t *testing.T) {
   out: {type: nats_output, from: in, connection: bus, subject: OUT, stream: OUT}`)
 	for kill := 1; kill <= kills; kill++ {
 		p := w.start(job)
-		eventually(t, "more rows", func() bool {
+		must.Await(t, "more rows", func() bool {
 			info, err := out.Info(t.Context())
 			return err == nil && info.State.Msgs >= uint64(kill*rows/(kills+2))
 		})

@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	rt "github.com/jobrun/jobrun/internal/codec/roundtrip"
+	"github.com/jobrun/jobrun/internal/must"
 	"github.com/jobrun/jobrun/internal/testserver"
 )
 
@@ -26,7 +27,7 @@ func TestNightlyJob(t *testing.T) {
 			"country,customer_id,customer,day,sales,amount\nDE,2,Birke Werkzeug,2026-03-30,1,120.00\nDE,2,Birke Werkzeug,2026-03-31,2,37.55\n",
 		})
 		var places []string
-		for _, reject := range rt.Must(csv.NewReader(strings.NewReader(w.read("jobs/out/nightly/rejects.csv"))).ReadAll())[1:] {
+		for _, reject := range must.Get(csv.NewReader(strings.NewReader(w.read("jobs/out/nightly/rejects.csv"))).ReadAll())[1:] {
 			places = append(places, reject[0]+" "+reject[2][strings.LastIndex(reject[2], "sales-"):])
 		}
 		slices.Sort(places)

@@ -6,6 +6,7 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/jobrun/jobrun/internal/must"
 	"github.com/jobrun/jobrun/internal/testserver"
 	"github.com/jobrun/jobrun/internal/wire/rv"
 )
@@ -66,7 +67,7 @@ func TestAnImportedJobRunsAndKeepsItsTextAsText(t *testing.T) {
 	}
 
 	job = w.start(w.write("job.yaml", strings.Replace(imported, "rows: 0", "rows: 1", 1)))
-	eventually(t, "the row to come back", func() bool { return w.read("quotes.jsonl") != "" })
+	must.Await(t, "the row to come back", func() bool { return w.read("quotes.jsonl") != "" })
 	job.signal(syscall.SIGTERM).expect(0)
 	if got := <-published; got != subject {
 		t.Errorf("published to %s, want %s", got, subject)
@@ -92,7 +93,7 @@ func BenchmarkRendezvousReceiving(b *testing.B) {
   out: {type: file_output, from: in, path: /dev/null, format: json}`, daemon.Addr(), c[1], distinct*rounds))
 			for b.Loop() {
 				job := w.start("job.yaml")
-				eventually(b, "the listen", func() bool { return daemon.Listeners("ORDER.NEW") == 1 })
+				must.Await(b, "the listen", func() bool { return daemon.Listeners("ORDER.NEW") == 1 })
 				for range rounds {
 					daemon.Publish("ORDER.NEW", messages...)
 				}

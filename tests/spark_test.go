@@ -18,6 +18,7 @@ import (
 	"time"
 
 	rt "github.com/jobrun/jobrun/internal/codec/roundtrip"
+	"github.com/jobrun/jobrun/internal/must"
 	"github.com/jobrun/jobrun/internal/testserver"
 )
 
@@ -78,7 +79,7 @@ func (w *workspace) refuteInSparkFiles(secret string) {
 			if err != nil || !entry.Type().IsRegular() || strings.HasPrefix(entry.Name(), "jobrun") && filepath.Ext(path) == "" {
 				return nil
 			}
-			content := rt.Must(os.ReadFile(path))
+			content := must.Get(os.ReadFile(path))
 			if all.Write(content); strings.Contains(string(content), secret) {
 				w.t.Errorf("the password is in %s", path)
 			}
@@ -109,7 +110,7 @@ func TestTheNightlyJobGivesTheSameOnSpark(t *testing.T) {
 	cluster, server := w.useSpark(), testserver.StartPostgres(t, nil)
 	const canary = "canary-7c1f"
 	server.Query(t, "CREATE ROLE nightly SUPERUSER LOGIN PASSWORD '"+canary+"'")
-	address := rt.Must(url.Parse(server.URL))
+	address := must.Get(url.Parse(server.URL))
 	address.User = url.UserPassword("nightly", canary)
 	w.copyJobs()
 	results := func() []string {
@@ -150,7 +151,7 @@ components:
 
 	run := w.start(append([]string{"spark", "job.yaml", "--set", "out=remote", "--report", "spark.json", "--task-size", "1MiB", "--partitions", "4", "--"}, cluster...)...)
 	second := w.path(".jobrun-spark-*/*/done-6") // a task after the first shuffle, whose input is on the executors
-	for deadline := time.Now().Add(sparkPatience); len(rt.Must(filepath.Glob(second))) == 0; time.Sleep(time.Millisecond) {
+	for deadline := time.Now().Add(sparkPatience); len(must.Get(filepath.Glob(second))) == 0; time.Sleep(time.Millisecond) {
 		select {
 		case <-run.done:
 			t.Fatalf("the run ended too soon: %s", run.stderr.String())
@@ -163,7 +164,7 @@ components:
 	killBusyExecutor(t, run.cmd.Process.Pid)
 	run.waitForSpark().expect(0)
 
-	if log := rt.Must(filepath.Glob(w.path(".state/jobrun/*/*/*/spark.log"))); !strings.Contains(string(rt.Must(os.ReadFile(log[0]))), "Lost executor") {
+	if log := must.Get(filepath.Glob(w.path(".state/jobrun/*/*/*/spark.log"))); !strings.Contains(string(must.Get(os.ReadFile(log[0]))), "Lost executor") {
 		t.Error("Spark did not miss the executor")
 	}
 	for _, name := range []string{"totals.csv", "again.csv"} {
@@ -178,7 +179,7 @@ components:
 func killBusyExecutor(t *testing.T, pid int) {
 	t.Helper()
 	children := func(pid int) (all []int) {
-		for _, list := range rt.Must(filepath.Glob(fmt.Sprintf("/proc/%d/task/*/children", pid))) {
+		for _, list := range must.Get(filepath.Glob(fmt.Sprintf("/proc/%d/task/*/children", pid))) {
 			text, _ := os.ReadFile(list) // the thread may have ended
 			for child := range strings.FieldsSeq(string(text)) {
 				all = append(all, 0)
@@ -255,8 +256,8 @@ components:
 	program := exec.Command(w.path("spark/bin/spark-submit"), append(cluster, "--conf", "spark.sql.session.timeZone=UTC",
 		"--conf", "spark.task.maxFailures=1", "program.py", binary, "stomp://"+address)...)
 	program.Dir, program.Env = w.dir, append(w.env, "JMS_PASSWORD="+testserver.ActiveMQPassword)
-	program.Stderr, program.SysProcAttr = rt.Must(os.Create(w.path("spark/driver.log"))), &syscall.SysProcAttr{Setpgid: true}
-	printed := bufio.NewScanner(rt.Must(program.StdoutPipe()))
+	program.Stderr, program.SysProcAttr = must.Get(os.Create(w.path("spark/driver.log"))), &syscall.SysProcAttr{Setpgid: true}
+	printed := bufio.NewScanner(must.Get(program.StdoutPipe()))
 	if err := program.Start(); err != nil {
 		t.Fatal(err)
 	}
@@ -296,7 +297,7 @@ components:
 
 // countConnections passes connections on to a server, and counts them.
 func countConnections(t *testing.T, server string) (address string, count *atomic.Int32) {
-	listener, count := rt.Must(net.Listen("tcp", "127.0.0.1:0")), new(atomic.Int32)
+	listener, count := must.Get(net.Listen("tcp", "127.0.0.1:0")), new(atomic.Int32)
 	t.Cleanup(func() { listener.Close() })
 	pass := func(to, from net.Conn) {
 		_, _ = io.Copy(to, from)
@@ -334,12 +335,12 @@ func TestSparkIsStoppedAndReportedOnLikeALocalRun(t *testing.T) {
 	w.env = []string{"SPARK_HOME=" + w.dir, "PATH=" + os.Getenv("PATH")}
 	w.run("spark", "job.yaml", "--", "--master", "nowhere").expect(1, "exit status 7", "no master at nowhere", "spark.log")
 	slow := w.start("spark", "job.yaml", "--report", "stopped.json", "--", "--master", "slow")
-	eventually(t, "spark-submit", func() bool { return len(rt.Must(filepath.Glob(w.path("started")))) > 0 })
+	must.Await(t, "spark-submit", func() bool { return len(must.Get(filepath.Glob(w.path("started")))) > 0 })
 	w.run("job.yaml").expect(75)
 	slow.signal(syscall.SIGTERM).expect(143)
 
 	rt.Equal(t, []string{w.report("refused.json").Status, w.report("stopped.json").Status}, []string{"invalid", "interrupted"})
-	if left := rt.Must(filepath.Glob(w.path(".jobrun*"))); len(left) > 0 || w.read("out.csv") != "" {
+	if left := must.Get(filepath.Glob(w.path(".jobrun*"))); len(left) > 0 || w.read("out.csv") != "" {
 		t.Errorf("the runs left %v and %q", left, w.read("out.csv"))
 	}
 	if history := w.run("history", "job.yaml").expect(0).stdout; !strings.Contains(history, "failed") || !strings.Contains(history, "interrupted") {

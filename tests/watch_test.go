@@ -13,6 +13,7 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/jobrun/jobrun/internal/must"
 	"github.com/jobrun/jobrun/internal/testserver"
 )
 
@@ -53,7 +54,7 @@ func startWatched(t *testing.T, w *workspace, natsURL string) (run *process, url
 func TestMetricsAndReadinessFollowTheRun(t *testing.T) {
 	w, server := newWorkspace(t), testserver.StartNATS(t)
 	run, url := startWatched(t, w, server.URL)
-	eventually(t, "a confirmed batch", func() bool {
+	must.Await(t, "a confirmed batch", func() bool {
 		_, metrics := get(t, url+"/metrics", "")
 		return strings.Contains(metrics, "jobrun_batch_latency_seconds_count")
 	})
@@ -66,13 +67,13 @@ func TestMetricsAndReadinessFollowTheRun(t *testing.T) {
 			return status == want
 		}
 	}
-	eventually(t, "readiness", answers("/readyz", "", http.StatusOK))
-	eventually(t, "a refusal of another site's name", answers("/status.json", "elsewhere.example", http.StatusForbidden))
+	must.Await(t, "readiness", answers("/readyz", "", http.StatusOK))
+	must.Await(t, "a refusal of another site's name", answers("/status.json", "elsewhere.example", http.StatusForbidden))
 	server.Stop()
-	eventually(t, "the end of readiness", answers("/readyz", "", http.StatusServiceUnavailable))
-	eventually(t, "health", answers("/healthz", "", http.StatusOK))
+	must.Await(t, "the end of readiness", answers("/readyz", "", http.StatusServiceUnavailable))
+	must.Await(t, "health", answers("/healthz", "", http.StatusOK))
 	server.Start()
-	eventually(t, "readiness again", answers("/readyz", "", http.StatusOK))
+	must.Await(t, "readiness again", answers("/readyz", "", http.StatusOK))
 
 	_, port, _ := net.SplitHostPort(strings.TrimPrefix(url, "http://"))
 	w.run("job.yaml", "--listen", port).expect(75)
@@ -89,7 +90,7 @@ func TestThePageDrawsTheJobAndShowsHTMLAsText(t *testing.T) {
 	if os.Geteuid() == 0 {
 		args = append(args, "--no-sandbox") // it refuses to start as root otherwise
 	}
-	ctx, cancel := context.WithTimeout(t.Context(), patience)
+	ctx, cancel := context.WithTimeout(t.Context(), must.Patience)
 	defer cancel()
 	page, err := exec.CommandContext(ctx, chromium, args...).Output()
 	if err != nil {

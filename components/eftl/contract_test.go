@@ -8,12 +8,13 @@ import (
 
 	"github.com/jobrun/jobrun/components/componenttest"
 	"github.com/jobrun/jobrun/components/eftl"
+	"github.com/jobrun/jobrun/internal/must"
 	wire "github.com/jobrun/jobrun/internal/wire/eftl"
 )
 
 func (s server) addr() string {
 	address, err := url.Parse(s.URL())
-	must(s.t, err)
+	must.Succeed(s.t, err)
 	return address.Host
 }
 

@@ -6,6 +6,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/jobrun/jobrun/internal/must"
 	"github.com/jobrun/jobrun/internal/testserver"
 	wire "github.com/jobrun/jobrun/internal/wire/eftl"
 )
@@ -32,7 +33,7 @@ func (c *controlled) shows(want ...string) {
 	rows := c.await("status", c.seen+len(want))[c.seen:]
 	for _, text := range rows[:len(want)] {
 		var row struct{ Type, Action, Object, Message, Time string }
-		if must(c.t, json.Unmarshal([]byte(text), &row)); row.Message == "" || row.Time == "" {
+		if must.Succeed(c.t, json.Unmarshal([]byte(text), &row)); row.Message == "" || row.Time == "" {
 			c.t.Errorf("a status row is incomplete: %s", text)
 		}
 		got = append(got, strings.TrimSpace(row.Type+" "+row.Action+" "+row.Object))

@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/jobrun/jobrun/executor"
+	"github.com/jobrun/jobrun/internal/must"
 	wire "github.com/jobrun/jobrun/internal/wire/eftl"
 )
 
@@ -30,7 +31,7 @@ func TestTheFourFormats(t *testing.T) {
 
 func TestASubscriberNameStandsForDurableAndClientID(t *testing.T) {
 	s := startServer(t, wire.StandInOptions{})
-	must(t, s.CreateDurable("sub", wire.Subscription{Durable: "sub"}))
+	must.Succeed(t, s.CreateDurable("sub", wire.Subscription{Durable: "sub"}))
 	s.publish(numbered(0, 3)...)
 	job := strings.Replace(s.job(reads("ftl_input", "subscriber_name: sub, schema: {n: long}, stop: {rows: 3}")), ", client_id: me", "", 1)
 	expect(t, "rows", start(t, job).end(0).got("out"), numbered(0, 3)...)
@@ -62,7 +63,7 @@ func TestAnUnconfirmedMessageWaitsUntilItsRejectIsStored(t *testing.T) {
   out: {type: collect, from: in.reject}`))
 	r.gate.Lock()
 	r.start()
-	await(t, "the reject", func() bool { return r.arrived() == 1 })
+	must.Await(t, "the reject", func() bool { return r.arrived() == 1 })
 	s.awaitBacklog("d", 1)
 	r.gate.Unlock()
 	s.awaitBacklog("d", 0)
@@ -77,7 +78,7 @@ func TestOverflowPolicies(t *testing.T) {
 			r.gate.Lock()
 			r.start()
 			s.publish(numbered(0, 1)...)
-			await(t, "the first row", func() bool { return r.arrived() == 1 })
+			must.Await(t, "the first row", func() bool { return r.arrived() == 1 })
 			s.publish(numbered(1, 101)...)
 			s.awaitBacklog("d", len(kept))
 			r.gate.Unlock()
@@ -101,7 +102,7 @@ func TestFlowLimitAndWorkersBoundWhatIsInProcess(t *testing.T) {
 		r.start()
 		for n := range want {
 			s.publish(numbered(n, n+1)...)
-			await(t, "a row", func() bool { return r.arrived() == n+1 })
+			must.Await(t, "a row", func() bool { return r.arrived() == n+1 })
 		}
 		// One more fits the queue, and only if it stays there is the next discarded.
 		s.publish(numbered(want, want+2)...)

@@ -21,27 +21,12 @@ import (
 	"github.com/jobrun/jobrun/components/transform"
 	"github.com/jobrun/jobrun/executor"
 	"github.com/jobrun/jobrun/internal/codec/json"
+	"github.com/jobrun/jobrun/internal/must"
 	wire "github.com/jobrun/jobrun/internal/wire/eftl"
 	"github.com/jobrun/jobrun/schema"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
-
-func must(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
-func await(t testing.TB, what string, done func() bool) {
-	t.Helper()
-	for end := time.Now().Add(30 * time.Second); !done(); time.Sleep(time.Millisecond) {
-		if time.Now().After(end) {
-			t.Fatalf("gave up waiting for %s", what)
-		}
-	}
-}
 
 func expect[T comparable](t testing.TB, what string, got []T, want ...T) {
 	t.Helper()
@@ -75,13 +60,13 @@ type server struct {
 // startServer starts a stand-in with the given durables of the client "me".
 func startServer(t testing.TB, options wire.StandInOptions, durables ...string) server {
 	standIn, err := wire.StartStandIn(options)
-	must(t, err)
+	must.Succeed(t, err)
 	t.Cleanup(func() {
-		must(t, standIn.Close())
-		must(t, errors.Join(standIn.Violations()...))
+		must.Succeed(t, standIn.Close())
+		must.Succeed(t, errors.Join(standIn.Violations()...))
 	})
 	for _, name := range durables {
-		must(t, standIn.CreateDurable("me", wire.Subscription{Durable: name}))
+		must.Succeed(t, standIn.CreateDurable("me", wire.Subscription{Durable: name}))
 	}
 	return server{standIn, t}
 }
@@ -91,12 +76,12 @@ func (s server) publish(bodies ...string) {
 	for i, body := range bodies {
 		messages[i] = []byte(body)
 	}
-	must(s.t, s.Publish(s.t.Context(), messages...))
+	must.Succeed(s.t, s.Publish(s.t.Context(), messages...))
 }
 
 func (s server) awaitBacklog(durable string, want int) {
 	s.t.Helper()
-	await(s.t, fmt.Sprintf("a backlog of %d in %s", want, durable), func() bool {
+	must.Await(s.t, fmt.Sprintf("a backlog of %d in %s", want, durable), func() bool {
 		got, exists := s.Backlog(durable)
 		return exists && got == want
 	})
@@ -104,7 +89,7 @@ func (s server) awaitBacklog(durable string, want int) {
 
 func (s server) awaitSubscribers(want int) {
 	s.t.Helper()
-	await(s.t, fmt.Sprintf("%d subscribers", want), func() bool { return s.Subscribers() == want })
+	must.Await(s.t, fmt.Sprintf("%d subscribers", want), func() bool { return s.Subscribers() == want })
 }
 
 // job returns a job whose connection, feed, is this server's client "me".
@@ -154,7 +139,7 @@ func load(t testing.TB, text string) (*running, error) {
 func prepare(t testing.TB, text string) *running {
 	t.Helper()
 	r, err := load(t, text)
-	must(t, err)
+	must.Succeed(t, err)
 	return r
 }
 
@@ -184,7 +169,7 @@ func (r *running) end(code int) *running {
 // awaitStart waits until every component is open.
 func (r *running) awaitStart() {
 	r.t.Helper()
-	await(r.t, "the start", func() bool {
+	must.Await(r.t, "the start", func() bool {
 		progress := r.Progress()
 		return progress != nil && progress.Status != executor.StatusStarting
 	})
@@ -213,13 +198,13 @@ func (r *running) got(sink string) []string {
 
 func (r *running) await(sink string, rows int) []string {
 	r.t.Helper()
-	await(r.t, fmt.Sprintf("%d rows in %s", rows, sink), func() bool { return len(r.got(sink)) >= rows })
+	must.Await(r.t, fmt.Sprintf("%d rows in %s", rows, sink), func() bool { return len(r.got(sink)) >= rows })
 	return r.got(sink)
 }
 
 func (r *running) awaitRow(sink, row string) {
 	r.t.Helper()
-	await(r.t, row+" in "+sink, func() bool { return slices.Contains(r.got(sink), row) })
+	must.Await(r.t, row+" in "+sink, func() bool { return slices.Contains(r.got(sink), row) })
 }
 
 // arrived returns how many rows have reached the sink named out, confirmed or not.

@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/jobrun/jobrun/executor"
+	"github.com/jobrun/jobrun/internal/must"
 	"github.com/jobrun/jobrun/internal/testserver"
 	wire "github.com/jobrun/jobrun/internal/wire/eftl"
 )
@@ -44,7 +45,7 @@ func TestADurableLosesNothingUnderAnyVariant(t *testing.T) {
 				r.gate.Lock()
 				before := r.arrived()
 				s.publish(numbered(round*1000, (round+1)*1000)...)
-				await(t, "rows in flight", func() bool { return r.arrived() > before })
+				must.Await(t, "rows in flight", func() bool { return r.arrived() > before })
 				fault()
 				r.gate.Unlock()
 				s.awaitBacklog("d", 0)
@@ -100,7 +101,7 @@ func TestNothingIsAcknowledgedBeforeTheSinkConfirms(t *testing.T) {
 	r := prepare(t, s.job(reads("eftl_input", "durable: d, schema: {n: long}")))
 	r.gate.Lock()
 	r.start()
-	await(t, "rows in flight", func() bool { return r.arrived() == 10 })
+	must.Await(t, "rows in flight", func() bool { return r.arrived() == 10 })
 	// The server reads a connection's frames in order, so any early ack has been seen once the client is gone.
 	s.Restart(1012)
 	s.awaitSubscribers(0)
@@ -119,7 +120,7 @@ func TestMembersOfASharedDurableDivideItsMessages(t *testing.T) {
 	slow.start()
 	s.awaitSubscribers(2)
 	published := 0
-	await(t, "a share for the slow member", func() bool {
+	must.Await(t, "a share for the slow member", func() bool {
 		s.publish(numbered(published, published+50)...)
 		published += 50
 		return slow.arrived() == 10

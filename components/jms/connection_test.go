@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/jobrun/jobrun/components/componenttest"
+	"github.com/jobrun/jobrun/internal/must"
 	"github.com/jobrun/jobrun/internal/testserver"
 )
 
@@ -76,7 +77,7 @@ func relay(t *testing.T, f *folder, connection string) (r *running, pass func())
 	return r, func() {
 		broker(t).Client().Send(t, "/queue/"+f.queue(), numbered(sent, sent+1)...)
 		sent++
-		eventually(t, func() bool { return r.Progress().Components["out"].RowsOut >= int64(sent) })
+		must.Await(t, "the rows to be sent", func() bool { return r.Progress().Components["out"].RowsOut >= int64(sent) })
 	}
 }
 
@@ -127,11 +128,11 @@ func TestPoolsRefillAfterAnOutage(t *testing.T) {
 			return true
 		}
 	}
-	eventually(t, eachHas(2))
+	must.Await(t, "the pools to fill", eachHas(2))
 	proxy.Refuse()
-	eventually(t, eachHas(0))
+	must.Await(t, "the pools to empty", eachHas(0))
 	proxy.Accept()
-	eventually(t, eachHas(2))
+	must.Await(t, "the pools to fill again", eachHas(2))
 	pass()
 	r.Stop()
 	if report := r.succeeds(); report.Connections["mq"].Evicted < 8 || report.Connections["mq"].Opened < 16 || report.Components["out"].Retries > 0 {

@@ -6,6 +6,7 @@ import (
 	"github.com/go-stomp/stomp/v3"
 
 	"github.com/jobrun/jobrun/components/componenttest"
+	"github.com/jobrun/jobrun/internal/must"
 )
 
 func TestStopLeavesTheRestOnTheQueue(t *testing.T) {
@@ -76,7 +77,7 @@ func TestASilentBrokerIsNoticed(t *testing.T) {
 	proxy.Stall()
 	// These go to the silent connection, and must come again before any later ones.
 	broker(t).Client().Send(t, "/queue/"+f.queue(), numbered(0, 5)...)
-	eventually(t, func() bool { return proxy.Accepted() > 1 })
+	must.Await(t, "a second connection", func() bool { return proxy.Accepted() > 1 })
 	broker(t).Client().Send(t, "/queue/"+f.queue(), numbered(5, 10)...)
 	f.awaitSaved(reader, numbered(0, 10))
 }

@@ -11,7 +11,6 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
-	"time"
 
 	"go.uber.org/goleak"
 
@@ -19,6 +18,7 @@ import (
 	"github.com/jobrun/jobrun/components/jms"
 	"github.com/jobrun/jobrun/components/transform"
 	"github.com/jobrun/jobrun/executor"
+	"github.com/jobrun/jobrun/internal/must"
 	"github.com/jobrun/jobrun/internal/testserver"
 )
 
@@ -110,8 +110,8 @@ func (f *folder) start(connection string, components ...string) *running {
 		r.report, r.err = job.Run(f.t.Context())
 		r.done.Store(true)
 	}()
-	f.t.Cleanup(func() { eventually(f.t, r.done.Load) })
-	eventually(f.t, func() bool {
+	f.t.Cleanup(func() { must.Await(f.t, "the job to end", r.done.Load) })
+	must.Await(f.t, "the job to start", func() bool {
 		return r.done.Load() || job.Progress() != nil && job.Progress().Status == executor.StatusRunning
 	})
 	return r
@@ -119,7 +119,7 @@ func (f *folder) start(connection string, components ...string) *running {
 
 func (r *running) succeeds() *executor.Report {
 	r.t.Helper()
-	if eventually(r.t, r.done.Load); r.err != nil {
+	if must.Await(r.t, "the job to end", r.done.Load); r.err != nil {
 		r.t.Fatal(r.err)
 	}
 	return r.report
@@ -128,7 +128,7 @@ func (r *running) succeeds() *executor.Report {
 // fails checks that the run gave up at once, and why.
 func (r *running) fails(cause string) {
 	r.t.Helper()
-	eventually(r.t, r.done.Load)
+	must.Await(r.t, "the job to end", r.done.Load)
 	if r.err == nil || !strings.Contains(r.err.Error(), cause) || strings.Contains(r.err.Error(), "gave up") {
 		r.t.Fatalf("got %v, want a final error with %q", r.err, cause)
 	}
@@ -138,7 +138,7 @@ func (r *running) fails(cause string) {
 func (f *folder) awaitSaved(r *running, want []string) {
 	f.t.Helper()
 	var got []string
-	eventually(f.t, func() bool {
+	must.Await(f.t, "the messages", func() bool {
 		if r.Progress().Components["save"].RowsOut < int64(len(want)) {
 			return r.done.Load()
 		}
@@ -152,15 +152,6 @@ func (f *folder) awaitSaved(r *running, want []string) {
 	r.Stop()
 	r.succeeds()
 	equal(f.t, got, want)
-}
-
-func eventually(t *testing.T, happened func() bool) {
-	t.Helper()
-	for deadline := time.Now().Add(3 * time.Minute); !happened(); time.Sleep(2 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			t.Fatal("gave up waiting")
-		}
-	}
 }
 
 // numbers returns the component "rows", which makes what numbered describes.

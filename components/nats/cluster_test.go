@@ -10,6 +10,7 @@ import (
 
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/jobrun/jobrun/internal/must"
 	"github.com/jobrun/jobrun/internal/testserver"
 )
 
@@ -25,7 +26,7 @@ func TestAJobOutlivesTheOnlyServerThatItsURLNames(t *testing.T) {
 	js := nodes[0].JetStream()
 	var out *jetstream.StreamInfo
 	for _, name := range []string{"S", "OUT"} {
-		eventually(t, "the cluster", func() bool { // which leaves requests unanswered while it elects a leader
+		must.Await(t, "the cluster", func() bool { // which leaves requests unanswered while it elects a leader
 			ctx, cancel := context.WithTimeout(t.Context(), time.Second)
 			defer cancel()
 			stream, err := js.CreateStream(ctx, jetstream.StreamConfig{Name: name, Replicas: 3, AllowBatchPublish: true})

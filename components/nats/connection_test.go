@@ -10,6 +10,7 @@ import (
 	"github.com/nats-io/jwt/v2"
 	"github.com/nats-io/nkeys"
 
+	"github.com/jobrun/jobrun/internal/must"
 	"github.com/jobrun/jobrun/internal/testserver"
 )
 
@@ -19,17 +20,17 @@ const publishOne = `
 
 func secretFile(t *testing.T, content []byte) string {
 	path := filepath.Join(t.TempDir(), "secret")
-	must(t, os.WriteFile(path, content, 0o600))
+	must.Succeed(t, os.WriteFile(path, content, 0o600))
 	return path
 }
 
 func newKey(t *testing.T, create func() (nkeys.KeyPair, error)) (pair nkeys.KeyPair, public string, seed []byte) {
 	pair, err := create()
-	must(t, err)
+	must.Succeed(t, err)
 	public, err = pair.PublicKey()
-	must(t, err)
+	must.Succeed(t, err)
 	seed, err = pair.Seed()
-	must(t, err)
+	must.Succeed(t, err)
 	return pair, public, seed
 }
 
@@ -41,11 +42,11 @@ func newOperator(t *testing.T) (settings, credentials string) {
 	_, userID, seed := newKey(t, nkeys.CreateUser)
 	sign := func(claims jwt.Claims, key nkeys.KeyPair) string {
 		token, err := claims.Encode(key)
-		must(t, err)
+		must.Succeed(t, err)
 		return token
 	}
 	file, err := jwt.FormatUserConfig(sign(jwt.NewUserClaims(userID), account), seed)
-	must(t, err)
+	must.Succeed(t, err)
 	return fmt.Sprintf("operator: %q\nsystem_account: %s\nresolver: MEMORY\nresolver_preload: {%s: %q, %s: %q}",
 		sign(jwt.NewOperatorClaims(operatorID), operator), systemID,
 		accountID, sign(jwt.NewAccountClaims(accountID), operator), systemID, sign(jwt.NewAccountClaims(systemID), operator)), secretFile(t, file)

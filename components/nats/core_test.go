@@ -8,6 +8,7 @@ import (
 
 	natsgo "github.com/nats-io/nats.go"
 
+	"github.com/jobrun/jobrun/internal/must"
 	"github.com/jobrun/jobrun/internal/testserver"
 )
 
@@ -31,7 +32,7 @@ func TestCoreInputGivesMetadataAndRejects(t *testing.T) {
 	r := j.start()
 	nc := server.Connect()
 	publishFirst(t, nc, "orders.broken", `{"id":`)
-	must(t, nc.PublishMsg(&natsgo.Msg{Subject: "orders.a.b", Reply: "back", Header: natsgo.Header{"Trace-Id": {"x", "y"}}, Data: []byte(`{"id":1}`)}))
+	must.Succeed(t, nc.PublishMsg(&natsgo.Msg{Subject: "orders.a.b", Reply: "back", Header: natsgo.Header{"Trace-Id": {"x", "y"}}, Data: []byte(`{"id":1}`)}))
 	publish(t, nc, "orders.c", []string{`{"id":9007199254740993}`})
 	r.wait()
 	same(t, j.got("out"), []string{"1 orders.a.b x, y back", "9007199254740993 orders.c null null"})
@@ -110,7 +111,7 @@ func TestQueueGroupSharesMessages(t *testing.T) {
 	}
 	publishFirst(t, nc, "ids", `{"id":1}`)
 	sent := 1
-	eventually(t, "both members to get a message", func() bool {
+	must.Await(t, "both members to get a message", func() bool {
 		sent++
 		publish(t, nc, "ids", numbered(idRow, sent, sent))
 		return len(jobs[0].got("out")) > 0 && len(jobs[1].got("out")) > 0

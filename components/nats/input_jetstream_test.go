@@ -10,6 +10,7 @@ import (
 	natsgo "github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/jobrun/jobrun/internal/must"
 	"github.com/jobrun/jobrun/internal/testserver"
 )
 
@@ -76,7 +77,7 @@ func TestDrainedLeavesLaterMessagesForTheNextRun(t *testing.T) {
 	j := newJob(t, "url: "+server.URL, readStream("subject: ids, durable: d, ack_wait: 1h, stop: drained"))
 	j.gate = make(chan struct{})
 	r := j.start()
-	eventually(t, "the first commit", j.blocked)
+	must.Await(t, "the first commit", j.blocked)
 	store(t, js, "ids", numbered(idRow, 12001, 12100))
 	close(j.gate)
 	r.wait()
@@ -93,7 +94,7 @@ func TestHeldMessagesAreGivenMoreTime(t *testing.T) {
 	j.gate = make(chan struct{})
 	r := j.start()
 	extensions := 0
-	eventually(t, "the messages to be held past ack_wait", func() bool {
+	must.Await(t, "the messages to be held past ack_wait", func() bool {
 		extensions += len(words())
 		return extensions >= 500
 	})
@@ -132,13 +133,13 @@ func TestPositionBelongsToOneStreamAndSubject(t *testing.T) {
 	j := newJob(t, "url: "+server.URL, readStream("subject: ids, durable: d, stop: drained"))
 	j.run()
 
-	must(t, js.DeleteStream(t.Context(), "S"))
+	must.Succeed(t, js.DeleteStream(t.Context(), "S"))
 	createStream(t, js, idStream)
 	store(t, js, "ids", numbered(idRow, 11, 15))
 	j.run()
 	same(t, j.got("out"), numbered("%d", 1, 15))
 
-	must(t, js.DeleteConsumer(t.Context(), "S", "d"))
+	must.Succeed(t, js.DeleteConsumer(t.Context(), "S", "d"))
 	j.run()
 	same(t, j.got("out")[15:], numbered("%d", 11, 15))
 
@@ -153,7 +154,7 @@ func TestStreamMadeAgainDuringARun(t *testing.T) {
 		j := newJob(t, "url: "+server.URL, readStream(settings))
 		r := j.start()
 		j.await(10)
-		must(t, js.DeleteStream(t.Context(), "S"))
+		must.Succeed(t, js.DeleteStream(t.Context(), "S"))
 		createStream(t, js, idStream)
 		store(t, js, "ids", numbered(idRow, 11, 15))
 		j.await(15)
@@ -172,13 +173,13 @@ func TestProcessesShareADurable(t *testing.T) {
 	// The first holds its messages until it dies. The others join, and one leaves.
 	jobs[0].gate = make(chan struct{})
 	doomed := jobs[0].start()
-	eventually(t, "the first process to hold every message", func() bool {
+	must.Await(t, "the first process to hold every message", func() bool {
 		return jobs[0].blocked() && consumerInfo(t, js).NumAckPending == 100
 	})
 	leaving := jobs[1].start()
 	sent := 100
 	feed := func(j *job) {
-		eventually(t, "a share for a process that joined", func() bool {
+		must.Await(t, "a share for a process that joined", func() bool {
 			store(t, js, "ids", numbered(idRow, sent+1, sent+10))
 			sent += 10
 			return len(j.got("out")) > 0
@@ -192,7 +193,7 @@ func TestProcessesShareADurable(t *testing.T) {
 		t.Error("a process took over the messages of one that was alive")
 	}
 	doomed.abort()
-	eventually(t, "every message to be acknowledged", func() bool {
+	must.Await(t, "every message to be acknowledged", func() bool {
 		info := consumerInfo(t, js)
 		return info.NumAckPending == 0 && info.NumPending == 0
 	})
@@ -211,7 +212,7 @@ func TestUnusableStreamsAndDurablesAreRefused(t *testing.T) {
 		"has the filter":           {Durable: "elsewhere", FilterSubject: "other"},
 	} {
 		_, err := js.CreateConsumer(t.Context(), "S", config)
-		must(t, err)
+		must.Succeed(t, err)
 		newJob(t, "url: "+server.URL, readStream("subject: ids, durable: "+config.Durable)).fails(want)
 	}
 	newJob(t, "url: "+server.URL, readStream("subject: idz")).fails("matches none")
@@ -223,7 +224,7 @@ func TestLimitsOfAnExistingDurableAreKept(t *testing.T) {
 	t.Parallel()
 	server, js := startStream(t, jetstream.LimitsPolicy, 300)
 	_, err := js.CreateConsumer(t.Context(), "S", jetstream.ConsumerConfig{Durable: "d", MaxAckPending: 10, MaxRequestBatch: 7, MaxRequestMaxBytes: 400})
-	must(t, err)
+	must.Succeed(t, err)
 	j := newJob(t, "url: "+server.URL, readStream("durable: d, stop: drained"))
 	j.run()
 	same(t, j.got("out"), numbered("%d", 1, 300))

@@ -20,6 +20,7 @@ import (
 	"github.com/jobrun/jobrun/components/nats"
 	"github.com/jobrun/jobrun/components/transform"
 	"github.com/jobrun/jobrun/executor"
+	"github.com/jobrun/jobrun/internal/must"
 	"github.com/jobrun/jobrun/schema"
 )
 
@@ -107,7 +108,7 @@ func newJob(t *testing.T, connection, body string) *job {
 
 func (j *job) write(connection, body string) {
 	text := fmt.Sprintf("connections:\n  bus: {type: nats, %s}\ncomponents:%s\n", connection, strings.ReplaceAll(body, "\t", "  "))
-	must(j.t, os.WriteFile(j.path, []byte(text), 0o600))
+	must.Succeed(j.t, os.WriteFile(j.path, []byte(text), 0o600))
 }
 
 func (j *job) Write(line []byte) (int, error) {
@@ -143,7 +144,7 @@ type running struct {
 func (j *job) start() *running {
 	j.t.Helper()
 	loaded, err := j.load()
-	must(j.t, err)
+	must.Succeed(j.t, err)
 	ctx, cancel := context.WithTimeout(j.t.Context(), 2*time.Minute)
 	r := &running{t: j.t, job: loaded, abort: cancel, ended: make(chan struct{})}
 	go func() {
@@ -160,7 +161,7 @@ func (j *job) start() *running {
 func (r *running) wait() *executor.Report {
 	r.t.Helper()
 	<-r.ended
-	must(r.t, r.err)
+	must.Succeed(r.t, r.err)
 	return r.report
 }
 
@@ -187,23 +188,7 @@ func (j *job) fails(text string) string {
 
 func (j *job) await(rows int) {
 	j.t.Helper()
-	eventually(j.t, fmt.Sprint(rows, " rows"), func() bool { return len(j.got("out")) >= rows })
-}
-
-func must(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
-func eventually(t testing.TB, what string, holds func() bool) {
-	t.Helper()
-	for end := time.Now().Add(time.Minute); !holds(); time.Sleep(2 * time.Millisecond) {
-		if time.Now().After(end) {
-			t.Fatalf("gave up waiting for %s", what)
-		}
-	}
+	must.Await(j.t, fmt.Sprint(rows, " rows"), func() bool { return len(j.got("out")) >= rows })
 }
 
 func same(t testing.TB, got, want []string) {
@@ -232,20 +217,20 @@ const idRow = `{"id":%d}`
 func createStream(t testing.TB, js jetstream.JetStream, config jetstream.StreamConfig) jetstream.Stream {
 	t.Helper()
 	stream, err := js.CreateStream(t.Context(), config)
-	must(t, err)
+	must.Succeed(t, err)
 	return stream
 }
 
 // store publishes the bodies to a stream, and waits until it has them.
 func store(t testing.TB, js jetstream.JetStream, subject string, bodies []string) {
 	t.Helper()
-	eventually(t, "a connection", js.Conn().IsConnected)
+	must.Await(t, "a connection", js.Conn().IsConnected)
 	for part := range slices.Chunk(bodies, 2000) {
 		for _, body := range part[:len(part)-1] {
-			must(t, js.Conn().Publish(subject, []byte(body)))
+			must.Succeed(t, js.Conn().Publish(subject, []byte(body)))
 		}
 		_, err := js.Publish(t.Context(), subject, []byte(part[len(part)-1]))
-		must(t, err)
+		must.Succeed(t, err)
 	}
 }
 
@@ -259,7 +244,7 @@ func bodies(stored []*jetstream.RawStreamMsg) (texts []string) {
 func consumerInfo(t testing.TB, js jetstream.JetStream) *jetstream.ConsumerInfo {
 	t.Helper()
 	consumer, err := js.Consumer(t.Context(), "S", "d")
-	must(t, err)
+	must.Succeed(t, err)
 	return consumer.CachedInfo()
 }
 
@@ -268,10 +253,10 @@ func listen(t testing.TB, nc *natsgo.Conn, subject string) func() []*natsgo.Msg 
 	t.Helper()
 	arrivals := make(chan *natsgo.Msg, 100000)
 	_, err := nc.ChanSubscribe(subject, arrivals)
-	must(t, err)
-	must(t, nc.FlushTimeout(time.Minute))
+	must.Succeed(t, err)
+	must.Succeed(t, nc.FlushTimeout(time.Minute))
 	return func() (messages []*natsgo.Msg) {
-		must(t, nc.FlushTimeout(time.Minute))
+		must.Succeed(t, nc.FlushTimeout(time.Minute))
 		for len(arrivals) > 0 {
 			messages = append(messages, <-arrivals)
 		}
@@ -290,14 +275,14 @@ func lines(messages []*natsgo.Msg) (texts []string) {
 // publishFirst publishes a body as soon as someone subscribes to the subject. The server tells by not saying "no responders".
 func publishFirst(t testing.TB, nc *natsgo.Conn, subject, body string) {
 	t.Helper()
-	eventually(t, "a connection", nc.IsConnected)
+	must.Await(t, "a connection", nc.IsConnected)
 	replies, err := nc.SubscribeSync(nc.NewInbox())
-	must(t, err)
-	eventually(t, "a subscriber to "+subject, func() bool {
-		must(t, nc.PublishRequest(subject, replies.Subject, []byte(body)))
-		must(t, nc.FlushTimeout(time.Minute))
+	must.Succeed(t, err)
+	must.Await(t, "a subscriber to "+subject, func() bool {
+		must.Succeed(t, nc.PublishRequest(subject, replies.Subject, []byte(body)))
+		must.Succeed(t, nc.FlushTimeout(time.Minute))
 		refused, _, err := replies.Pending()
-		must(t, err)
+		must.Succeed(t, err)
 		if refused > 0 {
 			_, _ = replies.NextMsg(time.Minute)
 		}
@@ -308,7 +293,7 @@ func publishFirst(t testing.TB, nc *natsgo.Conn, subject, body string) {
 func publish(t testing.TB, nc *natsgo.Conn, subject string, bodies []string) {
 	t.Helper()
 	for _, body := range bodies {
-		must(t, nc.Publish(subject, []byte(body)))
+		must.Succeed(t, nc.Publish(subject, []byte(body)))
 	}
-	must(t, nc.FlushTimeout(time.Minute))
+	must.Succeed(t, nc.FlushTimeout(time.Minute))
 }

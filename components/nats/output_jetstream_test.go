@@ -10,6 +10,7 @@ import (
 	natsgo "github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/jobrun/jobrun/internal/must"
 	"github.com/jobrun/jobrun/internal/testserver"
 )
 
@@ -39,7 +40,7 @@ func eachIngest(t *testing.T, config jetstream.StreamConfig, test func(t *testin
 
 func held(t *testing.T, stream jetstream.Stream) uint64 {
 	info, err := stream.Info(t.Context())
-	must(t, err)
+	must.Succeed(t, err)
 	return info.State.Msgs
 }
 
@@ -62,7 +63,7 @@ func TestPublishingSurvivesARestart(t *testing.T) {
 	t.Parallel()
 	eachIngest(t, idStream, func(t *testing.T, server *testserver.NATS, stream jetstream.Stream) {
 		r := newJob(t, "url: "+server.URL, writeStream(30000, "subject: ids")).start()
-		eventually(t, "the first message", func() bool { return held(t, stream) > 0 })
+		must.Await(t, "the first message", func() bool { return held(t, stream) > 0 })
 		server.Restart()
 		r.wait()
 		same(t, bodies(server.Stored("S")), numbered(idRow, 0, 29999))
@@ -75,7 +76,7 @@ func TestAFullStreamSlowsTheJobAndKeepsOrder(t *testing.T) {
 	config.Retention, config.Discard, config.MaxMsgs = jetstream.WorkQueuePolicy, jetstream.DiscardNew, 100
 	eachIngest(t, config, func(t *testing.T, server *testserver.NATS, stream jetstream.Stream) {
 		writer := newJob(t, "url: "+server.URL+", options: {reconnect.wait: 5}", writeStream(400, "subject: ids")).start()
-		eventually(t, "the stream to fill", func() bool { return held(t, stream) == 100 })
+		must.Await(t, "the stream to fill", func() bool { return held(t, stream) == 100 })
 		reader := newJob(t, "url: "+server.URL, readStream("durable: d, stop: {rows: 400}"))
 		reader.run()
 		writer.wait()
@@ -119,7 +120,7 @@ func TestCreateStreamCoversEveryOutput(t *testing.T) {
 	two: {type: nats_output, from: rows, connection: bus, stream: S, create_stream: true, subject: "ids.n{{id}}"}
 	three: {type: nats_output, from: rows, connection: bus, stream: S, create_stream: true, subject: "deep.{{tokens(id)}}.x"}`).run()
 	stream, err := server.JetStream().Stream(t.Context(), "S")
-	must(t, err)
+	must.Succeed(t, err)
 	info := stream.CachedInfo()
 	same(t, slices.Sorted(slices.Values(info.Config.Subjects)), []string{"deep.>", "ids.*"})
 	if info.State.Msgs != 9 || info.Config.Duplicates != time.Hour {
@@ -161,8 +162,8 @@ func TestMessagesThatOvertookALostOneFollowItAgain(t *testing.T) {
 		}
 		_ = m.Respond(fmt.Appendf(nil, `{"stream":"S","seq":%d}`, sequences[id]))
 	})
-	must(t, err)
-	must(t, nc.Flush())
+	must.Succeed(t, err)
+	must.Succeed(t, nc.Flush())
 	newJob(t, "url: "+server.URL+", username: publisher, password: publisher", writeStream(3, "subject: ids.a")).run()
 	var got []string
 	for len(stored) > 0 {

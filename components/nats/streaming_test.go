@@ -7,6 +7,7 @@ import (
 
 	"github.com/nats-io/stan.go"
 
+	"github.com/jobrun/jobrun/internal/must"
 	"github.com/jobrun/jobrun/internal/testserver/streaming"
 )
 
@@ -59,7 +60,7 @@ func TestStreamingRepeatsOfHeldMessagesAreKeptOut(t *testing.T) {
 	j := newJob(t, s.Settings(), fmt.Sprintf(readIDs, ", ack_wait: 1s"))
 	j.gate = make(chan struct{})
 	r := j.start()
-	eventually(t, "a repeat", func() bool {
+	must.Await(t, "a repeat", func() bool {
 		for _, delivery := range deliveries() {
 			var m stan.Msg
 			if m.Unmarshal(delivery.Data) == nil && m.Redelivered && m.Sequence == 10 {
@@ -70,7 +71,7 @@ func TestStreamingRepeatsOfHeldMessagesAreKeptOut(t *testing.T) {
 	})
 	close(j.gate)
 	s.Publish(t, "ids", numbered(idRow, 11, 11)...)
-	eventually(t, "the last row", func() bool { return slices.Contains(j.got("out"), "11") })
+	must.Await(t, "the last row", func() bool { return slices.Contains(j.got("out"), "11") })
 	r.stop()
 	same(t, j.got("out"), numbered("%d", 1, 11))
 }

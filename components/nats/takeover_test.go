@@ -13,6 +13,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/jobrun/jobrun/components"
+	"github.com/jobrun/jobrun/internal/must"
 	"github.com/jobrun/jobrun/internal/testserver"
 	"github.com/jobrun/jobrun/schema"
 )
@@ -22,13 +23,6 @@ type process struct {
 	t *testing.T
 	*Input
 	run *components.Run
-}
-
-func check(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
 }
 
 func startProcess(t *testing.T, server *testserver.NATS, saved []byte) *process {
@@ -41,14 +35,14 @@ func startProcess(t *testing.T, server *testserver.NATS, saved []byte) *process 
 		t.Fatal(plan.Faults)
 	}
 	run := &components.Run{Saved: saved, Log: slog.New(slog.DiscardHandler), Lag: func(int64) {}}
-	check(t, connection.Open(t.Context(), run))
+	must.Succeed(t, connection.Open(t.Context(), run))
 	// The server may still deliver to the crashed connection. That is a passing fault, after which the executor opens again.
 	err := in.Open(t.Context(), run)
 	for attempt := 0; components.IsPassing(err) && attempt < 3; attempt++ {
 		_ = in.Close(t.Context())
 		err = in.Open(t.Context(), run)
 	}
-	check(t, err)
+	must.Succeed(t, err)
 	p := &process{t, in, run}
 	t.Cleanup(p.crash)
 	return p
@@ -59,9 +53,9 @@ func (p *process) take(first, last int64) (chunks []components.Chunk) {
 	p.t.Helper()
 	for first <= last {
 		chunk, err := p.Read(p.t.Context(), components.Limit{Rows: int(last - first + 1), Bytes: 1 << 20})
-		check(p.t, err)
+		must.Succeed(p.t, err)
 		var out components.Output
-		check(p.t, chunk.Decode(&out))
+		must.Succeed(p.t, chunk.Decode(&out))
 		for _, id := range schema.Values[int64](out.Batches[0].Batch.Record.Column(0)) {
 			if id != first {
 				p.t.Fatalf("read id %d, want %d", id, first)
@@ -76,12 +70,12 @@ func (p *process) take(first, last int64) (chunks []components.Chunk) {
 // finish returns the position after the chunks.
 func (p *process) finish(chunks []components.Chunk, acknowledge bool) []byte {
 	for _, chunk := range chunks {
-		if check(p.t, chunk.Done()); acknowledge {
-			check(p.t, chunk.Ack(p.t.Context()))
+		if must.Succeed(p.t, chunk.Done()); acknowledge {
+			must.Succeed(p.t, chunk.Ack(p.t.Context()))
 		}
 	}
 	saved, err := p.Save()
-	check(p.t, err)
+	must.Succeed(p.t, err)
 	return saved
 }
 
@@ -96,13 +90,13 @@ func (p *process) crash() {
 // fill stores the ids from first to last, each followed by as many messages of another subject.
 func fill(t *testing.T, js jetstream.JetStream, first, last, others int) {
 	for id := first; id <= last; id++ {
-		check(t, js.Conn().Publish("ids", fmt.Appendf(nil, `{"id":%d}`, id)))
+		must.Succeed(t, js.Conn().Publish("ids", fmt.Appendf(nil, `{"id":%d}`, id)))
 		for range others {
-			check(t, js.Conn().Publish("other", nil))
+			must.Succeed(t, js.Conn().Publish("other", nil))
 		}
 		if id == last || others > 1 {
 			_, err := js.Publish(t.Context(), "other", nil) // which waits for all before it
-			check(t, err)
+			must.Succeed(t, err)
 		}
 	}
 }
@@ -111,13 +105,13 @@ func newStream(t *testing.T, retention jetstream.RetentionPolicy) (*testserver.N
 	server := testserver.StartNATS(t)
 	js := server.JetStream()
 	_, err := js.CreateStream(t.Context(), jetstream.StreamConfig{Name: "S", Subjects: []string{"ids", "other"}, Retention: retention})
-	check(t, err)
+	must.Succeed(t, err)
 	return server, js
 }
 
 func durableInfo(t *testing.T, js jetstream.JetStream) *jetstream.ConsumerInfo {
 	consumer, err := js.Consumer(t.Context(), "S", "d")
-	check(t, err)
+	must.Succeed(t, err)
 	return consumer.CachedInfo()
 }
 
@@ -149,9 +143,9 @@ func TestAfterCrashesReadingGoesOnJustAfterThePosition(t *testing.T) {
 
 		p = startProcess(t, server, saved)
 		saved = p.finish(p.take(901, 1100), true)
-		check(t, p.Close(t.Context()))
+		must.Succeed(t, p.Close(t.Context()))
 		var position savedPosition
-		check(t, json.Unmarshal(saved, &position))
+		must.Succeed(t, json.Unmarshal(saved, &position))
 		if left := durableInfo(t, js).NumAckPending; left != 0 || len(position.Spans) != 1 {
 			t.Errorf("%d unacknowledged, position %s", left, saved)
 		}
@@ -166,10 +160,10 @@ func TestTakeoverLooksUpTheMessagesOfASparseFilter(t *testing.T) {
 	p.take(1, 16)
 	p.crash()
 	words, err := js.Conn().SubscribeSync("$JS.ACK.>")
-	check(t, err)
-	check(t, js.Conn().Flush())
+	must.Succeed(t, err)
+	must.Succeed(t, js.Conn().Flush())
 	startProcess(t, server, nil).take(1, 16)
-	check(t, js.Conn().Flush())
+	must.Succeed(t, js.Conn().Flush())
 	if sent, _, _ := words.Pending(); sent > 20 {
 		t.Errorf("%d messages were given back", sent)
 	}
@@ -182,13 +176,13 @@ func TestAfterAReconnectMessagesInFlightAreNeitherRepeatedNorAcknowledgedEarly(t
 	p := startProcess(t, server, nil)
 	inFlight := p.take(1, 40)
 	p.crash()
-	check(t, p.Open(t.Context(), p.run))
+	must.Succeed(t, p.Open(t.Context(), p.run))
 	later := p.take(41, 100)
 	if left := durableInfo(t, js).NumAckPending; left != 100 {
 		t.Errorf("%d unacknowledged before any was finished", left)
 	}
 	p.finish(append(inFlight, later...), true)
-	check(t, p.Close(t.Context()))
+	must.Succeed(t, p.Close(t.Context()))
 	if left := durableInfo(t, js).NumAckPending; left != 0 {
 		t.Errorf("%d unacknowledged", left)
 	}

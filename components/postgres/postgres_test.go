@@ -22,6 +22,7 @@ import (
 	"github.com/jobrun/jobrun/executor"
 	"github.com/jobrun/jobrun/internal/codec/json"
 	rt "github.com/jobrun/jobrun/internal/codec/roundtrip"
+	"github.com/jobrun/jobrun/internal/must"
 	"github.com/jobrun/jobrun/internal/testserver"
 )
 
@@ -68,7 +69,7 @@ type bed struct {
 
 func (b *bed) give(columns, rows string) {
 	b.Helper()
-	decoded := rt.Must(json.NewDecoder(components.Target{Schema: rt.Schema(b, columns)}, json.Options{})).Decode([][]byte{[]byte(rows)})
+	decoded := must.Get(json.NewDecoder(components.Target{Schema: rt.Schema(b, columns)}, json.Options{})).Decode([][]byte{[]byte(rows)})
 	if decoded.Rejects != nil {
 		b.Fatal(decoded.Rejects)
 	}
@@ -211,7 +212,7 @@ func contract(b *bed) {
 				table, connection := setup(t, addr)
 				return fmt.Sprintf("{type: postgres_output, table: %s, mode: upsert, keys: n, %s}", table, connection), func() (rows []int64) {
 					for _, row := range b.server.Query(t, "SELECT n FROM "+table+" ORDER BY arrival") {
-						rows = append(rows, rt.Must(strconv.ParseInt(row, 10, 64)))
+						rows = append(rows, must.Get(strconv.ParseInt(row, 10, 64)))
 					}
 					return rows
 				}

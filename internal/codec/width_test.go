@@ -15,18 +15,12 @@ import (
 	"github.com/jobrun/jobrun/internal/codec"
 	"github.com/jobrun/jobrun/internal/codec/csv"
 	"github.com/jobrun/jobrun/internal/codec/json"
+	"github.com/jobrun/jobrun/internal/must"
 	"github.com/jobrun/jobrun/internal/orders"
 	"github.com/jobrun/jobrun/schema"
 )
 
 // These benchmarks run the JSON and CSV codecs on inputs of many shapes. None should cost much more per byte than the orders.
-
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
-}
 
 func uses(paths ...string) *schema.Used {
 	used := new(schema.Used)
@@ -90,7 +84,7 @@ func wideShape() shape {
 }
 
 func shapes() []shape {
-	s := must(schema.Parse(orders.FlatSchema))
+	s := must.Get(schema.Parse(orders.FlatSchema))
 	return []shape{
 		{"orders", s, rewrite(func(*rand.Rand, [][2]string) {})},
 		wideShape(),
@@ -121,7 +115,7 @@ func benchmarkRead(b *testing.B, name string, file []byte, open func(io.Reader) 
 				if errors.Is(err, io.EOF) {
 					break
 				}
-				decoded := must(must(block, err).Decode())
+				decoded := must.Get(must.Get(block, err).Decode())
 				if rejects := len(decoded.Rejects); rejects > 0 != (name == "rejects") {
 					b.Fatalf("%d rejects: %v", rejects, decoded.Rejects[:min(rejects, 1)])
 				}
@@ -135,14 +129,14 @@ func benchmarkRead(b *testing.B, name string, file []byte, open func(io.Reader) 
 
 func BenchmarkReadJSON(b *testing.B) {
 	run := func(name string, file []byte, target codec.Target, options json.Options) {
-		decoder := must(json.NewDecoder(target, options))
+		decoder := must.Get(json.NewDecoder(target, options))
 		benchmarkRead(b, name, file, func(r io.Reader) codec.Splitter { return json.NewSplitter(r, decoder) })
 	}
 	all := shapes()
 	for _, s := range all {
 		run(s.name, s.lines, codec.Target{Schema: s.schema}, json.Options{})
 	}
-	whole, lines := codec.Target{Schema: must(schema.Parse(orders.Schema))}, all[0].lines
+	whole, lines := codec.Target{Schema: must.Get(schema.Parse(orders.Schema))}, all[0].lines
 	array := []byte("[" + strings.ReplaceAll(strings.TrimSpace(string(lines)), "\n", ",") + "]")
 	var pretty bytes.Buffer
 	if err := standard.Indent(&pretty, array, "", "  "); err != nil {
@@ -175,11 +169,11 @@ func BenchmarkReadJSON(b *testing.B) {
 }
 
 func (s shape) record() arrow.Record {
-	return must(json.NewDecoder(codec.Target{Schema: s.schema}, json.Options{})).Decode(bytes.Split(bytes.TrimSpace(s.lines), []byte{'\n'})).Record
+	return must.Get(json.NewDecoder(codec.Target{Schema: s.schema}, json.Options{})).Decode(bytes.Split(bytes.TrimSpace(s.lines), []byte{'\n'})).Record
 }
 
 func (s shape) csv(options csv.Options) []byte {
-	encoder := must(csv.NewFileEncoder(s.schema, options))
+	encoder := must.Get(csv.NewFileEncoder(s.schema, options))
 	header, _, _ := encoder.Frame()
 	file, _ := encoder.AppendRows(header, s.record())
 	return file
@@ -187,7 +181,7 @@ func (s shape) csv(options csv.Options) []byte {
 
 func BenchmarkReadCSV(b *testing.B) {
 	run := func(name string, file []byte, target codec.Target) {
-		benchmarkRead(b, name, file, func(r io.Reader) codec.Splitter { return must(csv.NewSplitter(r, target, csv.Options{})) })
+		benchmarkRead(b, name, file, func(r io.Reader) codec.Splitter { return must.Get(csv.NewSplitter(r, target, csv.Options{})) })
 	}
 	all := shapes()
 	for _, s := range all {
@@ -220,17 +214,17 @@ func benchmarkWrite(b *testing.B, encoderFor func(*arrow.Schema) codec.TextEncod
 }
 
 func BenchmarkWriteJSON(b *testing.B) {
-	benchmarkWrite(b, func(s *arrow.Schema) codec.TextEncoder { return must(json.NewLinesEncoder(s, json.Options{})) })
+	benchmarkWrite(b, func(s *arrow.Schema) codec.TextEncoder { return must.Get(json.NewLinesEncoder(s, json.Options{})) })
 }
 
 func BenchmarkWriteCSV(b *testing.B) {
-	benchmarkWrite(b, func(s *arrow.Schema) codec.TextEncoder { return must(csv.NewFileEncoder(s, csv.Options{})) })
+	benchmarkWrite(b, func(s *arrow.Schema) codec.TextEncoder { return must.Get(csv.NewFileEncoder(s, csv.Options{})) })
 }
 
 // BenchmarkOneMessage shows the fixed cost of a batch.
 func BenchmarkOneMessage(b *testing.B) {
-	s, message := must(schema.Parse(orders.Schema)), orders.New(1).JSON(1)
-	decoder, encoder := must(json.NewDecoder(codec.Target{Schema: s}, json.Options{})), must(json.NewEncoder(s, json.Options{}))
+	s, message := must.Get(schema.Parse(orders.Schema)), orders.New(1).JSON(1)
+	decoder, encoder := must.Get(json.NewDecoder(codec.Target{Schema: s}, json.Options{})), must.Get(json.NewEncoder(s, json.Options{}))
 	b.ReportAllocs()
 	for b.Loop() {
 		encoder.Encode(decoder.Decode(message).Record, new(codec.Messages))

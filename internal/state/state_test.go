@@ -11,14 +11,9 @@ import (
 	"testing"
 
 	"github.com/google/renameio/v2"
-)
 
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
-}
+	"github.com/jobrun/jobrun/internal/must"
+)
 
 func write(t *testing.T, path string, content []byte) {
 	t.Helper()
@@ -37,17 +32,17 @@ func readAll(f Folder, name string) ([]Record, error) {
 }
 
 func TestAJournalSurvivesAnyCutAndNoticesAnyFlippedBit(t *testing.T) {
-	f := must(Locate(t.TempDir(), "job"))
-	journal := must(f.CreateJournal())
+	f := must.Get(Locate(t.TempDir(), "job"))
+	journal := must.Get(f.CreateJournal())
 	defer journal.Close()
 	written := []Record{
 		{Saved: map[string][]byte{"in": []byte("7")}, Events: []Event{{Step: "a", Rows: []byte("x\ny")}, {Step: "b", Rows: []byte("z")}}},
 		{Saved: map[string][]byte{"in": []byte("8")}},
 	}
-	firstSize := must(journal.Append(written[0]))
-	must(journal.Append(written[1]))
+	firstSize := must.Get(journal.Append(written[0]))
+	must.Get(journal.Append(written[1]))
 	path := f.partPath(journal.Name)
-	whole := must(os.ReadFile(path))
+	whole := must.Get(os.ReadFile(path))
 	for size := range len(whole) + 1 {
 		write(t, path, whole[:size])
 		want := written[:min(size/firstSize, 1)+size/len(whole)]
@@ -70,9 +65,9 @@ const format1 = `{"format":1,"crc":2587727451,"state":{"written":"2027-01-02T03:
 	`"components":{"in":{"type":"nats_input","saved":"NDI="}}}}`
 
 func TestFormatsAreReadOrRefusedByVersion(t *testing.T) {
-	f := must(Locate(t.TempDir(), "job"))
+	f := must.Get(Locate(t.TempDir(), "job"))
 	write(t, f.path(".checkpoint"), []byte(format1))
-	if got := must(f.ReadCheckpoint()); !got.Finished || got.Epoch != "E" || string(got.Components["in"].Saved) != "42" {
+	if got := must.Get(f.ReadCheckpoint()); !got.Finished || got.Epoch != "E" || string(got.Components["in"].Saved) != "42" {
 		t.Errorf("got %+v", got)
 	}
 	write(t, f.path(".checkpoint"), []byte(`{"format":2}`))
@@ -85,20 +80,20 @@ func TestAnyNameStaysInsideAPrivateFolder(t *testing.T) {
 	root := t.TempDir()
 	t.Setenv("XDG_STATE_HOME", root)
 	for _, name := range []string{"..", "../../x", "a/b", "plain"} {
-		f := must(Locate("", name))
-		unlock := must(f.Lock())
+		f := must.Get(Locate("", name))
+		unlock := must.Get(f.Lock())
 		if _, err := f.Lock(); !errors.Is(err, ErrLocked) {
 			t.Errorf("a second lock gave %v", err)
 		}
 		if err := errors.Join(f.WriteCheckpoint(&Checkpoint{}), f.AppendRejects([]byte("{}\n")), f.AppendHistory([]byte("{}")), unlock()); err != nil {
 			t.Fatal(err)
 		}
-		if dir := must(f.ComponentDir(name)); filepath.Dir(f.Dir) != filepath.Join(root, "jobrun") || filepath.Dir(filepath.Dir(dir)) != f.Dir {
+		if dir := must.Get(f.ComponentDir(name)); filepath.Dir(f.Dir) != filepath.Join(root, "jobrun") || filepath.Dir(filepath.Dir(dir)) != f.Dir {
 			t.Errorf("%q has the folders %s and %s", name, f.Dir, dir)
 		}
 	}
 	err := filepath.WalkDir(filepath.Join(root, "jobrun"), func(path string, entry fs.DirEntry, err error) error {
-		if err == nil && must(entry.Info()).Mode().Perm()&0o077 != 0 {
+		if err == nil && must.Get(entry.Info()).Mode().Perm()&0o077 != 0 {
 			t.Errorf("others can read %s", path)
 		}
 		return err
@@ -109,13 +104,13 @@ func TestAnyNameStaysInsideAPrivateFolder(t *testing.T) {
 }
 
 func TestTheHistoryStaysBoundedAndMendsACutLine(t *testing.T) {
-	f := must(Locate(t.TempDir(), "job"))
+	f := must.Get(Locate(t.TempDir(), "job"))
 	write(t, f.path(".history"), []byte(`{"cut`))
 	for run := range 300 {
 		if err := f.AppendHistory(fmt.Appendf(nil, "%5000d", run)); err != nil {
 			t.Fatal(err)
 		}
-		runs := must(f.History())
+		runs := must.Get(f.History())
 		if len(runs) < min(run+2, historyRuns) || len(runs) > 220 || strings.TrimSpace(string(runs[len(runs)-1])) != fmt.Sprint(run) {
 			t.Fatalf("after run %d there are %d", run, len(runs))
 		}
@@ -126,12 +121,12 @@ func TestSweepRemovesOnlyTheJobsOwnHalfWrittenCheckpoints(t *testing.T) {
 	dir := t.TempDir()
 	var pending []string
 	for _, job := range []string{"a*", "ab"} {
-		file := must(renameio.TempFile(dir, must(Locate(dir, job)).path(".checkpoint")))
+		file := must.Get(renameio.TempFile(dir, must.Get(Locate(dir, job)).path(".checkpoint")))
 		defer file.Close()
 		pending = append(pending, file.Name())
 	}
-	must(Locate(dir, "a*")).Sweep(new(Checkpoint))
-	if left := must(filepath.Glob(filepath.Join(dir, ".*"))); !reflect.DeepEqual(left, pending[1:]) {
+	must.Get(Locate(dir, "a*")).Sweep(new(Checkpoint))
+	if left := must.Get(filepath.Glob(filepath.Join(dir, ".*"))); !reflect.DeepEqual(left, pending[1:]) {
 		t.Errorf("of %q, %q are left", pending, left)
 	}
 }

@@ -17,6 +17,8 @@ import (
 
 	"github.com/pavlo-v-chernykh/keystore-go/v4"
 	"software.sslmate.com/src/go-pkcs12"
+
+	"github.com/jobrun/jobrun/internal/must"
 )
 
 // StorePassword opens every JKS and PKCS12 file of [Certs].
@@ -59,17 +61,10 @@ func (c *Certs) ServerConfig(mutual bool) *tls.Config {
 	return config
 }
 
-func mustSucceed(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 // issue makes a certificate signed by ca, or an authority if that is nil.
 func issue(t testing.TB, name string, ca *tls.Certificate) tls.Certificate {
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
-	mustSucceed(t, err)
+	must.Succeed(t, err)
 	template := &x509.Certificate{
 		Subject:               pkix.Name{CommonName: name},
 		NotBefore:             time.Now().Add(-time.Hour),
@@ -85,31 +80,31 @@ func issue(t testing.TB, name string, ca *tls.Certificate) tls.Certificate {
 		template.ExtKeyUsage = []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth, x509.ExtKeyUsageClientAuth}
 	}
 	der, err := x509.CreateCertificate(rand.Reader, template, ca.Leaf, key.Public(), ca.PrivateKey)
-	mustSucceed(t, err)
+	must.Succeed(t, err)
 	leaf, err := x509.ParseCertificate(der)
-	mustSucceed(t, err)
+	must.Succeed(t, err)
 	return tls.Certificate{Certificate: [][]byte{der}, PrivateKey: key, Leaf: leaf}
 }
 
 func writeTrustStores(t testing.TB, stem string, ca *x509.Certificate) CertFiles {
 	jks := keystore.New()
-	mustSucceed(t, jks.SetTrustedCertificateEntry("ca", keystore.TrustedCertificateEntry{CreationTime: time.Now(), Certificate: inJKS(ca)}))
+	must.Succeed(t, jks.SetTrustedCertificateEntry("ca", keystore.TrustedCertificateEntry{CreationTime: time.Now(), Certificate: inJKS(ca)}))
 	p12, err := pkcs12.Modern2023.EncodeTrustStore([]*x509.Certificate{ca}, StorePassword)
-	mustSucceed(t, err)
+	must.Succeed(t, err)
 	return writeStores(t, stem, ca, jks, p12)
 }
 
 func writeKeyStores(t testing.TB, stem string, identity tls.Certificate, ca *x509.Certificate) CertFiles {
 	key, err := x509.MarshalPKCS8PrivateKey(identity.PrivateKey)
-	mustSucceed(t, err)
+	must.Succeed(t, err)
 	jks := keystore.New()
 	entry := keystore.PrivateKeyEntry{CreationTime: time.Now(), PrivateKey: key, CertificateChain: []keystore.Certificate{inJKS(identity.Leaf), inJKS(ca)}}
-	mustSucceed(t, jks.SetPrivateKeyEntry(filepath.Base(stem), entry, []byte(StorePassword)))
+	must.Succeed(t, jks.SetPrivateKeyEntry(filepath.Base(stem), entry, []byte(StorePassword)))
 	p12, err := pkcs12.Modern2023.Encode(identity.PrivateKey, identity.Leaf, []*x509.Certificate{ca}, StorePassword)
-	mustSucceed(t, err)
+	must.Succeed(t, err)
 	files := writeStores(t, stem, identity.Leaf, jks, p12)
 	files.Key = stem + ".key"
-	mustSucceed(t, os.WriteFile(files.Key, pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: key}), 0o600))
+	must.Succeed(t, os.WriteFile(files.Key, pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: key}), 0o600))
 	return files
 }
 
@@ -120,9 +115,9 @@ func inJKS(c *x509.Certificate) keystore.Certificate {
 func writeStores(t testing.TB, stem string, leaf *x509.Certificate, jks keystore.KeyStore, p12 []byte) CertFiles {
 	files := CertFiles{PEM: stem + ".pem", JKS: stem + ".jks", PKCS12: stem + ".p12"}
 	var encoded bytes.Buffer
-	mustSucceed(t, jks.Store(&encoded, []byte(StorePassword)))
-	mustSucceed(t, os.WriteFile(files.JKS, encoded.Bytes(), 0o600))
-	mustSucceed(t, os.WriteFile(files.PKCS12, p12, 0o600))
-	mustSucceed(t, os.WriteFile(files.PEM, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: leaf.Raw}), 0o600))
+	must.Succeed(t, jks.Store(&encoded, []byte(StorePassword)))
+	must.Succeed(t, os.WriteFile(files.JKS, encoded.Bytes(), 0o600))
+	must.Succeed(t, os.WriteFile(files.PKCS12, p12, 0o600))
+	must.Succeed(t, os.WriteFile(files.PEM, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: leaf.Raw}), 0o600))
 	return files
 }

@@ -15,6 +15,8 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5/pgconn"
+
+	"github.com/jobrun/jobrun/internal/must"
 )
 
 // PostgresPassword is the password of the user postgres.
@@ -42,14 +44,14 @@ func StartPostgres(t testing.TB, certs *Certs) *Postgres {
 	p := &Postgres{t: t, bin: filepath.Dir(Require(t, initdb, "postgresql"))}
 	var err error
 	p.dir, err = os.MkdirTemp("", "jobrun-postgres") // another user cannot reach t.TempDir
-	mustSucceed(t, err)
+	must.Succeed(t, err)
 	t.Cleanup(func() {
 		p.Stop()
-		mustSucceed(t, os.RemoveAll(p.dir))
+		must.Succeed(t, os.RemoveAll(p.dir))
 	})
 	if os.Geteuid() == 0 {
 		nobody, err := user.Lookup("nobody")
-		mustSucceed(t, err)
+		must.Succeed(t, err)
 		uid, _ := strconv.Atoi(nobody.Uid)
 		gid, _ := strconv.Atoi(nobody.Gid)
 		p.owner = &syscall.Credential{Uid: uint32(uid), Gid: uint32(gid)}
@@ -81,20 +83,20 @@ func (*Postgres) URLAt(address string) string {
 
 func (p *Postgres) own(path string) {
 	if p.owner != nil {
-		mustSucceed(p.t, os.Chown(path, int(p.owner.Uid), int(p.owner.Gid)))
+		must.Succeed(p.t, os.Chown(path, int(p.owner.Uid), int(p.owner.Gid)))
 	}
 }
 
 func (p *Postgres) write(name string, content []byte) string {
 	path := filepath.Join(p.dir, name)
-	mustSucceed(p.t, os.WriteFile(path, content, 0o600))
+	must.Succeed(p.t, os.WriteFile(path, content, 0o600))
 	p.own(path)
 	return path
 }
 
 func (p *Postgres) copyIn(path string) string {
 	content, err := os.ReadFile(path)
-	mustSucceed(p.t, err)
+	must.Succeed(p.t, err)
 	return p.write(filepath.Base(path), content)
 }
 
@@ -108,11 +110,11 @@ func (p *Postgres) command(program string, arguments ...string) *exec.Cmd {
 func (p *Postgres) Start() {
 	p.t.Helper()
 	log, err := os.Create(filepath.Join(p.dir, "log"))
-	mustSucceed(p.t, err)
+	must.Succeed(p.t, err)
 	defer log.Close()
 	p.process = p.command("postgres", p.settings...)
 	p.process.Stderr = log
-	mustSucceed(p.t, p.process.Start())
+	must.Succeed(p.t, p.process.Start())
 	for deadline := time.Now().Add(time.Minute); ; time.Sleep(20 * time.Millisecond) {
 		if _, err := p.run("SELECT 1"); err == nil {
 			return
@@ -147,7 +149,7 @@ func (p *Postgres) run(statements string) ([]*pgconn.Result, error) {
 func (p *Postgres) Query(t testing.TB, statements string) (rows []string) {
 	t.Helper()
 	results, err := p.run(statements)
-	mustSucceed(t, err)
+	must.Succeed(t, err)
 	if len(results) == 0 {
 		return nil
 	}

@@ -16,6 +16,7 @@ import (
 
 	"github.com/jobrun/jobrun/internal/codec"
 	rt "github.com/jobrun/jobrun/internal/codec/roundtrip"
+	"github.com/jobrun/jobrun/internal/must"
 	"github.com/jobrun/jobrun/schema"
 )
 
@@ -33,7 +34,7 @@ func checkAllocations(t *testing.T) {
 func TestMessagesAreSplitToTheLimitAndKeepEveryValue(t *testing.T) {
 	checkAllocations(t)
 	columns := rt.Schema(t, everyType)
-	encoder, decoder := rt.Must(NewEncoder(columns)), rt.Must(NewDecoder(codec.Target{Schema: columns}))
+	encoder, decoder := must.Get(NewEncoder(columns)), must.Get(NewDecoder(codec.Target{Schema: columns}))
 	record := rt.Random(columns, 500, 1)
 	for _, limit := range []int{0, 20000, 5000, 10} {
 		out := codec.Messages{Limit: limit}
@@ -61,9 +62,9 @@ func TestAMessageWithABadRowIsRejectedWhole(t *testing.T) {
 	checkAllocations(t)
 	written := rt.Schema(t, "id: long")
 	message := func(rows string) []byte {
-		return rt.Encode(t, rt.Must(NewEncoder(written)), fromJSON(t, written, rows), 0)[0]
+		return rt.Encode(t, must.Get(NewEncoder(written)), fromJSON(t, written, rows), 0)[0]
 	}
-	decoded := rt.Must(NewDecoder(codec.Target{Schema: rt.Schema(t, "id: long not null")})).
+	decoded := must.Get(NewDecoder(codec.Target{Schema: rt.Schema(t, "id: long not null")})).
 		Decode([][]byte{message(`[{"id":1}]`), message(`[{"id":2},{"id":null}]`), message(`[{"id":3}]`)})
 	rt.Equal(t, rt.Rows(decoded.Record), []string{`{"id":1}`, `{"id":3}`})
 	if len(decoded.Rejects) != 1 || decoded.Rejects[0].Row != 1 || !strings.HasPrefix(decoded.Rejects[0].Err.Error(), `row 2 of the message: column "id" is null`) {
@@ -94,13 +95,13 @@ func everyFraming(t testing.TB, records ...arrow.Record) map[string][]byte {
 		copies = append(copies, schema.Concat([]arrow.Record{record}))
 	}
 	write(t, NewWriter(&stream, columns), records...)
-	write(t, rt.Must(NewFileWriter(&file, columns)), records...)
-	write(t, rt.Must(ipc.NewFileWriter(&positionWriter{w: &bare}, ipc.WithSchema(columns))), copies...)
+	write(t, must.Get(NewFileWriter(&file, columns)), records...)
+	write(t, must.Get(ipc.NewFileWriter(&positionWriter{w: &bare}, ipc.WithSchema(columns))), copies...)
 	write(t, ipc.NewWriter(&zstd, ipc.WithSchema(columns), ipc.WithZstd()), copies...)
 	write(t, ipc.NewWriter(&lz4, ipc.WithSchema(columns), ipc.WithLZ4()), copies...)
 	return map[string][]byte{
 		"stream": stream.Bytes(), "file": file.Bytes(), "file without end marker": bare.Bytes(), "zstd": zstd.Bytes(), "lz4": lz4.Bytes(),
-		"batches": rt.File(t, rt.Must(NewEncoder(columns)), records...),
+		"batches": rt.File(t, must.Get(NewEncoder(columns)), records...),
 	}
 }
 
@@ -110,7 +111,7 @@ func TestStreamsAndFilesKeepEveryValue(t *testing.T) {
 	large, small := rt.Random(columns, blockRows+11, 2), rt.Random(columns, 30, 3).NewSlice(3, 21)
 	want := append(rt.Rows(large), rt.Rows(small)...)
 	for name, data := range everyFraming(t, large, small.NewSlice(0, 0), small) {
-		rows, rejects, err := rt.ReadFile(NewSplitter(bytes.NewReader(data), codec.Target{Schema: rt.Must(ReadSchema(bytes.NewReader(data)))}))
+		rows, rejects, err := rt.ReadFile(NewSplitter(bytes.NewReader(data), codec.Target{Schema: must.Get(ReadSchema(bytes.NewReader(data)))}))
 		if err != nil || rejects != nil {
 			t.Fatalf("%s: %v %v", name, err, rejects)
 		}
@@ -121,11 +122,11 @@ func TestStreamsAndFilesKeepEveryValue(t *testing.T) {
 func TestTheLibrarySeeksInOurFiles(t *testing.T) {
 	columns := rt.Schema(t, everyType)
 	record := rt.Random(columns, 20, 4)
-	file := rt.Must(ipc.NewFileReader(bytes.NewReader(everyFraming(t, record.NewSlice(0, 1), record)["file"])))
-	rt.Equal(t, rt.Rows(rt.Must(file.Record(1))), rt.Rows(record))
+	file := must.Get(ipc.NewFileReader(bytes.NewReader(everyFraming(t, record.NewSlice(0, 1), record)["file"])))
+	rt.Equal(t, rt.Rows(must.Get(file.Record(1))), rt.Rows(record))
 
 	var empty bytes.Buffer
-	write(t, rt.Must(NewFileWriter(&empty, columns)))
+	write(t, must.Get(NewFileWriter(&empty, columns)))
 	if rows, _, err := rt.ReadFile(NewSplitter(&empty, codec.Target{Schema: columns})); err != nil || len(rows) > 0 {
 		t.Errorf("an empty file gave %v, %v", rows, err)
 	}
@@ -139,8 +140,8 @@ func TestAReaderStopsAtTheEndMarker(t *testing.T) {
 	if _, _, err := rt.ReadFile(NewSplitter(bytes.NewReader(data.Bytes()), codec.Target{Schema: columns})); err == nil {
 		t.Error("a file with more after its end was accepted")
 	}
-	reader := rt.Must(NewReader(&data))
-	rt.Must(reader.Read())
+	reader := must.Get(NewReader(&data))
+	must.Get(reader.Read())
 	if _, err := reader.Read(); err != io.EOF || data.String() != "rest" { //nolint:errorlint // It must be io.EOF itself.
 		t.Errorf("got %v, and %q is left", err, data.String())
 	}
@@ -160,7 +161,7 @@ func TestCutDataNeverReadsAsShorter(t *testing.T) {
 // readAnything goes through every value of whatever the data holds.
 func readAnything(data []byte) {
 	if columns, err := ReadSchema(bytes.NewReader(data)); err == nil {
-		decoded := rt.Must(NewDecoder(codec.Target{Schema: columns})).Decode([][]byte{data, data})
+		decoded := must.Get(NewDecoder(codec.Target{Schema: columns})).Decode([][]byte{data, data})
 		if decoded.Record.NumRows() < 1000 {
 			rt.Rows(decoded.Record)
 		}
@@ -224,10 +225,10 @@ func foreignRecord(t testing.TB) arrow.Record {
 
 func TestForeignTypesBecomeOurs(t *testing.T) {
 	data := foreignStream(t, foreignRecord(t))
-	columns := rt.Must(ReadSchema(bytes.NewReader(data)))
+	columns := must.Get(ReadSchema(bytes.NewReader(data)))
 	rt.Equal(t, []string{schema.Describe(columns.Fields())}, []string{"{small: int, huge: decimal(20,0), word: string, large: string, view: string, " +
 		"nanos: timestamp, day: date, clock: string, pair: list<int>, map: list<{key: string, value: long}>, nothing: string}"})
-	rt.Equal(t, rt.Outcome(rt.Must(NewDecoder(codec.Target{Schema: columns})), string(data)), []string{
+	rt.Equal(t, rt.Outcome(must.Get(NewDecoder(codec.Target{Schema: columns})), string(data)), []string{
 		`{"small":-128,"huge":18446744073709551615,"word":"a","large":"b","view":"longer than twelve bytes","nanos":"2024-01-31T10:00:00.000001Z",` +
 			`"day":"2024-01-31","clock":"10:11:12","pair":[1,null],"map":[{"key":"k","value":7}],"nothing":null}`,
 		`{"small":null,"huge":null,"word":null,"large":null,"view":null,"nanos":null,"day":null,"clock":null,"pair":null,"map":null,"nothing":null}`,
@@ -261,7 +262,7 @@ func TestValuesAreConvertedExactlyOrRefused(t *testing.T) {
 	} {
 		foreign := schema.Of(schema.Column("v", c.from))
 		message := foreignStream(t, fromJSON(t, foreign, `[{"v":`+c.value+`}]`))
-		decoder := rt.Must(NewDecoder(codec.Target{Schema: rt.Schema(t, c.declared), Zone: time.FixedZone("", 3600)}))
+		decoder := must.Get(NewDecoder(codec.Target{Schema: rt.Schema(t, c.declared), Zone: time.FixedZone("", 3600)}))
 		if got := rt.Outcome(decoder, string(message)); len(got) != 1 || !strings.Contains(got[0], c.want) {
 			t.Errorf("%s %s as %s gave %q, want %q", c.from, c.value, c.declared, got, c.want)
 		}
@@ -278,12 +279,12 @@ func TestAFileRejectsOnlyItsBadRows(t *testing.T) {
 		t.Errorf("got %q, %v", rejects, err)
 	}
 	target.SetNull = true
-	if decoded := rt.Must(NewConverter(record.Schema(), target)).Convert(record); decoded.Nulled != 3 || decoded.Rejects != nil {
+	if decoded := must.Get(NewConverter(record.Schema(), target)).Convert(record); decoded.Nulled != 3 || decoded.Rejects != nil {
 		t.Errorf("set_null nulled %d and rejected %v", decoded.Nulled, decoded.Rejects)
 	}
 }
 
 func BenchmarkOrders(b *testing.B) {
 	record := rt.Orders(b, 4096)
-	rt.Benchmark(b, rt.Must(NewEncoder(record.Schema())), rt.Must(NewDecoder(codec.Target{Schema: record.Schema()})), record)
+	rt.Benchmark(b, must.Get(NewEncoder(record.Schema())), must.Get(NewDecoder(codec.Target{Schema: record.Schema()})), record)
 }

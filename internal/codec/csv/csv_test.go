@@ -15,17 +15,11 @@ import (
 	"github.com/jobrun/jobrun/internal/codec"
 	"github.com/jobrun/jobrun/internal/codec/json"
 	"github.com/jobrun/jobrun/internal/codec/lex"
+	"github.com/jobrun/jobrun/internal/must"
 	"github.com/jobrun/jobrun/schema"
 )
 
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
-}
-
-func targetOf(text string) codec.Target { return codec.Target{Schema: must(schema.Parse(text))} }
+func targetOf(text string) codec.Target { return codec.Target{Schema: must.Get(schema.Parse(text))} }
 
 // show gives each row as its values in JSON.
 func show(record arrow.Record) (rows []string) {
@@ -41,7 +35,7 @@ func show(record arrow.Record) (rows []string) {
 
 // read returns a file's rows, and its rejects or its error.
 func read(r io.Reader, target codec.Target, options Options) (rows, faults []string) {
-	splitter := must(NewSplitter(r, target, options))
+	splitter := must.Get(NewSplitter(r, target, options))
 	for {
 		block, err := splitter.Next()
 		if errors.Is(err, io.EOF) {
@@ -49,7 +43,7 @@ func read(r io.Reader, target codec.Target, options Options) (rows, faults []str
 		} else if err != nil {
 			return rows, append(faults, err.Error())
 		}
-		decoded := must(block.Decode())
+		decoded := must.Get(block.Decode())
 		rows = append(rows, show(decoded.Record)...)
 		for _, reject := range decoded.Rejects {
 			faults = append(faults, fmt.Sprintf("line %d (%s): %v", block.Line(reject.Row), block.Text(reject.Row), reject.Err))
@@ -160,7 +154,7 @@ func TestABadRecordRejectsItsWholeMessage(t *testing.T) {
 		for _, message := range messages {
 			raw = append(raw, []byte(message))
 		}
-		decoded := must(NewDecoder(target, options)).Decode(raw)
+		decoded := must.Get(NewDecoder(target, options)).Decode(raw)
 		var rejected []int
 		for _, reject := range decoded.Rejects {
 			rejected = append(rejected, reject.Row)
@@ -177,19 +171,19 @@ func TestABadRecordRejectsItsWholeMessage(t *testing.T) {
 
 func TestWhatIsWrittenReadsBackTheSame(t *testing.T) {
 	target := targetOf("{s: string, n: long, f: double, g: float, m: 'decimal(38,3)', b: boolean, d: date, t: timestamp, y: bytes, l: list<string>, o: {k: int}}")
-	record := must(json.NewDecoder(target, json.Options{})).Decode([][]byte{[]byte(`[
+	record := must.Get(json.NewDecoder(target, json.Options{})).Decode([][]byte{[]byte(`[
 		{"s":"","n":9007199254740993,"f":1.234,"g":0.1,"m":-1.234,"b":true,"d":"2024-02-01","t":"2024-02-01T01:02:03.004Z","y":"","l":["a,\"",null],"o":{"k":1}},
 		{"s":" a;b,\"c\"\r\n","f":"NaN","y":"/w==","l":[]}, {"s":"NULL","n":0}, {"n":-1}, {"s":"=1\r"}]`)}).Record
 	for _, options := range []Options{{}, {Delimiter: "tab", NullText: "NULL"}, {Delimiter: ";", Decimal: ","}, {Delimiter: ":", NullText: "0", DateFormat: "dd/MM/yyyy"}} {
-		encoder := must(NewFileEncoder(target.Schema, options))
+		encoder := must.Get(NewFileEncoder(target.Schema, options))
 		header, _, _ := encoder.Frame()
 		file, _ := encoder.AppendRows(header, record)
 		if rows, faults := read(strings.NewReader(string(file)), target, options); !slices.Equal(rows, show(record)) || len(rows) != 5 {
 			t.Errorf("%+v wrote\n%s\nand read %q, %q", options, file, rows, faults)
 		}
 		var out codec.Messages
-		must(NewEncoder(target.Schema, options)).Encode(record, &out)
-		if rows := show(must(NewDecoder(target, options)).Decode([][]byte{out.At(0), out.At(1)}).Record); !slices.Equal(rows, show(record)[:2]) {
+		must.Get(NewEncoder(target.Schema, options)).Encode(record, &out)
+		if rows := show(must.Get(NewDecoder(target, options)).Decode([][]byte{out.At(0), out.At(1)}).Record); !slices.Equal(rows, show(record)[:2]) {
 			t.Errorf("%+v wrote %s and read %q", options, out.Data, rows)
 		}
 	}
@@ -197,8 +191,8 @@ func TestWhatIsWrittenReadsBackTheSame(t *testing.T) {
 
 func TestGuardedTextIsNoFormula(t *testing.T) {
 	target := targetOf(`{"@s": string, n: int}`)
-	record := must(NewDecoder(target, Options{})).Decode([][]byte{[]byte("=1+1,-1\n\"-a,b\",1")}).Record
-	encoder := must(NewFileEncoder(target.Schema, Options{GuardFormulas: true}))
+	record := must.Get(NewDecoder(target, Options{})).Decode([][]byte{[]byte("=1+1,-1\n\"-a,b\",1")}).Record
+	encoder := must.Get(NewFileEncoder(target.Schema, Options{GuardFormulas: true}))
 	header, _, _ := encoder.Frame()
 	if file, _ := encoder.AppendRows(header, record); string(file) != "'@s,n\n'=1+1,-1\n\"'-a,b\",1\n" {
 		t.Errorf("wrote %s", file)
@@ -206,7 +200,7 @@ func TestGuardedTextIsNoFormula(t *testing.T) {
 }
 
 func TestASampleNeedsNoSchema(t *testing.T) {
-	got := must(ReadSample(strings.NewReader("Prices, in euro;;\n\nname;price;n\n\"a;b\";1,5;1\n;;\nc;2,5;2\nd;3,5;3\n"), Options{}, 2))
+	got := must.Get(ReadSample(strings.NewReader("Prices, in euro;;\n\nname;price;n\n\"a;b\";1,5;1\n;;\nc;2,5;2\nd;3,5;3\n"), Options{}, 2))
 	if want := (Sample{";", []string{"name", "price", "n"}, [][]string{{"a;b", "1,5", "1"}, {"c", "2,5", "2"}}}); !reflect.DeepEqual(got, want) {
 		t.Errorf("got %q", got)
 	}

@@ -9,20 +9,14 @@ import (
 	"github.com/apache/arrow/go/v15/arrow"
 
 	"github.com/jobrun/jobrun/internal/codec"
+	"github.com/jobrun/jobrun/internal/must"
 	"github.com/jobrun/jobrun/schema"
 )
 
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
-}
-
-func targetOf(text string) codec.Target { return codec.Target{Schema: must(schema.Parse(text))} }
+func targetOf(text string) codec.Target { return codec.Target{Schema: must.Get(schema.Parse(text))} }
 
 func encode(record arrow.Record, options Options) string {
-	text, rejects := must(NewLinesEncoder(record.Schema(), options)).AppendRows(nil, record)
+	text, rejects := must.Get(NewLinesEncoder(record.Schema(), options)).AppendRows(nil, record)
 	for _, reject := range rejects {
 		text = fmt.Appendf(text, "reject %d: %v\n", reject.Row, reject.Err)
 	}
@@ -46,7 +40,7 @@ func decode(target codec.Target, options Options, messages ...string) codec.Deco
 	for _, message := range messages {
 		raw = append(raw, []byte(message))
 	}
-	return must(NewDecoder(target, options)).Decode(raw)
+	return must.Get(NewDecoder(target, options)).Decode(raw)
 }
 
 type decodeCase struct{ schema, message, want string }
@@ -172,7 +166,7 @@ reject 1: column a: "x" is not a whole number`
 }
 
 func TestALaterBatchLeavesAnEarlierOneAlone(t *testing.T) {
-	decoder := must(NewDecoder(targetOf("{a: list<string>, b: {c: int}}"), Options{}))
+	decoder := must.Get(NewDecoder(targetOf("{a: list<string>, b: {c: int}}"), Options{}))
 	messages := []string{`{"a":["x",null],"b":null}`, `{"a":["yy"],"b":{"c":1}}`, `{"a":null,"b":{"c":2}}`}
 	var batches []codec.Decoded
 	for _, message := range messages {
@@ -187,7 +181,7 @@ func TestALaterBatchLeavesAnEarlierOneAlone(t *testing.T) {
 
 func TestARowCostsNoAllocation(t *testing.T) {
 	target := targetOf(fuzzSchema)
-	decoder, encoder := must(NewDecoder(target, Options{})), must(NewEncoder(target.Schema, Options{}))
+	decoder, encoder := must.Get(NewDecoder(target, Options{})), must.Get(NewEncoder(target.Schema, Options{}))
 	messages := slices.Repeat([][]byte{[]byte(seeds[0]), []byte(seeds[1])}, 5000)
 	if n := testing.AllocsPerRun(3, func() { encoder.Encode(decoder.Decode(messages).Record, new(codec.Messages)) }); n > 1000 {
 		t.Errorf("%d rows took %v allocations", len(messages), n)

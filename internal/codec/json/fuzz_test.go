@@ -16,6 +16,7 @@ import (
 
 	"github.com/apache/arrow/go/v15/arrow"
 
+	"github.com/jobrun/jobrun/internal/must"
 	"github.com/jobrun/jobrun/schema"
 )
 
@@ -111,7 +112,7 @@ func decoderCheck() func(*testing.T, []byte) {
 	target := targetOf(fuzzSchema)
 	lenient, unused := target, target
 	lenient.SetNull, unused.Used = true, schema.UsePath("o", "s")
-	strictly, leniently, partly := must(NewDecoder(target, Options{})), must(NewDecoder(lenient, Options{})), must(NewDecoder(unused, Options{}))
+	strictly, leniently, partly := must.Get(NewDecoder(target, Options{})), must.Get(NewDecoder(lenient, Options{})), must.Get(NewDecoder(unused, Options{}))
 	return func(t *testing.T, message []byte) {
 		messages := [][]byte{message}
 		got := strictly.Decode(messages)
@@ -156,7 +157,7 @@ func decoderCheck() func(*testing.T, []byte) {
 func eftlCheck() func(*testing.T, []byte) {
 	target, options := targetOf(fuzzSchema), Options{EFTL: true}
 	target.SetNull = true
-	decoder := must(NewDecoder(target, options))
+	decoder := must.Get(NewDecoder(target, options))
 	return func(t *testing.T, message []byte) {
 		got := decoder.Decode([][]byte{message})
 		if got.Rejects == nil && !standard.Valid(message) {

@@ -9,12 +9,13 @@ import (
 	"testing/iotest"
 
 	"github.com/jobrun/jobrun/internal/codec/lex"
+	"github.com/jobrun/jobrun/internal/must"
 	"github.com/jobrun/jobrun/schema"
 )
 
 // split shows each unit as line:value, or line!text if it is rejected.
 func split(r io.Reader) (string, error) {
-	splitter := NewSplitter(r, must(NewDecoder(targetOf("a: int"), Options{})))
+	splitter := NewSplitter(r, must.Get(NewDecoder(targetOf("a: int"), Options{})))
 	var shown []string
 	for {
 		block, err := splitter.Next()
@@ -23,7 +24,7 @@ func split(r io.Reader) (string, error) {
 		} else if err != nil {
 			return "", err
 		}
-		decoded := must(block.Decode())
+		decoded := must.Get(block.Decode())
 		showRejects := func(before int) {
 			for ; len(decoded.Rejects) > 0 && decoded.Rejects[0].Row < before; decoded.Rejects = decoded.Rejects[1:] {
 				unit := decoded.Rejects[0].Row
@@ -89,8 +90,8 @@ func TestLinesStayTrueAcrossBlocks(t *testing.T) {
 
 func TestAPipeIsNotWaitedFor(t *testing.T) {
 	pipe := io.MultiReader(strings.NewReader("{\"a\":1}\n{\"a\""), iotest.ErrReader(io.ErrUnexpectedEOF))
-	splitter := NewSplitter(pipe, must(NewDecoder(targetOf("a: int"), Options{})))
-	if got := outcome(must(must(splitter.Next()).Decode())); got != `{"a":1}` {
+	splitter := NewSplitter(pipe, must.Get(NewDecoder(targetOf("a: int"), Options{})))
+	if got := outcome(must.Get(must.Get(splitter.Next()).Decode())); got != `{"a":1}` {
 		t.Errorf("got %s", got)
 	}
 	if _, err := splitter.Next(); !errors.Is(err, io.ErrUnexpectedEOF) {
@@ -114,7 +115,7 @@ func TestAHugeRecordIsRefused(t *testing.T) {
 
 func TestAnArrayFileIsValidJSON(t *testing.T) {
 	record := decode(targetOf("a: int"), Options{}, `{"a":1}`, `{"a":2}`).Record
-	encoder := must(NewArrayEncoder(record.Schema(), Options{}))
+	encoder := must.Get(NewArrayEncoder(record.Schema(), Options{}))
 	header, separator, footer := encoder.Frame()
 	file, _ := encoder.AppendRows(header, record)
 	file, _ = encoder.AppendRows(append(file, separator...), record.NewSlice(1, 2))

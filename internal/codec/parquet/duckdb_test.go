@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/jobrun/jobrun/internal/codec"
+	"github.com/jobrun/jobrun/internal/must"
 	"github.com/jobrun/jobrun/internal/testserver"
 	"github.com/jobrun/jobrun/schema"
 )
@@ -38,13 +39,13 @@ func TestDuckDBCopiesOurFilesExactly(t *testing.T) {
 			t.Fatal(err)
 		}
 		duckdb(t, dir, "copy (from 'ours.parquet') to 'theirs.parquet' ("+theirs+")")
-		expectRows(t, must(read(must(os.ReadFile(filepath.Join(dir, "theirs.parquet"))), codec.Target{})), want)
+		expectRows(t, must.Get(read(must.Get(os.ReadFile(filepath.Join(dir, "theirs.parquet"))), codec.Target{})), want)
 	}
 }
 
 // DuckDB skips row groups by their statistics, so wrong ones would lose rows.
 func TestDuckDBFiltersOurRowGroups(t *testing.T) {
-	dir, b := t.TempDir(), schema.NewRecordBuilder(must(schema.Parse("{id: long, name: string}")), 0)
+	dir, b := t.TempDir(), schema.NewRecordBuilder(must.Get(schema.Parse("{id: long, name: string}")), 0)
 	for id := range int64(300_000) {
 		b.Columns[0].Int64s = append(b.Columns[0].Int64s, id)
 		b.Columns[1].AppendString(fmt.Sprintf("n%07d", id))
@@ -66,17 +67,17 @@ func TestDuckDBsOwnTypes(t *testing.T) {
 		timestamp_ms '2024-01-01 12:00:00.25' h, timestamptz '2024-07-01 12:00:00+00' i, map {'k': [1, 2]} j,
 		'x'::enum('x', 'y') k, -1234567890123456789012.345::decimal(25,3) l) to 'types.parquet';
 		copy (select 1 id, interval 1 day span) to 'interval.parquet'`)
-	berlin := must(time.LoadLocation("Europe/Berlin"))
-	expectRows(t, must(read(must(os.ReadFile(filepath.Join(dir, "types.parquet"))), codec.Target{Zone: berlin})), []string{
+	berlin := must.Get(time.LoadLocation("Europe/Berlin"))
+	expectRows(t, must.Get(read(must.Get(os.ReadFile(filepath.Join(dir, "types.parquet"))), codec.Target{Zone: berlin})), []string{
 		`{"a":200,"b":4000000000,"c":18446744073709551615,"d":-3,"e":"0193c5d2-1f00-7abc-8def-0123456789ab","f":"01:02:03.500000",` +
 			`"g":"2024-07-01T10:00:00Z","h":"2024-01-01T11:00:00.25Z","i":"2024-07-01T12:00:00Z","j":[{"key":"k","value":[1,2]}],` +
 			`"k":"x","l":-1234567890123456789012.345}`,
 	})
-	interval := must(os.ReadFile(filepath.Join(dir, "interval.parquet")))
+	interval := must.Get(os.ReadFile(filepath.Join(dir, "interval.parquet")))
 	if _, err := read(interval, codec.Target{}); err == nil || !strings.Contains(err.Error(), "declare a schema that leaves it out") {
 		t.Errorf("got %v", err)
 	}
-	expectRows(t, must(read(interval, codec.Target{Schema: must(schema.Parse("{id: long}"))})), []string{`{"id":1}`})
+	expectRows(t, must.Get(read(interval, codec.Target{Schema: must.Get(schema.Parse("{id: long}"))})), []string{`{"id":1}`})
 }
 
 func TestHugePagesAreReadInBlocks(t *testing.T) {
@@ -86,17 +87,17 @@ func TestHugePagesAreReadInBlocks(t *testing.T) {
 	}
 	for _, compression := range []string{"snappy", "zstd", "uncompressed"} {
 		duckdb(t, dir, `copy (select lpad(range::text, 40, '0') s from range(60000)) to 'a.parquet' (compression `+compression+`)`)
-		expectRows(t, must(read(must(os.ReadFile(filepath.Join(dir, "a.parquet"))), codec.Target{})), want)
+		expectRows(t, must.Get(read(must.Get(os.ReadFile(filepath.Join(dir, "a.parquet"))), codec.Target{})), want)
 	}
 }
 
 func TestLongTextInADictionaryMakesSmallBlocks(t *testing.T) {
 	dir := t.TempDir()
 	duckdb(t, dir, `copy (select repeat('x', 10000) || (range % 3) s from range(5000)) to 'wide.parquet'`)
-	file := must(os.Open(filepath.Join(dir, "wide.parquet")))
+	file := must.Get(os.Open(filepath.Join(dir, "wide.parquet")))
 	defer file.Close()
-	blocks := must(split(file, int(must(file.Stat()).Size()), codec.Target{}))
-	if rows := must(blocks[0].Decode()).Record.NumRows(); rows > 400 {
+	blocks := must.Get(split(file, int(must.Get(file.Stat()).Size()), codec.Target{}))
+	if rows := must.Get(blocks[0].Decode()).Record.NumRows(); rows > 400 {
 		t.Errorf("a block has %d rows of 10 KB", rows)
 	}
 }

@@ -20,6 +20,7 @@ import (
 
 	"github.com/jobrun/jobrun/internal/codec"
 	"github.com/jobrun/jobrun/internal/codec/parquet"
+	"github.com/jobrun/jobrun/internal/must"
 	"github.com/jobrun/jobrun/internal/orders"
 	"github.com/jobrun/jobrun/schema"
 )
@@ -29,13 +30,6 @@ func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 const everyType = `{b: boolean, i: int, l: long, f: float, d: double, s: string, y: bytes, day: date, ts: timestamp,
 	small: "decimal(7,2)", medium: "decimal(18,6)", large: "decimal(38,10)",
 	tags: list<string>, grid: list<list<int>>, who: {id: long, at: {x: double, names: list<string>}}, legs: [{qty: int, fills: list<long>}]}`
-
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
-}
 
 func appendRandom(b *schema.Builder, random *rand.Rand) {
 	if random.IntN(5) == 0 {
@@ -76,7 +70,7 @@ func appendRandom(b *schema.Builder, random *rand.Rand) {
 }
 
 func randomRecord(columns string, rows int) arrow.Record {
-	random, b := rand.New(rand.NewPCG(1, uint64(rows))), schema.NewRecordBuilder(must(schema.Parse(columns)), rows)
+	random, b := rand.New(rand.NewPCG(1, uint64(rows))), schema.NewRecordBuilder(must.Get(schema.Parse(columns)), rows)
 	for range rows {
 		for _, column := range b.Columns {
 			appendRandom(column, random)
@@ -89,7 +83,7 @@ func randomRecord(columns string, rows int) arrow.Record {
 func write(t testing.TB, record arrow.Record, compression string, workers int) []byte {
 	t.Helper()
 	var file bytes.Buffer
-	w := must(parquet.NewWriter(&file, record.Schema(), compression, workers))
+	w := must.Get(parquet.NewWriter(&file, record.Schema(), compression, workers))
 	for from, step := int64(0), int64(1); from < record.NumRows(); from, step = from+step, min(3*step, 9000) {
 		if err := w.Write(record.NewSlice(from, min(from+step, record.NumRows()))); err != nil {
 			t.Fatal(err)
@@ -173,16 +167,16 @@ func TestEveryTypeComesBack(t *testing.T) {
 	for compression, rows := range map[string]int{"": 20_000, "none": 0, "gzip": 1, "zstd": 300} {
 		record := randomRecord(everyType, rows)
 		file := write(t, record, compression, 2)
-		if own := must(parquet.ReadSchema(bytes.NewReader(file), int64(len(file)))); !own.Equal(record.Schema()) {
+		if own := must.Get(parquet.ReadSchema(bytes.NewReader(file), int64(len(file)))); !own.Equal(record.Schema()) {
 			t.Fatalf("the schema is %s", own)
 		}
-		expectRows(t, must(read(file, codec.Target{})), lines(record))
+		expectRows(t, must.Get(read(file, codec.Target{})), lines(record))
 	}
 }
 
 func TestRowGroupsKeepTheirOrderOnAnyNumberOfWorkers(t *testing.T) {
 	record := randomRecord("{i: int, s: string}", 300_000)
-	expectRows(t, must(read(write(t, record, "", 8), codec.Target{})), lines(record))
+	expectRows(t, must.Get(read(write(t, record, "", 8), codec.Target{})), lines(record))
 	if one, eight := write(t, record, "", 1), write(t, record, "", 8); !bytes.Equal(one, eight) {
 		t.Error("the file depends on the number of workers")
 	}
@@ -191,7 +185,7 @@ func TestRowGroupsKeepTheirOrderOnAnyNumberOfWorkers(t *testing.T) {
 func TestSingleRowsAreJoinedInOrder(t *testing.T) {
 	record := randomRecord(everyType, 500)
 	var file bytes.Buffer
-	w := must(parquet.NewWriter(&file, record.Schema(), "", 1))
+	w := must.Get(parquet.NewWriter(&file, record.Schema(), "", 1))
 	var err error
 	for row := range record.NumRows() {
 		err = errors.Join(err, w.Write(record.NewSlice(row, row+1)))
@@ -199,31 +193,31 @@ func TestSingleRowsAreJoinedInOrder(t *testing.T) {
 	if err := errors.Join(err, w.Close()); err != nil {
 		t.Fatal(err)
 	}
-	expectRows(t, must(read(file.Bytes(), codec.Target{})), lines(record))
+	expectRows(t, must.Get(read(file.Bytes(), codec.Target{})), lines(record))
 }
 
 func TestSkippedBlocksAreLeftOut(t *testing.T) {
 	record := randomRecord("{tags: list<int>}", 40_000)
 	file := write(t, record, "", 1)
-	blocks := must(split(bytes.NewReader(file), len(file), codec.Target{}))
+	blocks := must.Get(split(bytes.NewReader(file), len(file), codec.Target{}))
 	blocks[0].Release()
-	expectRows(t, must(decode(blocks[1:])), lines(record)[blocks[1].Line(0)-1:])
+	expectRows(t, must.Get(decode(blocks[1:])), lines(record)[blocks[1].Line(0)-1:])
 }
 
 func TestDeclaredSchemaConvertsAndChecks(t *testing.T) {
-	b := schema.NewRecordBuilder(must(schema.Parse("{ID: long, name: string, extra: int}")), 3)
+	b := schema.NewRecordBuilder(must.Get(schema.Parse("{ID: long, name: string, extra: int}")), 3)
 	b.Columns[0].Int64s, b.Columns[2].Int32s = []int64{1, 1 << 40, 3}, []int32{0, 0, 0}
 	b.Columns[1].AppendString("a")
 	b.Columns[1].AppendString("b")
 	b.Columns[1].AppendNull()
 	file := write(t, b.Finish(), "", 1)
 	// Columns that could refuse a row are checked although nothing uses them.
-	got := must(read(file, codec.Target{Schema: must(schema.Parse("{id: int, name: string not null, absent: double}")), Used: new(schema.Used)}))
+	got := must.Get(read(file, codec.Target{Schema: must.Get(schema.Parse("{id: int, name: string not null, absent: double}")), Used: new(schema.Used)}))
 	if len(got) != 3 || got[0] != `{"id":1,"name":"a","absent":null}` || !strings.HasPrefix(got[1], `row 2: column "id"`) || !strings.HasPrefix(got[2], `row 3: column "name"`) {
 		t.Errorf("got %q", got)
 	}
 	for declared, want := range map[string]string{"{other: int}": "none of the schema's columns", "{ID: list<int>}": "declared list<int>", "{ID: long, x: int not null}": "lacks it"} {
-		if _, err := read(file, codec.Target{Schema: must(schema.Parse(declared))}); err == nil || !strings.Contains(err.Error(), want) {
+		if _, err := read(file, codec.Target{Schema: must.Get(schema.Parse(declared))}); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got %v", declared, err)
 		}
 	}
@@ -243,7 +237,7 @@ func TestOnlyUsedColumnsAreRead(t *testing.T) {
 	record := orders.New(1).Record(30_000)
 	file := write(t, record, "", 1)
 	r := &countingReader{ReaderAt: bytes.NewReader(file)}
-	rows := must(decode(must(split(r, len(file), codec.Target{Schema: record.Schema(), Used: schema.UsePath("trader", "desk")}))))
+	rows := must.Get(decode(must.Get(split(r, len(file), codec.Target{Schema: record.Schema(), Used: schema.UsePath("trader", "desk")}))))
 	desk := record.Column(8).(*array.Struct).Field(1).ValueStr(0)
 	if len(rows) != 30_000 || !strings.Contains(rows[0], `"trader":{"id":null,"desk":"`+desk+`"}`) {
 		t.Errorf("%d rows, the first %s", len(rows), rows[0])
@@ -282,7 +276,7 @@ func (d *fullDisk) Write(p []byte) (int, error) {
 
 func TestAFailedWriteIsReported(t *testing.T) {
 	record := randomRecord("{l: long}", 1000)
-	w := must(parquet.NewWriter(&fullDisk{100}, record.Schema(), "", 2))
+	w := must.Get(parquet.NewWriter(&fullDisk{100}, record.Schema(), "", 2))
 	if err := errors.Join(w.Write(record), w.Close()); !errors.Is(err, io.ErrShortWrite) {
 		t.Errorf("got %v", err)
 	}
@@ -311,8 +305,8 @@ func BenchmarkRead(b *testing.B) {
 	record := orders.New(1).Record(256 << 10)
 	file := write(b, record, "", 1)
 	for b.Loop() {
-		for _, block := range must(split(bytes.NewReader(file), len(file), codec.Target{})) {
-			must(block.Decode())
+		for _, block := range must.Get(split(bytes.NewReader(file), len(file), codec.Target{})) {
+			must.Get(block.Decode())
 		}
 	}
 	b.ReportMetric(float64(b.Elapsed().Nanoseconds())/float64(b.N)/float64(record.NumRows()), "ns/row")

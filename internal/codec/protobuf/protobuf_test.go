@@ -21,6 +21,7 @@ import (
 	"github.com/jobrun/jobrun/internal/codec"
 	"github.com/jobrun/jobrun/internal/codec/json"
 	rt "github.com/jobrun/jobrun/internal/codec/roundtrip"
+	"github.com/jobrun/jobrun/internal/must"
 	"github.com/jobrun/jobrun/schema"
 )
 
@@ -29,7 +30,9 @@ const full = `ok: true i32: -1 s32: -2147483648 sf32: -3 u32: 4294967295 f32: 42
 	maybe: 0 packed: [-1, 0, 300] loose: [0, 1.5] leg: {} legs: [{qty: 1 notes: ["", "a"]}, {}] counts: {key: "" value: 0}
 	at: {seconds: -1 nanos: 999999000} boxed: {} cash: 0`
 
-func load(name string) pr.MessageDescriptor { return rt.Must(Load("testdata/sample.proto", name, nil)) }
+func load(name string) pr.MessageDescriptor {
+	return must.Get(Load("testdata/sample.proto", name, nil))
+}
 
 // official returns the bytes that Google's library makes of a message in text form.
 func official(t testing.TB, descriptor pr.MessageDescriptor, text string) []byte {
@@ -37,11 +40,11 @@ func official(t testing.TB, descriptor pr.MessageDescriptor, text string) []byte
 	if err := prototext.Unmarshal([]byte(text), message); err != nil {
 		t.Fatal(err)
 	}
-	return rt.Must(proto.MarshalOptions{Deterministic: true}.Marshal(message))
+	return must.Get(proto.MarshalOptions{Deterministic: true}.Marshal(message))
 }
 
 func fromJSON(t *testing.T, columns, rows string) arrow.Record {
-	decoded := rt.Must(json.NewDecoder(codec.Target{Schema: rt.Schema(t, columns)}, json.Options{})).Decode([][]byte{[]byte(rows)})
+	decoded := must.Get(json.NewDecoder(codec.Target{Schema: rt.Schema(t, columns)}, json.Options{})).Decode([][]byte{[]byte(rows)})
 	if decoded.Rejects != nil {
 		t.Fatal(decoded.Rejects)
 	}
@@ -50,9 +53,9 @@ func fromJSON(t *testing.T, columns, rows string) arrow.Record {
 
 func TestBytesMatchTheOfficialLibrary(t *testing.T) {
 	sample := load("Sample")
-	columns := rt.Must(Schema(sample))
+	columns := must.Get(Schema(sample))
 	messages := [][]byte{official(t, sample, full), nil, official(t, sample, `side: 7 leg: {notes: "`+strings.Repeat("x", 20000)+`"}`)}
-	record := rt.Must(NewDecoder(sample, codec.Target{Schema: columns})).Decode(messages).Record
+	record := must.Get(NewDecoder(sample, codec.Target{Schema: columns})).Decode(messages).Record
 	rt.Equal(t, rt.Rows(record)[:2], []string{
 		`{"ok":true,"i32":-1,"s32":-2147483648,"sf32":-3,"u32":4294967295,"f32":4294967294,"i64":9007199254740993,"s64":-9223372036854775808,` +
 			`"sf64":-5,"u64":18446744073709551615,"f64":18446744073709551614,"ratio":0.1,"price":-0.0,"first_name":"größe","blob":"AP8=","side":"SELL",` +
@@ -61,7 +64,7 @@ func TestBytesMatchTheOfficialLibrary(t *testing.T) {
 		`{"ok":false,"i32":0,"s32":0,"sf32":0,"u32":0,"f32":0,"i64":0,"s64":0,"sf64":0,"u64":0,"f64":0,"ratio":0.0,"price":0.0,"first_name":"",` +
 			`"blob":"","side":"NONE","maybe":null,"packed":[],"loose":[],"leg":null,"legs":[],"counts":[],"at":null,"boxed":null,"card":null,"cash":null}`,
 	})
-	for i, got := range rt.Encode(t, rt.Must(NewEncoder(sample, columns, nil)), record, 0) {
+	for i, got := range rt.Encode(t, must.Get(NewEncoder(sample, columns, nil)), record, 0) {
 		if !bytes.Equal(got, messages[i]) {
 			t.Errorf("message %d is\n%x, want\n%x", i, got, messages[i])
 		}
@@ -85,7 +88,7 @@ func TestReadingIntoDeclaredColumns(t *testing.T) {
 		for text := range strings.SplitSeq(c.texts, "+") {
 			message = append(message, official(t, sample, text)...)
 		}
-		got := rt.Outcome(rt.Must(NewDecoder(sample, codec.Target{Schema: rt.Schema(t, c.columns)})), string(message))
+		got := rt.Outcome(must.Get(NewDecoder(sample, codec.Target{Schema: rt.Schema(t, c.columns)})), string(message))
 		if len(got) != 1 || !strings.HasPrefix(got[0], c.want) {
 			t.Errorf("%s as %s gave %q, want %s", c.texts, c.columns, got, c.want)
 		}
@@ -94,7 +97,7 @@ func TestReadingIntoDeclaredColumns(t *testing.T) {
 
 func TestRejectsNameTheirMessages(t *testing.T) {
 	tree := load("Tree")
-	decoded := rt.Must(NewDecoder(tree, codec.Target{Schema: rt.Schema(t, "name: string")})).
+	decoded := must.Get(NewDecoder(tree, codec.Target{Schema: rt.Schema(t, "name: string")})).
 		Decode([][]byte{[]byte("\x0a\x05cut"), []byte("\x0a\x01\xff"), official(t, tree, `name: "oak"`), []byte("\x08\x01")})
 	var rejected []int
 	for _, reject := range decoded.Rejects {
@@ -118,7 +121,7 @@ func TestWhatAFieldCannotHoldIsRefused(t *testing.T) {
 		name, _, _ := strings.Cut(c.columns, ":")
 		record := fromJSON(t, c.columns, fmt.Sprintf(`[{%[1]q: %[2]s}, {%[1]q: %[3]s}]`, name, c.bad, c.good))
 		var out codec.Messages
-		failed := rt.Must(NewEncoder(sample, record.Schema(), nil)).Encode(record, &out)
+		failed := must.Get(NewEncoder(sample, record.Schema(), nil)).Encode(record, &out)
 		if len(failed) != 1 || failed[0].Row != 0 || !strings.Contains(failed[0].Err.Error(), c.want) || fmt.Sprint(out.Rows) != "[1]" {
 			t.Errorf("%s: wrote rows %v and refused %v", c.columns, out.Rows, failed)
 		}
@@ -143,17 +146,17 @@ func TestFaultsArePlainBeforeTheRun(t *testing.T) {
 func TestADescriptorSetNeedsNoStandardImports(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "sample.desc")
 	set := &descriptorpb.FileDescriptorSet{File: []*descriptorpb.FileDescriptorProto{protodesc.ToFileDescriptorProto(load("Order").ParentFile())}}
-	if err := os.WriteFile(path, rt.Must(proto.Marshal(set)), 0o600); err != nil {
+	if err := os.WriteFile(path, must.Get(proto.Marshal(set)), 0o600); err != nil {
 		t.Fatal(err)
 	}
-	got := rt.Must(Schema(rt.Must(Load(path, "shop.Order", nil))))
+	got := must.Get(Schema(must.Get(Load(path, "shop.Order", nil))))
 	rt.Equal(t, []string{schema.Describe(got.Fields())}, []string{schema.Describe(rt.Orders(t, 0).Schema().Fields())})
 }
 
 func TestFilesAreLengthDelimited(t *testing.T) {
 	order, record := load("Order"), rt.Orders(t, 7000)
 	target := codec.Target{Schema: record.Schema()}
-	file := rt.File(t, rt.Must(NewFileEncoder(order, record.Schema(), nil)), record)
+	file := rt.File(t, must.Get(NewFileEncoder(order, record.Schema(), nil)), record)
 	first := dynamicpb.NewMessage(order)
 	if err := protodelim.UnmarshalFrom(bufio.NewReader(bytes.NewReader(file)), first); err != nil || first.Get(order.Fields().ByName("id")).Int() != 1e6 {
 		t.Errorf("the official library read %v, %v", first, err)
@@ -170,18 +173,18 @@ func FuzzAgainstTheOfficialLibrary(f *testing.F) {
 	sample := load("Sample")
 	f.Add(official(f, sample, full))
 	// The library orders a map and keeps the last of equal keys, where we list the entries as they come.
-	all := rt.Must(Schema(sample))
+	all := must.Get(Schema(sample))
 	fields, counts := all.Fields(), all.FieldIndices("counts")[0]
-	decoder := rt.Must(NewDecoder(sample, codec.Target{Schema: schema.Of(append(fields[:counts], fields[counts+1:]...)...)}))
+	decoder := must.Get(NewDecoder(sample, codec.Target{Schema: schema.Of(append(fields[:counts], fields[counts+1:]...)...)}))
 	f.Fuzz(func(t *testing.T, data []byte) {
 		ours, message := rt.Outcome(decoder, string(data)), dynamicpb.NewMessage(sample)
 		if strings.HasPrefix(ours[0], "{") && (proto.UnmarshalOptions{DiscardUnknown: true}).Unmarshal(data, message) == nil {
-			rt.Equal(t, ours, rt.Outcome(decoder, string(rt.Must(proto.Marshal(message)))))
+			rt.Equal(t, ours, rt.Outcome(decoder, string(must.Get(proto.Marshal(message)))))
 		}
 	})
 }
 
 func BenchmarkOrders(b *testing.B) {
 	order, record := load("Order"), rt.Orders(b, 4096)
-	rt.Benchmark(b, rt.Must(NewEncoder(order, record.Schema(), nil)), rt.Must(NewDecoder(order, codec.Target{Schema: record.Schema()})), record)
+	rt.Benchmark(b, must.Get(NewEncoder(order, record.Schema(), nil)), must.Get(NewDecoder(order, codec.Target{Schema: record.Schema()})), record)
 }

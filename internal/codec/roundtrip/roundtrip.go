@@ -34,14 +34,6 @@ func Schema(t testing.TB, columns string) *arrow.Schema {
 	return parsed
 }
 
-// Must stops at an error in the setup of a test.
-func Must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
-}
-
 // Random returns seeded rows with nulls, extreme numbers and text that needs escaping.
 func Random(columns *arrow.Schema, rows int, seed uint64) arrow.Record {
 	random := rand.New(rand.NewPCG(seed, 0))

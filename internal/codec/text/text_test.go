@@ -10,14 +10,15 @@ import (
 
 	"github.com/jobrun/jobrun/internal/codec"
 	rt "github.com/jobrun/jobrun/internal/codec/roundtrip"
+	"github.com/jobrun/jobrun/internal/must"
 	"github.com/jobrun/jobrun/schema"
 )
 
 func TestEveryValueComesBack(t *testing.T) {
 	target := codec.Target{Schema: rt.Schema(t, rt.Scalars)}
 	record := rt.Random(target.Schema, 5000, 1)
-	rt.Messages(t, rt.Must(NewEncoder(target.Schema)), rt.Must(NewDecoder(target, Options{})), record)
-	rows, rejects, err := rt.ReadFile(NewSplitter(bytes.NewReader(rt.File(t, rt.Must(NewFileEncoder(target.Schema)), record)), target, Options{}))
+	rt.Messages(t, must.Get(NewEncoder(target.Schema)), must.Get(NewDecoder(target, Options{})), record)
+	rows, rejects, err := rt.ReadFile(NewSplitter(bytes.NewReader(rt.File(t, must.Get(NewFileEncoder(target.Schema)), record)), target, Options{}))
 	if err != nil || rejects != nil {
 		t.Fatal(err, rejects)
 	}
@@ -27,9 +28,9 @@ func TestEveryValueComesBack(t *testing.T) {
 func TestTheDefaultShapeIsSiddhis(t *testing.T) {
 	const message = "name:\"A \"B\"\",\nage:1,\ncountry:null"
 	columns := rt.Schema(t, "name: string, age: int, country: string")
-	record := rt.Must(NewDecoder(codec.Target{Schema: columns}, Options{})).Decode([][]byte{[]byte(message)}).Record
+	record := must.Get(NewDecoder(codec.Target{Schema: columns}, Options{})).Decode([][]byte{[]byte(message)}).Record
 	rt.Equal(t, rt.Rows(record), []string{`{"name":"A \"B\"","age":1,"country":null}`})
-	rt.Equal(t, []string{string(rt.Encode(t, rt.Must(NewEncoder(columns)), record, 0)[0])}, []string{message})
+	rt.Equal(t, []string{string(rt.Encode(t, must.Get(NewEncoder(columns)), record, 0)[0])}, []string{message})
 }
 
 func TestReading(t *testing.T) {
@@ -46,7 +47,7 @@ func TestReading(t *testing.T) {
 		{"[{{a}}] {{b}}", "12] x", `error: the text does not start`},
 		{"[{{a}}] {{b}}", "[12 x", `error: the text lacks the template's "] "`},
 	} {
-		decoder := rt.Must(NewDecoder(codec.Target{Schema: rt.Schema(t, "a: int, b: string")}, Options{Template: c.template}))
+		decoder := must.Get(NewDecoder(codec.Target{Schema: rt.Schema(t, "a: int, b: string")}, Options{Template: c.template}))
 		if got := strings.Join(rt.Outcome(decoder, c.message), " "); !strings.HasPrefix(got, c.want) {
 			t.Errorf("%q\n gave %s\n want %s", c.message, got, c.want)
 		}
@@ -73,7 +74,7 @@ func FuzzAStringComesBackOrIsRefused(f *testing.F) {
 		f.Add(seed)
 	}
 	columns := rt.Schema(f, "a: string, b: string")
-	encoder, decoder := rt.Must(NewEncoder(columns)), rt.Must(NewDecoder(codec.Target{Schema: columns}, Options{}))
+	encoder, decoder := must.Get(NewEncoder(columns)), must.Get(NewDecoder(codec.Target{Schema: columns}, Options{}))
 	f.Fuzz(func(t *testing.T, value string) {
 		rt.Outcome(decoder, value)
 		rows := schema.NewRecordBuilder(columns, 1)
@@ -90,5 +91,5 @@ func BenchmarkOrders(b *testing.B) {
 	orders := rt.Orders(b, 4096)
 	fields, columns := orders.Schema().Fields(), orders.Columns()
 	flat := array.NewRecord(schema.Of(append(fields[:6], fields[8])...), append(columns[:6:6], columns[8]), -1)
-	rt.Benchmark(b, rt.Must(NewEncoder(flat.Schema())), rt.Must(NewDecoder(codec.Target{Schema: flat.Schema()}, Options{})), flat)
+	rt.Benchmark(b, must.Get(NewEncoder(flat.Schema())), must.Get(NewDecoder(codec.Target{Schema: flat.Schema()}, Options{})), flat)
 }

@@ -14,6 +14,7 @@ import (
 
 	"github.com/jobrun/jobrun/internal/codec"
 	rt "github.com/jobrun/jobrun/internal/codec/roundtrip"
+	"github.com/jobrun/jobrun/internal/must"
 	"github.com/jobrun/jobrun/schema"
 )
 
@@ -24,16 +25,16 @@ func target(t testing.TB, columns string) codec.Target {
 }
 
 func rowsOf(t *testing.T, columns, message string) arrow.Record {
-	return rt.Must(NewDecoder(target(t, columns), Options{})).Decode([][]byte{[]byte(message)}).Record
+	return must.Get(NewDecoder(target(t, columns), Options{})).Decode([][]byte{[]byte(message)}).Record
 }
 
 func TestEveryValueComesBack(t *testing.T) {
 	to := target(t, everyType)
 	record := rt.Random(to.Schema, 3000, 1)
 	for _, options := range []Options{{}, {Root: "orders", Record: "order", Attributes: []string{"id", "name"}}} {
-		rt.Messages(t, rt.Must(NewEncoder(to.Schema, options)), rt.Must(NewDecoder(to, options)), record)
+		rt.Messages(t, must.Get(NewEncoder(to.Schema, options)), must.Get(NewDecoder(to, options)), record)
 
-		file := rt.File(t, rt.Must(NewFileEncoder(to.Schema, options)), record.NewSlice(0, 7), record.NewSlice(7, 3000))
+		file := rt.File(t, must.Get(NewFileEncoder(to.Schema, options)), record.NewSlice(0, 7), record.NewSlice(7, 3000))
 		rows, rejects, err := rt.ReadFile(NewSplitter(iotest.HalfReader(bytes.NewReader(file)), to, Options{}))
 		if err != nil || rejects != nil {
 			t.Fatal(err, rejects)
@@ -48,7 +49,7 @@ func TestEveryValueComesBack(t *testing.T) {
 func TestTheDefaultShapeIsSiddhis(t *testing.T) {
 	const message = `<events><event><name>A &amp; &lt;B&gt;</name><age>1</age></event></events>`
 	record := rowsOf(t, "name: string, age: int", message)
-	rt.Equal(t, []string{string(rt.Encode(t, rt.Must(NewEncoder(record.Schema(), Options{})), record, 0)[0])}, []string{message})
+	rt.Equal(t, []string{string(rt.Encode(t, must.Get(NewEncoder(record.Schema(), Options{})), record, 0)[0])}, []string{message})
 }
 
 func TestReading(t *testing.T) {
@@ -88,7 +89,7 @@ func TestReading(t *testing.T) {
 		{"a: int not null, b: string", `<e><b/></e>`, `declared not null`, Options{}},
 		{"s: {a: int}", `<e><s>text</s></e>`, `where elements are expected`, Options{}},
 	} {
-		got := strings.Join(rt.Outcome(rt.Must(NewDecoder(target(t, c.columns), c.options)), c.message), " ")
+		got := strings.Join(rt.Outcome(must.Get(NewDecoder(target(t, c.columns), c.options)), c.message), " ")
 		if isRow := c.want == "" || c.want[0] == '{'; isRow && got != c.want || !isRow && (!strings.HasPrefix(got, "error") || !strings.Contains(got, c.want)) {
 			t.Errorf("%s\n gave %s\n want %s", c.message, got, c.want)
 		}
@@ -98,7 +99,7 @@ func TestReading(t *testing.T) {
 func TestSetNullKeepsTheRow(t *testing.T) {
 	to := target(t, "a: int, b: string, c: int")
 	to.SetNull = true
-	decoded := rt.Must(NewDecoder(to, Options{})).Decode([][]byte{[]byte(`<e><a>x</a><b><i/><j/></b><c>3</c></e>`)})
+	decoded := must.Get(NewDecoder(to, Options{})).Decode([][]byte{[]byte(`<e><a>x</a><b><i/><j/></b><c>3</c></e>`)})
 	rt.Equal(t, append(rt.Rows(decoded.Record), fmt.Sprint(decoded.Nulled)), []string{`{"a":null,"b":null,"c":3}`, "2"})
 }
 
@@ -109,7 +110,7 @@ func TestWhatXMLCannotHoldIsRefused(t *testing.T) {
 		rows.Columns[0].AppendString(text)
 	}
 	var out codec.Messages
-	failed := rt.Must(NewEncoder(columns, Options{Root: "event"})).Encode(rows.Finish(), &out)
+	failed := must.Get(NewEncoder(columns, Options{Root: "event"})).Encode(rows.Finish(), &out)
 	if len(failed) != 2 || string(out.Data) != "<event><a>fine</a></event>" {
 		t.Errorf("wrote %q and refused %v", out.Data, failed)
 	}
@@ -147,7 +148,7 @@ func FuzzAgainstTheStandardLibrary(f *testing.F) {
 	}
 	to := target(f, "a: string, s: {b: string, l: list<int>}, l: [{b: bytes}]")
 	options := Options{Record: "e"}
-	decoder := rt.Must(NewDecoder(to, options))
+	decoder := must.Get(NewDecoder(to, options))
 	f.Fuzz(func(t *testing.T, content string) {
 		message := "<e>" + content + "</e>"
 		decoded := decoder.Decode([][]byte{[]byte(message), []byte(content)})
@@ -167,5 +168,5 @@ func FuzzAgainstTheStandardLibrary(f *testing.F) {
 
 func BenchmarkOrders(b *testing.B) {
 	record := rt.Orders(b, 4096)
-	rt.Benchmark(b, rt.Must(NewEncoder(record.Schema(), Options{})), rt.Must(NewDecoder(codec.Target{Schema: record.Schema()}, Options{})), record)
+	rt.Benchmark(b, must.Get(NewEncoder(record.Schema(), Options{})), must.Get(NewDecoder(codec.Target{Schema: record.Schema()}, Options{})), record)
 }

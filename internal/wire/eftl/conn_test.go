@@ -12,6 +12,8 @@ import (
 	"time"
 
 	"go.uber.org/goleak"
+
+	"github.com/jobrun/jobrun/internal/must"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -19,33 +21,17 @@ func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 func startStandIn(t testing.TB, options StandInOptions) *StandIn {
 	t.Helper()
 	server, err := StartStandIn(options)
-	must(t, err)
+	must.Succeed(t, err)
 	t.Cleanup(func() {
-		must(t, server.Close())
-		must(t, errors.Join(server.Violations()...))
+		must.Succeed(t, server.Close())
+		must.Succeed(t, errors.Join(server.Violations()...))
 	})
 	return server
 }
 
-func must(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
-func await(t testing.TB, what string, done func() bool) {
-	t.Helper()
-	for end := time.Now().Add(30 * time.Second); !done(); time.Sleep(time.Millisecond) {
-		if time.Now().After(end) {
-			t.Fatalf("gave up waiting for %s", what)
-		}
-	}
-}
-
 func awaitBacklog(t testing.TB, server *StandIn, durable string, want int) {
 	t.Helper()
-	await(t, fmt.Sprintf("a backlog of %d", want), func() bool {
+	must.Await(t, fmt.Sprintf("a backlog of %d", want), func() bool {
 		got, exists := server.Backlog(durable)
 		return exists && got == want
 	})
@@ -70,7 +56,7 @@ func dial(t testing.TB, login Login, options Options) *testClient {
 	}
 	var err error
 	c.Conn, err = Dial(t.Context(), login, options)
-	must(t, err)
+	must.Succeed(t, err)
 	t.Cleanup(func() { c.Close() })
 	return c
 }
@@ -83,7 +69,7 @@ func (c *testClient) received() []Event {
 
 func (c *testClient) await(t testing.TB, count int) []Event {
 	t.Helper()
-	await(t, fmt.Sprintf("%d events", count), func() bool { return len(c.received()) >= count })
+	must.Await(t, fmt.Sprintf("%d events", count), func() bool { return len(c.received()) >= count })
 	return c.received()
 }
 
@@ -115,7 +101,7 @@ func expectCode(t testing.TB, err error, code int, passing bool) {
 func TestURLValuesWinAndSecretsStayOut(t *testing.T) {
 	base := Login{Username: "u", Password: "p", ClientID: "c"}
 	got, err := base.At("ws://a:1/x | wss://me:s%40cret@b:2/y?clientId=id%201")
-	must(t, err)
+	must.Succeed(t, err)
 	if want := []Login{{"ws://a:1/x", "u", "p", "c"}, {"wss://b:2/y", "me", "s@cret", "id 1"}}; !slices.Equal(got, want) {
 		t.Errorf("got %v, want %v", got, want)
 	}
@@ -146,29 +132,29 @@ func TestADurableKeepsWhatWasNotAcknowledged(t *testing.T) {
 	server := startStandIn(t, StandInOptions{Variants: Variants{PendingCap: 100}})
 	login, durable := Login{URL: server.URL(), ClientID: "c"}, &Subscription{ID: "1", Durable: "d"}
 	first := dial(t, login, Options{MaxPendingAcks: 1000})
-	must(t, first.Subscribe(t.Context(), durable))
+	must.Succeed(t, first.Subscribe(t.Context(), durable))
 	if confirmed, err := first.publish(t.Context(), numbered(0, 150)...); confirmed != 150 {
 		t.Fatal(confirmed, err)
 	}
 	events := first.await(t, 100)
 	expectBodies(t, events, numbered(0, 100))
-	must(t, first.Ack(t.Context(), []Ack{{events[59].Seq, "1"}, {Seq: events[61].Seq}}))
+	must.Succeed(t, first.Ack(t.Context(), []Ack{{events[59].Seq, "1"}, {Seq: events[61].Seq}}))
 	first.Close()
 
 	second := dial(t, login, Options{})
-	must(t, second.Subscribe(t.Context(), durable))
+	must.Succeed(t, second.Subscribe(t.Context(), durable))
 	events = second.await(t, 89)
 	expectBodies(t, events, append(numbered(60, 61), numbered(62, 150)...))
 	if events[0].Deliveries != 2 || events[0].StoreID != 61 {
 		t.Errorf("a redelivery has count %d and store id %d", events[0].Deliveries, events[0].StoreID)
 	}
-	must(t, second.Unsubscribe(t.Context(), durable, false))
-	await(t, "no subscriber", func() bool { return server.Subscribers() == 0 })
+	must.Succeed(t, second.Unsubscribe(t.Context(), durable, false))
+	must.Await(t, "no subscriber", func() bool { return server.Subscribers() == 0 })
 	awaitBacklog(t, server, "d", 89)
 
-	must(t, second.Subscribe(t.Context(), durable))
-	must(t, second.Unsubscribe(t.Context(), durable, true))
-	await(t, "the durable to go", func() bool {
+	must.Succeed(t, second.Subscribe(t.Context(), durable))
+	must.Succeed(t, second.Unsubscribe(t.Context(), durable, true))
+	must.Await(t, "the durable to go", func() bool {
 		_, exists := server.Backlog("d")
 		return !exists
 	})
@@ -178,13 +164,13 @@ func TestAResumedSessionMissesNothing(t *testing.T) {
 	for _, variants := range []Variants{{}, {Renumber: true, SeqGaps: true}, {NeverResume: true}} {
 		server := startStandIn(t, StandInOptions{Variants: variants})
 		first := dial(t, Login{URL: server.URL()}, Options{})
-		must(t, first.Subscribe(t.Context(), &Subscription{ID: "1"}))
-		must(t, server.Publish(t.Context(), numbered(0, 3)...))
+		must.Succeed(t, first.Subscribe(t.Context(), &Subscription{ID: "1"}))
+		must.Succeed(t, server.Publish(t.Context(), numbered(0, 3)...))
 		first.await(t, 3)
 		server.Cut()
 		<-first.Done()
 		expectCode(t, first.Err(), CodeLost, true)
-		must(t, server.Publish(t.Context(), numbered(3, 5)...))
+		must.Succeed(t, server.Publish(t.Context(), numbered(3, 5)...))
 
 		second := dial(t, Login{URL: server.URL()}, Options{Resume: first.Conn})
 		if second.Resumed() == variants.NeverResume {
@@ -194,7 +180,7 @@ func TestAResumedSessionMissesNothing(t *testing.T) {
 			expectBodies(t, second.await(t, 5), numbered(0, 5))
 		}
 
-		must(t, second.Unsubscribe(t.Context(), &Subscription{ID: "1"}, false))
+		must.Succeed(t, second.Unsubscribe(t.Context(), &Subscription{ID: "1"}, false))
 		server.Cut()
 		if dial(t, Login{URL: server.URL()}, Options{Resume: second.Conn}).Resumed() {
 			t.Error("a session was resumed whose server may have missed a request to unsubscribe")
@@ -232,11 +218,11 @@ func TestTheStandInRefusesWhatEFTLCannotCarry(t *testing.T) {
 		_, err := client.publish(t.Context(), []byte(body))
 		expectCode(t, err, CodePublishFailed, true)
 		_, err = lenientClient.publish(t.Context(), []byte(body))
-		must(t, err)
+		must.Succeed(t, err)
 	}
 	sized := func(size int) []byte { return fmt.Appendf(nil, `{"a":"%s"}`, strings.Repeat("x", size-8)) }
 	_, err := client.publish(t.Context(), sized(client.MaxBody()))
-	must(t, err)
+	must.Succeed(t, err)
 	_, err = client.publish(t.Context(), sized(8192))
 	expectCode(t, err, CodePublishFailed, true)
 	_, err = lenientClient.publish(t.Context(), sized(8192))
@@ -246,7 +232,7 @@ func TestTheStandInRefusesWhatEFTLCannotCarry(t *testing.T) {
 func TestAFullDurableHoldsPublishersBack(t *testing.T) {
 	server := startStandIn(t, StandInOptions{MaxStored: 1000})
 	durable := Subscription{ID: "1", Durable: "d", Type: Shared}
-	must(t, server.CreateDurable("", durable))
+	must.Succeed(t, server.CreateDurable("", durable))
 	publisher, published := dial(t, Login{URL: server.URL()}, Options{}), make(chan error)
 	go func() {
 		_, err := publisher.publish(t.Context(), numbered(100, 600)...)
@@ -254,16 +240,16 @@ func TestAFullDurableHoldsPublishersBack(t *testing.T) {
 	}()
 	awaitBacklog(t, server, "d", 18)
 	reader := dial(t, Login{URL: server.URL()}, Options{})
-	must(t, reader.Subscribe(t.Context(), &durable))
+	must.Succeed(t, reader.Subscribe(t.Context(), &durable))
 	for count := 0; count < 500; {
 		events := reader.await(t, count+1)
 		if len(events)-count > 18 {
 			t.Fatalf("the durable held %d messages", len(events)-count)
 		}
 		count = len(events)
-		must(t, reader.Ack(t.Context(), []Ack{{events[count-1].Seq, "1"}}))
+		must.Succeed(t, reader.Ack(t.Context(), []Ack{{events[count-1].Seq, "1"}}))
 	}
-	must(t, <-published)
+	must.Succeed(t, <-published)
 	expectBodies(t, reader.received(), numbered(100, 600))
 }
 
@@ -293,12 +279,12 @@ func TestHeartbeatsGoOnUnderBackPressure(t *testing.T) {
 		close(stuck)
 		<-ctx.Done()
 	}})
-	must(t, client.Subscribe(t.Context(), &Subscription{ID: "1"}))
-	await(t, "echoes", func() bool { return beats.Load() >= 3 })
-	must(t, server.Publish(t.Context(), numbered(0, 1)...))
+	must.Succeed(t, client.Subscribe(t.Context(), &Subscription{ID: "1"}))
+	must.Await(t, "echoes", func() bool { return beats.Load() >= 3 })
+	must.Succeed(t, server.Publish(t.Context(), numbered(0, 1)...))
 	<-stuck
 	beats.Store(0)
-	await(t, "heartbeats from a reader that is held up", func() bool { return beats.Load() >= 10 })
+	must.Await(t, "heartbeats from a reader that is held up", func() bool { return beats.Load() >= 10 })
 }
 
 func TestMatchers(t *testing.T) {

@@ -16,6 +16,8 @@ import (
 	"testing"
 
 	"github.com/coder/websocket"
+
+	"github.com/jobrun/jobrun/internal/must"
 )
 
 // recorded is one step of a conversation between one of the vendor's clients and a scripted server.
@@ -38,11 +40,11 @@ func recordings(t testing.TB, client string) map[string][]recorded {
 	if errors.Is(err, fs.ErrNotExist) {
 		t.Skip("the recorded frames are not here")
 	}
-	must(t, err)
+	must.Succeed(t, err)
 	scenarios := map[string][]recorded{}
 	for line := range bytes.Lines(text) {
 		var step recorded
-		must(t, json.Unmarshal(line, &step))
+		must.Succeed(t, json.Unmarshal(line, &step))
 		scenarios[step.Scenario] = append(scenarios[step.Scenario], step)
 	}
 	return scenarios
@@ -62,7 +64,7 @@ func TestTheStandInAnswersTheVendorsClients(t *testing.T) {
 					case "handshake":
 						ws = replayHandshake(t, server, step)
 					case "text":
-						must(t, ws.Write(t.Context(), websocket.MessageText, []byte(step.Frame)))
+						must.Succeed(t, ws.Write(t.Context(), websocket.MessageText, []byte(step.Frame)))
 						expectAnswer(t, ws, step)
 					}
 				}
@@ -81,7 +83,7 @@ func replayHandshake(t *testing.T, server *StandIn, step recorded) *websocket.Co
 	}
 	//nolint:bodyclose // The library closes it.
 	ws, _, err := websocket.Dial(t.Context(), strings.TrimSuffix(server.URL(), channelPath)+strings.Fields(step.Frame)[1], options)
-	must(t, err)
+	must.Succeed(t, err)
 	t.Cleanup(func() { _ = ws.CloseNow() })
 	if got := ws.Subprotocol(); got != strings.Join(options.Subprotocols, "") {
 		t.Fatalf("the subprotocol is %q", got)
@@ -93,9 +95,9 @@ func expectAnswer(t *testing.T, ws *websocket.Conn, request recorded) {
 	want, answered := map[int64]int64{opLogin: opWelcome, opSubscribe: opSubscribed, opPublish: opAck}[request.op()]
 	for answered {
 		_, text, err := ws.Read(t.Context())
-		must(t, err)
+		must.Succeed(t, err)
 		answer, err := decodeFrame(text)
-		must(t, err)
+		must.Succeed(t, err)
 		if answer.op == opEvent {
 			continue
 		}
@@ -159,7 +161,7 @@ var fromClient = recorded{Origin: "sdk"}
 
 func parsed(t testing.TB, text []byte, without ...string) map[string]any {
 	var object map[string]any
-	must(t, json.Unmarshal(text, &object))
+	must.Succeed(t, json.Unmarshal(text, &object))
 	for _, key := range without {
 		delete(object, key)
 	}
@@ -185,14 +187,14 @@ func TestOurClientWritesWhatTheVendorsDoes(t *testing.T) {
 				switch f.op {
 				case opLogin:
 					var login loginFrame
-					must(t, json.Unmarshal(f.text, &login))
+					must.Succeed(t, json.Unmarshal(f.text, &login))
 					client = dial(t, Login{server.url, login.User, login.Password, login.ClientID}, Options{})
 				case opSubscribe:
 					subscriptions[id] = new(Subscription)
-					must(t, json.Unmarshal(f.text, subscriptions[id]))
-					must(t, client.Subscribe(t.Context(), subscriptions[id]))
+					must.Succeed(t, json.Unmarshal(f.text, subscriptions[id]))
+					must.Succeed(t, client.Subscribe(t.Context(), subscriptions[id]))
 				case opUnsubscribe:
-					must(t, client.Unsubscribe(t.Context(), subscriptions[id], !strings.Contains(step.Frame, `"del"`)))
+					must.Succeed(t, client.Unsubscribe(t.Context(), subscriptions[id], !strings.Contains(step.Frame, `"del"`)))
 				case opPublish:
 					if _, err := client.publish(t.Context(), f.body); (err != nil) != strings.Contains(step.Frame, "fail") {
 						t.Errorf("publishing %s: %v", f.body, err)
@@ -201,7 +203,7 @@ func TestOurClientWritesWhatTheVendorsDoes(t *testing.T) {
 					if event := client.await(t, 4)[1]; string(event.Body) != `{"type":"hello","n":2}` || event.StoreID != 102 || event.Deliveries != 1 {
 						t.Errorf("the second event is %+v", event)
 					}
-					must(t, client.Ack(t.Context(), []Ack{{f.seq, id}}))
+					must.Succeed(t, client.Ack(t.Context(), []Ack{{f.seq, id}}))
 				case opDisconnect:
 					client.Close()
 				}
@@ -278,7 +280,7 @@ func TestUnusualEventsAreDelivered(t *testing.T) {
 		recorded{Frame: `[{"op":7,"to":"\u0031","seq":3,"body":{"n":1}}, {"op":7,"to":"1","body":{"n":2}}]`},
 		recorded{Frame: cut}, recorded{Frame: `{"op":7,"to":"1","seq":5,"body":` + large + `}`})
 	client := dial(t, Login{URL: server.url}, Options{})
-	must(t, client.Subscribe(t.Context(), &Subscription{ID: "1"}))
+	must.Succeed(t, client.Subscribe(t.Context(), &Subscription{ID: "1"}))
 	expectBodies(t, client.await(t, 5), append(numbered(0, 3), []byte(cut), []byte(large)))
 }
 

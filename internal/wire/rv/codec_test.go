@@ -17,6 +17,7 @@ import (
 
 	"github.com/jobrun/jobrun/internal/codec"
 	"github.com/jobrun/jobrun/internal/codec/json"
+	"github.com/jobrun/jobrun/internal/must"
 	"github.com/jobrun/jobrun/internal/orders"
 	"github.com/jobrun/jobrun/schema"
 )
@@ -24,20 +25,6 @@ import (
 const patience = time.Minute
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m, goleak.IgnoreAnyFunction("os/signal.loop")) }
-
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
-}
-
-func check(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
 
 func deliveriesOf(messages ...[]byte) (deliveries []Delivery) {
 	for _, message := range messages {
@@ -60,7 +47,7 @@ func show(columns string, naming Naming, setNull bool, messages ...[]byte) strin
 	if columns == "" {
 		columns, special.Payload = "{payload: string}", "payload"
 	}
-	decoded := must(NewDecoder(codec.Target{Schema: must(schema.Parse(columns)), SetNull: setNull}, naming, special)).Decode(deliveriesOf(messages...))
+	decoded := must.Get(NewDecoder(codec.Target{Schema: must.Get(schema.Parse(columns)), SetNull: setNull}, naming, special)).Decode(deliveriesOf(messages...))
 	parts := rowsOf(decoded.Record)
 	for i := 0; special.Payload != "" && i < len(parts); i++ {
 		parts[i] = string(schema.AppendText(nil, decoded.Record.Column(0), i))
@@ -76,13 +63,13 @@ func show(columns string, naming Naming, setNull bool, messages ...[]byte) strin
 
 func encodeRecord(record arrow.Record, options EncoderOptions, subject string) (frames codec.Messages, failed []schema.RowError) {
 	text := []byte(subject)
-	failed = must(NewEncoder(record.Schema(), options)).Encode(record, func(int) ([]byte, error) { return text, nil }, &frames)
+	failed = must.Get(NewEncoder(record.Schema(), options)).Encode(record, func(int) ([]byte, error) { return text, nil }, &frames)
 	return frames, failed
 }
 
 func encode(t testing.TB, columns string, options EncoderOptions, subject, row string) (codec.Messages, []schema.RowError) {
 	t.Helper()
-	decoded := must(json.NewDecoder(codec.Target{Schema: must(schema.Parse(columns))}, json.Options{})).Decode([][]byte{[]byte(row)})
+	decoded := must.Get(json.NewDecoder(codec.Target{Schema: must.Get(schema.Parse(columns))}, json.Options{})).Decode([][]byte{[]byte(row)})
 	if len(decoded.Rejects) > 0 {
 		t.Fatal(decoded.Rejects[0].Err)
 	}
@@ -106,7 +93,7 @@ func everyValue(text string) string {
 
 func TestEveryColumnTypeComesBackAsItWasSent(t *testing.T) {
 	for _, name := range []string{"utf-8", "iso-8859-1"} {
-		charset := must(CharsetOf(name))
+		charset := must.Get(CharsetOf(name))
 		for _, size := range []int{0, 116, 117, 118, 119, 120, 29996, 29997, 29998, 29999, 70000} {
 			row := everyValue(strings.Repeat("x", size) + "é")
 			frames, failed := encode(t, everyType, EncoderOptions{Charset: charset}, "A", row)
@@ -134,7 +121,7 @@ func TestFieldTypesAndRowsThatCannotBeSent(t *testing.T) {
 		{"list<int>", "i32", "[1,null]", `column "v": a Rendezvous array cannot hold a null`},
 		{"timestamp", "datetime", `"1969-12-31T23:59:59.5Z"`, `column "v": only times from 1970 to 2106 can be sent`},
 	} {
-		options := EncoderOptions{Charset: must(CharsetOf("latin1")), Types: map[string]string{"v": c.as}}
+		options := EncoderOptions{Charset: must.Get(CharsetOf("latin1")), Types: map[string]string{"v": c.as}}
 		frames, failed := encode(t, "{absent: int, v: "+c.column+"}", options, "A", `{"v":`+c.value+"}")
 		var got string
 		for _, bad := range failed {
@@ -190,7 +177,7 @@ func TestFieldsFindTheirColumns(t *testing.T) {
 
 func TestUnusedColumnsAreCheckedAndNotBuilt(t *testing.T) {
 	for used, want := range map[*schema.Used]string{schema.UsePath("b"): `{"a":null,"b":2}`, new(schema.Used): `{"a":null,"b":null}`} {
-		decoder := must(NewDecoder(codec.Target{Schema: must(schema.Parse(`{a: {x: int}, b: int}`)), Used: used}, Naming{}, Special{}))
+		decoder := must.Get(NewDecoder(codec.Target{Schema: must.Get(schema.Parse(`{a: {x: int}, b: int}`)), Used: used}, Naming{}, Special{}))
 		decoded := decoder.Decode(deliveriesOf(Message(Nested("a", Text("x", "")), Int("b", 1)), Message(Nested("a", Int("x", 1)), Int("b", 2))))
 		if got := rowsOf(decoded.Record); !slices.Equal(got, []string{want}) || len(decoded.Rejects) != 1 {
 			t.Errorf("got %v with rejects %v, want %s", got, decoded.Rejects, want)
@@ -218,10 +205,10 @@ func FuzzDecode(f *testing.F) {
 	frames, _ := encode(f, everyType, EncoderOptions{Types: map[string]string{"s": "xml"}}, "A.B", everyValue("é"))
 	f.Add(frames.Data[headerSize:])
 	f.Add(messagesOf(frames)[0][headerSize:])
-	columns := schema.Of(append(must(schema.Parse(everyType)).Fields(), schema.Column("in_in_y", schema.String))...)
+	columns := schema.Of(append(must.Get(schema.Parse(everyType)).Fields(), schema.Column("in_in_y", schema.String))...)
 	decoders := []*Decoder{
-		must(NewDecoder(codec.Target{Schema: columns, SetNull: true}, Naming{IDAsName: true}, Special{})),
-		must(NewDecoder(codec.Target{Schema: columns, SetNull: true, Used: schema.UsePath("ms")}, Naming{IDAsName: true}, Special{})),
+		must.Get(NewDecoder(codec.Target{Schema: columns, SetNull: true}, Naming{IDAsName: true}, Special{})),
+		must.Get(NewDecoder(codec.Target{Schema: columns, SetNull: true, Used: schema.UsePath("ms")}, Naming{IDAsName: true}, Special{})),
 	}
 	f.Fuzz(func(t *testing.T, fields []byte) {
 		message := endMessage(append([]byte(emptyMessage), fields...), 0)
@@ -252,7 +239,7 @@ func BenchmarkOrders(b *testing.B) {
 	record := orders.New(1).Record(rows)
 	frames, _ := encodeRecord(record, EncoderOptions{}, "ORDER.NEW")
 	deliveries := deliveriesOf(messagesOf(frames)...)
-	decoder := must(NewDecoder(codec.Target{Schema: record.Schema()}, Naming{}, Special{}))
+	decoder := must.Get(NewDecoder(codec.Target{Schema: record.Schema()}, Naming{}, Special{}))
 	if !slices.Equal(rowsOf(decoder.Decode(deliveries).Record), rowsOf(record)) {
 		b.Fatal("the orders did not come back as they were sent")
 	}

@@ -9,11 +9,13 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/jobrun/jobrun/internal/must"
 )
 
 func startStandIn(t *testing.T, options StandInOptions) *StandIn {
-	daemon := must(StartStandIn(options))
-	t.Cleanup(func() { check(t, daemon.Close()) })
+	daemon := must.Get(StartStandIn(options))
+	t.Cleanup(func() { must.Succeed(t, daemon.Close()) })
 	return daemon
 }
 
@@ -21,13 +23,13 @@ func connect(t *testing.T, daemon *StandIn, options Options, subjects ...string)
 	t.Helper()
 	options.Silence = patience
 	conn, err := Dial(t.Context(), daemon.Addr(), options)
-	check(t, err)
+	must.Succeed(t, err)
 	t.Cleanup(func() { conn.Close() })
 	var listened []Subject
 	for _, subject := range subjects {
-		listened = append(listened, must(Charset{}.ListenSubject(subject)))
+		listened = append(listened, must.Get(Charset{}.ListenSubject(subject)))
 	}
-	check(t, conn.Listen(t.Context(), listened...))
+	must.Succeed(t, conn.Listen(t.Context(), listened...))
 	return conn
 }
 
@@ -40,11 +42,11 @@ func TestAListenerGetsOneCopyOfWhatMatchesOnItsService(t *testing.T) {
 	for _, subject := range strings.Fields("A A.b.N A.b B B.c b C.X C.D.X _INBOX.X") {
 		frames = appendData(frames, subjectOf(subject), Message())
 	}
-	check(t, connect(t, daemon, Options{}).Publish(t.Context(), frames))
-	check(t, listener.Cancel(t.Context(), subjectOf("A.>"), subjectOf("B")))
+	must.Succeed(t, connect(t, daemon, Options{}).Publish(t.Context(), frames))
+	must.Succeed(t, listener.Cancel(t.Context(), subjectOf("A.>"), subjectOf("B")))
 	daemon.Publish("B", Message())
 	daemon.Publish("A.c.N", Message())
-	check(t, errors.Join(listener.Cancel(t.Context()), other.Cancel(t.Context())))
+	must.Succeed(t, errors.Join(listener.Cancel(t.Context()), other.Cancel(t.Context())))
 	if want := "[A.b.N A.b B C.X A.c.N] []"; fmt.Sprint(got, elsewhere) != want {
 		t.Errorf("got %v %v, want %s", got, elsewhere, want)
 	}
@@ -58,7 +60,7 @@ func TestASlowListenerIsToldHowManyItLost(t *testing.T) {
 	conn := connect(t, daemon, Options{OnDelivery: func(Delivery) { <-resume; got++ }, OnAdvisory: func(a Advisory) { lost += a.Lost() }}, "A")
 	daemon.Publish("A", slices.Repeat([][]byte{Message(Text("filler", strings.Repeat("x", 10_000)))}, sent)...)
 	close(resume)
-	check(t, conn.Cancel(t.Context()))
+	must.Succeed(t, conn.Cancel(t.Context()))
 	if lost == 0 || got+lost != sent {
 		t.Errorf("got %d and lost %d of %d", got, lost, sent)
 	}
@@ -85,7 +87,7 @@ func TestOddEnvelopesAreDeliveredAndABadFrameEndsTheConnection(t *testing.T) {
 func TestASilentDaemonCountsAsLost(t *testing.T) {
 	ours, theirs := net.Pipe()
 	asked := make(chan []byte)
-	go func() { asked <- must(io.ReadAll(theirs)) }()
+	go func() { asked <- must.Get(io.ReadAll(theirs)) }()
 	conn := &Conn{socket: ours, options: Options{Silence: 500 * time.Millisecond}, pulseInbox: subjectOf("_INBOX.pulse"), done: make(chan struct{})}
 	conn.receive()
 	if pulse := <-asked; !strings.Contains(conn.Err().Error(), "has not answered") || string(SubjectOfFrame(pulse)) != "_INBOX.pulse" {
@@ -100,10 +102,10 @@ func TestCancelEndsThoughTheDaemonDropsItsEcho(t *testing.T) {
 	go conn.receive()
 	go func() {
 		from := frames{from: theirs}
-		must(from.next())
-		must(theirs.Write(must(from.next())))
+		must.Get(from.next())
+		must.Get(theirs.Write(must.Get(from.next())))
 	}()
-	check(t, conn.Cancel(t.Context()))
+	must.Succeed(t, conn.Cancel(t.Context()))
 }
 
 func TestTheStandInHangsUpOnAClientThatBreaksTheRules(t *testing.T) {
@@ -114,7 +116,7 @@ func TestTheStandInHangsUpOnAClientThatBreaksTheRules(t *testing.T) {
 		"no type":            Message(subjectField(subjectOf("A"))),
 		"header":             []byte("not a frame"),
 	} {
-		daemon := must(StartStandIn(StandInOptions{}))
+		daemon := must.Get(StartStandIn(StandInOptions{}))
 		refused := connect(t, daemon, Options{}).Publish(t.Context(), frame)
 		if violation := daemon.Close(); refused == nil || !strings.Contains(fmt.Sprint(violation), want) {
 			t.Errorf("%s: the client saw %v, and the daemon %v", want, refused, violation)

@@ -16,6 +16,8 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+
+	"github.com/jobrun/jobrun/internal/must"
 )
 
 // recording is a message, or a conversation, as sassrv and its library raimd wrote it.
@@ -38,15 +40,15 @@ func recorded(t testing.TB, name string) recording {
 	if os.IsNotExist(err) {
 		t.Skip("the recorded frames are not beside the repository")
 	}
-	check(t, err)
+	must.Succeed(t, err)
 	return parse[recording](text)
 }
 
-func (r recording) bytes() []byte { return must(hex.DecodeString(r.Hex)) }
+func (r recording) bytes() []byte { return must.Get(hex.DecodeString(r.Hex)) }
 
 func parse[T any](text []byte) (value T) {
 	err := json.Unmarshal(text, &value)
-	return must(value, err)
+	return must.Get(value, err)
 }
 
 func encodeRecorded(fields []recordedField) []byte {
@@ -72,7 +74,7 @@ func recordedText(value []byte, isHex bool) []byte {
 	}
 	text := []byte(long.Repeat)
 	if isHex {
-		text = must(hex.DecodeString(long.Repeat))
+		text = must.Get(hex.DecodeString(long.Repeat))
 	}
 	if long.Length >= 0 {
 		text = bytes.Repeat(text, long.Length/len(text)+1)[:long.Length]
@@ -106,7 +108,7 @@ func recordedValue(kind string, value []byte) (f Field) {
 		return Field{Type: TypeBool, Value: map[bool][]byte{false: {0}, true: {1}}[parse[bool](value)]}
 	case "datetime":
 		at := parse[struct{ Sec, Usec int64 }](value)
-		return Field{Type: TypeDateTime, Value: must(appendTime(nil, at.Sec, at.Usec))}
+		return Field{Type: TypeDateTime, Value: must.Get(appendTime(nil, at.Sec, at.Usec))}
 	case "ipaddr":
 		return Field{Type: TypeIPData, Value: netip.MustParseAddr(parse[string](value)).AsSlice()}
 	case "ipport":
@@ -116,11 +118,11 @@ func recordedValue(kind string, value []byte) (f Field) {
 	case "f64":
 		return Field{Type: TypeReal, Value: be.AppendUint64(nil, math.Float64bits(parse[float64](value)))}
 	}
-	digits, skip := strings.Trim(string(value), `"`), 8-must(strconv.Atoi(kind[1:]))/8
+	digits, skip := strings.Trim(string(value), `"`), 8-must.Get(strconv.Atoi(kind[1:]))/8
 	if kind[0] == 'i' {
-		return Field{Type: TypeInt, Value: be.AppendUint64(nil, uint64(must(strconv.ParseInt(digits, 10, 64))))[skip:]}
+		return Field{Type: TypeInt, Value: be.AppendUint64(nil, uint64(must.Get(strconv.ParseInt(digits, 10, 64))))[skip:]}
 	}
-	return Field{Type: TypeUint, Value: be.AppendUint64(nil, must(strconv.ParseUint(digits, 10, 64)))[skip:]}
+	return Field{Type: TypeUint, Value: be.AppendUint64(nil, must.Get(strconv.ParseUint(digits, 10, 64)))[skip:]}
 }
 
 func TestRecordedMessagesAreWrittenAndReadByteForByte(t *testing.T) {
@@ -130,7 +132,7 @@ func TestRecordedMessagesAreWrittenAndReadByteForByte(t *testing.T) {
 			t.Errorf("%s is written as %.300x", name, got)
 		}
 		var fields []Field
-		check(t, eachField(r.bytes(), func(f Field) error { fields = append(fields, f); return nil }))
+		must.Succeed(t, eachField(r.bytes(), func(f Field) error { fields = append(fields, f); return nil }))
 		if len(fields) != len(r.Fields) || !bytes.Equal(Message(fields...), r.bytes()) {
 			t.Errorf("%s is read as %.300v", name, fields)
 		}
@@ -138,7 +140,7 @@ func TestRecordedMessagesAreWrittenAndReadByteForByte(t *testing.T) {
 }
 
 func TestRecordedMessagesBecomeRows(t *testing.T) {
-	latin1 := must(CharsetOf("iso-8859-1"))
+	latin1 := must.Get(CharsetOf("iso-8859-1"))
 	for _, c := range []struct {
 		name, columns string // no columns means the payload
 		naming        Naming
@@ -177,9 +179,9 @@ func TestRecordedMessagesBecomeRows(t *testing.T) {
 // playDaemon sends the recorded daemon's frames to one client, and expects the recorded client's.
 // The recorded client did not listen to advisories, so those frames of ours are let by.
 func playDaemon(t *testing.T, script []recording) string {
-	listener := must(net.Listen("tcp", "127.0.0.1:0"))
+	listener := must.Get(net.Listen("tcp", "127.0.0.1:0"))
 	done := make(chan error)
-	t.Cleanup(func() { check(t, errors.Join(listener.Close(), <-done)) })
+	t.Cleanup(func() { must.Succeed(t, errors.Join(listener.Close(), <-done)) })
 	play := func() error {
 		socket, err := listener.Accept()
 		if err != nil {
@@ -220,12 +222,12 @@ func TestTheClientHoldsTheRecordedConversation(t *testing.T) {
 		deliveries = append(deliveries, d.Subject.String()+" "+show("", Naming{}, true, d.Message))
 	}}
 	conn, err := dial(t.Context(), playDaemon(t, script), options, "6640E1EEA4482")
-	check(t, err)
+	must.Succeed(t, err)
 	quotes, everything := subjectOf("QUOTE.*.N"), new(listens)
 	everything.add(subjectOf(">"))
 	conn.listens.Store(everything)
 	frames, failed := encode(t, `{symbol: string, price: double}`, EncoderOptions{}, "QUOTE.ACME.N", `{"symbol":"ACME","price":17.5}`)
-	check(t, conn.write(requests("L", subjectOf("_RV.INFO.SYSTEM.LISTEN.>"), quotes), frames.Data, requests("C", quotes)))
+	must.Succeed(t, conn.write(requests("L", subjectOf("_RV.INFO.SYSTEM.LISTEN.>"), quotes), frames.Data, requests("C", quotes)))
 	<-conn.Done()
 	if want := []string{`QUOTE.ACME.N {"symbol":"ACME","price":17.5}`}; len(failed) > 0 || !slices.Equal(deliveries, want) {
 		t.Errorf("delivered %q, want %q", deliveries, want)
@@ -242,15 +244,15 @@ func TestTheClientUnderstandsTheRecordedRefusal(t *testing.T) {
 func TestTheStandInAnswersTheRecordedClient(t *testing.T) {
 	// The stand-in sends no INFO advisories, and nobody answers the request.
 	for name, script := range map[string][]recording{"session": recorded(t, "session").Frames[:15], "refused": recorded(t, "refused").Frames} {
-		socket := must(net.Dial("tcp", startStandIn(t, StandInOptions{}).Addr()))
+		socket := must.Get(net.Dial("tcp", startStandIn(t, StandInOptions{}).Addr()))
 		defer socket.Close()
 		for i, frame := range script {
 			want := frame.bytes()
 			if frame.From == "client" {
-				must(socket.Write(want))
+				must.Get(socket.Write(want))
 			} else if !bytes.Contains(want, []byte("LISTEN.")) {
 				got := make([]byte, len(want))
-				must(io.ReadFull(socket, got))
+				must.Get(io.ReadFull(socket, got))
 				// The string after gob differs for every connection.
 				if want, _, _ = bytes.Cut(want, []byte("gob")); !bytes.HasPrefix(got, want) {
 					t.Fatalf("%s: frame %d is %x, want %x", name, i, got, want)
