@@ -2,6 +2,7 @@ package cli
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -44,10 +45,18 @@ func (a *app) check(ctx context.Context, path string, options executor.Options, 
 	if trial.IsTestFile(path) {
 		_, _, err = trial.ReadCases(path)
 	} else {
+		options.NoServers = !connect
 		job, err = executor.Load(path, options)
 	}
 	if err != nil {
 		a.printError(err)
+		faults, _ := errors.AsType[executor.Faults](err)
+		switch {
+		case faults != nil && !slices.ContainsFunc(faults, func(f executor.Fault) bool { return !f.Unchecked }):
+			return executor.ExitOK
+		case faults != nil && connect && !slices.ContainsFunc(faults, func(f executor.Fault) bool { return !f.InData }):
+			return executor.ExitFailed
+		}
 		return executor.ExitBadJob
 	}
 	if watch.IsTerminal(a.stderr) {
@@ -55,6 +64,11 @@ func (a *app) check(ctx context.Context, path string, options executor.Options, 
 	}
 	if !connect || job == nil {
 		return executor.ExitOK
+	}
+	for _, source := range job.Graph().Sources {
+		if learned := source.Plan.Learned; learned != "" {
+			fmt.Fprintf(a.stderr, "%s: %s has the %s\n", path, source.Name, watch.Printable(learned))
+		}
 	}
 	outcomes, err := job.Probe(ctx)
 	for _, name := range slices.Sorted(maps.Keys(outcomes)) {

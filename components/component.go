@@ -59,7 +59,7 @@ type Type struct {
 // Component is a settings struct. One value serves one run.
 type Component interface {
 	// Plan checks the settings against p.Input and declares the output ports.
-	// It reports faults to p, and contacts no server.
+	// It reports faults to p, and contacts no server but as [Job.Offline] allows.
 	Plan(p *Plan)
 }
 
@@ -194,6 +194,7 @@ type Publisher interface {
 	// Prepare does all that can fail, and shows nothing yet. A sink may reject rows here.
 	// It is called again after a passing fault.
 	Prepare(ctx context.Context, out *Output) error
+	// Publish is called again after a passing fault, too.
 	Publish(ctx context.Context) error
 }
 

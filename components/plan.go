@@ -51,12 +51,16 @@ type Plan struct {
 	Stop *Stop
 	// Textless says that a source's [Origin.Data] is nil, so a reject can show only the columns that were built.
 	Textless bool
+	// Learned is the setting that a source got from its server, spelled for a job file.
+	Learned string
 	// AllowEmpty lets a source have no rows although a sink Replaces.
 	AllowEmpty bool
 	// Replaces says that a sink destroys the output of earlier runs.
 	Replaces bool
 	// Prints says that a sink writes to standard output.
 	Prints bool
+	// Holds says that a sink takes its connection with [Run.Hold], so its deliveries get none, and no time limit.
+	Holds bool
 	// Concurrent says that a sink's commits may overlap where the job's `order` allows.
 	Concurrent bool
 	// OrderKey makes a source's rows keep their order only where this is equal, like `order: {key: ...}`.
@@ -91,6 +95,8 @@ type Job struct {
 	Start  time.Time // the value of run_time()
 	Memory int64     // what one step may hold, in bytes
 	Params map[string]Param
+	// Offline forbids a source that has no schema to ask its server for the columns.
+	Offline bool
 	// Schemas has the entries under `schemas`. One with a fault is nil.
 	Schemas map[string]*arrow.Schema
 }
@@ -145,6 +151,8 @@ type Fault struct {
 	Err error
 	// InData says that the job file is sound, but not a file that it takes columns from. A run then fails, as on any bad input.
 	InData bool
+	// Unchecked says that nothing is known to be wrong, but that a server would have to be asked; see [Job.Offline].
+	Unchecked bool
 }
 
 // Position is a place in a job file, counted from 1.

@@ -32,6 +32,9 @@ type Run struct {
 	Epoch func() (string, error)
 	// Borrow lends use a pooled connection of the component. An error destroys the connection.
 	Borrow func(ctx context.Context, use func(conn Conn) error) error
+	// Hold is Borrow for a connection that is kept over many batches, until release is called with any error
+	// that it gave. With spare it does not wait, and fails unless the pool has room for another borrower.
+	Hold func(ctx context.Context, spare bool) (conn Conn, release func(error), err error)
 	// Share returns the run's one value for a key, such as an embedded server, and calls
 	// start with a private folder if there is none yet. It is closed when the run ends.
 	Share func(key string, start func(dir string) (io.Closer, error)) (io.Closer, error)

@@ -92,7 +92,7 @@ func (p *piece) attempt() error {
 		return err
 	}
 	ctx, server := p.node.run.ctx, p.node.server
-	if server == nil || p.Send == nil && p.Commit == nil {
+	if server == nil || p.node.Plan.Holds || p.Send == nil && p.Commit == nil {
 		return p.deliver(ctx, nil, false)
 	}
 	borrowed, sent := p.held, p.held != nil

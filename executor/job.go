@@ -76,7 +76,7 @@ type Job struct {
 	run     atomic.Pointer[run]
 }
 
-// Load reads and checks a job file, without contacting any server.
+// Load reads and checks a job file. It contacts a server only for the columns of a query that has no schema.
 func Load(path string, options Options) (*Job, error) {
 	start := cmp.Or(options.At, time.Now()).UTC().Truncate(time.Microsecond)
 	graph, err := jobfile.Load(path, jobfile.Options{

@@ -1,7 +1,6 @@
 package executor
 
 import (
-	"context"
 	"log/slog"
 	"slices"
 	"sync/atomic"
@@ -135,9 +134,7 @@ func (r *run) newNode(declared *jobfile.Node) *node {
 	}
 	n.env.Lag, n.env.RejectsFail = n.lag.Store, !n.streams() && !n.Reads(components.RejectPort)
 	if n.server != nil {
-		n.env.Borrow = func(ctx context.Context, use func(components.Conn) error) error {
-			return n.server.lend(ctx, n.source != nil, use)
-		}
+		n.env.Borrow, n.env.Hold = n.server.lend, n.server.hold
 	}
 	return n
 }

@@ -294,7 +294,7 @@ func (r *run) publish(whole bool) error {
 				continue
 			}
 			if ok {
-				if err := publisher.Publish(r.ctx); err != nil {
+				if err := (&backoff{node: n}).retry(r.ctx, func() error { return publisher.Publish(r.ctx) }); err != nil {
 					return named(n.Name, err)
 				}
 			}

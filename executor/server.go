@@ -92,34 +92,32 @@ func poolFault(err error) error {
 	switch {
 	case errors.Is(err, pool.ErrExhausted):
 		return components.Passing(fmt.Errorf("%w; raise pool.max_total or pool.max_wait", err))
-	case errors.Is(err, pool.ErrDied):
+	case errors.Is(err, pool.ErrDied), errors.Is(err, pool.ErrNoSpare):
 		return components.Passing(err)
 	}
 	return err
 }
 
-// lend serves Run.Borrow. A source may hold its connection for the whole run, so it
-// never takes the last one, which the oldest batch needs; it dials its own instead.
-func (s *server) lend(ctx context.Context, isSource bool, use func(components.Conn) error) error {
-	var borrowed *lease
-	var err error
-	if isSource {
-		borrowed, err = s.pools[0].BorrowSpare(ctx)
-	} else {
-		borrowed, err = s.pools[0].Borrow(ctx)
+// hold serves Run.Hold.
+func (s *server) hold(ctx context.Context, spare bool) (components.Conn, func(error), error) {
+	borrow := s.pools[0].Borrow
+	if spare {
+		borrow = s.pools[0].BorrowSpare
 	}
-	if errors.Is(err, pool.ErrNoSpare) {
-		conn, err := s.dial(ctx)
-		if err != nil {
-			return err
-		}
-		defer s.hangUp(conn)
-		return use(conn)
-	} else if err != nil {
-		return poolFault(err)
+	borrowed, err := borrow(ctx)
+	if err != nil {
+		return nil, nil, poolFault(err)
 	}
-	err = use(borrowed.Value())
-	giveBack(borrowed, err)
+	return borrowed.Value(), func(err error) { giveBack(borrowed, err) }, nil
+}
+
+// lend serves Run.Borrow.
+func (s *server) lend(ctx context.Context, use func(components.Conn) error) error {
+	conn, release, err := s.hold(ctx, false)
+	if err == nil {
+		err = use(conn)
+		release(err)
+	}
 	return err
 }
 

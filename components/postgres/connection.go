@@ -95,15 +95,7 @@ func (c *Connection) Open(context.Context, *components.Run) error {
 }
 
 // Dial implements [components.Connection].
-func (c *Connection) Dial(ctx context.Context, _ string) (components.Conn, error) {
-	opened, err := c.dial(ctx)
-	if err != nil {
-		return nil, err
-	}
-	return opened, nil
-}
-
-func (c *Connection) dial(ctx context.Context) (_ *conn, err error) {
+func (c *Connection) Dial(ctx context.Context, _ string) (_ components.Conn, err error) {
 	for _, r := range c.routes {
 		// Each route gets a share of the time, so that a silent host does not hide the next.
 		attempt, cancel := context.WithTimeout(ctx, c.ConnectTimeout/time.Duration(len(c.routes)))

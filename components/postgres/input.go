@@ -26,16 +26,18 @@ type Input struct {
 	decoder  *rowDecoder
 	metadata *components.Metadata[int64]
 
+	run *components.Run
+	// shaped gives the declared columns, as the decoder expects them, and then the incremental one, whose name is key.
+	shaped query
+	key    string
+
 	position *position // nil unless incremental
 	cursor   *cursor
 	copies   copyCounter
 	read     int64 // rows of this pass over the query
 }
 
-var (
-	errNotDescribed = components.Passing(errors.New("the server did not check the query within response_timeout"))
-	errQueryTimeout = errors.New("the query gave no rows within query_timeout")
-)
+var errQueryTimeout = errors.New("the query gave no rows within query_timeout")
 
 // Plan implements [components.Component].
 func (in *Input) Plan(p *components.Plan) {
@@ -44,7 +46,10 @@ func (in *Input) Plan(p *components.Plan) {
 		p.Fault("query", "%w", err)
 	}
 	if in.Schema == nil {
-		p.Fault("", "schema is required: list the query's columns and their types, as in schema: {id: long, name: string}")
+		in.learnSchema(p)
+	}
+	if in.Schema == nil {
+		p.Output(nil)
 		return
 	}
 	if in.decoder, err = newRowDecoder(in.Target(p)); err != nil {
@@ -72,15 +77,27 @@ func (in *Input) Open(ctx context.Context, run *components.Run) error {
 			}
 		}
 	}
-	in.cursor = startCursor(ctx, run, in)
-	_, err := in.cursor.await(ctx, in.Connection.ConnectTimeout+in.Connection.ResponseTimeout, errNotDescribed)
-	return err
+	in.run = run
+	if in.shaped.text != "" { // Read waits for a session, which here could be in use by another input
+		return nil
+	}
+	return run.Borrow(ctx, func(borrowed components.Conn) error {
+		ctx, cancel := context.WithTimeout(ctx, in.Connection.ResponseTimeout)
+		defer cancel()
+		offered, err := borrowed.(*conn).describe(ctx, in.query)
+		if err != nil {
+			return err
+		}
+		return in.shape(offered)
+	})
 }
 
 // Read implements [components.Source].
 func (in *Input) Read(ctx context.Context, limit components.Limit) (components.Chunk, error) {
-	in.cursor.limits <- limit
-	rows, err := in.cursor.await(ctx, in.QueryTimeout, errQueryTimeout)
+	if in.cursor == nil {
+		in.cursor = startCursor(ctx, in, limit)
+	}
+	rows, err := in.cursor.next(ctx)
 	switch {
 	case err == io.EOF: //nolint:errorlint // A lost connection wraps it.
 		in.read = 0
@@ -120,6 +137,7 @@ func (in *Input) Save() ([]byte, error) {
 func (in *Input) Close(context.Context) error {
 	if in.cursor != nil {
 		in.cursor.close()
+		in.cursor = nil
 	}
 	return nil
 }

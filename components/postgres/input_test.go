@@ -1,12 +1,14 @@
 package postgres
 
 import (
+	"errors"
 	"fmt"
 	"strings"
 	"testing"
 
 	"github.com/jobrun/jobrun/components"
 	"github.com/jobrun/jobrun/components/componenttest"
+	"github.com/jobrun/jobrun/executor"
 	rt "github.com/jobrun/jobrun/internal/codec/roundtrip"
 )
 
@@ -25,6 +27,23 @@ func reading(b *bed) {
 	b.fail(try("query: SELECT * FROM absent, schema: {id: int}"), `relation "absent" does not exist`)
 	b.fail(try(`query: "SELECT 1 / (9000 - n) AS id FROM generate_series(1, 9000) n", schema: {id: int}`), "division by zero")
 	b.fail(try("query: SELECT 1 AS id FROM pg_sleep(5), schema: {id: int}, query_timeout: 1ms"), "query_timeout")
+}
+
+func theQuerysOwnTypes(b *bed) {
+	b.sql(`CREATE DOMAIN cents AS numeric(6,2); CREATE TABLE t (a smallint, "B c" bigint, d cents, e real, f date, g timestamptz, h bytea, i jsonb, j interval,
+		k numeric(3,1)[], l text[], m bytea[]); INSERT INTO t VALUES (1, 9007199254740993, 1.5, 0.1, '2024-02-29', '2024-01-01 00:00Z', 'a', '{"x":1}', '1 day',
+		'{1.5,NULL}', '{a}', '{a}')`)
+	rt.Equal(b, b.read("query: 'SELECT *, d * 2 AS n FROM t WHERE a < :least'"), []string{`{"a":1,"B c":9007199254740993,"d":1.50,"e":0.1,"f":"2024-02-29",` +
+		`"g":"2024-01-01T00:00:00Z","h":"YQ==","i":"{\"x\": 1}","j":"1 day","k":[1.5,null],"l":["a"],"m":"{\"\\\\x61\"}","n":3.000000000000000000}`})
+	try := func(query string) error {
+		return b.run("in: {type: postgres_input, connection: db, query: '"+query+"'}", "out: {type: keep, from: in}")
+	}
+	b.fail(try("SELECT 1, 2"), "name them with AS")
+	b.fail(try("SELECT z FROM t"), `column "z" does not exist`)
+	b.offline = true
+	if faults, _ := errors.AsType[executor.Faults](try("SELECT 1")); len(faults) != 1 || !faults[0].Unchecked {
+		b.Errorf("without a server, got %v", faults)
+	}
 }
 
 func incremental(b *bed) {

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -34,14 +33,14 @@ type Output struct {
 	stream bool
 
 	// Open sets the rest.
-	rejectsFail bool
-	table       string // as SQL spells it
-	create      string // the statement, while the table is missing
-	statements  statements
-	encoder     *encoder
-	spool       *spool // nil behind a stream
+	run        *components.Run
+	table      string // as SQL spells it
+	create     string // the statement, while the table is missing
+	statements statements
+	encoder    *encoder
+	spool      *spool // nil behind a stream
 
-	// ahead has every row so far, unless it is nil. The connection's load guards both.
+	// ahead has every row so far, unless it is nil. Only commits and Prepare use both.
 	ahead      *tableLoad
 	fellBehind bool
 	// rejectedEarly says that some row did not reach the spool.
@@ -83,15 +82,45 @@ func (o *Output) Plan(p *components.Plan) {
 	case o.Mode != "replace" && o.AllowEmpty:
 		p.Fault("allow_empty", "allow_empty has no effect without mode: replace")
 	}
-	if !o.stream && o.Connection != nil {
+	if p.Holds = !o.stream; p.Holds {
 		o.Connection.load.outputs++
 	}
 	p.Replaces = o.Mode == "replace" && !o.AllowEmpty
 }
 
+// CrossCheck refuses a pool so small that the users of a connection would wait for each other for ever.
+func (o *Output) CrossCheck(p *components.Plan, all []*components.Plan) {
+	// This counts the sessions that may be kept while the output needs one, or for a load needs others to end.
+	loads, feeders, others := 0, 0, 0
+	for _, other := range all {
+		switch user := other.Component.(type) {
+		case *Input:
+			if user.Connection != o.Connection {
+				continue
+			}
+			if slices.Contains(p.Sources, other.Name) {
+				feeders++
+			} else {
+				others = 1
+			}
+		case *Output:
+			if user.Connection == o.Connection && !user.stream {
+				loads = 1
+			}
+		}
+	}
+	need := 1 + others
+	if o.stream {
+		need = 1 + loads + feeders
+	}
+	if size := o.Connection.Pool.MaxTotal; size > 0 && size < need {
+		p.Fault("connection", "this and the other users of its connection need %d sessions at once; raise pool.max_total", need)
+	}
+}
+
 // Open learns the table's types, and tries the statements on no rows so that any fault shows before reading starts.
 func (o *Output) Open(ctx context.Context, run *components.Run) error {
-	o.rejectsFail = run.RejectsFail
+	o.run = run
 	err := run.Borrow(ctx, func(borrowed components.Conn) error {
 		ctx, cancel := context.WithTimeout(ctx, o.Connection.ResponseTimeout)
 		defer cancel()
@@ -145,20 +174,25 @@ func (o *Output) planStatements(ctx context.Context, session *conn) error {
 	if err != nil {
 		return err
 	}
-	var upsertKeys []int
-	if o.Mode == "upsert" {
-		upsertKeys = o.keys
-	}
-	if o.encoder, err = newEncoder(o.input, columns, upsertKeys, o.zone); err != nil {
+	if err = o.planEncoder(columns); err != nil {
 		return err
 	}
-	if o.statements = insertStatements(o.table, columns, o.encoder.format()); upsertKeys != nil {
+	if o.statements = insertStatements(o.table, columns, o.encoder.format()); o.Mode == "upsert" {
 		o.statements = upsertStatements(o.table, "jobrun_"+rand.Text(), columns, o.keys, o.encoder.format())
 	}
 	if o.Mode == "replace" {
 		return checkNoCascade(ctx, session, o.table)
 	}
 	return nil
+}
+
+func (o *Output) planEncoder(columns []column) (err error) {
+	var upsertKeys []int
+	if o.Mode == "upsert" {
+		upsertKeys = o.keys
+	}
+	o.encoder, err = newEncoder(o.input, columns, upsertKeys, o.zone)
+	return err
 }
 
 func (o *Output) newWriter(ctx context.Context, t *transaction) (*writer, error) {
@@ -179,15 +213,10 @@ func (o *Output) Stage(batch components.Batch, out *components.Output) (componen
 		return components.Delivery{Commit: d.commit}, nil
 	}
 	record := spoolRecord(batch, &encoded)
-	var once sync.Once // the executor calls again if the time ran out, whatever the fault
-	var err error
 	return components.Delivery{Commit: func(ctx context.Context, _ components.Conn, _ *components.Output) error {
-		once.Do(func() {
-			spooled := make(chan error)
-			go func() { spooled <- o.spool.add(record) }()
-			err = errors.Join(o.loadAhead(ctx, record), <-spooled)
-		})
-		return err
+		spooled := make(chan error)
+		go func() { spooled <- o.spool.add(record) }()
+		return errors.Join(o.loadAhead(ctx, record), <-spooled)
 	}}, nil
 }
 
@@ -196,7 +225,10 @@ func (o *Output) Close(context.Context) error {
 	if o.spool == nil {
 		return nil
 	}
-	o.Connection.load.abandon()
+	l := &o.Connection.load
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.drop(errAbandoned)
 	return o.spool.file.Close()
 }
 
@@ -212,13 +244,13 @@ type delivery struct {
 }
 
 func (d *delivery) commit(ctx context.Context, borrowed components.Conn, out *components.Output) (err error) {
-	session, last := borrowed.(*conn), unknown
+	session, last := borrowed.(*conn), rolledBack
 	if d.last != nil {
 		if last, err = d.last.outcome(ctx, session); err != nil {
 			return err
 		}
 	}
-	if last != committed {
+	if last != committed { // in doubt, a batch twice is better than none
 		if err := d.attempt(ctx, session); err != nil {
 			return err
 		}

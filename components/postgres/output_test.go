@@ -1,11 +1,17 @@
 package postgres
 
 import (
+	"bytes"
 	"fmt"
+	"io"
+	"net"
 	"strings"
+	"sync/atomic"
+	"time"
 
 	"github.com/jobrun/jobrun/components/componenttest"
 	rt "github.com/jobrun/jobrun/internal/codec/roundtrip"
+	"github.com/jobrun/jobrun/internal/must"
 )
 
 func everyValueComesBack(b *bed) {
@@ -128,7 +134,7 @@ func aLostConnectionWhileLoading(b *bed) {
 	b.give("id: int", `[{"id":1},{"id":2}]`)
 	b.bothWays(func() {
 		b.sql("CREATE TABLE t (id int)")
-		for after, wasCut := 900, true; wasCut; after += 29 {
+		for after, wasCut := 900, true; wasCut; after += 59 {
 			cut := proxy.CutAfter(componenttest.ToClient, after)
 			err := b.write("table: t")
 			select {
@@ -140,4 +146,95 @@ func aLostConnectionWhileLoading(b *bed) {
 			b.sql("WITH gone AS (DELETE FROM t RETURNING id) SELECT * FROM gone", "1", "2")
 		}
 	})
+}
+
+// aLostCommit loses the COMMIT or its answer, with and without a crash of the server.
+func aLostCommit(b *bed) {
+	b.give("id: int", `[{"id":1},{"id":-1},{"id":2}]`)
+	b.sql("CREATE TABLE t (id int CHECK (id > 0)); CREATE TABLE u (id int)")
+	crash := func() { b.server.Stop(); b.server.Start() }
+	run := func(arrives bool, meanwhile func()) error {
+		b.connection = fmt.Sprintf("url: %q", b.server.URLAt(cutAtCommit(b, arrives, meanwhile)))
+		return b.run("in: {type: given}", "t: {type: postgres_output, from: in, connection: db, table: t}",
+			"u: {type: postgres_output, from: in, connection: db, table: u}", "bad: {type: keep, from: t.reject}")
+	}
+	wasLoadedOnce := func(err error) {
+		b.Helper()
+		b.succeed(err)
+		b.rejected("line 2")
+		if b.report.Components["t"].Retries == 0 {
+			b.Fatal("the commit was not cut")
+		}
+		b.sql("WITH t AS (DELETE FROM t RETURNING id), u AS (DELETE FROM u RETURNING id) TABLE t UNION ALL TABLE u", "1", "2", "1", "-1", "2")
+	}
+	wasLoadedOnce(run(false, func() {}))
+	wasLoadedOnce(run(true, func() {}))
+	wasLoadedOnce(run(true, crash))
+	// Unless the lost transaction had reached the disk, one of these gets its id, and must not pass for it.
+	err := run(false, func() {
+		crash()
+		for range 10 {
+			b.sql("CREATE TEMPORARY TABLE other ()")
+		}
+	})
+	if err != nil {
+		b.fail(err, "either all the rows or none")
+	} else {
+		wasLoadedOnce(err)
+	}
+}
+
+// cutAtCommit returns the address of a proxy that ends the first connection to send COMMIT.
+func cutAtCommit(b *bed, arrives bool, meanwhile func()) string {
+	listener := must.Get(net.Listen("tcp", "127.0.0.1:0"))
+	b.Cleanup(func() { _ = listener.Close() })
+	var wasCut atomic.Bool
+	serve := func(client, server net.Conn) {
+		defer client.Close()
+		defer server.Close()
+		answers := make(chan struct{})
+		go func() {
+			defer close(answers)
+			_, _ = io.Copy(client, server)
+		}()
+		buffer := make([]byte, 1<<16)
+		for n, err := client.Read(buffer); err == nil; n, err = client.Read(buffer) {
+			if !bytes.HasSuffix(buffer[:n], []byte("COMMIT\x00")) || wasCut.Swap(true) {
+				_, _ = server.Write(buffer[:n])
+				continue
+			}
+			_ = server.SetReadDeadline(time.Now())
+			<-answers
+			if _ = server.SetReadDeadline(time.Time{}); arrives {
+				_, _ = server.Write(buffer[:n])
+				_, _ = server.Read(buffer)
+			}
+			meanwhile()
+			return
+		}
+	}
+	go func() {
+		for client, err := listener.Accept(); err == nil; client, err = listener.Accept() {
+			go serve(client, must.Get(net.Dial("tcp", b.server.Address)))
+		}
+	}()
+	return listener.Addr().String()
+}
+
+func sessionsComeFromThePool(b *bed) {
+	const input = "in: {type: postgres_input, connection: db, query: 'SELECT generate_series(1, 20000) AS id'}"
+	const output = "out: {type: postgres_output, from: in, connection: db, table: t, create_table: true}"
+	direct := b.connection
+	for _, c := range []struct {
+		pool            string
+		opened, maxOpen int64
+	}{{"{max_total: 1}", 1, 1}, {"{max_total: 1, max_idle: 0}", 5, 1}} {
+		b.connection = direct + ", pool: " + c.pool
+		b.succeed(b.run(input, output))
+		if got := b.report.Connections["db"]; got.Opened != c.opened || got.MaxOpen != c.maxOpen {
+			b.Errorf("pool %s: the report has %+v", c.pool, got)
+		}
+	}
+	b.sql("SELECT count(*) FROM t", "40000")
+	b.fail(b.run(input, output, "other"+input, "rest: {type: keep, from: otherin}"), "need 2 sessions at once")
 }

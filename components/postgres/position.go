@@ -64,7 +64,8 @@ func (p *position) advance(r *rows) {
 }
 
 // resume returns the query for what follows a position, and a test of whether the last row of a batch was read before.
-func (c *cursor) resume(ctx context.Context, session *conn, all query, key string, from *position) (query, func(*rows) bool, error) {
+func (c *cursor) resume(ctx context.Context, session *conn, from *position) (query, func(*rows) bool, error) {
+	all, key := c.in.shaped, c.in.key
 	q, known, startsOver := all, map[uint64]int{}, false
 	if from.Rows > 0 {
 		comparison := ">="
@@ -76,7 +77,7 @@ func (c *cursor) resume(ctx context.Context, session *conn, all query, key strin
 			if startsOver = !same; same {
 				comparison = ">"
 			} else {
-				c.log.Warn("too many rows share the last value of the incremental column to tell the new ones, so all are read again", "value", from.Value)
+				c.in.run.Log.Warn("too many rows share the last value of the incremental column to tell the new ones, so all are read again", "value", from.Value)
 			}
 		}
 		// A row without a value is read too, so that it is rejected and not missed.

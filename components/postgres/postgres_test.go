@@ -41,6 +41,9 @@ func TestWithAServer(t *testing.T) {
 		"replace":                         replace,
 		"faults show before reading":      faultsShowBeforeReading,
 		"a lost connection while loading": aLostConnectionWhileLoading,
+		"a lost commit":                   aLostCommit,
+		"sessions come from the pool":     sessionsComeFromThePool,
+		"the query's own types":           theQuerysOwnTypes,
 		"reading":                         reading,
 		"incremental":                     incremental,
 		"incremental after a cut":         incrementalAfterACut,
@@ -62,6 +65,8 @@ type bed struct {
 	connection string
 	record     arrow.Record
 	stream     bool
+	offline    bool
+	report     *executor.Report
 
 	mu   sync.Mutex
 	kept map[string][]string
@@ -83,12 +88,13 @@ func (b *bed) run(parts ...string) error {
 		"connections: {db: {type: postgres, %s}}\ncomponents:\n  %s\n", b.connection, strings.Join(parts, "\n  "))
 	job, err := executor.Load(filepath.Join(b.dir, "job.yaml"), executor.Options{
 		Text: []byte(text), StateDir: filepath.Join(b.dir, "state"), Executors: 3, Log: slog.New(slog.DiscardHandler),
+		Changes: executor.Changes{NoServers: b.offline},
 		Types: append(Types(),
 			components.Type{Name: "given", New: func() components.Component { return &given{bed: b} }},
 			components.Type{Name: "keep", New: func() components.Component { return &keep{bed: b} }}),
 	})
 	if err == nil {
-		_, err = job.Run(b.Context())
+		b.report, err = job.Run(b.Context())
 	}
 	return err
 }

@@ -69,7 +69,7 @@ func (in *Input) imitatedChunk(first int64, bodies [][]byte) components.Chunk {
 }
 
 // Rehearse implements [components.Rehearser], for a table such as create_table makes.
-func (o *Output) Rehearse(context.Context, *components.Run) (_ components.Rehearsal, err error) {
+func (o *Output) Rehearse(context.Context, *components.Run) (components.Rehearsal, error) {
 	types := map[arrow.Type]uint32{
 		arrow.BOOL: pgtype.BoolOID, arrow.INT32: pgtype.Int4OID, arrow.INT64: pgtype.Int8OID, arrow.FLOAT32: pgtype.Float4OID,
 		arrow.FLOAT64: pgtype.Float8OID, arrow.DECIMAL128: pgtype.NumericOID, arrow.STRING: pgtype.TextOID, arrow.BINARY: pgtype.ByteaOID,
@@ -84,10 +84,5 @@ func (o *Output) Rehearse(context.Context, *components.Run) (_ components.Rehear
 		c.takesText = c.typeOID == pgtype.TextOID
 		columns = append(columns, c)
 	}
-	var upsertKeys []int
-	if o.Mode == "upsert" {
-		upsertKeys = o.keys
-	}
-	o.encoder, err = newEncoder(o.input, columns, upsertKeys, o.zone)
-	return components.Rehearsal{}, err
+	return components.Rehearsal{}, o.planEncoder(columns)
 }

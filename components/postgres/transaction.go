@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"strconv"
 	"strings"
 	"time"
 
@@ -19,6 +20,8 @@ type transaction struct {
 	// server tells one life of the server from the next.
 	server  string
 	timeout time.Duration
+	// inDoubt says that COMMIT was sent, and no answer came.
+	inDoubt bool
 }
 
 // begin makes deferred constraints immediate, so that they refuse a row and not the commit.
@@ -28,8 +31,11 @@ func begin(ctx context.Context, session *conn, timeout time.Duration) (*transact
 	found, err := session.exec(ctx, fmt.Sprintf(`BEGIN ISOLATION LEVEL READ COMMITTED; SET CONSTRAINTS ALL IMMEDIATE; SET LOCAL lock_timeout = %d;
 		SET LOCAL client_min_messages = error; SELECT txid_current() || ' ' || %s; SAVEPOINT written`,
 		max(1, min(timeout, 24*time.Hour).Milliseconds()), serverLife))
+	if err != nil {
+		return nil, err
+	}
 	id, server, _ := strings.Cut(found, " ")
-	return &transaction{session, id, server, timeout}, err
+	return &transaction{session: session, id: id, server: server, timeout: timeout}, nil
 }
 
 // serverLife changes with a restart or failover, and with a crash, which resets the statistics.
@@ -49,15 +55,15 @@ func (t *transaction) exec(ctx context.Context, statements string) error {
 	return err
 }
 
-func (t *transaction) ping(ctx context.Context) error { return t.settle(ctx, "") }
-
-func (t *transaction) commit(ctx context.Context) error { return t.settle(ctx, "COMMIT") }
-
-// settle undoes a last statement that failed, and then runs another.
-func (t *transaction) settle(ctx context.Context, then string) error {
+// commit first undoes a last statement that failed. That also shows a session which was lost while idle, before any doubt arises.
+func (t *transaction) commit(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, t.timeout)
 	defer cancel()
-	_, err := t.session.exec(ctx, "ROLLBACK TO written; "+then)
+	_, err := t.session.exec(ctx, "ROLLBACK TO written")
+	if err == nil {
+		_, err = t.session.exec(ctx, "COMMIT")
+		t.inDoubt = components.IsPassing(err)
+	}
 	return err
 }
 
@@ -65,33 +71,41 @@ func (t *transaction) settle(ctx context.Context, then string) error {
 type outcome int
 
 const (
-	unknown outcome = iota
-	rolledBack
+	rolledBack outcome = iota
 	committed
+	// unknown is for an id that is committed, on a server that may have given it out twice.
+	unknown
 )
 
 // outcome asks on another session. If the server has not noticed the loss, it ends the old session, which would keep its locks.
 func (t *transaction) outcome(ctx context.Context, other *conn) (outcome, error) {
-	// After a crash the server may give the id to another transaction.
-	if server, err := other.exec(ctx, "SELECT "+serverLife); err != nil || server != t.server {
-		return unknown, err
+	ctx, cancel := context.WithTimeout(ctx, t.timeout)
+	defer cancel()
+	// After a crash or failover, an id that had not reached the disk goes to another transaction.
+	server, err := other.exec(ctx, "SELECT "+serverLife)
+	sameLife := server == t.server
+	if err != nil || !sameLife && !t.inDoubt {
+		return rolledBack, err
 	}
 	for {
-		found, err := other.query(ctx, `SELECT txid_status($1), (SELECT count(pg_terminate_backend(pid)) FROM pg_stat_activity
-			WHERE backend_xid::text = ($1 % 4294967296)::text AND usename = session_user)`, t.id)
+		found, err := other.query(ctx, `SELECT CASE WHEN $2 OR $1 < txid_snapshot_xmax(txid_current_snapshot()) THEN txid_status($1) END,
+			(SELECT count(pg_terminate_backend(pid)) FROM pg_stat_activity
+			WHERE $2 AND backend_xid::text = ($1 % 4294967296)::text AND usename = session_user)`, t.id, strconv.FormatBool(sameLife))
 		if err != nil {
-			return unknown, err
+			return rolledBack, err
 		}
-		switch string(found[0][0]) {
-		case "committed":
+		switch status := string(found[0][0]); {
+		case status == "committed" && sameLife:
 			return committed, nil
-		case "aborted":
+		case status == "committed":
+			return unknown, nil
+		case status != "in progress" || !sameLife:
 			return rolledBack, nil
 		}
 		select {
 		case <-time.After(20 * time.Millisecond):
 		case <-ctx.Done():
-			return unknown, components.Passing(errors.New("the transaction of a lost connection is still open"))
+			return rolledBack, components.Passing(errors.New("the transaction of a lost connection is still open"))
 		}
 	}
 }

@@ -18,6 +18,8 @@ type Changes struct {
 	Preview bool
 	// Offline passes over what is wrong or missing in connections, none of which may then be used.
 	Offline bool
+	// NoServers keeps sources from asking a server for their columns, as Offline does too.
+	NoServers bool
 	// Surroundings, if set, lets several processes load the same job.
 	Surroundings *Surroundings
 }

@@ -18,8 +18,8 @@ type Fault struct {
 	Message string
 	// Text is the offending line, with secrets masked.
 	Text string
-	// InData is that of [components.Fault].
-	InData bool
+	// InData and Unchecked are those of [components.Fault].
+	InData, Unchecked bool
 }
 
 func (f Fault) Error() string {
@@ -57,7 +57,8 @@ func (l *loader) planFaults(e *entry, p *components.Plan) {
 			at = position(e.locate(fault.Key))
 		}
 		l.faultAt(at, p.Name+": "+e.asWritten(fault.Err.Error()))
-		l.faults[len(l.faults)-1].InData = fault.InData
+		added := &l.faults[len(l.faults)-1]
+		added.InData, added.Unchecked = fault.InData, fault.Unchecked
 	}
 }
 

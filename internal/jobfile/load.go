@@ -1,4 +1,4 @@
-// Package jobfile turns a YAML job file into a checked graph. It contacts no server.
+// Package jobfile turns a YAML job file into a checked graph.
 package jobfile
 
 import (
@@ -136,7 +136,7 @@ func begin(path string, options Options) (*loader, *yaml.Node, error) {
 		path: path, fullPath: fullPath, workingDir: workingDir, options: options,
 		normalized: map[*yaml.Node]*yaml.Node{}, unsetParams: map[string]bool{},
 		job: &components.Job{
-			Dir: filepath.Dir(fullPath), Start: options.Start,
+			Dir: filepath.Dir(fullPath), Start: options.Start, Offline: options.Offline || options.NoServers,
 			Params: map[string]components.Param{}, Schemas: map[string]*arrow.Schema{},
 		},
 		graph: &Graph{Text: text}, connections: map[string]*Connection{}, nodes: map[string]*Node{},
