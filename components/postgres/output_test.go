@@ -2,9 +2,11 @@ package postgres
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"io"
 	"net"
+	"os"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -195,7 +197,9 @@ func cutAtCommit(b *bed, arrives bool, meanwhile func()) string {
 		answers := make(chan struct{})
 		go func() {
 			defer close(answers)
-			_, _ = io.Copy(client, server)
+			if _, err := io.Copy(client, server); !errors.Is(err, os.ErrDeadlineExceeded) {
+				_ = client.Close()
+			}
 		}()
 		buffer := make([]byte, 1<<16)
 		for n, err := client.Read(buffer); err == nil; n, err = client.Read(buffer) {
