@@ -1,6 +1,7 @@
 package executor
 
 import (
+	"encoding/json"
 	"errors"
 	"sync/atomic"
 	"time"
@@ -16,6 +17,7 @@ const (
 	ExitIncomplete  = 3 // rows were set aside unread, dropped by the transport, or had fields nulled
 	ExitLocked      = 75
 	ExitInterrupted = 130
+	ExitKilled      = 137 // only in the history
 )
 
 // The statuses of a run that has not ended.
@@ -27,7 +29,7 @@ const (
 
 var statuses = map[int]string{
 	ExitOK: "ok", ExitFailed: "failed", ExitBadJob: "invalid", ExitIncomplete: "incomplete",
-	ExitLocked: "locked", ExitInterrupted: "interrupted",
+	ExitLocked: "locked", ExitInterrupted: "interrupted", ExitKilled: "killed",
 }
 
 var (
@@ -35,6 +37,8 @@ var (
 	ErrLocked = state.ErrLocked
 	// ErrInterrupted means that a job that would have ended was stopped first.
 	ErrInterrupted = errors.New("interrupted before the input ended")
+
+	errKilled = errors.New("the process was killed, or the machine went down; how far the run got is not known")
 )
 
 // Report tells how a run went. It holds no secret.
@@ -121,6 +125,11 @@ func (r *Report) end(exitCode int, err error) {
 		message := err.Error()
 		r.Error = &message
 	}
+}
+
+func (r *Report) line() []byte {
+	line, _ := json.Marshal(r) // it holds nothing that JSON cannot
+	return line
 }
 
 func (r *Report) exitCode(err error) int {

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -97,9 +96,14 @@ func (r *run) toEnd() (*Report, error) {
 	if err != nil {
 		return r.conclude(err)
 	}
+	ifKilled := FailureReport(r.graph.Name, ExitKilled, errKilled)
+	ifKilled.RunID, ifKilled.Started = r.id, r.started.UTC()
+	endRun, historyErr := r.folder.BeginRun(ifKilled.line())
 	report, err := r.conclude(r.supervise())
-	line, historyErr := json.Marshal(report)
-	if historyErr = errors.Join(historyErr, r.folder.AppendHistory(line), unlock()); historyErr != nil {
+	if historyErr == nil {
+		historyErr = endRun(report.line())
+	}
+	if historyErr = errors.Join(historyErr, unlock()); historyErr != nil {
 		r.log.Warn("cannot add this run to the history", "error", historyErr)
 	}
 	return report, err

@@ -94,9 +94,18 @@ func TestTheLockStopsASecondRunAndDiesWithTheFirst(t *testing.T) {
 	if status := w.report("report.json").Status; status != "locked" {
 		t.Errorf("status %q", status)
 	}
+	countKilled := func(want int) {
+		t.Helper()
+		if history := w.run("history", "job.yaml", "--json").expect(0).stdout; strings.Count(history, `"status":"killed"`) != want {
+			t.Errorf("want %d killed runs in the history:\n%s", want, history)
+		}
+	}
+	countKilled(0)
 	first.signal(syscall.SIGKILL)
+	countKilled(1)
 	w.run("job.yaml", "--set", "rows=1").expect(0)
 	w.run("job.yaml", "--timeout", "50ms").expect(1, "timeout of 50ms")
+	countKilled(1)
 }
 
 func TestStateShowsAndResetsAPosition(t *testing.T) {

@@ -21,13 +21,12 @@ import (
 
 	"github.com/jobrun/jobrun/components"
 	"github.com/jobrun/jobrun/executor"
+	"github.com/jobrun/jobrun/internal/must"
 )
 
 const (
 	// Rows go in rounds, with a fault before each.
 	rounds, roundRows = 4, 200
-	// patience is how long anything may take on a loaded machine.
-	patience = time.Minute
 	// shortTimeout replaces response_timeout where a test waits for it.
 	shortTimeout = 400 * time.Millisecond
 )
@@ -184,14 +183,14 @@ func closed(c <-chan struct{}) bool {
 // await waits until something has happened, and fails if the run ends first.
 func (r *trial) await(what string, happened func() bool) {
 	r.t.Helper()
-	for deadline := time.Now().Add(patience); ; time.Sleep(2 * time.Millisecond) {
+	for deadline := time.Now().Add(must.Patience); ; time.Sleep(2 * time.Millisecond) {
 		switch ended := r.ended(); {
 		case happened():
 			return
 		case ended:
 			r.t.Fatalf("waiting until %s: the run ended, with error %v", what, r.err)
 		case time.Now().After(deadline):
-			r.t.Fatalf("waiting until %s: gave up after %v", what, patience)
+			r.t.Fatalf("waiting until %s: gave up after %v", what, must.Patience)
 		}
 	}
 }

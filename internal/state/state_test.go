@@ -85,7 +85,7 @@ func TestAnyNameStaysInsideAPrivateFolder(t *testing.T) {
 		if _, err := f.Lock(); !errors.Is(err, ErrLocked) {
 			t.Errorf("a second lock gave %v", err)
 		}
-		if err := errors.Join(f.WriteCheckpoint(&Checkpoint{}), f.AppendRejects([]byte("{}\n")), f.AppendHistory([]byte("{}")), unlock()); err != nil {
+		if err := errors.Join(f.WriteCheckpoint(&Checkpoint{}), f.AppendRejects([]byte("{}\n")), must.Get(f.BeginRun(nil))([]byte("{}")), unlock()); err != nil {
 			t.Fatal(err)
 		}
 		if dir := must.Get(f.ComponentDir(name)); filepath.Dir(f.Dir) != filepath.Join(root, "jobrun") || filepath.Dir(filepath.Dir(dir)) != f.Dir {
@@ -107,7 +107,7 @@ func TestTheHistoryStaysBoundedAndMendsACutLine(t *testing.T) {
 	f := must.Get(Locate(t.TempDir(), "job"))
 	write(t, f.path(".history"), []byte(`{"cut`))
 	for run := range 300 {
-		if err := f.AppendHistory(fmt.Appendf(nil, "%5000d", run)); err != nil {
+		if err := must.Get(f.BeginRun(nil))(fmt.Appendf(nil, "%5000d", run)); err != nil {
 			t.Fatal(err)
 		}
 		runs := must.Get(f.History())

@@ -1,14 +1,9 @@
 package state
 
 import (
-	"bytes"
 	"errors"
-	"io/fs"
 	"os"
 	"path/filepath"
-	"slices"
-
-	"github.com/google/renameio/v2"
 )
 
 // RejectsPath returns the file with the rejects that no component read.
@@ -45,37 +40,4 @@ func appendLines(path string, lines []byte) (file *os.File, wasEmpty bool, err e
 		return nil, false, errors.Join(err, file.Close())
 	}
 	return file, info.Size() == 0, nil
-}
-
-// The history keeps at least this many runs. Older ones go once the file passes historyBytes.
-const (
-	historyRuns  = 100
-	historyBytes = 1 << 20
-)
-
-// AppendHistory adds the report of a run, which is one line of JSON. The caller holds the lock.
-func (f Folder) AppendHistory(report []byte) error {
-	file, _, err := appendLines(f.path(".history"), append(report, '\n'))
-	if err != nil {
-		return err
-	}
-	info, err := file.Stat()
-	if err := errors.Join(err, file.Close()); err != nil || info.Size() <= historyBytes {
-		return err
-	}
-	runs, err := f.History()
-	if err != nil {
-		return err
-	}
-	kept := slices.Concat(runs[max(0, len(runs)-historyRuns):]...)
-	return renameio.WriteFile(f.path(".history"), kept, 0o600, renameio.WithTempDir(f.Dir))
-}
-
-// History returns the lines of the history, oldest first.
-func (f Folder) History() ([][]byte, error) {
-	text, err := os.ReadFile(f.path(".history"))
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil, nil
-	}
-	return slices.Collect(bytes.Lines(text)), err
 }
