@@ -2,7 +2,6 @@ package main
 
 import (
 	"encoding/json"
-	"os/exec"
 	"path/filepath"
 	"strconv"
 )
@@ -15,20 +14,24 @@ func fileWorkloads() []workload {
 			name: "json-file", rows: fileRows,
 			prepare: func(r *rig, rows int) []contender {
 				f := fileTask{r, "json-file", r.ordersJSON(rows), "out.jsonl", rows}
-				return []contender{f.jobrun(), f.duckdb(), f.bento(), f.spark("spark warm", 2), f.spark("spark cold", 0)}
+				return []contender{f.jobrun(), f.duckdb(), f.bento(), f.spark("spark warm", 2), f.spark("spark cold", 0), f.jobrunOnSpark()}
 			},
 			targets: []target{
 				ahead("duckdb", cpu, 2), ahead("duckdb", wall, 0), ahead("bento", cpu, 20), ahead("spark warm", cpu, 0), ahead("spark cold", cpu, 0),
 				{of: ours, to: "100 MB", fixed: &sample{PeakBytes: 100e6}, cost: memory, atMost: 1},
+				{of: "spark warm", to: oursOnSpark, cost: cpu, atLeast: 1},
 			},
 		},
 		{
 			name: "csv-group", rows: fileRows,
 			prepare: func(r *rig, rows int) []contender {
 				f := fileTask{r, "csv-group", r.ordersCSV(rows), "out.csv", rows}
-				return []contender{f.jobrun(), f.duckdb(), f.spark("spark warm", 2), f.spark("spark cold", 0)}
+				return []contender{f.jobrun(), f.duckdb(), f.spark("spark warm", 2), f.spark("spark cold", 0), f.jobrunOnSpark()}
 			},
-			targets: []target{ahead("duckdb", cpu, 2), ahead("duckdb", wall, 0), ahead("spark warm", cpu, 0), ahead("spark cold", cpu, 0)},
+			targets: []target{
+				ahead("duckdb", cpu, 2), ahead("duckdb", wall, 0), ahead("spark warm", cpu, 0), ahead("spark cold", cpu, 0),
+				{of: "spark warm", to: oursOnSpark, cost: cpu},
+			},
 		},
 		{
 			name: "csv-parquet", rows: fileRows,
@@ -110,14 +113,7 @@ func (r *rig) bentoCommand(settings string) []string {
 // A cold run includes the start of Spark, and a warm one follows others in the same session.
 func (f fileTask) spark(name string, warmRuns int) contender {
 	return f.contender(name, "spark-submit", "out/part-*", func(dir string) sample {
-		submit, err := exec.LookPath("spark-submit")
-		f.must(err)
-		// pip and conda put the Python that has pyspark beside it.
-		python, err := exec.LookPath(filepath.Join(filepath.Dir(submit), "python3"))
-		if err != nil {
-			python = "python3"
-		}
-		_, printed := f.time(dir, nil, python, filepath.Join(f.root, "benchmarks", "peers", "spark_peer.py"), f.name, f.in, "out", "--warm", strconv.Itoa(warmRuns))
+		_, printed := f.time(dir, nil, f.sparkPython(), filepath.Join(f.root, "benchmarks", "peers", "spark_peer.py"), f.name, f.in, "out", "--warm", strconv.Itoa(warmRuns))
 		var runs struct {
 			Cold sample
 			Warm []sample
