@@ -29,8 +29,9 @@ var types = slices.Concat(file.Types(), postgres.Types(), transform.Types())
 // standIn schedules tasks in this process. Like Spark, it delivers pieces in any order.
 type standIn struct {
 	// repeat runs each task twice, and shuffles the pieces of the second attempt.
-	repeat bool
-	rounds []int
+	repeat        bool
+	rounds        []int
+	shuffledBytes int
 }
 
 func (s *standIn) run(ctx context.Context, _ *components.Run, app Application) error {
@@ -59,6 +60,7 @@ func (s *standIn) run(ctx context.Context, _ *components.Run, app Application) e
 			if RunTask(ctx, app.Staging, task, options, &in, &out) != nil {
 				return errors.New("a task failed")
 			}
+			s.shuffledBytes += out.Len()
 			for out.Len() > 0 {
 				to, piece, err := readFrame(&out, nil)
 				if err != nil {

@@ -218,9 +218,13 @@ func (m *merged) pick(c *cursor) {
 
 func (m *merged) emit(p *plan, out *components.Output) {
 	_, maker := p.makers(m.epoch)
-	origin := &positioned{m, func(dst []byte, unit int) []byte {
-		return append(dst, m.units[unit].piece.positions.At(m.units[unit].row)...)
-	}}
+	origin := &positioned{
+		Origin: m,
+		appendPosition: func(dst []byte, unit int) []byte {
+			return append(dst, m.units[unit].piece.positions.At(m.units[unit].row)...)
+		},
+		rest: func(unit int) []byte { return m.rest(p, unit) },
+	}
 	for _, number := range slices.Sorted(maps.Keys(m.byChannel)) {
 		c, rows := p.channels[number], m.byChannel[number]
 		link, carried, _ := c.carried()

@@ -50,6 +50,9 @@ func (c *channel) carried() (link *arrow.Schema, columns []int, piece *arrow.Sch
 			columns, fields = append(columns, i), append(fields, schema.Column(strconv.Itoa(i), field.Type))
 		}
 	}
+	if c.combiner != nil {
+		fields = append(fields, schema.Column("rest", schema.Bytes))
+	}
 	return port.Schema, columns, schema.Of(fields...)
 }
 

@@ -7,6 +7,7 @@
 //
 // Rows cross as pieces (piece.go), through Spark's shuffle or a staging folder (staging.go). Each row
 // carries its position in the order of a local run (position.go), and a feed merges by it.
+// Rows for an aggregate are summed up before they cross (combine.go).
 //
 // A DataFrame step or streaming sink in a user's program is served by frames.go and dataframe.go.
 package spark
@@ -55,6 +56,8 @@ type channel struct {
 	// writers are the stages whose rows enter it. If shuffleTo is nil, they leave them in the staging folder.
 	writers   []*stage
 	shuffleTo *stage
+	// combiner is the step that it leads to, if the writers sum up rows for that.
+	combiner components.Combiner
 }
 
 // newPlan refuses a job that cannot run on Spark. It prunes the job's columns.
@@ -63,13 +66,18 @@ func newPlan(job *executor.Job) (*plan, error) {
 	if err := refusals(p.graph); err != nil {
 		return nil, err
 	}
+	combiners := map[*jobfile.Node]components.Combiner{}
 	for _, n := range p.graph.Nodes {
+		combiners[n] = combinerOf(n)
 		p.place(n)
 	}
 	reads := job.Prune()
 	for _, n := range p.graph.Nodes {
 		for _, edge := range n.Inputs {
-			p.cut(edge, reads[n])
+			p.cut(edge, reads[n], combiners[n])
+		}
+		if combiners[n] != nil {
+			n.Component = &absorbingStep{n.Component.(components.Step), combiners[n]}
 		}
 	}
 	// Tables cannot depend on each other in a circle, so the rounds come to rest.
@@ -147,11 +155,11 @@ func (p *plan) place(n *jobfile.Node) {
 }
 
 // cut makes a channel of an edge that leaves a process.
-func (p *plan) cut(edge *jobfile.Edge, reads *schema.Used) {
+func (p *plan) cut(edge *jobfile.Edge, reads *schema.Used, combiner components.Combiner) {
 	if p.onDriver[edge.From] || !p.onDriver[edge.To] && edge.To.Role == jobfile.Transform && !edge.Aside() {
 		return
 	}
-	c := &channel{number: len(p.channels), edge: edge, used: reads, keepsData: !edge.Aside() && showsInput(edge.To)}
+	c := &channel{number: len(p.channels), edge: edge, used: reads, keepsData: !edge.Aside() && showsInput(edge.To), combiner: combiner}
 	if edge.Kind != jobfile.Rows {
 		c.used = edge.Link.Used
 	}

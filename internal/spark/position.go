@@ -19,7 +19,7 @@ import (
 //	a group           epoch, the position of its first row
 //	a sorted row      epoch, its keys, its rank in its partition
 //
-// A shuffle adds which link the row took and which of its unit's rows it is, since these may part there.
+// A link that shuffles or combines adds its number and which of its unit's rows this is, since these may part there.
 
 // epoch is the time in a local run at which a source is read, or at which a step gives what it held:
 // the number of the source that is read or has just ended, and for a step its own number plus one.
@@ -50,6 +50,8 @@ func (p *plan) makers(e epoch) (source, maker *jobfile.Node) {
 type positioned struct {
 	components.Origin
 	appendPosition func(dst []byte, unit int) []byte
+	// rest is set for rows from a feed.
+	rest func(unit int) []byte
 }
 
 // positioner tells the positions of one stream of rows.
@@ -87,7 +89,7 @@ func (s *countedSource) Read(ctx context.Context, limit components.Limit) (compo
 				return
 			}
 			if origins[batch.Origin] == nil {
-				origins[batch.Origin] = &positioned{batch.Origin, func(dst []byte, unit int) []byte {
+				origins[batch.Origin] = &positioned{Origin: batch.Origin, appendPosition: func(dst []byte, unit int) []byte {
 					return binary.BigEndian.AppendUint32(append(dst, prefix...), uint32(unit))
 				}}
 			}
@@ -159,11 +161,7 @@ func (s *keyedStep) Stage(batch components.Batch, out *components.Output) (compo
 	if err != nil || s.Gives != components.GivesGroups {
 		return merge, err
 	}
-	for _, rejects := range out.Rejects { // such a row starts no group
-		if rejects.Batch.Record == batch.Record {
-			batch = batch.Take(schema.Without(batch.Len(), rejects.Rows), nil)
-		}
-	}
+	batch = withoutRejects(batch, out) // such a row starts no group
 	keys := s.keys(batch.Record)
 	return func(out *components.Output) error {
 		defer keys.Release()

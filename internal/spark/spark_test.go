@@ -63,6 +63,30 @@ func TestAJobGivesTheSameFilesAndCountsAsALocalRun(t *testing.T) {
     group_by: {k: k, big: 100 div (qty - 1) > 5}
     columns: {n: count(*), a: first(id), z: last(line), mean: avg(qty / 7)}
   out: {type: file_output, from: totals, path: out/totals.csv}`, []int{3, 3}},
+		"rows are summed up before they are sent": {", totals.reject, all.reject", `
+  each: {type: explode, from: in, column: tags}
+  split: {type: route, from: each, routes: {small: qty < 20}}
+  totals:
+    type: aggregate
+    from: [split.small, split.else]
+    group_by: {k: k % 200, tags: tags, big: 100 div (qty - 1) > 5}
+    columns:
+      n: count(*)
+      some: count(*) filter (where qty > 40)
+      qty: sum(qty)
+      halves: avg(qty / 2)
+      exact: avg(cast(qty as decimal(9,2)))
+      spread: round(stddev(qty), 6)
+      ids: max(id) - min(id) filter (where qty > 30)
+      desk: max(repeat(who.desk, qty)) filter (where qty > 25)
+  out: {type: file_output, from: totals, path: out/totals.csv}
+  again: {type: aggregate, from: totals, group_by: [tags], columns: {n: sum(n)}}
+  few: {type: file_output, from: again, path: out/few.csv}
+  kinds: {type: aggregate, from: in, columns: {n: count(distinct k), qty: sum(distinct qty)}}
+  exact: {type: file_output, from: kinds, path: out/kinds.csv}
+  slow: {type: throttle, from: split.small, rate: 1000000}
+  all: {type: aggregate, from: [each, slow], columns: {n: count(*), r: sum(100 div qty), tag: min(tags)}}
+  one: {type: file_output, from: all, path: out/one.csv}`, []int{3, 3, 3}},
 		"exploded rows part at a dedupe and meet again": {", late.reject", `
   each: {type: explode, from: in, column: tags}
   once: {type: dedupe, from: each, keys: [k, qty, tags]}
@@ -116,6 +140,17 @@ func TestAJobGivesTheSameFilesAndCountsAsALocalRun(t *testing.T) {
 				t.Errorf("the rounds had %v tasks, want %v", b.rounds, c.rounds)
 			}
 		})
+	}
+}
+
+func TestAnAggregateShufflesGroupsAndNotRows(t *testing.T) {
+	b := newBed(t, map[string]string{"job.yaml": `components:
+  made: {type: generate, rows: 50000, columns: {k: n % 10, qty: n}}
+  totals: {type: aggregate, from: made, group_by: [k], columns: {qty: sum(qty)}}
+  out: {type: file_output, from: totals, path: out/totals.csv}`})
+	b.taskSize = 400 << 10
+	if b.agree(); b.shuffledBytes > 50000 {
+		t.Errorf("%d bytes were shuffled", b.shuffledBytes)
 	}
 }
 

@@ -28,6 +28,7 @@ type attempt struct {
 	// dir is in the staging folder, and scratch on the worker's own disk.
 	dir, scratch string
 	files        []*os.File
+	writers      []*writer
 
 	mu       sync.Mutex // guards the rest, while the job runs
 	shuffled *bufio.Writer
@@ -107,6 +108,13 @@ func (a *attempt) run(ctx context.Context, options executor.Options, in io.Reade
 	maps.DeleteFunc(a.Counts, func(name string, _ executor.ComponentReport) bool {
 		return !slices.ContainsFunc(p.graph.Nodes, func(n *jobfile.Node) bool { return s.runs[n] && n.Name == name })
 	})
+	for _, w := range a.writers {
+		if w.combined > 0 {
+			counts := a.Counts[w.edge.To.Name]
+			counts.RowsIn += w.combined
+			a.Counts[w.edge.To.Name] = counts
+		}
+	}
 	if err == nil && share != nil {
 		a.Share, err = share.Outcome()
 	}
@@ -175,7 +183,6 @@ func (a *attempt) wire(p *plan, s *stage, runID string, pieces []*stored) (share
 		}
 		s.root.Component = &countedSource{Source: source, start: start}
 	}
-	var writers []*writer
 	for _, c := range p.channels {
 		if !slices.Contains(c.writers, s) {
 			continue
@@ -188,10 +195,10 @@ func (a *attempt) wire(p *plan, s *stage, runID string, pieces []*stored) (share
 		if packer, ok := c.edge.To.Component.(components.Packer); ok && c.packs() {
 			w.pack = packer.Packing(runID)
 		}
-		writers = append(writers, w)
+		a.writers = append(a.writers, w)
 	}
 	p.load(p.keepOnly(s.runs), pieces)
-	for _, w := range writers {
+	for _, w := range a.writers {
 		name := "rows for " + w.edge.To.Name
 		if w.pack != nil { // it may reject rows in the output's name
 			name = w.edge.To.Name

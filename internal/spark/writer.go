@@ -35,11 +35,16 @@ type writer struct {
 	repeats  uint32
 	open     []*openPiece // by partition
 	buffer   []byte
+
+	// combination has the rests of the open pieces' groups, and combined counts all rows that went into one.
+	combination components.Combination
+	combined    int64
 }
 
 type openPiece struct {
 	rows      *schema.RecordBuilder
 	lastPlace string
+	groups    []int32 // of each row, in the combination
 }
 
 func newWriter(c *channel, start []byte, send func(int, []byte) error) *writer {
@@ -63,28 +68,45 @@ func (w *writer) Stage(batch components.Batch, _ *components.Output) (components
 }
 
 func (w *writer) add(batch components.Batch) error {
+	if epoch(w.positions.of(batch, 0)) != epoch(w.previous) {
+		if err := w.flush(0); err != nil {
+			return err
+		}
+	}
+	var groups []int32
+	if w.combiner != nil {
+		if w.combination == nil {
+			w.combination = w.combiner.Combine()
+		}
+		rows, started, err := w.combination.Add(batch)
+		if w.combined += int64(batch.Len() - len(rows)); err != nil || len(rows) == 0 {
+			return err
+		}
+		batch, groups = batch.Take(rows, w.used), started
+	}
 	partitions := w.partitions(batch.Record)
 	for row, partition := range partitions {
 		position := w.positions.of(batch, row)
-		if epoch(position) != epoch(w.previous) {
-			if err := w.flush(0); err != nil {
-				return err
-			}
-		}
 		if w.repeats++; !bytes.Equal(position, w.previous) {
 			w.previous, w.repeats = append(w.previous[:0], position...), 0
 		}
 		if w.open[partition] == nil {
 			w.open[partition] = &openPiece{rows: schema.NewRecordBuilder(w.piece, len(partitions)/len(w.open))}
 		}
-		w.append(w.open[partition], batch, row, position)
+		piece := w.open[partition]
+		if w.append(piece, batch, row, position); groups != nil {
+			piece.groups = append(piece.groups, groups[row])
+		}
 	}
 	held := 0
 	for _, piece := range w.open {
 		held += piece.size()
 	}
-	if held > heldBytes {
+	switch {
+	case held > heldBytes, groups != nil && held+int(w.combination.Size()) > heldBytes:
 		return w.flush(0)
+	case groups != nil: // later rows may belong to any piece's groups
+		return nil
 	}
 	return w.flush(pieceBytes)
 }
@@ -104,7 +126,7 @@ func (w *writer) partitions(record arrow.Record) []uint32 {
 func (w *writer) append(piece *openPiece, batch components.Batch, row int, position []byte) {
 	built, unit := piece.rows.Columns, batch.Unit(row)
 	positions, places := built[positionColumn], built[placeColumn]
-	if positions.Data = append(positions.Data, position...); w.shuffleTo != nil {
+	if positions.Data = append(positions.Data, position...); w.shuffleTo != nil || w.combiner != nil {
 		positions.Data = binary.BigEndian.AppendUint32(binary.BigEndian.AppendUint16(positions.Data, uint16(w.number)), w.repeats)
 	}
 	positions.EndText()
@@ -141,11 +163,20 @@ func sizeOf(columns []*schema.Builder) (size int) {
 
 // flush sends the pieces that are larger than size.
 func (w *writer) flush(size int) error {
+	combination := w.combination
+	w.combination = nil
 	for partition, piece := range w.open {
 		if piece.size() <= size {
 			continue
 		}
 		w.open[partition] = nil
+		rests := piece.rows.Columns[len(piece.rows.Columns)-1]
+		for _, group := range piece.groups {
+			if group >= 0 {
+				rests.Data = combination.AppendRest(rests.Data, group)
+			}
+			rests.EndText()
+		}
 		record := piece.rows.Finish()
 		first := schema.TextsOf(record.Column(positionColumn)).At(0)
 		content := bytes.NewBuffer(appendLabel(w.buffer[:0], label{Channel: uint32(w.number), Rows: uint32(record.NumRows())}, first))
