@@ -42,6 +42,8 @@ type bed struct {
 	beforeAck    func(upTo int64)
 	beforeRead   func(next int64) error
 	beforeDial   func() error
+	// Connections that were dialled before cutOffAt never answer.
+	cutOffAt atomic.Pointer[time.Time]
 
 	mu     sync.Mutex
 	kept   map[string][]string
@@ -332,6 +334,10 @@ func (s *keep) Stage(batch components.Batch, _ *components.Output) (components.D
 			if conn != sentOn {
 				return errors.New("Commit got another connection than Send")
 			}
+			if c, _ := conn.(*fakeConn); c != nil && s.bed.cutOffAt.Load() != nil && c.dialled.Before(*s.bed.cutOffAt.Load()) {
+				<-ctx.Done()
+				return ctx.Err()
+			}
 			if s.bed.beforeCommit != nil {
 				if err := s.bed.beforeCommit(ctx, s.name, rows); err != nil {
 					return err
@@ -378,10 +384,13 @@ func (s *fakeServer) Dial(context.Context, string) (components.Conn, error) {
 			return nil, err
 		}
 	}
-	return new(fakeConn), nil
+	return &fakeConn{dialled: time.Now()}, nil
 }
 
-type fakeConn struct{ closed atomic.Bool }
+type fakeConn struct {
+	dialled time.Time
+	closed  atomic.Bool
+}
 
 func (c *fakeConn) Alive() bool { return !c.closed.Load() }
 

@@ -119,6 +119,24 @@ func TestAStalledSinkHoldsBackTheSourceAndEveryAck(t *testing.T) {
 	})
 }
 
+func TestIdleConnectionsThatWereCutOffInSilenceCostOneTimeOut(t *testing.T) {
+	inBubble(t, func(t *testing.T, b *bed) {
+		b.beforeRead = func(next int64) error {
+			if next == 0 {
+				time.Sleep(time.Minute) // the pools fill
+				b.cutOffAt.Store(new(time.Now()))
+			}
+			return nil
+		}
+		report := b.run(`components:
+  in: {type: numbers, rows: 1}
+  out: {type: keep, from: in, connection: {type: fake, pool: {min_idle: 8, evict: {every: 1s}}}}`, 0)
+		if b.expectRows("out", counting(1)); report.Components["out"].Retries != 1 {
+			t.Errorf("report %+v", report)
+		}
+	})
+}
+
 func TestAFinalFaultEndsTheRunAtOnceAndPublishesNothing(t *testing.T) {
 	inBubble(t, func(t *testing.T, b *bed) {
 		b.beforeCommit = func(_ context.Context, _ string, rows []string) error {

@@ -136,6 +136,11 @@ func (s *server) exchange(ctx context.Context, conn components.Conn, attempt fun
 	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
 	err := guard(func() error { return attempt(ctx) })
 	if err != nil && errors.Is(ctx.Err(), context.DeadlineExceeded) {
+		// Whatever swallowed this attempt, such as a firewall that forgot us, may have taken
+		// the idle connections too. Finding that out one time-out at a time would outlast retry_for.
+		for _, p := range s.pools {
+			p.Reset()
+		}
 		return components.Passing(fmt.Errorf("not confirmed within %s (response_timeout): %w", s.settings.ResponseTimeout, err))
 	}
 	return err
