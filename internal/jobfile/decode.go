@@ -89,17 +89,20 @@ func (l *loader) decodeStructs(e *entry, owner, mapping *yaml.Node, targets ...r
 			}
 		}
 	}
+	choices := keys
 	for key := range pairs(mapping) {
 		if slices.Contains(keys, key.Value) {
 			continue
 		}
 		unknown := schema.Unknown("key", key.Value, keys).Error()
-		l.fault(key, "%s", unknown)
-		if strings.HasSuffix(unknown, "?") {
+		if !strings.HasSuffix(unknown, "?") {
+			unknown, choices = schema.Unknown("key", key.Value, choices).Error(), nil // one list is enough
+		} else {
 			// The key that was meant is not missing as well, and plans without it would mislead.
 			e.broken = true
 			missing = slices.DeleteFunc(missing, func(f Field) bool { return strings.HasSuffix(unknown, `"`+f.Key+`"?`) })
 		}
+		l.fault(key, "%s", unknown)
 	}
 	for _, field := range missing {
 		l.settingFault(e, owner, "%q is required. %s", field.Key, field.Doc)
@@ -150,7 +153,7 @@ func (l *loader) decode(e *entry, node *yaml.Node, field Field, into reflect.Val
 		target.At = textStart(node)
 		l.checkBound(e, node)
 		if field.Path {
-			target.Dir = l.pathStart(node)
+			target.Dir = l.pathStart(e, node)
 		}
 	case *components.JSON:
 		*target = components.JSON(l.jsonOf(e, node, true))

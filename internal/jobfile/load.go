@@ -153,6 +153,11 @@ func begin(path string, options Options) (*loader, *yaml.Node, error) {
 }
 
 func (l *loader) read(root *yaml.Node) {
+	if lookup(root, "components") == nil && !slices.Contains([]string{".yaml", ".yml"}, strings.ToLower(filepath.Ext(l.path))) {
+		l.faults = nil
+		l.faultAt(fileStart, "this is not a job file, since it has no components; if it is data, `jobrun infer` writes a job that reads it")
+		return
+	}
 	top := &entry{name: root, settings: root}
 	l.decodeStructs(top, root, root, reflect.ValueOf(&l.graph.Settings).Elem())
 	named := l.graph.Name != ""
@@ -255,7 +260,11 @@ func (l *loader) create(e *entry, wantConnection bool) (components.Component, st
 	}
 	if ok {
 		slices.Sort(valid)
-		l.settingFault(e, node, "%v", schema.Unknown(kind+" type", node.Value, valid))
+		unknown := schema.Unknown(kind+" type", node.Value, valid).Error()
+		if !strings.Contains(unknown, ";") {
+			unknown += "; `jobrun components` lists them"
+		}
+		l.settingFault(e, node, "%s", unknown)
 	}
 	return nil, ""
 }

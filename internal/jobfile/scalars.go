@@ -34,7 +34,7 @@ func (l *loader) decodeScalar(e *entry, node *yaml.Node, text string, field Fiel
 		into.SetString(text)
 	case *components.Path:
 		if text != "-" && text != "" {
-			text = absolute(l.pathStart(node), text)
+			text = absolute(l.pathStart(e, node), text)
 		}
 		into.SetString(text)
 	case encoding.TextUnmarshaler:

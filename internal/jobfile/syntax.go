@@ -21,14 +21,27 @@ var (
 		regexp.MustCompile(`[{\[](?:.*[\s\[])?([^\s"'\[]*(?:\$\{[^}]*\}|\{\{[^}]*\}\})[^\s,}\]"']*)(?:[\s,}\]]|$)`),
 		regexp.MustCompile(`^\s*[\w-]+: \s*((?:'[^']*'|"[^"]*")\s*[^\s#].*|[` + "`" + `%@].*|[^"'{\[\s][^#]*: .*)`),
 	}
+	// syntaxRemedies go by the parser's message, since its errors have no types.
+	syntaxRemedies = map[string]string{
+		"did not find expected key":                      misaligned,
+		"did not find expected '-' indicator":            misaligned,
+		"mapping values are not allowed in this context": misaligned,
+		"could not find expected ':'":                    "write key: value, with a space after the colon",
+		"found unexpected end of stream":                 "a quote is not closed",
+		"did not find expected ',' or '}'":               "a comma or a closing brace is missing, here or on the line above",
+		"did not find expected ',' or ']'":               "a comma or a closing bracket is missing, here or on the line above",
+	}
 )
+
+const misaligned = "check this line and the one above: each has key: value, and the keys of one mapping line up"
 
 func (l *loader) syntaxFault(err error) {
 	message := syntaxLine.ReplaceAllString(err.Error(), "")
 	at := components.Position{Line: l.failingLine(err), Column: 1}
 	line := l.secrets.maskLine(l.line(at.Line))
+	remedy := syntaxRemedies[message]
 	if indent := strings.TrimSuffix(line, strings.TrimLeft(line, " \t")); strings.Contains(indent, "\t") {
-		message = "this line is indented with a tab; use spaces"
+		message, remedy = "this line is indented with a tab", "use spaces"
 	}
 	for _, trap := range syntaxTraps {
 		if match := trap.FindStringSubmatchIndex(line); match != nil {
@@ -37,7 +50,7 @@ func (l *loader) syntaxFault(err error) {
 			return
 		}
 	}
-	l.faultAt(at, "not valid YAML: "+message)
+	l.faultAt(at, strings.TrimSuffix("not valid YAML: "+message+"; "+remedy, "; "))
 }
 
 // failingLine finds the line that brings the error on. The parser itself often names

@@ -1,12 +1,14 @@
 package jobfile
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
 	"maps"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -119,9 +121,16 @@ func (l *loader) variable(name string) (string, error) {
 	return "", fmt.Errorf("%w (declare it under params, or write ${env:%s} for an environment variable)", unknown, name)
 }
 
+var shellStart = regexp.MustCompile(`^(~|\$([A-Za-z_]\w*))/`)
+
 // pathStart returns the folder at which a relative path starts: the working folder if
 // the path begins with a value from the command line, and else the job file's.
-func (l *loader) pathStart(node *yaml.Node) string {
+func (l *loader) pathStart(e *entry, node *yaml.Node) string {
+	// Taken as it stands, such a path would make a folder that is dangerous to remove.
+	text, _ := l.expand(node.Value) // reading the value has reported any fault
+	if match := shellStart.FindStringSubmatch(text); match != nil {
+		l.settingFault(e, node, "only a shell expands %s; write ${env:%s}, or ./%[1]s for a folder of that name", match[1], cmp.Or(match[2], "HOME"))
+	}
 	for name := range l.options.Params {
 		if strings.HasPrefix(node.Value, "${"+name+"}") {
 			return l.workingDir
