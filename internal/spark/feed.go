@@ -111,6 +111,8 @@ func (f *feed) merge(most int) (*merged, error) {
 		c := f.cursors[0]
 		if newUnit {
 			m.units = append(m.units, c.spot)
+		} else if f.plan.channels[c.piece.Channel].keepsData {
+			m.units[len(m.units)-1] = c.spot
 		}
 		m.pick(c)
 		m.epoch, last, size = epoch(position), position, size+c.rowBytes
@@ -187,7 +189,7 @@ func (h *cursors) Pop() any {
 // merged is one chunk of a feed, and the origin of its rows.
 type merged struct {
 	epoch     epoch
-	units     []spot // the first row of each
+	units     []spot // a row of each, which has the input's text if any has
 	byChannel map[uint32]*picked
 }
 
