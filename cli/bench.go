@@ -3,13 +3,12 @@ package cli
 import (
 	"bytes"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"log/slog"
 	"os"
 	"os/signal"
+	"runtime"
 	"runtime/pprof"
 	"slices"
 	"strings"
@@ -45,7 +44,7 @@ generated rows, and outputs are encoded and discarded. Without a job, it runs a 
   jobrun bench orders.yaml --executors 1,2,4 --html bench.html
   jobrun bench orders.yaml --baseline last.json
   jobrun bench orders.yaml --live --pool 1,8 --duration 30s`,
-		Args: cobra.MaximumNArgs(1),
+		Args: takes(0, 1, "one job file or none"),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if err := flags.complete(a, cmd, len(args) == 1); err != nil {
 				return err
@@ -111,7 +110,7 @@ func (f *benchFlags) complete(a *app, cmd *cobra.Command, hasJob bool) (err erro
 		return errors.New("--tolerance needs --baseline")
 	}
 	if f.Job, err = f.options(a); f.Live {
-		f.Job.StateDir, f.Job.Log = f.dir, slog.New(slog.NewTextHandler(a.stderr, &slog.HandlerOptions{Level: slog.LevelWarn}))
+		f.Job.StateDir = f.dir
 	}
 	if f.Live && !given("warmup") {
 		f.WarmUps = 0
@@ -125,6 +124,11 @@ func (f *benchFlags) complete(a *app, cmd *cobra.Command, hasJob bool) (err erro
 }
 
 func (a *app) bench(ctx context.Context, job []string, flags *benchFlags) (err error) {
+	if flags.Live {
+		handler, flushLog := watch.Summarise(a.warnings())
+		defer flushLog()
+		flags.Job.Log = slog.New(handler)
+	}
 	var baseline *bench.Result
 	if flags.baseline != "" {
 		if baseline, err = bench.ReadResult(flags.baseline); err != nil {
@@ -143,12 +147,7 @@ func (a *app) bench(ctx context.Context, job []string, flags *benchFlags) (err e
 	if flags.json != "-" && flags.html != "-" {
 		result.Print(a.stdout)
 	}
-	writeJSON := func(w io.Writer) error {
-		encoder := json.NewEncoder(w)
-		encoder.SetIndent("", "  ")
-		return encoder.Encode(result)
-	}
-	if err := errors.Join(a.save(flags.json, writeJSON), a.save(flags.html, result.WriteHTML)); err != nil {
+	if err := errors.Join(a.save(flags.json, indentedJSON(result)), a.save(flags.html, result.HTML())); err != nil {
 		return exitError{executor.ExitFailed, err}
 	}
 	if len(regressed) > 0 {
@@ -177,7 +176,10 @@ func (a *app) measure(ctx context.Context, job []string, flags *benchFlags) (res
 	if flags.Live {
 		fmt.Fprintln(a.stderr, liveWarning)
 	}
-	var cpuProfile bytes.Buffer
+	var cpuProfile, heapProfile bytes.Buffer
+	if flags.heapProfile != "" {
+		runtime.MemProfileRate = 512 << 10
+	}
 	if flags.cpuProfile != "" {
 		if err := pprof.StartCPUProfile(&cpuProfile); err != nil {
 			return nil, err
@@ -187,22 +189,18 @@ func (a *app) measure(ctx context.Context, job []string, flags *benchFlags) (res
 	if pprof.StopCPUProfile(); err != nil {
 		return nil, err
 	}
-	return result, errors.Join(
-		a.save(flags.heapProfile, pprof.WriteHeapProfile),
-		a.save(flags.cpuProfile, func(w io.Writer) error { _, err := cpuProfile.WriteTo(w); return err }))
+	if flags.heapProfile != "" {
+		err = pprof.WriteHeapProfile(&heapProfile)
+	}
+	return result, errors.Join(err, a.save(flags.heapProfile, heapProfile.Bytes()), a.save(flags.cpuProfile, cpuProfile.Bytes()))
 }
 
-// save writes a file if it has a name, and only once all of its content is made.
-func (a *app) save(path string, write func(io.Writer) error) error {
-	switch path {
-	case "":
-		return nil
-	case "-":
-		return write(a.stdout)
+// save writes a file if it has a name.
+func (a *app) save(path string, content []byte) (err error) {
+	if path == "-" {
+		_, err = a.stdout.Write(content)
+	} else if path != "" {
+		err = writeFile(path, content)
 	}
-	var content bytes.Buffer
-	if err := write(&content); err != nil {
-		return err
-	}
-	return os.WriteFile(path, content.Bytes(), 0o666)
+	return err
 }

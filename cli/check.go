@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"math"
 	"slices"
 
 	"github.com/spf13/cobra"
@@ -21,7 +22,7 @@ func (a *app) checkCommand() *cobra.Command {
 		Use:     "check JOB...",
 		Short:   "Report every mistake in job files, without touching a server",
 		Example: "  jobrun check jobs/*.yaml\n  jobrun check orders.yaml --connect",
-		Args:    cobra.MinimumNArgs(1),
+		Args:    takes(1, math.MaxInt, "one or more job files"),
 		RunE: func(cmd *cobra.Command, paths []string) error {
 			options, err := flags.options(a)
 			if err != nil {

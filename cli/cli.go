@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"runtime"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -26,6 +27,7 @@ type app struct {
 // Main runs the command in os.Args with the given components, and returns the exit code.
 func Main(types []components.Type) int {
 	tuneCollector()
+	runtime.MemProfileRate = 0 // until a profile is asked for
 	a := &app{types: types, stdout: os.Stdout, stderr: os.Stderr}
 	root := a.rootCommand()
 	root.AddCommand(
@@ -46,6 +48,13 @@ func Main(types []components.Type) int {
 		a.historyCommand(),
 		a.stateCommand(),
 	)
+	root.SetFlagErrorFunc(explainFlag)
+	root.InitDefaultCompletionCmd()
+	// Cobra would print its help, which a script would take for the completion.
+	completion, _, _ := root.Find([]string{"completion"})
+	completion.Args, completion.RunE = nil, func(*cobra.Command, []string) error {
+		return errors.New("`jobrun completion` takes bash, zsh, fish or powershell")
+	}
 	return a.exitCode(root.Execute())
 }
 
@@ -68,13 +77,6 @@ func (a *app) rootCommand() *cobra.Command {
 		return oneJob(cmd, args)
 	}
 	return root
-}
-
-func oneJob(cmd *cobra.Command, args []string) error {
-	if len(args) != 1 {
-		return fmt.Errorf("expected one job file but got %d; usage: %s", len(args), cmd.UseLine())
-	}
-	return nil
 }
 
 func completeJobs(*cobra.Command, []string, string) ([]string, cobra.ShellCompDirective) {

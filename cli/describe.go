@@ -25,7 +25,7 @@ func (a *app) versionCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:   "version",
 		Short: "Print the version",
-		Args:  cobra.NoArgs,
+		Args:  noArguments,
 		Run:   func(*cobra.Command, []string) { fmt.Fprintln(a.stdout, "jobrun", version()) },
 	}
 }
@@ -35,7 +35,7 @@ func (a *app) componentsCommand() *cobra.Command {
 		Use:     "components [TYPE]",
 		Short:   "List the components and connections, or show the settings of one",
 		Example: "  jobrun components\n  jobrun components jms_output",
-		Args:    cobra.MaximumNArgs(1),
+		Args:    takes(0, 1, "one type or none"),
 		RunE: func(_ *cobra.Command, args []string) error {
 			if len(args) == 1 {
 				return reference.Help(a.stdout, a.types, args[0])
@@ -56,7 +56,7 @@ func (a *app) schemaCommand() *cobra.Command {
 		Short: "Print the JSON Schema of job files, for completion in an editor",
 		Example: `  jobrun schema > jobrun.schema.json
   Then start a job with the line:  # yaml-language-server: $schema=jobrun.schema.json`,
-		Args: cobra.NoArgs,
+		Args: noArguments,
 		RunE: func(*cobra.Command, []string) error {
 			text, err := reference.JSONSchema(a.types)
 			if err == nil {

@@ -11,6 +11,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/jobrun/jobrun/executor"
+	"github.com/jobrun/jobrun/internal/jobfile"
+	"github.com/jobrun/jobrun/internal/state"
 	"github.com/jobrun/jobrun/schema"
 )
 
@@ -38,15 +40,39 @@ func (f *jobFlags) options(a *app) (executor.Options, error) {
 	if f.at != "" {
 		micros, err := schema.ParseTimestamp([]byte(f.at), time.UTC)
 		if err != nil {
-			return options, fmt.Errorf("--at: %w", err)
+			return options, fmt.Errorf("--at takes a date or a time, such as 2027-01-31 or 2027-01-31T18:00:00Z, not %q", f.at)
 		}
 		options.At = time.UnixMicro(micros)
 	}
 	return options, nil
 }
 
-func addStateFlag(cmd *cobra.Command, dir *string) {
-	cmd.Flags().StringVar(dir, "state", "", "the state folder (default: one per job under $XDG_STATE_HOME/jobrun)")
+// stateFlags find a job's state.
+type stateFlags struct {
+	jobFlags
+	dir string
+}
+
+func (f *stateFlags) add(cmd *cobra.Command) {
+	f.jobFlags.add(cmd)
+	cmd.Flags().StringVar(&f.dir, "state", "", "the state `FOLDER` (default: one per job under $XDG_STATE_HOME/jobrun)")
+}
+
+// locate needs only the job's name, so it works without the passwords that a run would need.
+func (f *stateFlags) locate(a *app, path string) (name string, folder state.Folder, err error) {
+	options, err := f.options(a)
+	if err == nil {
+		name, err = jobfile.Name(path, options.Params)
+	}
+	if err == nil {
+		folder, err = state.Locate(f.dir, name)
+	}
+	return name, folder, err
+}
+
+// warnings is the log of a command that has no flags for one.
+func (a *app) warnings() slog.Handler {
+	return slog.NewTextHandler(a.stderr, &slog.HandlerOptions{Level: slog.LevelWarn})
 }
 
 // logFlags choose what goes to standard error.

@@ -6,7 +6,6 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/jobrun/jobrun/executor"
 	"github.com/jobrun/jobrun/internal/rvimport"
 )
 
@@ -15,7 +14,7 @@ func (a *app) importCommand() *cobra.Command {
 		Use:     "import FILE",
 		Short:   "Print a job for the XML configuration of StreamBase's Rendezvous adapter",
 		Example: "  jobrun import sb-tibrv.xml > adapter.yaml",
-		Args:    cobra.ExactArgs(1),
+		Args:    oneFile,
 		RunE: func(_ *cobra.Command, args []string) error {
 			file, err := os.Open(args[0])
 			if err != nil {
@@ -24,7 +23,7 @@ func (a *app) importCommand() *cobra.Command {
 			defer file.Close()
 			job, ignored, err := rvimport.Job(file, a.types)
 			if err != nil {
-				return exitError{executor.ExitBadJob, fmt.Errorf("%s: %w", args[0], err)}
+				return fmt.Errorf("%s: %w", args[0], err)
 			}
 			for _, part := range ignored {
 				fmt.Fprintf(a.stderr, "jobrun: left out %s, which is not known here\n", part)

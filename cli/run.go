@@ -1,8 +1,8 @@
 package cli
 
 import (
+	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -12,11 +12,11 @@ import (
 	"strings"
 	"time"
 
-	"github.com/google/renameio/v2"
 	"github.com/spf13/cobra"
 
 	"github.com/jobrun/jobrun/executor"
 	"github.com/jobrun/jobrun/internal/jobfile"
+	"github.com/jobrun/jobrun/internal/trial"
 	"github.com/jobrun/jobrun/internal/watch"
 )
 
@@ -39,7 +39,7 @@ func (a *app) runCommandWith(load loadFunc) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "run JOB",
 		Short: "Run a job",
-		Example: `  jobrun jobs/quickstart.yaml
+		Example: `  jobrun quickstart.yaml
   jobrun nightly.yaml --set day=2027-01-31 --report report.json
   jobrun bridge.yaml --listen 9090`,
 		Args: oneJob,
@@ -58,6 +58,7 @@ func (a *app) runCommandWith(load loadFunc) *cobra.Command {
 // watchedRun is a run with all that the command line shows of it.
 type watchedRun struct {
 	*app
+	path     string
 	flags    *runFlags
 	progress *watch.Progress
 	metrics  *watch.Metrics
@@ -65,17 +66,22 @@ type watchedRun struct {
 }
 
 func (a *app) run(cmd *cobra.Command, path string, flags *runFlags) error {
-	r := &watchedRun{app: a, flags: flags, progress: watch.NewProgress(a.stderr), metrics: watch.NewMetrics()}
+	r := &watchedRun{app: a, path: path, flags: flags, progress: watch.NewProgress(a.stderr), metrics: watch.NewMetrics()}
 	options, err := flags.options(a)
 	handler, logErr := flags.log.handler(r.progress)
+	address, listenErr := watch.Address(flags.listen)
 	switch {
+	case trial.IsTestFile(path):
+		err = fmt.Errorf("%s holds test cases; run them with `jobrun test %[1]s`", path)
+	case flags.listen != "" && listenErr != nil:
+		err = listenErr
 	case flags.timeout < 0:
 		err = errors.New("--timeout must be positive")
 	case cmd.Flags().Changed("executors") && (flags.executors < 1 || flags.executors > 1024):
 		err = errors.New("--executors takes a number from 1 to 1024")
 	}
 	if err := errors.Join(err, logErr); err != nil {
-		return r.refuse(path, options, err)
+		return r.refuse(err)
 	}
 	handler, flushLog := watch.Summarise(handler)
 	r.log = slog.New(handler)
@@ -85,9 +91,9 @@ func (a *app) run(cmd *cobra.Command, path string, flags *runFlags) error {
 	}
 	job, err := flags.load(path, options)
 	if err != nil {
-		return r.refuse(path, options, err)
+		return r.refuse(err)
 	}
-	report, err := r.follow(job)
+	report, err := r.follow(job, address)
 	flushLog()
 	if len(report.Order) > 0 && (watch.IsTerminal(a.stderr) || flags.log.verbose) && flags.log.format == "text" {
 		watch.PrintSummary(a.stderr, report)
@@ -99,10 +105,10 @@ func (a *app) run(cmd *cobra.Command, path string, flags *runFlags) error {
 }
 
 // follow runs the job with its page, progress and signals.
-func (r *watchedRun) follow(job *executor.Job) (*executor.Report, error) {
+func (r *watchedRun) follow(job *executor.Job, address string) (*executor.Report, error) {
 	r.metrics.Follow(job)
 	if r.flags.listen != "" {
-		server, err := watch.Listen(r.flags.listen, job, r.metrics)
+		server, err := watch.Listen(address, job, r.metrics)
 		if err != nil {
 			code := executor.ExitFailed
 			if locked := job.Locked(); locked != nil { // the address is taken by the run that is under way
@@ -139,11 +145,9 @@ func isRegularFile(stream any) bool {
 }
 
 // refuse ends a run that never began.
-func (r *watchedRun) refuse(path string, options executor.Options, err error) error {
-	name, nameErr := jobfile.Name(path, options.Params)
-	if nameErr != nil {
-		name = strings.TrimSuffix(filepath.Base(path), filepath.Ext(path))
-	}
+func (r *watchedRun) refuse(err error) error {
+	name, _, _ := r.flags.locate(r.app, r.path)
+	name = cmp.Or(name, strings.TrimSuffix(filepath.Base(r.path), filepath.Ext(r.path)))
 	code := executor.ExitBadJob
 	if faults := (executor.Faults{}); errors.As(err, &faults) && !slices.ContainsFunc(faults, func(f executor.Fault) bool { return !f.InData }) {
 		code = executor.ExitFailed
@@ -153,6 +157,11 @@ func (r *watchedRun) refuse(path string, options executor.Options, err error) er
 
 // end writes the report and the metrics, and says what went wrong.
 func (r *watchedRun) end(report *executor.Report, err error) error {
+	if report.RunID == "" { // the executor has not seen it
+		if _, folder, err := r.flags.locate(r.app, r.path); err == nil {
+			_ = addToHistory(folder, report) // the run's own fault is the one to tell
+		}
+	}
 	writeErr := writeReport(r.flags.report, report)
 	// The metrics belong to the run that holds the lock.
 	if r.metrics.End(report); r.flags.metricsFile != "" && report.ExitCode != executor.ExitLocked {
@@ -170,29 +179,4 @@ func (r *watchedRun) end(report *executor.Report, err error) error {
 		}
 	}
 	return exitError{code: code}
-}
-
-func writeReport(path string, report *executor.Report) error {
-	if path == "" {
-		return nil
-	}
-	text, err := json.MarshalIndent(report, "", "  ")
-	if err == nil {
-		err = writeFile(path, append(text, '\n'))
-	}
-	if err != nil {
-		return fmt.Errorf("cannot write the report: %w", err)
-	}
-	return nil
-}
-
-// writeFile replaces a file in one step, so that nothing reads half of it. A device, pipe or link is written through.
-func writeFile(path string, content []byte) error {
-	if info, err := os.Lstat(path); err == nil && !info.Mode().IsRegular() {
-		return os.WriteFile(path, content, 0o666)
-	}
-	if err := os.MkdirAll(filepath.Dir(path), 0o777); err != nil {
-		return err
-	}
-	return renameio.WriteFile(path, content, 0o666, renameio.WithTempDir(filepath.Dir(path)))
 }

@@ -55,7 +55,7 @@ func (a *app) sparkCommand() *cobra.Command {
 			args, submitArgs = args[:dash], args[dash:]
 		}
 		if module {
-			return cobra.NoArgs(cmd, args)
+			return noArguments(cmd, args)
 		}
 		return oneJob(cmd, args)
 	}
@@ -72,7 +72,7 @@ func (a *app) sparkCommand() *cobra.Command {
 
 // sparkWorkerCommand has what the Python side starts. Standard input and output carry its frames.
 func (a *app) sparkWorkerCommand() *cobra.Command {
-	options := executor.Options{Types: a.types, Log: slog.New(slog.NewTextHandler(a.stderr, &slog.HandlerOptions{Level: slog.LevelWarn}))}
+	options := executor.Options{Types: a.types, Log: slog.New(a.warnings())}
 	cmd := &cobra.Command{Use: "spark-worker", Hidden: true}
 	cmd.PersistentFlags().IntVar(&options.Executors, "executors", 0, "how many batches are worked on at once")
 	cmd.AddCommand(&cobra.Command{

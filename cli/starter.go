@@ -19,7 +19,7 @@ func (a *app) initCommand() *cobra.Command {
 		Use:     "init [FOLDER]",
 		Short:   "Write the quick-start job, with its data and test",
 		Example: "  jobrun init && jobrun quickstart.yaml",
-		Args:    cobra.MaximumNArgs(1),
+		Args:    takes(0, 1, "one folder or none"),
 		RunE: func(_ *cobra.Command, args []string) error {
 			dir := append(args, ".")[0]
 			err := fs.WalkDir(jobs.Quickstart, ".", func(name string, entry fs.DirEntry, err error) error {
@@ -46,7 +46,7 @@ func (a *app) inferCommand() *cobra.Command {
 		Use:     "infer FILE",
 		Short:   "Print a schema for a CSV, JSON, XML, Parquet or Arrow file, in a starter job",
 		Example: "  jobrun infer orders.csv.gz > orders.yaml",
-		Args:    cobra.ExactArgs(1),
+		Args:    oneFile,
 		RunE: func(_ *cobra.Command, args []string) error {
 			job, err := infer.Starter(args[0], format)
 			if err != nil {

@@ -3,7 +3,6 @@ package cli
 import (
 	"bufio"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -18,33 +17,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/jobrun/jobrun/executor"
-	"github.com/jobrun/jobrun/internal/jobfile"
 	"github.com/jobrun/jobrun/internal/state"
 	"github.com/jobrun/jobrun/internal/watch"
 )
-
-// stateFlags find a job's state.
-type stateFlags struct {
-	jobFlags
-	dir string
-}
-
-func (f *stateFlags) add(cmd *cobra.Command) {
-	f.jobFlags.add(cmd)
-	addStateFlag(cmd, &f.dir)
-}
-
-// locate needs only the job's name, so it works without the passwords that a run would need.
-func (f *stateFlags) locate(a *app, path string) (name string, folder state.Folder, err error) {
-	options, err := f.options(a)
-	if err == nil {
-		name, err = jobfile.Name(path, options.Params)
-	}
-	if err == nil {
-		folder, err = state.Locate(f.dir, name)
-	}
-	return name, folder, err
-}
 
 // load returns the job, which knows of any state on a broker. One that does not load is nil, unless it is known to have some.
 func (f *stateFlags) load(a *app, path string, folder state.Folder) (*executor.Job, error) {
@@ -58,69 +33,6 @@ func (f *stateFlags) load(a *app, path string, folder state.Folder) (*executor.J
 		err = nil
 	}
 	return job, err
-}
-
-func (a *app) historyCommand() *cobra.Command {
-	var flags stateFlags
-	var last uint
-	var asJSON bool
-	cmd := &cobra.Command{
-		Use:     "history JOB",
-		Short:   "List a job's recent runs",
-		Example: "  jobrun history nightly.yaml --last 5",
-		Args:    oneJob,
-		RunE: func(_ *cobra.Command, args []string) error {
-			name, folder, err := flags.locate(a, args[0])
-			if err != nil {
-				return err
-			}
-			lines, err := folder.History()
-			if err != nil {
-				return exitError{executor.ExitFailed, err}
-			}
-			switch lines = lines[len(lines)-int(min(last, uint(len(lines)))):]; {
-			case asJSON:
-				_, err = a.stdout.Write(slices.Concat(lines...))
-			case len(lines) == 0:
-				fmt.Fprintf(a.stderr, "%s has no runs in %s\n", name, folder.Dir)
-			default:
-				err = printHistory(a.stdout, lines)
-			}
-			return err
-		},
-	}
-	flags.add(cmd)
-	cmd.Flags().UintVar(&last, "last", 20, "how many runs to list")
-	cmd.Flags().BoolVar(&asJSON, "json", false, "print each run's whole report, as one line of JSON")
-	return cmd
-}
-
-func printHistory(w io.Writer, lines [][]byte) error {
-	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
-	fmt.Fprintln(table, "started\tstatus\texit\tseconds\tread\twritten\trejected\terror")
-	for _, line := range lines {
-		var report executor.Report
-		if json.Unmarshal(line, &report) != nil {
-			continue // cut short by a crash
-		}
-		var read, written, rejected int64
-		for _, c := range report.Components {
-			switch jobfile.Role(c.Role) {
-			case jobfile.Source:
-				read += c.RowsIn
-			case jobfile.Sink:
-				written += c.RowsOut
-			}
-			rejected += c.Rejected
-		}
-		message := ""
-		if report.Error != nil {
-			message = watch.Printable(*report.Error)
-		}
-		fmt.Fprintf(table, "%s\t%s\t%d\t%.1f\t%s\t%s\t%s\t%s\n", report.Started.Format(time.RFC3339), report.Status,
-			report.ExitCode, report.Seconds, watch.Grouped(read), watch.Grouped(written), watch.Grouped(rejected), message)
-	}
-	return table.Flush()
 }
 
 func (a *app) stateCommand() *cobra.Command {
@@ -233,7 +145,14 @@ func printCheckpoint(table io.Writer, folder state.Folder) error {
 	}
 	for _, component := range slices.Sorted(maps.Keys(checkpoint.Components)) {
 		stored := checkpoint.Components[component]
-		fmt.Fprintf(table, "%s\t%s: %s\n", component, stored.Type, describeStored(stored))
+		fmt.Fprintf(table, "%s\t%s%s\n", component, stored.Type, describeStored(stored))
+		for _, list := range folder.ComponentLists(component) {
+			entries, err := countLines(list)
+			if err != nil {
+				return err
+			}
+			fmt.Fprintf(table, "\t%s listed in %s\n", watch.Grouped(entries), list)
+		}
 	}
 	return nil
 }
@@ -242,14 +161,16 @@ func describeStored(stored state.Component) string {
 	const longest = 400
 	switch {
 	case stored.Snapshot != nil:
-		return watch.Grouped(stored.Snapshot.Bytes) + " bytes of held rows"
+		return ": " + watch.Grouped(stored.Snapshot.Bytes) + " bytes of held rows"
+	case len(stored.Saved) == 0 || string(stored.Saved) == "{}":
+		return ""
 	case !utf8.Valid(stored.Saved):
-		return watch.Grouped(int64(len(stored.Saved))) + " bytes"
+		return ": " + watch.Grouped(int64(len(stored.Saved))) + " bytes"
 	case len(stored.Saved) > longest:
 		start := strings.ToValidUTF8(string(stored.Saved[:longest]), "")
-		return fmt.Sprintf("%s... (%s bytes)", watch.Printable(start), watch.Grouped(int64(len(stored.Saved))))
+		return fmt.Sprintf(": %s... (%s bytes)", watch.Printable(start), watch.Grouped(int64(len(stored.Saved))))
 	}
-	return watch.Printable(string(stored.Saved))
+	return ": " + watch.Printable(string(stored.Saved))
 }
 
 func countLines(path string) (int64, error) {

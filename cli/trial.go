@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"os"
 	"os/signal"
 	"strings"
@@ -32,7 +33,7 @@ func (a *app) previewCommand() *cobra.Command {
 		Long: "Show the first rows and their types, writing and acknowledging nothing.\n\n" +
 			"Without a component it shows what each output would be given.",
 		Example: "  jobrun preview orders.yaml\n  jobrun preview orders.yaml priced orders.reject --rows 3",
-		Args:    cobra.MinimumNArgs(1),
+		Args:    takes(1, math.MaxInt, "a job file"),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			options, err := flags.options(a)
 			if err != nil || rows < 1 {

@@ -150,6 +150,18 @@ func TestBenchRowsMakeFiltersLookupsAndWindowsWork(t *testing.T) {
 	}
 }
 
+func TestBenchRowsKeepTheRulesOfAValidate(t *testing.T) {
+	w := newWorkspace(t)
+	w.write("job.yaml", `components:
+  in: {type: file_input, path: "-", format: json, schema: {heat: double, age: int, state: string}}
+  ok: {type: validate, from: in, rules: {a: heat between -50 and 60, b: age >= 18 and age <= 99, c: "state in ('on', 'off')"}}
+  "on": {type: filter, from: ok, where: "state = 'on'"}
+  out: {type: discard, from: "on"}`)
+	if c := w.bench("job.yaml", "--rows", "1000")[0]; benchRowsOut(c, "ok") != 1000 || benchRowsOut(c, "on")/200 != 2 {
+		t.Errorf("%+v", c.Components)
+	}
+}
+
 func TestBenchReportsAndComparesWithABaseline(t *testing.T) {
 	t.Parallel()
 	w := newWorkspace(t)

@@ -137,6 +137,47 @@ func TestGraphKeepsNamesAsText(t *testing.T) {
 	expectText(t, w.run("graph", "job.yaml", "--format", "dot").expect(0).stdout, `"a\"<b>" -> "end" [label="reject", style=dashed];`)
 }
 
+func TestAWrongCommandLineGetsItsRemedy(t *testing.T) {
+	w := newWorkspace(t)
+	for args, want := range map[string]string{
+		"job.yaml --executor 3":         `unknown flag "--executor"; did you mean "--executors"?`,
+		"job.yaml -set a=b":             `did you mean "--set"?`,
+		"job.yaml --timeout 10":         `--timeout takes a duration with a unit, such as 30s, 10m or 2h, not "10"`,
+		"job.yaml day=1":                "takes one job file, but got 2; each parameter is given as --set NAME=VALUE",
+		"job.yaml --set day 1":          "each parameter is given as --set NAME=VALUE",
+		"job.yaml --listen 99999":       "--listen takes a port",
+		"job.yaml --at yesterday":       "--at takes a date or a time",
+		"job.test.yaml":                 "run them with `jobrun test job.test.yaml`",
+		"infer":                         "`jobrun infer` takes one file, but got 0; for example: jobrun infer ",
+		"completion csh":                "takes bash, zsh, fish or powershell",
+		"spark job.yaml --master local": "flags for spark-submit go after --",
+	} {
+		w.run(strings.Fields(args)...).expect(2, want)
+	}
+	if w.run("job.yaml", "--tiemout", "5m", "--report", "report.json").expect(2); w.report("report.json").Status != "invalid" {
+		t.Errorf("the report is %s", w.read("report.json"))
+	}
+}
+
+func TestHistoryAndStateTellWhatAnUnattendedJobDid(t *testing.T) {
+	w := newWorkspace(t)
+	w.write("in/a.csv", "id\n1\n")
+	w.write("job.yaml", `name: load
+max_rejects: 30%
+components:
+  in: {type: file_input, path: "${env:FOLDER}", schema: {id: int}, only_new: true, settle: 0s}
+  out: {type: file_output, from: in, path: out.csv}
+  bad: {type: discard, from: in.reject}`)
+	w.env = []string{"FOLDER=in"}
+	w.run("job.yaml").expect(0)
+	w.write("in/b.csv", "id\n2\nx\n")
+	w.run("job.yaml").expect(1)
+	w.env = nil
+	w.run("job.yaml").expect(2)
+	expectText(t, w.run("history", "job.yaml").expect(0).stdout, "up to 2", "invalid", "FOLDER")
+	expectText(t, w.run("state", "job.yaml").expect(0).stdout, "1 listed in ", "read.jsonl")
+}
+
 func TestTheCommandDescribesItself(t *testing.T) {
 	w := newWorkspace(t)
 	expectText(t, w.run("components").expect(0).stdout, "eftl_input", "Connections")

@@ -188,6 +188,8 @@ func (b *Bench) runOnce(ctx context.Context, s *subject, settings settings) (_ *
 	switch cut := limit > 0 && errors.Is(err, executor.ErrInterrupted); {
 	case ctx.Err() != nil:
 		return nil, ErrInterrupted
+	case cut && !r.report.Began:
+		return nil, RunError{fmt.Errorf("the job had not opened its connections after --duration, which is %s; `jobrun check --connect` tries each", limit)}
 	case err != nil && !cut && s.dry != nil && len(s.dry.tapes) > len(b.options.Samples):
 		return nil, RunError{fmt.Errorf("%w\nif generated rows do not suit this job, give real ones with --sample", err)}
 	case err != nil && !cut:

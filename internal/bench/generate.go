@@ -3,19 +3,12 @@ package bench
 import (
 	"math"
 	"math/rand/v2"
-	"reflect"
-	"regexp"
-	"slices"
-	"strconv"
 	"strings"
 	"time"
 
 	"github.com/apache/arrow/go/v15/arrow"
 	"github.com/apache/arrow/go/v15/arrow/decimal128"
 
-	"github.com/jobrun/jobrun/components"
-	"github.com/jobrun/jobrun/executor"
-	"github.com/jobrun/jobrun/internal/jobfile"
 	"github.com/jobrun/jobrun/schema"
 )
 
@@ -24,64 +17,6 @@ const (
 	distinctValues = 1000
 	rowInterval    = 10 * time.Millisecond
 )
-
-// hint has the constants with which a job compares the columns of one name.
-type hint struct {
-	texts []string
-	// largest is the largest number.
-	largest float64
-}
-
-const constant = `'[^']*'|"[^"]*"|:\w+|\d+(?:\.\d+)?`
-
-var (
-	constants  = regexp.MustCompile(constant)
-	comparison = regexp.MustCompile(`(?i)(\w+)\)?\s*(?:[=<>!]+|\s(?:not\s+)?(?:in\s*\(|like|between))((?:\s*(?:,|and\s)?\s*(?:` + constant + `))+)`)
-)
-
-// findHints looks through a job's expressions, so that its filters and routes let some generated rows pass.
-func findHints(graph *executor.Graph) map[string]hint {
-	hints := map[string]hint{}
-	for _, node := range graph.Nodes {
-		if node.Role != jobfile.Transform && node.Role != jobfile.Step {
-			continue
-		}
-		for _, match := range comparison.FindAllStringSubmatch(expressionsIn(reflect.ValueOf(node.Component)), -1) {
-			h := hints[strings.ToLower(match[1])]
-			for _, text := range constants.FindAllString(match[2], -1) {
-				if text[0] == ':' {
-					text = node.Plan.Job.Params[text[1:]].Text
-				}
-				if number, err := strconv.ParseFloat(text, 64); err == nil {
-					h.largest = max(h.largest, number)
-				}
-				if text = strings.Trim(text, `'"%`); text != "" && !slices.Contains(h.texts, text) {
-					h.texts = append(h.texts, text)
-				}
-			}
-			hints[strings.ToLower(match[1])] = h
-		}
-	}
-	return hints
-}
-
-// expressionsIn returns the expressions among a component's settings, one after another.
-func expressionsIn(value reflect.Value) (texts string) {
-	switch value = reflect.Indirect(value); {
-	case !value.IsValid() || !value.CanInterface():
-	case value.Type() == reflect.TypeFor[components.Expr]():
-		return value.Interface().(components.Expr).Text + ";"
-	case value.Kind() == reflect.Struct:
-		for _, field := range value.Fields() {
-			texts += expressionsIn(field)
-		}
-	case value.Kind() == reflect.Slice:
-		for _, element := range value.Seq2() {
-			texts += expressionsIn(element)
-		}
-	}
-	return texts
-}
 
 // generator makes rows of any schema, the same for the same seed. Times rise, an id
 // counts up, and any other column takes one of distinctValues values at random.
@@ -121,14 +56,14 @@ func (g *generator) adder(b *schema.Builder, name string, unique bool) func(row 
 		}
 		return g.random.Int64N(distinctValues) + 1
 	}
-	// Numbers are spread so that the largest constant lies in their middle.
-	scale := 1.0
-	if h.largest > 0 && !unique {
-		scale = 2 * min(h.largest, 1e9) / distinctValues
+	if unique {
+		h = hint{}
 	}
-	whole := func(row int64) int64 { return int64(math.Ceil(float64(pick(row)) * scale)) }
+	from, width := h.span()
+	scale := width / distinctValues
+	whole := func(row int64) int64 { return int64(math.Ceil(from + float64(pick(row))*scale)) }
 	cents := func(row int64) float64 {
-		return math.Max(1, math.Round((float64(pick(row))-g.random.Float64()/2)*scale*100))
+		return math.Max(1, math.Round(100*(from+(float64(pick(row))-g.random.Float64()/2)*scale)))
 	}
 	switch t := b.Type.(type) {
 	case *arrow.BooleanType:
@@ -171,12 +106,14 @@ func (g *generator) adder(b *schema.Builder, name string, unique bool) func(row 
 		}
 	}
 	return func(row int64) {
-		if len(h.texts) > 0 && !unique && g.random.IntN(2) == 0 {
+		switch {
+		case len(h.allowed) > 0:
+			b.AppendString(h.allowed[g.random.IntN(len(h.allowed))])
+		case len(h.texts) > 0 && g.random.IntN(2) == 0:
 			b.AppendString(h.texts[g.random.IntN(len(h.texts))])
-			return
+		default: // digits alone, so that the text can also be cast to a number
+			b.Data = schema.AppendLong(b.Data, 100_000+pick(row))
+			b.EndText()
 		}
-		// Digits alone, so that the text can also be cast to a number.
-		b.Data = schema.AppendLong(b.Data, 100_000+pick(row))
-		b.EndText()
 	}
 }

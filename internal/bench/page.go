@@ -4,7 +4,6 @@ import (
 	_ "embed"
 	"fmt"
 	"html"
-	"io"
 	"strings"
 
 	"github.com/jobrun/jobrun/internal/bench/chart"
@@ -33,8 +32,8 @@ func (p *page) table(t table) {
 	p.WriteString("</tr></table></div>\n")
 }
 
-// WriteHTML writes the result as one page that needs no other file.
-func (r *Result) WriteHTML(w io.Writer) error {
+// HTML returns the result as one page that needs no other file.
+func (r *Result) HTML() []byte {
 	rates := chart.Chart{Title: "Rows per second; ticks mark the slowest and the fastest run"}
 	latencies := chart.Chart{Title: "Latency at p99; a tick marks p50"}
 	for _, c := range r.Cases {
@@ -59,6 +58,5 @@ func (r *Result) WriteHTML(w io.Writer) error {
 		p.table(c.componentTable())
 		p.element("small", c.facts()...)
 	}
-	_, err := io.WriteString(w, head+p.String()+"</section>\n</html>\n")
-	return err
+	return []byte(head + p.String() + "</section>\n</html>\n")
 }

@@ -4,8 +4,6 @@ import (
 	"fmt"
 	"io"
 	"slices"
-	"strings"
-	"unicode/utf8"
 
 	"github.com/jobrun/jobrun/internal/watch"
 )
@@ -85,29 +83,13 @@ func (c *Case) findings() []string {
 	return append(findings, "Bottleneck: "+c.Bottleneck)
 }
 
-func (t table) print(w io.Writer) {
-	widths := make([]int, len(t[0]))
-	for _, row := range t {
-		for i, cell := range row {
-			widths[i] = max(widths[i], utf8.RuneCountInString(cell))
-		}
-	}
-	for _, row := range t {
-		line := fmt.Sprintf("%-*s", widths[0], row[0])
-		for i, cell := range row[1:] {
-			line += fmt.Sprintf("  %*s", widths[i+1], cell)
-		}
-		fmt.Fprintln(w, strings.TrimRight(watch.Printable(line), " "))
-	}
-}
-
 // Print writes the result for a terminal. Components are shown only if there is just one case.
 func (r *Result) Print(w io.Writer) {
-	r.overview().print(w)
+	watch.PrintTable(w, r.overview())
 	fmt.Fprintln(w)
 	var lines []string
 	if c := &r.Cases[0]; len(r.Cases) == 1 {
-		c.componentTable().print(w)
+		watch.PrintTable(w, c.componentTable())
 		lines = slices.Concat([]string{""}, c.facts(), c.findings())
 	} else {
 		for _, c := range r.Cases {

@@ -145,7 +145,11 @@ func notes(s *subject, r *run) (all []string) {
 	for _, node := range r.graph.Nodes {
 		switch counts := r.report.Components[node.Name]; {
 		case counts.Rejected > 0:
-			all = append(all, fmt.Sprintf("%s rejected %s of %s rows; one was %s", node.Name, watch.Grouped(counts.Rejected), watch.Grouped(counts.RowsIn), counts.LastReject))
+			note := fmt.Sprintf("%s rejected %s of %s rows; one was %s", node.Name, watch.Grouped(counts.Rejected), watch.Grouped(counts.RowsIn), counts.LastReject)
+			if generated {
+				note += "; give rows that suit it with --sample"
+			}
+			all = append(all, note)
 		case counts.Dropped > 0:
 			all = append(all, fmt.Sprintf("%s messages were dropped at %s", watch.Grouped(counts.Dropped), node.Name))
 		case generated && counts.RowsIn > 0 && counts.RowsOut == 0:

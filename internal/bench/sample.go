@@ -8,8 +8,8 @@ import (
 
 	"github.com/apache/arrow/go/v15/arrow"
 
-	"github.com/jobrun/jobrun/components"
 	"github.com/jobrun/jobrun/executor"
+	"github.com/jobrun/jobrun/internal/trial"
 	"github.com/jobrun/jobrun/schema"
 )
 
@@ -17,7 +17,7 @@ import (
 func readSample(ctx context.Context, path string, columns *arrow.Schema, options Options, scratch string) (arrow.Record, error) {
 	state := filepath.Join(scratch, "sample")
 	defer os.RemoveAll(state)
-	rows := &collector{limit: int(options.Rows)}
+	rows := &trial.Capture{Limit: int(options.Rows)}
 	job, err := executor.Load("sample", executor.Options{
 		Types: options.Job.Types, Params: map[string]string{"file": path}, StateDir: state,
 		Text:    []byte(`{params: {file: null}, components: {sample: {type: file_input, path: "${file}", schema: ` + schemaText(columns.Fields()) + `}}}`),
@@ -26,11 +26,11 @@ func readSample(ctx context.Context, path string, columns *arrow.Schema, options
 	if err != nil {
 		return nil, err
 	}
-	rows.full = job.Stop
+	rows.Full = job.Stop
 	if _, err := job.Run(ctx); err != nil && !errors.Is(err, executor.ErrInterrupted) {
 		return nil, err
 	}
-	if record := rows.builder.Finish(); record.NumRows() > 0 {
+	if record := rows.Record(); record.NumRows() > 0 {
 		return record, nil
 	}
 	return nil, errors.New("the file has no rows")
@@ -53,32 +53,6 @@ func typeText(t arrow.DataType) string {
 		return "[" + typeText(t.Elem()) + "]"
 	}
 	return `"` + schema.TypeName(t) + `"`
-}
-
-// collector is a sink that keeps the first rows.
-type collector struct {
-	limit   int
-	full    func()
-	builder *schema.RecordBuilder
-}
-
-func (c *collector) Plan(p *components.Plan)                   { c.builder = schema.NewRecordBuilder(p.Input, 0) }
-func (*collector) Open(context.Context, *components.Run) error { return nil }
-func (*collector) Close(context.Context) error                 { return nil }
-
-func (c *collector) Stage(batch components.Batch, _ *components.Output) (components.Delivery, error) {
-	return components.Delivery{Commit: func(context.Context, components.Conn, *components.Output) error {
-		rows := min(batch.Len(), c.limit)
-		for i, column := range batch.Record.Columns() {
-			for row := range rows {
-				c.builder.Columns[i].AppendFrom(column, row)
-			}
-		}
-		if c.limit -= rows; c.limit == 0 {
-			c.full()
-		}
-		return nil
-	}}, nil
 }
 
 // repeat gives the rows of a sample over and over.

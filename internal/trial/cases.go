@@ -93,9 +93,9 @@ func (c Case) Run(ctx context.Context, path string, options executor.Options) er
 	if err != nil {
 		return err
 	}
-	captures := map[string]*capture{}
+	captures := map[string]*Capture{}
 	for _, expected := range c.Expect {
-		captures[expected.Key] = &capture{limit: math.MaxInt}
+		captures[expected.Key] = &Capture{Limit: math.MaxInt}
 	}
 	options.Changes, err = watchAt(whole.Graph(), captures, func(node *jobfile.Node, p *components.Plan) components.Component {
 		// A plain file, such as a lookup table beside the job, is read unless the case has rows for it.
@@ -125,7 +125,7 @@ func (c Case) Run(ctx context.Context, path string, options executor.Options) er
 	}
 	var differences []error
 	for _, expected := range c.Expect {
-		if err := compare(expected.Value, captures[expected.Key].record(), whole.Graph().Nodes[0].Plan.Job.Zone); err != nil {
+		if err := compare(expected.Value, captures[expected.Key].Record(), whole.Graph().Nodes[0].Plan.Job.Zone); err != nil {
 			differences = append(differences, fmt.Errorf("%s: %w", expected.Key, err))
 		}
 	}

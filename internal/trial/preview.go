@@ -46,13 +46,13 @@ func Preview(ctx context.Context, path string, options executor.Options, at []st
 	ctx, enough := context.WithCancelCause(ctx)
 	defer enough(nil)
 	var waiting atomic.Int32
-	captures := map[string]*capture{}
+	captures := map[string]*Capture{}
 	for _, node := range graph.Nodes {
-		captures[jobfile.PortName(node.Name, components.RejectPort)] = &capture{limit: 1}
+		captures[jobfile.PortName(node.Name, components.RejectPort)] = &Capture{Limit: 1}
 	}
 	for _, point := range at {
 		waiting.Add(1)
-		captures[point] = &capture{limit: rows, full: func() {
+		captures[point] = &Capture{Limit: rows, Full: func() {
 			if waiting.Add(-1) == 0 {
 				enough(errEnough)
 			}
@@ -91,11 +91,11 @@ func Preview(ctx context.Context, path string, options executor.Options, at []st
 		return previewed, RunError{err}
 	}
 	for _, point := range at {
-		previewed.Samples = append(previewed.Samples, Sample{point, captures[point].record()})
+		previewed.Samples = append(previewed.Samples, Sample{point, captures[point].Record()})
 	}
 	for _, node := range graph.Nodes {
 		if point := jobfile.PortName(node.Name, components.RejectPort); !slices.Contains(at, point) {
-			if first := captures[point].record(); first.NumRows() > 0 {
+			if first := captures[point].Record(); first.NumRows() > 0 {
 				previewed.Rejects = append(previewed.Rejects, Sample{point, first})
 			}
 		}

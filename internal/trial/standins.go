@@ -16,39 +16,40 @@ import (
 	"github.com/jobrun/jobrun/schema"
 )
 
-// capture is a sink that keeps the first rows it gets.
-type capture struct {
-	limit int
-	// full, if set, is called once limit rows are in.
-	full func()
+// Capture is a sink that keeps the first rows it gets.
+type Capture struct {
+	Limit int
+	// Full, if set, is called once Limit rows are in.
+	Full func()
 
 	mu   sync.Mutex
 	rows *schema.RecordBuilder
 	seen int
 }
 
-func (c *capture) Plan(p *components.Plan)                   { c.rows = schema.NewRecordBuilder(p.Input, 0) }
-func (*capture) Open(context.Context, *components.Run) error { return nil }
-func (*capture) Close(context.Context) error                 { return nil }
+func (c *Capture) Plan(p *components.Plan)                   { c.rows = schema.NewRecordBuilder(p.Input, 0) }
+func (*Capture) Open(context.Context, *components.Run) error { return nil }
+func (*Capture) Close(context.Context) error                 { return nil }
 
-func (c *capture) Stage(batch components.Batch, _ *components.Output) (components.Delivery, error) {
+func (c *Capture) Stage(batch components.Batch, _ *components.Output) (components.Delivery, error) {
 	return components.Delivery{Commit: func(context.Context, components.Conn, *components.Output) error {
 		c.mu.Lock()
 		defer c.mu.Unlock()
-		for row := range max(0, min(batch.Len(), c.limit-c.seen)) {
+		for row := range max(0, min(batch.Len(), c.Limit-c.seen)) {
 			for i, column := range batch.Record.Columns() {
 				c.rows.Columns[i].AppendFrom(column, row)
 			}
 		}
 		before := c.seen
-		if c.seen += batch.Len(); before < c.limit && c.seen >= c.limit && c.full != nil {
-			c.full()
+		if c.seen += batch.Len(); before < c.Limit && c.seen >= c.Limit && c.Full != nil {
+			c.Full()
 		}
 		return nil
 	}}, nil
 }
 
-func (c *capture) record() arrow.Record {
+// Record returns the rows, once.
+func (c *Capture) Record() arrow.Record {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return c.rows.Finish()
@@ -124,7 +125,7 @@ func points(graph *executor.Graph) (names []string, nodes map[string]*jobfile.No
 
 // watchAt changes a job so that its sinks write nothing and the captures get the rows at their points.
 // Source may return a stand-in for a source.
-func watchAt(graph *executor.Graph, captures map[string]*capture, source func(*jobfile.Node, *components.Plan) components.Component) (executor.Changes, error) {
+func watchAt(graph *executor.Graph, captures map[string]*Capture, source func(*jobfile.Node, *components.Plan) components.Component) (executor.Changes, error) {
 	names, nodes := points(graph)
 	changes := executor.Changes{Preview: true}
 	for point, capture := range captures {
@@ -146,7 +147,7 @@ func watchAt(graph *executor.Graph, captures map[string]*capture, source func(*j
 		case captures[p.Name] != nil:
 			return captures[p.Name]
 		}
-		return new(capture)
+		return new(Capture)
 	}
 	return changes, nil
 }

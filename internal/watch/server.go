@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"net"
 	"net/http"
+	"strconv"
 	"strings"
 	"time"
 
@@ -28,14 +29,24 @@ type Server struct {
 	done    chan struct{}
 }
 
-// Listen starts a server. An address without a host, such as "9090" or ":9090", means loopback.
-func Listen(address string, job *executor.Job, metrics *Metrics) (*Server, error) {
-	if !strings.Contains(address, ":") || strings.LastIndex(address, ":") == 0 {
-		address = "127.0.0.1:" + strings.TrimPrefix(address, ":")
+// Address checks the value of --listen. One without a host, such as "9090" or ":9090", means loopback.
+func Address(given string) (string, error) {
+	address := given
+	if strings.LastIndex(given, ":") <= 0 {
+		address = "127.0.0.1:" + strings.TrimPrefix(given, ":")
 	}
+	_, port, _ := net.SplitHostPort(address)
+	if _, err := strconv.ParseUint(port, 10, 16); err != nil {
+		return "", fmt.Errorf("--listen takes a port, or a host and a port, such as 9090 or 0.0.0.0:9090, not %q", given)
+	}
+	return address, nil
+}
+
+// Listen starts a server.
+func Listen(address string, job *executor.Job, metrics *Metrics) (*Server, error) {
 	listener, err := net.Listen("tcp", address)
 	if err != nil {
-		return nil, fmt.Errorf("--listen: %w", err)
+		return nil, fmt.Errorf("--listen: %w; name a free port of this machine", err)
 	}
 	s := &Server{Address: listener.Addr(), done: make(chan struct{})}
 	handler := guarded(routes(job, metrics), s.Address.(*net.TCPAddr).IP.IsLoopback())

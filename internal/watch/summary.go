@@ -78,6 +78,13 @@ func (s screen) table(rows [][]string, colors []string) []string {
 	return lines
 }
 
+// PrintTable writes a header and rows, each a name and then figures, however wide they are.
+func PrintTable(w io.Writer, rows [][]string) {
+	for _, line := range (screen{width: 10_000}).table(rows, make([]string, len(rows))) {
+		fmt.Fprintln(w, strings.TrimRight(line, " "))
+	}
+}
+
 // counts draws a line for each component. Rates has its rows per second.
 func (s screen) counts(report *executor.Report, rates map[string]float64) []string {
 	rows, colors := [][]string{{"component", "rows out", "rejected", "rows/s", "rows in"}}, []string{dim}
