@@ -8,17 +8,25 @@ import (
 // Copies of a job divide the messages of a source with [Traits].Shared between them, so a step behind
 // it would see only some rows of each key. Such a job needs one of the abilities in this file.
 
+// CopiesAdvice ends each refusal of such a job.
+const CopiesAdvice = "at the top of the job, add `single_copy: true` if only one ever runs, or name a nats connection as `state_in` to have the others stand by"
+
 // Excluder is a shared source whose broker can keep every other copy of the job out.
 type Excluder interface {
 	// Exclude is called after Plan. Open must then fail while another copy is reading.
 	Exclude()
 }
 
-// Coordinator is a shared source whose broker can hold the job's state, so that copies take over from
-// each other. It declares [Plan.Partitions]. Each partition is a run of its own, of a newly loaded job.
+// Coordinator is a shared source whose broker can hold the job's state, so that copies take over from each
+// other. It declares [Plan.Partitions]. Each partition is a run of its own, of a newly loaded job.
+// A connection that declares one partition can hold the state of any job that names it as `state_in`.
 type Coordinator interface {
 	// Ledger connects to the store of all copies. If there is none it makes it, or without create returns nil.
 	Ledger(ctx context.Context, create bool) (Ledger, error)
+}
+
+// Owner is a source that is told when the copies of its job take turns.
+type Owner interface {
 	// Own is called before Open. The source then reads only that partition, and keeps its
 	// order whatever a former owner still does.
 	Own(partition int)

@@ -56,9 +56,12 @@ func newCrew(r *run) *crew {
 	return &crew{run: r, partitions: partitions, running: map[int]*partition{}, ended: make(chan *partition, partitions)}
 }
 
-// coordinator returns the source whose broker holds the state.
+// coordinator returns the source whose broker holds the state, or a node for the connection that does.
 func (r *run) coordinator() *node {
-	return r.nodes[slices.IndexFunc(r.nodes, func(n *node) bool { return n.Node == r.graph.Coordinator })]
+	if at := slices.IndexFunc(r.nodes, func(n *node) bool { return n.Node == r.graph.Coordinator }); at >= 0 {
+		return r.nodes[at]
+	}
+	return r.newNode(r.graph.Coordinator)
 }
 
 // openLedger returns nil if there is none and it is not to be created.
@@ -321,12 +324,15 @@ func (c *crew) retire(p *partition) {
 	c.past.add(p.run.report().ended(lost))
 }
 
+// lapsed reports whether the others may have given this process up for dead.
+func (c *crew) lapsed() bool { return time.Since(c.run.started) >= time.Duration(c.leaseEnd.Load()) }
+
 // awaitLease holds a sink or a new subscription back while another copy might own the partition, as after a long pause of this process.
 func (r *run) awaitLease() error {
 	if r.partition == nil {
 		return nil
 	}
-	for c := r.partition.crew; time.Since(c.run.started) >= time.Duration(c.leaseEnd.Load()) && r.ctx.Err() == nil; {
+	for c := r.partition.crew; c.lapsed() && r.ctx.Err() == nil; {
 		time.Sleep(10 * time.Millisecond)
 	}
 	return context.Cause(r.ctx)

@@ -38,8 +38,8 @@ func (c *crew) newPartition(number int) (*partition, error) {
 	}
 	job.graph.Timeout = 0 // the process has one for all
 	for _, source := range job.graph.Sources {
-		if source.Plan.Partitions == c.partitions {
-			source.Component.(components.Coordinator).Own(number)
+		if owner, ok := source.Component.(components.Owner); ok && (c.partitions == 1 || source.Plan.Partitions == c.partitions) {
+			owner.Own(number)
 		}
 	}
 	p := &partition{crew: c, number: number, run: newRun(parent.ctx, job, options.StateDir)}
@@ -52,7 +52,12 @@ func (p *partition) toEnd() {
 	defer p.run.fail(nil)
 	defer context.AfterFunc(p.crew.working, p.run.job.Stop)()
 	p.err = p.run.supervise()
-	if errors.Is(context.Cause(p.run.ctx), errTakenOver) {
+	// A broker that throws this run out for the new owner's sake may be heard before the roster is.
+	thrownOut := p.err != nil && p.crew.lapsed() && p.crew.working.Err() == nil
+	if thrownOut && !errors.Is(p.err, errTakenOver) {
+		p.run.log.Info("the run ended while its lease had lapsed", "error", p.err)
+	}
+	if thrownOut || errors.Is(context.Cause(p.run.ctx), errTakenOver) {
 		p.err = errTakenOver
 	}
 }

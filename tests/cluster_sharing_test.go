@@ -5,6 +5,7 @@ import (
 	"slices"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
 
@@ -96,7 +97,7 @@ func TestCopiesShareAnEFTLDurable(t *testing.T) {
 func TestCopiesOnAJMSQueue(t *testing.T) {
 	t.Parallel()
 	mq := testserver.StartActiveMQ(t, testserver.ActiveMQOptions{})
-	input := fmt.Sprintf("type: jms_input, connection: {type: jms, url: %q, username: %s, password: %s, connect_timeout: 2s}, ",
+	input := fmt.Sprintf("type: jms_input, connection: {type: jms, url: %q, username: %s, password: %s}, ",
 		mq.URL, testserver.ActiveMQUser, testserver.ActiveMQPassword)
 	t.Run("share it", func(t *testing.T) {
 		t.Parallel()
@@ -111,12 +112,86 @@ func TestCopiesOnAJMSQueue(t *testing.T) {
   out: {type: file_output, from: counts, path: counts.jsonl}`)
 		first := w.startCopy("a", job)
 		first.awaitStatus(executor.StatusRunning)
-		second := w.start(job, "--state", "b")
-		second.waitForLog("retrying")
-		mq.Client().Send(t, "/queue/keyed", slices.Repeat([]string{`{"k":1}`}, 19)...)
-		second.wait().expect(1, "another copy of this job is reading /queue/keyed")
-		mq.Client().Send(t, "/queue/keyed", `{"k":1}`)
+		w.run(job, "--state", "b").expect(1, "another copy of this job was reading /queue/keyed", "state_in")
+		mq.Client().Send(t, "/queue/keyed", slices.Repeat([]string{`{"k":1}`}, 20)...)
 		first.wait().expect(0)
 		sameRows(t, w.lines("counts.jsonl"), []string{`{"k":1,"n":20}`})
+
+		// A supervisor that starts the second again and again does not get it in either.
+		w.run(job, "--state", "b").expect(1, "another copy of this job was reading", "--reset")
+		w.run("state", job, "--state", "b", "--reset").expect(0)
+		w.startCopy("b", job).awaitStatus(executor.StatusRunning)
 	})
+	t.Run("stand by", func(t *testing.T) {
+		t.Parallel()
+		standBy(t, input+"queue: standby", false, func(bodies ...string) { mq.Client().Send(t, "/queue/standby", bodies...) })
+	})
+}
+
+func TestCopiesStandByOnAnEFTLDurable(t *testing.T) {
+	for _, settings := range []string{"client_id: bars}, durable: d", "unique_id: true, client_id: bars}, durable: d, durable_type: shared"} {
+		t.Run(settings, func(t *testing.T) {
+			t.Parallel()
+			feed := startEFTL(t, eftl.StandInOptions{}, "")
+			standBy(t, "type: eftl_input, connection: {type: eftl, url: '"+feed.URL()+"', "+settings, true, func(bodies ...string) { publishEFTL(t, feed, bodies...) })
+		})
+	}
+}
+
+// standBy has two copies of a keyed job with state_in take turns in the middle of windows, and checks each window.
+func standBy(t *testing.T, input string, freezes bool, publish func(bodies ...string)) {
+	t.Helper()
+	bus, w := testserver.StartNATS(t), newWorkspace(t)
+	job := w.write("job.yaml", `name: daily.bars
+state_in: bus
+takeover_after: 2s
+connections: {bus: {type: nats, url: "`+bus.URL+`"}}
+components:
+  in: {schema: {n: long, at: string}, `+input+`}
+  once: {type: dedupe, from: in, keys: [n]}
+  timed: {type: map, from: once, add: {ts: cast(at as timestamp)}}
+  bars: {type: aggregate, from: timed, window: {time: ts, size: 1m, lateness: 1h, idle: -1}, columns: {n: count(*)}}
+  counts: {type: map, from: bars, columns: {minute: minute(window_start), n: n}}
+  out: {type: nats_output, from: counts, connection: bus, subject: bars, stream: BARS, create_stream: true}`)
+	sent := 0
+	send := func(count int) {
+		bodies := make([]string, count)
+		for i := range bodies {
+			bodies[i] = fmt.Sprintf(`{"n":%d,"at":%q}`, sent, time.Unix(int64(sent), 0).UTC().Format(time.RFC3339))
+			sent++
+		}
+		publish(bodies...)
+	}
+	feed := func(working *jobCopy) {
+		working.awaitStatus(executor.StatusRunning)
+		before := working.status().Components["in"].RowsIn
+		send(500)
+		must.Await(t, "rows in the copy that works", func() bool { return working.status().Components["in"].RowsIn > before+100 })
+	}
+	a := w.startCopy("a", job)
+	feed(a)
+	b := w.startCopy("b", job)
+	b.awaitStatus(executor.StatusStandby)
+	feed(a)
+	a.signal(syscall.SIGKILL)
+	feed(b)
+	a = w.startCopy("a", job)
+	a.awaitStatus(executor.StatusStandby)
+	if freezes {
+		_ = b.cmd.Process.Signal(syscall.SIGSTOP)
+		send(100)
+		feed(a)
+		_ = b.cmd.Process.Signal(syscall.SIGCONT)
+		b.waitForLog("has taken over")
+	}
+	b.signal(syscall.SIGTERM).expect(0)
+	var want []string
+	for minute := range sent/60 + 1 {
+		want = append(want, fmt.Sprintf(`{"minute":%d,"n":60}`, minute))
+	}
+	send(3600 + 60 - sent%60 + 30)
+	must.Await(t, "the windows", func() bool { return len(bus.Stored("BARS")) >= len(want) })
+	a.signal(syscall.SIGTERM).expect(0)
+	sameRows(t, storedBars(bus), slices.Sorted(slices.Values(want)))
+	expectText(t, w.run("state", job).expect(0).stdout, "stream JOBRUN_daily%2Ebars", "bytes of held rows")
 }

@@ -292,13 +292,22 @@ func TestCheckRefusesWhatCopiesWouldGetWrong(t *testing.T) {
 		bus         = "type: nats_input, connection: {type: nats}, subject: s"
 		partitioned = bus + ", stream: S, durable: d, partitions: 4, stop: drained"
 		counts      = "type: aggregate, group_by: [k], columns: {n: count(*)}"
+		stateIn     = "\nstate_in: bus\nconnections: {bus: {type: nats}}"
 		group       = bus + ", queue_group: g, stop: {idle: 1s}"
 	)
 	for _, c := range []struct{ top, input, step, output, fault string }{
 		{input: group, step: counts, fault: "single_copy: true"},
 		{input: group, step: counts, top: "single_copy: true"},
 		{input: "type: eftl_input, connection: {type: eftl, url: 'ws://127.0.0.1/c'}, durable: d, durable_type: shared, stop: {idle: 1s}", step: counts, fault: "single_copy: true"},
-		{input: "type: eftl_input, connection: {type: eftl, url: 'ws://127.0.0.1/c', client_id: c}, durable: d, stop: {idle: 1s}", step: counts},
+		{input: "type: eftl_input, connection: {type: eftl, url: 'ws://127.0.0.1/c', client_id: c}, durable: d, stop: {idle: 1s}", step: counts, fault: "state_in"},
+		{input: "type: nats_input, connection: {type: nats, cluster_id: c, client_id: c}, subject: s, durable: d, stop: {idle: 1s}", step: counts, fault: "state_in"},
+		{input: group, step: counts, top: "name: j" + stateIn},
+		{input: group, step: counts, top: stateIn, fault: "add `name:`"},
+		{input: group, step: counts, top: "name: j\nsingle_copy: true" + stateIn, fault: "remove it, or single_copy"},
+		{input: group, step: counts, top: "name: j" + strings.Replace(stateIn, "nats}", "nats, url: embedded}", 1), fault: "that other machines can reach"},
+		{input: group, step: counts, top: "name: j" + strings.Replace(stateIn, "in: bus", "in: buss", 1), fault: `"bus"`},
+		{input: partitioned, step: counts, top: "name: j" + stateIn, fault: "remove state_in"},
+		{input: "type: file_input, path: in.csv", step: counts, top: "name: j" + stateIn, fault: "reads from a broker"},
 		{input: partitioned, step: counts},
 		{input: partitioned, step: counts, top: "single_copy: true", fault: "remove them, or single_copy"},
 		{input: partitioned, step: "type: aggregate, columns: {n: count(*)}", fault: "add group_by"},

@@ -33,6 +33,7 @@ type Input struct {
 	rows           rowMaker
 	controlColumns map[string]int
 	defaultID      string // the client id, if the connection has none
+	jobWideID      string // the same for all copies of the job
 	explicit       bool   // only confirmed messages count as handled
 	run            *components.Run
 
@@ -54,7 +55,7 @@ func (in *Input) plan(p *components.Plan, builtIn *arrow.Schema) {
 	p.Port(components.StatusPort, components.StatusSchema, components.UnreadIsFine)
 
 	subscription := in.subscription()
-	p.Traits.Durable, p.Traits.Shared = subscription.Redelivers(), subscription.Type == wire.Shared && !in.Connection.Embedded()
+	p.Traits.Durable, p.Traits.Shared = subscription.Redelivers(), subscription.Redelivers() && !in.Connection.Embedded()
 	if err := wire.CheckMatcher(subscription.Matcher); err != nil {
 		p.Fault("matcher", "%w", err)
 	} else if err := subscription.Check(); err != nil && (in.Control == nil || in.Durable != "") {
@@ -68,10 +69,19 @@ func (in *Input) plan(p *components.Plan, builtIn *arrow.Schema) {
 		p.Fault("connect_on_startup", "without a control link to say Connect, this input would never read anything")
 	}
 
+	in.jobWideID = "jobrun-" + p.Job.Name + "-" + p.Name
 	in.mailbox.init(in.MaxPendingAcks)
 	in.client.wanted, in.client.idSuffix = in.ConnectOnStartup, in.Connection.uniqueSuffix()
 	if in.Control == nil || subscribes(subscription) {
 		in.client.subscriptions = []*wire.Subscription{in.client.numbered(subscription)}
+	}
+}
+
+// Own implements [components.Owner]. All copies log in with one client id, so that the server
+// throws out a former owner and delivers its unacknowledged messages to the new one.
+func (in *Input) Own(int) {
+	if in.Durable != "" {
+		in.defaultID, in.client.idSuffix = cmp.Or(in.defaultID, in.jobWideID), ""
 	}
 }
 

@@ -4,41 +4,69 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"time"
+	"io/fs"
+	"os"
+	"path/filepath"
 
+	"github.com/jobrun/jobrun/components"
 	"github.com/jobrun/jobrun/internal/wire/stomp"
 )
 
-// exclusion keeps other copies of a keyed job out: all log in with one client id, which the broker gives to only one.
-// A second copy must not wait for its turn, since the rows that the first holds are in the first's state folder.
-type exclusion struct {
-	firstTried time.Time
-	admitted   bool
+// Own implements [components.Owner]. All copies log in with one client id, so ActiveMQ lets a new owner in
+// only when it has taken back the former one's messages. Readers with a selector leave the others to someone else.
+func (in *Input) Own(int) {
+	in.owned, in.source.Exclusive = in.keeps, in.Queue != "" && in.Selector == ""
 }
 
-// Exclude implements [components.Excluder]. Readers with a selector leave the other messages to someone else.
+// Exclude implements [components.Excluder].
 func (in *Input) Exclude() {
-	in.exclusion, in.source.Exclusive = new(exclusion), in.Queue != "" && in.Selector == ""
+	in.Own(0)
+	in.excluding = true
 }
 
-func (in *Input) connect(ctx context.Context) (*stomp.Conn, error) {
-	e := in.exclusion
-	if e == nil || e.admitted {
-		return in.Connection.connect(ctx, in.clientID())
+// The marks that a first attempt to log in leaves in the state folder.
+const (
+	admittedMark = "admitted"
+	refusedMark  = "refused"
+)
+
+// connectAlone keeps a second copy out for good. It must not wait for its turn, nor get
+// one by being started again, since the rows that the first holds are in the first's state folder.
+func (in *Input) connectAlone(ctx context.Context) (*stomp.Conn, error) {
+	dir, err := in.run.Dir()
+	if err != nil {
+		return nil, err
 	}
-	if e.firstTried.IsZero() {
-		e.firstTried = time.Now()
+	marked := func(mark string) bool {
+		_, err := os.Stat(filepath.Join(dir, mark))
+		return !errors.Is(err, fs.ErrNotExist)
+	}
+	second := fmt.Errorf("another copy of this job was reading %s, and this one lacks the rows that it holds; name a nats connection as `state_in` to have copies "+
+		"stand by, or if the other is gone for good, move its state folder here or run `jobrun state JOB --reset`", in.source.Destination)
+	if marked(refusedMark) && !marked(admittedMark) {
+		return nil, second
 	}
 	conn, err := in.Connection.connect(ctx, in.clientID())
 	switch {
-	// The broker takes a moment to notice that the last run has died.
-	case stomp.ClientIDTaken(err) && time.Since(e.firstTried) >= in.Connection.ConnectTimeout:
-		return nil, fmt.Errorf("another copy of this job is reading %s, and two would each give partial results; "+
-			"stop it first, or move the messages into JetStream, where a second copy can stand by", in.source.Destination)
-	case err == nil && !conn.Excludes():
-		return nil, errors.Join(errors.New("this broker cannot keep a second copy of the job out, and two would each give partial results; "+
-			"add `single_copy: true` at the top if only one ever runs"), conn.Close())
+	// In a folder that was admitted before, the broker has yet to notice that the last run has died.
+	case stomp.ClientIDTaken(err) && !marked(admittedMark):
+		return nil, errors.Join(second, os.WriteFile(filepath.Join(dir, refusedMark), nil, 0o600))
+	case err != nil:
+		return nil, err
+	case !conn.Excludes():
+		err = errors.New("this broker cannot keep a second copy of the job out, and two would each give partial results; " + components.CopiesAdvice)
+	default:
+		err = os.WriteFile(filepath.Join(dir, admittedMark), nil, 0o600)
 	}
-	e.admitted = err == nil
-	return conn, err
+	if err != nil {
+		return nil, errors.Join(err, conn.Close())
+	}
+	return conn, nil
+}
+
+func (in *Input) connect(ctx context.Context) (*stomp.Conn, error) {
+	if in.excluding {
+		return in.connectAlone(ctx)
+	}
+	return in.Connection.connect(ctx, in.clientID())
 }

@@ -42,8 +42,9 @@ type Input struct {
 	// keeps says that the broker delivers again what is not acknowledged.
 	keeps bool
 	// yieldsID says that another input has the connection's exact client id.
-	yieldsID  bool
-	exclusion *exclusion // nil unless other copies of the job must be kept out
+	yieldsID bool
+	// owned says that one copy of the job reads at a time, and excluding that only the broker sees to it.
+	owned, excluding bool
 
 	run     *components.Run
 	session *session // the last one that opened
@@ -149,7 +150,7 @@ func (in *Input) clientID() string {
 	if in.Connection.ClientID != "" && !in.yieldsID {
 		return in.Connection.ClientID
 	}
-	if in.exclusion != nil {
+	if in.owned {
 		return cmp.Or(in.Connection.ClientID, "jobrun") + "-" + in.source.Destination + "-" + in.Selector
 	}
 	return cmp.Or(in.Connection.ClientID, "jobrun") + "-" + in.name + "-" + in.run.ID

@@ -30,6 +30,7 @@ type Connection struct {
 	ClientID    string                 `yaml:"client_id" doc:"NATS Streaming: the client id of an input. Pooled connections add a suffix to it."`
 
 	client  nats.Options
+	job     string
 	runID   string
 	reached atomic.Bool // the NATS Streaming cluster has answered once
 
@@ -50,6 +51,9 @@ func (c *Connection) Plan(p *components.Plan) {
 	c.client.Name = "jobrun " + p.Job.Name
 	c.client.AllowReconnect, c.client.NoRandomize, c.client.PingInterval = false, true, pingInterval
 	c.client.SkipSubjectValidation = true // Stage has checked them, and more strictly
+	if c.job = p.Job.Name; !c.Embedded() && !c.streaming() {
+		p.Partitions = 1
+	}
 	c.planOptions(p)
 	c.planServers(p)
 

@@ -4,7 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/url"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -17,8 +19,17 @@ import (
 // A request that meets a change of leader is never answered, so the ledger soon asks again.
 const ledgerTimeout = 5 * time.Second
 
-// A cluster answers with this in place of "wrong last sequence" while another message is on its way to the same subject.
-const codeSubjectBusy jetstream.ErrorCode = 10164
+const (
+	// A cluster answers with this in place of "wrong last sequence" while another message is on its way to the same subject.
+	codeSubjectBusy  jetstream.ErrorCode = 10164
+	codeNotClustered jetstream.ErrorCode = 10074
+)
+
+// hasCode reports whether err is a refusal by JetStream with one of the codes.
+func hasCode(err error, codes ...jetstream.ErrorCode) bool {
+	refusal, ok := errors.AsType[*jetstream.APIError](err)
+	return ok && slices.Contains(codes, refusal.ErrorCode)
+}
 
 // ledger is the stream in which the copies of a job keep their state, with a subject for each log.
 // The server's check of a subject's last sequence is what shuts a former owner out.
@@ -32,54 +43,68 @@ type ledger struct {
 	stream jetstream.Stream // nil until it has been looked up on conn
 }
 
-// Ledger implements [components.Coordinator].
+// Ledger implements [components.Coordinator]. A new one is as safe as the stream that the job reads.
 func (in *Input) Ledger(ctx context.Context, create bool) (components.Ledger, error) {
-	c, err := in.Connection.dial(ctx, "", false)
-	if err != nil {
+	l := &ledger{connection: in.Connection, name: "JOBRUN_" + in.Stream + "_" + in.Durable, prefix: "$JOBRUN.state." + in.Stream + "." + in.Durable + "."}
+	return l.open(ctx, create, func() error {
+		switch source, err := l.conn.streamInfo(ctx, in.Stream); {
+		case errors.Is(err, jetstream.ErrStreamNotFound) && in.createdByJob:
+			return l.create(ctx, 1, nil)
+		case errors.Is(err, jetstream.ErrStreamNotFound):
+			return errNoStream(in.Stream)
+		case err != nil:
+			return err
+		default:
+			if err := in.checkPartitions(ctx, l.conn, source); err != nil {
+				return err
+			}
+			return l.create(ctx, source.CachedInfo().Config.Replicas, source.CachedInfo().Config.Placement)
+		}
+	})
+}
+
+// Ledger implements [components.Coordinator]. On a cluster, a new one has three replicas.
+func (c *Connection) Ledger(ctx context.Context, create bool) (components.Ledger, error) {
+	job := strings.ReplaceAll(url.QueryEscape(c.job), ".", "%2E")
+	l := &ledger{connection: c, name: "JOBRUN_" + job, prefix: "$JOBRUN.job." + job + "."}
+	return l.open(ctx, create, func() error {
+		err := l.create(ctx, 3, nil)
+		if hasCode(err, codeNotClustered) {
+			return l.create(ctx, 1, nil)
+		}
+		return err
+	})
+}
+
+// open connects, and calls findOrMake if the ledger may be created.
+func (l *ledger) open(ctx context.Context, create bool, findOrMake func() error) (_ components.Ledger, err error) {
+	if l.conn, err = l.connection.dial(ctx, "", false); err != nil {
 		return nil, err
 	}
-	c.timeout = min(c.timeout, ledgerTimeout)
 	const headerRoom = 256
-	l := &ledger{
-		connection: in.Connection, conn: c, entryLimit: min(int(c.nc.MaxPayload()), 1<<20) - headerRoom,
-		name: "JOBRUN_" + in.Stream + "_" + in.Durable, prefix: "$JOBRUN.state." + in.Stream + "." + in.Durable + ".",
-	}
+	l.conn.timeout, l.entryLimit = min(l.conn.timeout, ledgerTimeout), min(int(l.conn.nc.MaxPayload()), 1<<20)-headerRoom
 	if create {
-		err = l.create(ctx, in)
-	} else if l.stream, err = c.streamInfo(ctx, l.name); errors.Is(err, jetstream.ErrStreamNotFound) {
-		return nil, c.Close()
+		err = findOrMake()
+	} else if l.stream, err = l.conn.streamInfo(ctx, l.name); errors.Is(err, jetstream.ErrStreamNotFound) {
+		return nil, l.conn.Close()
 	}
 	if err == nil {
 		err = l.check()
 	}
 	if err != nil {
-		c.Close()
+		l.conn.Close()
 		return nil, err
 	}
 	return l, nil
 }
 
-// create finds the ledger, or makes it as safe as the stream that the job reads.
-func (l *ledger) create(ctx context.Context, in *Input) error {
-	config := jetstream.StreamConfig{Name: l.name, Subjects: []string{l.prefix + ">"}, Description: "The state of the jobrun job that reads " + in.Stream}
-	switch source, err := l.conn.streamInfo(ctx, in.Stream); {
-	case errors.Is(err, jetstream.ErrStreamNotFound) && !in.createdByJob:
-		return errNoStream(in.Stream)
-	case errors.Is(err, jetstream.ErrStreamNotFound):
-	case err != nil:
-		return err
-	default:
-		config.Replicas, config.Placement = source.CachedInfo().Config.Replicas, source.CachedInfo().Config.Placement
-		if in.partitioned != "" {
-			if err := in.checkPartitions(ctx, l.conn, source); err != nil {
-				return err
-			}
-		}
-	}
-	var err error
+// create makes the ledger unless it exists.
+func (l *ledger) create(ctx context.Context, replicas int, placement *jetstream.Placement) (err error) {
 	if l.stream, err = l.conn.streamInfo(ctx, l.name); errors.Is(err, jetstream.ErrStreamNotFound) {
 		err = l.conn.ask(ctx, func(ctx context.Context) (err error) {
-			l.stream, err = l.conn.js.CreateStream(ctx, config)
+			l.stream, err = l.conn.js.CreateStream(ctx, jetstream.StreamConfig{
+				Name: l.name, Subjects: []string{l.prefix + ">"}, Description: "The state of a jobrun job", Replicas: replicas, Placement: placement,
+			})
 			return err
 		})
 	}
@@ -105,7 +130,7 @@ func (l *ledger) explain(err error) error {
 		return err
 	}
 	return fmt.Errorf("keeping the job's state in stream %s: %w; let this user create and manage that stream and publish to %s>, "+
-		"or add `single_copy: true` at the top of the job if only one copy ever runs", l.name, err, l.prefix)
+		"or keep it in the state folder with `single_copy: true` if only one copy ever runs", l.name, err, l.prefix)
 }
 
 // connected returns a connection that is thought to work.
@@ -147,7 +172,7 @@ func (l *ledger) Append(ctx context.Context, log string, after uint64, entry []b
 		}
 		return err
 	})
-	if api := new(jetstream.APIError); errors.As(err, &api) && (api.ErrorCode == jetstream.JSErrCodeStreamWrongLastSequence || api.ErrorCode == codeSubjectBusy) {
+	if hasCode(err, jetstream.JSErrCodeStreamWrongLastSequence, codeSubjectBusy) {
 		return 0, components.ErrOvertaken
 	}
 	return sequence, err

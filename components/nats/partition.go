@@ -40,14 +40,14 @@ func (in *Input) planPartitions(p *components.Plan) {
 		p.Partitions = max(in.Partitions, 1)
 	}
 	// No other process can reach an embedded server.
-	p.Traits.Shared = (p.Partitions > 0 || in.QueueGroup != "") && !in.Connection.Embedded() || p.Partitions > 1
+	p.Traits.Shared = (in.Durable != "" || in.QueueGroup != "") && !in.Connection.Embedded() || p.Partitions > 1
 }
 
 func (in *Input) subjectOf(partition string) string {
 	return strings.Replace(in.partitioned, partitionToken, partition, 1)
 }
 
-// Own implements [components.Coordinator].
+// Own implements [components.Owner].
 func (in *Input) Own(partition int) {
 	if in.owned = true; in.partitioned != "" {
 		number := strconv.Itoa(partition)
@@ -59,6 +59,9 @@ var partitionFunction = regexp.MustCompile(`^\{\{\s*[pP]artition\s*\(\s*(\d+)`)
 
 // checkPartitions looks for signs that the stream has messages in partitions that no run would read.
 func (in *Input) checkPartitions(ctx context.Context, c *conn, stream jetstream.Stream) error {
+	if in.partitioned == "" {
+		return nil
+	}
 	if transform := stream.CachedInfo().Config.SubjectTransform; transform != nil {
 		tokens := strings.Split(transform.Destination, ".")
 		given := slices.Index(strings.Split(in.partitioned, "."), partitionToken)

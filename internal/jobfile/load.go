@@ -44,6 +44,7 @@ type Graph struct {
 	// Servers has the connections that some component uses.
 	Servers []*Connection
 	// Coordinator, if not nil, is the source whose broker holds the job's state and decides which copy reads.
+	// For state_in it stands for that connection, and is not among Nodes.
 	Coordinator *Node
 	Secrets     Secrets
 	// Text is the job file as it was read.
@@ -186,7 +187,7 @@ func (l *loader) read(root *yaml.Node) {
 	}
 	l.planGraph(append(declared, l.attach(root)...))
 	l.planOrderKey()
-	l.planCopies()
+	l.planCopies(top)
 	for _, node := range l.graph.Nodes {
 		if node.Connection != nil {
 			l.graph.Servers = appendNew(l.graph.Servers, node.Connection)
