@@ -29,7 +29,7 @@ func TestFormatOptionsMayStandBesideTheFormat(t *testing.T) {
 	const input = "path: in.csv, schema: {s: string, d: date, x: double}, header: false, encoding: latin1, " +
 		`delimiter: "~", date_format: dd/MM/yyyy, null_text: NA, `
 	for _, format := range []string{`decimal: ","`, `format: csv, decimal: ","`, `format: {decimal: ","}`} {
-		w.through(input+format, "").prints("ä,2024-02-01,1.5\n,,\n")
+		w.through(input+format, "").prints("ä,2024-02-01,1.5\n,\"\",\n")
 	}
 	w.through(input+"format: {header: true}", "").expect(2, `"header" is already given`)
 	w.through(input+"format: json", "").expect(2, "through.yaml:2:", "delimiter does not belong to format json")

@@ -19,6 +19,8 @@ type Encoder struct {
 	settings
 	guard   bool
 	heading []byte
+	// firstNonText is the first of the columns that cannot hold an empty string, or -1.
+	columns, firstNonText int
 	// needsQuotes marks the bytes that need quotes anywhere in a cell; isLead, those that need thought at its start.
 	needsQuotes, isLead [256]bool
 }
@@ -40,7 +42,8 @@ func newEncoder(s *arrow.Schema, options Options, inFile bool) (*Encoder, error)
 	if err != nil {
 		return nil, err
 	}
-	e := &Encoder{settings: checked, guard: options.GuardFormulas}
+	e := &Encoder{settings: checked, guard: options.GuardFormulas, columns: s.NumFields()}
+	e.firstNonText = slices.IndexFunc(s.Fields(), func(f arrow.Field) bool { return !isText(f.Type) })
 	e.delimiter = e.delimiterOrComma()
 	for _, c := range []byte{e.delimiter, '"', '\r', '\n'} {
 		e.needsQuotes[c] = true
@@ -135,24 +138,43 @@ func (e *Encoder) appendRow(dst []byte, outputs []output, row int, scratch *[]by
 	return dst
 }
 
+// nullRowMark is the first cell of a row of nulls in which every column is text.
+const nullRowMark = `"" `
+
+var errNullRow = errors.New("every column is null, which with spaces between cells looks like an empty line; set null_text")
+
+// appendNullRow writes a row of nulls so that it is not taken for an empty row: one of its cells gets quotes.
+// In a text column those would mean the empty string, so there a space follows them.
+func (e *Encoder) appendNullRow(dst []byte) ([]byte, error) {
+	marked, mark := e.firstNonText, `""`
+	if marked < 0 && e.delimiter == ' ' {
+		return dst, errNullRow
+	} else if marked < 0 {
+		marked, mark = 0, nullRowMark
+	}
+	for i := range e.columns {
+		if i > 0 {
+			dst = append(dst, e.delimiter)
+		}
+		if i == marked {
+			dst = append(dst, mark...)
+		}
+	}
+	return dst, nil
+}
+
 // Encode implements codec.Encoder.
 func (e *Encoder) Encode(record arrow.Record, out *codec.Messages) []schema.RowError {
 	outputs, rows := e.outputs(record), int(record.NumRows())
 	var scratch []byte
-	var rejects []schema.RowError
-	for row := range rows {
-		start := len(out.Data)
-		out.Data = e.appendRow(append(lex.Reserve(out.Data, 0, row, rows), e.heading...), outputs, row, &scratch)
-		if len(out.Data) == start+len(e.heading) {
-			out.Data, rejects = out.Data[:start], append(rejects, schema.RowError{Row: row, Err: errEmptyRow})
-			continue
+	return codec.EncodeRows(rows, out, func(dst []byte, row int) ([]byte, error) {
+		dst = append(lex.Reserve(dst, 0, row, rows), e.heading...)
+		if whole := e.appendRow(dst, outputs, row, &scratch); len(whole) > len(dst) {
+			return whole, nil
 		}
-		out.End(row)
-	}
-	return rejects
+		return e.appendNullRow(dst)
+	})
 }
-
-var errEmptyRow = errors.New("the row's only column is null, which would leave an empty message; set null_text")
 
 // Frame implements codec.TextEncoder.
 func (e *Encoder) Frame() (header, separator, footer []byte) { return slices.Clip(e.heading), nil, nil }
@@ -161,8 +183,18 @@ func (e *Encoder) Frame() (header, separator, footer []byte) { return slices.Cli
 func (e *Encoder) AppendRows(dst []byte, record arrow.Record) ([]byte, []schema.RowError) {
 	outputs, start, rows := e.outputs(record), len(dst), int(record.NumRows())
 	var scratch []byte
+	var rejects []schema.RowError
 	for row := range rows {
-		dst = append(e.appendRow(lex.Reserve(dst, start, row, rows), outputs, row, &scratch), '\n')
+		before := len(dst)
+		dst = e.appendRow(lex.Reserve(dst, start, row, rows), outputs, row, &scratch)
+		if (dialect{delimiter: e.delimiter}).isBlank(dst[before:]) {
+			var err error
+			if dst, err = e.appendNullRow(dst[:before]); err != nil {
+				rejects = append(rejects, schema.RowError{Row: row, Err: err})
+				continue
+			}
+		}
+		dst = append(dst, '\n')
 	}
-	return dst, nil
+	return dst, rejects
 }
