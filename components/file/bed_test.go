@@ -9,7 +9,6 @@ import (
 	"slices"
 	"strings"
 	"testing"
-	"time"
 
 	"go.uber.org/goleak"
 
@@ -17,6 +16,7 @@ import (
 	"github.com/jobrun/jobrun/components/file"
 	"github.com/jobrun/jobrun/components/transform"
 	"github.com/jobrun/jobrun/executor"
+	"github.com/jobrun/jobrun/internal/must"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -123,20 +123,11 @@ func (b *bed) start(lines ...string) (stop func() error) {
 		return err
 	}
 	b.t.Cleanup(func() { _ = stop() })
-	b.eventually("the start", func() bool {
+	must.Await(b.t, "the start", func() bool {
 		report := job.Progress()
 		return report != nil && report.Status == executor.StatusRunning
 	})
 	return stop
-}
-
-func (b *bed) eventually(what string, happened func() bool) {
-	b.t.Helper()
-	for deadline := time.Now().Add(time.Minute); !happened(); time.Sleep(2 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			b.t.Fatalf("gave up waiting for %s", what)
-		}
-	}
 }
 
 // rows reads files with the column n in another job, and returns them as JSON Lines.

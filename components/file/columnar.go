@@ -38,7 +38,12 @@ func readSchema(path string, format components.Format) (*arrow.Schema, error) {
 	return arrowcodec.ReadSchema(content)
 }
 
-func (r *reading) openParquet(f *os.File) error {
+func (r *reading) openParquet() error {
+	r.readsLate = true
+	f, err := r.openFile()
+	if err != nil {
+		return err
+	}
 	info, err := f.Stat()
 	if err != nil {
 		return err
@@ -46,14 +51,11 @@ func (r *reading) openParquet(f *os.File) error {
 	size := info.Size()
 	if !info.Mode().IsRegular() {
 		// Parquet is read from its end, so what comes through a pipe goes to a nameless file first.
-		whole, err := os.CreateTemp("", "jobrun-")
+		whole, err := createNameless("")
 		if err != nil {
 			return err
 		}
 		r.closeLater(whole)
-		if err := os.Remove(whole.Name()); err != nil {
-			return err
-		}
 		if size, err = io.Copy(whole, f); err != nil {
 			return err
 		}

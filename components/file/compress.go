@@ -1,6 +1,7 @@
 package file
 
 import (
+	"bufio"
 	"bytes"
 	"errors"
 	"fmt"
@@ -13,35 +14,50 @@ import (
 
 // decompress returns the content of r. Closing the result does not close r.
 func decompress(r io.Reader, compression string) (io.ReadCloser, error) {
-	switch compression {
-	case "gzip":
-		content, err := gzip.NewReader(r)
-		if err != nil {
-			return nil, damaged(compression, err)
-		}
-		return &decompressor{content, compression}, nil
-	case "zstd":
-		content, err := zstd.NewReader(r, zstd.WithDecoderConcurrency(1))
-		if err != nil {
-			return nil, err
-		}
-		return &decompressor{content.IOReadCloser(), compression}, nil
+	if compression != "gzip" && compression != "zstd" {
+		return io.NopCloser(r), nil
 	}
-	return io.NopCloser(r), nil
+	d := decompressors.Get().(*decompressor)
+	d.compression = compression
+	d.source.Reset(r)
+	var err error
+	if compression == "gzip" {
+		d.content, err = &d.gzip, d.gzip.Reset(d.source)
+	} else {
+		if d.zstd == nil {
+			d.zstd, _ = zstd.NewReader(nil, zstd.WithDecoderConcurrency(1)) // only an option can be wrong
+		}
+		d.content, err = d.zstd, d.zstd.Reset(d.source)
+	}
+	if err != nil {
+		return nil, damaged(compression, err)
+	}
+	return d, nil
 }
 
 // decompressor keeps a cut file's error from passing for the end of the content.
 type decompressor struct {
-	io.ReadCloser
 	compression string
+	content     io.Reader
+	source      *bufio.Reader
+	gzip        gzip.Reader
+	zstd        *zstd.Decoder
 }
 
+// decompressors are kept, since making one costs more than reading a small file.
+var decompressors = sync.Pool{New: func() any { return &decompressor{source: bufio.NewReaderSize(nil, 64<<10)} }}
+
 func (d *decompressor) Read(p []byte) (int, error) {
-	n, err := d.ReadCloser.Read(p)
+	n, err := d.content.Read(p)
 	if err != nil && !errors.Is(err, io.EOF) {
 		err = damaged(d.compression, err)
 	}
 	return n, err
+}
+
+func (d *decompressor) Close() error {
+	decompressors.Put(d)
+	return nil
 }
 
 func damaged(compression string, cause error) error {

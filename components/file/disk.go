@@ -156,3 +156,34 @@ func replaceState(path string, data []byte) error {
 	}
 	return syncPath(filepath.Dir(path))
 }
+
+// createNameless returns a private file that no crash can leave behind.
+func createNameless(dir string) (*os.File, error) {
+	f, err := os.CreateTemp(dir, "jobrun-")
+	if err != nil {
+		return nil, err
+	}
+	if err := os.Remove(f.Name()); err != nil {
+		f.Close()
+		return nil, err
+	}
+	return f, nil
+}
+
+// hasRoom reports whether the file's disk has so many bytes free.
+func hasRoom(f *os.File, bytes uint64) bool {
+	var stat syscall.Statfs_t
+	return syscall.Fstatfs(int(f.Fd()), &stat) == nil && stat.Bavail*uint64(stat.Bsize) >= bytes
+}
+
+// openToRead is os.Open without its attempt to register the file for polling, which costs more than reading a small one.
+func openToRead(path string) (*os.File, error) {
+	for {
+		fd, err := syscall.Open(path, syscall.O_RDONLY|syscall.O_CLOEXEC, 0)
+		if err == nil {
+			return os.NewFile(uintptr(fd), path), nil
+		} else if !errors.Is(err, syscall.EINTR) {
+			return nil, err
+		}
+	}
+}

@@ -188,7 +188,7 @@ func (s *share) Read(ctx context.Context, limit components.Limit) (components.Ch
 	part := s.stretches[0]
 	if s.current == nil {
 		part.File.regular = true
-		s.current = newReading(s.Input, part.File, 0)
+		s.current = newReading(s.Input, part.File)
 		if err := s.current.openStretch(part); err != nil {
 			return components.Chunk{}, fmt.Errorf("%s: %w", s.current.name, err)
 		}

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/jobrun/jobrun/components"
+	"github.com/jobrun/jobrun/internal/must"
 )
 
 const atOnce = "settle: 0s"
@@ -130,9 +131,9 @@ func TestWatchReadsFilesAsTheyComeAndGoesOnInTheNextRun(t *testing.T) {
 		for n := 0; n < 4; n += 2 {
 			arrive(fmt.Sprint(n, ".jsonl"), n)
 			stop := b.start(job...)
-			b.eventually("the file that was there", func() bool { return b.read("out.jsonl") == numbers(0, n+1) })
+			must.Await(b.t, "the file that was there", func() bool { return b.read("out.jsonl") == numbers(0, n+1) })
 			arrive("again.jsonl", n+1)
-			b.eventually("the new file", func() bool { return b.read("out.jsonl") == numbers(0, n+2) })
+			must.Await(b.t, "the new file", func() bool { return b.read("out.jsonl") == numbers(0, n+2) })
 			b.must(stop())
 		}
 		b.run(input("in/*.jsonl", "watch: true", atOnce, "stop: {idle: 50ms}", moves), job[1])
@@ -158,7 +159,7 @@ func TestWatchResumesInTheMiddleOfAFile(t *testing.T) {
 			return nil
 		}))
 		stop := b.start(watch, output("out.jsonl"))
-		b.eventually("the last row", func() bool { return strings.HasSuffix(b.read("out.jsonl"), numbers(rows-1, rows)) })
+		must.Await(b.t, "the last row", func() bool { return strings.HasSuffix(b.read("out.jsonl"), numbers(rows-1, rows)) })
 		b.must(stop())
 		// It goes on with the first block that was not confirmed whole.
 		if first := rows - strings.Count(b.read("out.jsonl"), "\n"); first == 0 || first > confirmed || b.read("out.jsonl") != numbers(first, rows) {
@@ -175,7 +176,7 @@ func TestAStreamPublishesRolledFilesWhileItRuns(t *testing.T) {
 			b.write("incoming", numbers(n, n+1))
 			b.must(os.MkdirAll(b.path("in"), 0o755))
 			b.must(os.Rename(b.path("incoming"), b.path(fmt.Sprint("in/", n))))
-			b.eventually("a rolled file", func() bool { return b.rows("out/*") == numbers(0, n+1) })
+			must.Await(b.t, "a rolled file", func() bool { return b.rows("out/*") == numbers(0, n+1) })
 		}
 		b.must(stop())
 		if files := b.list("out"); len(files) != 2 {

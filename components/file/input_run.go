@@ -20,8 +20,10 @@ type inputRun struct {
 	progress *progress // nil unless the input is incremental
 	settler  settler
 	queue    []candidate
-	current  *reading
-	// draining has the files that are split to their end. They stay open, since Parquet's blocks read for themselves.
+	// ahead has the first files of the queue.
+	ahead   headStarts
+	current *reading
+	// draining has the files that are split to their end. Parquet's stay open, since their blocks read for themselves.
 	draining sync.Map
 	// resume says where the last run stopped in the first file of the queue.
 	resume   int
@@ -160,10 +162,50 @@ func (in *Input) Read(ctx context.Context, _ components.Limit) (components.Chunk
 	if ctx.Err() != nil {
 		return components.Chunk{}, context.Cause(ctx)
 	}
+	defer in.ahead.pace(time.Now())
+	// Handing a task from goroutine to goroutine costs as much as a small file, so several share one.
+	const mostFiles, mostBytes = 16, 512 << 10
+	chunk, err := in.readBlock(ctx)
+	for files := 1; err == nil && files < mostFiles && !in.Watch && in.current == nil && len(in.queue) > 0; files++ {
+		next := in.queue[0]
+		if format, _ := in.formatOf(next.path()); !next.regular || chunk.Bytes+next.Size > mostBytes || format.Type == "parquet" {
+			break // Parquet files would all be open at once
+		}
+		var more components.Chunk
+		if more, err = in.readBlock(ctx); err == io.EOF { //nolint:errorlint // a cut file may wrap it
+			return chunk, nil
+		}
+		chunk = joinChunks(chunk, more)
+	}
+	return chunk, err
+}
+
+// joinChunks is for chunks that have no Ack.
+func joinChunks(first, second components.Chunk) components.Chunk {
+	return components.Chunk{
+		Messages: first.Messages + second.Messages,
+		Bytes:    first.Bytes + second.Bytes,
+		Decode: func(out *components.Output) error {
+			if err := first.Decode(out); err != nil {
+				return err
+			}
+			return second.Decode(out)
+		},
+		Done: func() error {
+			if err := first.Done(); err != nil {
+				return err
+			}
+			return second.Done()
+		},
+	}
+}
+
+func (in *Input) readBlock(ctx context.Context) (components.Chunk, error) {
 	for in.current == nil {
 		if err := in.openNext(ctx); err != nil {
 			return components.Chunk{}, err
 		}
+		in.unpackAhead()
 	}
 	file := in.current
 	block, err := file.next(ctx)
@@ -192,15 +234,9 @@ func (in *Input) Read(ctx context.Context, _ components.Limit) (components.Chunk
 	if in.Watch || !file.endsHere() {
 		return chunk, nil
 	}
-	// A small file takes one task instead of two.
 	in.current = nil
 	last, err := in.lastChunk(file)
-	chunk.Bytes += last.Bytes
-	chunk.Done = func() error {
-		block.Release()
-		return last.Done()
-	}
-	return chunk, err
+	return joinChunks(chunk, last), err
 }
 
 // openNext makes the next file current. It may return without one, and is then called again.
@@ -211,22 +247,28 @@ func (in *Input) openNext(ctx context.Context) error {
 		}
 		return io.EOF
 	}
-	file, skip := in.queue[0], in.resume
-	in.queue, in.resume = in.queue[1:], 0
+	var file *reading
+	if ahead := in.ahead.files; len(ahead) > 0 {
+		file, in.ahead.files = ahead[0], ahead[1:]
+	} else {
+		file = newReading(in, in.queue[0])
+	}
+	file.skip, file.good = in.resume, in.resume > 0
+	in.current, in.queue, in.resume = file, in.queue[1:], 0
 	if in.incremental() {
 		var err error
 		if file.Hash, err = hashFile(file.path()); unlessMissing(err) != nil {
 			return err
 		}
 		if !file.unchanged() {
+			file.close()
+			in.current = nil
 			in.run.Log.Info("a file has changed or gone since it was listed, and is left for later", "file", file.path())
 			in.progress.mu.Lock()
 			defer in.progress.mu.Unlock()
 			delete(in.progress.busy, file.Path)
-			return nil
 		}
 	}
-	in.current = newReading(in, file, skip)
 	return nil
 }
 
@@ -313,6 +355,10 @@ func (in *Input) Close(context.Context) error {
 		in.current.close()
 		in.current = nil
 	}
+	for _, file := range in.ahead.files {
+		file.close()
+	}
+	in.ahead.files = nil
 	for file := range in.draining.Range {
 		file.(*reading).close()
 	}

@@ -14,6 +14,7 @@ import (
 
 	"github.com/jobrun/jobrun/components"
 	"github.com/jobrun/jobrun/executor"
+	"github.com/jobrun/jobrun/internal/must"
 )
 
 func gzipped(text string) string {
@@ -107,6 +108,25 @@ func TestQuotedLineBreaksSurviveParallelDecoding(t *testing.T) {
 	}
 }
 
+func TestCompressedFilesKeepTheirOrderAndTheirFaults(t *testing.T) {
+	b := newBed(t)
+	padded := func(from, to int) string {
+		return strings.ReplaceAll(numbers(from, to), "}", `,"pad":"`+strings.Repeat("x", 1000)+`"}`)
+	}
+	// Two of them outgrow the memory of a head start.
+	starts := []int{0, 8000, 8001, 8001, 12000, 12010}
+	for i, from := range starts[:len(starts)-1] {
+		b.write(fmt.Sprintf("in/%d.jsonl.gz", i), gzipped(padded(from, starts[i+1])))
+	}
+	b.run(input("in"), output("out.jsonl"))
+	b.expect("out.jsonl", numbers(0, 12010))
+	last := b.read("in/4.jsonl.gz")
+	b.write("in/4.jsonl.gz", last[:len(last)-1])
+	b.fails("4.jsonl.gz: the file is cut short", input("in"), output("out.jsonl"))
+	b.write("in/0.jsonl.gz", gzipped("[{}"))
+	b.fails("0.jsonl.gz: line 1", input("in"), output("out.jsonl"))
+}
+
 func TestMissingAndEmptyInput(t *testing.T) {
 	b := newBed(t)
 	b.write("out.jsonl", "earlier\n")
@@ -179,7 +199,7 @@ func TestAPipeIsReadAsItFillsAndDoesNotBlockAStop(t *testing.T) {
 	}()
 	_, err = pipe.WriteString(numbers(0, 3))
 	b.must(err)
-	b.eventually("the rows", func() bool { return job.Progress() != nil && job.Progress().Components["out"].RowsIn == 3 })
+	must.Await(b.t, "the rows", func() bool { return job.Progress() != nil && job.Progress().Components["out"].RowsIn == 3 })
 	job.Stop()
 	if report := <-done; report.ExitCode != executor.ExitInterrupted {
 		t.Errorf("exit code %d", report.ExitCode)

@@ -164,18 +164,11 @@ func (l *layout) continuation(path string, size int64) ([]byte, error) {
 }
 
 func (l *layout) checkHeading(f *os.File) error {
-	content, err := decompress(f, l.compression)
+	text, decompressor, err := unwrap(f, components.Format{Type: l.format, Compression: l.compression}, l.charset)
 	if err != nil {
 		return err
 	}
-	defer content.Close()
-	if l.heading == "" {
-		return nil
-	}
-	text, err := toUTF8(content, l.charset)
-	if err != nil {
-		return err
-	}
+	defer decompressor.Close()
 	// Another program may have quoted the names, or ended the line otherwise.
 	plain := strings.NewReplacer(`"`, "", "\r", "", "\n", "")
 	lines, found := bufio.NewReader(io.LimitReader(text, schema.MaxRecordBytes)), ""

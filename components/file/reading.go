@@ -27,11 +27,14 @@ type reading struct {
 	// id is the start of its rows' ids. It costs a pass over the file, which most jobs never need.
 	id func() string
 
-	splitter codec.Splitter
-	skip     int // blocks that an earlier run has done
-	blocks   int // returned or skipped so far
-	read     atomic.Int64
-	reported int64
+	headStart *headStart // may be nil
+	// readsLate says that blocks read from the file when they are decoded.
+	readsLate bool
+	splitter  codec.Splitter
+	skip      int // blocks that an earlier run has done
+	blocks    int // returned or skipped so far
+	read      atomic.Int64
+	reported  int64
 	// pending is the outcome of a read that looked ahead, or that the caller stopped waiting for.
 	pending chan nextBlock
 
@@ -50,8 +53,8 @@ type nextBlock struct {
 	err   error
 }
 
-func newReading(in *Input, file candidate, skip int) *reading {
-	r := &reading{candidate: file, in: in, skip: skip, good: skip > 0, name: strings.ToValidUTF8(file.path(), "\uFFFD")}
+func newReading(in *Input, file candidate) *reading {
+	r := &reading{candidate: file, in: in, name: strings.ToValidUTF8(file.path(), "\uFFFD")}
 	if file.Path == standard {
 		r.name = "stdin"
 	}
@@ -120,6 +123,9 @@ func (r *reading) split() (codec.Block, error) {
 	for {
 		block, err := r.splitter.Next()
 		if err != nil {
+			if !r.readsLate {
+				r.close()
+			}
 			return nil, err
 		}
 		if sized, ok := block.(interface{ Size() int64 }); ok { // it has read nothing yet
@@ -141,33 +147,58 @@ func (r *reading) open() error {
 	if err != nil {
 		return err
 	}
-	f := os.Stdin
-	if r.Path != standard {
-		if f, err = os.Open(r.path()); err != nil {
-			return errors.Unwrap(err) // the caller names the file
+	var content io.Reader
+	switch {
+	case format.Type == "parquet":
+		return r.openParquet()
+	case r.headStart != nil:
+		content = r.headStart.content()
+	default:
+		if content, err = r.openContent(format); err != nil {
+			return err
 		}
+	}
+	if r.regular {
+		content = fullReader{content}
+	}
+	r.splitter, err = split(content, r.in.target)
+	return err
+}
+
+// openFile leaves it to the caller to name the file in an error.
+func (r *reading) openFile() (f *os.File, err error) {
+	switch {
+	case r.Path == standard:
+		return os.Stdin, nil
+	case r.regular:
+		f, err = openToRead(string(r.Path))
+	default:
+		f, err = os.Open(r.path())
+		err = errors.Unwrap(err)
+	}
+	if err == nil {
 		r.closeLater(f)
 	}
-	if format.Type == "parquet" {
-		return r.openParquet(f)
+	return f, err
+}
+
+func (r *reading) openContent(format components.Format) (io.Reader, error) {
+	f, err := r.openFile()
+	if err != nil {
+		return nil, err
 	}
 	if r.regular && r.Size == 0 && compressed(format) {
-		return damaged(format.Compression, errors.New("it is empty"))
+		return nil, damaged(format.Compression, errors.New("it is empty"))
 	}
 	var raw io.Reader = f
 	if r.in.incremental() {
 		raw = io.LimitReader(f, r.Size) // what is added later belongs to other content
 	}
-	text, decompressor, err := unwrap(countingReader{raw, &r.read}, format, r.in.charset)
-	if err != nil {
-		return err
-	}
-	if r.regular { // a pipe may still be in a read when the input closes
+	content, decompressor, err := unwrap(countingReader{raw, &r.read}, format, r.in.charset)
+	if err == nil && r.regular { // a pipe may still be in a read when the input closes
 		r.closeLater(decompressor)
-		text = fullReader{text}
 	}
-	r.splitter, err = split(text, r.in.target)
-	return err
+	return content, err
 }
 
 // unwrap returns what a format reads: the content decompressed and, unless it is binary, as UTF-8.
@@ -198,6 +229,9 @@ func (r *reading) closeLater(c io.Closer) {
 }
 
 func (r *reading) close() {
+	if r.headStart != nil {
+		r.headStart.stop()
+	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for _, c := range r.closers {

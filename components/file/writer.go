@@ -299,6 +299,9 @@ func (w *writer) flush(all bool) error {
 	if len(due) == 0 {
 		return nil
 	}
+	if only := due[0]; len(w.files) == 1 && cap(only.loose) <= 2*looseLimit { // its memory serves again once it is written
+		defer func(spare []byte) { only.loose = spare[:0] }(only.loose)
+	}
 	if w.layout.compression == "" {
 		for _, f := range due {
 			f.packLoose(w.layout)

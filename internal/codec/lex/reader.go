@@ -91,7 +91,12 @@ func (r *Reader) More() error {
 // Cut hands over the first n bytes of Pending.
 func (r *Reader) Cut(n int) Chunk {
 	chunk := Chunk{Data: r.Pending[:n], Line: r.Line, Feeds: bytes.Count(r.Pending[:n], []byte{'\n'})}
-	r.Pending = allocate(r.Pending[n:], len(r.Pending)-n)
+	if n < BlockSize/8 && cap(r.Pending) == len(buffer{}) { // a small file must not hold on to a large buffer
+		chunk.Data = append(make([]byte, 0, n+Padding), chunk.Data...)
+		r.Pending = r.Pending[:copy(r.Pending, r.Pending[n:])]
+	} else {
+		r.Pending = allocate(r.Pending[n:], len(r.Pending)-n)
+	}
 	r.Line += int64(chunk.Feeds)
 	return chunk
 }
