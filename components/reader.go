@@ -24,14 +24,15 @@ type (
 
 // Input has the settings that every input takes.
 type Input struct {
-	Schema     *arrow.Schema `yaml:"schema" doc:"The columns and their types, or the name of an entry under schemas."`
-	Metadata   Map[string]   `yaml:"metadata" doc:"Further columns, each filled with an item that the transport knows about the row."`
-	OnMismatch string        `yaml:"on_mismatch" enum:"reject,set_null" doc:"What a value of the wrong type does. The default is reject, but set_null for TIBCO inputs."`
+	Schema        *arrow.Schema `yaml:"schema" doc:"The columns and their types, or the name of an entry under schemas."`
+	Metadata      Map[string]   `yaml:"metadata" doc:"Further columns, each filled with an item that the transport knows about the row."`
+	OnMismatch    string        `yaml:"on_mismatch" enum:"reject,set_null" doc:"What a value of the wrong type does. The default is reject, but set_null for TIBCO inputs."`
+	OnNanoseconds string        `yaml:"on_nanoseconds" enum:"reject,truncate" doc:"What a time finer than a microsecond does. The default is reject, and truncate drops its last digits."`
 }
 
 // Target returns what to decode, with every column used.
 func (in *Input) Target(p *Plan) Target {
-	return Target{Schema: in.Schema, Zone: p.Job.Zone, SetNull: in.OnMismatch == "set_null"}
+	return Target{Schema: in.Schema, Zone: p.Job.Zone, SetNull: in.OnMismatch == "set_null", DropNanos: in.OnNanoseconds == "truncate"}
 }
 
 // Item is a piece of metadata that a source can tell about a unit of type U.

@@ -12,7 +12,7 @@ type clock struct {
 	micros               int
 	half                 byte // 'a' or 'p' on a 12-hour clock
 	offset               int
-	zoned                bool
+	zoned, tooFine       bool
 }
 
 func (c *clock) moment() (moment, bool) {
@@ -25,7 +25,7 @@ func (c *clock) moment() (moment, bool) {
 		}
 	}
 	micros := int64(hour*3600+c.minute*60+c.second)*microsPerSecond + int64(c.micros)
-	return moment{micros, days, int32(c.offset), c.zoned}, ok && hour <= 23 && c.minute <= 59 && c.second <= 59
+	return moment{micros, days, int32(c.offset), c.zoned, c.tooFine}, ok && hour <= 23 && c.minute <= 59 && c.second <= 59
 }
 
 // spelling reads dates and times as people and programs write them, without a pattern.
@@ -37,7 +37,6 @@ type spelling struct {
 	dotted    bool
 	eitherWay bool // month and day hold the first and second number, and may have to be swapped
 	shortYear bool
-	tooFine   bool
 }
 
 // OrderOf returns the order that a date proves: 31/01/2024 has its day first.

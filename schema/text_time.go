@@ -15,6 +15,9 @@ const (
 // ErrAmbiguousDate is wrapped by the error for a date such as 01/02/2024 or 31/01/24.
 var ErrAmbiguousDate = errors.New("can be read as more than one date; say which with date_format, such as dd/MM/yyyy")
 
+// ErrNanoseconds is wrapped by the error for a time with digits that a timestamp would lose.
+var ErrNanoseconds = errors.New("is finer than the microseconds that a timestamp holds; an input drops the last digits with on_nanoseconds: truncate")
+
 // DateOrder says which of day and month comes first in a date that ends with its year.
 type DateOrder uint8
 
@@ -33,6 +36,8 @@ type TimeFormat struct {
 	// Pattern, if set, is the spelling to expect. ISO 8601 is still read where the pattern does not fit.
 	Pattern *DatePattern
 	Order   DateOrder
+	// DropNanos drops the digits of a timestamp beyond the microsecond, which must otherwise be zeros.
+	DropNanos bool
 }
 
 // NewTimeFormat returns the format with the given pattern, which may be empty.
@@ -58,7 +63,7 @@ func ParseTimestamp(text []byte, zone *time.Location) (int64, error) {
 // Date is ParseDate in this format.
 func (f *TimeFormat) Date(text []byte) (int32, error) {
 	m, err := f.read(text, "date")
-	if err == nil && m.micros != 0 {
+	if err == nil && (m.micros != 0 || m.tooFine) {
 		return 0, badValue(text, "has a time of day, which a date cannot hold; declare a timestamp")
 	}
 	return m.days, err
@@ -69,6 +74,9 @@ func (f *TimeFormat) Timestamp(text []byte) (int64, error) {
 	m, err := f.read(text, "timestamp")
 	if err != nil {
 		return 0, err
+	}
+	if m.tooFine && !f.DropNanos {
+		return 0, fmt.Errorf("%s %w", Quote(text), ErrNanoseconds)
 	}
 	return m.instant(f.Zone), nil
 }
@@ -100,10 +108,6 @@ func (f *TimeFormat) read(text []byte, kind string) (moment, error) {
 	if s.shortYear || !s.settle(order) {
 		return moment{}, fmt.Errorf("%s %w", Quote(text), ErrAmbiguousDate)
 	}
-	if s.tooFine {
-		return moment{}, badValue(text, "is finer than the microseconds that a timestamp holds; "+
-			"to drop the last digits, give a date_format with SSSSSSSSS")
-	}
 	m, ok := s.moment()
 	if !ok {
 		return moment{}, badValue(text, "is not a valid "+kind)
@@ -117,6 +121,8 @@ type moment struct {
 	days   int32
 	offset int32 // seconds east of UTC
 	zoned  bool
+	// tooFine says that digits other than zeros followed the microseconds.
+	tooFine bool
 }
 
 func (m moment) instant(zone *time.Location) int64 {
@@ -173,10 +179,7 @@ func readISO(text []byte) (m moment, ok bool) {
 		var digits []byte
 		digits, rest = cutDigits(rest[1:])
 		micros, exact := fractionMicros(digits)
-		if !exact {
-			return m, false
-		}
-		m.micros += int64(micros)
+		m.micros, m.tooFine = m.micros+int64(micros), !exact
 	}
 	if len(rest) == 0 || len(rest) == 1 && rest[0] == 'Z' {
 		m.zoned = len(rest) == 1

@@ -1,11 +1,22 @@
 package tests
 
 import (
+	"bytes"
+	"errors"
 	"fmt"
+	"os/exec"
 	"strings"
 	"testing"
 
+	"github.com/apache/arrow/go/v15/arrow"
+	"github.com/apache/arrow/go/v15/arrow/array"
+	"github.com/apache/arrow/go/v15/arrow/ipc"
+	"github.com/apache/arrow/go/v15/arrow/memory"
+
 	rt "github.com/jobrun/jobrun/internal/codec/roundtrip"
+	"github.com/jobrun/jobrun/internal/must"
+	"github.com/jobrun/jobrun/internal/testserver"
+	"github.com/jobrun/jobrun/schema"
 )
 
 const (
@@ -85,4 +96,40 @@ func TestAFormatOptionWithoutEffectIsAFault(t *testing.T) {
   d: {type: file_output, from: in, path: d.bin, format: protobuf}`)
 	w.run("check", "job.yaml").expect(2, "job.yaml:3:", "does not belong to format json; it is for csv",
 		"encoding has no effect here; it is for files", "parquet is for files", "protobuf needs its message type")
+}
+
+func TestNanosecondsAreDroppedOnlyOnRequest(t *testing.T) {
+	const fine, padded = "1969-12-31T23:59:58.123456789Z", "2024-01-31T10:15:00.123456000Z"
+	const whole = "2024-01-31T10:15:00.123456Z\n"
+	w := newWorkspace(t)
+	w.write("in.jsonl", `{"at":"`+fine+`"}`+"\n"+`{"at":"`+padded+`"}`)
+	w.write("row.proto", `syntax = "proto3"; import "google/protobuf/timestamp.proto"; message Row { google.protobuf.Timestamp at = 1; }`)
+	const proto = "format: {type: protobuf, proto: row.proto}"
+	w.run(w.write("write.yaml", `components:
+  in: {type: file_input, path: in.jsonl, schema: {at: string}}
+  csv: {type: file_output, from: in, path: in.csv}
+  xml: {type: file_output, from: in, path: in.xml}
+  bin: {type: file_output, from: in, path: in.bin, `+proto+`}`)).expect(0)
+	foreign, _, err := array.RecordFromJSON(memory.DefaultAllocator, schema.Of(schema.Column("at", arrow.FixedWidthTypes.Timestamp_ns)),
+		strings.NewReader(`[{"at":"`+fine+`"}, {"at":"`+padded+`"}]`))
+	var stream bytes.Buffer
+	writer := ipc.NewWriter(&stream, ipc.WithSchema(foreign.Schema()))
+	must.Succeed(t, errors.Join(err, writer.Write(foreign), writer.Close()))
+	w.write("in.arrows", stream.String())
+	must.Succeed(t, exec.Command(testserver.Require(t, "duckdb", "duckdb-cli from conda-forge"), "-c",
+		fmt.Sprintf("copy (select unnest(['%s', '%s'])::timestamp_ns as at) to '%s'", fine, padded, w.path("in.parquet"))).Run())
+
+	for _, file := range []string{"in.jsonl", "in.csv", "in.xml", "in.bin, " + proto, "in.arrows", "in.parquet"} {
+		input := "path: " + file + ", schema: {at: timestamp}"
+		w.through(input, "  last: {type: filter, from: in, where: true}\n  bad: {type: file_output, from: in.reject, path: bad.csv}").prints(whole)
+		if bad := w.read("bad.csv"); !strings.Contains(bad, "on_nanoseconds: truncate") {
+			t.Errorf("%s gave the reject %s", file, bad)
+		}
+		if strings.Contains(file, proto) {
+			w.through(input+", on_nanoseconds: truncate", "").prints("1969-12-31T23:59:58.123456Z\n" + whole)
+			continue
+		}
+		w.run(w.write("inferred.yaml", w.run("infer", file).expect(0).stdout)).prints(
+			`{"at":"1969-12-31T23:59:58.123456Z"}` + "\n" + `{"at":"2024-01-31T10:15:00.123456Z"}` + "\n")
+	}
 }

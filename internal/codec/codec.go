@@ -19,6 +19,13 @@ type Target struct {
 	Zone *time.Location
 	// SetNull leaves a value of the wrong type null instead of rejecting its row.
 	SetNull bool
+	// DropNanos cuts a time to whole microseconds instead of rejecting its row.
+	DropNanos bool
+}
+
+// Times returns how the target reads dates and times. The pattern may be nil.
+func (t Target) Times(pattern *schema.DatePattern) schema.TimeFormat {
+	return schema.TimeFormat{Zone: t.Zone, Pattern: pattern, DropNanos: t.DropNanos}
 }
 
 // Decoded is the result of decoding some units of input: messages, lines or records.

@@ -29,7 +29,7 @@ type RowSet struct {
 func NewRowSet(target Target, rows int, pattern *schema.DatePattern) *RowSet {
 	return &RowSet{
 		RecordBuilder: schema.NewRecordBuilder(target.Schema, rows),
-		Times:         schema.TimeFormat{Zone: target.Zone, Pattern: pattern},
+		Times:         target.Times(pattern),
 		setNull:       target.SetNull,
 	}
 }

@@ -6,7 +6,9 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"unicode/utf8"
 
@@ -15,6 +17,9 @@ import (
 
 	"github.com/jobrun/jobrun/components"
 	"github.com/jobrun/jobrun/components/file"
+	"github.com/jobrun/jobrun/internal/codec"
+	arrowcodec "github.com/jobrun/jobrun/internal/codec/arrow"
+	"github.com/jobrun/jobrun/internal/codec/parquet"
 	"github.com/jobrun/jobrun/internal/jobfile"
 	"github.com/jobrun/jobrun/schema"
 )
@@ -44,23 +49,35 @@ func Starter(path string, format components.Format) ([]byte, error) {
 	}}}
 
 	var columns *yaml.Node
-	err = file.Sample(path, format, func(format components.Format, content io.Reader) (err error) {
+	var nanoseconds bool
+	err = file.Sample(path, format, func(format components.Format, content io.Reader) error {
 		if format.Binary() {
-			columns, err = ownColumns(job)
+			own, err := ownColumns(job)
+			if err == nil {
+				columns, nanoseconds = typeNode(arrow.StructOf(own.Fields()...)), hasNanoseconds(path, format.Type, content, own)
+			}
 			return err
 		}
 		job.HeadComment = fmt.Sprintf("The types suit the first %d rows. Use decimal(p,s) for money, and add \"not null\" where a value is required.", SampleRows)
-		columns, err = guessColumns(format.Type, io.LimitReader(content, sampleBytes))
+		row, err := guessColumns(format.Type, io.LimitReader(content, sampleBytes))
+		if err == nil {
+			columns, nanoseconds = row.node(), row.hasNanoseconds()
+		}
 		return err
 	})
 	if err != nil {
 		return nil, err
 	}
+	if nanoseconds {
+		truncate := scalar("truncate")
+		truncate.LineComment = "timestamps hold microseconds; declare a string to keep every digit"
+		input.Content = append(input.Content, scalar("on_nanoseconds"), truncate)
+	}
 	input.Content = append(input.Content, scalar("schema"), columns)
 	return marshal(job)
 }
 
-func guessColumns(format string, content io.Reader) (*yaml.Node, error) {
+func guessColumns(format string, content io.Reader) (*shape, error) {
 	read := map[string]func(io.Reader, *shape) error{"csv": readCSV, "json": readJSON, "xml": readXML}[format]
 	if read == nil {
 		return nil, fmt.Errorf("the format %s does not show its columns", format)
@@ -77,11 +94,11 @@ func guessColumns(format string, content io.Reader) (*yaml.Node, error) {
 	if len(row.fields) == 0 {
 		return nil, fmt.Errorf("found no %s rows to take the columns from", format)
 	}
-	return row.node(), nil
+	return row, nil
 }
 
 // ownColumns has file_input read the schema that a binary format carries.
-func ownColumns(job *yaml.Node) (*yaml.Node, error) {
+func ownColumns(job *yaml.Node) (*arrow.Schema, error) {
 	text, err := marshal(job)
 	if err != nil {
 		return nil, err
@@ -92,7 +109,37 @@ func ownColumns(job *yaml.Node) (*yaml.Node, error) {
 	} else if err != nil {
 		return nil, err
 	}
-	return typeNode(arrow.StructOf(graph.Sources[0].Plan.Ports[0].Schema.Fields()...)), nil
+	return graph.Sources[0].Plan.Ports[0].Schema, nil
+}
+
+// hasNanoseconds tries the first rows of a Parquet or Arrow file. Any other fault is left for the run to report.
+func hasNanoseconds(path, format string, content io.Reader, columns *arrow.Schema) bool {
+	f, err := os.Open(path)
+	if err != nil {
+		return false
+	}
+	defer f.Close()
+	var splitter codec.Splitter
+	if format == "parquet" {
+		size, _ := f.Seek(0, io.SeekEnd)
+		splitter, err = parquet.NewSplitter(f, size, codec.Target{Schema: columns})
+	} else {
+		splitter, err = arrowcodec.NewSplitter(content, codec.Target{Schema: columns})
+	}
+	tooFine := func(reject schema.RowError) bool { return errors.Is(reject.Err, schema.ErrNanoseconds) }
+	for rows := int64(0); err == nil && rows < SampleRows; {
+		var block codec.Block
+		var decoded codec.Decoded
+		if block, err = splitter.Next(); err == nil {
+			decoded, err = block.Decode()
+		}
+		if slices.ContainsFunc(decoded.Rejects, tooFine) {
+			return true
+		} else if err == nil {
+			rows += decoded.Record.NumRows() + int64(len(decoded.Rejects))
+		}
+	}
+	return errors.Is(err, schema.ErrNanoseconds)
 }
 
 func typeNode(t arrow.DataType) *yaml.Node {

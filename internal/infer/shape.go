@@ -38,6 +38,7 @@ type shape struct {
 	inexact bool
 	// Dates such as 01/02/2024 can be read only if another shows which part is the day.
 	ambiguousDate, clearDate bool
+	nanoseconds              bool
 
 	fields  []*shape
 	element *shape
@@ -80,7 +81,9 @@ func (s *shape) addText(text string, allowed kinds) {
 		possible |= isNumber
 	} else if strings.EqualFold(text, "true") || strings.EqualFold(text, "false") {
 		possible = isBoolean
-	} else if _, err := schema.ParseTimestamp([]byte(text), time.UTC); err == nil || errors.Is(err, schema.ErrAmbiguousDate) {
+	} else if _, err := schema.ParseTimestamp([]byte(text), time.UTC); errors.Is(err, schema.ErrNanoseconds) {
+		possible, s.nanoseconds = isTimestamp, true
+	} else if err == nil || errors.Is(err, schema.ErrAmbiguousDate) {
 		s.ambiguousDate, s.clearDate = s.ambiguousDate || err != nil, s.clearDate || err == nil && !sameDayAndMonth(text)
 		if possible = isTimestamp; !strings.Contains(text, ":") {
 			possible |= isDate
@@ -110,6 +113,12 @@ func (s *shape) typeName() string {
 		return "timestamp"
 	}
 	return "string"
+}
+
+// hasNanoseconds reports whether any timestamp at or below the shape is finer than a microsecond.
+func (s *shape) hasNanoseconds() bool {
+	return s.nanoseconds && s.typeName() == "timestamp" || s.element != nil && s.element.hasNanoseconds() ||
+		slices.ContainsFunc(s.fields, (*shape).hasNanoseconds)
 }
 
 // node writes the shape as a type in a job file.

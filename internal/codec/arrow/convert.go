@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"time"
 	"unicode/utf8"
 
 	"github.com/apache/arrow/go/v15/arrow"
@@ -85,7 +84,7 @@ func (c *conversion) plan(foreign arrow.DataType, used *schema.Used) (err error)
 // may share its bytes, which must therefore be ordinary Go memory that is not used again.
 func (c *Converter) Convert(record arrow.Record) codec.Decoded {
 	rows := int(record.NumRows())
-	state := &converting{zone: c.target.Zone, setNull: c.target.SetNull}
+	state := &converting{times: c.target.Times(nil), setNull: c.target.SetNull}
 	var decoded codec.Decoded
 	columns := make([]arrow.Array, len(c.columns))
 	for i := range c.columns {
@@ -223,7 +222,7 @@ func eachIsUTF8(texts schema.Texts) bool {
 
 // converting is the state of one Convert call.
 type converting struct {
-	zone    *time.Location
+	times   schema.TimeFormat
 	setNull bool
 	nulled  int
 }
@@ -245,7 +244,7 @@ func (s *converting) copier(c *conversion, siblings []arrow.Array) copier {
 	case array.ListLike:
 		copyValue = s.listCopier(c, from)
 	default:
-		copyValue = s.orNull(c, scalarCopier(from, c.Type, s.zone))
+		copyValue = s.orNull(c, scalarCopier(from, c.Type, &s.times))
 	}
 	errNull := fmt.Errorf("column %q is null, but is declared not null", c.path)
 	return func(to *schema.Builder, row int) error {

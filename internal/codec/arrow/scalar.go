@@ -20,21 +20,21 @@ const maxText = 4 * schema.MaxRecordBytes
 var errTooMuchText = fmt.Errorf("its batch holds more than the limit of %d MiB of text", maxText>>20)
 
 // scalarCopier converts values that are not null. It leaves the builder unchanged after an error.
-func scalarCopier(from arrow.Array, to arrow.DataType, zone *time.Location) copier {
+func scalarCopier(from arrow.Array, to arrow.DataType, times *schema.TimeFormat) copier {
 	if dictionary, ok := from.(*array.Dictionary); ok {
-		copyValue := scalarCopier(dictionary.Dictionary(), to, zone)
+		copyValue := scalarCopier(dictionary.Dictionary(), to, times)
 		return func(to *schema.Builder, row int) error { return copyValue(to, dictionary.GetValueIndex(row)) }
 	}
 	if whole := integers(from); whole != nil {
 		return integerCopier(whole, to)
 	}
 	if text := texts(from); text != nil {
-		return textCopier(text, to, zone)
+		return textCopier(text, to, times)
 	}
 	var scratch []byte
 	parse := func(to *schema.Builder, text []byte) error {
 		scratch = text[:0]
-		return to.AppendParsed(text, zone)
+		return to.AppendFormatted(text, times)
 	}
 	switch from := from.(type) {
 	case *array.Uint64:
@@ -52,18 +52,21 @@ func scalarCopier(from arrow.Array, to arrow.DataType, zone *time.Location) copi
 	case *array.Timestamp:
 		t := from.DataType().(*arrow.TimestampType)
 		return func(to *schema.Builder, row int) error {
-			micros, err := toMicros(int64(from.Value(row)), t.Unit)
+			micros, nanos, err := toMicros(int64(from.Value(row)), t.Unit)
 			if err != nil {
 				return err
 			}
 			if t.TimeZone == "" { // a reading of the clocks, not an instant
-				micros = schema.FromLocal(micros, zone)
+				micros = schema.FromLocal(micros, times.Zone)
 			}
-			if to.Type.ID() != arrow.TIMESTAMP {
-				return parse(to, schema.AppendTimestamp(scratch, micros))
+			switch {
+			case to.Type.ID() == arrow.TIMESTAMP && (nanos == 0 || times.DropNanos):
+				to.Int64s = append(to.Int64s, micros)
+				return nil
+			case nanos != 0:
+				return parse(to, time.UnixMicro(micros).Add(nanos).UTC().AppendFormat(scratch, time.RFC3339Nano))
 			}
-			to.Int64s = append(to.Int64s, micros)
-			return nil
+			return parse(to, schema.AppendTimestamp(scratch, micros))
 		}
 	case *array.Float32:
 		if to.ID() == arrow.FLOAT64 {
@@ -80,18 +83,17 @@ func scalarCopier(from arrow.Array, to arrow.DataType, zone *time.Location) copi
 	return func(to *schema.Builder, row int) error { return parse(to, schema.AppendText(scratch, from, row)) }
 }
 
-func toMicros(n int64, unit arrow.TimeUnit) (int64, error) {
+// toMicros also returns how far the time lies after its last whole microsecond.
+func toMicros(n int64, unit arrow.TimeUnit) (micros int64, rest time.Duration, err error) {
 	if unit == arrow.Nanosecond {
-		if n%1000 != 0 {
-			return 0, fmt.Errorf("%s is finer than a microsecond", time.Unix(0, n).UTC().Format(time.RFC3339Nano))
-		}
-		return n / 1000, nil
+		t := time.Unix(0, n)
+		return t.UnixMicro(), time.Duration(t.Nanosecond()) % time.Microsecond, nil
 	}
 	factor := int64(unit.Multiplier() / time.Microsecond)
 	if n > math.MaxInt64/factor || n < math.MinInt64/factor {
-		return 0, errors.New("the time is out of range")
+		return 0, 0, errors.New("the time is out of range")
 	}
-	return n * factor, nil
+	return n * factor, 0, nil
 }
 
 func widened[T int8 | int16 | int32 | int64 | uint8 | uint16 | uint32](values []T) func(int) int64 {
@@ -160,7 +162,7 @@ func texts(column arrow.Array) func(row int) []byte {
 	return nil
 }
 
-func textCopier(value func(row int) []byte, t arrow.DataType, zone *time.Location) copier {
+func textCopier(value func(row int) []byte, t arrow.DataType, times *schema.TimeFormat) copier {
 	return func(to *schema.Builder, row int) error {
 		text := value(row)
 		switch {
@@ -170,6 +172,6 @@ func textCopier(value func(row int) []byte, t arrow.DataType, zone *time.Locatio
 			to.AppendBytes(text)
 			return nil
 		}
-		return to.AppendParsed(text, zone)
+		return to.AppendFormatted(text, times)
 	}
 }

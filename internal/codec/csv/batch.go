@@ -30,6 +30,7 @@ func newPlan(target codec.Target, options Options, inFile bool) (*plan, error) {
 	if err != nil {
 		return nil, err
 	}
+	s.times.DropNanos = target.DropNanos
 	p := &plan{settings: s, target: target, fields: target.Schema.Fields()}
 	p.nested = make([]*json.Decoder, len(p.fields))
 	for i, field := range p.fields {

@@ -42,6 +42,7 @@ func NewDecoder(target codec.Target, options Options) (*Decoder, error) {
 	if err != nil {
 		return nil, err
 	}
+	times.DropNanos = target.DropNanos
 	paths, err := parsePaths(target.Schema.Fields(), options.Paths)
 	if err != nil {
 		return nil, err

@@ -43,7 +43,8 @@ func (d depth) inList() depth { return depth{rep: d.rep + 1, exists: d.def + 1, 
 type tree struct {
 	leaves int
 	// utc says that times without a zone are in UTC, and so need no converting.
-	utc bool
+	utc       bool
+	dropNanos bool
 }
 
 func (t *tree) fields(group *pqschema.GroupNode, d depth, nesting int) ([]*node, error) {
@@ -79,7 +80,7 @@ func (t *tree) value(n pqschema.Node, d depth, nesting int) (*node, error) {
 	group, ok := n.(*pqschema.GroupNode)
 	if !ok {
 		leaf := &node{Field: arrow.Field{Name: n.Name(), Nullable: true}, depth: d, column: t.leaves}
-		leaf.Type, leaf.newValues = leafType(n.(*pqschema.PrimitiveNode), t.utc)
+		leaf.Type, leaf.newValues = t.leafType(n.(*pqschema.PrimitiveNode))
 		t.leaves++
 		return leaf, nil
 	}

@@ -6,8 +6,6 @@ import (
 	"io"
 	"slices"
 	"sync"
-
-	"github.com/apache/arrow-go/v18/parquet/file"
 )
 
 // cursor reads one leaf of a row group from start to end, a block at a time. Whichever executor
@@ -18,7 +16,7 @@ type cursor struct {
 	leaf  *node
 
 	mu     sync.Mutex
-	reader file.ColumnChunkReader
+	reader chunkReader
 	values values
 	// held has the entries that have been read and not yet taken.
 	held  levels
@@ -43,19 +41,26 @@ func (c *cursor) block(number int) (leafRun, error) {
 	return run, nil
 }
 
-func (c *cursor) open() error {
-	chunk, values, err := c.group.chunk(c.leaf.column)
+func (c *cursor) open() (chunkReader, error) {
+	meta, err := c.group.library.MetaData().ColumnChunk(c.leaf.column)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	if err := verifyPages(chunk, values); err != nil {
-		return err
+	chunk, err := c.group.pagesOf(meta)
+	if err != nil {
+		return nil, err
 	}
-	if c.reader, err = c.group.library.Column(c.leaf.column); err != nil {
-		return err
+	streams, err := verifyPages(chunk, meta.NumValues())
+	if err != nil {
+		return nil, err
 	}
-	c.values = c.leaf.newValues(c.reader)
-	return nil
+	if streams {
+		column := c.group.splitter.library.MetaData().Schema.Column(c.leaf.column)
+		if stream := newStream(chunk, meta.NumValues(), column, meta.Compression()); stream != nil {
+			return stream, nil
+		}
+	}
+	return c.group.library.Column(c.leaf.column)
 }
 
 var errRowCount = errors.New("it does not have as many rows as the footer says")
@@ -63,9 +68,10 @@ var errRowCount = errors.New("it does not have as many rows as the footer says")
 func (c *cursor) readBlock() (run leafRun, err error) {
 	defer recoverAs(&err, "a page cannot be decoded")
 	if c.reader == nil {
-		if err := c.open(); err != nil {
+		if c.reader, err = c.open(); err != nil {
 			return run, err
 		}
+		c.values = c.leaf.newValues(c.reader)
 	}
 	rows := c.group.rowsOf(c.next)
 	entries, nulls, err := c.readRows(rows)

@@ -9,7 +9,10 @@ import (
 	"testing"
 	"time"
 
+	"github.com/apache/arrow/go/v15/arrow"
+
 	"github.com/jobrun/jobrun/internal/codec"
+	"github.com/jobrun/jobrun/internal/codec/parquet"
 	"github.com/jobrun/jobrun/internal/must"
 	"github.com/jobrun/jobrun/internal/testserver"
 	"github.com/jobrun/jobrun/schema"
@@ -80,14 +83,24 @@ func TestDuckDBsOwnTypes(t *testing.T) {
 	expectRows(t, must.Get(read(interval, codec.Target{Schema: must.Get(schema.Parse("{id: long}"))})), []string{`{"id":1}`})
 }
 
-func TestHugePagesAreReadInBlocks(t *testing.T) {
-	dir, want := t.TempDir(), make([]string, 60_000)
-	for n := range want {
-		want[n] = fmt.Sprintf(`{"s":"%040d"}`, n)
-	}
-	for _, compression := range []string{"snappy", "zstd", "uncompressed"} {
-		duckdb(t, dir, `copy (select lpad(range::text, 40, '0') s from range(60000)) to 'a.parquet' (compression `+compression+`)`)
-		expectRows(t, must.Get(read(must.Get(os.ReadFile(filepath.Join(dir, "a.parquet"))), codec.Target{})), want)
+func TestLargePagesAreStreamed(t *testing.T) {
+	parquet.StreamAllPages(t)
+	dir, record := t.TempDir(), randomRecord(everyType, 1000)
+	many := randomRecord("{d: double}", 30_000) // over several pieces of snappy
+	for _, record := range []arrow.Record{record, many} {
+		ours, want := write(t, record, "", 1), lines(record)
+		expectRows(t, must.Get(read(ours, codec.Target{})), want)
+		if err := os.WriteFile(filepath.Join(dir, "ours.parquet"), ours, 0o600); err != nil {
+			t.Fatal(err)
+		}
+		compressions, sql := []string{"snappy", "zstd", "gzip", "uncompressed"}, ""
+		for _, name := range compressions {
+			sql += fmt.Sprintf("copy (from 'ours.parquet') to '%s.parquet' (compression %[1]s);", name)
+		}
+		duckdb(t, dir, sql)
+		for _, name := range compressions {
+			expectRows(t, must.Get(read(must.Get(os.ReadFile(filepath.Join(dir, name+".parquet"))), codec.Target{})), want)
+		}
 	}
 }
 

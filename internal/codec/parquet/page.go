@@ -9,6 +9,7 @@ import (
 	"hash/crc32"
 	"io"
 
+	"github.com/apache/arrow-go/v18/parquet"
 	"github.com/apache/thrift/lib/go/thrift"
 )
 
@@ -16,6 +17,9 @@ import (
 // headers. This file does both, by PageHeader in the format's parquet.thrift.
 
 const dataPage, dictionaryPage = 0, 2
+
+// maxPage bounds what a header can make us allocate.
+const maxPage = 256 << 20
 
 // pageHeader has the fields that all kinds of page share.
 type pageHeader struct {
@@ -26,12 +30,15 @@ type pageHeader struct {
 	length int
 	// values is the number of values, or of a dictionary's entries.
 	values int32
+	// These have a meaning only for a dictionary and a data page of the first version.
+	encoding     parquet.Encoding
+	hybridLevels bool
 }
 
 func parsePageHeader(data []byte) (h pageHeader, err error) {
 	ctx, rest := context.Background(), bytes.NewBuffer(data)
 	protocol := thrift.NewTCompactProtocolConf(&thrift.TMemoryBuffer{Buffer: rest}, &thrift.TConfiguration{MaxMessageSize: int32(len(data))})
-	h.values = -1
+	details := [4]int32{-1}
 	err = readStruct(protocol, func(id int16, kind thrift.TType) (err error) {
 		switch {
 		case kind == thrift.I32 && id >= 1 && id <= 3:
@@ -42,10 +49,10 @@ func parsePageHeader(data []byte) (h pageHeader, err error) {
 			h.checksum, h.hasChecksum = uint32(checksum), true
 		case kind == thrift.STRUCT:
 			err = readStruct(protocol, func(id int16, kind thrift.TType) (err error) {
-				if id != 1 || kind != thrift.I32 {
+				if id < 1 || int(id) > len(details) || kind != thrift.I32 {
 					return protocol.Skip(ctx, kind)
 				}
-				h.values, err = protocol.ReadI32(ctx)
+				details[id-1], err = protocol.ReadI32(ctx)
 				return err
 			})
 		default:
@@ -53,7 +60,8 @@ func parsePageHeader(data []byte) (h pageHeader, err error) {
 		}
 		return err
 	})
-	h.length = len(data) - rest.Len()
+	h.length, h.values, h.encoding = len(data)-rest.Len(), details[0], parquet.Encoding(details[1])
+	h.hybridLevels = details[2] == int32(parquet.Encodings.RLE) && details[3] == details[2]
 	return h, err
 }
 
@@ -107,22 +115,26 @@ func readPageHeader(chunk *io.SectionReader, at int64) (pageHeader, error) {
 		case err != nil, h.size < 0, h.storedSize < 0, h.values < 0,
 			h.kind == dictionaryPage && h.values > h.size:
 			return h, errPageHeader
+		case max(h.size, h.storedSize) > maxPage:
+			return h, fmt.Errorf("a page is over the limit of %d MiB", maxPage>>20)
 		default:
 			return h, nil
 		}
 	}
 }
 
-// verifyPages checks the headers of a column chunk with the given number of values, and the checksums that it has.
-func verifyPages(chunk *io.SectionReader, values int64) error {
+// verifyPages checks the headers of a column chunk with the given number of values, and the
+// checksums that it has. It reports whether the chunk has a large page, and only such as a stream can read.
+func verifyPages(chunk *io.SectionReader, values int64) (streams bool, err error) {
 	var buffer []byte
+	large, suited := false, true
 	for at := int64(0); values > 0; {
 		if at >= chunk.Size() {
-			return fmt.Errorf("its pages lack %d values", values)
+			return false, fmt.Errorf("its pages lack %d values", values)
 		}
 		h, err := readPageHeader(chunk, at)
 		if err != nil {
-			return err
+			return false, err
 		}
 		at += int64(h.length)
 		if h.hasChecksum {
@@ -131,16 +143,16 @@ func verifyPages(chunk *io.SectionReader, values int64) error {
 			}
 			sum := crc32.NewIEEE()
 			if _, err := io.CopyBuffer(sum, io.NewSectionReader(chunk, at, int64(h.storedSize)), buffer); err != nil {
-				return err
+				return false, err
 			}
 			if sum.Sum32() != h.checksum {
-				return errors.New("a page does not match its checksum")
+				return false, errors.New("a page does not match its checksum")
 			}
 		}
-		at += int64(h.storedSize)
+		at, suited = at+int64(h.storedSize), suited && h.canStream()
 		if h.kind != dictionaryPage {
-			values -= int64(h.values)
+			values, large = values-int64(h.values), large || h.size > largePage
 		}
 	}
-	return nil
+	return large && suited, nil
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/apache/arrow-go/v18/parquet"
 	"github.com/apache/arrow-go/v18/parquet/file"
+	"github.com/apache/arrow-go/v18/parquet/metadata"
 	"github.com/apache/arrow/go/v15/arrow"
 	"github.com/apache/arrow/go/v15/arrow/array"
 
@@ -26,13 +27,13 @@ const (
 
 const notParquet = "the file is cut short, damaged or not Parquet"
 
-func open(r io.ReaderAt, size int64, zone *time.Location) (library *file.Reader, columns []*node, err error) {
+func open(r io.ReaderAt, size int64, target codec.Target) (library *file.Reader, columns []*node, err error) {
 	defer recoverAs(&err, notParquet)
 	properties := parquet.NewReaderProperties(nil)
 	// Without this the library reads a whole column chunk at once.
 	properties.BufferedStreamEnabled, properties.BufferSize = true, 32<<10
-	// DuckDB writes pages of up to 100 MiB. The library can stream some kinds, and holds the others whole.
-	properties.PageStreamingEnabled, properties.MaxCompressedPageSize = true, properties.MaxUncompressedPageSize
+	properties.MaxCompressedPageSize, properties.MaxUncompressedPageSize = maxPage, maxPage
+	properties.PageStreamingEnabled = true // for some large pages of text that stream.go does not read
 	if library, err = file.NewParquetReader(io.NewSectionReader(r, 0, size), file.WithReadProps(properties)); err != nil {
 		return nil, nil, fmt.Errorf("%s (%s)", notParquet, err.Error())
 	}
@@ -46,14 +47,14 @@ func open(r io.ReaderAt, size int64, zone *time.Location) (library *file.Reader,
 	if rows != 0 {
 		return nil, nil, fmt.Errorf("%s (its footer's row counts do not add up)", notParquet)
 	}
-	t := tree{utc: zone == nil || zone == time.UTC}
+	t := tree{utc: target.Zone == nil || target.Zone == time.UTC, dropNanos: target.DropNanos}
 	columns, err = t.fields(library.MetaData().Schema.Root(), depth{}, 0)
 	return library, columns, err
 }
 
 // ReadSchema returns the columns of a file, in a job's types.
 func ReadSchema(r io.ReaderAt, size int64) (*arrow.Schema, error) {
-	_, columns, err := open(r, size, nil)
+	_, columns, err := open(r, size, codec.Target{})
 	if err != nil {
 		return nil, err
 	}
@@ -78,7 +79,7 @@ type splitter struct {
 // NewSplitter reads a file's rows, converted to the target's columns by name.
 // The blocks read from r when they are decoded, so it must stay open until then.
 func NewSplitter(r io.ReaderAt, size int64, target codec.Target) (codec.Splitter, error) {
-	library, all, err := open(r, size, target.Zone)
+	library, all, err := open(r, size, target)
 	if err != nil {
 		return nil, err
 	}
@@ -152,7 +153,7 @@ func (g *rowGroup) decodedSize() (float64, error) {
 		}
 		valueSize := 8.0
 		if meta.Type() == parquet.Types.ByteArray {
-			chunk, _, err := g.chunk(i)
+			chunk, err := g.pagesOf(meta)
 			if err != nil {
 				return 0, err
 			}
@@ -165,20 +166,15 @@ func (g *rowGroup) decodedSize() (float64, error) {
 	return size, nil
 }
 
-// chunk returns the pages of a column, and the number of values in them.
-func (g *rowGroup) chunk(column int) (*io.SectionReader, int64, error) {
-	meta, err := g.library.MetaData().ColumnChunk(column)
-	if err != nil {
-		return nil, 0, err
-	}
+func (g *rowGroup) pagesOf(meta *metadata.ColumnChunkMetaData) (*io.SectionReader, error) {
 	start := meta.DataPageOffset()
 	if dictionary := meta.DictionaryPageOffset(); dictionary > 0 && dictionary < start {
 		start = dictionary
 	}
 	if start < int64(len(magic)) || meta.TotalCompressedSize() < 0 || meta.TotalCompressedSize() > g.size-start {
-		return nil, 0, errors.New("a column lies outside the file")
+		return nil, errors.New("a column lies outside the file")
 	}
-	return io.NewSectionReader(g.r, start, meta.TotalCompressedSize()), meta.NumValues(), nil
+	return io.NewSectionReader(g.r, start, meta.TotalCompressedSize()), nil
 }
 
 func (g *rowGroup) blocks() int { return int((g.library.NumRows() + g.blockRows - 1) / g.blockRows) }
@@ -205,7 +201,9 @@ func (b *block) Decode() (codec.Decoded, error) {
 	for i := 0; i < len(columns) && err == nil; i++ {
 		columns[i], leaves, err = g.columns[i].assemble(leaves)
 	}
-	if err != nil {
+	if errors.Is(err, schema.ErrNanoseconds) {
+		return codec.Decoded{}, err
+	} else if err != nil {
 		return codec.Decoded{}, fmt.Errorf("row group %d is damaged or cannot be read: %s", g.number+1, err.Error())
 	}
 	return g.converter.Convert(array.NewRecord(g.foreign, columns, int64(g.rowsOf(b.number)))), nil

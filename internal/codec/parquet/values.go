@@ -2,12 +2,10 @@ package parquet
 
 import (
 	"encoding/binary"
-	"errors"
 	"fmt"
 	"slices"
 
 	"github.com/apache/arrow-go/v18/parquet"
-	"github.com/apache/arrow-go/v18/parquet/file"
 	pqschema "github.com/apache/arrow-go/v18/parquet/schema"
 	"github.com/apache/arrow/go/v15/arrow"
 	"github.com/apache/arrow/go/v15/arrow/array"
@@ -26,9 +24,16 @@ type values interface {
 	take(t arrow.DataType, rows int, validity []byte) arrow.Array
 }
 
-type newValues func(file.ColumnChunkReader) values
+type newValues func(chunkReader) values
 
-// pageReader is each of the library's typed readers.
+// chunkReader is one of the library's typed readers, or a stream.
+type chunkReader interface {
+	HasNext() bool
+	Err() error
+	Close() error
+}
+
+// pageReader is what a chunkReader offers for its own type.
 type pageReader[T any] interface {
 	ReadBatchInPage(size int64, values []T, def, rep []int16) (int64, int, error)
 }
@@ -38,28 +43,28 @@ var timeUnits = map[pqschema.TimeUnitType]arrow.TimeUnit{
 }
 
 // leafType returns the Arrow type nearest to a column's own, and what reads it.
-func leafType(n *pqschema.PrimitiveNode, utc bool) (arrow.DataType, newValues) {
-	t, values := physicalType(n.PhysicalType())
+func (t *tree) leafType(n *pqschema.PrimitiveNode) (arrow.DataType, newValues) {
+	own, values := t.physicalType(n.PhysicalType())
 	switch logical := n.LogicalType().(type) {
 	case pqschema.StringLogicalType, pqschema.EnumLogicalType, pqschema.JSONLogicalType:
-		t = schema.String
+		own = schema.String
 	case pqschema.UUIDLogicalType:
 		return schema.String, texts(appendUUID)
 	case pqschema.DateLogicalType:
-		t = schema.Date
+		own = schema.Date
 	case pqschema.IntLogicalType:
 		if !logical.IsSigned() && logical.BitWidth() == 32 {
-			t = arrow.PrimitiveTypes.Uint32
+			own = arrow.PrimitiveTypes.Uint32
 		} else if !logical.IsSigned() && logical.BitWidth() == 64 {
-			t = arrow.PrimitiveTypes.Uint64
+			own = arrow.PrimitiveTypes.Uint64
 		}
 	case pqschema.TimeLogicalType:
-		if t = (&arrow.Time64Type{Unit: timeUnits[logical.TimeUnit()]}); logical.TimeUnit() == pqschema.TimeUnitMillis {
-			t = arrow.FixedWidthTypes.Time32ms
+		if own = (&arrow.Time64Type{Unit: timeUnits[logical.TimeUnit()]}); logical.TimeUnit() == pqschema.TimeUnitMillis {
+			own = arrow.FixedWidthTypes.Time32ms
 		}
 	case pqschema.TimestampLogicalType:
 		timestamp := &arrow.TimestampType{Unit: timeUnits[logical.TimeUnit()]}
-		if t = timestamp; utc || logical.IsAdjustedToUTC() {
+		if own = timestamp; t.utc || logical.IsAdjustedToUTC() {
 			timestamp.TimeZone = "UTC"
 		}
 	case pqschema.DecimalLogicalType:
@@ -67,17 +72,17 @@ func leafType(n *pqschema.PrimitiveNode, utc bool) (arrow.DataType, newValues) {
 	case pqschema.Float16LogicalType:
 		return schema.Float, converted(func(b parquet.FixedLenByteArray) (float32, error) { return float16.FromLEBytes(b).Float32(), nil })
 	case pqschema.IntervalLogicalType:
-		t = arrow.FixedWidthTypes.MonthDayNanoInterval // which no column type takes, so it is never read
+		own = arrow.FixedWidthTypes.MonthDayNanoInterval // which no column type takes, so it is never read
 	case pqschema.NullLogicalType:
-		t = arrow.Null
+		own = arrow.Null
 	}
-	return t, values
+	return own, values
 }
 
-func physicalType(physical parquet.Type) (arrow.DataType, newValues) {
+func (t *tree) physicalType(physical parquet.Type) (arrow.DataType, newValues) {
 	switch physical {
 	case parquet.Types.Boolean:
-		return schema.Boolean, func(r file.ColumnChunkReader) values {
+		return schema.Boolean, func(r chunkReader) values {
 			return &fixed[bool]{fill: r.(pageReader[bool]).ReadBatchInPage, wrap: func(_ arrow.DataType, values []bool, validity []byte) arrow.Array {
 				return schema.WrapBools(values, validity)
 			}}
@@ -87,7 +92,7 @@ func physicalType(physical parquet.Type) (arrow.DataType, newValues) {
 	case parquet.Types.Int64:
 		return schema.Long, plain[int64]
 	case parquet.Types.Int96:
-		return schema.Timestamp, converted(int96Micros)
+		return schema.Timestamp, converted(t.int96Micros)
 	case parquet.Types.Float:
 		return schema.Float, plain[float32]
 	case parquet.Types.Double:
@@ -125,11 +130,11 @@ func bigEndianDecimal[T ~[]byte](b T) (decimal128.Num, error) {
 }
 
 // int96Micros reads the timestamps of Spark, Hive and Impala: nanoseconds of the day, then the Julian day.
-func int96Micros(t parquet.Int96) (int64, error) {
+func (t *tree) int96Micros(at parquet.Int96) (int64, error) {
 	const julianEpoch, dayMicros = 2_440_588, 86_400_000_000
-	nanos, day := int64(binary.LittleEndian.Uint64(t[:8])), int64(int32(binary.LittleEndian.Uint32(t[8:])))
-	if nanos%1000 != 0 {
-		return 0, errors.New("a timestamp is finer than a microsecond")
+	nanos, day := int64(binary.LittleEndian.Uint64(at[:8])), int64(int32(binary.LittleEndian.Uint32(at[8:])))
+	if nanos%1000 != 0 && !t.dropNanos {
+		return 0, fmt.Errorf("a time %w", schema.ErrNanoseconds)
 	}
 	return (day-julianEpoch)*dayMicros + nanos/1000, nil
 }
@@ -152,12 +157,12 @@ type fixed[T any] struct {
 	held []T
 }
 
-func plain[T schema.Fixed](r file.ColumnChunkReader) values {
+func plain[T schema.Fixed](r chunkReader) values {
 	return &fixed[T]{fill: r.(pageReader[T]).ReadBatchInPage, wrap: schema.WrapValues[T]}
 }
 
 func converted[S any, T schema.Fixed](convert func(S) (T, error)) newValues {
-	return func(r file.ColumnChunkReader) values {
+	return func(r chunkReader) values {
 		var stored []S
 		return &fixed[T]{wrap: schema.WrapValues[T], fill: func(size int64, values []T, def, rep []int16) (int64, int, error) {
 			stored = slices.Grow(stored[:0], len(values))[:len(values)]
@@ -210,7 +215,7 @@ type varying[S ~[]byte] struct {
 const maxText = 8 * schema.MaxRecordBytes
 
 func texts[S ~[]byte](spell func([]byte, S) []byte) newValues {
-	return func(r file.ColumnChunkReader) values { return &varying[S]{reader: r.(pageReader[S]), spell: spell} }
+	return func(r chunkReader) values { return &varying[S]{reader: r.(pageReader[S]), spell: spell} }
 }
 
 func (v *varying[S]) read(def, rep []int16) (int, int, error) {

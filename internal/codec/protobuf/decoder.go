@@ -26,7 +26,7 @@ type decoder struct {
 
 // NewDecoder returns a decoder of messages that each give one row.
 func NewDecoder(descriptor pr.MessageDescriptor, target codec.Target) (codec.Decoder, error) {
-	planned, err := new(planner).message(descriptor, target.Schema.Fields(), "")
+	planned, err := (&planner{dropNanos: target.DropNanos}).message(descriptor, target.Schema.Fields(), "")
 	if err != nil {
 		return nil, err
 	}
@@ -247,8 +247,8 @@ func appendInstant(f *field, seconds, nanos int64, to *schema.Builder) error {
 	case f.value.ID() == arrow.STRING:
 		to.Data = time.Unix(seconds, nanos).UTC().AppendFormat(to.Data, time.RFC3339Nano)
 		to.EndText()
-	case nanos%1000 != 0:
-		return fmt.Errorf("field %q is finer than a microsecond; declare it a string, or {seconds: long, nanos: int}", f.path)
+	case nanos%1000 != 0 && !f.dropNanos:
+		return fmt.Errorf("field %q %w", f.path, schema.ErrNanoseconds)
 	default:
 		to.Int64s = append(to.Int64s, seconds*1e6+nanos/1000)
 	}

@@ -39,6 +39,7 @@ type field struct {
 	shape      shape
 	repeated   bool
 	presence   bool
+	dropNanos  bool
 	oneof      int            // its index in the message, or -1
 	value      arrow.DataType // of one value, also if the field is repeated
 	message    *message
@@ -49,8 +50,9 @@ const maxFields = 100_000
 
 type planner struct {
 	// open has the types being planned in full, by which recursion is found.
-	open   []pr.FullName
-	fields int
+	open      []pr.FullName
+	fields    int
+	dropNanos bool
 }
 
 // Schema returns a column for each field of the message type.
@@ -121,7 +123,7 @@ func (p *planner) field(descriptor pr.FieldDescriptor, declared arrow.DataType, 
 	p.fields++
 	f := &field{
 		descriptor: descriptor, path: path, number: descriptor.Number(), kind: descriptor.Kind(),
-		repeated: descriptor.Cardinality() == pr.Repeated, oneof: -1,
+		repeated: descriptor.Cardinality() == pr.Repeated, oneof: -1, dropNanos: p.dropNanos,
 		// The key and the value of a map are always there, unless the value is a message.
 		presence: descriptor.HasPresence() && (descriptor.Message() != nil || !descriptor.ContainingMessage().IsMapEntry()),
 	}

@@ -79,7 +79,7 @@ func TestReadingIntoDeclaredColumns(t *testing.T) {
 		{"card: string", `card: "x" + cash: 1`, `{"card":null}`},
 		{"at: string", `at: {nanos: 1}`, `{"at":"1970-01-01T00:00:00.000000001Z"}`},
 		{"at: {nanos: int}", `at: {nanos: 1}`, `{"at":{"nanos":1}}`},
-		{"at: timestamp", `at: {nanos: 1}`, `error: field "at" is finer than a microsecond`},
+		{"at: timestamp", `at: {nanos: 1}`, `error: field "at" is finer than the microseconds`},
 		{"at: timestamp", `at: {seconds: 9223372036854775807}`, `error: field "at": 9223372036854775807 seconds`},
 		{"u64: long", `u64: 18446744073709551615`, `error: column "u64"`},
 		{"maybe: int not null", ``, `error: column "maybe" is null`},
