@@ -131,6 +131,8 @@ func TestTheNightlyJobGivesTheSameOnSpark(t *testing.T) {
 	w.refuteInSparkFiles(canary)
 }
 
+// In local-cluster mode the workers are threads of Spark's driver. What can be killed is a worker's
+// executor, which has its tasks and its shuffled rows.
 func TestAKeyedJobOutlivesASparkWorker(t *testing.T) {
 	w := newWorkspace(t)
 	cluster := w.useSpark()

@@ -95,11 +95,11 @@ func TestAServedJobAnswersEachBatch(t *testing.T) {
 	}
 }
 
-func TestADataFrameWithOtherColumnsIsRefused(t *testing.T) {
+func TestADataFrameWithoutAColumnIsRefused(t *testing.T) {
 	b := newBed(t, map[string]string{"job.yaml": `components:
-  in: {type: file_input, path: sample.csv, schema: {qty: int}}
+  in: {type: file_input, path: sample.csv, schema: {id: long, qty: int}}
   out: {type: discard, from: in}`})
-	if got, err := converse(b, map[string]any{}, []int64{1}); err != nil || !strings.Contains(got, "none of the schema's columns, but ID") {
+	if got, err := converse(b, map[string]any{}, []int64{1}); err != nil || !strings.Contains(got, `lacks a column of the schema: unknown column "qty"; choose from ID`) {
 		t.Errorf("got %q, %v", got, err)
 	}
 }

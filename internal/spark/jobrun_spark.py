@@ -167,9 +167,9 @@ def _serve(binary: str, service: bytes, batches: Iterable[RecordBatch]) -> Itera
 class Job:
     """A job file whose input is replaced by a DataFrame with the same columns.
 
-    Make it before a streaming query starts. `params` are the values that --set would give, and
-    `jobrun` is the program, which is sent to the workers. A reject that nothing reads fails its
-    task, unless `skip_rejects` is set.
+    Make it before a streaming query starts. `params` are the values that --set would give, where
+    None keeps the default. `jobrun` is the program, which is sent to the workers. A reject that
+    nothing reads fails its task, unless `skip_rejects` is set.
     """
 
     def __init__(
@@ -189,7 +189,7 @@ class Job:
         self._program = os.path.abspath(program)
         self._request = {
             "job": os.fspath(path),
-            "params": {name: str(value) for name, value in (params or {}).items()},
+            "params": {name: str(v) for name, v in (params or {}).items() if v is not None},
             "skip_rejects": skip_rejects,
         }
         self._services: dict[str, tuple[bytes, Schema]] = {}

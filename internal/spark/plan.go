@@ -9,7 +9,7 @@
 // carries its position in the order of a local run (position.go), and a feed merges by it.
 // Rows for an aggregate are summed up before they cross (combine.go).
 //
-// A DataFrame step or streaming sink in a user's program is served by frames.go and dataframe.go.
+// A DataFrame step or streaming sink in a user's program is served by dataframe.go and exchange.go.
 package spark
 
 import (
