@@ -34,6 +34,7 @@ func TestTheDebianPackageRunsTheQuickStartOutsideTheCheckout(t *testing.T) {
 	expectText(t, tool(t, w.dir, nil, installed, "quickstart.yaml", "--state", "state"), `"symbol":"ACME"`)
 	expectText(t, w.read("root/lib/systemd/system/jobrun@.service"), "ExecStart=/usr/bin/jobrun ")
 	expectText(t, w.read("root/usr/share/doc/jobrun/NOTICES"), "github.com/nats-io/nats.go")
+	expectText(t, w.read("root/usr/share/doc/jobrun/jobs/nightly.yaml"), "name: nightly")
 	program, err := elf.Open(installed)
 	if err != nil {
 		t.Fatal(err)
