@@ -36,7 +36,7 @@ function drawLink(svg, link, from, to, flowing) {
   const [middle, bendEnd] = [x1 + card.gapX / 2, x1 + card.gapX];
   const kind = link.port === "reject" ? "reject" : flowing ? "flowing" : "";
   shape(svg, "path", { class: `link ${kind}`, d: `M${x1} ${y1} C${middle} ${y1} ${middle} ${y2} ${bendEnd} ${y2} H${to.x}` });
-  shape(svg, "text", { class: "faint", x: to.x - 4, y: y2 - 6, "text-anchor": "end" }, shorten(link.port, 9));
+  shape(svg, "text", { class: "faint", x: to.x - 4, y: y2 > y1 ? y2 + 15 : y2 - 6, "text-anchor": "end" }, shorten(link.port, 9));
 }
 
 function drawCard(svg, name, now, perSecond, place) {
@@ -44,7 +44,7 @@ function drawCard(svg, name, now, perSecond, place) {
   const group = shape(svg, "g", { class: state, transform: `translate(${place.x} ${place.y})` });
   shape(group, "title", {}, name);
   shape(group, "rect", { class: "card", width: card.width, height: card.height, rx: 8 });
-  shape(group, "text", { class: "name", x: 12, y: 21 }, shorten(name, 20));
+  shape(group, "text", { class: "name", x: 12, y: 21 }, shorten(name, 18));
   shape(group, "text", { class: "faint", x: 12, y: 37 }, now.type + (now.lag ? ` · lag ${count(now.lag)}` : ""));
   shape(group, "text", { class: "rate", x: 12, y: 60 }, `${count(perSecond("rows_out"))} rows/s`);
   shape(group, "text", { class: "faint", x: 12, y: 77 }, `${count(now.rows_out)} out` + (now.rejected ? ` · ${count(now.rejected)} rejected` : ""));
