@@ -132,6 +132,7 @@ type numbers struct {
 	Durable bool             `yaml:"durable"`
 	Stop    *components.Stop `yaml:"stop"`
 	Bad     []int64          `yaml:"bad"`
+	Light   bool             `yaml:"light"`
 
 	bed        *bed
 	next, done int64
@@ -171,6 +172,7 @@ func (s *numbers) Read(ctx context.Context, limit components.Limit) (components.
 	s.bed.read.Add(end - first)
 	return components.Chunk{
 		Messages: int(end - first),
+		Light:    s.Light,
 		Decode:   func(out *components.Output) error { return s.decode(first, end, out) },
 		Done:     func() error { s.done = end; return nil },
 		Ack: func(context.Context) error {

@@ -214,3 +214,17 @@ func TestRelaxedOrderLetsCommitsOverlap(t *testing.T) {
 		})
 	}
 }
+
+func TestATrickleDoesNotQueueForASlowSink(t *testing.T) {
+	inBubble(t, func(t *testing.T, b *bed) {
+		b.beforeCommit = func(_ context.Context, _ string, rows []string) error {
+			time.Sleep(time.Second)
+			if ahead := int(b.read.Load()) - len(b.rows("out")) - len(rows); ahead > 0 {
+				t.Errorf("%d rows were read only to wait", ahead)
+			}
+			return nil
+		}
+		b.run("components: {in: {type: numbers, rows: 100, light: true, stream: true, stop: {idle: 1s}}, out: {type: keep, from: in}}", 0)
+		b.expectRows("out", counting(100))
+	})
+}

@@ -19,6 +19,8 @@ type flow struct {
 	sources []*node // in reading order
 	limit   components.Limit
 	journal *journal // nil unless results must be exact after a crash
+	// overlaps says that some sink commits several tasks at once.
+	overlaps bool
 
 	// slots has a token for each task in flight. That is the back-pressure, and it
 	// makes chunks grow: a source reads only once it has a slot, and takes all that arrived.
@@ -44,6 +46,7 @@ func (f *flow) plan() {
 		if n.lanes = newLanes(n); n.lanes != nil && n.lanes.unordered {
 			window = max(window, unorderedCommits+graph.Executors)
 		}
+		f.overlaps = f.overlaps || n.lanes != nil
 		if n.journaled() || n.Plan.Traits.Replayable {
 			f.journal = &journal{flow: f}
 		}

@@ -156,7 +156,8 @@ func (s *source) readChunks(ctx context.Context, retry *backoff) error {
 	defer s.listening.Store(false)
 	paced := s.node.pacedRows()
 	for s.left > 0 {
-		chunk, err := s.next(ctx, int(min(s.left, int64(cmp.Or(paced, s.node.flow.limit.Rows)))))
+		rows := int(min(s.left, int64(cmp.Or(paced, s.node.flow.limit.Rows))))
+		chunk, err := s.next(ctx, rows)
 		s.caughtUp = s.caughtUp || s.idle() >= healthyAfter
 		if retry.failures > 0 && (chunk.Messages > 0 || time.Since(s.openedAt) > healthyAfter) {
 			retry.succeeded()
@@ -165,6 +166,13 @@ func (s *source) readChunks(ctx context.Context, retry *backoff) error {
 			return err
 		}
 		s.submitPaced(chunk, paced)
+		// Light chunks would only queue for their commits, and each row would wait for all of
+		// them. What arrives during this one's makes a single chunk instead.
+		if chunk.Light && chunk.Messages < rows && !s.node.flow.overlaps {
+			began := time.Now()
+			s.inFlight.Wait()
+			s.node.blocked.addSince(began)
+		}
 	}
 	return nil
 }
