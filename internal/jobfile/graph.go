@@ -68,6 +68,7 @@ type Node struct {
 
 	entry             *entry
 	visiting, visited bool
+	followsSink       bool // or is one
 }
 
 // Edge carries the rows of one port to one component.
@@ -204,6 +205,7 @@ func (l *loader) visit(node *Node, path []string) {
 		l.visit(edge.From, path)
 	}
 	node.visiting, node.visited = false, true
+	node.followsSink = node.Role == Sink || slices.ContainsFunc(node.Inputs, func(e *Edge) bool { return e.From.followsSink })
 	l.graph.Nodes = append(l.graph.Nodes, node)
 }
 

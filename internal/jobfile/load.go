@@ -21,6 +21,9 @@ import (
 	"github.com/jobrun/jobrun/schema"
 )
 
+// Every batch visits every component, so time grows with the square of the inputs and outputs.
+const maxComponents = 1000
+
 // Options say how to read a job file.
 type Options struct {
 	Types  []components.Type
@@ -179,6 +182,10 @@ func (l *loader) read(root *yaml.Node) {
 	}
 	var declared []*Node
 	for key, value := range pairs(l.section(root, "components")) {
+		if len(declared) == maxComponents {
+			l.fault(key, "the job has more components than the limit of %d; split it, or use one glob for many files and one template for many outputs", maxComponents)
+			return
+		}
 		l.nodes[key.Value] = l.readComponent(key, value)
 		declared = append(declared, l.nodes[key.Value])
 	}

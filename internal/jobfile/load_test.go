@@ -163,6 +163,7 @@ func TestEachMistakeGetsOneMessageAtItsPlace(t *testing.T) {
 		{strings.Replace(piped("{type: route, from: in, routes: {big: id > 1}}"), "from: x", "from: x.big", 1), `4:3: nothing reads x.else`},
 		{strings.Repeat("#", jobfile.MaxBytes+1), "limit of 4 MiB"},
 		{"a: " + strings.Repeat("[", 200) + strings.Repeat("]", 200), "limit of 100 levels"},
+		{diamonds(500), "more components than the limit of 1000"},
 		{aliasBomb(), "with its aliases expanded, the job file is larger than the limit of 4 MiB"},
 	} {
 		_, err := load(c.job, nil)
@@ -170,6 +171,24 @@ func TestEachMistakeGetsOneMessageAtItsPlace(t *testing.T) {
 		if !errors.As(err, &faults) || len(faults) != 1 || !strings.Contains(err.Error(), c.want) {
 			t.Errorf("%.300s\ngot:  %v\nwant: %s", c.job, err, c.want)
 		}
+	}
+}
+
+// diamonds returns a job in which the rows part and meet again so many times on their way to a lookup's table.
+func diamonds(count int) string {
+	text := "components:\n  c0: {type: probe, schema: {id: long}}\n"
+	for i := range count {
+		text += fmt.Sprintf("  r%d: {type: route, from: c%[1]d, routes: {a: id > 1}}\n", i)
+		text += fmt.Sprintf("  c%d: {type: filter, from: [r%d.a, r%[2]d.else], where: id > 0}\n", i+1, i)
+	}
+	return text + fmt.Sprintf(`  rows: {type: probe, schema: {id: long}}
+  found: {type: lookup, from: rows, with: c%d, keys: [id], reload: 1m}
+  out: {type: discard, from: found}`, count)
+}
+
+func TestAJobWithCountlessPathsLoads(t *testing.T) {
+	if _, err := load(diamonds(100), nil); err != nil {
+		t.Fatal(err)
 	}
 }
 

@@ -46,7 +46,7 @@ func (l *loader) orderSources(declared []*Node) {
 }
 
 func (l *loader) checkTable(edge *Edge) {
-	if followsSink(edge.From) {
+	if edge.From.followsSink {
 		l.fault(edge.at, "%s needs a link that ends before the run does, which an output's rejects do not", edge.Key)
 	}
 	for _, source := range edge.From.Sources {
@@ -55,19 +55,21 @@ func (l *loader) checkTable(edge *Edge) {
 			l.fault(edge.at, "%s needs a link that ends, but %s is endless; give it `stop`, or use a join", edge.Key, source.Name)
 		case traits.Durable || traits.Consumes && !traits.Stream:
 			l.fault(edge.at, "%s needs the whole table in every run, but %s gives each row only once", edge.Key, source.Name)
-		case edge.Link.Reload > 0 && (traits.Stream || feedsMoreThanTables(source)):
+		case edge.Link.Reload > 0 && (traits.Stream || feedsMoreThanTables(source, map[*Node]bool{})):
 			l.fault(edge.at, "a table that is reloaded needs a file or query of its own, which %s is not", source.Name)
 		}
 	}
 }
 
 // feedsMoreThanTables reports whether reading a node again would repeat rows somewhere, rejects aside.
-func feedsMoreThanTables(node *Node) bool {
+func feedsMoreThanTables(node *Node, seen map[*Node]bool) bool {
+	seen[node] = true
 	return slices.ContainsFunc(node.Outputs, func(e *Edge) bool {
 		if e.Port == components.RejectPort || e.Kind == Table && e.Link.Reload > 0 {
 			return false
 		}
-		return e.Aside() || e.To.Role == Sink && e.To.Type != "discard" || len(e.To.Sources) > len(node.Sources) || feedsMoreThanTables(e.To)
+		return e.Aside() || e.To.Role == Sink && e.To.Type != "discard" || len(e.To.Sources) > len(node.Sources) ||
+			!seen[e.To] && feedsMoreThanTables(e.To, seen)
 	})
 }
 
@@ -92,8 +94,4 @@ func (l *loader) planOrderKey() {
 	if !fits {
 		l.planFaults(&entry{}, trial)
 	}
-}
-
-func followsSink(node *Node) bool {
-	return node.Role == Sink || slices.ContainsFunc(node.Inputs, func(e *Edge) bool { return followsSink(e.From) })
 }
