@@ -47,6 +47,18 @@ func (r *rig) ordersCSV(rows int) string {
 	return r.cachedFile("orders.csv", rows, func(w io.Writer) error { return orders.New(1).WriteCSV(w, rows) })
 }
 
+// ordersAndCustomers is a folder with orders.csv and customers.csv, which has a row for each of the orders' accounts.
+func (r *rig) ordersAndCustomers(rows int) string {
+	return r.cached("customers", rows, func(dir string) {
+		table := []byte("account,name,country\n")
+		for i := range 50_000 {
+			table = fmt.Appendf(table, "ACC-%d,Customer number %d,C%d\n", 100_000+i, i, i%40)
+		}
+		r.must(os.Mkdir(dir, 0o700))
+		r.must(errors.Join(os.Link(r.ordersCSV(rows), filepath.Join(dir, "orders.csv")), os.WriteFile(filepath.Join(dir, "customers.csv"), table, 0o600)))
+	})
+}
+
 // editedOrders is the JSON orders with each one changed.
 func (r *rig) editedOrders(name string, rows int, edit func(i int, order []byte) []byte) string {
 	return r.cachedFile(name+".jsonl", rows, func(w io.Writer) error {

@@ -1,7 +1,10 @@
 package main
 
 import (
+	"bytes"
 	"encoding/json"
+	"fmt"
+	"hash/fnv"
 	"path/filepath"
 	"strconv"
 )
@@ -50,6 +53,22 @@ func fileWorkloads() []workload {
 			targets: []target{ahead("duckdb", cpu, 1.5), ahead("duckdb", wall, 0)},
 		},
 		{
+			name: "lookup", rows: fileRows,
+			prepare: func(r *rig, rows int) []contender {
+				f := fileTask{r, "lookup", r.ordersAndCustomers(rows), "out.csv", rows}
+				return []contender{f.jobrun(), f.duckdb()}
+			},
+			targets: []target{{of: ours, to: "duckdb", cost: cpu, atMost: 1.5}, ahead("duckdb", wall, 0)},
+		},
+		{
+			name: "sort", rows: fileRows,
+			prepare: func(r *rig, rows int) []contender {
+				f := fileTask{r, "sort", r.ordersCSV(rows), "out.csv", rows}
+				return []contender{inOrder(f, f.jobrun()), inOrder(f, f.duckdb())}
+			},
+			targets: []target{{of: ours, to: "duckdb", cost: cpu, atMost: 1.5}, ahead("duckdb", wall, 0)},
+		},
+		{
 			name: "cold-start", rows: 1000,
 			prepare: func(r *rig, rows int) []contender {
 				rows = min(rows, 1000)
@@ -78,6 +97,20 @@ func (f fileTask) contender(name, needs, output string, run func(dir string) sam
 		},
 		output: func(dir string) string { return f.digestOf(filepath.Join(dir, output)) },
 	}
+}
+
+// inOrder makes the order of the ids, which start each line, part of a contender's output.
+func inOrder(f fileTask, c contender) contender {
+	rows := c.output
+	c.output = func(dir string) string {
+		order := fnv.New64a()
+		for line := range bytes.Lines(f.read(filepath.Join(dir, f.out))) {
+			id, _, _ := bytes.Cut(line, []byte(","))
+			order.Write(id)
+		}
+		return fmt.Sprintf("%s in the order %x", rows(dir), order.Sum64())
+	}
+	return c
 }
 
 func (f fileTask) command(dir string, command ...string) sample {
