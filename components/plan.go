@@ -36,6 +36,8 @@ type Plan struct {
 	Sources []string
 	// FromSources names those of them that lie behind `from`, and not behind a [Link].
 	FromSources []string
+	// Before names all the components whose rows can reach this one, tables and control links aside.
+	Before []string
 	// Upstream has each trait that any of those sources has.
 	Upstream Traits
 	// Given reports whether the job file has the key, such as "pool.max_idle".

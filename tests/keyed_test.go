@@ -205,3 +205,31 @@ components:
 		t.Error("a row was looked up in a table that was not whole")
 	}
 }
+
+func TestWindowsCloseBehindAJoinOfTwoStreams(t *testing.T) {
+	w, stream := newWorkspace(t), startEventStream(t)
+	// Rows are sparse and every other one has no partner, so a join finds its results far out of order.
+	for second := 0; second < 600; second += 20 {
+		stream.publish(eventAt(second, second))
+		if second%40 == 0 {
+			must.Get(stream.js.Publish(t.Context(), "events.b", []byte(eventAt(second, second+1))))
+		}
+	}
+	p := w.start(w.write("job.yaml", `
+name: joined
+components:
+  a: `+stream.input("a")+`
+  b: `+stream.input("b")+`
+  pairs: {type: join, from: a, with: b, keys: k, time: ts, within: 2s, idle: -1, columns: {other: ts}}
+  minutes: {type: aggregate, from: pairs, window: {time: ts, size: 1m, idle: -1}, columns: {n: count(*), paired: count(other)}}
+  counts: {type: aggregate, from: minutes, window: {time: window_start, size: 2m, idle: -1}, columns: {n: sum(n), paired: sum(paired)}}
+  out: {type: file_output, from: counts, path: out.jsonl}
+`))
+	must.Await(t, "three windows", func() bool { return len(w.lines("out.jsonl")) >= 3 })
+	p.signal(syscall.SIGTERM).expect(0)
+	for _, line := range w.lines("out.jsonl") {
+		if !strings.HasSuffix(line, `"n":6,"paired":3}`) {
+			t.Errorf("got the window %s", line)
+		}
+	}
+}

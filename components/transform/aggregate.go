@@ -55,7 +55,8 @@ const (
 	maxEmitted = 1 << 16
 )
 
-func (w *Window) plan(p *components.Plan) *keyed.Window {
+func (a *Aggregate) planWindow(p *components.Plan) *keyed.Window {
+	w := a.Window
 	if w.Slide == 0 {
 		w.Slide = w.Size
 	}
@@ -69,7 +70,7 @@ func (w *Window) plan(p *components.Plan) *keyed.Window {
 	case w.Size > 0 && w.Size/w.Slide > maxOverlap:
 		p.Fault("window.slide", "each row would be in %d windows, and the limit is %d; use a longer slide", w.Size/w.Slide, maxOverlap)
 	}
-	timing := keyed.Timing{Sources: p.Sources, Span: max(w.Slide, w.Gap), Lateness: w.Lateness, Idle: w.Idle}
+	timing := a.timing(p.Sources, max(w.Slide, w.Gap), w.Lateness, w.Idleness)
 	window := &keyed.Window{Size: w.Size, Slide: w.Slide, Gap: w.Gap, Timing: timing, Memory: p.Job.Memory}
 	if day := 24 * time.Hour; w.Size > 0 && w.Size%day == 0 && w.Slide%day == 0 && p.Job.Zone != time.UTC {
 		window.Zone = p.Job.Zone
@@ -91,7 +92,7 @@ func (a *Aggregate) Plan(p *components.Plan) {
 	var window *keyed.Window
 	var clock evaluators
 	if w := a.Window; w != nil {
-		window, clock = w.plan(p), evaluators{compileTime(p, &w.Time, p.Input)}
+		window, clock = a.planWindow(p), evaluators{compileTime(p, &w.Time, p.Input)}
 		bounds = []arrow.Field{schema.Column("window_start", schema.Timestamp), schema.Column("window_end", schema.Timestamp)}
 		settings = append(settings, w.Time.Text, w.Size, w.Slide, w.Gap)
 		if window.Zone != nil {

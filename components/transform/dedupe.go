@@ -1,6 +1,7 @@
 package transform
 
 import (
+	"cmp"
 	"time"
 
 	"github.com/jobrun/jobrun/components"
@@ -43,7 +44,7 @@ func (d *Dedupe) Plan(p *components.Plan) {
 		p.Fault("time", "time is what within measures; add within, or leave time out")
 	case d.Time != nil:
 		d.inputs, settings = append(d.inputs, compileTime(p, d.Time, p.Input)), append(settings, d.Time.Text)
-		timing = new(timingWithin(p.Sources, d.Within, d.Lateness, d.Idleness))
+		timing = new(d.timing(p.Sources, d.Within, *cmp.Or(d.Lateness, &d.Within), d.Idleness))
 		declareLate(p, latePort, p.Input)
 	case d.Within > 0 && !p.Upstream.Stream:
 		p.Fault("within", "only the rows of a stream have a time of arrival; say which timestamp within measures, as in `time: ts`")
@@ -54,14 +55,6 @@ func (d *Dedupe) Plan(p *components.Plan) {
 	d.keepOverRuns(p)
 	p.Output(p.Input)
 	p.Port(duplicatePort, p.Input, components.UnreadIsFine)
-}
-
-// timingWithin is the timing of a step that compares rows no further apart than within.
-func timingWithin(sources []string, within time.Duration, lateness *time.Duration, idle Idleness) keyed.Timing {
-	if lateness == nil {
-		lateness = &within
-	}
-	return keyed.Timing{Sources: sources, Span: within, Lateness: *lateness, Idle: idle.Idle}
 }
 
 // Prune implements [components.Pruner].

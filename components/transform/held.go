@@ -7,6 +7,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/apache/arrow/go/v15/arrow"
 	"github.com/apache/arrow/go/v15/arrow/array"
@@ -23,6 +24,29 @@ type held[S keyed.State] struct {
 	// settings are those that give the state its meaning.
 	settings string
 	memory   int64
+	// behind is that of [keyed.Timing]. It is nil unless the step follows event time.
+	behind map[string][]string
+}
+
+// timing returns how event time moves for rows from these sources.
+func (h *held[S]) timing(sources []string, span, lateness time.Duration, idle Idleness) keyed.Timing {
+	if h.behind == nil {
+		h.behind = map[string][]string{}
+	}
+	return keyed.Timing{Sources: sources, Behind: h.behind, Span: span, Lateness: lateness, Idle: idle.Idle}
+}
+
+// CrossCheck implements [components.CrossChecker]. It tells a step that follows event time about those before it.
+func (h *held[S]) CrossCheck(p *components.Plan, all []*components.Plan) {
+	if h.behind == nil {
+		return
+	}
+	for _, earlier := range all[:slices.Index(all, p)] {
+		h.behind[earlier.Name] = earlier.Sources
+		if join, ok := earlier.Component.(*Join); ok && slices.Contains(p.Before, earlier.Name) {
+			join.ordered = true
+		}
+	}
 }
 
 // plan notes how to make the state. The settings are texts, durations and column types.

@@ -1,6 +1,7 @@
 package transform
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -29,6 +30,8 @@ type Join struct {
 	// inputs gives each side's time and keys, and then for the right one the added columns.
 	inputs [2]evaluators
 	stream bool
+	// ordered says that a later step follows event time, and would find results late that came as they are found.
+	ordered bool
 }
 
 // Plan implements [components.Component].
@@ -44,10 +47,16 @@ func (j *Join) Plan(p *components.Plan) {
 	declareLate(p, latePort, p.Input)
 	declareLate(p, withLatePort, j.With.Schema)
 
-	left := timingWithin(p.FromSources, j.Within, j.Lateness, j.Idleness)
-	right := timingWithin(j.With.Sources, j.Within, j.Lateness, j.Idleness)
-	j.plan(p, func() *keyed.Join { return keyed.NewJoin(j.Within, left, right) },
-		j.Pairing.settings, j.Time.Text, j.WithTime.Text, j.Within, left.Sources, right.Sources)
+	lateness := *cmp.Or(j.Lateness, &j.Within)
+	left, right := j.timing(p.FromSources, j.Within, lateness, j.Idleness), j.timing(j.With.Sources, j.Within, lateness, j.Idleness)
+	fresh := func() *keyed.Join {
+		state := keyed.NewJoin(j.Within, left, right)
+		if j.ordered {
+			state.KeepOrder(j.memory)
+		}
+		return state
+	}
+	j.plan(p, fresh, j.Pairing.settings, j.Time.Text, j.WithTime.Text, j.Within, left.Sources, right.Sources)
 	j.keepOverRuns(p)
 }
 

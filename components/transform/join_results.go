@@ -2,6 +2,7 @@ package transform
 
 import (
 	"fmt"
+	"math"
 	"strconv"
 
 	"github.com/apache/arrow/go/v15/arrow"
@@ -33,6 +34,9 @@ func (r *joinedRows) add(left, right keyed.JoinRow) {
 
 func (j *Join) results() *joinResults {
 	results := &joinResults{room: matchLimit(j.memory)}
+	if j.ordered { // they have been counted as state
+		results.room = math.MaxInt
+	}
 	if !j.inner() {
 		results.nulls = keyed.NullRow(len(j.added))
 	}

@@ -60,7 +60,7 @@ func (l *loader) substitute(node *Node) *components.Plan {
 		return planned
 	}
 	p := l.newPlan(node.entry, other)
-	p.Input, p.Sources, p.FromSources, p.Upstream = planned.Input, planned.Sources, planned.FromSources, planned.Upstream
+	p.Input, p.Sources, p.FromSources, p.Before, p.Upstream = planned.Input, planned.Sources, planned.FromSources, planned.Before, planned.Upstream
 	node.Component, node.Role, node.Plan, node.Connection = other, RoleOf(other), p, nil
 	if _, receives := other.(components.Receiver); !receives {
 		for _, edge := range node.Inputs {

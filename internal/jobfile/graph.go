@@ -221,6 +221,9 @@ func (l *loader) plan(node *Node) {
 				node.Sources = appendNew(node.Sources, source)
 			}
 		}
+		if from := edge.From; !edge.Aside() && from.Plan != nil {
+			p.Before = slices.Compact(slices.Sorted(slices.Values(slices.Concat(p.Before, from.Plan.Before, []string{from.Name}))))
+		}
 		if edge.Key == "from" {
 			p.Input, p.FromSources = edge.Link.Schema, edge.Link.Sources
 		}

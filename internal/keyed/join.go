@@ -20,9 +20,12 @@ type Join struct {
 	sides  [2]joinSide
 	count  int64
 	found  []int32 // scratch
+	// With ordered, all results pass through waiting.
+	ordered bool
+	waiting reorderer
 }
 
-// joinSide lists its rows by key, tagged with the stretch of length within that holds them.
+// joinSide lists its rows by key, tagged with the stretch of time that holds them. That is twice within, so a row's partners lie in two.
 type joinSide struct {
 	time   *watermark
 	lists  lists
@@ -51,6 +54,7 @@ type JoinBatch struct {
 type JoinRow struct {
 	Data   []byte
 	Number int64
+	time   int64
 }
 
 // JoinOutput receives rows, which are valid only during the call.
@@ -67,36 +71,82 @@ func NewJoin(within time.Duration, left, right Timing) *Join {
 	return &Join{within: within.Microseconds(), sides: [2]joinSide{{time: newWatermark(left)}, {time: newWatermark(right)}}}
 }
 
+// KeepOrder makes results wait until they can come in the order of the left rows' times.
+// Add gives up once those that wait take more than memory.
+func (j *Join) KeepOrder(memory int64) { j.ordered, j.waiting.memory = true, memory }
+
+// divert returns where results go first.
+func (j *Join) divert(out JoinOutput) JoinOutput {
+	if j.ordered {
+		return &j.waiting
+	}
+	return out
+}
+
+// release gives the waiting results that no other can come before.
+func (j *Join) release(out JoinOutput) {
+	j.waiting.release(min(j.sides[Left].time.mark, j.sides[Right].time.mark-j.within), out)
+}
+
 // Add pairs and holds the rows of a batch, and returns those that are late. It gives up if out is full.
 func (j *Join) Add(batch JoinBatch, out JoinOutput) (late []int32) {
+	defer j.release(out)
+	out = j.divert(out)
 	side := &j.sides[batch.Side]
-	clock := side.time.hear(batch.Source)
+	clocks := side.time.hear(batch.Source)
 	for row := 0; row < len(batch.Times) && !out.Full(); row++ {
+		if row%warmRows == 0 {
+			j.warm(batch, row)
+		}
 		side.count++
-		t, arrived := batch.Times[row], JoinRow{batch.Rows.At(row), side.count}
+		arrived := JoinRow{batch.Rows.At(row), side.count, batch.Times[row]}
 		switch {
 		case batch.Keyless != nil && batch.Keyless[row]:
 			if batch.Side == Left {
 				out.Unmatched(arrived)
 			}
-		case t < side.time.mark:
+		case arrived.time < side.time.mark:
 			late = append(late, int32(row))
 		default:
-			j.pair(batch.Side, batch.Keys.At(row), arrived, t, out)
+			j.pair(batch.Side, batch.Keys.At(row), arrived, out)
 		}
-		side.time.observe(clock, t)
+		side.time.observe(clocks, arrived.time)
 		j.expire(out)
 	}
 	return late
 }
 
-func (s *joinSide) row(item int32) JoinRow { return JoinRow{s.rows.get(item), s.held.at(item).number} }
+func (j *Join) stretch(t int64) int64 { return floorTo(t, 2*j.within) }
 
-func (j *Join) pair(from int, key []byte, row JoinRow, t int64, out JoinOutput) {
-	side, other := &j.sides[from], &j.sides[1-from]
-	stretch := floorTo(t, j.within)
+// warm fetches what the next rows will look for in either side's table.
+func (j *Join) warm(batch JoinBatch, first int) {
+	var probes [warmRows]probe
+	var tags [warmRows]int64
+	times := batch.Times[first:min(first+warmRows, len(batch.Times))]
+	fetch := func(side int, shift int64) {
+		if keys := &j.sides[side].lists.keys; len(keys.slots) > smallTable {
+			for i, t := range times {
+				tags[i] = j.stretch(t + shift)
+			}
+			keys.prepareAll(probes[:len(times)], batch.Keys, first, tags[:])
+			keys.warm(probes[:len(times)])
+		}
+	}
+	fetch(batch.Side, 0)
+	fetch(1-batch.Side, -j.within)
+	fetch(1-batch.Side, j.within)
+}
+
+func (s *joinSide) row(item int32) JoinRow {
+	held := s.held.at(item)
+	return JoinRow{s.rows.get(item), held.number, held.time}
+}
+
+func (j *Join) pair(from int, key []byte, row JoinRow, out JoinOutput) {
+	side, other, t := &j.sides[from], &j.sides[1-from], row.time
 	j.found = j.found[:0]
-	for tag := stretch + j.within; tag >= stretch-j.within; tag -= j.within {
+	later := j.stretch(t + j.within)
+	for _, tag := range [...]int64{later, later - 2*j.within} {
 		for item := other.lists.find(key, tag); item != none; item = other.lists.links.at(item).prev {
 			if held := other.held.at(item); max(held.time-t, t-held.time) <= j.within {
 				held.matched = true
@@ -118,7 +168,7 @@ func (j *Join) pair(from int, key []byte, row JoinRow, t int64, out JoinOutput) 
 		}
 		return
 	}
-	item := side.lists.insert(key, stretch, side.lists.find(key, stretch), none)
+	item := side.lists.push(key, j.stretch(t))
 	side.rows.set(item, row.Data)
 	side.held.set(item, heldRow{t, row.Number, matched})
 	j.count++
@@ -158,14 +208,15 @@ func (j *Join) Tick(tick Tick, out JoinOutput) {
 	if rightRests {
 		right.raise(left.time)
 	}
-	j.expire(out)
+	j.expire(j.divert(out))
+	j.release(out)
 }
 
 // Drain gives up on a batch of the held left rows, once the input has ended. It reports whether more may be left.
 func (j *Join) Drain(out JoinOutput) bool {
 	for range batchRows {
-		if !j.drop(Left, always, out) {
-			return false
+		if !j.drop(Left, always, j.divert(out)) {
+			return j.waiting.release(always, out)
 		}
 	}
 	return true
@@ -177,12 +228,13 @@ func (j *Join) Size() (size int64) {
 		side := &j.sides[i]
 		size += side.lists.size() + side.rows.size() + side.held.size() + side.timers.size()
 	}
-	return size
+	return size + j.waiting.size()
 }
 
 // Sync implements [State].
 func (j *Join) Sync(a *Archive) {
 	syncValue(a, &j.count)
+	j.waiting.sync(a)
 	for i := range j.sides {
 		side := &j.sides[i]
 		syncValue(a, &side.count)

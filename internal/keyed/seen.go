@@ -57,7 +57,7 @@ func (s *Seen) Add(source string, keys *Rows, times []int64) Verdicts {
 	return v
 }
 
-func (s *Seen) addTimed(clock *clock, keys *Rows, times []int64, v *Verdicts) {
+func (s *Seen) addTimed(clocks []*clock, keys *Rows, times []int64, v *Verdicts) {
 	for row, t := range times {
 		key, stretch := keys.At(row), floorTo(t, s.within)
 		switch {
@@ -71,7 +71,7 @@ func (s *Seen) addTimed(clock *clock, keys *Rows, times []int64, v *Verdicts) {
 			s.times.set(id, t)
 			s.timers.push(timer{at: t + s.within, id: id})
 		}
-		s.time.observe(clock, t)
+		s.time.observe(clocks, t)
 		s.forget(s.time.mark)
 	}
 }

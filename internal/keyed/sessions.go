@@ -27,10 +27,10 @@ const (
 )
 
 func (s *sessions) assign(batch *GroupBatch, firstRow int64, ids []int32, accumulate func()) {
-	clock := s.time.hear(batch.source)
+	clocks := s.time.hear(batch.source)
 	for row, t := range batch.times {
 		ids[row] = s.place(batch.keys.At(row), t, firstRow+int64(row))
-		s.time.observe(clock, t)
+		s.time.observe(clocks, t)
 	}
 	accumulate()
 	for _, merge := range s.merges {

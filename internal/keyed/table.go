@@ -118,17 +118,19 @@ func (t *table) insert(slot, hash uint32, key []byte, tag int64) int32 {
 // smallTable is the number of slots that stay in the processor's cache.
 const smallTable = 1 << 15
 
+// warmRows is how many keys are fetched from memory at once.
+const warmRows = 64
+
 // resolve sets each id to the number of the row's key, skipping the rows whose id is none. A key
 // that is missing is added and reported, or gives none if added is nil. Tags may be nil.
 //
 // It works on a stretch of rows at a time. In a large table it first reads
 // all their slots and keys, so that the waits for memory overlap.
 func (t *table) resolve(keys *Rows, tags []int64, ids []int32, added func(row int, id int32)) {
-	const stretch = 64
-	var probes [stretch]probe
-	var noTags [stretch]int64
-	for first := 0; first < len(ids); first += stretch {
-		ids, stretchTags := ids[first:min(first+stretch, len(ids))], noTags[:]
+	var probes [warmRows]probe
+	var noTags [warmRows]int64
+	for first := 0; first < len(ids); first += warmRows {
+		ids, stretchTags := ids[first:min(first+warmRows, len(ids))], noTags[:]
 		if tags != nil {
 			stretchTags = tags[first:]
 		}

@@ -15,6 +15,8 @@ const (
 // Timing says how event time moves for one step.
 type Timing struct {
 	Sources []string
+	// Behind gives the sources of the rows that bear a name, which is a source's or that of a step which held them.
+	Behind map[string][]string
 	// Span is the step's own measure of time, such as the size of its windows.
 	Span     time.Duration
 	Lateness time.Duration
@@ -68,24 +70,24 @@ func newWatermark(timing Timing) *watermark {
 	return w
 }
 
-// hear returns the clock for a batch. Rows that an earlier step had held bear that step's
-// name; where they may stem from several sources they move no clock that counts.
-func (w *watermark) hear(source string) *clock {
-	i := slices.Index(w.Sources, source)
-	if i < 0 && len(w.clocks) != 1 {
-		return &clock{time: always}
+// hear returns the clocks that a batch moves.
+func (w *watermark) hear(name string) (moved []*clock) {
+	for i, source := range w.Sources {
+		if c := &w.clocks[i]; len(w.clocks) == 1 || slices.Contains(w.Behind[name], source) {
+			c.heard, c.resting, moved = true, false, append(moved, c)
+		}
 	}
-	c := &w.clocks[max(i, 0)]
-	c.heard, c.resting = true, false
-	return c
+	return moved
 }
 
-// observe takes the time of the source's next row.
-func (w *watermark) observe(c *clock, t int64) {
-	if t > c.time {
-		w.step(c, t)
+// observe takes the time of the batch's next row.
+func (w *watermark) observe(moved []*clock, t int64) {
+	for _, c := range moved {
+		if t > c.time {
+			w.step(c, t)
+		}
+		c.last = t
 	}
-	c.last = t
 }
 
 // step believes a time that is near, or as much of it as two rows in a row agree on.

@@ -38,7 +38,7 @@ func (w *windows) assign(batch *GroupBatch, firstRow int64, ids []int32, accumul
 		sliding = 1
 	}
 	w.tags = resize(w.tags, len(ids))
-	clock := w.time.hear(batch.source)
+	clocks := w.time.hear(batch.source)
 	var start, from, until, closes int64
 	for row, t := range batch.times {
 		if t < from || t >= until {
@@ -48,7 +48,7 @@ func (w *windows) assign(batch *GroupBatch, firstRow int64, ids []int32, accumul
 		if w.tags[row] = 2*start + sliding; closes <= w.time.mark {
 			ids[row] = none
 		}
-		w.time.observe(clock, t)
+		w.time.observe(clocks, t)
 	}
 	w.groups.resolve(batch.keys, w.tags, ids, func(row int, id int32) {
 		w.timers.push(timer{2*w.firstEnd(batch.times[row]) - sliding, firstRow + int64(row), id})

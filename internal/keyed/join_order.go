@@ -1,0 +1,62 @@
+package keyed
+
+// reorderer is a [JoinOutput] that keeps results until they can be given in the order of their left rows' times.
+type reorderer struct {
+	memory  int64
+	rows    cells
+	results paged[result]
+	ids     numbers
+	timers  timers
+	// added counts the bytes that came since the last release, and joined is scratch.
+	added  int
+	joined []byte
+}
+
+// result has a right number of 0 for a row without a partner.
+type result struct{ left, right, leftBytes int64 }
+
+func (r *reorderer) Pair(left, right JoinRow) {
+	id := r.ids.take()
+	r.joined = append(append(r.joined[:0], left.Data...), right.Data...)
+	r.rows.set(id, r.joined)
+	r.results.set(id, result{left.Number, right.Number, int64(len(left.Data))})
+	r.timers.push(timer{left.time, left.Number, id})
+	r.added += len(r.joined)
+}
+
+func (r *reorderer) Unmatched(left JoinRow) { r.Pair(left, JoinRow{}) }
+
+func (r *reorderer) Full() bool { return r.size() > r.memory }
+
+// release gives the results up to a time. So that one call's output is bounded, it stops a little
+// beyond the bytes that were added, and then reports that more may be left.
+func (r *reorderer) release(by int64, out JoinOutput) (more bool) {
+	room := r.added + 4*batchBytes
+	for r.added = 0; room > 0; {
+		due, ok := r.timers.pop(by)
+		if !ok {
+			return false
+		}
+		row, found := r.rows.get(due.id), r.results.at(due.id)
+		if left := (JoinRow{Data: row[:found.leftBytes], Number: found.left}); found.right == 0 {
+			out.Unmatched(left)
+		} else {
+			out.Pair(left, JoinRow{Data: row[found.leftBytes:], Number: found.right})
+		}
+		room -= len(row)
+		r.rows.set(due.id, nil)
+		r.ids.give(due.id)
+	}
+	return true
+}
+
+func (r *reorderer) size() int64 {
+	return r.rows.size() + r.results.size() + r.ids.size() + r.timers.size()
+}
+
+func (r *reorderer) sync(a *Archive) {
+	r.rows.sync(a)
+	r.results.sync(a)
+	r.ids.sync(a)
+	r.timers.sync(a)
+}
