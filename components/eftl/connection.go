@@ -6,8 +6,8 @@ import (
 	"context"
 	"crypto/tls"
 	"errors"
-	"fmt"
 	"io"
+	"strings"
 	"time"
 
 	"github.com/google/uuid"
@@ -143,6 +143,10 @@ func (c *Connection) logins(o overrides) ([]wire.Login, error) {
 		logins = append(logins, more...)
 	}
 	for i := range logins {
+		// The tls setting counts even with ws://, so that it never leaves a password in the clear.
+		if rest, plain := strings.CutPrefix(logins[i].URL, "ws://"); plain && c.TLS != nil && !c.Embedded() {
+			logins[i].URL = "wss://" + rest
+		}
 		if id := cmp.Or(logins[i].ClientID, o.defaultID); id != "" {
 			logins[i].ClientID = id + o.idSuffix
 		}
@@ -153,23 +157,16 @@ func (c *Connection) logins(o overrides) ([]wire.Login, error) {
 // connect tries each server in turn, until one accepts or gives a final refusal. It returns that one's URL.
 func (c *Connection) connect(ctx context.Context, logins []wire.Login, options wire.Options) (conn *wire.Conn, url string, err error) {
 	options.TLS, options.NotificationToken = c.tls, string(c.NotificationToken)
+	urls := make([]string, len(logins))
 	for i, login := range logins {
-		// A silent server must leave the others their share of the caller's time.
-		limit := c.ConnectTimeout
-		if deadline, set := ctx.Deadline(); set {
-			limit = min(limit, time.Until(deadline)/time.Duration(len(logins)-i))
-		}
-		attempt, cancel := context.WithTimeout(ctx, limit)
-		conn, err = wire.Dial(attempt, login, options)
-		cancel()
-		if err == nil {
-			return conn, login.URL, nil
-		}
-		if err = classify(fmt.Errorf("%s: %w", login.URL, err)); !components.IsPassing(err) {
-			break
-		}
+		urls[i] = login.URL
 	}
-	return nil, "", err
+	err = c.TryEach(ctx, urls, func(ctx context.Context, i int) (err error) {
+		url = urls[i]
+		conn, err = wire.Dial(ctx, logins[i], options)
+		return classify(err)
+	})
+	return conn, url, err
 }
 
 // classify tells the executor whether the client's error may pass.

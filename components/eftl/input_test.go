@@ -192,7 +192,10 @@ func TestTheLoginCarriesTheSettings(t *testing.T) {
 		t.Errorf("the login is %s", login)
 	}
 
-	start(t, job("auth_key: key-canary")).fails("certificate")
+	start(t, job("auth_key: key-canary")).fails("tls.truststore")
+	// With tls, a ws:// URL does not send the key in the clear.
+	plain := startServer(t, wire.StandInOptions{})
+	start(t, strings.Replace(job(trust+"auth_key: key-canary"), s.URL(), plain.URL(), 1)).fails("does not offer it")
 	wrong := start(t, job(trust+"auth_key: other-canary"))
 	wrong.fails("refused the login")
 	if text := wrong.err.Error() + wrong.log.String(); strings.Contains(text, "canary") {
@@ -233,6 +236,7 @@ func TestCheckRefuses(t *testing.T) {
 		{named + reads("eftl_input", "durable: d, durable_type: last_value"), "needs a durable key"},
 		{named + reads("eftl_input", "durable: d, durable_type: last_value, durable_key: k, matcher: {k: true}"), "one string value"},
 		{named + reads("eftl_input", "connect_on_startup: false"), "would never read"},
+		{named + reads("eftl_input", "control: again") + "\n  again: {type: map, from: in.status, columns: {command: action}}", "cannot steer itself"},
 		{named + reads("eftl_input", "stop: drained"), "does not tell"},
 		{named + reads("eftl_input", "schema: {a: list<list<int>>}"), "cannot carry"},
 		{named + reads("eftl_input", "metadata: {a: sequenc}"), "sequence"},

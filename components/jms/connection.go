@@ -150,36 +150,26 @@ func (c *Connection) Dial(ctx context.Context, suffix string) (components.Conn, 
 }
 
 // connect tries each broker once. It stays with the one that answers, so that messages keep their order.
-func (c *Connection) connect(ctx context.Context, clientID string) (*stomp.Conn, error) {
+func (c *Connection) connect(ctx context.Context, clientID string) (conn *stomp.Conn, err error) {
 	if c.embedded != nil {
 		return stomp.Connect(ctx, c.embedded.Dial(), stomp.Login{})
 	}
-	var faults error
-	count, first := int32(len(c.servers)), c.current.Load()
-	for tried := range count {
-		at := (first + tried) % count
-		conn, err := c.connectTo(ctx, c.servers[at], clientID)
-		if err == nil {
-			return conn, nil
-		}
-		err = fmt.Errorf("connecting to %s: %w", c.servers[at].address, err)
-		if final(err) {
-			return nil, err
-		}
-		c.current.CompareAndSwap(at, (at+1)%count)
-		if faults != nil {
-			err = fmt.Errorf("%w; %w", faults, err)
-		}
-		if faults = err; ctx.Err() != nil {
-			break
-		}
+	first := int(c.current.Load())
+	servers := slices.Concat(c.servers[first:], c.servers[:first])
+	addresses := make([]string, len(servers))
+	for i, s := range servers {
+		addresses[i] = s.address
 	}
-	return nil, components.Passing(faults)
+	err = c.TryEach(ctx, addresses, func(ctx context.Context, i int) (err error) {
+		if conn, err = c.connectTo(ctx, servers[i], clientID); err == nil {
+			c.current.Store(int32((first + i) % len(servers)))
+		}
+		return classify(err)
+	})
+	return conn, err
 }
 
 func (c *Connection) connectTo(ctx context.Context, s server, clientID string) (*stomp.Conn, error) {
-	ctx, cancel := context.WithTimeout(ctx, c.ConnectTimeout)
-	defer cancel()
 	dial := new(net.Dialer).DialContext
 	if c.secure(s) {
 		dial = (&tls.Dialer{Config: c.tls}).DialContext
@@ -203,21 +193,10 @@ func (c *Connection) connectTo(ctx context.Context, s server, clientID string) (
 	return conn, err
 }
 
-// final reports whether a retry would meet the same fault.
-func final(err error) bool {
-	if refusal, ok := errors.AsType[*stomp.BrokerError](err); ok {
-		return refusal.Final()
-	}
-	if op, ok := errors.AsType[*net.OpError](err); ok && op.Op == "remote error" {
-		return true // a TLS alert, as for a client certificate that is not trusted
-	}
-	return errors.Is(err, stomp.ErrNotSTOMP) || errors.Is(err, stomp.ErrOversize) ||
-		errors.As(err, new(*tls.CertificateVerificationError)) || errors.As(err, new(tls.RecordHeaderError))
-}
-
-// classify marks a fault as passing unless it is final.
+// classify marks a fault as passing unless a retry would meet it again.
 func classify(err error) error {
-	if final(err) {
+	refusal, refused := errors.AsType[*stomp.BrokerError](err)
+	if refused && refusal.Final() || errors.Is(err, stomp.ErrNotSTOMP) || errors.Is(err, stomp.ErrOversize) {
 		return err
 	}
 	return components.Passing(err)

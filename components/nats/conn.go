@@ -3,7 +3,6 @@ package nats
 import (
 	"cmp"
 	"context"
-	"crypto/tls"
 	"errors"
 	"fmt"
 	"io"
@@ -18,6 +17,7 @@ import (
 	"github.com/nats-io/stan.go"
 
 	"github.com/jobrun/jobrun/components"
+	"github.com/jobrun/jobrun/internal/tlsconf"
 )
 
 // conn is one connection to a server. It never reconnects.
@@ -87,19 +87,14 @@ func isRefusal(err error) bool {
 
 // connectFault tells a server that is away from one that will never let us in.
 func connectFault(err error) error {
-	var network *net.OpError
 	switch {
 	case errors.Is(err, nats.ErrAuthorization), errors.Is(err, nats.ErrAuthExpired),
 		errors.Is(err, nats.ErrAuthRevoked), errors.Is(err, nats.ErrAccountAuthExpired), errors.Is(err, nats.ErrNkeysNotSupported):
 		return fmt.Errorf("%w; check the username and password, token, credentials or nkey", err)
-	case errors.As(err, new(*tls.CertificateVerificationError)):
-		return fmt.Errorf("%w; put the authority that signed the server's certificate in tls.truststore", err)
-	case errors.As(err, &network) && network.Op == "remote error": // a TLS alert
-		return fmt.Errorf("%w; the server may want a client certificate, which goes in tls.keystore", err)
 	case errors.Is(err, nats.ErrSecureConnWanted):
 		return errors.New("the connection asks for TLS, but the server does not offer it")
 	}
-	return components.Passing(err)
+	return cmp.Or(tlsconf.Refusal(err), components.Passing(err))
 }
 
 // Alive reports whether the connection is thought to work.

@@ -108,7 +108,7 @@ func (c *Connection) planServers(p *components.Plan) {
 // Open loads the keys, or starts the embedded server.
 func (c *Connection) Open(_ context.Context, run *components.Run) error {
 	c.runID = run.ID
-	c.client.Timeout, c.client.FlusherTimeout = c.ConnectTimeout, c.ResponseTimeout
+	c.client.FlusherTimeout = c.ResponseTimeout
 	if c.Embedded() {
 		shared, err := run.Share("nats", startEmbedded)
 		if err != nil {
@@ -168,6 +168,7 @@ func (c *Connection) dial(ctx context.Context, clientID string, deaf bool) (*con
 	c.mu.Lock()
 	options.Servers = slices.Concat(options.Servers, c.discovered)
 	c.mu.Unlock()
+	options.Timeout = c.Patience(ctx, len(options.Servers))
 
 	dialed, err := connect(ctx, options, c.ResponseTimeout)
 	if err != nil {

@@ -2,6 +2,7 @@ package nats_test
 
 import (
 	"fmt"
+	"net"
 	"os"
 	"path/filepath"
 	"strings"
@@ -104,6 +105,14 @@ func TestServerListsAndAServerThatIsDown(t *testing.T) {
 	if said := j.fails("connection refused"); strings.Contains(said+j.logged(), "canary") || !strings.Contains(said, down.Address) {
 		t.Errorf("the error should name the server and hide the password: %s\n%s", said, j.logged())
 	}
+}
+
+func TestASilentServerLeavesTheNextItsTurn(t *testing.T) {
+	t.Parallel()
+	silent, err := net.Listen("tcp", "127.0.0.1:0")
+	must.Succeed(t, err)
+	defer silent.Close()
+	newJob(t, fmt.Sprintf("url: [%s, %s], connect_timeout: 1s", silent.Addr(), testserver.StartNATS(t).URL), publishOne).run()
 }
 
 func TestEmbeddedServerKeepsItsStreamsBetweenRuns(t *testing.T) {

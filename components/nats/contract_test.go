@@ -14,9 +14,12 @@ import (
 	"github.com/jobrun/jobrun/internal/testserver/streaming"
 )
 
-// component returns a component whose connection soon notices a stall.
+// component returns a component's settings. The suite shortens an output's patience where it stalls the server.
 func component(kind, addr, connection, settings string) string {
-	return fmt.Sprintf("{type: %s, connection: {type: nats, url: %q, response_timeout: 1s, options: {pinginterval: 500ms}%s}, %s}", kind, addr, connection, settings)
+	if kind == "nats_input" {
+		connection += ", response_timeout: 2s, options: {pinginterval: 1s}"
+	}
+	return fmt.Sprintf("{type: %s, connection: {type: nats, url: %q%s}, %s}", kind, addr, connection, settings)
 }
 
 func TestCoreOutputKeepsTheContract(t *testing.T) {

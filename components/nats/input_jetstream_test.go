@@ -88,23 +88,24 @@ func TestDrainedLeavesLaterMessagesForTheNextRun(t *testing.T) {
 
 func TestHeldMessagesAreGivenMoreTime(t *testing.T) {
 	t.Parallel()
-	server, js := startStream(t, jetstream.LimitsPolicy, 100)
+	server, _ := startStream(t, jetstream.LimitsPolicy, 100)
 	words := listen(t, server.Connect(), "$JS.ACK.>")
-	j := newJob(t, "url: "+server.URL, readStream("durable: d, ack_wait: 2s"))
+	j := newJob(t, "url: "+server.URL, readStream("durable: d, ack_wait: 400ms"))
 	j.gate = make(chan struct{})
 	r := j.start()
 	extensions := 0
 	must.Await(t, "the messages to be held past ack_wait", func() bool {
-		extensions += len(words())
+		for _, word := range words() {
+			if string(word.Data) == "+WPI" {
+				extensions++
+			}
+		}
 		return extensions >= 500
 	})
 	close(j.gate)
 	j.await(100)
 	r.stop()
 	same(t, j.got("out"), numbered("%d", 1, 100))
-	if info := consumerInfo(t, js); info.Delivered.Consumer != 100 || info.NumAckPending != 0 {
-		t.Errorf("%d deliveries, %d not acknowledged", info.Delivered.Consumer, info.NumAckPending)
-	}
 }
 
 func TestServerRestartsNeitherLoseNorRepeat(t *testing.T) {

@@ -117,11 +117,7 @@ func durableInfo(t *testing.T, js jetstream.JetStream) *jetstream.ConsumerInfo {
 
 // awaitPulls waits until the server has so many open requests for messages.
 func awaitPulls(t *testing.T, js jetstream.JetStream, count int) {
-	for end := time.Now().Add(time.Minute); durableInfo(t, js).NumWaiting != count; time.Sleep(time.Millisecond) {
-		if time.Now().After(end) {
-			t.Fatalf("the durable never had %d readers", count)
-		}
-	}
+	must.Await(t, fmt.Sprint(count, " readers"), func() bool { return durableInfo(t, js).NumWaiting == count })
 }
 
 func TestAfterCrashesReadingGoesOnJustAfterThePosition(t *testing.T) {

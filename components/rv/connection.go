@@ -10,7 +10,6 @@ import (
 	"strconv"
 	"strings"
 	"sync/atomic"
-	"time"
 
 	"github.com/jobrun/jobrun/components"
 	wire "github.com/jobrun/jobrun/internal/wire/rv"
@@ -106,21 +105,12 @@ func (c *Connection) Dial(ctx context.Context, _ string) (components.Conn, error
 // connect tries each daemon in turn, and returns the address of the one that accepts.
 func (c *Connection) connect(ctx context.Context, options wire.Options) (conn *wire.Conn, address string, err error) {
 	options.Service, options.Network, options.User, options.Silence = c.port, c.Network, c.Username, c.ResponseTimeout
-	for i, address := range c.daemons {
-		// A silent daemon must leave the others their share of the caller's time.
-		limit := c.ConnectTimeout
-		if deadline, set := ctx.Deadline(); set {
-			limit = min(limit, time.Until(deadline)/time.Duration(len(c.daemons)-i))
+	err = c.TryEach(ctx, c.daemons, func(ctx context.Context, i int) (err error) {
+		address = c.daemons[i]
+		if conn, err = wire.Dial(ctx, address, options); errors.Is(err, wire.ErrNotDaemon) || errors.As(err, new(wire.Refusal)) {
+			return err
 		}
-		attempt, cancel := context.WithTimeout(ctx, limit)
-		conn, err = wire.Dial(attempt, address, options)
-		cancel()
-		if err == nil {
-			return conn, address, nil
-		}
-		if err = fmt.Errorf("%s: %w", address, err); errors.Is(err, wire.ErrNotDaemon) || errors.As(err, new(wire.Refusal)) {
-			return nil, "", err
-		}
-	}
-	return nil, "", components.Passing(err)
+		return components.Passing(err)
+	})
+	return conn, address, err
 }

@@ -16,6 +16,7 @@ import (
 	"github.com/jobrun/jobrun/components/rv"
 	"github.com/jobrun/jobrun/components/transform"
 	"github.com/jobrun/jobrun/executor"
+	"github.com/jobrun/jobrun/internal/must"
 	wire "github.com/jobrun/jobrun/internal/wire/rv"
 )
 
@@ -73,7 +74,7 @@ func start(t *testing.T, connection, components string) *running {
 		r.report, r.err = r.Run(t.Context())
 	}()
 	t.Cleanup(func() { <-r.done })
-	r.await(func() bool {
+	must.Await(t, "the job", func() bool {
 		select {
 		case <-r.done:
 			return true
@@ -82,15 +83,6 @@ func start(t *testing.T, connection, components string) *running {
 		}
 	})
 	return r
-}
-
-func (r *running) await(done func() bool) {
-	r.t.Helper()
-	for end := time.Now().Add(time.Minute); !done(); time.Sleep(time.Millisecond) {
-		if time.Now().After(end) {
-			r.t.Fatal("gave up waiting")
-		}
-	}
 }
 
 func (r *running) end(code int) {
@@ -160,9 +152,9 @@ func TestLossReachesTheStatusPortTheReportAndTheExitCode(t *testing.T) {
 	daemon.Advise(wire.SlowConsumer, wire.Int("waiting", 5), wire.Long("dropped", 30))
 	daemon.Advise("DATALOSS.INBOUND.BCAST", wire.Int("lost", 200))
 	daemon.Advise("OTHER")
-	r.await(func() bool { return strings.Contains(r.read("status.csv"), "OTHER") })
+	must.Await(t, "the job", func() bool { return strings.Contains(r.read("status.csv"), "OTHER") })
 	daemon.Disconnect()
-	r.await(func() bool { return strings.Contains(r.read("status.csv"), "Reconnect") })
+	must.Await(t, "the job", func() bool { return strings.Contains(r.read("status.csv"), "Reconnect") })
 	r.Stop()
 	r.end(3)
 	r.expect("status.csv", "e", "Info Connected ", "Info Subscribed ", "Error Advisory CLIENT.SLOWCONSUMER", "Error Advisory DATALOSS.INBOUND.BCAST",
@@ -205,7 +197,7 @@ func TestAnOutputCountsWhatTheDaemonLosesOnTheWayOut(t *testing.T) {
   publish: {type: rv_output, from: in, connection: bus, subject: B}`)
 	daemon.Advise("DATALOSS.INBOUND.BCAST", wire.Int("lost", 100))
 	daemon.Advise("DATALOSS.OUTBOUND.BCAST", wire.Int("lost", 7))
-	r.await(func() bool { return r.Progress().Components["publish"].Dropped == 7 })
+	must.Await(t, "the job", func() bool { return r.Progress().Components["publish"].Dropped == 7 })
 	r.Stop()
 	r.end(3)
 }

@@ -199,7 +199,12 @@ func (l *loader) visit(node *Node, path []string) {
 		if edge.From.visiting {
 			cycle := slices.Clone(path[slices.Index(path, edge.From.Name):])
 			slices.Reverse(cycle)
-			l.settingFault(node.entry, edge.at, "the links form a cycle: %s -> %s", edge.From.Name, strings.Join(cycle, " -> "))
+			advice := ""
+			if slices.ContainsFunc(cycle, func(name string) bool { return l.nodes[name].Role == Source }) {
+				advice = "; an input cannot steer itself, but it subscribes again whenever it connects, and numbers its subscriptions from 1. " +
+					"To act on its status otherwise, send that to a NATS subject and read the commands from there"
+			}
+			l.settingFault(node.entry, edge.at, "the links form a cycle: %s -> %s%s", edge.From.Name, strings.Join(cycle, " -> "), advice)
 			continue
 		}
 		l.visit(edge.From, path)

@@ -203,7 +203,7 @@ func (s *store) addPKCS12(data []byte, password string) error {
 	if s.addCertificate(data) == nil { // a lone DER certificate starts with the same byte
 		return nil
 	}
-	return fmt.Errorf("the PKCS12 store cannot be read: %w", err)
+	return fmt.Errorf("the PKCS12 store cannot be read (%w); turn it into PEM with openssl pkcs12 -nodes", err)
 }
 
 // identities pairs each key with its chain. The handshake picks one that the server accepts.

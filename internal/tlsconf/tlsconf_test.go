@@ -2,6 +2,7 @@ package tlsconf
 
 import (
 	"crypto/tls"
+	"crypto/x509"
 	"fmt"
 	"net"
 	"os"
@@ -88,8 +89,12 @@ func TestFaultsNameTheirCauseAndNoPassword(t *testing.T) {
 			t.Errorf("got %q, want %q", got, c.want)
 		}
 	}
-	if _, err := handshake(t, certs.ServerConfig(true), Stores{Truststore: ca.PEM}, "other.test"); !strings.Contains(fmt.Sprint(err), "not other.test") {
+	if _, err := handshake(t, certs.ServerConfig(true), Stores{Truststore: ca.PEM}, "other.test"); !strings.Contains(fmt.Sprint(Refusal(err)), "not other.test; the url must") {
 		t.Errorf("a certificate for another host gave %v", err)
+	}
+	expired := &tls.CertificateVerificationError{Err: x509.CertificateInvalidError{Reason: x509.Expired}}
+	if !strings.Contains(fmt.Sprint(Refusal(expired)), "renew") || Refusal(os.ErrDeadlineExceeded) != nil {
+		t.Errorf("an expired certificate gave %v, and a time-out %v", Refusal(expired), Refusal(os.ErrDeadlineExceeded))
 	}
 }
 

@@ -118,8 +118,6 @@ func TestRefusedLoginsAreFinal(t *testing.T) {
 	expectCode(t, err, CodeNotAuthenticated, false)
 	_, err = Dial(t.Context(), Login{URL: server.URL() + "-other"}, Options{})
 	expectCode(t, err, 404, false)
-	_, err = Dial(t.Context(), Login{URL: strings.Replace(server.URL(), "ws:", "wss:", 1)}, Options{})
-	expectCode(t, err, CodeLost, false)
 
 	login := Login{URL: server.URL(), Username: "u", Password: "right", ClientID: "one id"}
 	first := dial(t, login, Options{})

@@ -143,10 +143,7 @@ func upgradeError(response *http.Response, err error) *Error {
 		if inner := new(url.Error); errors.As(err, &inner) {
 			err = inner.Err
 		}
-		var network *net.OpError
-		refused := errors.As(err, new(*tls.CertificateVerificationError)) || errors.As(err, new(tls.RecordHeaderError)) ||
-			errors.Is(err, http.ErrSchemeMismatch) || errors.As(err, &network) && network.Op == "remote error"
-		return &Error{Code: CodeLost, Reason: "cannot connect: " + err.Error(), Passing: !refused}
+		return &Error{Code: CodeLost, Reason: err.Error(), Passing: true, cause: err}
 	}
 	switch status := response.StatusCode; {
 	case status == http.StatusUnauthorized || status == http.StatusForbidden:

@@ -67,7 +67,10 @@ type Error struct {
 	Reason string
 	// Passing says that trying again can help.
 	Passing bool
+	cause   error
 }
+
+func (e *Error) Unwrap() error { return e.cause }
 
 func (e *Error) Error() string { return fmt.Sprintf("%s (code %d)", e.Reason, e.Code) }
 
