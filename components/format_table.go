@@ -44,20 +44,12 @@ var formats = map[string]formatKind{
 			"envelope": always, "paths": reading, "array": writeFiles,
 		},
 		reader: func(f *Format, p *Plan) (formatReader, error) {
-			var decoders sync.Map // by target: small files would each cost a decoder, and lose the key order that it has learnt
 			return formatReader{
 				decoder: func(target Target) (Decoder, error) { return json.NewDecoder(target, f.json(p)) },
-				splitter: func(r io.Reader, target Target) (Splitter, error) {
-					decoder, ok := decoders.Load(target)
-					if !ok {
-						var err error
-						if decoder, err = json.NewDecoder(target, f.json(p)); err != nil {
-							return nil, err
-						}
-						decoders.Store(target, decoder)
-					}
-					return json.NewSplitter(r, decoder.(*json.Decoder)), nil
-				},
+				splitter: sharing(func(target Target) (func(io.Reader) Splitter, error) {
+					decoder, err := json.NewDecoder(target, f.json(p))
+					return func(r io.Reader) Splitter { return json.NewSplitter(r, decoder) }, err
+				}),
 			}, nil
 		},
 		encoder: func(f *Format, p *Plan) (Encoder, error) { return json.NewEncoder(p.Input, f.json(p)) },
@@ -75,8 +67,11 @@ var formats = map[string]formatKind{
 		},
 		reader: func(f *Format, p *Plan) (formatReader, error) {
 			return formatReader{
-				decoder:  func(target Target) (Decoder, error) { return csv.NewDecoder(target, f.csv(p)) },
-				splitter: func(r io.Reader, target Target) (Splitter, error) { return csv.NewSplitter(r, target, f.csv(p)) },
+				decoder: func(target Target) (Decoder, error) { return csv.NewDecoder(target, f.csv(p)) },
+				splitter: sharing(func(target Target) (func(io.Reader) Splitter, error) {
+					files, err := csv.NewFiles(target, f.csv(p))
+					return files.Split, err
+				}),
 			}, nil
 		},
 		encoder:     func(f *Format, p *Plan) (Encoder, error) { return csv.NewEncoder(p.Input, f.csv(p)) },
@@ -172,6 +167,22 @@ var formats = map[string]formatKind{
 		encoder:     func(_ *Format, p *Plan) (Encoder, error) { return raw.NewEncoder(p.Input) },
 		fileEncoder: func(_ *Format, p *Plan) (FileEncoder, error) { return raw.NewFileEncoder(p.Input) },
 	},
+}
+
+// sharing prepares once for all files with the same target, so that small ones profit from what was learnt and can be joined.
+func sharing(prepare func(Target) (func(io.Reader) Splitter, error)) func(io.Reader, Target) (Splitter, error) {
+	var prepared sync.Map
+	return func(r io.Reader, target Target) (Splitter, error) {
+		split, ok := prepared.Load(target)
+		if !ok {
+			var err error
+			if split, err = prepare(target); err != nil {
+				return nil, err
+			}
+			prepared.Store(target, split)
+		}
+		return split.(func(io.Reader) Splitter)(r), nil
+	}
 }
 
 func (f *Format) json(p *Plan) json.Options {

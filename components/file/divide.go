@@ -149,15 +149,11 @@ func (in *Input) Rejoin(outcomes [][]byte) error {
 		}
 	}
 	for _, file := range in.divided {
-		last, err := in.lastChunk(file)
-		if err == nil {
-			err = last.Done()
-		}
-		if err != nil {
+		if err := in.checkUnchanged(file); err != nil {
 			return err
 		}
 	}
-	return nil
+	return in.confirm(&bundle{ended: in.divided})
 }
 
 // share reads stretches by handing each to the input as its current file.
@@ -199,9 +195,9 @@ func (s *share) Read(ctx context.Context, limit components.Limit) (components.Ch
 		return chunk, err
 	}
 	s.stretches, chunk.Bytes = s.stretches[1:], part.End-part.Start
+	confirm := chunk.Done
 	chunk.Done = func() error {
-		file.close()
-		s.draining.Delete(file)
+		_ = confirm() // only all stretches together tell whether the file has no good row
 		v := verdict{Number: part.Number, Good: file.good, Rejected: file.rejected}
 		if file.firstReject != nil {
 			v.FirstReject = file.firstReject.Error()

@@ -1,6 +1,7 @@
 package file
 
 import (
+	"errors"
 	"fmt"
 	"path/filepath"
 	"strings"
@@ -18,6 +19,9 @@ var (
 	}
 	compressionOfExtension = map[string]string{".gz": "gzip", ".gzip": "gzip", ".zst": "zstd", ".zstd": "zstd"}
 )
+
+// ErrUnknownExtension is wrapped by the error for a file whose format must be given.
+var ErrUnknownExtension = errors.New("does not tell the format")
 
 // extensions returns the extension that tells a file's format, in lower case, and
 // the compression that a further one tells.
@@ -37,7 +41,7 @@ func formatOf(format components.Format, path string) (components.Format, error) 
 	}
 	switch {
 	case format.Type == "" && extension != "":
-		return format, fmt.Errorf("the extension %s does not tell the format; say which it is, as in format: csv", extension)
+		return format, fmt.Errorf("the extension %s %w; say which it is, as in format: csv", extension, ErrUnknownExtension)
 	case format.Type == "":
 		format.Type = "json"
 	case format.Type == "parquet" && compression != "":

@@ -225,26 +225,20 @@ func (in *Input) Prune(used func(port string) *schema.Used) *schema.Used {
 	return nil
 }
 
-// unit is one record of a file.
-type unit struct {
-	origin *origin
-	index  int
-}
-
 func metadataItem(name string) (components.Item[unit], error) {
 	switch name {
 	case "file":
 		return components.Item[unit]{Type: schema.String, Append: func(column *schema.Builder, u unit) {
-			column.AppendString(u.origin.file.name)
+			column.AppendString(u.file.name)
 		}}, nil
 	case "file_name":
 		return components.Item[unit]{Type: schema.String, Append: func(column *schema.Builder, u unit) {
-			name := u.origin.file.name
+			name := u.file.name
 			column.AppendString(name[strings.LastIndexByte(name, filepath.Separator)+1:])
 		}}, nil
 	case "line":
 		return components.Item[unit]{Type: schema.Long, Append: func(column *schema.Builder, u unit) {
-			column.Int64s = append(column.Int64s, u.origin.block.Line(u.index))
+			column.Int64s = append(column.Int64s, u.block.Line(u.index))
 		}}, nil
 	}
 	return components.Item[unit]{}, schema.Unknown("metadata item", name, []string{"file", "file_name", "line"})

@@ -23,7 +23,7 @@ type inputRun struct {
 	// ahead has the first files of the queue.
 	ahead   headStarts
 	current *reading
-	// draining has the files that are split to their end. Parquet's stay open, since their blocks read for themselves.
+	// draining has the files that are split to their end, and stay open for their blocks.
 	draining sync.Map
 	// resume says where the last run stopped in the first file of the queue.
 	resume   int
@@ -163,80 +163,104 @@ func (in *Input) Read(ctx context.Context, _ components.Limit) (components.Chunk
 		return components.Chunk{}, context.Cause(ctx)
 	}
 	defer in.ahead.pace(time.Now())
-	// Handing a task from goroutine to goroutine costs as much as a small file, so several share one.
-	const mostFiles, mostBytes = 16, 512 << 10
-	chunk, err := in.readBlock(ctx)
-	for files := 1; err == nil && files < mostFiles && !in.Watch && in.current == nil && len(in.queue) > 0; files++ {
-		next := in.queue[0]
-		if format, _ := in.formatOf(next.path()); !next.regular || chunk.Bytes+next.Size > mostBytes || format.Type == "parquet" {
-			break // Parquet files would all be open at once
-		}
-		var more components.Chunk
-		if more, err = in.readBlock(ctx); err == io.EOF { //nolint:errorlint // a cut file may wrap it
-			return chunk, nil
-		}
-		chunk = joinChunks(chunk, more)
-	}
-	return chunk, err
-}
-
-// joinChunks is for chunks that have no Ack.
-func joinChunks(first, second components.Chunk) components.Chunk {
-	return components.Chunk{
-		Messages: first.Messages + second.Messages,
-		Bytes:    first.Bytes + second.Bytes,
-		Decode: func(out *components.Output) error {
-			if err := first.Decode(out); err != nil {
-				return err
-			}
-			return second.Decode(out)
-		},
-		Done: func() error {
-			if err := first.Done(); err != nil {
-				return err
-			}
-			return second.Done()
-		},
-	}
-}
-
-func (in *Input) readBlock(ctx context.Context) (components.Chunk, error) {
+	var b bundle
 	for in.current == nil {
 		if err := in.openNext(ctx); err != nil {
 			return components.Chunk{}, err
 		}
-		in.unpackAhead()
 	}
-	file := in.current
-	block, err := file.next(ctx)
-	switch {
-	case errors.Is(err, io.EOF):
-		in.current = nil
-		return in.lastChunk(file)
-	case ctx.Err() != nil && err != nil:
-		return components.Chunk{}, err
-	case err != nil:
-		return components.Chunk{}, fmt.Errorf("%s: %w", file.name, err)
+	err := in.readBlock(ctx, &b)
+	for err == nil && in.takesNextFile(&b) {
+		if err = in.openNext(ctx); err == nil && in.current != nil {
+			err = in.readBlock(ctx, &b)
+		}
 	}
-	origin := &origin{file: file, block: block, number: file.blocks}
 	chunk := components.Chunk{
-		Messages: 1,
-		Bytes:    file.newBytes(),
-		Decode:   func(out *components.Output) error { return in.decode(origin, out) },
-		Done: func() error {
-			block.Release()
-			if in.Watch {
-				in.progress.mark(file.candidate, origin.number)
-			}
-			return nil
-		},
+		Messages: len(b.parts),
+		Bytes:    b.bytes,
+		Decode:   func(out *components.Output) error { return in.decode(b.parts, out) },
+		Done:     func() error { return in.confirm(&b) },
 	}
-	if in.Watch || !file.endsHere() {
-		return chunk, nil
+	if in.Watch && len(b.ended) > 0 {
+		chunk.Ack = func(context.Context) error { return in.progress.retire([]candidate{b.ended[0].candidate}) }
+	}
+	return chunk, err
+}
+
+// bundle is what one chunk holds: a block of a large file, or several small files.
+type bundle struct {
+	parts []part
+	// ended has the files of which no block is left.
+	ended []*reading
+	bytes int64
+}
+
+func (in *Input) takesNextFile(b *bundle) bool {
+	const mostFiles, mostBytes = 64, 384 << 10
+	if in.Watch || in.current != nil || len(in.queue) == 0 || len(b.ended) == mostFiles {
+		return false
+	}
+	next := in.queue[0]
+	format, _ := in.formatOf(next.path())
+	if compressed(format) {
+		const usualRatio = 4
+		return next.regular && usualRatio*(b.bytes+next.Size) <= mostBytes
+	}
+	// Parquet files would all be open at once.
+	return next.regular && b.bytes+next.Size <= mostBytes && format.Type != "parquet"
+}
+
+// readBlock adds the next block of the current file, or its end, or both.
+func (in *Input) readBlock(ctx context.Context, b *bundle) error {
+	in.unpackAhead()
+	file := in.current
+	switch block, err := file.next(ctx); {
+	case err == nil:
+		b.parts, b.bytes = append(b.parts, part{file, block, file.blocks}), b.bytes+file.newBytes()
+		if in.Watch || !file.endsHere() {
+			return nil
+		}
+	case errors.Is(err, io.EOF):
+	case ctx.Err() != nil:
+		return err
+	default:
+		return fmt.Errorf("%s: %w", file.name, err)
 	}
 	in.current = nil
-	last, err := in.lastChunk(file)
-	return joinChunks(chunk, last), err
+	b.ended, b.bytes = append(b.ended, file), b.bytes+max(0, max(file.read.Load(), file.Size)-file.reported)
+	if file.readsLate {
+		in.draining.Store(file, nil)
+	} else {
+		file.close()
+	}
+	return in.checkUnchanged(file)
+}
+
+func (in *Input) checkUnchanged(file *reading) error {
+	if in.incremental() && !in.Watch && !file.sameContent() {
+		return fmt.Errorf("%s changed while it was being read; if it is written slowly, raise settle", file.name)
+	}
+	return nil
+}
+
+// confirm is called once the outputs have the bundle's rows.
+func (in *Input) confirm(b *bundle) error {
+	for _, p := range b.parts {
+		if p.block.Release(); in.Watch {
+			in.progress.mark(p.file.candidate, p.number)
+		}
+	}
+	for _, file := range b.ended {
+		file.close()
+		in.draining.Delete(file)
+		if err := file.allRejected(); err != nil {
+			return err
+		}
+		if in.progress != nil {
+			in.progress.finish(file.candidate)
+		}
+	}
+	return nil
 }
 
 // openNext makes the next file current. It may return without one, and is then called again.
@@ -284,43 +308,6 @@ func (in *Input) lookAgain(ctx context.Context) error {
 	in.nextScan = now.Add(in.Poll)
 	files, _, _ = in.settler.split(files, now)
 	return in.enqueue(files)
-}
-
-func (in *Input) decode(origin *origin, out *components.Output) error {
-	decoded, err := origin.block.Decode()
-	if err != nil {
-		return fmt.Errorf("%s: %w", origin.file.name, err)
-	}
-	origin.file.count(origin, decoded)
-	in.metadata.Emit(out, decoded, origin, func(i int) unit { return unit{origin, i} })
-	return nil
-}
-
-// lastChunk has no rows. It marks the place at which all of the file's rows are confirmed.
-func (in *Input) lastChunk(file *reading) (components.Chunk, error) {
-	in.draining.Store(file, nil)
-	if in.incremental() && !in.Watch && !file.sameContent() {
-		return components.Chunk{}, fmt.Errorf("%s changed while it was being read; if it is written slowly, raise settle", file.name)
-	}
-	chunk := components.Chunk{
-		Bytes:  max(0, max(file.read.Load(), file.Size)-file.reported),
-		Decode: func(*components.Output) error { return nil },
-		Done: func() error {
-			file.close()
-			in.draining.Delete(file)
-			if err := file.allRejected(); err != nil {
-				return err
-			}
-			if in.progress != nil {
-				in.progress.finish(file.candidate)
-			}
-			return nil
-		},
-	}
-	if in.Watch {
-		chunk.Ack = func(context.Context) error { return in.progress.retire([]candidate{file.candidate}) }
-	}
-	return chunk, nil
 }
 
 // Prepare implements [components.Publisher].

@@ -127,6 +127,27 @@ func TestCompressedFilesKeepTheirOrderAndTheirFaults(t *testing.T) {
 	b.fails("0.jsonl.gz: line 1", input("in"), output("out.jsonl"))
 }
 
+func TestSmallFilesShareABatchAndKeepTheirPlaces(t *testing.T) {
+	for extension, files := range map[string][]string{
+		".csv":   {"n\n0\n1", "n\n", "n\n\n\"x\n2\n", "n\n3\nx", "m,n\n,4\n", "n\nx\n"},
+		".jsonl": {"\n" + `{"n":0}` + "\n" + `{"n":1}`, " ", "\n\n\"x\n" + `{"n":2}`, "\n" + `{"n":3}` + "\nx", "[\n" + `{"n":4}]`, "\nx\n"},
+	} {
+		b := newBed(t)
+		for i, content := range files[:5] {
+			b.write(fmt.Sprint("in/", i, extension), content)
+		}
+		job := []string{
+			input("in", "metadata: {name: file_name, at: line}"), output("out.csv"),
+			"places: {type: map, from: in.reject, columns: {at: \"substring_index(origin, '/', -1)\", data: data}}", "bad: {type: file_output, from: places, path: bad.csv}",
+		}
+		b.run(job...)
+		b.expect("out.csv", strings.ReplaceAll("n,name,at\n0,0*,2\n1,0*,3\n2,2*,4\n3,3*,2\n4,4*,2\n", "*", extension))
+		b.expect("bad.csv", strings.ReplaceAll("at,data\n2*:3,\"\"\"x\"\n3*:3,x\n", "*", extension))
+		b.write("in/1"+extension, files[5])
+		b.fails("1"+extension+": every row was rejected (1 in all); check the file's format and the schema. The first is line 2", job...)
+	}
+}
+
 func TestMissingAndEmptyInput(t *testing.T) {
 	b := newBed(t)
 	b.write("out.jsonl", "earlier\n")

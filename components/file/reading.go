@@ -16,6 +16,7 @@ import (
 
 	"github.com/jobrun/jobrun/components"
 	"github.com/jobrun/jobrun/internal/codec"
+	"github.com/jobrun/jobrun/schema"
 )
 
 // reading is one file on its way through a job.
@@ -123,9 +124,6 @@ func (r *reading) split() (codec.Block, error) {
 	for {
 		block, err := r.splitter.Next()
 		if err != nil {
-			if !r.readsLate {
-				r.close()
-			}
 			return nil, err
 		}
 		if sized, ok := block.(interface{ Size() int64 }); ok { // it has read nothing yet
@@ -247,14 +245,13 @@ func (r *reading) newBytes() int64 {
 	return n
 }
 
-func (r *reading) count(o *origin, decoded codec.Decoded) {
+// count notes what a part gave. Its rejects are numbered from first.
+func (r *reading) count(p part, good bool, rejects []schema.RowError, first int) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.good = r.good || decoded.Record.NumRows() > 0
-	r.rejected += len(decoded.Rejects)
-	if !r.good && len(decoded.Rejects) > 0 && (r.firstReject == nil || o.number < r.firstBlock) {
-		first := decoded.Rejects[0]
-		r.firstReject, r.firstBlock = fmt.Errorf("line %d: %w", o.block.Line(first.Row), first.Err), o.number
+	r.good, r.rejected = r.good || good, r.rejected+len(rejects)
+	if !r.good && len(rejects) > 0 && (r.firstReject == nil || p.number < r.firstBlock) {
+		r.firstReject, r.firstBlock = fmt.Errorf("line %d: %w", p.block.Line(rejects[0].Row-first), rejects[0].Err), p.number
 	}
 }
 
@@ -290,26 +287,4 @@ func (f fullReader) Read(p []byte) (n int, err error) {
 		n += more
 	}
 	return n, err
-}
-
-// origin describes the records of one block.
-type origin struct {
-	file   *reading
-	block  codec.Block
-	number int // of the block in its file, from 1
-}
-
-func (o *origin) Place(unit int) string {
-	return o.file.name + ":" + strconv.FormatInt(o.block.Line(unit), 10)
-}
-
-func (o *origin) Data(unit int) []byte { return o.block.Text(unit) }
-
-func (o *origin) AppendID(dst []byte, unit int) []byte {
-	id := o.file.id()
-	if id == "" {
-		return dst
-	}
-	dst = strconv.AppendInt(append(append(dst, id...), '.'), int64(o.number), 36)
-	return strconv.AppendInt(append(dst, '.'), int64(unit), 36)
 }

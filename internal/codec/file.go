@@ -24,6 +24,13 @@ type Block interface {
 	Release()
 }
 
+// Joiner is a [Block] that can be decoded together with those of other files, which spares small ones a batch each.
+type Joiner interface {
+	Joins(other Block) bool
+	// DecodeJoined decodes blocks that it joins. Their units count on from one to the next, and firsts says where each begins.
+	DecodeJoined(blocks []Block) (decoded Decoded, firsts []int)
+}
+
 // TextEncoder writes a file as a header, the rows with a separator between batches, and a footer.
 type TextEncoder interface {
 	// AppendRows adds the rows to dst, except those that the format cannot hold.

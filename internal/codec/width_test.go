@@ -181,7 +181,7 @@ func (s shape) csv(options csv.Options) []byte {
 
 func BenchmarkReadCSV(b *testing.B) {
 	run := func(name string, file []byte, target codec.Target) {
-		benchmarkRead(b, name, file, func(r io.Reader) codec.Splitter { return must.Get(csv.NewSplitter(r, target, csv.Options{})) })
+		benchmarkRead(b, name, file, func(r io.Reader) codec.Splitter { return must.Get(csv.NewFiles(target, csv.Options{})).Split(r) })
 	}
 	all := shapes()
 	for _, s := range all {

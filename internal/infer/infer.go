@@ -65,7 +65,9 @@ func Starter(path string, format components.Format) ([]byte, error) {
 		}
 		return err
 	})
-	if err != nil {
+	if errors.Is(err, file.ErrUnknownExtension) {
+		return nil, errors.New("its extension does not tell the format; say which it is, as in --format csv")
+	} else if err != nil {
 		return nil, err
 	}
 	if nanoseconds {

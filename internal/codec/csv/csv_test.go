@@ -35,7 +35,7 @@ func show(record arrow.Record) (rows []string) {
 
 // read returns a file's rows, and its rejects or its error.
 func read(r io.Reader, target codec.Target, options Options) (rows, faults []string) {
-	splitter := must.Get(NewSplitter(r, target, options))
+	splitter := must.Get(NewFiles(target, options)).Split(r)
 	for {
 		block, err := splitter.Next()
 		if errors.Is(err, io.EOF) {

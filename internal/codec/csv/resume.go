@@ -36,6 +36,7 @@ func (s *splitter) Resume(mark codec.Mark, rest io.Reader) error {
 	if err := s.start(s.find); err != nil {
 		return err
 	}
+	s.layout = new(*s.layout) // which other files share
 	s.survey = newSurvey(&s.settings, s.delimiter, s.plan.fields)
 	s.started, s.sawRow, s.fresh, s.gaveUp = true, true, false, mark.State[0] == 1
 	for i, number := range s.learnt() {

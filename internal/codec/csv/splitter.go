@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"sync/atomic"
 
 	"github.com/jobrun/jobrun/internal/codec"
 	"github.com/jobrun/jobrun/internal/codec/lex"
@@ -44,7 +45,7 @@ func returnsToFeeds(data []byte) {
 }
 
 // start reads up to the first row. Find looks at the top of the file, and may ask for more with errNeedMore.
-func (f *file) start(find func(tops []*top, ended bool) (heading, error)) error {
+func (f *file) start(find func(data []byte, delimiter byte, ended bool) (heading, error)) error {
 	for r := f.reader; ; {
 		if err := f.more(); err != nil {
 			return err
@@ -62,7 +63,7 @@ func (f *file) start(find func(tops []*top, ended bool) (heading, error)) error 
 		if f.settings.delimiter != 0 {
 			delimiter = f.settings.delimiter
 		}
-		h, err := find(readTop(r.Pending[skipped:], delimiter), r.Ended)
+		h, err := find(r.Pending[skipped:], delimiter, r.Ended)
 		if errors.Is(err, errNeedMore) {
 			continue
 		}
@@ -98,7 +99,7 @@ func (f *file) next() (lex.Chunk, *index, error) {
 
 type splitter struct {
 	file
-	plan    *plan
+	*Files
 	started bool
 	sawRow  bool
 	survey  survey
@@ -106,24 +107,51 @@ type splitter struct {
 	gaveUp  bool // on reading ahead
 }
 
-// NewSplitter reads a file. A read that does not fill the buffer ends a block.
-func NewSplitter(r io.Reader, target codec.Target, options Options) (codec.Splitter, error) {
+// Files reads files into one target.
+type Files struct {
+	plan *plan
+	bare *layout // without a header
+	// last is the start of the last file with a header. The next mostly starts the same.
+	last atomic.Pointer[knownStart]
+}
+
+type knownStart struct {
+	heading
+	text  []byte
+	given byte // the delimiter, if it was not to be found
+}
+
+// NewFiles returns the fault in the options, if any.
+func NewFiles(target codec.Target, options Options) (*Files, error) {
 	p, err := newPlan(target, options, true)
 	if err != nil {
 		return nil, err
 	}
-	return &splitter{file: file{settings: p.settings, reader: lex.NewReader(r)}, plan: p}, nil
+	return &Files{plan: p, bare: positional(len(p.fields))}, nil
 }
 
-func (s *splitter) find(tops []*top, ended bool) (heading, error) {
-	if s.settings.header {
-		return findHeader(tops, ended, s.plan.fields)
+// Split reads a file. A read that does not fill the buffer ends a block.
+func (f *Files) Split(r io.Reader) codec.Splitter {
+	return &splitter{file: file{settings: f.plan.settings, reader: lex.NewReader(r)}, Files: f}
+}
+
+func (f *Files) find(data []byte, delimiter byte, ended bool) (heading, error) {
+	if last := f.last.Load(); last != nil && last.given == delimiter && bytes.HasPrefix(data, last.text) {
+		return last.heading, nil
 	}
-	t, width := mostRegular(tops, ended, len(s.plan.fields))
-	if width != len(s.plan.fields) && !ended && t.count() < topRecords && len(tops) > 1 {
+	tops := readTop(data, delimiter)
+	if f.plan.header {
+		h, err := findHeader(tops, ended, f.plan.fields)
+		if err == nil && h.layout != nil && h.body <= len(data) { // so that its line has ended
+			f.last.Store(&knownStart{h, bytes.Clone(data[:h.body]), delimiter})
+		}
+		return h, err
+	}
+	t, width := mostRegular(tops, ended, len(f.plan.fields))
+	if width != len(f.plan.fields) && !ended && t.count() < topRecords && len(tops) > 1 {
 		return heading{}, errNeedMore
 	}
-	return heading{dialect: t.dialect, layout: positional(len(s.plan.fields))}, nil
+	return heading{dialect: t.dialect, layout: f.bare}, nil
 }
 
 func (s *splitter) Next() (codec.Block, error) {
@@ -189,10 +217,12 @@ type block struct {
 	lines  lex.Lines
 }
 
-func (b *block) Decode() (codec.Decoded, error) {
+func (b *block) Decode() (codec.Decoded, error) { return b.decode(), nil }
+
+func (b *block) decode() codec.Decoded {
 	rows := b.plan.begin(b.index, b.chunk.Data, b.styles)
 	rows.add(0, b.index.count(), b.layout, true)
-	return rows.finish(nil), nil
+	return rows.finish(nil)
 }
 
 func (b *block) Line(unit int) int64 { return b.lines.At(&b.chunk, b.index.start(unit)) }
@@ -221,7 +251,8 @@ func ReadSample(r io.Reader, options Options, rows int) (Sample, error) {
 		return Sample{}, err
 	}
 	f := file{settings: s, reader: lex.NewReader(r)}
-	err = f.start(func(tops []*top, ended bool) (heading, error) {
+	err = f.start(func(data []byte, delimiter byte, ended bool) (heading, error) {
+		tops := readTop(data, delimiter)
 		if !ended && !tops[0].has(topRecords-1, false) {
 			return heading{}, errNeedMore
 		}

@@ -9,7 +9,8 @@ import (
 )
 
 // surveyed is how many values of a column are looked at, unless they leave a doubt.
-const surveyed = 256
+// Fewer numbers are if so many agree.
+const surveyed, unanimous = 256, 16
 
 // tally counts what the values of one column show. It is kept by the splitter,
 // so that the outcome does not depend on which executor reads which block.
@@ -47,14 +48,25 @@ func newSurvey(s *settings, delimiter byte, fields []arrow.Field) survey {
 
 func (t *tally) inDoubt() bool { return t.open > 0 && t.first+t.second == 0 }
 
+func (t *tally) needsMore() bool {
+	if t.numbers && (t.first >= unanimous && t.second == 0 || t.second >= unanimous && t.first+t.assumed == 0) {
+		return false
+	}
+	return (t.dates || t.numbers) && (t.seen < surveyed || t.inDoubt())
+}
+
 // look counts the values of a block, for the columns that still need it.
 func (s survey) look(x *index, data []byte, l *layout) {
 	var scratch, plain []byte
 	for i := range s {
 		t := &s[i]
-		for record := 0; record < x.count() && (t.dates || t.numbers) && (t.seen < surveyed || t.inDoubt()); record++ {
+		for record := 0; record < x.count() && t.needsMore(); record++ {
 			at := int(x.records[record]) + l.positions[i]
 			if n := x.width(record); n < l.least || n > l.most || x.ends[at+1] == x.ends[at]+1 || x.isBroken(record) {
+				continue
+			}
+			if raw := data[x.ends[at]+1 : x.ends[at+1]]; t.numbers && allDigits(raw) || t.dates && len(raw) > 4 && raw[4] == '-' && allDigits(raw[:4]) {
+				t.seen++ // the usual values, which show nothing
 				continue
 			}
 			text, _ := x.cell(data, record, l.positions[i], &scratch)

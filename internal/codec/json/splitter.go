@@ -176,7 +176,8 @@ type block struct {
 
 func (b *block) Decode() (codec.Decoded, error) {
 	if b.byLines {
-		return b.decodeLines(), nil
+		decoded, _ := b.DecodeJoined([]codec.Block{b})
+		return decoded, nil
 	}
 	messages := make([][]byte, len(b.records))
 	for unit := range messages {
@@ -185,17 +186,38 @@ func (b *block) Decode() (codec.Decoded, error) {
 	return b.decoder.Decode(messages), nil
 }
 
-func (b *block) decodeLines() codec.Decoded {
-	data := b.chunk.Data
-	// Empty lines must not claim room for a row each.
-	rows := min(b.chunk.Feeds+1, len(data)/8+1)
+// Joins implements [codec.Joiner].
+func (b *block) Joins(other codec.Block) bool {
+	o, ok := other.(*block)
+	return ok && o.decoder == b.decoder && o.byLines && b.byLines
+}
+
+// DecodeJoined implements [codec.Joiner].
+func (b *block) DecodeJoined(blocks []codec.Block) (decoded codec.Decoded, firsts []int) {
+	rows, units := 0, 0
+	for _, other := range blocks {
+		rows += other.(*block).mostRows()
+	}
 	p := b.decoder.begin(rows, true)
+	for _, other := range blocks {
+		firsts = append(firsts, units)
+		units += other.(*block).decodeLines(p, units)
+	}
+	return b.decoder.finish(p), firsts
+}
+
+// mostRows keeps empty lines from claiming room for a row each.
+func (b *block) mostRows() int { return min(b.chunk.Feeds+1, len(b.chunk.Data)/8+1) }
+
+// decodeLines numbers its units from first, and returns how many there are.
+func (b *block) decodeLines(p *parser, first int) int {
+	data := b.chunk.Data
 	p.in, p.end = lex.Terminate(data, '\n'), len(data)
-	records := make([]span, 0, rows)
+	records := make([]span, 0, b.mostRows())
 	for start := 0; start < len(data); {
 		end := p.space(start)
 		if p.in.At(end) != '\n' {
-			if end = p.unit(len(records), end); end < 0 {
+			if end = p.unit(first+len(records), end); end < 0 {
 				end = start + bytes.IndexByte(data[start:len(data)+1], '\n')
 			}
 			records = append(records, span{int32(start), int32(end)})
@@ -203,7 +225,7 @@ func (b *block) decodeLines() codec.Decoded {
 		start = end + 1
 	}
 	b.records = records
-	return b.decoder.finish(p)
+	return len(records)
 }
 
 func (b *block) Line(unit int) int64 { return b.lines.At(&b.chunk, int(b.records[unit].start)) }

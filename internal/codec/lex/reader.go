@@ -39,8 +39,8 @@ func release(data []byte) {
 	}
 }
 
-// allocate returns a copy of data with room for size bytes and the padding.
-func allocate(data []byte, size int) []byte {
+// Allocate returns a copy of data with room for size bytes and the padding, which a Chunk can release.
+func Allocate(data []byte, size int) []byte {
 	if size <= BlockSize {
 		return append(buffers.Get().(*buffer)[:0], data...)
 	}
@@ -58,7 +58,7 @@ type Reader struct {
 
 // NewReader returns a reader that has read nothing yet.
 func NewReader(source io.Reader) *Reader {
-	return &Reader{Pending: allocate(nil, 0), Line: 1, source: source}
+	return &Reader{Pending: Allocate(nil, 0), Line: 1, source: source}
 }
 
 // More adds what one read gives to Pending, which holds no whole record yet.
@@ -70,7 +70,7 @@ func (r *Reader) More() error {
 	}
 	if had == cap(r.Pending)-Padding {
 		old := r.Pending
-		r.Pending = allocate(old, min(4*had, limit))
+		r.Pending = Allocate(old, min(4*had, limit))
 		release(old)
 	}
 	// Splitters scan a record again from its start, so a huge one must grow by a share of its size.
@@ -95,7 +95,7 @@ func (r *Reader) Cut(n int) Chunk {
 		chunk.Data = append(make([]byte, 0, n+Padding), chunk.Data...)
 		r.Pending = r.Pending[:copy(r.Pending, r.Pending[n:])]
 	} else {
-		r.Pending = allocate(r.Pending[n:], len(r.Pending)-n)
+		r.Pending = Allocate(r.Pending[n:], len(r.Pending)-n)
 	}
 	r.Line += int64(chunk.Feeds)
 	return chunk
