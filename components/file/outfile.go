@@ -8,8 +8,8 @@ import (
 	"time"
 )
 
-// outFile is one file that an output is writing. It is open only while it is flushed,
-// so the number of partitions is not bound by the number of open files.
+// outFile is one file that an output is writing. One of many is open only while it
+// is flushed, so the number of partitions is not bound by the number of open files.
 type outFile struct {
 	// origin has the path to which bytes go, and for a staged file the target.
 	origin journalEntry
@@ -28,7 +28,7 @@ type outFile struct {
 	// step is the last commit or tick that changed the file.
 	step int64
 
-	// Set for a direct file, which stays open.
+	// The only file of a run that ends stays open, and if it is direct it has records.
 	handle  *os.File
 	records recordWriter
 }
@@ -63,9 +63,12 @@ func (f *outFile) add(l *layout, p piece) {
 
 // flush writes the queue. If that fails, the file is as it was.
 func (f *outFile) flush(sync bool) (err error) {
-	file, err := os.OpenFile(f.path(), os.O_WRONLY|os.O_CREATE|os.O_APPEND, fileMode)
-	if err != nil {
-		return f.explain(err)
+	file := f.handle
+	if file == nil {
+		if file, err = f.open(); err != nil {
+			return err
+		}
+		defer func() { err = errors.Join(err, f.explain(file.Close())) }()
 	}
 	if err = writeAll(file, f.queue...); err != nil {
 		_ = file.Truncate(f.length) // the next run does it if this fails too
@@ -74,12 +77,29 @@ func (f *outFile) flush(sync bool) (err error) {
 	} else {
 		writeBack(file, f.length, f.length+f.queued)
 	}
-	if err = errors.Join(err, file.Close()); err != nil {
+	if err != nil {
 		return f.explain(err)
 	}
 	f.length += f.queued
 	f.queue, f.queued, f.borrowed = nil, 0, false
 	return nil
+}
+
+func (f *outFile) open() (*os.File, error) {
+	file, err := os.OpenFile(f.path(), os.O_WRONLY|os.O_CREATE|os.O_APPEND, fileMode)
+	return file, f.explain(err)
+}
+
+// close ends a file that has stayed open.
+func (f *outFile) close() (err error) {
+	if f.records != nil {
+		err = f.records.Close()
+	}
+	if f.handle != nil {
+		err = errors.Join(err, f.handle.Close())
+	}
+	f.records, f.handle = nil, nil
+	return err
 }
 
 // explain names the file that the user knows in place of a staged one.

@@ -147,8 +147,11 @@ func (o *Output) planFiles(p *components.Plan) {
 // direct reports whether records go straight into one Parquet or Arrow file.
 // Otherwise they are spooled, and each file is written when it is finished.
 func (o *Output) direct() bool {
-	return o.layout.newWriter != nil && (o.device || !o.stream && o.Roll == nil && o.Path.Fixed())
+	return o.layout.newWriter != nil && (o.device || o.single())
 }
+
+// single reports whether a run that ends writes one file.
+func (o *Output) single() bool { return !o.stream && o.Roll == nil && o.Path.Fixed() }
 
 // root returns the folder that holds all files of the output.
 func (o *Output) root() string {

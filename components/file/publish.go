@@ -95,8 +95,6 @@ func finishedPath(path string) string { return strings.TrimSuffix(path, spoolSuf
 // finish completes a staged file of a run that ends.
 func (w *writer) finish(f *outFile, workers int) error {
 	switch {
-	case f.records != nil:
-		return errors.Join(f.records.Close(), f.handle.Close())
 	case w.spooled():
 		if err := w.layout.convert(f.path(), finishedPath(f.path()), workers); err != nil {
 			return err
@@ -104,9 +102,11 @@ func (w *writer) finish(f *outFile, workers int) error {
 		return os.Remove(f.path())
 	case len(w.layout.footer) > 0:
 		f.enqueue(w.layout.pack(w.layout.footer))
-		return f.flush(false)
+		if err := f.flush(false); err != nil {
+			return err
+		}
 	}
-	return nil
+	return f.close()
 }
 
 // planMove does all for a move that can fail for lack of rights or room.
@@ -262,10 +262,7 @@ func (a *pendingAppend) do(from, to string) error {
 func (w *writer) close() error {
 	failure := w.publisher.wait()
 	for _, f := range append(w.publisher.waiting(), w.openFiles()...) {
-		if f.handle != nil {
-			f.handle.Close()
-			_ = f.records.Close() // ends its goroutines; the file is discarded
-		}
+		_ = f.close() // only a file that is discarded is still open
 	}
 	journal := w.journal
 	w.journal = nil

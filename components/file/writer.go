@@ -209,15 +209,15 @@ func (w *writer) startFile(target string) (*outFile, error) {
 	}
 	f := &outFile{origin: journalEntry{Path: storedPath(path), Target: storedPath(target)}}
 	w.newFolders[w.staging] = true
+	var err error
+	if w.single() {
+		if f.handle, err = f.open(); err != nil {
+			return nil, err
+		}
+	}
 	if !w.direct() {
 		f.enqueue(w.layout.start())
-		return f, nil
-	}
-	var err error
-	if f.handle, err = os.OpenFile(path, os.O_WRONLY|os.O_CREATE, fileMode); err != nil {
-		return nil, f.explain(err)
-	}
-	if f.records, err = w.layout.newWriter(&writeBehind{file: f.handle}, w.run.Executors); err != nil {
+	} else if f.records, err = w.layout.newWriter(&writeBehind{file: f.handle}, w.run.Executors); err != nil {
 		f.handle.Close()
 		return nil, f.explain(err)
 	}
