@@ -47,6 +47,9 @@ func (r *Result) overview() table {
 			c.Name, whole(c.RowsPerSecond.Median), c.RowsPerSecond.spread(), fmt.Sprintf("%.1f", c.BytesPerSecond.Median/1e6),
 			duration(c.Latency.P50), duration(c.Latency.P99), fmt.Sprintf("%.1f", c.Cores), whole(float64(c.PeakBytes) / 1e6), c.Baseline.String(),
 		}
+		if c.BytesPerSecond.Median == 0 { // generate reads none
+			row[3] = "-"
+		}
 		if c.Runs == 1 {
 			row[2] = "1 run"
 		}

@@ -27,10 +27,16 @@ type Capture struct {
 	seen int
 }
 
-func (c *Capture) Plan(p *components.Plan)                   { c.rows = schema.NewRecordBuilder(p.Input, 0) }
-func (*Capture) Open(context.Context, *components.Run) error { return nil }
-func (*Capture) Close(context.Context) error                 { return nil }
+// Plan implements [components.Component].
+func (c *Capture) Plan(p *components.Plan) { c.rows = schema.NewRecordBuilder(p.Input, 0) }
 
+// Open implements [components.Sink].
+func (*Capture) Open(context.Context, *components.Run) error { return nil }
+
+// Close implements [components.Sink].
+func (*Capture) Close(context.Context) error { return nil }
+
+// Stage implements [components.Sink].
 func (c *Capture) Stage(batch components.Batch, _ *components.Output) (components.Delivery, error) {
 	return components.Delivery{Commit: func(context.Context, components.Conn, *components.Output) error {
 		c.mu.Lock()
