@@ -37,16 +37,16 @@ func UsePath(path ...string) *Used {
 	return &Used{fields: map[string]*Used{path[0]: UsePath(path[1:]...)}}
 }
 
-// Union returns what either set uses. Neither set is changed.
-func (u *Used) Union(other *Used) *Used {
-	if u == nil || other == nil {
-		return nil
-	}
-	both := &Used{fields: map[string]*Used{}}
-	for _, set := range []*Used{u, other} {
+// Union returns what any of the sets uses. None of them is changed.
+func (u *Used) Union(others ...*Used) *Used {
+	all := &Used{fields: map[string]*Used{}}
+	for _, set := range append([]*Used{u}, others...) {
+		if set == nil {
+			return nil
+		}
 		for name, inner := range set.fields {
-			both.fields[name] = both.Field(name).Union(inner)
+			all.fields[name] = all.Field(name).Union(inner)
 		}
 	}
-	return both
+	return all
 }

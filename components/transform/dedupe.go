@@ -60,7 +60,7 @@ func (d *Dedupe) Plan(p *components.Plan) {
 // Prune implements [components.Pruner].
 func (d *Dedupe) Prune(used func(port string) *schema.Used) *schema.Used {
 	d.passed, d.duplicated = used(components.MainPort), used(duplicatePort)
-	needed := d.inputs.uses().Union(d.passed).Union(d.duplicated)
+	needed := d.inputs.uses().Union(d.passed, d.duplicated)
 	if d.Time != nil {
 		return needed.Union(used(latePort))
 	}

@@ -49,11 +49,11 @@ func (e evaluators) evalOrReject(batch components.Batch, out *components.Output)
 }
 
 func (e evaluators) uses() *schema.Used {
-	used := new(schema.Used)
-	for _, expression := range e {
-		used = used.Union(expression.Uses())
+	sets := make([]*schema.Used, len(e))
+	for i, expression := range e {
+		sets[i] = expression.Uses()
 	}
-	return used
+	return new(schema.Used).Union(sets...)
 }
 
 // eventTime is an expression that must give each row a time.
@@ -86,13 +86,17 @@ func (e eventTime) Eval(record arrow.Record) (arrow.Array, []schema.RowError) {
 
 // quoteColumn lets a column's name stand as it is, even with spaces in it. It reports whether the text is one.
 func quoteColumn(e *components.Expr, columns *arrow.Schema) (name string, isColumn bool) {
-	i, err := schema.Find(columns.Fields(), strings.Trim(e.Text, "`"))
-	if err != nil {
+	i := schema.IndexOf(columns, strings.Trim(e.Text, "`"))
+	if i < 0 {
 		return "", false
 	}
 	name = columns.Field(i).Name
-	e.Text = "`" + strings.NewReplacer("`", "``", "${", "$${").Replace(name) + "`"
+	e.Text = quoteName(name)
 	return name, true
+}
+
+func quoteName(name string) string {
+	return "`" + strings.ReplaceAll(strings.ReplaceAll(name, "`", "``"), "${", "$${") + "`"
 }
 
 // nameListed names an item of a list by its column, the last part of its path, what follows AS, or else its text.

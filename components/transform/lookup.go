@@ -40,7 +40,7 @@ func (l *Lookup) Prune(used func(port string) *schema.Used) *schema.Used {
 	l.used, l.unmatched = used(components.MainPort), used(unmatchedPort)
 	l.values = usedOnly(l.values, l.added, l.used)
 	l.With.Used = l.theirs.uses().Union(l.values.uses())
-	return l.mine.uses().Union(l.used).Union(l.unmatched)
+	return l.mine.uses().Union(l.used, l.unmatched)
 }
 
 // Receive implements [components.Receiver].

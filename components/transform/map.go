@@ -45,7 +45,7 @@ func (m *Map) edit(p *components.Plan) []int {
 		}
 	}
 	for entry, index := range m.rows.compute(p, m.Add) {
-		if i, err := schema.Find(fields, m.Add[entry].Key); err == nil && layout[i] == unchanged {
+		if i := schema.IndexOf(p.Input, m.Add[entry].Key); i >= 0 && layout[i] == unchanged {
 			layout[i] = index
 		} else {
 			layout = append(layout, index)

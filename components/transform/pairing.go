@@ -60,7 +60,7 @@ func (g *Pairing) planPairs(p *components.Plan, other *arrow.Schema) {
 	}
 	g.values, g.added = compileNamed(p, g.Columns, other)
 	for _, field := range g.added {
-		if hasField(p.Input.Fields(), field.Name) {
+		if schema.IndexOf(p.Input, field.Name) >= 0 {
 			p.Fault("columns", "both sides have a column %q; choose and name the columns to add, as in `columns: {other_%[1]s: %[1]s}`", field.Name)
 		}
 	}

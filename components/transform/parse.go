@@ -16,11 +16,12 @@ import (
 
 // Parse turns text or bytes in one column into columns.
 type Parse struct {
-	Column     string            `yaml:"column" required:"true" doc:"The string or bytes column to parse. It may hold several rows, as a JSON array does."`
-	Format     components.Format `yaml:"format" doc:"The format of the column's values."`
-	Schema     *arrow.Schema     `yaml:"schema" doc:"The columns to make, or the name of an entry under schemas."`
-	OnMismatch string            `yaml:"on_mismatch" enum:"reject,set_null" default:"reject" doc:"What a value of the wrong type does."`
-	Keep       []string          `yaml:"keep" doc:"The input columns to pass on, before the new ones. By default, all but the parsed one."`
+	Column        string            `yaml:"column" required:"true" doc:"The string or bytes column to parse. It may hold several rows, as a JSON array does."`
+	Format        components.Format `yaml:"format" doc:"The format of the column's values."`
+	Schema        *arrow.Schema     `yaml:"schema" doc:"The columns to make, or the name of an entry under schemas."`
+	OnMismatch    string            `yaml:"on_mismatch" enum:"reject,set_null" default:"reject" doc:"What a value of the wrong type does."`
+	OnNanoseconds string            `yaml:"on_nanoseconds" enum:"reject,truncate" default:"reject" doc:"What a time finer than a microsecond does: truncate drops its last digits."`
+	Keep          []string          `yaml:"keep" doc:"The input columns to pass on, before the new ones. By default, all but the parsed one."`
 
 	column int
 	kept   kept
@@ -98,7 +99,7 @@ func (k kept) emit(out *components.Output, batch components.Batch, rows []int32,
 
 // Plan implements [components.Component].
 func (t *Parse) Plan(p *components.Plan) {
-	in := components.Input{Schema: t.Schema, OnMismatch: t.OnMismatch}
+	in := components.Input{Schema: t.Schema, OnMismatch: t.OnMismatch, OnNanoseconds: t.OnNanoseconds}
 	t.newDecoder = t.Format.PlanDecoder(p, &in)
 	found := findColumns(p, "column", []string{t.Column})
 	if in.Schema == nil {

@@ -49,7 +49,7 @@ func (w widened) Column(i int) arrow.Array {
 func (r *projection) keep(p *components.Plan, name string, path ...string) int {
 	quoted := make([]string, len(path))
 	for i, step := range path {
-		quoted[i] = "`" + strings.NewReplacer("`", "``", "${", "$${").Replace(step) + "`"
+		quoted[i] = quoteName(step)
 	}
 	value, err := expr.Compile(strings.Join(quoted, "."), expr.Scope{Schema: r.input})
 	if err != nil {
@@ -155,7 +155,8 @@ func (r *projection) declare(p *components.Plan, layout []int) {
 // whether or not it is read.
 func (r *projection) prune(used func(port string) *schema.Used) *schema.Used {
 	r.used = used(components.MainPort)
-	wanted, reads := r.used, new(schema.Used)
+	wanted := r.used
+	var reads []*schema.Used
 	for _, column := range slices.Backward(r.columns) {
 		uses := column.value.Uses()
 		if path := column.value.Path(); path != nil {
@@ -164,26 +165,26 @@ func (r *projection) prune(used func(port string) *schema.Used) *schema.Used {
 		if column.lateral {
 			wanted = wanted.Union(uses)
 		}
-		reads = reads.Union(uses)
+		reads = append(reads, uses)
 	}
-	return reads
+	return new(schema.Used).Union(reads...)
 }
 
 // usedBelow returns what is read at path, whose value becomes a field of which used tells.
 func usedBelow(path []string, field arrow.Field, used *schema.Used) *schema.Used {
-	reads := new(schema.Used)
 	if !used.Has(field.Name) {
-		return reads
+		return new(schema.Used)
 	}
 	inner := used.Field(field.Name)
 	nested, ok := field.Type.(*arrow.StructType)
 	if inner == nil || !ok {
 		return schema.UsePath(path...)
 	}
+	var reads []*schema.Used
 	for _, child := range nested.Fields() {
-		reads = reads.Union(usedBelow(append(slices.Clip(path), child.Name), child, inner))
+		reads = append(reads, usedBelow(append(slices.Clip(path), child.Name), child, inner))
 	}
-	return reads
+	return new(schema.Used).Union(reads...)
 }
 
 // seeding makes random functions repeatable.

@@ -40,7 +40,7 @@ func CompileAggregates(texts []string, scope Scope, groups []arrow.Field, result
 	defer catch(&err)
 	g := &grouping{rows: scope, resultType: resultType, results: map[string]*node{}}
 	c := newChecker(scope)
-	c.fields, c.grouping = groups, g
+	c.Schema, c.grouping = schema.Of(groups...), g
 	for ; failedText < len(texts); failedText++ {
 		outputs = append(outputs, c.compile(parse(texts[failedText])))
 	}
@@ -56,7 +56,7 @@ type grouping struct {
 }
 
 func (g *grouping) refuseUngrouped(c *checker, name string) {
-	if _, err := schema.Find(newChecker(g.rows).fields, name); err == nil {
+	if schema.IndexOf(g.rows.Schema, name) >= 0 {
 		c.refuse("column %q must be in group_by, or inside a function such as first(%s) or sum(%s)", name, name, name)
 	}
 }
@@ -76,7 +76,7 @@ func (g *grouping) call(c *checker, name string, written *syntax) *node {
 	}
 	t, err := g.resultType(call)
 	c.must(err)
-	g.results[key] = columnAt(len(c.fields)+len(g.calls), t)
+	g.results[key] = columnAt(c.Schema.NumFields()+len(g.calls), t)
 	g.calls = append(g.calls, call)
 	return g.results[key]
 }

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"fmt"
 	"math"
-	"slices"
 	"time"
 
 	"github.com/apache/arrow/go/v15/arrow"
@@ -172,8 +171,9 @@ func parsing(to arrow.DataType, zone *time.Location) kernel {
 		precision, scale := digitsOf(to)
 		return parser1(func(text []byte) (decimal, error) { return parseRounding(text, precision, scale) })
 	case arrow.TIMESTAMP:
+		format := schema.TimeFormat{Zone: zone, DropNanos: true}
 		return parser1(func(text []byte) (int64, error) {
-			micros, err := schema.ParseTimestamp(withoutNanoseconds(text), zone)
+			micros, err := format.Timestamp(text)
 			return micros, advisePattern(err, text, "timestamp")
 		})
 	case arrow.DATE32:
@@ -188,19 +188,6 @@ func parsing(to arrow.DataType, zone *time.Location) kernel {
 		})
 	}
 	return nil
-}
-
-// withoutNanoseconds drops the digits that a cast ignores and a timestamp column would refuse.
-func withoutNanoseconds(text []byte) []byte {
-	const fraction, kept = len(time.DateTime), len(time.DateTime + ".000000")
-	if len(text) <= kept || text[fraction] != '.' || !isDigit(text[kept]) {
-		return text
-	}
-	rest := bytes.TrimLeft(text[fraction+1:], "0123456789")
-	if len(text)-len(rest) < kept {
-		return text
-	}
-	return slices.Concat(text[:kept], rest)
 }
 
 // advisePattern replaces a fault whose remedy is a file's setting by one whose remedy is a function.

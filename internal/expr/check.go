@@ -29,7 +29,6 @@ func (n *node) is(ids ...arrow.Type) bool { return slices.Contains(ids, n.typ.ID
 // checker turns syntax into nodes.
 type checker struct {
 	Scope
-	fields    []arrow.Field
 	uses      *schema.Used
 	here      *syntax // what is being checked
 	depth     int
@@ -46,8 +45,8 @@ type variable struct {
 
 func newChecker(scope Scope) *checker {
 	c := &checker{Scope: scope}
-	if scope.Schema != nil {
-		c.fields = scope.Schema.Fields()
+	if c.Schema == nil {
+		c.Schema = schema.Of()
 	}
 	if c.Zone == nil {
 		c.Zone = time.UTC
@@ -116,7 +115,7 @@ func (c *checker) resolve(tree *syntax) *node {
 		return n
 	case textSyntax:
 		// Most other dialects mean the column by this, and comparing the text would silently lose rows.
-		if tree.doubleQuoted && outer.text != "named_struct" && slices.Contains(schema.Names(c.fields), tree.text) {
+		if tree.doubleQuoted && outer.text != "named_struct" && c.Schema.HasField(tree.text) {
 			c.refuse("double quotes make text; write `%s` for the column, or '%[1]s' for the text", tree.text)
 		}
 		return constantOf(schema.String, tree.text)
@@ -252,7 +251,7 @@ func sortedKeys[V any](m map[string]V) []string { return slices.Sorted(maps.Keys
 func (c *checker) param(name string) *node {
 	param, ok := c.Params[name]
 	if !ok {
-		c.must(schema.Unknown("parameter", name, sortedKeys(c.Params)))
+		c.refuse("%w (declare it under params)", schema.Unknown("parameter", name, sortedKeys(c.Params)))
 	}
 	if param.Null {
 		return nullOf(arrow.Null)
@@ -276,10 +275,10 @@ func (c *checker) column(name string) *node {
 			return v.node
 		}
 	}
-	i, err := schema.Find(c.fields, name)
-	if err == nil {
-		n := columnAt(i, c.fields[i].Type)
-		n.path = []string{c.fields[i].Name}
+	if i := schema.IndexOf(c.Schema, name); i >= 0 {
+		field := c.Schema.Field(i)
+		n := columnAt(i, field.Type)
+		n.path = []string{field.Name}
 		return n
 	}
 	if lower := strings.ToLower(name); lower == "current_date" || lower == "current_timestamp" {
@@ -288,7 +287,7 @@ func (c *checker) column(name string) *node {
 	if c.grouping != nil {
 		c.grouping.refuseUngrouped(c, name)
 	}
-	c.refuse("%w", &UnknownColumnError{Name: name, err: err})
+	c.refuse("%w", &UnknownColumnError{Name: name, err: schema.Unknown("column", name, schema.Names(c.Schema.Fields()))})
 	return nil
 }
 

@@ -45,7 +45,7 @@ func encodingFunctions() []function {
 		{"decode(value any, more any...)", "`decode(bytes, charset)` is the inverse of `encode`. `decode(value, search, result, ..., [otherwise])` gives the result whose search equals the value; two nulls are equal.",
 			"decode('S', 'B', 'buy', 'S', 'sell', '?')", `"sell"`, (*checker).decode},
 		{"bin(value long)", "A number in binary.", "bin(5)", `"101"`, returns(text, printer(func(dst []byte, n int64) []byte { return strconv.AppendUint(dst, uint64(n), 2) }))},
-		{"url_encode(text string)", "Escaped for the query of a URL.", "url_encode('a b&c')", `"a+b%26c"`, returns(text, total1(url.QueryEscape))},
+		{"url_encode(text string)", "Escaped for the query of a URL.", "url_encode('a b&c')", `"a+b%26c"`, returns(text, total1(encodeURL))},
 		{"url_decode(text string)", "The inverse of `url_encode`.", "url_decode('a+b%26c')", `"a b&c"`, returns(text, map1(decodeURL))},
 		{"parse_url(url string, part string, [key string])", "The `PROTOCOL`, `HOST`, `PATH`, `QUERY` or `REF` of a URL, or one key's value in its query, as written.",
 			"parse_url('https://example.com/a?id=7', 'QUERY', 'id')", `"7"`, (*checker).parseURL},
@@ -100,6 +100,11 @@ func decodeHex(dst []byte, text string) ([]byte, error) {
 		return dst, errNull
 	}
 	return dst, nil
+}
+
+// encodeURL differs from Go's escaping in the two characters in which Java's does.
+func encodeURL(text string) string {
+	return strings.ReplaceAll(strings.ReplaceAll(url.QueryEscape(text), "~", "%7E"), "%2A", "*")
 }
 
 func decodeURL(text string) (string, error) {

@@ -61,6 +61,8 @@ func scan(source string, at int) token {
 		return token{kind: endToken, at: at, end: at}
 	case strings.HasPrefix(rest, "${"):
 		refuse(at, "%w", errVariable)
+	case strings.HasPrefix(rest, "&&"):
+		refuse(at, "write AND in place of &&")
 	case first == '\'' || first == '"':
 		return scanQuoted(source, at, textToken, true)
 	case first == '`':

@@ -204,15 +204,26 @@ func (p *parser) list() []*syntax {
 	return items
 }
 
-// precedence lists the binary operators below the predicates, loosest first.
+var comparisons = []string{"=", "==", "<>", "!=", "<", "<=", ">", ">=", "<=>"}
+
+// precedence lists the binary operators below the comparisons, loosest first.
 var precedence = [][]string{
-	{"=", "==", "<>", "!=", "<", "<=", ">", ">=", "<=>"},
 	{"|"}, {"^"}, {"&"},
 	{"+", "-", "||"},
 	{"*", "/", "%", "div"},
 }
 
-func (p *parser) comparison() *syntax { return p.binary(0) }
+func (p *parser) comparison() *syntax {
+	left := p.binary(0)
+	for p.sees(comparisons...) {
+		op, right := p.take(), p.binary(0)
+		if right.kind == operatorSyntax && right.text == "||" && p.sees(comparisons...) {
+			refuse(right.at, "|| joins strings; between conditions write OR")
+		}
+		left = operator(op.at, op.spelling(), left, right)
+	}
+	return left
+}
 
 func (p *parser) binary(level int) *syntax {
 	if level == len(precedence) {

@@ -347,6 +347,9 @@ func (c *checker) reverse(args []*node) *node {
 }
 
 func locate(part, text string, start int32) (int32, error) {
+	if part == "" && start >= 1 {
+		return 1, nil
+	}
 	skipped := skipCharacters(text, int(start)-1)
 	at := strings.Index(text[skipped:], part)
 	if start < 1 || at < 0 {
