@@ -6,6 +6,8 @@ import (
 	"os"
 	"os/exec"
 	"testing"
+
+	"github.com/jobrun/jobrun/internal/must"
 )
 
 // Require returns the path of a program or file that a test needs. If it is missing the test
@@ -25,13 +27,18 @@ func Require(t testing.TB, program, install string) string {
 	return ""
 }
 
-// FreePort returns a loopback port that nothing listens on.
+// FreePort returns a loopback port that nothing listens on. It leaves the port in TIME_WAIT,
+// in which a server can take it, but Linux gives it to no other test that asks for any port.
 func FreePort(t testing.TB) int {
 	t.Helper()
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	if err != nil {
-		t.Fatal(err)
-	}
+	must.Succeed(t, err)
 	defer listener.Close()
+	client, err := net.Dial("tcp", listener.Addr().String())
+	must.Succeed(t, err)
+	defer client.Close()
+	accepted, err := listener.Accept()
+	must.Succeed(t, err)
+	must.Succeed(t, accepted.Close()) // the side that closes first waits
 	return listener.Addr().(*net.TCPAddr).Port
 }
