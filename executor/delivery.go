@@ -51,7 +51,7 @@ func (t *task) stageDeliveries(n *node, batch components.Batch) error {
 	return nil
 }
 
-// sendAhead runs Send before its turn, if the pool can spare a connection. Any fault will show again in turn.
+// sendAhead runs Send before its turn, if the pool can spare a connection. After a fault it is run again in turn.
 func (p *piece) sendAhead(from *pool.Pool[components.Conn]) {
 	defer close(p.sentAhead)
 	ctx := p.node.run.ctx
@@ -61,7 +61,9 @@ func (p *piece) sendAhead(from *pool.Pool[components.Conn]) {
 	}
 	conn := borrowed.Value()
 	if err := p.node.server.exchange(ctx, conn, func(ctx context.Context) error { return p.Send(ctx, conn) }); err != nil {
-		borrowed.Destroy()
+		if borrowed.Destroy(); components.IsPassing(err) && ctx.Err() == nil {
+			p.node.retrying(err)
+		}
 		return
 	}
 	p.held = borrowed

@@ -64,15 +64,19 @@ func (b *backoff) wait(ctx context.Context, fault error) error {
 	if sleep <= 0 || b.failures == policy.Attempts {
 		return fmt.Errorf("%w (gave up after %d attempts in %s; see retry_for)", fault, b.failures, time.Since(b.since).Round(time.Millisecond))
 	}
-	b.node.retries.Add(1)
 	b.node.lastFault.Store(&fault)
-	b.node.log.Warn("retrying", "error", fault)
+	b.node.retrying(fault)
 	select {
 	case <-time.After(sleep):
 		return nil
 	case <-ctx.Done():
 		return fault
 	}
+}
+
+func (n *node) retrying(fault error) {
+	n.retries.Add(1)
+	n.log.Warn("retrying", "error", fault)
 }
 
 // succeeded forgets the failures so far.
