@@ -48,7 +48,7 @@ func (c *checkpoints) restore() (err error) {
 	if c.current, err = c.run.folder.ReadCheckpoint(); err != nil {
 		return err
 	}
-	c.onDisk = !c.empty()
+	c.onDisk = !c.empty() || !c.current.Finished
 	// Only a run that did not succeed leaves its epoch behind.
 	c.current.Repeating = cmp.Or(c.current.Repeating, c.current.Epoch)
 	nodes := map[string]*node{}
@@ -156,7 +156,7 @@ func (c *checkpoints) write() error {
 	if c.empty() && !c.onDisk {
 		return nil
 	}
-	c.onDisk = !c.empty()
+	c.onDisk = !c.empty() || !c.current.Finished
 	c.written.Add(1)
 	return c.run.folder.WriteCheckpoint(c.current)
 }

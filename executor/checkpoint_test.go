@@ -12,6 +12,9 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/jobrun/jobrun/internal/must"
+	"github.com/jobrun/jobrun/internal/state"
 )
 
 func totalsJob(rows int, keep string) string {
@@ -112,6 +115,15 @@ components:
 		run("{idle: 2s}", 0)
 		if e := b.epochs; e[1] != e[0] || e[2] != e[0] || e[3] == e[0] {
 			t.Errorf("the epochs are %q", e)
+		}
+	})
+}
+
+func TestARunThatStoredOnlyAnEpochLeavesAFinishedCheckpoint(t *testing.T) {
+	inBubble(t, func(t *testing.T, b *bed) {
+		b.run("{name: copy, components: {in: {type: numbers, rows: 1}, out: {type: keep, from: in, epoch: true}}}", 0)
+		if last := must.Get(must.Get(state.Locate(b.stateDir, "copy")).ReadCheckpoint()); !last.Finished {
+			t.Errorf("checkpoint %+v", last)
 		}
 	})
 }
