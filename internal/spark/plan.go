@@ -30,7 +30,8 @@ type plan struct {
 	stages   []*stage
 	channels []*channel
 	// onDriver has the outputs, the components that must see all rows, and whatever follows either.
-	onDriver map[*jobfile.Node]bool
+	onDriver   map[*jobfile.Node]bool
+	showsInput map[*jobfile.Node]bool
 }
 
 // stage is a source or a keyed step, with the transforms that its rows reach. A transform that
@@ -62,7 +63,7 @@ type channel struct {
 
 // newPlan refuses a job that cannot run on Spark. It prunes the job's columns.
 func newPlan(job *executor.Job) (*plan, error) {
-	p := &plan{graph: job.Graph(), onDriver: map[*jobfile.Node]bool{}}
+	p := &plan{graph: job.Graph(), onDriver: map[*jobfile.Node]bool{}, showsInput: map[*jobfile.Node]bool{}}
 	if err := refusals(p.graph); err != nil {
 		return nil, err
 	}
@@ -71,6 +72,7 @@ func newPlan(job *executor.Job) (*plan, error) {
 		combiners[n] = combinerOf(n)
 		p.place(n)
 	}
+	p.findShowsInput()
 	reads := job.Prune()
 	for _, n := range p.graph.Nodes {
 		for _, edge := range n.Inputs {
@@ -159,7 +161,7 @@ func (p *plan) cut(edge *jobfile.Edge, reads *schema.Used, combiner components.C
 	if p.onDriver[edge.From] || !p.onDriver[edge.To] && edge.To.Role == jobfile.Transform && !edge.Aside() {
 		return
 	}
-	c := &channel{number: len(p.channels), edge: edge, used: reads, keepsData: !edge.Aside() && showsInput(edge.To), combiner: combiner}
+	c := &channel{number: len(p.channels), edge: edge, used: reads, keepsData: !edge.Aside() && p.showsInput[edge.To], combiner: combiner}
 	if edge.Kind != jobfile.Rows {
 		c.used = edge.Link.Used
 	}
@@ -174,12 +176,12 @@ func (p *plan) cut(edge *jobfile.Edge, reads *schema.Used, combiner components.C
 	p.channels = append(p.channels, c)
 }
 
-// showsInput reports whether a row that enters a node may become a reject that is kept.
-func showsInput(n *jobfile.Node) bool {
-	if n.Reads(components.RejectPort) {
-		return true
+// findShowsInput notes the nodes in which an entering row may become a reject that is kept.
+func (p *plan) findShowsInput() {
+	for _, n := range slices.Backward(p.graph.Nodes) {
+		p.showsInput[n] = n.Reads(components.RejectPort) ||
+			!n.Plan.GivesAtEnd && slices.ContainsFunc(n.Outputs, func(e *jobfile.Edge) bool { return !e.Aside() && p.showsInput[e.To] })
 	}
-	return !n.Plan.GivesAtEnd && slices.ContainsFunc(n.Outputs, func(e *jobfile.Edge) bool { return !e.Aside() && showsInput(e.To) })
 }
 
 // into returns the channels that a stage reads.

@@ -154,6 +154,17 @@ func TestAnAggregateShufflesGroupsAndNotRows(t *testing.T) {
 	}
 }
 
+func TestAJobOfManyForksIsPlanned(t *testing.T) {
+	job := `components:
+  made: {type: generate, rows: 5, columns: {id: n}}
+  m0: {type: dedupe, from: made}
+  out: {type: file_output, from: m40, path: out/a.csv}`
+	for i := range 40 {
+		job += fmt.Sprintf("\n  r%d: {type: route, from: m%[1]d, routes: {a: id > 2}}\n  m%d: {type: filter, from: [r%[1]d.a, r%[1]d.else], where: id > 0}", i, i+1)
+	}
+	newBed(t, map[string]string{"job.yaml": job}).agree()
+}
+
 func TestALargeFileIsCutBetweenRecords(t *testing.T) {
 	rows := func(format string, separator string) string {
 		var lines []string
