@@ -133,3 +133,22 @@ func TestNanosecondsAreDroppedOnlyOnRequest(t *testing.T) {
 			`{"at":"1969-12-31T23:59:58.123456Z"}` + "\n" + `{"at":"2024-01-31T10:15:00.123456Z"}` + "\n")
 	}
 }
+
+func TestRowsInAnEnvelopeAreNotLostForARowOfNulls(t *testing.T) {
+	w := newWorkspace(t)
+	const input = "path: in.json, schema: {id: long}"
+	for _, wrapped := range []string{"{\n \"count\": 1, \"orders\": [ {\"ID\": 1} ]\n}", `{"orders":{"id":1}}`} {
+		w.write("in.json", wrapped)
+		w.through(input, "").expect(1, `format: {envelope: "orders"}`)
+		w.through(input+", format: {envelope: orders}", "").prints("1\n")
+	}
+	w.write("in.json", `{"kind":"login","user":{"id":1},"tags":[]}`+"\n"+`{"lines":[{"id":1}],"Id":2}`)
+	w.through(input, "").prints("\"\"\n2\n")
+}
+
+func TestInferCopesWithMixedValuesAndOddNames(t *testing.T) {
+	const rows = `{"a":"1","b":["1","{\"x\":1}"]}` + "\n" + `{"a":"{\"y\":1}","b":null}` + "\n"
+	w := newWorkspace(t)
+	w.write("[old] ${x}/*.jsonl", `{"a":1,"b":[1,{"x":1}]}`+"\n"+`{"a":{"y":1}}`)
+	w.run(w.write("inferred.yaml", w.run("infer", "[old] ${x}/*.jsonl").expect(0).stdout)).prints(rows)
+}

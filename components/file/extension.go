@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/jobrun/jobrun/components"
@@ -40,6 +41,10 @@ func formatOf(format components.Format, path string) (components.Format, error) 
 		format.Type = formatOfExtension[extension]
 	}
 	switch {
+	case format.Type == "" && slices.Contains([]string{".xlsx", ".xls", ".ods"}, extension):
+		return format, fmt.Errorf("%s workbooks are not supported; use CSV, which spreadsheets open and save", extension)
+	case slices.Contains([]string{".zip", ".bz2", ".xz", ".7z", ".tar", ".tgz"}, extension):
+		return format, fmt.Errorf("%s is not supported, but .gz and .zst are; or use another program through a pipe, with path: \"-\"", extension)
 	case format.Type == "" && extension != "":
 		return format, fmt.Errorf("the extension %s %w; say which it is, as in format: csv", extension, ErrUnknownExtension)
 	case format.Type == "":

@@ -22,13 +22,16 @@ type glob struct {
 	literal bool
 }
 
-const wildcards = "*?[{"
+const (
+	wildcards   = "*?[{"
+	wholeFolder = "[!._]*"
+)
 
 // parseGlob takes whatever exists by its name, so that a folder called "in [old]" needs no escaping.
 // A folder stands for the files in it, except markers such as Spark's _SUCCESS.
 func parseGlob(path string) glob {
 	if info, err := os.Stat(path); err == nil && info.IsDir() {
-		return glob{base: path, pattern: "[!._]*"}
+		return glob{base: path, pattern: wholeFolder}
 	}
 	g := glob{base: filepath.Dir(path), pattern: filepath.Base(path)}
 	if g.literal = isLiteral(path); g.literal {
@@ -52,6 +55,13 @@ func isLiteral(path string) bool {
 }
 
 func (g glob) String() string { return filepath.Join(g.base, g.pattern) }
+
+func (g glob) errNoMatch() error {
+	if g.pattern == wholeFolder {
+		return fmt.Errorf("the folder %s has no files (those in its subfolders need a path such as %s)", g.base, filepath.Join(filepath.Base(g.base), "**/*.parquet"))
+	}
+	return fmt.Errorf("no file matches %s", g)
+}
 
 // list returns the matching files in order of name. As in a shell, wildcards pass over
 // hidden names, which is what tools give the files that they are still writing.

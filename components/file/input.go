@@ -65,8 +65,7 @@ func (in *Input) Plan(p *components.Plan) {
 	}
 	for _, path := range in.Path {
 		// What a glob such as in/* matches has a format only once it is found.
-		if extension, _ := extensions(string(path)); in.Format.Type == "" && formatOfExtension[extension] == "" &&
-			path != standard && !parseGlob(string(path)).literal {
+		if in.tellsNoFormat(string(path)) && path != standard && !parseGlob(string(path)).literal {
 			p.Textless = true
 			continue
 		}
@@ -86,6 +85,11 @@ func (in *Input) Plan(p *components.Plan) {
 		in.target = in.Target(p)
 		in.metadata = components.PlanMetadata(p, &in.Input, metadataItem)
 	}
+}
+
+func (in *Input) tellsNoFormat(path string) bool {
+	extension, _ := extensions(path)
+	return in.Format.Type == "" && formatOfExtension[extension] == ""
 }
 
 func (in *Input) planPaths(p *components.Plan) {
@@ -177,7 +181,9 @@ func (in *Input) ownSchema() (*arrow.Schema, error) {
 		sample = first
 	}
 	format, err := in.formatOf(sample)
-	switch {
+	switch g := parseGlob(first); {
+	case !found && !g.literal && in.tellsNoFormat(first):
+		return nil, fmt.Errorf("%w, so the columns are unknown; declare a schema if there may be none", g.errNoMatch())
 	case err != nil || !isColumnar(format):
 		return nil, errNoSchema
 	case first == standard:

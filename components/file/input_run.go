@@ -140,7 +140,7 @@ func (in *Input) list(path string) ([]candidate, error) {
 	case g.literal:
 		return nil, fmt.Errorf("%s: no such file; if it may be missing, set allow_empty: true", path)
 	}
-	return nil, fmt.Errorf("no file matches %s; if there may be none, set allow_empty: true", g)
+	return nil, fmt.Errorf("%w; if there may be none, set allow_empty: true", g.errNoMatch())
 }
 
 func (in *Input) enqueue(files []candidate) error {

@@ -36,9 +36,8 @@ func Starter(path string, format components.Format) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	// The path must stay text, whatever it holds that a job file would take for a variable or a glob.
-	literal := strings.NewReplacer("*", `\*`, "?", `\?`, "[", `\[`, "{", `\{`, `\`, `\\`).Replace(path)
-	input := mapping("type", "file_input", "path", literal)
+	// A file that exists is never taken for a glob, but its name may look like a variable.
+	input := mapping("type", "file_input", "path", strings.ReplaceAll(path, "${", "$${"))
 	if options := mapping("type", format.Type, "encoding", format.Encoding); len(options.Content) > 0 {
 		input.Content = append(input.Content, scalar("format"), options)
 	}
@@ -61,7 +60,7 @@ func Starter(path string, format components.Format) ([]byte, error) {
 		job.HeadComment = fmt.Sprintf("The types suit the first %d rows. Use decimal(p,s) for money, and add \"not null\" where a value is required.", SampleRows)
 		row, err := guessColumns(format.Type, io.LimitReader(content, sampleBytes))
 		if err == nil {
-			columns, nanoseconds = row.node(), row.hasNanoseconds()
+			columns, nanoseconds = row.node(format.Type == "csv"), row.hasNanoseconds()
 		}
 		return err
 	})

@@ -105,6 +105,8 @@ func addJSON(decoder *json.Decoder, into *shape, depth int) error {
 			_, err = decoder.Token()
 		}
 	}
+	isList, isStruct := into.element != nil, len(into.fields) > 0
+	into.mixed = into.seen && (isList || isStruct) || isList && isStruct
 	return err
 }
 

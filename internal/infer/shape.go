@@ -31,6 +31,8 @@ const doubleDigits = 15
 type shape struct {
 	name string
 	seen bool
+	// mixed says that JSON has more than one of object, array and plain value here, which only a string can hold.
+	mixed bool
 	// possible has the types that all values so far fit. With none, the column is a string.
 	possible        kinds
 	whole, fraction int // the most digits before and after the point, in plain numbers
@@ -41,15 +43,20 @@ type shape struct {
 	nanoseconds              bool
 
 	fields  []*shape
+	byName  map[string]*shape
 	element *shape
 }
 
 func (s *shape) field(name string) *shape {
-	if i := slices.IndexFunc(s.fields, func(f *shape) bool { return f.name == name }); i >= 0 {
-		return s.fields[i]
+	if s.byName == nil {
+		s.byName = map[string]*shape{}
 	}
-	s.fields = append(s.fields, &shape{name: name})
-	return s.fields[len(s.fields)-1]
+	field := s.byName[name]
+	if field == nil {
+		field = &shape{name: name}
+		s.fields, s.byName[name] = append(s.fields, field), field
+	}
+	return field
 }
 
 func (s *shape) elements() *shape {
@@ -84,17 +91,13 @@ func (s *shape) addText(text string, allowed kinds) {
 	} else if _, err := schema.ParseTimestamp([]byte(text), time.UTC); errors.Is(err, schema.ErrNanoseconds) {
 		possible, s.nanoseconds = isTimestamp, true
 	} else if err == nil || errors.Is(err, schema.ErrAmbiguousDate) {
-		s.ambiguousDate, s.clearDate = s.ambiguousDate || err != nil, s.clearDate || err == nil && !sameDayAndMonth(text)
+		order, _ := schema.OrderOf([]byte(text))
+		s.ambiguousDate, s.clearDate = s.ambiguousDate || err != nil, s.clearDate || order != schema.UnknownOrder
 		if possible = isTimestamp; !strings.Contains(text, ":") {
 			possible |= isDate
 		}
 	}
 	s.allow(possible & allowed)
-}
-
-func sameDayAndMonth(date string) bool {
-	parts := strings.FieldsFunc(date, func(r rune) bool { return r < '0' || r > '9' })
-	return len(parts) > 1 && parts[0] == parts[1]
 }
 
 func (s *shape) typeName() string {
@@ -121,22 +124,24 @@ func (s *shape) hasNanoseconds() bool {
 		slices.ContainsFunc(s.fields, (*shape).hasNanoseconds)
 }
 
-// node writes the shape as a type in a job file.
-func (s *shape) node() *yaml.Node {
+// node writes the shape as a type in a job file. Settles says that the reader takes the order of a date from others.
+func (s *shape) node(settles bool) *yaml.Node {
 	switch {
+	case s.mixed:
+		return scalar("string")
 	case s.element != nil:
-		return listOf(s.element.node())
+		return listOf(s.element.node(settles))
 	case len(s.fields) > 0:
 		mapping := &yaml.Node{Kind: yaml.MappingNode}
 		for _, field := range s.fields {
-			mapping.Content = append(mapping.Content, scalar(field.name), field.node())
+			mapping.Content = append(mapping.Content, scalar(field.name), field.node(settles))
 		}
 		return mapping
 	}
 	node := scalar(s.typeName())
 	if !s.seen {
 		node.LineComment = "no value seen"
-	} else if s.possible&isTimestamp != 0 && s.ambiguousDate && !s.clearDate {
+	} else if s.possible&isTimestamp != 0 && s.ambiguousDate && !(settles && s.clearDate) {
 		node.LineComment = "day or month first? Say which, as in format: {date_format: dd/MM/yyyy}"
 	}
 	return node

@@ -1,7 +1,9 @@
 package arrow
 
 import (
+	"bufio"
 	"bytes"
+	"cmp"
 	"encoding/binary"
 	"io"
 	"slices"
@@ -21,8 +23,9 @@ type Writer struct {
 		Write(arrow.Record) error
 		Close() error
 	}
-	file  *positionWriter // nil for a stream
-	wrote bool
+	file   *positionWriter // nil for a stream
+	buffer *bufio.Writer
+	wrote  bool
 }
 
 // NewWriter returns a writer of an IPC stream.
@@ -32,9 +35,10 @@ func NewWriter(w io.Writer, columns *arrow.Schema) *Writer {
 
 // NewFileWriter returns a writer of an IPC file, which has an index in its footer.
 func NewFileWriter(w io.Writer, columns *arrow.Schema) (*Writer, error) {
-	file := &positionWriter{w: w}
+	buffer := bufio.NewWriterSize(w, 64<<10) // the library writes each buffer and its padding by itself
+	file := &positionWriter{w: buffer}
 	records, err := ipc.NewFileWriter(file, ipc.WithSchema(columns), ipc.WithAllocator(allocator))
-	return &Writer{columns: columns, records: records, file: file}, err
+	return &Writer{columns: columns, records: records, file: file, buffer: buffer}, err
 }
 
 // Write adds one batch.
@@ -59,19 +63,18 @@ func (w *Writer) Write(record arrow.Record) error {
 
 // Close writes the end marker, and a file's footer. It does not close the destination.
 func (w *Writer) Close() error {
-	if w.file != nil {
-		// The library leaves the marker out of a file, where readers that cannot seek need it.
-		// It must follow the schema, which only a batch brings out.
-		if !w.wrote {
-			if err := w.Write(schema.NewRecordBuilder(w.columns, 0).Finish()); err != nil {
-				return err
-			}
-		}
-		if _, err := io.WriteString(w.file, endMarker); err != nil {
+	if w.file == nil {
+		return w.records.Close()
+	}
+	// The library leaves the marker out of a file, where readers that cannot seek need it.
+	// It must follow the schema, which only a batch brings out.
+	if !w.wrote {
+		if err := w.Write(schema.NewRecordBuilder(w.columns, 0).Finish()); err != nil {
 			return err
 		}
 	}
-	return w.records.Close()
+	_, err := io.WriteString(w.file, endMarker)
+	return cmp.Or(err, w.records.Close(), w.buffer.Flush())
 }
 
 // positionWriter answers the only seek that the file writer makes, which asks where it is.

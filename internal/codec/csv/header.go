@@ -98,7 +98,7 @@ func (e *missingError) Error() string {
 	remedy := "correct the schema or the file"
 	switch line := strings.Join(e.names, ""); {
 	case !utf8.ValidString(line) || strings.Contains(line, "\x00"):
-		remedy = "the text is not UTF-8; set encoding"
+		remedy = "the file is not UTF-8 text; set encoding, or compression if it is packed"
 	case len(missing) == len(e.fields) && len(e.names) == 1:
 		remedy = "set delimiter, or header: false if there is no header"
 	case len(missing) == len(e.fields):

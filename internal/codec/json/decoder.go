@@ -183,7 +183,12 @@ func (p *parser) unit(unit, i int) int {
 	rows, nulled := p.rows, p.result.Nulled
 	if p.in.At(i) == '{' && p.envelope == "" && p.root.kind == routeByName {
 		p.rows++
-		i = p.object(p.root, i, 0)
+		start := i
+		if i = p.object(p.root, i, 0); i >= 0 && p.root.missing == len(p.root.children) && !p.eftl {
+			if p.fault = p.checkNoEnvelope(p.in.Slice(start, i)); p.fault != nil {
+				i = failed
+			}
+		}
 	} else {
 		i = p.records(i, 0, p.envelope != "")
 	}
@@ -247,25 +252,4 @@ func (p *parser) record(i, depth int, enveloped bool) int {
 	}
 	p.rows++
 	return p.value(p.root, i, depth)
-}
-
-// openEnvelope reads the rows under the envelope's key, if the object at i has it.
-func (p *parser) openEnvelope(i, depth int) (end int, found bool) {
-	i, more := p.open(i, '}')
-	for more {
-		var key []byte
-		if key, i = p.key(i); i < 0 {
-			return i, false
-		}
-		if c := p.in.At(i); !found && (c == '{' || c == '[') && string(p.name(key)) == p.envelope {
-			i, found = p.records(i, depth, false), true
-		} else {
-			i = p.skip(i, depth)
-		}
-		if i < 0 {
-			return i, false
-		}
-		i, more = p.next(i, '}')
-	}
-	return i, found
 }

@@ -59,8 +59,9 @@ type node struct {
 	calendar lex.Calendar
 	keys     keyTable
 
-	step     step   // from the parent
-	path     string // for messages
+	places   map[step]int // of a route's children
+	step     step         // from the parent
+	path     string       // for messages
 	dataType arrow.DataType
 	built    arrow.DataType // dataType without the unused fields
 	partial  bool           // the two differ
@@ -110,7 +111,7 @@ func attach(n *node, path []step, column *node) *node {
 	case n == nil && len(path) == 0:
 		return column
 	case n == nil:
-		n = &node{kind: wanted, path: column.path}
+		n = &node{kind: wanted, path: column.path, places: map[step]int{}}
 	case len(path) == 0 || n.kind != wanted:
 		if n.kind != routeToAll {
 			n = &node{kind: routeToAll, children: []*node{n}}
@@ -122,9 +123,10 @@ func attach(n *node, path []step, column *node) *node {
 		n.children[at] = attach(n.children[at], path, column)
 		return n
 	}
-	at := slices.IndexFunc(n.children, func(c *node) bool { return c.step == path[0] })
-	if at < 0 {
+	at, known := n.places[path[0]]
+	if !known {
 		at, n.children = len(n.children), append(n.children, nil)
+		n.places[path[0]] = at
 	}
 	n.children[at] = attach(n.children[at], path[1:], column)
 	n.children[at].step = path[0]

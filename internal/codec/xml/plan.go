@@ -47,6 +47,12 @@ type group struct {
 	root   node
 	// first is the position of its fields among those of all groups.
 	first int
+	nodes map[nodeKey]*node
+}
+
+type nodeKey struct {
+	among *[]*node
+	name  string
 }
 
 // node is an element or attribute that fills fields, or leads to others that do.
@@ -96,17 +102,19 @@ func (n *node) hasAttributeOf(s *scanner, element *tag) bool {
 	}
 }
 
-func addNode(nodes *[]*node, name string) *node {
-	i := slices.IndexFunc(*nodes, func(n *node) bool { return n.name == name })
-	if i < 0 {
-		i, *nodes = len(*nodes), append(*nodes, &node{name: name, opening: []byte("<" + name + ">")})
+// add returns the node of that name among some of the group's, and makes it if need be.
+func (g *group) add(nodes *[]*node, name string) *node {
+	key := nodeKey{nodes, name}
+	if g.nodes[key] == nil {
+		g.nodes[key] = &node{name: name, opening: []byte("<" + name + ">")}
+		*nodes = append(*nodes, g.nodes[key])
 	}
-	return (*nodes)[i]
+	return g.nodes[key]
 }
 
 // planGroup counts the fields of all groups in total.
 func planGroup(declared []arrow.Field, prefix string, paths map[string]string, total *int) (*group, error) {
-	g := &group{first: *total}
+	g := &group{first: *total, nodes: map[nodeKey]*node{}}
 	*total += len(declared)
 	for i, column := range declared {
 		g.fields = append(g.fields, planField(column, prefix+column.Name, total))
@@ -138,9 +146,9 @@ func planField(declared arrow.Field, path string, total *int) field {
 func (g *group) places(column string, paths map[string]string, isNested bool) ([]*node, error) {
 	path, given := paths[column]
 	if !given {
-		places := []*node{addNode(&g.root.elements, column)}
+		places := []*node{g.add(&g.root.elements, column)}
 		if !isNested {
-			places = append(places, addNode(&g.root.attributes, column))
+			places = append(places, g.add(&g.root.attributes, column))
 		}
 		return places, nil
 	}
@@ -155,9 +163,9 @@ func (g *group) places(column string, paths map[string]string, isNested bool) ([
 		case isAttribute && isNested:
 			return nil, fmt.Errorf("column %q is nested, so it cannot be the attribute %q", column, path)
 		case isAttribute:
-			at = addNode(&at.attributes, name)
+			at = g.add(&at.attributes, name)
 		default:
-			at = addNode(&at.elements, name)
+			at = g.add(&at.elements, name)
 		}
 	}
 	return []*node{at}, nil

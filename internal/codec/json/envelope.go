@@ -1,0 +1,57 @@
+package json
+
+import (
+	"errors"
+	"fmt"
+)
+
+// openEnvelope reads the rows under the envelope's key, if the object at i has it.
+func (p *parser) openEnvelope(i, depth int) (end int, found bool) {
+	i, more := p.open(i, '}')
+	for more {
+		var key []byte
+		if key, i = p.key(i); i < 0 {
+			return i, false
+		}
+		if c := p.in.At(i); !found && (c == '{' || c == '[') && string(p.name(key)) == p.envelope {
+			i, found = p.records(i, depth, false), true
+		} else {
+			i = p.skip(i, depth)
+		}
+		if i < 0 {
+			return i, false
+		}
+		i, more = p.next(i, '}')
+	}
+	return i, found
+}
+
+var errHasColumn = errors.New("the object has a column")
+
+// checkNoEnvelope refuses an object that has none of the columns but wraps rows that have, since
+// those would be lost for one row of nulls. The rows are an array, or the object's only member.
+func (p *parser) checkNoEnvelope(object []byte) error {
+	isColumn := func(key, _ []byte) error {
+		if exact, near := p.root.child(key); exact != nil || near != nil {
+			return errHasColumn
+		}
+		return nil
+	}
+	var envelope []byte
+	members, inArray := 0, false
+	err := Members(object, func(key, value []byte) error {
+		members++
+		row := value
+		if start := skipSpace(value, 1); value[0] == '[' {
+			row = value[start:endOfValue(value, start, false)]
+		}
+		if !inArray && errors.Is(Members(row, isColumn), errHasColumn) {
+			envelope, inArray = key, value[0] == '['
+		}
+		return isColumn(key, nil)
+	})
+	if err != nil || envelope == nil || !inArray && members > 1 {
+		return nil //nolint:nilerr // the object is a row
+	}
+	return fmt.Errorf("the object has none of the columns, but its member %q has; to read the rows in there, set format: {envelope: %[1]q}", envelope)
+}
