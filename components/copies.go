@@ -17,7 +17,7 @@ type Excluder interface {
 	Exclude()
 }
 
-// Coordinator is a shared source whose broker can hold the job's state, so that copies take over from each
+// Coordinator is an [Owner] whose broker can hold the job's state, so that copies take over from each
 // other. It declares [Plan.Partitions]. Each partition is a run of its own, of a newly loaded job.
 // A connection that declares one partition can hold the state of any job that names it as `state_in`.
 type Coordinator interface {
@@ -25,7 +25,7 @@ type Coordinator interface {
 	Ledger(ctx context.Context, create bool) (Ledger, error)
 }
 
-// Owner is a source that is told when the copies of its job take turns.
+// Owner is a source that is told when one copy of its job reads at a time.
 type Owner interface {
 	// Own is called before Open. The source then reads only that partition, and keeps its
 	// order whatever a former owner still does.

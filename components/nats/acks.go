@@ -7,6 +7,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/nats-io/nats.go/jetstream"
+
 	"github.com/jobrun/jobrun/components"
 )
 
@@ -73,6 +75,9 @@ func (p *puller) keepHeld(ctx context.Context) {
 
 // acknowledge waits for no answer. A lost acknowledgement only brings a repeat, which the position keeps out.
 func (p *puller) acknowledge(messages []message) error {
+	if p.config.AckPolicy == jetstream.AckAllPolicy {
+		messages = []message{slices.MaxFunc(messages, bySequence)}
+	}
 	for _, m := range messages {
 		if err := p.conn.nc.Publish(m.Reply, nil); err != nil {
 			return components.Passing(fmt.Errorf("acknowledging sequence %d: %w", m.sequence, err))

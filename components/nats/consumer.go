@@ -68,6 +68,11 @@ func (s *streamInput) durableConsumer(ctx context.Context, conn *conn, stream je
 	case errors.Is(err, jetstream.ErrConsumerNotFound):
 		config := s.consumerConfig(s.in.start)
 		config.Durable, config.AckPolicy, config.AckWait = s.in.Durable, jetstream.AckExplicitPolicy, s.in.AckWait
+		// An acknowledgement costs the server a third of what the message does. A lone reader finishes messages in stream order and
+		// starts again at any gap, so one can stand for a batch. Where they remove messages, each still gets its own.
+		if s.in.owned && stream.CachedInfo().Config.Retention == jetstream.LimitsPolicy {
+			config.AckPolicy = jetstream.AckAllPolicy
+		}
 		// Each reader bounds what it pulls. A limit here would have to suit any number of them.
 		config.MaxAckPending = -1
 		consumer, err = s.createConsumer(ctx, conn, stream, config)
@@ -97,8 +102,10 @@ func (s *streamInput) unfit(config jetstream.ConsumerConfig) string {
 	switch {
 	case s.in.Subject != "" && !slices.Equal(filters, []string{s.in.Subject}):
 		return fmt.Sprintf("has the filter %q, not the subject %q", filters, s.in.Subject)
-	case config.AckPolicy != jetstream.AckExplicitPolicy:
-		return "does not take an acknowledgement for each message, so unfinished ones could be lost"
+	case config.AckPolicy == jetstream.AckAllPolicy && !s.in.owned:
+		return "takes one acknowledgement for all earlier messages, as a keyed job's does, so copies of this job could lose each other's"
+	case config.AckPolicy != jetstream.AckExplicitPolicy && config.AckPolicy != jetstream.AckAllPolicy:
+		return "does not take acknowledgements, so unfinished messages could be lost"
 	case config.MaxDeliver > 0:
 		return fmt.Sprintf("gives a message up after %d deliveries, which restarts could use up", config.MaxDeliver)
 	case config.HeadersOnly:

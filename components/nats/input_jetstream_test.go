@@ -208,7 +208,7 @@ func TestUnusableStreamsAndDurablesAreRefused(t *testing.T) {
 	server, js := startStream(t, jetstream.LimitsPolicy, 1)
 	createStream(t, js, jetstream.StreamConfig{Name: "Q", Retention: jetstream.WorkQueuePolicy})
 	for want, config := range map[string]jetstream.ConsumerConfig{
-		"acknowledgement for each": {Durable: "all", FilterSubject: "ids", AckPolicy: jetstream.AckAllPolicy},
+		"lose each other's": {Durable: "all", FilterSubject: "ids", AckPolicy: jetstream.AckAllPolicy},
 		"after 3 deliveries":       {Durable: "few", FilterSubject: "ids", MaxDeliver: 3},
 		"has the filter":           {Durable: "elsewhere", FilterSubject: "other"},
 	} {

@@ -1,6 +1,7 @@
 package nats
 
 import (
+	"cmp"
 	"fmt"
 	"strconv"
 	"strings"
@@ -19,6 +20,8 @@ type message struct {
 	from uint64
 	time int64 // when the server stored it, in nanoseconds
 }
+
+func bySequence(a, b message) int { return cmp.Compare(a.sequence, b.sequence) }
 
 func (m message) Body() []byte { return m.Data }
 

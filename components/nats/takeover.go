@@ -104,7 +104,7 @@ func (p *puller) collect(ctx context.Context, info *jetstream.ConsumerInfo) ([]m
 		}
 		more = more && len(recalled) > before
 	}
-	slices.SortStableFunc(messages, func(a, b message) int { return cmp.Compare(a.sequence, b.sequence) })
+	slices.SortStableFunc(messages, bySequence)
 	messages = slices.CompactFunc(messages, func(a, b message) bool { return a.sequence == b.sequence })
 	// A cluster's figures lag while it replicates, and a new leader forgets a recall, so ask again.
 	now, err := p.info(ctx)

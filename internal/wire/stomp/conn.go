@@ -27,6 +27,9 @@ const (
 	missedBeats = 3
 	// lastWords is how long a connection that is ending waits to write or read its last frame.
 	lastWords = 100 * time.Millisecond
+	// readPause lets messages gather while they come faster than this. Brokers write each by itself,
+	// and a reader that wakes for each costs both sides more than the message does.
+	readPause = time.Millisecond
 
 	// A request is waited for at once. A message's receipt may come only after its commit.
 	requestReceipt = "request"
@@ -50,6 +53,8 @@ type Conn struct {
 	classic, rabbit bool
 	// patience is how long the broker may be silent, or zero for ever. Only the reading goroutine uses it.
 	patience time.Duration
+	// trickling says that the last read emptied the socket, and had hardly waited. It too is that goroutine's.
+	trickling bool
 
 	life    context.Context // its cause is why the connection ended
 	end     context.CancelCauseFunc
@@ -164,7 +169,13 @@ func (c *Conn) read(p []byte) (int, error) {
 	if c.patience > 0 {
 		_ = c.socket.SetReadDeadline(time.Now().Add(c.patience)) // fails only on a closed socket, as Read then does
 	}
+	if c.trickling {
+		time.Sleep(readPause)
+	}
+	began := time.Now()
 	n, err := c.socket.Read(p)
+	s := c.subscription.Load()
+	c.trickling = s != nil && s.deep && n < len(p) && time.Since(began) < readPause
 	switch {
 	case errors.Is(err, os.ErrDeadlineExceeded):
 		err = fmt.Errorf("the broker sent no heart-beat for %v", c.patience)

@@ -14,7 +14,9 @@ const (
 
 	// ackStride is the most messages that one ACK frame covers. ActiveMQ fetches one page of 200
 	// from a backlog for each frame, so a single ACK for a batch would hold the flow to 200 at a time.
-	ackStride = 64
+	ackStride = 128
+	// deepPrefetch is the least with which the broker goes on sending through a readPause.
+	deepPrefetch = 1000
 )
 
 // Kind is the class of a JMS message, as far as STOMP shows it.
@@ -66,13 +68,14 @@ type Subscription struct {
 	conn    *Conn
 	id      string
 	deliver func(Incoming)
+	deep    bool
 }
 
 // Subscribe calls deliver for each message, on the goroutine that reads the connection: while
 // it blocks, nothing else is read, and Close waits. Messages come again unless acknowledged.
 func (c *Conn) Subscribe(ctx context.Context, source Source, deliver func(Incoming)) (*Subscription, error) {
 	defer c.watch(ctx)()
-	s := &Subscription{conn: c, id: subscriptionID, deliver: deliver}
+	s := &Subscription{conn: c, id: subscriptionID, deliver: deliver, deep: source.Prefetch >= deepPrefetch}
 	headers := []string{frame.Destination, source.Destination, frame.Ack, frame.AckClient}
 	if source.Selector != "" {
 		headers = append(headers, "selector", source.Selector)
