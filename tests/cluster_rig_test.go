@@ -170,7 +170,8 @@ func awaitAcknowledged(t *testing.T, js jetstream.JetStream, durables ...string)
 			ctx, cancel := context.WithTimeout(t.Context(), time.Second)
 			defer cancel()
 			consumer, err := js.Consumer(ctx, "TRADES", durable)
-			return err == nil && consumer.CachedInfo().NumPending == 0 && consumer.CachedInfo().NumAckPending == 0
+			// For a moment, a new durable has not counted what is pending.
+			return err == nil && consumer.CachedInfo().Delivered.Consumer > 0 && consumer.CachedInfo().NumPending == 0 && consumer.CachedInfo().NumAckPending == 0
 		})
 	}
 }

@@ -65,7 +65,7 @@ func (in *Input) Plan(p *components.Plan) {
 	in.planPartitions(p)
 	if in.Subject == "" && in.Stream == "" {
 		p.Fault("", "subject is required, or stream for JetStream")
-	} else if err := checkSubject(in.Subject, !in.Connection.streaming()); err != nil && in.Subject != "" {
+	} else if err := in.Connection.checkSubject(in.Subject, true); err != nil && in.Subject != "" {
 		p.Fault("subject", "%w", err)
 	}
 	if strings.ContainsAny(in.QueueGroup, " \t\r\n") {

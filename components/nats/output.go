@@ -61,7 +61,7 @@ func (o *Output) Plan(p *components.Plan) {
 	}
 	o.name, o.encoder, p.Concurrent = p.Name, o.Format.PlanEncoder(p), true
 	if o.Subject.Compile(p) {
-		if err := checkSubject(o.Subject.Pattern(func(bool) string { return "x" }), false); err != nil {
+		if err := o.Connection.checkSubject(o.Subject.Pattern(func(bool) string { return "x" }), false); err != nil {
 			p.Fault("subject", "%w", err)
 		}
 		o.filters = []string{filterOf(&o.Subject)}

@@ -102,8 +102,14 @@ func (s *staged) publishStreaming(ctx context.Context, c *conn, window []*outgoi
 	for next := 0; next < len(window); {
 		select {
 		case a := <-answers:
-			if a.err != nil {
+			switch {
+			case a.err == nil:
+			case a.err.Error() != "too many channels":
 				return components.Passing(a.err)
+			case s.subjects.offsets == nil:
+				return fmt.Errorf("%w; raise the server's max_channels", a.err)
+			default:
+				s.reject(window[a.index], fmt.Errorf("%w; raise the server's max_channels", a.err))
 			}
 			for confirmed[a.index] = true; next < len(window) && confirmed[next]; next++ {
 				window[next].settled = true

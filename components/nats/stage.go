@@ -133,7 +133,7 @@ func (s *staged) fillSubjects() {
 	reserved := s.output.Subject.Text[0] != '$'
 	for row := range s.batch.Len() {
 		subject := s.subjects.at(int32(row))
-		if err := checkSubject(subject, false); err != nil {
+		if err := s.output.Connection.checkSubject(subject, false); err != nil {
 			s.fail(row, err)
 		} else if reserved && subject[0] == '$' {
 			s.fail(row, fmt.Errorf("subject %q starts with $, which is reserved for the server", subject))

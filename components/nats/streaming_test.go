@@ -3,6 +3,7 @@ package nats_test
 import (
 	"fmt"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/nats-io/stan.go"
@@ -19,6 +20,17 @@ func TestStreamingOutputKeepsOrderOnPooledConnections(t *testing.T) {
 	out: {type: nats_output, from: rows, connection: bus, subject: ids, ack_wait: 30s}`).run()
 	same(t, s.Channel(t, "ids"), numbered(idRow, 0, 9999))
 	newJob(t, "url: "+s.URL+", cluster_id: other", publishOne).fails("check cluster_id")
+}
+
+func TestAChannelThatStreamingRefusesRejectsItsRow(t *testing.T) {
+	t.Parallel()
+	report := newJob(t, streaming.Start(t).Settings(), `
+	rows: {type: generate, rows: 103, columns: {channel: "CASE WHEN n = 0 THEN 'a/b' ELSE concat('c', n) END"}}
+	out: {type: nats_output, from: rows, connection: bus, subject: "{{channel}}"}
+	bad: {type: discard, from: out.reject}`).run()
+	if out := report.Components["out"]; out.RowsOut != 100 || out.Rejected != 3 || !strings.Contains(out.LastReject, "max_channels") {
+		t.Errorf("a slash and two channels over the server's 100 gave %+v", out)
+	}
 }
 
 func TestStreamingDurableStartsAtItsSequenceAndGoesOn(t *testing.T) {

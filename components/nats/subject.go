@@ -40,6 +40,14 @@ func checkSubject(subject string, wildcards bool) error {
 	return nil
 }
 
+// checkSubject adds the rules of NATS Streaming, if this is a connection to it.
+func (c *Connection) checkSubject(subject string, wildcards bool) error {
+	if c.streaming() && strings.ContainsAny(subject, "/*>") {
+		return fmt.Errorf("subject %q has a slash or a wildcard, which NATS Streaming does not allow", subject)
+	}
+	return checkSubject(subject, wildcards)
+}
+
 // checkToken keeps a row's value from adding tokens to a subject.
 func checkToken(value []byte, spansTokens bool) error {
 	if !spansTokens && slices.Contains(value, '.') {
