@@ -185,14 +185,15 @@ func escape(dst []byte, start int, escapes *[256]byte) []byte {
 	return dst
 }
 
-func (c *column) isJSON() bool { return c.typeOID == pgtype.JSONOID || c.typeOID == pgtype.JSONBOID }
-
 func (e *encoder) textValue(c *column, values arrow.Array) appender {
 	switch values := values.(type) {
 	case *array.List:
 		if c.isArray {
 			return e.arrayValue(c, values)
 		}
+	case *array.String:
+		texts := schema.TextsOf(values) // which for a JSON column is taken for JSON text
+		return func(dst []byte, row int) ([]byte, error) { return append(dst, texts.At(row)...), nil }
 	case *array.Binary:
 		if c.typeOID == pgtype.ByteaOID {
 			return func(dst []byte, row int) ([]byte, error) {
@@ -208,7 +209,7 @@ func (e *encoder) textValue(c *column, values arrow.Array) appender {
 		}
 	}
 	spell := schema.AppendText
-	if c.isJSON() && values.DataType().ID() != arrow.STRING { // a string is taken for JSON text
+	if c.typeOID == pgtype.JSONOID || c.typeOID == pgtype.JSONBOID {
 		spell = schema.AppendJSON
 	}
 	return func(dst []byte, row int) ([]byte, error) { return spell(dst, values, row), nil }

@@ -212,7 +212,7 @@ func (o *Output) Stage(batch components.Batch, out *components.Output) (componen
 		d := &delivery{output: o, batch: batch, encoded: encoded, pending: allRows(&encoded)}
 		return components.Delivery{Commit: d.commit}, nil
 	}
-	record := spoolRecord(batch, &encoded)
+	record := spoolRecord(batch, &encoded, !o.run.RejectsFail)
 	return components.Delivery{Commit: func(ctx context.Context, _ components.Conn, _ *components.Output) error {
 		spooled := make(chan error)
 		go func() { spooled <- o.spool.add(record) }()

@@ -69,7 +69,8 @@ func (in *Input) imitatedChunk(first int64, bodies [][]byte) components.Chunk {
 }
 
 // Rehearse implements [components.Rehearser], for a table such as create_table makes.
-func (o *Output) Rehearse(context.Context, *components.Run) (components.Rehearsal, error) {
+func (o *Output) Rehearse(_ context.Context, run *components.Run) (components.Rehearsal, error) {
+	o.run = run
 	types := map[arrow.Type]uint32{
 		arrow.BOOL: pgtype.BoolOID, arrow.INT32: pgtype.Int4OID, arrow.INT64: pgtype.Int8OID, arrow.FLOAT32: pgtype.Float4OID,
 		arrow.FLOAT64: pgtype.Float8OID, arrow.DECIMAL128: pgtype.NumericOID, arrow.STRING: pgtype.TextOID, arrow.BINARY: pgtype.ByteaOID,

@@ -41,29 +41,38 @@ func newSpool(run *components.Run) (*spool, error) {
 	return &spool{file, buffer, ipc.NewWriter(buffer, spoolSchema)}, os.Remove(file.Name())
 }
 
-func spoolRecord(batch components.Batch, encoded *codec.Messages) arrow.Record {
+// spoolRecord leaves the data empty unless rejects are kept.
+func spoolRecord(batch components.Batch, encoded *codec.Messages, withData bool) arrow.Record {
 	count := len(encoded.Rows)
 	spooled := schema.NewRecordBuilder(spoolSchema, count)
 	rows, places, data := spooled.Columns[0], spooled.Columns[1], spooled.Columns[2]
-	rows.Data, places.Data, data.Data = encoded.Data, make([]byte, 0, 32*count), make([]byte, 0, len(encoded.Data))
+	rows.Data, places.Data = encoded.Data, make([]byte, 0, 32*count)
+	if withData {
+		data.Data = make([]byte, 0, len(encoded.Data))
+	}
 	whole := array.RecordToStructArray(batch.Record)
 	defer whole.Release()
 	for i, row := range encoded.Rows {
-		unit := batch.Unit(int(row))
 		rows.Offsets = append(rows.Offsets, int32(encoded.Ends[i]))
-		places.AppendString(batch.Origin.Place(unit))
-		// The input of a unit with many rows would be kept once for each, so they stand for themselves.
-		isAlone := (i == 0 || batch.Unit(int(encoded.Rows[i-1])) != unit) && (i == count-1 || batch.Unit(int(encoded.Rows[i+1])) != unit)
-		var input []byte
-		if isAlone {
-			input = batch.Origin.Data(unit)
-		}
-		if data.Data = append(data.Data, input...); input == nil {
-			data.Data = schema.AppendJSON(data.Data, whole, int(row))
+		places.AppendString(batch.Origin.Place(batch.Unit(int(row))))
+		if withData {
+			input := ownInput(batch, encoded.Rows, i)
+			if data.Data = append(data.Data, input...); input == nil {
+				data.Data = schema.AppendJSON(data.Data, whole, int(row))
+			}
 		}
 		data.EndText()
 	}
 	return spooled.Finish()
+}
+
+// ownInput returns the input behind one of the rows, or nil if others share it, since it would be kept once for each.
+func ownInput(batch components.Batch, rows []int32, i int) []byte {
+	unit := batch.Unit(int(rows[i]))
+	if i > 0 && batch.Unit(int(rows[i-1])) == unit || i < len(rows)-1 && batch.Unit(int(rows[i+1])) == unit {
+		return nil
+	}
+	return batch.Origin.Data(unit)
 }
 
 func (s *spool) add(record arrow.Record) error {
