@@ -1,6 +1,7 @@
 package tests
 
 import (
+	"fmt"
 	"encoding/csv"
 	"slices"
 	"strings"
@@ -33,4 +34,17 @@ func TestNightlyJob(t *testing.T) {
 		slices.Sort(places)
 		rt.Equal(t, places, []string{"checked sales-2026-03-31.csv.gz:3", "known sales-2026-03-31.csv.gz:4", "sales sales-2026-03-30.csv.gz:5"})
 	}
+}
+
+func TestCheckPassesOverAQueryWithoutASchema(t *testing.T) {
+	w := newWorkspace(t)
+	job := w.write("job.yaml", fmt.Sprintf(`
+components:
+  rows: {type: postgres_input, connection: {type: postgres, url: "postgres://u:canary@127.0.0.1:%d"}, query: SELECT 1 AS id}
+  some: {type: filter, from: rows, where: id > 0}
+  out: {type: discard, from: some}
+`, testserver.FreePort(t)))
+	w.run("check", job).expect(0, "nothing that reads it was checked")
+	w.run("check", "--connect", job).expect(1, "asking the server for the columns")
+	w.run(job).expect(1, "connection refused")
 }

@@ -91,7 +91,7 @@ func typeOf(offered pgconn.FieldDescription) arrow.DataType {
 		}
 	}
 	if c.typeOID == pgtype.NumericOID && c.modifier < 0 {
-		return schema.Decimal(schema.MaxPrecision, 18) // as in Spark
+		return schema.Decimal(schema.MaxPrecision, 20) // the places that the server gives most quotients
 	}
 	return c.exactType(schema.String)
 }

@@ -3,7 +3,6 @@ package postgres
 import (
 	"cmp"
 	"context"
-	"crypto/tls"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -17,6 +16,7 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/jobrun/jobrun/components"
+	"github.com/jobrun/jobrun/internal/tlsconf"
 )
 
 // Connection is the settings of a database.
@@ -184,8 +184,8 @@ func classify(err error) error {
 		}
 		return components.Passing(serverError{cause})
 	}
-	if _, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
-		return fmt.Errorf("%w; name the server's authority in tls.truststore", err)
+	if refusal := tlsconf.Refusal(err); refusal != nil {
+		return refusal
 	}
 	if strings.Contains(err.Error(), "server refused TLS") {
 		return err

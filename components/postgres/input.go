@@ -85,10 +85,17 @@ func (in *Input) Open(ctx context.Context, run *components.Run) error {
 		ctx, cancel := context.WithTimeout(ctx, in.Connection.ResponseTimeout)
 		defer cancel()
 		offered, err := borrowed.(*conn).describe(ctx, in.query)
+		if err == nil {
+			err = in.shape(offered)
+		}
 		if err != nil {
 			return err
 		}
-		return in.shape(offered)
+		_, err = borrowed.(*conn).describe(ctx, in.shaped)
+		if refusal, ok := errors.AsType[serverError](err); ok && refusal.is("42601") {
+			return errors.New("query must be a SELECT, which changes nothing")
+		}
+		return err
 	})
 }
 

@@ -24,6 +24,9 @@ func reading(b *bed) {
 		return b.run("in: {type: postgres_input, connection: db, "+settings+"}", "out: {type: keep, from: in}")
 	}
 	b.fail(try("query: SELECT 1 AS id, schema: {ident: int}"), "the query lacks")
+	b.read(`query: "SELECT date 'infinity' AS until"`)
+	b.rejected("in the query")
+	b.fail(try("query: SHOW port"), "must be a SELECT")
 	b.fail(try("query: SELECT * FROM absent, schema: {id: int}"), `relation "absent" does not exist`)
 	b.fail(try(`query: "SELECT 1 / (9000 - n) AS id FROM generate_series(1, 9000) n", schema: {id: int}`), "division by zero")
 	b.fail(try("query: SELECT 1 AS id FROM pg_sleep(5), schema: {id: int}, query_timeout: 1ms"), "query_timeout")
@@ -34,7 +37,7 @@ func theQuerysOwnTypes(b *bed) {
 		k numeric(3,1)[], l text[], m bytea[]); INSERT INTO t VALUES (1, 9007199254740993, 1.5, 0.1, '2024-02-29', '2024-01-01 00:00Z', 'a', '{"x":1}', '1 day',
 		'{1.5,NULL}', '{a}', '{a}')`)
 	rt.Equal(b, b.read("query: 'SELECT *, d * 2 AS n FROM t WHERE a < :least'"), []string{`{"a":1,"B c":9007199254740993,"d":1.50,"e":0.1,"f":"2024-02-29",` +
-		`"g":"2024-01-01T00:00:00Z","h":"YQ==","i":"{\"x\": 1}","j":"1 day","k":[1.5,null],"l":["a"],"m":"{\"\\\\x61\"}","n":3.000000000000000000}`})
+		`"g":"2024-01-01T00:00:00Z","h":"YQ==","i":"{\"x\": 1}","j":"1 day","k":[1.5,null],"l":["a"],"m":"{\"\\\\x61\"}","n":3.00000000000000000000}`})
 	try := func(query string) error {
 		return b.run("in: {type: postgres_input, connection: db, query: '"+query+"'}", "out: {type: keep, from: in}")
 	}

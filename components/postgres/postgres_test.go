@@ -248,10 +248,10 @@ func login(b *bed, certs *testserver.Certs) {
 	b.succeed(try(fmt.Sprintf("url: ['postgres://127.0.0.1:%d', %q], username: postgres, password: %s, tls: {truststore: %q}",
 		testserver.FreePort(b), bare, testserver.PostgresPassword, certs.CA.PEM)))
 	rt.Equal(b, b.kept["out"], []string{`{"ssl":true}`})
-	b.fail(try(fmt.Sprintf("url: %q, tls: {truststore: %q}", b.server.URL, testserver.NewCerts(b).CA.PEM)), "name the server's authority in tls.truststore")
+	b.fail(try(fmt.Sprintf("url: %q, tls: {truststore: %q}", b.server.URL, testserver.NewCerts(b).CA.PEM)), "in tls.truststore")
 	b.fail(try("url: postgres://postgres:canary@"+b.server.Address), "password authentication failed")
 	b.fail(try("url: 'postgres://postgres:canary@localhost:port'"), "must be a libpq URL")
-	b.fail(dialAsIfRemote(b, b.server, ""), "name the server's authority")
+	b.fail(dialAsIfRemote(b, b.server, ""), "not db.invalid")
 	b.succeed(dialAsIfRemote(b, b.server, "?sslmode=require"))
 }
 

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/apache/arrow/go/v15/arrow"
 
@@ -141,6 +142,12 @@ func (d *rowDecoder) decode(r *rows) codec.Decoded {
 	} else {
 		set := codec.NewRowSet(d.target, count, nil)
 		decoded = set.Decode(count, func(row int) (int, error) { return 1, d.appendRow(set, r, row) })
+	}
+	for i, reject := range decoded.Rejects {
+		// The remedy for a file's spelling is none here.
+		if cause, _, found := strings.Cut(reject.Err.Error(), " in a known spelling"); found {
+			decoded.Rejects[i].Err = fmt.Errorf("%s of the years 1 to 9999; replace it in the query, as with nullif(x, 'infinity'), or read it as a string", cause)
+		}
 	}
 	for row := count; row < r.count(); row++ {
 		decoded.Rejects = append(decoded.Rejects, schema.RowError{Row: row, Err: errNoKey})

@@ -54,12 +54,13 @@ func (e *Explode) Plan(p *components.Plan) {
 // Prune implements [components.Pruner].
 func (e *Explode) Prune(used func(port string) *schema.Used) *schema.Used {
 	wanted := used(components.MainPort)
-	e.copied = new(schema.Used)
+	var copied []*schema.Used
 	for i, field := range e.output.Fields() {
 		if i != e.list && field.Name != e.Position {
-			e.copied = e.copied.Union(usedBelow([]string{field.Name}, field, wanted))
+			copied = append(copied, usedBelow([]string{field.Name}, field, wanted))
 		}
 	}
+	e.copied = new(schema.Used).Union(copied...)
 	return e.copied.Union(schema.UsePath(e.Column))
 }
 

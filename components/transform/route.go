@@ -42,7 +42,7 @@ func (r *Route) Prune(used func(port string) *schema.Used) *schema.Used {
 	reads := r.used[elsePort]
 	for _, route := range r.Routes {
 		r.used[route.Key] = used(route.Key)
-		reads = reads.Union(r.used[route.Key]).Union(route.Value.Uses())
+		reads = reads.Union(r.used[route.Key], route.Value.Uses())
 	}
 	return reads
 }

@@ -124,10 +124,17 @@ func TestStateIsBoundedByMemory(t *testing.T) {
 		failsWith(t, r.feed(rowsFrom("b", rows[1000:]...)...), "`memory` of 0.5 MiB")
 	}
 
-	r := stepJob{step: "type: aggregate, from: a, group_by: v, window: {time: ts, size: 2h, slide: 1s}", a: "v: int, ts: timestamp", memory: "4MiB"}.start(t)
-	r.must(r.feed(rowsFrom("a", rows...)...))
-	_, err := r.node.Component.(*Aggregate).Flush(new(components.Output))
-	failsWith(t, err, "`memory` of 4 MiB", "overlap")
+	closeSliding := func(slide string) error {
+		step := "type: aggregate, from: a, group_by: v, window: {time: ts, size: 2h, slide: " + slide + "}"
+		r := stepJob{step: step, a: "v: int, ts: timestamp", memory: "4MiB"}.start(t)
+		r.must(r.feed(rowsFrom("a", rows[:5000]...)...))
+		_, err := r.node.Component.(*Aggregate).Flush(new(components.Output))
+		return err
+	}
+	failsWith(t, closeSliding("7s"), "`memory` of 4 MiB", "overlap")
+	if err := closeSliding("1s"); err != nil {
+		t.Errorf("windows that are made one at a time: %v", err)
+	}
 }
 
 func TestMatchesAreBounded(t *testing.T) {

@@ -4,7 +4,7 @@ package keyed
 //
 // A row is added once, to its pane: the stretch of time in which all rows share their windows.
 // A tumbling window is its own pane. The pane of sliding windows is merged into each of them
-// when the first one closes; from then on its rows are late.
+// by the time that it closes; once the first has, its rows are late.
 //
 // The tag of a window is twice its start in wall time, and its timer twice its end. A pane's tag is one
 // more and its timer one less, so that it falls due before the windows that need it.
@@ -70,9 +70,15 @@ func (w *windows) collect(by int64, done *finished) {
 	}
 }
 
-// spread merges a pane into its windows.
+// spread merges a pane into its windows. Where a pane is as long as the slide, it goes only into the one that
+// is closing and then waits for the next, so that a key which comes seldom holds one group and not one for each window.
 func (w *windows) spread(pane timer, paneStart int64) {
-	for start := w.firstStart(paneStart); start <= paneStart; start += w.slide {
+	first, last := w.firstStart(paneStart), paneStart
+	if w.pane == w.slide && w.zone == nil {
+		first = (pane.at+1)/2 - w.length
+		last = first
+	}
+	for start := first; start <= last; start += w.slide {
 		id, added := w.groups.intern(w.groups.key(pane.id), 2*start)
 		if added {
 			w.totals.grow(id + 1)
@@ -80,7 +86,11 @@ func (w *windows) spread(pane timer, paneStart int64) {
 		}
 		w.totals.merge(id, pane.id)
 	}
-	w.forget(pane.id)
+	if last < paneStart {
+		w.timers.push(timer{pane.at + 2*w.slide, pane.row, pane.id})
+	} else {
+		w.forget(pane.id)
+	}
 }
 
 func (w *windows) release(ids []int32, ended bool) {
