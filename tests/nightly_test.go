@@ -1,8 +1,8 @@
 package tests
 
 import (
-	"fmt"
 	"encoding/csv"
+	"fmt"
 	"slices"
 	"strings"
 	"testing"

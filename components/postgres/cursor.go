@@ -50,7 +50,7 @@ func (c *cursor) next(ctx context.Context) (*rows, error) {
 
 func (c *cursor) close() {
 	c.cancel()
-	for range c.batches {
+	for range c.batches { //nolint:revive // Draining lets the goroutine end.
 	}
 }
 

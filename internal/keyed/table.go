@@ -182,7 +182,7 @@ func (t *table) prepareAll(probes []probe, keys *Rows, first int, tags []int64) 
 // warm stands in for the prefetch that Go lacks. Its result only keeps the reads from being optimised away.
 //
 //go:noinline
-func (t *table) warm(probes []probe) (sum uint64) {
+func (t *table) warm(probes []probe) (sum uint64) { //nolint:unparam // see above
 	mask := uint32(len(t.slots) - 1)
 	for _, p := range probes {
 		sum += t.slots[p.hash&mask]
