@@ -15,7 +15,7 @@ const (
 // Timing says how event time moves for one step.
 type Timing struct {
 	Sources []string
-	// Behind gives the sources of the rows that bear a name, which is a source's or that of a step which held them.
+	// Behind gives the sources of the rows that bear the name of a step which held them.
 	Behind map[string][]string
 	// Span is the step's own measure of time, such as the size of its windows.
 	Span     time.Duration
@@ -73,7 +73,7 @@ func newWatermark(timing Timing) *watermark {
 // hear returns the clocks that a batch moves.
 func (w *watermark) hear(name string) (moved []*clock) {
 	for i, source := range w.Sources {
-		if c := &w.clocks[i]; len(w.clocks) == 1 || slices.Contains(w.Behind[name], source) {
+		if c := &w.clocks[i]; len(w.clocks) == 1 || source == name || slices.Contains(w.Behind[name], source) {
 			c.heard, c.resting, moved = true, false, append(moved, c)
 		}
 	}
