@@ -306,6 +306,8 @@ func TestCheckRefusesWhatCopiesWouldGetWrong(t *testing.T) {
 		{input: "type: eftl_input, connection: {type: eftl, url: 'ws://127.0.0.1/c'}, durable: d, durable_type: shared, stop: {idle: 1s}", step: counts, fault: "single_copy: true"},
 		{input: "type: eftl_input, connection: {type: eftl, url: 'ws://127.0.0.1/c', client_id: c}, durable: d, stop: {idle: 1s}", step: counts, fault: "state_in"},
 		{input: "type: nats_input, connection: {type: nats, cluster_id: c, client_id: c}, subject: s, durable: d, stop: {idle: 1s}", step: counts, fault: "state_in"},
+		{input: "type: eftl_input, connection: {type: eftl, url: 'ws://127.0.0.1/c'}, control: commands, stop: {idle: 1s}}\n" +
+			`  commands: {type: generate, rows: 1, columns: {command: "'Subscribe'", durableName: "'d'"}`, step: counts, fault: "state_in"},
 		{input: group, step: counts, top: "name: j" + stateIn},
 		{input: group, step: counts, top: stateIn, fault: "add `name:`"},
 		{input: group, step: counts, top: "name: j\nsingle_copy: true" + stateIn, fault: "remove it, or single_copy"},

@@ -34,6 +34,7 @@ type Input struct {
 	controlColumns map[string]int
 	defaultID      string // the client id, if the connection has none
 	jobWideID      string // the same for all copies of the job
+	durable        bool   // some subscription may have its messages kept
 	explicit       bool   // only confirmed messages count as handled
 	run            *components.Run
 
@@ -55,7 +56,6 @@ func (in *Input) plan(p *components.Plan, builtIn *arrow.Schema) {
 	p.Port(components.StatusPort, components.StatusSchema, components.UnreadIsFine)
 
 	subscription := in.subscription()
-	p.Traits.Durable, p.Traits.Shared = subscription.Redelivers(), subscription.Redelivers() && !in.Connection.Embedded()
 	if err := wire.CheckMatcher(subscription.Matcher); err != nil {
 		p.Fault("matcher", "%w", err)
 	} else if err := subscription.Check(); err != nil && (in.Control == nil || in.Durable != "") {
@@ -69,6 +69,10 @@ func (in *Input) plan(p *components.Plan, builtIn *arrow.Schema) {
 		p.Fault("connect_on_startup", "without a control link to say Connect, this input would never read anything")
 	}
 
+	_, commandsNameDurables := in.controlColumns[durableField]
+	p.Traits.Durable = subscription.Redelivers() || commandsNameDurables
+	p.Traits.Shared = p.Traits.Durable && !in.Connection.Embedded()
+	in.durable = p.Traits.Durable
 	in.jobWideID = "jobrun-" + p.Job.Name + "-" + p.Name
 	in.mailbox.init(in.MaxPendingAcks)
 	in.client.wanted, in.client.idSuffix = in.ConnectOnStartup, in.Connection.uniqueSuffix()
@@ -80,7 +84,7 @@ func (in *Input) plan(p *components.Plan, builtIn *arrow.Schema) {
 // Own implements [components.Owner]. All copies log in with one client id, so that the server
 // throws out a former owner and delivers its unacknowledged messages to the new one.
 func (in *Input) Own(int) {
-	if in.Durable != "" {
+	if in.durable {
 		in.defaultID, in.client.idSuffix = cmp.Or(in.defaultID, in.jobWideID), ""
 	}
 }

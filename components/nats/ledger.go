@@ -165,12 +165,18 @@ func (l *ledger) ask(ctx context.Context, request func(ctx context.Context, c *c
 
 func (l *ledger) Append(ctx context.Context, log string, after uint64, entry []byte) (sequence uint64, err error) {
 	err = l.ask(ctx, func(ctx context.Context, c *conn, _ jetstream.Stream) error {
-		ack, err := c.js.PublishMsg(ctx, &nats.Msg{Subject: l.prefix + log, Data: entry},
-			jetstream.WithExpectLastSequencePerSubject(after), jetstream.WithRetryAttempts(0))
-		if err == nil {
-			sequence = ack.Sequence
+		for attempts := 1; ; attempts++ {
+			ack, err := c.js.PublishMsg(ctx, &nats.Msg{Subject: l.prefix + log, Data: entry},
+				jetstream.WithExpectLastSequencePerSubject(after), jetstream.WithRetryAttempts(0))
+			if err == nil {
+				sequence = ack.Sequence
+			}
+			// A leader confirms an entry just before it frees the subject, so a quick writer can be in its own way.
+			if !hasCode(err, codeSubjectBusy) || attempts == 5 {
+				return err
+			}
+			time.Sleep(time.Millisecond << attempts)
 		}
-		return err
 	})
 	if hasCode(err, jetstream.JSErrCodeStreamWrongLastSequence, codeSubjectBusy) {
 		return 0, components.ErrOvertaken

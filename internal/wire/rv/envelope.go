@@ -55,6 +55,15 @@ func (e *envelope) message() []byte {
 	return Message(Field{Name: []byte("_data_"), Type: e.data.Type, Value: e.data.Value})
 }
 
+// DeliveryOfFrame returns what a listener gets for a frame that an Encoder made.
+func DeliveryOfFrame(frame []byte) Delivery {
+	var e envelope
+	if err := e.scan(frame); err != nil {
+		return Delivery{Message: frame}
+	}
+	return Delivery{Subject: e.subject, Message: e.message()}
+}
+
 func subjectField(subject Subject) Field {
 	return Field{Name: []byte("sub"), Type: TypeSubject, Value: subject}
 }
