@@ -55,7 +55,7 @@ func ParseType(text string) (arrow.DataType, error) {
 	}
 	if inner, ok := strings.CutPrefix(text, "list<"); ok && strings.HasSuffix(inner, ">") {
 		if strings.Count(text, "<") > MaxDepth {
-			return nil, errTooDeep
+			return nil, ErrTooDeep
 		}
 		element, err := ParseType(strings.TrimSuffix(inner, ">"))
 		if err != nil {
@@ -75,7 +75,8 @@ func ParseType(text string) (arrow.DataType, error) {
 		"string, bytes, date, timestamp and list<T>", text)
 }
 
-var errTooDeep = fmt.Errorf("nested deeper than the limit of %d levels", MaxDepth)
+// ErrTooDeep is the fault of anything nested more than MaxDepth levels.
+var ErrTooDeep = fmt.Errorf("nested deeper than the limit of %d levels", MaxDepth)
 
 // TypeName spells a type as a job file does.
 func TypeName(t arrow.DataType) string {

@@ -74,7 +74,7 @@ func (r *yamlReader) fields(node *yaml.Node, depth int) []arrow.Field {
 func (r *yamlReader) dataType(node *yaml.Node, depth int) arrow.DataType {
 	switch {
 	case depth > MaxDepth:
-		r.fault(node, errTooDeep)
+		r.fault(node, ErrTooDeep)
 	case node.Kind == yaml.MappingNode:
 		if fields := r.fields(node, depth+1); !r.failed {
 			return arrow.StructOf(fields...)

@@ -1,9 +1,7 @@
 package file
 
 import (
-	"errors"
 	"io"
-	"os"
 
 	"github.com/apache/arrow/go/v15/arrow"
 
@@ -18,9 +16,9 @@ func isColumnar(format components.Format) bool {
 }
 
 func readSchema(path string, format components.Format) (*arrow.Schema, error) {
-	f, err := os.Open(path)
+	f, err := openToRead(path)
 	if err != nil {
-		return nil, errors.Unwrap(err) // the caller names the file
+		return nil, err
 	}
 	defer f.Close()
 	if format.Type == "parquet" {

@@ -176,7 +176,8 @@ func hasRoom(f *os.File, bytes uint64) bool {
 	return syscall.Fstatfs(int(f.Fd()), &stat) == nil && stat.Bavail*uint64(stat.Bsize) >= bytes
 }
 
-// openToRead is os.Open without its attempt to register the file for polling, which costs more than reading a small one.
+// openToRead is os.Open without its attempt to register the file for polling, which costs more than
+// reading a small one. Its error does not name the file.
 func openToRead(path string) (*os.File, error) {
 	for {
 		fd, err := syscall.Open(path, syscall.O_RDONLY|syscall.O_CLOEXEC, 0)

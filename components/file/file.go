@@ -1,7 +1,8 @@
 // Package file reads and writes files, standard input and standard output.
 //
 // An input lists its files (glob.go), waits for them to settle (settle.go), cuts each
-// into blocks (reading.go) and keeps track of those it has finished (progress.go).
+// into blocks (reading.go), hands those over as chunks (bundle.go) and keeps track of the
+// files it has finished (progress.go).
 //
 // An output encodes batches on the executors (stage.go) and writes them in order
 // (writer.go). Unless it appends behind a stream, it writes to a hidden staging folder,

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io/fs"
 	"log/slog"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -68,6 +69,28 @@ func openProgress(run *components.Run, remember bool, moveTo string) (*progress,
 func (p *progress) sentAgain(file candidate) bool {
 	_, err := os.Lstat(p.destination(file))
 	return err == nil && !file.unchanged()
+}
+
+// take notes that the files are about to be read.
+func (p *progress) take(files []candidate) error {
+	p.mu.Lock()
+	for _, file := range files {
+		p.busy[file.Path] = true
+	}
+	p.mu.Unlock()
+	return p.checkMoves(files)
+}
+
+func (p *progress) taken() map[storedPath]bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return maps.Clone(p.busy)
+}
+
+func (p *progress) putBack(file candidate) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	delete(p.busy, file.Path)
 }
 
 func (p *progress) save() ([]byte, error) {

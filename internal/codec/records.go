@@ -8,6 +8,7 @@ import (
 
 	"github.com/apache/arrow/go/v15/arrow"
 
+	"github.com/jobrun/jobrun/internal/codec/lex"
 	"github.com/jobrun/jobrun/schema"
 )
 
@@ -74,7 +75,7 @@ func (s *RecordSplitter) Next() (Block, error) {
 		case s.ended:
 			return nil, io.EOF
 		case len(s.rest) > schema.MaxRecordBytes:
-			return nil, s.fault(fmt.Errorf("a record is over the limit of %d MiB", schema.MaxRecordBytes>>20))
+			return nil, s.fault(lex.ErrTooLarge)
 		}
 	}
 }

@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"encoding/xml"
 	"errors"
-	"fmt"
 	"io"
 	"regexp"
 	"strings"
@@ -17,8 +16,6 @@ import (
 const anyKind = ^kinds(0)
 
 var (
-	errTooDeep = fmt.Errorf("nested deeper than the limit of %d levels", schema.MaxDepth)
-
 	commaDecimal   = regexp.MustCompile(`^[-+]?(?:\d+|\d{1,3}(?:[. ]\d{3})+),\d+$`)
 	commaThousands = regexp.MustCompile(`^[-+]?\d{1,3}(?:,\d{3})+(?:\.\d+)?$`)
 )
@@ -80,7 +77,7 @@ func readJSON(r io.Reader, row *shape) error {
 // addJSON reads token by token, since a map would lose the order of the keys.
 func addJSON(decoder *json.Decoder, into *shape, depth int) error {
 	if depth > schema.MaxDepth {
-		return errTooDeep
+		return schema.ErrTooDeep
 	}
 	token, err := decoder.Token()
 	switch value := token.(type) {
@@ -132,7 +129,7 @@ func readXML(r io.Reader, row *shape) error {
 				}
 			}
 		}
-		if errors.Is(err, errTooDeep) || err != nil && !errors.Is(err, io.EOF) && len(row.fields) == 0 {
+		if errors.Is(err, schema.ErrTooDeep) || err != nil && !errors.Is(err, io.EOF) && len(row.fields) == 0 {
 			return err
 		} else if err != nil {
 			return nil // the end of the file, or of the sample
@@ -143,7 +140,7 @@ func readXML(r io.Reader, row *shape) error {
 
 func addXML(e element, into *shape, depth int) error {
 	if depth > schema.MaxDepth {
-		return errTooDeep
+		return schema.ErrTooDeep
 	}
 	if into.element != nil {
 		into = into.element

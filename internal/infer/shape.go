@@ -141,7 +141,7 @@ func (s *shape) node(settles bool) *yaml.Node {
 	node := scalar(s.typeName())
 	if !s.seen {
 		node.LineComment = "no value seen"
-	} else if s.possible&isTimestamp != 0 && s.ambiguousDate && !(settles && s.clearDate) {
+	} else if s.possible&isTimestamp != 0 && s.ambiguousDate && (!settles || !s.clearDate) {
 		node.LineComment = "day or month first? Say which, as in format: {date_format: dd/MM/yyyy}"
 	}
 	return node

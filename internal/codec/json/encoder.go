@@ -13,9 +13,6 @@ import (
 	"github.com/jobrun/jobrun/schema"
 )
 
-// AppendString appends text, which must be valid UTF-8, as a JSON string.
-func AppendString(dst, text []byte) []byte { return schema.AppendJSONString(dst, text) }
-
 // Encoder writes each row as one object. NaN and the infinities become the
 // strings "NaN", "Infinity" and "-Infinity", which the decoder reads back.
 type Encoder struct {
@@ -48,7 +45,7 @@ func NewEncoder(s *arrow.Schema, options Options) (*Encoder, error) {
 	e := &Encoder{fields: newFields(s.Fields(), ""), eftl: options.EFTL, times: times}
 	e.writers.New = func() any { return &writer{Encoder: e} }
 	if options.Envelope != "" {
-		e.before, e.after = "{"+string(AppendString(nil, []byte(options.Envelope)))+":", "}"
+		e.before, e.after = "{"+string(schema.AppendJSONString(nil, []byte(options.Envelope)))+":", "}"
 	}
 	return e, nil
 }
@@ -57,7 +54,7 @@ func newFields(declared []arrow.Field, prefix string) []field {
 	fields := make([]field, len(declared))
 	for i, f := range declared {
 		fields[i] = newField(f.Type, prefix+f.Name)
-		fields[i].key = lex.NewLiteral("," + string(AppendString(nil, []byte(f.Name))) + ":")
+		fields[i].key = lex.NewLiteral("," + string(schema.AppendJSONString(nil, []byte(f.Name))) + ":")
 	}
 	return fields
 }
@@ -227,7 +224,7 @@ func (w *writer) values(dst []byte, columns []column, row int) []byte {
 		case plainString:
 			dst = append(lex.AppendShort(append(dst, '"'), &c.texts, row), '"')
 		case anyString:
-			dst = AppendString(dst, c.texts.At(row))
+			dst = schema.AppendJSONString(dst, c.texts.At(row))
 		case object:
 			dst = w.members(dst, c.children, row)
 		default:
@@ -254,7 +251,7 @@ func (w *writer) rarerValue(dst []byte, c *column, row int) []byte {
 	case patterned:
 		dst = c.Append(dst, row)
 		text := dst[start:]
-		return append(dst[:start], AppendString(dst, text)[len(dst):]...)
+		return append(dst[:start], schema.AppendJSONString(dst, text)[len(dst):]...)
 	case eftlBoolean:
 		if c.values.(*array.Boolean).Value(row) {
 			return append(dst, '1')

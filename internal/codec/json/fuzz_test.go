@@ -122,7 +122,7 @@ func decoderCheck() func(*testing.T, []byte) {
 		valid := standard.Valid(message) && utf8.Valid(message)
 		object := bytes.HasPrefix(bytes.TrimSpace(message), []byte("{"))
 		rejects := leniently.Decode(messages).Rejects
-		if !valid && (rejects == nil || got.Rejects == nil) || valid && object && rejects != nil && rejects[0].Err != errTooDeep { //nolint:errorlint // it is never wrapped
+		if !valid && (rejects == nil || got.Rejects == nil) || valid && object && rejects != nil && rejects[0].Err != schema.ErrTooDeep { //nolint:errorlint // it is never wrapped
 			t.Fatalf("%q: valid is %v, but rejects are %v", message, valid, rejects)
 		}
 		members := map[string]standard.RawMessage{}

@@ -6,7 +6,7 @@ import "github.com/jobrun/jobrun/schema"
 // The commonest values are read right here, since a call costs as much as they do.
 func (p *parser) object(n *node, i, depth int) int {
 	if depth++; depth > schema.MaxDepth {
-		return p.fail(errTooDeep)
+		return p.fail(schema.ErrTooDeep)
 	}
 	in := p.in
 	n.visit++
@@ -82,7 +82,7 @@ func (p *parser) fillMissing(n *node, depth int) bool {
 // elements reads an array into a list.
 func (p *parser) elements(n *node, start, depth int) int {
 	if depth >= schema.MaxDepth {
-		return p.fail(errTooDeep)
+		return p.fail(schema.ErrTooDeep)
 	}
 	nulled := p.result.Nulled
 	i, more := p.open(start, ']')
@@ -111,7 +111,7 @@ func (p *parser) elements(n *node, start, depth int) int {
 // pick reads the elements of an array that paths name.
 func (p *parser) pick(n *node, i, depth int) int {
 	if depth++; depth > schema.MaxDepth {
-		return p.fail(errTooDeep)
+		return p.fail(schema.ErrTooDeep)
 	}
 	n.visit++
 	i, more := p.open(i, ']')

@@ -36,7 +36,7 @@ func parsePaths(fields []arrow.Field, written map[string]string) ([][]step, erro
 				written[column], column)
 		}
 		if len(path) > schema.MaxDepth {
-			return nil, fmt.Errorf("paths: the path of column %s is %w", column, errTooDeep)
+			return nil, fmt.Errorf("paths: the path of column %s is %w", column, schema.ErrTooDeep)
 		}
 		paths[i] = path
 	}

@@ -2,7 +2,6 @@ package json
 
 import (
 	"errors"
-	"fmt"
 	"math/bits"
 	"unicode/utf16"
 	"unicode/utf8"
@@ -19,10 +18,7 @@ const (
 	wrongElement = -2
 )
 
-var (
-	errTooDeep = fmt.Errorf("nested deeper than the limit of %d levels", schema.MaxDepth)
-	errNotUTF8 = errors.New("invalid JSON: a string is not valid UTF-8; check the encoding")
-)
+var errNotUTF8 = errors.New("invalid JSON: a string is not valid UTF-8; check the encoding")
 
 func (p *parser) fail(fault error) int {
 	p.fault = fault
@@ -122,7 +118,7 @@ func (p *parser) skip(i, depth int) int {
 
 func (p *parser) skipNested(i, depth int) int {
 	if depth > schema.MaxDepth {
-		return p.fail(errTooDeep)
+		return p.fail(schema.ErrTooDeep)
 	}
 	in := p.in
 	closer := in.At(i) + 2

@@ -49,7 +49,7 @@ type tree struct {
 
 func (t *tree) fields(group *pqschema.GroupNode, d depth, nesting int) ([]*node, error) {
 	if nesting > 3*schema.MaxDepth {
-		return nil, fmt.Errorf("its columns are nested deeper than the limit of %d levels", schema.MaxDepth)
+		return nil, fmt.Errorf("its columns are %w", schema.ErrTooDeep)
 	}
 	if group.NumFields() == 0 {
 		return nil, fmt.Errorf("%q has no columns", group.Name())

@@ -11,6 +11,7 @@ import (
 	pqschema "github.com/apache/arrow-go/v18/parquet/schema"
 
 	"github.com/jobrun/jobrun/internal/codec"
+	rt "github.com/jobrun/jobrun/internal/codec/roundtrip"
 	"github.com/jobrun/jobrun/internal/must"
 )
 
@@ -35,7 +36,7 @@ func TestOlderWritersShapes(t *testing.T) {
 	if err := errors.Join(group.Close(), w.Close()); err != nil {
 		t.Fatal(err)
 	}
-	expectRows(t, must.Get(read(data.Bytes(), codec.Target{})), []string{
+	rt.Equal(t, must.Get(read(data.Bytes(), codec.Target{})), []string{
 		`{"at":"1969-12-31T00:00:00.000001Z","bare":[1,2],"two":null}`,
 		`{"at":"9999-12-31T00:00:00.000001Z","bare":[],"two":[3]}`,
 	})

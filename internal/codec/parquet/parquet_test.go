@@ -5,8 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"math"
-	"math/rand/v2"
 	"slices"
 	"strings"
 	"sync"
@@ -15,11 +13,11 @@ import (
 
 	"github.com/apache/arrow/go/v15/arrow"
 	"github.com/apache/arrow/go/v15/arrow/array"
-	"github.com/apache/arrow/go/v15/arrow/decimal128"
 	"go.uber.org/goleak"
 
 	"github.com/jobrun/jobrun/internal/codec"
 	"github.com/jobrun/jobrun/internal/codec/parquet"
+	rt "github.com/jobrun/jobrun/internal/codec/roundtrip"
 	"github.com/jobrun/jobrun/internal/must"
 	"github.com/jobrun/jobrun/internal/orders"
 	"github.com/jobrun/jobrun/schema"
@@ -31,52 +29,8 @@ const everyType = `{b: boolean, i: int, l: long, f: float, d: double, s: string,
 	small: "decimal(7,2)", medium: "decimal(18,6)", large: "decimal(38,10)",
 	tags: list<string>, grid: list<list<int>>, who: {id: long, at: {x: double, names: list<string>}}, legs: [{qty: int, fills: list<long>}]}`
 
-func appendRandom(b *schema.Builder, random *rand.Rand) {
-	if random.IntN(5) == 0 {
-		b.AppendNull()
-		return
-	}
-	switch t := b.Type.(type) {
-	case *arrow.BooleanType:
-		b.Bools = append(b.Bools, random.IntN(2) == 0)
-	case *arrow.Int32Type:
-		b.Int32s = append(b.Int32s, random.Int32N(1<<30)-1<<29)
-	case *arrow.Date32Type:
-		b.Int32s = append(b.Int32s, random.Int32N(40000)-10000)
-	case *arrow.Int64Type:
-		b.Int64s = append(b.Int64s, []int64{9007199254740993, math.MinInt64, int64(random.Uint64())}[random.IntN(3)])
-	case *arrow.TimestampType:
-		b.Int64s = append(b.Int64s, random.Int64N(4e15)-1e15)
-	case *arrow.Float32Type:
-		b.Float32s = append(b.Float32s, random.Float32())
-	case *arrow.Float64Type:
-		b.Float64s = append(b.Float64s, []float64{math.Inf(-1), math.NaN(), random.NormFloat64()}[random.IntN(3)])
-	case *arrow.Decimal128Type:
-		most := decimal128.GetMaxValue(t.Precision)
-		b.Decimals = append(b.Decimals, []decimal128.Num{most, most.Negate(), decimal128.FromI64(random.Int64N(2000) - 1000)}[random.IntN(3)])
-	case *arrow.ListType:
-		for range random.IntN(4) {
-			appendRandom(b.Children[0], random)
-		}
-		b.EndList()
-	case *arrow.StructType:
-		for _, field := range b.Children {
-			appendRandom(field, random)
-		}
-		b.EndStruct()
-	default:
-		b.AppendString(strings.Repeat("é", random.IntN(3)) + strings.Repeat("x", random.IntN(3)))
-	}
-}
-
 func randomRecord(columns string, rows int) arrow.Record {
-	random, b := rand.New(rand.NewPCG(1, uint64(rows))), schema.NewRecordBuilder(must.Get(schema.Parse(columns)), rows)
-	for range rows {
-		for _, column := range b.Columns {
-			appendRandom(column, random)
-		}
-	}
-	return b.Finish()
+	return rt.Random(must.Get(schema.Parse(columns)), rows, uint64(rows))
 }
 
 // write passes the record in slices of uneven size.
@@ -93,15 +47,6 @@ func write(t testing.TB, record arrow.Record, compression string, workers int) [
 		t.Fatal(err)
 	}
 	return file.Bytes()
-}
-
-func lines(record arrow.Record) []string {
-	rows := array.RecordToStructArray(record)
-	texts := make([]string, rows.Len())
-	for row := range texts {
-		texts[row] = string(schema.AppendText(nil, rows, row))
-	}
-	return texts
 }
 
 func split(r io.ReaderAt, size int, target codec.Target) (blocks []codec.Block, err error) {
@@ -131,7 +76,7 @@ func decode(blocks []codec.Block) ([]string, error) {
 		executors.Go(func() {
 			decoded, err := block.Decode()
 			if failures[i] = err; err == nil {
-				rows[i] = lines(decoded.Record)
+				rows[i] = rt.Rows(decoded.Record)
 				for _, reject := range decoded.Rejects {
 					rows[i] = append(rows[i], fmt.Sprintf("row %d: %v", block.Line(reject.Row), reject.Err))
 				}
@@ -151,18 +96,6 @@ func read(file []byte, target codec.Target) ([]string, error) {
 	return decode(blocks)
 }
 
-func expectRows(t *testing.T, got, want []string) {
-	t.Helper()
-	for i := range min(len(got), len(want)) {
-		if got[i] != want[i] {
-			t.Fatalf("row %d is\n%s\nwant\n%s", i, got[i], want[i])
-		}
-	}
-	if len(got) != len(want) {
-		t.Fatalf("%d rows, want %d", len(got), len(want))
-	}
-}
-
 func TestEveryTypeComesBack(t *testing.T) {
 	for compression, rows := range map[string]int{"": 20_000, "none": 0, "gzip": 1, "zstd": 300} {
 		record := randomRecord(everyType, rows)
@@ -170,13 +103,13 @@ func TestEveryTypeComesBack(t *testing.T) {
 		if own := must.Get(parquet.ReadSchema(bytes.NewReader(file), int64(len(file)))); !own.Equal(record.Schema()) {
 			t.Fatalf("the schema is %s", own)
 		}
-		expectRows(t, must.Get(read(file, codec.Target{})), lines(record))
+		rt.Equal(t, must.Get(read(file, codec.Target{})), rt.Rows(record))
 	}
 }
 
 func TestRowGroupsKeepTheirOrderOnAnyNumberOfWorkers(t *testing.T) {
 	record := randomRecord("{i: int, s: string}", 300_000)
-	expectRows(t, must.Get(read(write(t, record, "", 8), codec.Target{})), lines(record))
+	rt.Equal(t, must.Get(read(write(t, record, "", 8), codec.Target{})), rt.Rows(record))
 	if one, eight := write(t, record, "", 1), write(t, record, "", 8); !bytes.Equal(one, eight) {
 		t.Error("the file depends on the number of workers")
 	}
@@ -193,7 +126,7 @@ func TestSingleRowsAreJoinedInOrder(t *testing.T) {
 	if err := errors.Join(err, w.Close()); err != nil {
 		t.Fatal(err)
 	}
-	expectRows(t, must.Get(read(file.Bytes(), codec.Target{})), lines(record))
+	rt.Equal(t, must.Get(read(file.Bytes(), codec.Target{})), rt.Rows(record))
 }
 
 func TestSkippedBlocksAreLeftOut(t *testing.T) {
@@ -201,7 +134,7 @@ func TestSkippedBlocksAreLeftOut(t *testing.T) {
 	file := write(t, record, "", 1)
 	blocks := must.Get(split(bytes.NewReader(file), len(file), codec.Target{}))
 	blocks[0].Release()
-	expectRows(t, must.Get(decode(blocks[1:])), lines(record)[blocks[1].Line(0)-1:])
+	rt.Equal(t, must.Get(decode(blocks[1:])), rt.Rows(record)[blocks[1].Line(0)-1:])
 }
 
 func TestDeclaredSchemaConvertsAndChecks(t *testing.T) {
@@ -250,7 +183,7 @@ func TestOnlyUsedColumnsAreRead(t *testing.T) {
 // Pages have checksums and the footer has none, so damage there may rename a column, but must not shorten the file.
 func TestDamageIsNeverReadAsOtherRows(t *testing.T) {
 	record := randomRecord("{l: long, s: string, tags: list<int>}", 40)
-	file, want := write(t, record, "", 1), lines(record)
+	file, want := write(t, record, "", 1), rt.Rows(record)
 	footer := bytes.Index(file, []byte("schema")) - 8
 	for at := range file {
 		if _, err := read(file[:at], codec.Target{}); err == nil {

@@ -36,7 +36,7 @@ func (endless) Read(p []byte) (int, error) { return len(p), nil }
 
 func TestALineOverTheLimitIsRefused(t *testing.T) {
 	_, _, err := rt.ReadFile(NewSplitter(io.MultiReader(strings.NewReader("a\n"), endless{}), codec.Target{Schema: Schema()}))
-	rt.Equal(t, []string{fmt.Sprint(err)}, []string{"line 2: a record is over the limit of 64 MiB"})
+	rt.Equal(t, []string{fmt.Sprint(err)}, []string{"line 2: the record is larger than the limit of 64 MiB"})
 }
 
 func TestALineFromAPipeDoesNotWaitForMore(t *testing.T) {

@@ -67,9 +67,9 @@ func appendRandom(b *schema.Builder, field arrow.Field, r *rand.Rand) {
 	case *arrow.Float32Type:
 		b.Float32s = append(b.Float32s, pick(r, 0, -0.1, math.MaxFloat32, r.Float32()))
 	case *arrow.Float64Type:
-		b.Float64s = append(b.Float64s, pick(r, 1, -1e-300, math.Inf(1), r.Float64()))
+		b.Float64s = append(b.Float64s, pick(r, 1, -1e-300, math.Inf(1), math.NaN(), r.Float64()))
 	case *arrow.Decimal128Type:
-		b.Decimals = append(b.Decimals, pick(r, decimal128.GetMaxValue(t.Precision), decimal128.FromI64(r.Int64N(2000)-1000)))
+		b.Decimals = append(b.Decimals, pick(r, decimal128.GetMaxValue(t.Precision), decimal128.GetMaxValue(t.Precision).Negate(), decimal128.FromI64(r.Int64N(2000)-1000)))
 	case *arrow.StringType:
 		b.AppendString(pick(r, "", "null", " padded ", `<a b="c">&amp;]]>`, "größe 😀", "tab\tback\\slash", "two\r\nlines", "it's: x,y"))
 	case *arrow.BinaryType:

@@ -68,7 +68,7 @@ func NewFileEncoder(columns *arrow.Schema, options Options) (codec.TextEncoder, 
 	return &codec.RecordWriter{
 		Encoder: e,
 		Append:  func(dst, record []byte) ([]byte, error) { return append(append(dst, record...), '\n'), nil },
-		Header:  fmt.Appendf(nil, "<?xml version=\"1.0\" encoding=%q?>\n<%s>\n", cmp.Or(options.Encoding, "UTF-8"), root),
+		Header:  fmt.Appendf(nil, "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<%s>\n", root),
 		Footer:  []byte("</" + root + ">\n"),
 	}, err
 }

@@ -27,7 +27,7 @@ type Options struct {
 	// Attributes names the columns to write as attributes.
 	Attributes []string
 	Dates      *schema.DatePattern
-	// Encoding is what the caller converts a file from or to, if anything.
+	// Encoding is what the caller has converted a file from, if anything.
 	Encoding string
 }
 

@@ -12,7 +12,7 @@ import (
 
 var (
 	errCut     = errors.New("the XML is cut short")
-	errTooDeep = fmt.Errorf("the XML is nested deeper than the limit of %d levels", schema.MaxDepth)
+	errTooDeep = fmt.Errorf("the XML is %w", schema.ErrTooDeep)
 )
 
 // scanner reads markup. Its first error stays, and ends every loop.
