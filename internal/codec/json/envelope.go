@@ -26,7 +26,10 @@ func (p *parser) openEnvelope(i, depth int) (end int, found bool) {
 	return i, found
 }
 
-var errHasColumn = errors.New("the object has a column")
+var (
+	errHasColumn = errors.New("the object has a column")
+	errEnveloped = errors.New("the object has none of the columns")
+)
 
 // checkNoEnvelope refuses an object that has none of the columns but wraps rows that have, since
 // those would be lost for one row of nulls. The rows are an array, or the object's only member.
@@ -53,5 +56,5 @@ func (p *parser) checkNoEnvelope(object []byte) error {
 	if err != nil || envelope == nil || !inArray && members > 1 {
 		return nil //nolint:nilerr // the object is a row
 	}
-	return fmt.Errorf("the object has none of the columns, but its member %q has; to read the rows in there, set format: {envelope: %[1]q}", envelope)
+	return fmt.Errorf("%w, but its member %q has; to read the rows in there, set format: {envelope: %[2]q}", errEnveloped, envelope)
 }

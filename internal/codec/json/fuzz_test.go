@@ -3,6 +3,7 @@ package json
 import (
 	"bytes"
 	standard "encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"maps"
@@ -28,6 +29,7 @@ var seeds = []string{
 		`"t":"2024-01-31T10:15:00.12Z","y":"AAE=","a_name_longer_than_two_words":1,"l":[1,null],"o":{"s":"x","l":[{"f":1e3}]},"x":[{},false]}`,
 	`{"N" : 1, "n" : "2", "n": 30, "s": "plain", "f": 0.5, "i": 10}`,
 	`{"f":{"_d_":1.5},"t":{"_m_":1},"y":{"_o_":"AA=="},"o":{"l":[{"f":{"_d_":"NaN"}}]},"b":1}`,
+	`{"rows":[{"n":1}],"x":[]}`,
 	`[ {"a":1},` + "\n" + `{"a":[2]} ]`,
 	"{\n  \"a\": 1\n}\n{\"a\":2}\n",
 	"{\"a\":1}\r\n\n{\"a\":2}\n{\"a\":3}",
@@ -122,7 +124,8 @@ func decoderCheck() func(*testing.T, []byte) {
 		valid := standard.Valid(message) && utf8.Valid(message)
 		object := bytes.HasPrefix(bytes.TrimSpace(message), []byte("{"))
 		rejects := leniently.Decode(messages).Rejects
-		if !valid && (rejects == nil || got.Rejects == nil) || valid && object && rejects != nil && rejects[0].Err != schema.ErrTooDeep { //nolint:errorlint // it is never wrapped
+		refused := rejects != nil && !errors.Is(rejects[0].Err, schema.ErrTooDeep) && !errors.Is(rejects[0].Err, errEnveloped)
+		if !valid && (rejects == nil || got.Rejects == nil) || valid && object && refused {
 			t.Fatalf("%q: valid is %v, but rejects are %v", message, valid, rejects)
 		}
 		members := map[string]standard.RawMessage{}
