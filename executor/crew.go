@@ -309,6 +309,11 @@ func (c *crew) retire(p *partition) {
 	switch {
 	case lost:
 		p.run.log.Warn("this process was silent for longer than takeover_after, and " + errTakenOver.Error())
+		for _, n := range p.run.nodes {
+			if n.Plan.Traits.Stream && !n.Plan.Traits.Durable {
+				n.env.Dropped(1, "another copy took over, and no durable keeps the messages that this one held")
+			}
+		}
 	case p.err == nil && !c.run.endless:
 		c.self.Done = append(c.self.Done, p.number)
 	case p.err == nil || stopped && errors.Is(p.err, ErrInterrupted):

@@ -87,6 +87,25 @@ func TestCopiesShareAQueueGroup(t *testing.T) {
 	})
 }
 
+func TestAReplacedCopyWithoutADurableCountsADrop(t *testing.T) {
+	t.Parallel()
+	w := newWorkspace(t)
+	job := w.write("job.yaml", `name: relay
+state_in: bus
+takeover_after: 2s
+connections: {bus: {type: nats, url: "`+testserver.StartNATS(t).URL+`"}}
+components:
+  in: {type: nats_input, connection: bus, subject: s, schema: {n: long}}
+  out: {type: discard, from: in}`)
+	a := w.startCopy("a", job)
+	a.awaitStatus(executor.StatusRunning)
+	_ = a.cmd.Process.Signal(syscall.SIGSTOP)
+	w.startCopy("b", job).awaitStatus(executor.StatusRunning)
+	_ = a.cmd.Process.Signal(syscall.SIGCONT)
+	a.awaitStatus(executor.StatusStandby)
+	a.signal(syscall.SIGTERM).expect(3, "no durable keeps")
+}
+
 func TestCopiesShareAnEFTLDurable(t *testing.T) {
 	t.Parallel()
 	feed := startEFTL(t, eftl.StandInOptions{}, "")

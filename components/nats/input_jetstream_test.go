@@ -208,9 +208,9 @@ func TestUnusableStreamsAndDurablesAreRefused(t *testing.T) {
 	server, js := startStream(t, jetstream.LimitsPolicy, 1)
 	createStream(t, js, jetstream.StreamConfig{Name: "Q", Retention: jetstream.WorkQueuePolicy})
 	for want, config := range map[string]jetstream.ConsumerConfig{
-		"lose each other's": {Durable: "all", FilterSubject: "ids", AckPolicy: jetstream.AckAllPolicy},
-		"after 3 deliveries":       {Durable: "few", FilterSubject: "ids", MaxDeliver: 3},
-		"has the filter":           {Durable: "elsewhere", FilterSubject: "other"},
+		"lose each other's":  {Durable: "all", FilterSubject: "ids", AckPolicy: jetstream.AckAllPolicy},
+		"after 3 deliveries": {Durable: "few", FilterSubject: "ids", MaxDeliver: 3},
+		"has the filter":     {Durable: "elsewhere", FilterSubject: "other"},
 	} {
 		_, err := js.CreateConsumer(t.Context(), "S", config)
 		must.Succeed(t, err)
