@@ -212,5 +212,5 @@ components:
 	must.Await(t, "the windows", func() bool { return len(bus.Stored("BARS")) >= len(want) })
 	a.signal(syscall.SIGTERM).expect(0)
 	sameRows(t, storedBars(bus), slices.Sorted(slices.Values(want)))
-	expectText(t, w.run("state", job).expect(0).stdout, "stream JOBRUN_daily%2Ebars", "bytes of held rows")
+	expectText(t, w.run("state", job).expect(0).stdout, "stream JOBRUN_daily=2Ebars", "bytes of held rows")
 }

@@ -65,7 +65,8 @@ func (in *Input) Ledger(ctx context.Context, create bool) (components.Ledger, er
 
 // Ledger implements [components.Coordinator]. On a cluster, a new one has three replicas.
 func (c *Connection) Ledger(ctx context.Context, create bool) (components.Ledger, error) {
-	job := strings.ReplaceAll(url.QueryEscape(c.job), ".", "%2E")
+	// nats-server 2.9 garbles the deliveries from a stream that has % in its name.
+	job := strings.NewReplacer("%", "=", ".", "=2E").Replace(url.QueryEscape(c.job))
 	l := &ledger{connection: c, name: "JOBRUN_" + job, prefix: "$JOBRUN.job." + job + "."}
 	return l.open(ctx, create, func() error {
 		err := l.create(ctx, 3, nil)
