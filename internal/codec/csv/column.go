@@ -212,7 +212,7 @@ func (c *column) texts() arrow.Array {
 		var text []byte
 		if start, end := cells[row].bounds(); start == end {
 			c.null(row)
-		} else if c.valid && (in.At(start) == '"' || end-start != len(c.nullText)) && string(c.data[start:end]) != nullRowMark {
+		} else if c.valid && (in.At(start) == '"' || end-start != len(c.nullText)) {
 			text, _ = unquote(c.data[start:end], &c.content)
 		} else if c.convert(row) {
 			text = c.parsed.Data
@@ -230,19 +230,13 @@ func (c *column) text(row int) ([]byte, bool) {
 		return nil, false
 	}
 	if isText(c.field.Type) {
-		return text, len(text) > 0 || !c.isNullRow(row)
+		return text, true
 	}
 	text = bytes.TrimSpace(text)
 	return text, len(text) > 0
 }
 
 func isText(t arrow.DataType) bool { return t.ID() == arrow.STRING || t.ID() == arrow.BINARY }
-
-// isNullRow reports whether the row is as the encoder writes nulls in text columns.
-func (c *column) isNullRow(row int) bool {
-	rest, marked := bytes.CutPrefix(c.index.text(c.data, int(c.records[row])), []byte(nullRowMark))
-	return marked && c.index.isBlank(rest)
-}
 
 func (c *column) null(row int) {
 	if !c.field.Nullable {

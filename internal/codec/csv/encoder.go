@@ -2,7 +2,6 @@ package csv
 
 import (
 	"bytes"
-	"errors"
 	"slices"
 	"strings"
 
@@ -19,8 +18,8 @@ type Encoder struct {
 	settings
 	guard   bool
 	heading []byte
-	// firstNonText is the first of the columns that cannot hold an empty string, or -1.
-	columns, firstNonText int
+	// quotedNull is the cell that gets quotes in a row of nulls: if possible, one that cannot hold an empty string.
+	columns, quotedNull int
 	// needsQuotes marks the bytes that need quotes anywhere in a cell; isLead, those that need thought at its start.
 	needsQuotes, isLead [256]bool
 }
@@ -43,7 +42,7 @@ func newEncoder(s *arrow.Schema, options Options, inFile bool) (*Encoder, error)
 		return nil, err
 	}
 	e := &Encoder{settings: checked, guard: options.GuardFormulas, columns: s.NumFields()}
-	e.firstNonText = slices.IndexFunc(s.Fields(), func(f arrow.Field) bool { return !isText(f.Type) })
+	e.quotedNull = max(0, slices.IndexFunc(s.Fields(), func(f arrow.Field) bool { return !isText(f.Type) }))
 	e.delimiter = e.delimiterOrComma()
 	for _, c := range []byte{e.delimiter, '"', '\r', '\n'} {
 		e.needsQuotes[c] = true
@@ -138,29 +137,17 @@ func (e *Encoder) appendRow(dst []byte, outputs []output, row int, scratch *[]by
 	return dst
 }
 
-// nullRowMark is the first cell of a row of nulls in which every column is text.
-const nullRowMark = `"" `
-
-var errNullRow = errors.New("every column is null, which with spaces between cells looks like an empty line; set null_text")
-
 // appendNullRow writes a row of nulls so that it is not taken for an empty row: one of its cells gets quotes.
-// In a text column those would mean the empty string, so there a space follows them.
-func (e *Encoder) appendNullRow(dst []byte) ([]byte, error) {
-	marked, mark := e.firstNonText, `""`
-	if marked < 0 && e.delimiter == ' ' {
-		return dst, errNullRow
-	} else if marked < 0 {
-		marked, mark = 0, nullRowMark
-	}
+func (e *Encoder) appendNullRow(dst []byte) []byte {
 	for i := range e.columns {
 		if i > 0 {
 			dst = append(dst, e.delimiter)
 		}
-		if i == marked {
-			dst = append(dst, mark...)
+		if i == e.quotedNull {
+			dst = append(dst, `""`...)
 		}
 	}
-	return dst, nil
+	return dst
 }
 
 // Encode implements codec.Encoder.
@@ -172,7 +159,7 @@ func (e *Encoder) Encode(record arrow.Record, out *codec.Messages) []schema.RowE
 		if whole := e.appendRow(dst, outputs, row, &scratch); len(whole) > len(dst) {
 			return whole, nil
 		}
-		return e.appendNullRow(dst)
+		return e.appendNullRow(dst), nil
 	})
 }
 
@@ -183,18 +170,13 @@ func (e *Encoder) Frame() (header, separator, footer []byte) { return slices.Cli
 func (e *Encoder) AppendRows(dst []byte, record arrow.Record) ([]byte, []schema.RowError) {
 	outputs, start, rows := e.outputs(record), len(dst), int(record.NumRows())
 	var scratch []byte
-	var rejects []schema.RowError
 	for row := range rows {
 		before := len(dst)
 		dst = e.appendRow(lex.Reserve(dst, start, row, rows), outputs, row, &scratch)
 		if (dialect{delimiter: e.delimiter}).isBlank(dst[before:]) {
-			var err error
-			if dst, err = e.appendNullRow(dst[:before]); err != nil {
-				rejects = append(rejects, schema.RowError{Row: row, Err: err})
-				continue
-			}
+			dst = e.appendNullRow(dst[:before])
 		}
 		dst = append(dst, '\n')
 	}
-	return dst, rejects
+	return dst, nil
 }
