@@ -1,10 +1,14 @@
 # What the workload checkpoint is held against: reads and acknowledges the same durable, and keeps no rows.
-name: acknowledge
+# With state_in it is the only reader too, and so acknowledges a batch at a time as that job does.
+name: acknowledge-${durable}
+state_in: bus
 params: {url: "nats://localhost:4222", durable: bars}
+connections:
+  bus: {type: nats, url: "${url}"}
 components:
   orders:
     type: nats_input
-    connection: {type: nats, url: "${url}"}
+    connection: bus
     stream: ORDERS
     durable: ${durable}
     stop: drained
