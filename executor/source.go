@@ -183,11 +183,17 @@ func (s *source) next(ctx context.Context, rows int) (components.Chunk, error) {
 	if ctx.Err() != nil {
 		return components.Chunk{}, context.Cause(ctx)
 	}
-	began := time.Now()
-	s.busy.Add(1)
-	f.slots <- struct{}{}
-	s.busy.Add(-1)
-	n.blocked.addSince(began)
+	select {
+	case f.slots <- struct{}{}:
+	default:
+		// Messages may arrive meanwhile, so this wait is no part of being idle.
+		began := time.Now()
+		s.busy.Add(1)
+		f.slots <- struct{}{}
+		s.touch()
+		s.busy.Add(-1)
+		n.blocked.addSince(began)
+	}
 	if !n.streams() {
 		defer n.serial.addSince(time.Now())
 	}
