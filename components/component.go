@@ -89,8 +89,6 @@ type Chunk struct {
 	Messages int
 	// Bytes counts towards progress and throughput.
 	Bytes int64
-	// Light says that the chunk is too little work to keep several executors busy.
-	Light bool
 	// Decode emits the rows and rejects. It runs on any executor, beside other chunks.
 	Decode func(out *Output) error
 	// Done, if set, is called in reading order once every row is confirmed,

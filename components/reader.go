@@ -136,7 +136,6 @@ func (r *Reader[M]) Chunk(messages []M) Chunk {
 		bodies[i] = message.Body()
 		chunk.Bytes += int64(len(bodies[i]))
 	}
-	chunk.Light = chunk.Messages < 256 && chunk.Bytes < 64<<10
 	chunk.Decode = func(out *Output) error {
 		origin := &messageOrigin[M]{messages}
 		r.metadata.Emit(out, r.decoder.Decode(bodies), origin, func(i int) M { return messages[i] })

@@ -127,12 +127,12 @@ func counting(to int) []string {
 
 // numbers gives 0, 1, 2 and so on, in chunks of random size that take a random time to decode.
 type numbers struct {
-	Rows    int64            `yaml:"rows"`
-	Stream  bool             `yaml:"stream"`
-	Durable bool             `yaml:"durable"`
-	Stop    *components.Stop `yaml:"stop"`
-	Bad     []int64          `yaml:"bad"`
-	Light   bool             `yaml:"light"`
+	Rows       int64            `yaml:"rows"`
+	Stream     bool             `yaml:"stream"`
+	Durable    bool             `yaml:"durable"`
+	Stop       *components.Stop `yaml:"stop"`
+	Bad        []int64          `yaml:"bad"`
+	Connection *fakeServer      `yaml:"connection"`
 
 	bed        *bed
 	next, done int64
@@ -172,7 +172,6 @@ func (s *numbers) Read(ctx context.Context, limit components.Limit) (components.
 	s.bed.read.Add(end - first)
 	return components.Chunk{
 		Messages: int(end - first),
-		Light:    s.Light,
 		Decode:   func(out *components.Output) error { return s.decode(first, end, out) },
 		Done:     func() error { s.done = end; return nil },
 		Ack: func(context.Context) error {

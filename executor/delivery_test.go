@@ -224,7 +224,7 @@ func TestATrickleDoesNotQueueForASlowSink(t *testing.T) {
 			}
 			return nil
 		}
-		b.run("components: {in: {type: numbers, rows: 100, light: true, stream: true, stop: {idle: 1s}}, out: {type: keep, from: in}}", 0)
+		b.run("components: {in: {type: numbers, rows: 100, connection: {type: fake}, stream: true, stop: {idle: 1s}}, out: {type: keep, from: in}}", 0)
 		b.expectRows("out", counting(100))
 	})
 }

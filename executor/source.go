@@ -166,15 +166,21 @@ func (s *source) readChunks(ctx context.Context, retry *backoff) error {
 			return err
 		}
 		s.submitPaced(chunk, paced)
-		// Light chunks would only queue for their commits, and each row would wait for all of
-		// them. What arrives during this one's makes a single chunk instead.
-		if chunk.Light && chunk.Messages < rows && !s.node.flow.overlaps {
+		if chunk.Messages < rows && s.trickles(chunk) {
 			began := time.Now()
 			s.inFlight.Wait()
 			s.node.blocked.addSince(began)
 		}
 	}
 	return nil
+}
+
+// trickles reports whether a broker's chunk should be confirmed before the next is read. It is too little
+// work to share among executors, so more of its kind would only queue for their commits, and each row
+// would wait for all of them. What arrives meanwhile makes one chunk instead.
+func (s *source) trickles(chunk components.Chunk) bool {
+	n := s.node
+	return n.server != nil && n.streams() && !n.flow.overlaps && chunk.Messages < 256 && chunk.Bytes < 64<<10
 }
 
 // next waits for a slot and then for a chunk. On success the caller holds the slot.
