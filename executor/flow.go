@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/jobrun/jobrun/components"
@@ -28,8 +29,7 @@ type flow struct {
 	settled *sequencer
 	loops   sync.WaitGroup
 
-	numbering sync.Mutex
-	next      int64
+	next atomic.Int64 // the number of the next task
 
 	finishing sync.Mutex
 }
@@ -300,11 +300,12 @@ func (f *flow) submit(t *task) {
 	for i, n := range f.nodes {
 		t.visits[i].waiting.Store(int32(len(n.inputs)))
 	}
-	f.numbering.Lock()
-	defer f.numbering.Unlock()
-	t.number = f.next
-	f.next++
-	f.run.work <- t.begin
+	t.number = f.next.Add(1) - 1
+	if t.awaited && f.run.graph.Executors > 1 {
+		t.begin(0) // waking an executor would take longer than the work
+	} else {
+		f.run.work <- t.begin
+	}
 }
 
 // sequencer hands tasks that arrive in any order to one goroutine in their own.

@@ -165,11 +165,10 @@ func (s *source) readChunks(ctx context.Context, retry *backoff) error {
 		if err != nil {
 			return err
 		}
-		s.submitPaced(chunk, paced)
-		if chunk.Messages < rows && s.trickles(chunk) {
-			began := time.Now()
-			s.inFlight.Wait()
-			s.node.blocked.addSince(began)
+		if chunk.Messages < rows && s.trickles(chunk) && paced == 0 {
+			s.submitAndWait(chunk)
+		} else {
+			s.submitPaced(chunk, paced)
 		}
 	}
 	return nil
@@ -216,7 +215,17 @@ func (s *source) next(ctx context.Context, rows int) (components.Chunk, error) {
 	return chunk, err
 }
 
-func (s *source) submit(chunk components.Chunk) {
+func (s *source) submit(chunk components.Chunk) { s.node.flow.submit(s.newTask(chunk)) }
+
+func (s *source) submitAndWait(chunk components.Chunk) {
+	t := s.newTask(chunk)
+	t.awaited = true
+	s.node.flow.submit(t)
+	defer s.node.blocked.addSince(time.Now())
+	s.inFlight.Wait()
+}
+
+func (s *source) newTask(chunk components.Chunk) *task {
 	// Where a broker keeps nothing, an acknowledgement takes nothing away and only lets more messages flow.
 	if traits := s.node.Plan.Traits; s.node.run.job.options.Preview && (traits.Durable || !traits.Stream) {
 		chunk.Ack = nil
@@ -227,7 +236,7 @@ func (s *source) submit(chunk components.Chunk) {
 	if hasInput(chunk) {
 		s.busy.Add(1)
 	}
-	s.node.flow.submit(&task{source: s.node, chunk: chunk})
+	return &task{source: s.node, chunk: chunk}
 }
 
 // settled is called when a chunk has been acknowledged, or abandoned.

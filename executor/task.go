@@ -22,6 +22,8 @@ type task struct {
 	source *node
 	chunk  components.Chunk
 	keys   *keyLanes
+	// awaited says that the source reads no further until the task is settled.
+	awaited bool
 
 	tick        *components.Tick
 	sourceEnded bool
