@@ -58,7 +58,7 @@ func fileWorkloads() []workload {
 				f := fileTask{r, "lookup", r.ordersAndCustomers(rows), "out.csv", rows}
 				return []contender{f.jobrun(), f.duckdb()}
 			},
-			targets: []target{{of: ours, to: "duckdb", cost: cpu, atMost: 1.5}, ahead("duckdb", wall, 0)},
+			targets: []target{ahead("duckdb", cpu, 0.67), ahead("duckdb", wall, 0)},
 		},
 		{
 			name: "sort", rows: fileRows,
@@ -66,7 +66,7 @@ func fileWorkloads() []workload {
 				f := fileTask{r, "sort", r.ordersCSV(rows), "out.csv", rows}
 				return []contender{inOrder(f, f.jobrun()), inOrder(f, f.duckdb())}
 			},
-			targets: []target{{of: ours, to: "duckdb", cost: cpu, atMost: 1.5}, ahead("duckdb", wall, 0)},
+			targets: []target{ahead("duckdb", cpu, 0.67), ahead("duckdb", wall, 0)},
 		},
 		{
 			name: "cold-start", rows: 1000,

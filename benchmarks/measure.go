@@ -206,14 +206,14 @@ func printRatios(out io.Writer, results []result) {
 	_ = table.Flush()
 }
 
-// ratioBars draws the ratios that have a target.
+// ratioBars draws the ratios that have a lower bound, so that longer is better throughout.
 func ratioBars(results []result) chart.Chart {
-	c := chart.Chart{Title: "Ratios of cost, on a logarithmic scale; a tick marks each target", Logarithmic: true}
+	c := chart.Chart{Title: "A peer's cost over jobrun's, on a logarithmic scale; a tick marks each target", Logarithmic: true}
 	for _, res := range results {
 		for _, r := range res.Ratios {
-			if bound := max(r.AtLeast, r.AtMost); bound > 0 {
+			if r.AtLeast > 0 {
 				label := fmt.Sprintf("%s: %s / %s, %s", res.Workload, r.Of, r.To, r.Cost)
-				c.Bars = append(c.Bars, chart.Bar{Label: label, Value: r.Ratio, Text: fmt.Sprintf("%.1f×", r.Ratio), Ticks: []float64{bound}})
+				c.Bars = append(c.Bars, chart.Bar{Label: label, Value: r.Ratio, Text: fmt.Sprintf("%.1f×", r.Ratio), Ticks: []float64{r.AtLeast}})
 			}
 		}
 	}
