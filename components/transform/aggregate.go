@@ -71,7 +71,7 @@ func (a *Aggregate) planWindow(p *components.Plan) *keyed.Window {
 		p.Fault("window.slide", "each row would be in %d windows, and the limit is %d; use a longer slide", w.Size/w.Slide, maxOverlap)
 	}
 	timing := a.timing(p.Sources, max(w.Slide, w.Gap), w.Lateness, w.Idleness)
-	window := &keyed.Window{Size: w.Size, Slide: w.Slide, Gap: w.Gap, Timing: timing, Memory: p.Job.Memory}
+	window := &keyed.Window{Size: w.Size, Slide: w.Slide, Gap: w.Gap, Timing: timing}
 	if day := 24 * time.Hour; w.Size > 0 && w.Size%day == 0 && w.Slide%day == 0 && p.Job.Zone != time.UTC {
 		window.Zone = p.Job.Zone
 	}
@@ -250,9 +250,6 @@ func (a *Aggregate) emitClosed(room int, out *components.Output) error {
 // Flush implements [components.Step].
 func (a *Aggregate) Flush(out *components.Output) (bool, error) {
 	groups := a.state.Next(true, maxEmitted)
-	if err := a.checkMemory(); err != nil {
-		return false, err
-	}
 	if groups.Rows == 0 {
 		a.state = a.fresh()
 		return false, nil

@@ -173,6 +173,7 @@ func TestBatchesAndRestartsChangeNothing(t *testing.T) {
 		"type: aggregate, from: [a, b], group_by: [k, s], " + everyCall,
 		"type: aggregate, from: [a, b], group_by: k, window: {time: ts, size: 10s}, " + everyCall,
 		"type: aggregate, from: a, group_by: k, window: {time: ts, size: 20s, slide: 8s, lateness: 1s}, " + everyCall,
+		"type: aggregate, from: a, group_by: s, window: {time: ts, size: 20s, slide: 5s}, columns: {n: count(*)}",
 		"type: aggregate, from: a, group_by: k, window: {time: ts, gap: 4s}, " + everyCall,
 		"type: dedupe, from: [a, b], keys: s",
 		"type: dedupe, from: a, keys: s, within: 40s",

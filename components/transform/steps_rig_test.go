@@ -47,7 +47,8 @@ type stepJob struct {
 	a, b    string // their columns; b has a's unless given
 	traits  string // further settings of both inputs
 	memory  string
-	maxRows int // in a batch
+	next    string // the settings of a component that follows it
+	maxRows int    // in a batch
 	// restarts moves the state to a new step through a snapshot, before about one batch in so many.
 	restarts int
 	seed     uint64
@@ -70,6 +71,9 @@ func rowsFrom(source string, rows ...string) []happening {
 func (j stepJob) load() (*jobfile.Node, error) {
 	text := fmt.Sprintf("name: test\nmemory: %s\ncomponents:\n  a: {type: input, schema: {%s}, %[4]s}\n  b: {type: input, schema: {%[3]s}, %s}\n  step: {%s}\n",
 		cmp.Or(j.memory, "1GiB"), j.a, cmp.Or(j.b, j.a), j.traits, j.step)
+	if j.next != "" {
+		text += "  next: {from: step, " + j.next + "}\n"
+	}
 	types := append(Types(), components.Type{Name: "input", New: func() components.Component { return new(stepInput) }})
 	graph, err := jobfile.Load("job.yaml", jobfile.Options{Types: types, Text: []byte(text), Unfinished: true})
 	if err != nil {

@@ -123,17 +123,19 @@ func TestStateIsBoundedByMemory(t *testing.T) {
 		r.must(r.feed(rowsFrom("b", rows[:1000]...)...))
 		failsWith(t, r.feed(rowsFrom("b", rows[1000:]...)...), "`memory` of 0.5 MiB")
 	}
+}
 
-	closeSliding := func(slide string) error {
-		step := "type: aggregate, from: a, group_by: v, window: {time: ts, size: 2h, slide: " + slide + "}"
-		r := stepJob{step: step, a: "v: int, ts: timestamp", memory: "4MiB"}.start(t)
-		r.must(r.feed(rowsFrom("a", rows[:5000]...)...))
-		_, err := r.node.Component.(*Aggregate).Flush(new(components.Output))
-		return err
+func TestSlidingWindowsTakeNoMoreMemoryAsTheyClose(t *testing.T) {
+	rows := make([]string, 5000)
+	for i := range rows {
+		rows[i] = fmt.Sprintf(`{"v":%d,"ts":"2022-01-01T00:00:00Z"}`, i)
 	}
-	failsWith(t, closeSliding("7s"), "`memory` of 4 MiB", "overlap")
-	if err := closeSliding("1s"); err != nil {
-		t.Errorf("windows that are made one at a time: %v", err)
+	r := stepJob{step: "type: aggregate, from: a, group_by: v, window: {time: ts, size: 2h, slide: 7s}", a: "v: int, ts: timestamp"}.start(t)
+	r.must(r.feed(rowsFrom("a", rows...)...))
+	step := r.node.Component.(*Aggregate)
+	open := step.state.Size()
+	if _, err := step.Flush(new(components.Output)); err != nil || step.state.Size() > open*3/2 {
+		t.Errorf("%d bytes have become %d; error %v", open, step.state.Size(), err)
 	}
 }
 

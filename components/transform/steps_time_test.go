@@ -2,7 +2,9 @@ package transform
 
 import (
 	"fmt"
+	"regexp"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -193,4 +195,31 @@ func TestPairsHaveTheSameIDsHoweverTheSidesInterleave(t *testing.T) {
 	if one, other := ids(a, b), ids(b, a); !slices.Equal(one, other) || len(slices.Compact(other)) != 6 {
 		t.Errorf("got %q and %q", one, other)
 	}
+}
+
+const laterWindow = "type: aggregate, window: {time: ts, size: 1m}, columns: {n: count(*)}"
+
+func TestAJoinBeforeAWindowGivesOneOrderHoweverItsRowsCome(t *testing.T) {
+	coarse := func(seed uint64) []string { // so that many times are equal
+		return strings.Split(regexp.MustCompile(`\d(\.\d+)?Z`).ReplaceAllString(strings.Join(randomTrades(seed, 300, 15*time.Second), "\n"), "0Z"), "\n")
+	}
+	a, b := coarse(1), coarse(2)
+	job := stepJob{step: "type: join, from: a, with: b, keys: k, time: ts, within: 10s, lateness: 0s, columns: {other: id}", next: laterWindow, a: tradeColumns, traits: "stream: true"}
+	want := job.run(t, slices.Concat(rowsFrom("a", a...), rowsFrom("b", b...))...).ports
+	for seed, maxRows := range []int{1, 30} {
+		job.maxRows, job.restarts = maxRows, 100
+		got := job.run(t, interleave(uint64(seed), a, b)...)
+		for port := range want {
+			got.expect(port, want[port]...)
+		}
+	}
+}
+
+func TestAJoinBeforeAWindowFailsWhenItsResultsOutgrowMemory(t *testing.T) {
+	const step = "type: join, from: a, with: b, keys: k, time: ts, within: 1s, columns: {other: ts}"
+	r := stepJob{step: step, next: laterWindow, a: "k: int, ts: timestamp", memory: "1MiB"}.start(t)
+	r.must(r.feed(rowsAt("a", 1, 99, 200, 200)...))
+	// Giving the first pairs of this batch would make room, and so hide that its last rows were passed over.
+	seconds := slices.Concat(slices.Repeat([]int{1}, 11_000), []int{50, 50}, slices.Repeat([]int{99}, 3000))
+	failsWith(t, r.feed(rowsAt("b", seconds...)...), "`memory` of 1 MiB")
 }

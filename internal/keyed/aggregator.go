@@ -15,8 +15,6 @@ type Window struct {
 	// Zone, if set, makes Size and Slide count its calendar days.
 	Zone *time.Location
 	Timing
-	// Memory is the size beyond which sliding windows are not made. See [Aggregator.Next].
-	Memory int64
 }
 
 // Aggregator computes calls for groups of rows. Only Stage is safe for concurrent use.
@@ -82,6 +80,19 @@ func (t totals) clear(groups ...int32) {
 	}
 }
 
+// distinctValues returns how many values the DISTINCT calls keep.
+func (t totals) distinctValues() (count int) {
+	for _, total := range t {
+		switch total := total.(type) {
+		case *distinctCounter:
+			count += total.values.len()
+		case *distinctTotal:
+			count += total.values.len()
+		}
+	}
+	return count
+}
+
 // NewAggregator returns an aggregator without rows. The calls must have passed [ResultType]. Window may be nil.
 func NewAggregator(keys []arrow.Field, calls []Call, window *Window) *Aggregator {
 	a := &Aggregator{keys: keys, totals: make(totals, len(calls))}
@@ -93,14 +104,14 @@ func NewAggregator(keys []arrow.Field, calls []Call, window *Window) *Aggregator
 		return a
 	}
 	a.time = newWatermark(window.Timing)
-	if window.Gap > 0 {
+	fixed := windows{length: window.Size.Microseconds(), slide: window.Slide.Microseconds(), calendar: calendar{window.Zone}, time: a.time, totals: a.totals}
+	switch {
+	case window.Gap > 0:
 		a.groups = &sessions{gap: window.Gap.Microseconds(), time: a.time, totals: a.totals}
-	} else {
-		length, slide := window.Size.Microseconds(), window.Slide.Microseconds()
-		a.groups = &windows{
-			length: length, slide: slide, pane: gcd(length, slide), calendar: calendar{window.Zone}, time: a.time, totals: a.totals,
-			tooLarge: func() bool { return a.Size() > window.Memory },
-		}
+	case fixed.slide < fixed.length:
+		a.groups = &sliding{windows: fixed}
+	default:
+		a.groups = &fixed
 	}
 	return a
 }
@@ -176,7 +187,6 @@ type Groups struct {
 
 // Next removes and returns a batch of the groups whose windows have closed or, once the
 // input has ended, of any groups. It has no more than most rows, and none if there are no such groups.
-// It also stops short once Size exceeds the window's Memory, which the caller must treat as a failure.
 func (a *Aggregator) Next(ended bool, most int) Groups {
 	by := int64(always)
 	if !ended {

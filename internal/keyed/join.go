@@ -18,27 +18,28 @@ const (
 type Join struct {
 	within int64
 	sides  [2]joinSide
-	count  int64
-	found  []int32 // scratch
+	// The rows are listed by key, tagged with the stretch of time that holds them. That is twice within, so a row's partners
+	// lie in two lists. In each the left rows come before the right ones, and the newest of both are where they meet.
+	lists lists
+	rows  cells
+	held  paged[heldRow]
+	marks paged[heldMarks]
+	found []int32 // scratch
 	// With ordered, all results pass through waiting.
 	ordered bool
 	waiting reorderer
 }
 
-// joinSide lists its rows by key, tagged with the stretch of time that holds them. That is twice within, so a row's partners lie in two.
 type joinSide struct {
 	time   *watermark
-	lists  lists
-	rows   cells
-	held   paged[heldRow]
 	timers timers
 	count  int64 // of the rows that have come
 }
 
-type heldRow struct {
-	time, number int64
-	matched      bool
-}
+type heldRow struct{ time, number int64 }
+
+// heldMarks stand apart from a heldRow, which they would pad.
+type heldMarks struct{ right, matched bool }
 
 // JoinBatch is a batch of one side.
 type JoinBatch struct {
@@ -72,7 +73,7 @@ func NewJoin(within time.Duration, left, right Timing) *Join {
 }
 
 // KeepOrder makes results wait until they can come in the order of the left rows' times.
-// Add gives up once those that wait take more than memory.
+// Add gives up once those that wait take more than memory, and leaves a Size that shows it.
 func (j *Join) KeepOrder(memory int64) { j.ordered, j.waiting.memory = true, memory }
 
 // divert returns where results go first.
@@ -85,7 +86,9 @@ func (j *Join) divert(out JoinOutput) JoinOutput {
 
 // release gives the waiting results that no other can come before.
 func (j *Join) release(out JoinOutput) {
-	j.waiting.release(min(j.sides[Left].time.mark, j.sides[Right].time.mark-j.within), out)
+	if !j.ordered || !j.waiting.Full() {
+		j.waiting.release(min(j.sides[Left].time.mark, j.sides[Right].time.mark-j.within)-1, out)
+	}
 }
 
 // Add pairs and holds the rows of a batch, and returns those that are late. It gives up if out is full.
@@ -100,13 +103,13 @@ func (j *Join) Add(batch JoinBatch, out JoinOutput) (late []int32) {
 		}
 		side.count++
 		arrived := JoinRow{batch.Rows.At(row), side.count, batch.Times[row]}
+		keyless := batch.Keyless != nil && batch.Keyless[row]
 		switch {
-		case batch.Keyless != nil && batch.Keyless[row]:
-			if batch.Side == Left {
-				out.Unmatched(arrived)
-			}
-		case arrived.time < side.time.mark:
+		case keyless && batch.Side == Right:
+		case arrived.time < side.time.mark && (!keyless || j.ordered): // without a key, it can only be too late for its place in the order
 			late = append(late, int32(row))
+		case keyless:
+			out.Unmatched(arrived)
 		default:
 			j.pair(batch.Side, batch.Keys.At(row), arrived, out)
 		}
@@ -118,61 +121,85 @@ func (j *Join) Add(batch JoinBatch, out JoinOutput) (late []int32) {
 
 func (j *Join) stretch(t int64) int64 { return floorTo(t, 2*j.within) }
 
-// warm fetches what the next rows will look for in either side's table.
+// warm fetches what the next rows will look for.
 func (j *Join) warm(batch JoinBatch, first int) {
+	keys := &j.lists.keys
+	if len(keys.slots) <= smallTable {
+		return
+	}
 	var probes [warmRows]probe
 	var tags [warmRows]int64
 	times := batch.Times[first:min(first+warmRows, len(batch.Times))]
-	fetch := func(side int, shift int64) {
-		if keys := &j.sides[side].lists.keys; len(keys.slots) > smallTable {
-			for i, t := range times {
-				tags[i] = j.stretch(t + shift)
-			}
-			keys.prepareAll(probes[:len(times)], batch.Keys, first, tags[:])
-			keys.warm(probes[:len(times)])
+	for _, shift := range [...]int64{-j.within, j.within} {
+		for i, t := range times {
+			tags[i] = j.stretch(t + shift)
 		}
+		keys.prepareAll(probes[:len(times)], batch.Keys, first, tags[:])
+		keys.warm(probes[:len(times)])
 	}
-	fetch(batch.Side, 0)
-	fetch(1-batch.Side, -j.within)
-	fetch(1-batch.Side, j.within)
 }
 
-func (s *joinSide) row(item int32) JoinRow {
-	held := s.held.at(item)
-	return JoinRow{s.rows.get(item), held.number, held.time}
+func (j *Join) row(item int32) JoinRow {
+	held := j.held.at(item)
+	return JoinRow{j.rows.get(item), held.number, held.time}
+}
+
+// newest returns each side's newest row in a list, or none.
+func (j *Join) newest(key []byte, stretch int64) [2]int32 {
+	switch item := j.lists.find(key, stretch); {
+	case item == none:
+		return [2]int32{none, none}
+	case j.marks.at(item).right:
+		return [2]int32{j.lists.links.at(item).prev, item}
+	default:
+		return [2]int32{item, j.lists.links.at(item).next}
+	}
+}
+
+// older returns the row before an item on its side of its list, or none.
+func (j *Join) older(item int32, side int) int32 {
+	if side == Left {
+		return j.lists.links.at(item).prev
+	}
+	return j.lists.links.at(item).next
 }
 
 func (j *Join) pair(from int, key []byte, row JoinRow, out JoinOutput) {
-	side, other, t := &j.sides[from], &j.sides[1-from], row.time
+	other, t := 1-from, row.time
 	j.found = j.found[:0]
-	later := j.stretch(t + j.within)
-	for _, tag := range [...]int64{later, later - 2*j.within} {
-		for item := other.lists.find(key, tag); item != none; item = other.lists.links.at(item).prev {
-			if held := other.held.at(item); max(held.time-t, t-held.time) <= j.within {
-				held.matched = true
+	own, later := j.stretch(t), j.stretch(t+j.within)
+	var neighbours [2]int32
+	for _, stretch := range [...]int64{later, later - 2*j.within} {
+		newest := j.newest(key, stretch)
+		if stretch == own {
+			neighbours = newest
+		}
+		for item := newest[other]; item != none; item = j.older(item, other) {
+			if theirs := j.held.at(item).time; max(theirs-t, t-theirs) <= j.within {
+				j.marks.at(item).matched = true
 				j.found = append(j.found, item)
 			}
 		}
 	}
 	for _, item := range slices.Backward(j.found) {
 		if from == Left {
-			out.Pair(row, other.row(item))
+			out.Pair(row, j.row(item))
 		} else {
-			out.Pair(other.row(item), row)
+			out.Pair(j.row(item), row)
 		}
 	}
 	matched, expires := len(j.found) > 0, t+j.within+1
-	if expires <= other.time.mark {
+	if expires <= j.sides[other].time.mark {
 		if from == Left && !matched {
 			out.Unmatched(row)
 		}
 		return
 	}
-	item := side.lists.push(key, j.stretch(t))
-	side.rows.set(item, row.Data)
-	side.held.set(item, heldRow{t, row.Number, matched})
-	j.count++
-	side.timers.push(timer{expires, j.count, item})
+	item := j.lists.insert(key, own, neighbours[Left], neighbours[Right])
+	j.rows.set(item, row.Data)
+	j.held.set(item, heldRow{t, row.Number})
+	j.marks.set(item, heldMarks{from == Right, matched})
+	j.sides[from].timers.push(timer{at: expires, row: row.Number, id: item})
 }
 
 func (j *Join) expire(out JoinOutput) {
@@ -184,17 +211,16 @@ func (j *Join) expire(out JoinOutput) {
 
 // drop forgets a side's oldest row if it expires by the given time.
 func (j *Join) drop(from int, by int64, out JoinOutput) bool {
-	side := &j.sides[from]
-	due, ok := side.timers.pop(by)
+	due, ok := j.sides[from].timers.pop(by)
 	if !ok {
 		return false
 	}
-	if from == Left && !side.held.at(due.id).matched {
-		out.Unmatched(side.row(due.id))
+	if from == Left && !j.marks.at(due.id).matched {
+		out.Unmatched(j.row(due.id))
 	}
-	side.rows.set(due.id, nil)
-	side.lists.unlink(due.id)
-	side.lists.items.give(due.id)
+	j.rows.set(due.id, nil)
+	j.lists.unlink(due.id)
+	j.lists.items.give(due.id)
 	return true
 }
 
@@ -223,25 +249,21 @@ func (j *Join) Drain(out JoinOutput) bool {
 }
 
 // Size returns the bytes of state.
-func (j *Join) Size() (size int64) {
-	for i := range j.sides {
-		side := &j.sides[i]
-		size += side.lists.size() + side.rows.size() + side.held.size() + side.timers.size()
-	}
-	return size + j.waiting.size()
+func (j *Join) Size() int64 {
+	return j.lists.size() + j.rows.size() + j.held.size() + j.marks.size() + j.waiting.size() + j.sides[Left].timers.size() + j.sides[Right].timers.size()
 }
 
 // Sync implements [State].
 func (j *Join) Sync(a *Archive) {
-	syncValue(a, &j.count)
+	j.lists.sync(a)
+	j.rows.sync(a)
+	j.held.sync(a)
+	j.marks.sync(a)
 	j.waiting.sync(a)
 	for i := range j.sides {
 		side := &j.sides[i]
 		syncValue(a, &side.count)
 		side.time.sync(a)
-		side.lists.sync(a)
-		side.rows.sync(a)
-		side.held.sync(a)
 		side.timers.sync(a)
 	}
 }

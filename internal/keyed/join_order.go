@@ -20,7 +20,7 @@ func (r *reorderer) Pair(left, right JoinRow) {
 	r.joined = append(append(r.joined[:0], left.Data...), right.Data...)
 	r.rows.set(id, r.joined)
 	r.results.set(id, result{left.Number, right.Number, int64(len(left.Data))})
-	r.timers.push(timer{left.time, left.Number, id})
+	r.timers.push(timer{at: left.time, row: left.Number, id: id, step: int32(right.Number)})
 	r.added += len(r.joined)
 }
 

@@ -27,19 +27,6 @@ func (l *lists) insert(key []byte, tag int64, prev, next int32) int32 {
 	} else {
 		keyID, _ = l.keys.intern(key, tag)
 	}
-	return l.link(keyID, prev, next)
-}
-
-// push makes an item after the key's newest.
-func (l *lists) push(key []byte, tag int64) int32 {
-	keyID, added := l.keys.intern(key, tag)
-	if added {
-		return l.link(keyID, none, none)
-	}
-	return l.link(keyID, *l.newest.at(keyID), none)
-}
-
-func (l *lists) link(keyID, prev, next int32) int32 {
 	item := l.items.take()
 	l.links.set(item, link{keyID, prev, next})
 	l.newest.set(keyID, item)

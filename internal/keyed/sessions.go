@@ -84,7 +84,7 @@ func (s *sessions) place(key []byte, t, row int64) int32 {
 	id := s.lists.insert(key, 0, prev, next)
 	s.spans.set(id, session{t, end})
 	s.phases.set(id, open)
-	s.timers.push(timer{end, row, id})
+	s.timers.push(timer{at: end, row: row, id: id})
 	return id
 }
 
@@ -101,7 +101,7 @@ func (s *sessions) collect(by int64, done *finished) {
 			s.lists.unlink(due.id)
 			s.lists.items.give(due.id)
 		case span.end > due.at:
-			s.timers.push(timer{span.end, due.row, due.id})
+			s.timers.push(timer{at: span.end, row: due.row, id: due.id})
 		default:
 			done.add(due.id, s.lists.keys.key(s.lists.links.at(due.id).key), span.start, span.end)
 		}

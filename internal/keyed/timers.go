@@ -1,13 +1,13 @@
 package keyed
 
-// timer says that something falls due. Those with the same time come in the order of their rows.
+// timer says that something falls due. Those with the same time come in the order of their rows, and then of their steps.
 type timer struct {
-	at, row int64
-	id      int32
+	at, row  int64
+	id, step int32
 }
 
 func (t *timer) before(other *timer) bool {
-	return t.at < other.at || t.at == other.at && t.row < other.row
+	return t.at < other.at || t.at == other.at && (t.row < other.row || t.row == other.row && t.step < other.step)
 }
 
 // timers is a priority queue. Most timers arrive in order and only pass through a
