@@ -177,9 +177,10 @@ func (s *source) readChunks(ctx context.Context, retry *backoff) error {
 // trickles reports whether a broker's chunk should be confirmed before the next is read. It is too little
 // work to share among executors, so more of its kind would only queue for their commits, and each row
 // would wait for all of them. What arrives meanwhile makes one chunk instead.
+// A chunk without input, such as a status row, is not waited for: the source would pass for idle.
 func (s *source) trickles(chunk components.Chunk) bool {
 	n := s.node
-	return n.server != nil && n.streams() && !n.flow.overlaps && chunk.Messages < 256 && chunk.Bytes < 64<<10
+	return n.server != nil && n.streams() && !n.flow.overlaps && hasInput(chunk) && chunk.Messages < 256 && chunk.Bytes < 64<<10
 }
 
 // next waits for a slot and then for a chunk. On success the caller holds the slot.

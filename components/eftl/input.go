@@ -84,8 +84,12 @@ func (in *Input) plan(p *components.Plan, builtIn *arrow.Schema) {
 // Own implements [components.Owner]. All copies log in with one client id, so that the server
 // throws out a former owner and delivers its unacknowledged messages to the new one.
 func (in *Input) Own(int) {
-	if in.durable {
-		in.defaultID, in.client.idSuffix = cmp.Or(in.defaultID, in.jobWideID), ""
+	if !in.durable {
+		return
+	}
+	in.defaultID = cmp.Or(in.defaultID, in.jobWideID)
+	if in.Connection.UniqueID { // other inputs and jobs have the same id before the suffix
+		in.client.idSuffix = "-" + in.jobWideID
 	}
 }
 

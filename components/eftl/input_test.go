@@ -7,6 +7,7 @@ import (
 	"sync/atomic"
 	"testing"
 
+	"github.com/jobrun/jobrun/components"
 	"github.com/jobrun/jobrun/executor"
 	"github.com/jobrun/jobrun/internal/must"
 	"github.com/jobrun/jobrun/internal/testserver"
@@ -256,4 +257,34 @@ func TestCheckRefuses(t *testing.T) {
 			t.Errorf("%s\ngave %v, want %q", c.job, err, c.want)
 		}
 	}
+}
+
+func TestMessagesAreReadWhileStatusRowsAreUnconfirmed(t *testing.T) {
+	s := startServer(t, wire.StandInOptions{}, "d")
+	s.publish(numbered(0, 3)...)
+	r := prepare(t, s.job(`
+  in: {type: eftl_input, connection: feed, durable: d, schema: {n: long}}
+  out: {type: collect, from: [statuses, in]}
+  statuses: {type: map, from: in.status, columns: {n: "cast(-1 as long)"}}`))
+	r.gate.Lock()
+	r.start()
+	must.Await(t, "the messages to be read", func() bool { return r.arrived() > 2 })
+	r.gate.Unlock()
+	r.stop(0)
+}
+
+func TestInputsWithUniqueIDsKeepDifferentOnesWhenCopiesTakeTurns(t *testing.T) {
+	s := startServer(t, wire.StandInOptions{})
+	r := prepare(t, fmt.Sprintf(`connections: {feed: {type: eftl, url: %q, client_id: me, unique_id: true}}
+components:
+  one: {type: eftl_input, connection: feed, durable: a, durable_type: shared, schema: {n: long}}
+  two: {type: eftl_input, connection: feed, durable: b, durable_type: shared, schema: {n: long}}
+  out: {type: collect, from: [one, two]}`, s.URL()))
+	for _, source := range r.Graph().Sources {
+		source.Component.(components.Owner).Own(0)
+	}
+	r.start().awaitStart()
+	s.publish(numbered(0, 1)...)
+	r.await("out", 2)
+	r.stop(0)
 }
