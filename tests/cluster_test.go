@@ -224,11 +224,6 @@ func TestAKeyedJobOnOneMachine(t *testing.T) {
 	w.run(job, "--state", "b").expect(0)
 	w.run(barsJob(w, bus.URL, "", "stop: drained", path), "--state", "b").expect(1, "on the broker", "--reset")
 
-	// Its durable takes a batch's acknowledgements at once, which copies that share the messages must not do.
-	w.run(w.write("plain.yaml", `components:
-  in: {type: nats_input, connection: {type: nats, url: `+bus.URL+`}, stream: TRADES, durable: bars, schema: {n: long}}
-  out: {type: discard, from: in}`)).expect(1, "as a keyed job's does")
-
 	// After a reset, the windows that were open never come out.
 	w.run("state", job, "--state", "a", "--reset").expect(0)
 	trades.finish(w)

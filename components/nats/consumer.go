@@ -86,6 +86,11 @@ func (s *streamInput) durableConsumer(ctx context.Context, conn *conn, stream je
 	if reason := s.unfit(config); reason != "" {
 		return nil, false, fmt.Errorf("durable %s on stream %s %s; change or delete it, or choose another name", s.in.Durable, s.in.Stream, reason)
 	}
+	if config.AckPolicy == jetstream.AckAllPolicy && !s.in.owned {
+		return nil, false, fmt.Errorf("durable %s on stream %s takes one acknowledgement for all earlier messages, as a keyed job's does, so copies of this job could lose each other's; "+
+			"to go on where it is, give this input a new durable with `start_at: %d`, or add `single_copy: true` at the top of the job if only one ever runs",
+			s.in.Durable, s.in.Stream, consumer.CachedInfo().AckFloor.Stream+1)
+	}
 	if s.in.ackWaitGiven && config.AckWait != s.in.AckWait {
 		config.AckWait = s.in.AckWait
 		consumer, err = s.createConsumer(ctx, conn, stream, config)
@@ -102,8 +107,6 @@ func (s *streamInput) unfit(config jetstream.ConsumerConfig) string {
 	switch {
 	case s.in.Subject != "" && !slices.Equal(filters, []string{s.in.Subject}):
 		return fmt.Sprintf("has the filter %q, not the subject %q", filters, s.in.Subject)
-	case config.AckPolicy == jetstream.AckAllPolicy && !s.in.owned:
-		return "takes one acknowledgement for all earlier messages, as a keyed job's does, so copies of this job could lose each other's"
 	case config.AckPolicy != jetstream.AckExplicitPolicy && config.AckPolicy != jetstream.AckAllPolicy:
 		return "does not take acknowledgements, so unfinished messages could be lost"
 	case config.MaxDeliver > 0:

@@ -208,7 +208,6 @@ func TestUnusableStreamsAndDurablesAreRefused(t *testing.T) {
 	server, js := startStream(t, jetstream.LimitsPolicy, 1)
 	createStream(t, js, jetstream.StreamConfig{Name: "Q", Retention: jetstream.WorkQueuePolicy})
 	for want, config := range map[string]jetstream.ConsumerConfig{
-		"lose each other's":  {Durable: "all", FilterSubject: "ids", AckPolicy: jetstream.AckAllPolicy},
 		"after 3 deliveries": {Durable: "few", FilterSubject: "ids", MaxDeliver: 3},
 		"has the filter":     {Durable: "elsewhere", FilterSubject: "other"},
 	} {
@@ -219,6 +218,20 @@ func TestUnusableStreamsAndDurablesAreRefused(t *testing.T) {
 	newJob(t, "url: "+server.URL, readStream("subject: idz")).fails("matches none")
 	newJob(t, "url: "+server.URL, strings.Replace(readStream("subject: Q"), "stream: S", "stream: Q", 1)).fails("add durable")
 	newJob(t, "url: "+server.URL, strings.Replace(readStream("subject: ids"), "stream: S", "stream: X", 1)).fails("stream X does not exist")
+}
+
+func TestAJobThatLosesItsKeyedStepIsToldHowToGoOn(t *testing.T) {
+	t.Parallel()
+	server, _ := startStream(t, jetstream.LimitsPolicy, 9)
+	url, plain := "url: "+server.URL, readStream("durable: d, stop: drained")
+	keyed := strings.Replace(readStream("durable: d, stop: {rows: 4}"), "from: in}", "from: once}\n\tonce: {type: dedupe, from: in}", 1)
+	newJob(t, url, keyed+"\nname: keyed").run()
+	newJob(t, url, plain).fails("a new durable with `start_at: 5`, or add `single_copy: true`")
+	for _, advised := range []string{readStream("durable: e, start_at: 5, stop: drained"), plain + "\nsingle_copy: true"} {
+		j := newJob(t, url, advised)
+		j.run()
+		same(t, j.got("out"), numbered("%d", 5, 9))
+	}
 }
 
 func TestLimitsOfAnExistingDurableAreKept(t *testing.T) {

@@ -24,7 +24,7 @@ func (l *loader) planCopies(top *entry) {
 		switch partitions := source.Plan.Partitions; {
 		case l.graph.SingleCopy && partitions > 1:
 			l.fault(source.entry.name, "partitions spread a job over several copies; remove them, or single_copy")
-		case l.graph.SingleCopy && keyed && partitions == 1:
+		case l.graph.SingleCopy && partitions == 1:
 			source.Component.(components.Owner).Own(0)
 		case l.graph.SingleCopy || !keyed && partitions <= 1:
 		case partitions == 0:
