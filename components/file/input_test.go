@@ -148,6 +148,20 @@ func TestSmallFilesShareABatchAndKeepTheirPlaces(t *testing.T) {
 	}
 }
 
+func TestSmallFilesThatCannotShareABatchKeepTheirOrderOverTwoRoutes(t *testing.T) {
+	b := newBed(t)
+	b.write("in/0.csv", "n\n0\nx\n")
+	b.write("in/1.csv", "n\n\n\n")
+	b.write("in/2.json", `[{"n":1},{"n":2}]`)
+	b.write("in/3.xml", "<rows>\n<row><n>3</n></row>\n<row><n>y</n></row>\n<row><n>4</n></row></rows>")
+	b.run(input("in", "metadata: {name: file_name, at: line}"),
+		"odd: {type: filter, from: in, where: n % 2 = 1}", "even: {type: filter, from: in, where: n % 2 = 0}",
+		"out: {type: file_output, from: [odd, even], path: out.csv}",
+		"places: {type: map, from: in.reject, columns: {at: \"substring_index(origin, '/', -1)\"}}", "bad: {type: file_output, from: places, path: bad.csv}")
+	b.expect("out.csv", "n,name,at\n0,0.csv,2\n1,2.json,1\n2,2.json,1\n3,3.xml,2\n4,3.xml,4\n")
+	b.expect("bad.csv", "at\n0.csv:3\n3.xml:3\n")
+}
+
 func TestMissingAndEmptyInput(t *testing.T) {
 	b := newBed(t)
 	b.write("out.jsonl", "earlier\n")

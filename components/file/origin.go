@@ -23,10 +23,11 @@ type unit struct {
 	index int
 }
 
-// origin describes the records of one batch, which may come from several small files.
+// origin describes the records of one chunk, which may come from several small files. They are
+// numbered throughout, since that is how rows that take different routes get back into order.
 type origin struct {
 	parts []part
-	// firsts has the number that the first unit of each part has in the batch.
+	// firsts has the number of the first unit of each part.
 	firsts []int
 }
 
@@ -57,38 +58,67 @@ func (o *origin) AppendID(dst []byte, number int) []byte {
 
 // decode makes as few batches of the parts as their formats allow.
 func (in *Input) decode(parts []part, out *components.Output) error {
-	for len(parts) > 0 {
-		blocks := []codec.Block{parts[0].block}
-		joiner, joins := blocks[0].(codec.Joiner)
-		for joins && len(blocks) < len(parts) && joiner.Joins(parts[len(blocks)].block) {
-			blocks = append(blocks, parts[len(blocks)].block)
-		}
-		o := &origin{parts: parts[:len(blocks)], firsts: []int{0}}
-		var decoded codec.Decoded
-		var err error
-		if len(blocks) > 1 {
-			decoded, o.firsts = joiner.DecodeJoined(blocks)
-		} else if decoded, err = blocks[0].Decode(); err != nil {
+	o := &origin{parts: parts}
+	for next := 0; len(parts) > 0; {
+		decoded, firsts, err := decodeFirst(parts)
+		if err != nil {
 			return fmt.Errorf("%s: %w", parts[0].file.name, err)
 		}
-		o.count(decoded)
+		count(parts, firsts, decoded)
+		for _, first := range firsts {
+			o.firsts = append(o.firsts, next+first)
+		}
+		next = max(renumber(&decoded, next), o.firsts[len(o.firsts)-1])
 		in.metadata.Emit(out, decoded, o, o.unit)
-		parts = parts[len(blocks):]
+		parts = parts[len(firsts):]
 	}
 	return nil
 }
 
-// count tells each file whether it has a good row, and which are bad.
-func (o *origin) count(decoded codec.Decoded) {
+// decodeFirst decodes the first part and those after it that it joins. Firsts has the first unit of each.
+func decodeFirst(parts []part) (decoded codec.Decoded, firsts []int, err error) {
+	blocks := []codec.Block{parts[0].block}
+	joiner, joins := blocks[0].(codec.Joiner)
+	for joins && len(blocks) < len(parts) && joiner.Joins(parts[len(blocks)].block) {
+		blocks = append(blocks, parts[len(blocks)].block)
+	}
+	if len(blocks) > 1 {
+		decoded, firsts = joiner.DecodeJoined(blocks)
+		return decoded, firsts, nil
+	}
+	decoded, err = blocks[0].Decode()
+	return decoded, []int{0}, err
+}
+
+// renumber makes the units count from first, and returns a number above them all.
+func renumber(decoded *codec.Decoded, first int) (next int) {
+	batch := components.Batch{Record: decoded.Record, Units: decoded.Units}
+	if next = first; batch.Len() > 0 {
+		next += batch.Unit(batch.Len()-1) + 1
+	}
+	for i := range decoded.Rejects {
+		decoded.Rejects[i].Row += first
+		next = max(next, decoded.Rejects[i].Row+1)
+	}
+	if first > 0 {
+		decoded.Units = make([]int32, batch.Len())
+		for row := range decoded.Units {
+			decoded.Units[row] = int32(first + batch.Unit(row))
+		}
+	}
+	return next
+}
+
+// count tells the file of each decoded part whether it has a good row, and which are bad.
+func count(parts []part, firsts []int, decoded codec.Decoded) {
 	rejects, rows := decoded.Rejects, int(decoded.Record.NumRows())
-	for i, p := range slices.Backward(o.parts) {
-		first := o.firsts[i]
+	for i, first := range slices.Backward(firsts) {
 		rowsBefore := min(first, rows)
 		if decoded.Units != nil {
 			rowsBefore, _ = slices.BinarySearch(decoded.Units, int32(first))
 		}
 		own := sort.Search(len(rejects), func(i int) bool { return rejects[i].Row >= first })
-		p.file.count(p, rows > rowsBefore, rejects[own:], first)
+		parts[i].file.count(parts[i], rows > rowsBefore, rejects[own:], first)
 		rejects, rows = rejects[:own], rowsBefore
 	}
 }
