@@ -183,12 +183,7 @@ func (p *parser) unit(unit, i int) int {
 	rows, nulled := p.rows, p.result.Nulled
 	if p.in.At(i) == '{' && p.envelope == "" && p.root.kind == routeByName {
 		p.rows++
-		start := i
-		if i = p.object(p.root, i, 0); i >= 0 && p.root.missing == len(p.root.children) && !p.eftl {
-			if p.fault = p.checkNoEnvelope(p.in.Slice(start, i)); p.fault != nil {
-				i = failed
-			}
-		}
+		i = p.unlessEnvelope(i, p.object(p.root, i, 0))
 	} else {
 		i = p.records(i, 0, p.envelope != "")
 	}
@@ -251,5 +246,5 @@ func (p *parser) record(i, depth int, enveloped bool) int {
 		}
 	}
 	p.rows++
-	return p.value(p.root, i, depth)
+	return p.unlessEnvelope(i, p.value(p.root, i, depth))
 }

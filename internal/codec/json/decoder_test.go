@@ -122,6 +122,10 @@ func TestEnvelopeIsOptional(t *testing.T) {
 	checkCases(t, options, false, []decodeCase{
 		{"a: int", `[{"event":{"a":1}},{"a":2},{"a":9,"event":[{"a":3}]}]`, "{\"a\":1}\n{\"a\":2}\n{\"a\":3}"},
 		{"a: int", `{"event":{"a":"undefined"}}`, `{"a":null}`},
+		{"a: int", `{"Event":[{"a":1}]}`, `reject 0: the object has none of the columns, but its member "Event" has`},
+	})
+	checkCases(t, Options{}, false, []decodeCase{
+		{"a: int", `[{"event":{"a":1}},{"event":{"a":2}}]`, `reject 0: the object has none of the columns, but its member "event" has`},
 	})
 	if got := encode(decode(targetOf("a: int"), options, `{"a":1}`).Record, options); got != `{"event":{"a":1}}` {
 		t.Errorf("wrote %s", got)

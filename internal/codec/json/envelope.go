@@ -31,9 +31,20 @@ var (
 	errEnveloped = errors.New("the object has none of the columns")
 )
 
-// checkNoEnvelope refuses an object that has none of the columns but wraps rows that have, since
-// those would be lost for one row of nulls. The rows are an array, or the object's only member.
-func (p *parser) checkNoEnvelope(object []byte) error {
+// unlessEnvelope returns the end of the row just read, or fails it if it has none of
+// the columns but wraps rows that have, since those would be lost for one row of nulls.
+func (p *parser) unlessEnvelope(start, end int) int {
+	if p.root.missing < len(p.root.children) {
+		return end
+	}
+	return p.lookForEnvelope(start, end)
+}
+
+// lookForEnvelope takes for rows an array, or the object's only member.
+func (p *parser) lookForEnvelope(start, end int) int {
+	if end < 0 || p.root.kind != routeByName || p.eftl {
+		return end
+	}
 	isColumn := func(key, _ []byte) error {
 		if exact, near := p.root.child(key); exact != nil || near != nil {
 			return errHasColumn
@@ -42,11 +53,11 @@ func (p *parser) checkNoEnvelope(object []byte) error {
 	}
 	var envelope []byte
 	members, inArray := 0, false
-	err := Members(object, func(key, value []byte) error {
+	err := Members(p.in.Slice(start, end), func(key, value []byte) error {
 		members++
 		row := value
-		if start := skipSpace(value, 1); value[0] == '[' {
-			row = value[start:endOfValue(value, start, false)]
+		if first := skipSpace(value, 1); value[0] == '[' {
+			row = value[first:endOfValue(value, first, false)]
 		}
 		if !inArray && errors.Is(Members(row, isColumn), errHasColumn) {
 			envelope, inArray = key, value[0] == '['
@@ -54,7 +65,7 @@ func (p *parser) checkNoEnvelope(object []byte) error {
 		return isColumn(key, nil)
 	})
 	if err != nil || envelope == nil || !inArray && members > 1 {
-		return nil //nolint:nilerr // the object is a row
+		return end
 	}
-	return fmt.Errorf("%w, but its member %q has; to read the rows in there, set format: {envelope: %[2]q}", errEnveloped, envelope)
+	return p.fail(fmt.Errorf("%w, but its member %q has; to read the rows in there, set format: {envelope: %[2]q}", errEnveloped, envelope))
 }
