@@ -86,7 +86,7 @@ func TestDuckDBsOwnTypes(t *testing.T) {
 }
 
 func TestLargePagesAreStreamed(t *testing.T) {
-	parquet.StreamAllPages(t)
+	defer parquet.StreamAllPages()()
 	dir, record := t.TempDir(), randomRecord(everyType, 1000)
 	many := randomRecord("{d: double}", 30_000) // over several pieces of snappy
 	for _, record := range []arrow.Record{record, many} {

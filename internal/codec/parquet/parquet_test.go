@@ -215,17 +215,6 @@ func TestAFailedWriteIsReported(t *testing.T) {
 	}
 }
 
-func FuzzRead(f *testing.F) {
-	f.Add(write(f, randomRecord(everyType, 5), "none", 1))
-	f.Add(write(f, randomRecord("{tags: [{a: string}]}", 20), "", 1))
-	f.Fuzz(func(t *testing.T, file []byte) {
-		first, err := read(file, codec.Target{})
-		if second, again := read(file, codec.Target{}); (err == nil) != (again == nil) || err == nil && !slices.Equal(first, second) {
-			t.Error("two readings differ")
-		}
-	})
-}
-
 func BenchmarkWrite(b *testing.B) {
 	record := orders.New(1).Record(256 << 10)
 	for b.Loop() {

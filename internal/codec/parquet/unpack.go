@@ -46,7 +46,7 @@ func newSnappyReader(stored *io.SectionReader) (io.Reader, error) {
 }
 
 func (s *snappyReader) Read(p []byte) (int, error) {
-	if s.piece.Len() == 0 && s.done < s.size && !s.decodePiece() {
+	if s.piece.Len() == 0 && (s.done < s.size || s.at < s.stored.Size()) && !s.decodePiece() {
 		whole := make([]byte, s.stored.Size())
 		_, err := s.stored.ReadAt(whole, 0)
 		if err == nil {
@@ -56,7 +56,7 @@ func (s *snappyReader) Read(p []byte) (int, error) {
 			return 0, err
 		}
 		s.piece.Reset(whole[s.done:])
-		s.done = s.size
+		s.done, s.at = s.size, s.stored.Size()
 	}
 	return s.piece.Read(p)
 }

@@ -11,11 +11,11 @@ import (
 	"github.com/klauspost/compress/s2"
 )
 
-// StreamAllPages has every page count as large until the test ends.
-func StreamAllPages(t *testing.T) {
+// StreamAllPages has every page count as large until undo is called.
+func StreamAllPages() (undo func()) {
 	usual := largePage
 	largePage = 0
-	t.Cleanup(func() { largePage = usual })
+	return func() { largePage = usual }
 }
 
 func TestSnappyIsReadWhateverItsPieces(t *testing.T) {
@@ -37,4 +37,25 @@ func TestSnappyIsReadWhateverItsPieces(t *testing.T) {
 			}
 		}
 	}
+}
+
+func FuzzSnappy(f *testing.F) {
+	piece := s2.EncodeSnappy(nil, bytes.Repeat([]byte("row "), snappyPiece/4))
+	f.Add(s2.EncodeSnappy(nil, []byte("a row, a row, and another row")))
+	f.Add(piece)
+	f.Add(append(slices.Clone(piece), 0, 'x')) // more than its size says
+	f.Fuzz(func(t *testing.T, block []byte) {
+		if size, _ := s2.DecodedLen(block); size > 4*snappyPiece {
+			return
+		}
+		want, refusal := s2.Decode(nil, block)
+		var got []byte
+		r, err := newSnappyReader(io.NewSectionReader(bytes.NewReader(block), 0, int64(len(block))))
+		if err == nil {
+			got, err = io.ReadAll(r)
+		}
+		if (err == nil) != (refusal == nil) || err == nil && !bytes.Equal(got, want) {
+			t.Errorf("got %d bytes and %v, but the library %d and %v", len(got), err, len(want), refusal)
+		}
+	})
 }
