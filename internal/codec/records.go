@@ -57,7 +57,8 @@ type RecordSplitter struct {
 	lines int64 // before rest
 }
 
-const recordBlockBytes = 512 << 10
+// The first block is small, so that each of many small files does not hold a large buffer.
+const firstBlockBytes, recordBlockBytes = 32 << 10, 512 << 10
 
 // Next returns the next block, or io.EOF.
 func (s *RecordSplitter) Next() (Block, error) {
@@ -82,12 +83,15 @@ func (s *RecordSplitter) Next() (Block, error) {
 
 // fill doubles what it has of a long record, so that looking for its end stays linear.
 func (s *RecordSplitter) fill() error {
-	size, enough := len(s.rest), len(s.rest)+1
+	size, enough, usual := len(s.rest), len(s.rest)+1, recordBlockBytes
+	if s.rest == nil {
+		usual = firstBlockBytes
+	}
 	if s.FillBlocks || size > recordBlockBytes/8 {
-		enough = min(max(recordBlockBytes, 2*size), schema.MaxRecordBytes+recordBlockBytes)
+		enough = min(max(usual, 2*size), schema.MaxRecordBytes+recordBlockBytes)
 	}
 	if cap(s.rest) < enough && !s.ended {
-		s.rest = append(make([]byte, 0, max(enough, recordBlockBytes)), s.rest...)
+		s.rest = append(make([]byte, 0, max(enough, usual)), s.rest...)
 	}
 	buffer := s.rest[:cap(s.rest)]
 	// io.ReadAtLeast would not do: a decompressor reports a cut file with the same error.
