@@ -55,6 +55,8 @@ type Plan struct {
 	Textless bool
 	// Learned is the setting that a source got from its server, spelled for a job file.
 	Learned string
+	// Overflows says that a source discards what its queue has no room for, so it is read ahead even in a trickle.
+	Overflows bool
 	// AllowEmpty lets a source have no rows although a sink Replaces.
 	AllowEmpty bool
 	// Replaces says that a sink destroys the output of earlier runs.

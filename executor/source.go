@@ -180,7 +180,7 @@ func (s *source) readChunks(ctx context.Context, retry *backoff) error {
 // A chunk without input, such as a status row, is not waited for: the source would pass for idle.
 func (s *source) trickles(chunk components.Chunk) bool {
 	n := s.node
-	return n.server != nil && n.streams() && !n.flow.overlaps && hasInput(chunk) && chunk.Messages < 256 && chunk.Bytes < 64<<10
+	return n.server != nil && n.streams() && !n.flow.overlaps && !n.Plan.Overflows && hasInput(chunk) && chunk.Messages < 256 && chunk.Bytes < 64<<10
 }
 
 // next waits for a slot and then for a chunk. On success the caller holds the slot.

@@ -93,7 +93,7 @@ func (f *FTLInput) planQueue(p *components.Plan) {
 	} else if f.Overflow != discardNone {
 		p.Fault("overflow", "%s needs a queue_size above zero", f.Overflow)
 	}
-	if m.overflow != discardNone && !p.Given("max_pending_acks") {
+	if p.Overflows = m.overflow != discardNone; p.Overflows && !p.Given("max_pending_acks") {
 		// The queue can overflow only if the server sends more than it and the job hold.
 		f.MaxPendingAcks += f.QueueSize + f.FlowLimit
 	}
