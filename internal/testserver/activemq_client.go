@@ -13,9 +13,16 @@ type STOMP struct{ Addr string }
 // Client returns a way to fill and read the broker's queues.
 func (mq *ActiveMQ) Client() STOMP { return STOMP{Addr: mq.Addr} }
 
+// quiet has the methods that go-stomp's client calls. What it would log also comes as an error.
+type quiet struct{ stomp.Logger }
+
+func (quiet) Info(string)          {}
+func (quiet) Infof(string, ...any) {}
+func (quiet) Error(string)         {}
+
 func (s STOMP) dial(t testing.TB) *stomp.Conn {
 	t.Helper()
-	conn, err := stomp.Dial("tcp", s.Addr, stomp.ConnOpt.HeartBeat(0, 0), stomp.ConnOpt.Host("/"))
+	conn, err := stomp.Dial("tcp", s.Addr, stomp.ConnOpt.HeartBeat(0, 0), stomp.ConnOpt.Host("/"), stomp.ConnOpt.Logger(quiet{}))
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -65,8 +72,7 @@ func (s STOMP) Each(t testing.TB, queue string, visit func(*stomp.Message)) {
 				t.Fatal(m.Err)
 			}
 			if string(m.Body) == last {
-				_ = subscription.Unsubscribe() // or the client logs the end of the connection
-				return
+				return // go-stomp's Unsubscribe can miss its receipt, and then leaves a goroutine behind
 			}
 			visit(m)
 		case <-time.After(time.Minute):
