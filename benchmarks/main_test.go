@@ -46,8 +46,14 @@ func TestEveryWorkloadRunsOnTinyInput(t *testing.T) {
 			t.Errorf("the output lacks %q:\n%s", want, printed)
 		}
 	}
-	if svg, err := os.ReadFile(filepath.Join(scratch, "ratios.svg")); err != nil || !strings.Contains(string(svg), "nats-latency: jobrun / relay") {
-		t.Errorf("the chart is %q, %v", svg, err)
+	svg := string(r.read(filepath.Join(scratch, "ratios.svg")))
+	for _, res := range results {
+		for _, ratio := range res.Ratios {
+			label := res.Workload + ": " + ratio.Of + " / " + ratio.To + ", " + ratio.Cost
+			if strings.Contains(svg, label) != (ratio.AtLeast > 0) {
+				t.Errorf("%+v is wrongly in or out of the chart %s", ratio, svg)
+			}
+		}
 	}
 
 	width, _ := widthWorkload(nil)
