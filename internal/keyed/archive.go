@@ -10,7 +10,7 @@ import (
 )
 
 // archiveVersion changes with the layout of any stored type.
-const archiveVersion uint32 = 3
+const archiveVersion uint32 = 1
 
 // Errors of [Load].
 var (
