@@ -51,11 +51,10 @@ func (a *app) check(ctx context.Context, path string, options executor.Options, 
 	}
 	if err != nil {
 		a.printError(err)
-		faults, _ := errors.AsType[executor.Faults](err)
 		switch {
-		case faults != nil && !slices.ContainsFunc(faults, func(f executor.Fault) bool { return !f.Unchecked }):
+		case onlyFaults(err, func(f executor.Fault) bool { return f.Unchecked }):
 			return executor.ExitOK
-		case faults != nil && connect && !slices.ContainsFunc(faults, func(f executor.Fault) bool { return !f.InData }):
+		case connect && onlyFaults(err, inData):
 			return executor.ExitFailed
 		}
 		return executor.ExitBadJob
@@ -85,3 +84,11 @@ func (a *app) check(ctx context.Context, path string, options executor.Options, 
 	}
 	return code
 }
+
+// onlyFaults reports whether err lists faults of a job file, and all are of one kind.
+func onlyFaults(err error, ofKind func(executor.Fault) bool) bool {
+	faults, ok := errors.AsType[executor.Faults](err)
+	return ok && !slices.ContainsFunc(faults, func(f executor.Fault) bool { return !ofKind(f) })
+}
+
+func inData(f executor.Fault) bool { return f.InData }

@@ -94,7 +94,7 @@ func addToHistory(folder state.Folder, report *executor.Report) error {
 	if err != nil {
 		return err
 	}
-	line, _ := json.Marshal(report) // it holds nothing that JSON cannot
+	line := report.Line()
 	end, err := folder.BeginRun(line)
 	if err == nil {
 		err = end(line)

@@ -149,7 +149,7 @@ func (r *watchedRun) refuse(err error) error {
 	name, _, _ := r.flags.locate(r.app, r.path)
 	name = cmp.Or(name, strings.TrimSuffix(filepath.Base(r.path), filepath.Ext(r.path)))
 	code := executor.ExitBadJob
-	if faults := (executor.Faults{}); errors.As(err, &faults) && !slices.ContainsFunc(faults, func(f executor.Fault) bool { return !f.InData }) {
+	if onlyFaults(err, inData) {
 		code = executor.ExitFailed
 	}
 	return r.end(executor.FailureReport(name, code, err), err)

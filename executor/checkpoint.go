@@ -48,7 +48,7 @@ func (c *checkpoints) restore() (err error) {
 	if c.current, err = c.run.folder.ReadCheckpoint(); err != nil {
 		return err
 	}
-	c.onDisk = !c.empty() || !c.current.Finished
+	c.noteStored()
 	// Only a run that did not succeed leaves its epoch behind.
 	c.current.Repeating = cmp.Or(c.current.Repeating, c.current.Epoch)
 	nodes := map[string]*node{}
@@ -152,11 +152,14 @@ func (c *checkpoints) empty() bool {
 	return len(c.current.Components) == 0 && len(c.current.Journals) == 0 && c.current.Epoch == "" && c.current.Repeating == ""
 }
 
+// noteStored is called when current is what the folder holds. That a run is unfinished is something, too.
+func (c *checkpoints) noteStored() { c.onDisk = !c.empty() || !c.current.Finished }
+
 func (c *checkpoints) write() error {
 	if c.empty() && !c.onDisk {
 		return nil
 	}
-	c.onDisk = !c.empty() || !c.current.Finished
+	c.noteStored()
 	c.written.Add(1)
 	return c.run.folder.WriteCheckpoint(c.current)
 }

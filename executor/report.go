@@ -127,7 +127,8 @@ func (r *Report) end(exitCode int, err error) {
 	}
 }
 
-func (r *Report) line() []byte {
+// Line returns the report as the history keeps it: one line of JSON, without its line break.
+func (r *Report) Line() []byte {
 	line, _ := json.Marshal(r) // it holds nothing that JSON cannot
 	return line
 }

@@ -98,10 +98,10 @@ func (r *run) toEnd() (*Report, error) {
 	}
 	ifKilled := FailureReport(r.graph.Name, ExitKilled, errKilled)
 	ifKilled.RunID, ifKilled.Started = r.id, r.started.UTC()
-	endRun, historyErr := r.folder.BeginRun(ifKilled.line())
+	endRun, historyErr := r.folder.BeginRun(ifKilled.Line())
 	report, err := r.conclude(r.supervise())
 	if historyErr == nil {
-		historyErr = endRun(report.line())
+		historyErr = endRun(report.Line())
 	}
 	if historyErr = errors.Join(historyErr, unlock()); historyErr != nil {
 		r.log.Warn("cannot add this run to the history", "error", historyErr)
