@@ -109,6 +109,8 @@ type Output struct {
 	Rejects []Rejects
 	// Nulled counts the values that were set to null because they had the wrong type.
 	Nulled int
+	// Duplicates counts the rows that a sink's server dropped because it had them already.
+	Duplicates int
 }
 
 // PortBatch is a batch on its way out of a port.

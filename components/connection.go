@@ -38,6 +38,18 @@ type Endpoint struct {
 	ResponseTimeout time.Duration `yaml:"response_timeout" default:"30s" min:"1ms" doc:"The limit on one attempt to have a batch or an acknowledgement confirmed."`
 	Pool            Pool          `yaml:"pool" doc:"The pool of connections that each executor keeps."`
 	TLS             *TLS          `yaml:"tls" doc:"Trust and key stores. Servers are always verified."`
+
+	// Rotating is set by the job's loader; see [Endpoint.Reread].
+	Rotating map[string]func() string
+}
+
+// Reread returns the present text of one of the connection's [Secret] or [URL] settings, with each
+// ${file:...} in it read again. Call it for each new connection, since a password may have been rotated.
+func (e *Endpoint) Reread(setting string) string {
+	if reread := e.Rotating[setting]; reread != nil {
+		return reread()
+	}
+	return setting
 }
 
 // Settings returns the endpoint itself, for the struct that embeds it.

@@ -26,7 +26,7 @@ type (
 type Input struct {
 	Schema        *arrow.Schema `yaml:"schema" doc:"The columns and their types, or the name of an entry under schemas."`
 	Metadata      Map[string]   `yaml:"metadata" doc:"Further columns, each filled with an item that the transport knows about the row."`
-	OnMismatch    string        `yaml:"on_mismatch" enum:"reject,set_null" doc:"What a value of the wrong type does. The default is reject, but set_null for TIBCO inputs."`
+	OnMismatch    string        `yaml:"on_mismatch" enum:"reject,set_null" doc:"What a value of the wrong type does. The default is reject."`
 	OnNanoseconds string        `yaml:"on_nanoseconds" enum:"reject,truncate" doc:"What a time finer than a microsecond does. The default is reject, and truncate drops its last digits."`
 }
 

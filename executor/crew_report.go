@@ -66,6 +66,7 @@ func (a ComponentReport) plus(b ComponentReport) ComponentReport {
 	a.Rejected += b.Rejected
 	a.Dropped += b.Dropped
 	a.Nulled += b.Nulled
+	a.Duplicates += b.Duplicates
 	a.Retries += b.Retries
 	a.Bytes += b.Bytes
 	a.Lag += b.Lag

@@ -128,7 +128,8 @@ func (p *piece) collect() {
 	rejects := uniteRejects(p.out.Rejects)
 	p.out.Rejects = rejects
 	if p.confirmed {
-		confirmed := p.rows
+		confirmed := p.rows - p.out.Duplicates
+		n.duplicates.Add(int64(p.out.Duplicates))
 		for _, r := range rejects {
 			confirmed -= len(r.Rows)
 		}

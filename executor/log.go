@@ -31,7 +31,7 @@ func (r *run) logger(level string) *slog.Logger {
 // maskingHandler hides secrets, and applies a component's own log level.
 type maskingHandler struct {
 	next    slog.Handler
-	secrets jobfile.Secrets
+	secrets *jobfile.Secrets
 	level   string
 }
 

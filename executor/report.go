@@ -77,6 +77,8 @@ type ComponentReport struct {
 	Dropped  int64 `json:"dropped"`
 	Nulled   int64 `json:"nulled"`
 	Retries  int64 `json:"retries"`
+	// Duplicates counts the rows that a sink's server had already, and did not store again. They are not in RowsOut.
+	Duplicates int64 `json:"duplicates,omitempty"`
 	// Committed says whether all that a sink wrote is in place. It is nil for other components.
 	Committed *bool `json:"committed,omitempty"`
 	// Bytes is how much a source read, and Lag how many messages wait at its broker.
@@ -155,7 +157,7 @@ func (r *Report) exitCode(err error) int {
 // counts are a component's part of the report while it runs.
 type counts struct {
 	rowsIn, rowsOut, rejected, dropped, nulled, retries atomic.Int64
-	bytes, lag, expectedBytes, expectedRows             atomic.Int64
+	duplicates, bytes, lag, expectedBytes, expectedRows atomic.Int64
 	busy, serial, blocked                               stopwatch
 	committed                                           atomic.Bool
 	lastReject                                          atomic.Pointer[string]
@@ -197,7 +199,7 @@ func (n *node) report() ComponentReport {
 		Type: n.Type, Role: string(n.Role), RowsIn: n.rowsIn.Load(), RowsOut: n.rowsOut.Load(), Rejected: n.rejected.Load(),
 		Dropped: n.dropped.Load(), Nulled: n.nulled.Load(), Retries: n.retries.Load(), Bytes: n.bytes.Load(), Lag: n.lag.Load(),
 		BusySeconds: n.busy.seconds(), SerialSeconds: n.serial.seconds(), BlockedSeconds: n.blocked.seconds(),
-		ExpectedBytes: n.expectedBytes.Load(), ExpectedRows: n.expectedRows.Load(),
+		ExpectedBytes: n.expectedBytes.Load(), ExpectedRows: n.expectedRows.Load(), Duplicates: n.duplicates.Load(),
 	}
 	if n.sink != nil {
 		report.Committed = new(n.committed.Load())

@@ -22,6 +22,8 @@ type entry struct {
 	broken     bool
 	connection *Connection
 	links      []link
+	// rotating is for components.Endpoint.Rotating.
+	rotating map[string]func() string
 }
 
 // find follows a dotted key as far as the file has it, and returns the last key and value on the way.

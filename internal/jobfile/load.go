@@ -49,7 +49,7 @@ type Graph struct {
 	// Coordinator, if not nil, is the source whose broker holds the job's state and decides which copy reads.
 	// For state_in it stands for that connection, and is not among Nodes.
 	Coordinator *Node
-	Secrets     Secrets
+	Secrets     *Secrets
 	// Text is the job file as it was read.
 	Text []byte
 }
@@ -69,6 +69,7 @@ type loader struct {
 	normalized                 map[*yaml.Node]*yaml.Node
 	expanded                   int
 	unsetParams                map[string]bool
+	defaults                   map[string]string // of the parameters that took theirs, as written
 	faults                     Faults
 	secrets                    Secrets
 
@@ -88,7 +89,7 @@ func Load(path string, options Options) (*Graph, error) {
 	if len(l.faults) > 0 {
 		return nil, l.sortedFaults()
 	}
-	l.graph.Secrets = l.secrets
+	l.graph.Secrets = &l.secrets
 	return l.graph, nil
 }
 
@@ -138,7 +139,7 @@ func begin(path string, options Options) (*loader, *yaml.Node, error) {
 	fullPath := filepath.Clean(absolute(workingDir, path))
 	l := &loader{
 		path: path, fullPath: fullPath, workingDir: workingDir, options: options,
-		normalized: map[*yaml.Node]*yaml.Node{}, unsetParams: map[string]bool{},
+		normalized: map[*yaml.Node]*yaml.Node{}, unsetParams: map[string]bool{}, defaults: map[string]string{},
 		job: &components.Job{
 			Dir: filepath.Dir(fullPath), Start: options.Start, Offline: options.Offline || options.NoServers,
 			Params: map[string]components.Param{}, Schemas: map[string]*arrow.Schema{},
@@ -290,6 +291,7 @@ func (l *loader) readConnection(name, settings *yaml.Node) *Connection {
 	earlierFaults := len(l.faults)
 	l.decodeStructs(e, name, settings, reflect.ValueOf(new(Typed)).Elem(), reflect.ValueOf(component).Elem())
 	c := &Connection{Name: name.Value, Type: typeName, Connection: component.(components.Connection), Plan: l.newPlan(e, component)}
+	c.Connection.Settings().Rotating = e.rotating
 	if !e.broken {
 		component.Plan(c.Plan)
 		l.planFaults(e, c.Plan)

@@ -27,10 +27,10 @@ func (l *loader) decodeScalar(e *entry, node *yaml.Node, text string, field Fiel
 	var err error
 	switch target := into.Addr().Interface().(type) {
 	case *components.Secret:
-		l.secrets.add(text)
+		l.noteSecret(e, node, text, l.secrets.add)
 		into.SetString(text)
 	case *components.URL:
-		l.secrets.addURL(text)
+		l.noteSecret(e, node, text, l.secrets.addURL)
 		into.SetString(text)
 	case *components.Path:
 		if text != "-" && text != "" {

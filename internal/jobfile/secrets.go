@@ -4,14 +4,40 @@ import (
 	"net/url"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
+	"sync"
+
+	"gopkg.in/yaml.v3"
 
 	"github.com/jobrun/jobrun/components"
 )
 
 // Secrets are the passwords and tokens of a job. Components keep them out of their own
 // messages; masking catches the libraries and servers that echo them.
-type Secrets []string
+type Secrets struct {
+	mu    sync.RWMutex // a rotated password is added while the job runs
+	texts []string     // the longest first
+}
+
+// noteSecret has a setting masked, and lets its connection read it again.
+func (l *loader) noteSecret(e *entry, node *yaml.Node, text string, mask func(string)) {
+	mask(text)
+	if text == node.Value {
+		return
+	}
+	if e.rotating == nil {
+		e.rotating = map[string]func() string{}
+	}
+	e.rotating[text] = func() string {
+		present, err := l.expandAgain(node.Value)
+		if err != nil {
+			return text
+		}
+		mask(present)
+		return present
+	}
+}
 
 var urlCredentials = regexp.MustCompile(`://([^:/@]*)(?::([^@]*))?@|(?i)password=([^&\s]*)`)
 
@@ -19,12 +45,13 @@ func (s *Secrets) add(secret string) {
 	if len(secret) < 2 {
 		return // such as the virtual host "/" among a connection's properties, which would garble every path
 	}
-	for _, form := range []string{secret, url.QueryEscape(secret)} {
-		if !slices.Contains(*s, form) {
-			*s = append(*s, form)
-		}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	quoted := strconv.Quote(secret)
+	for _, form := range []string{secret, url.QueryEscape(secret), quoted[1 : len(quoted)-1]} {
+		s.texts = appendNew(s.texts, form)
 	}
-	slices.SortFunc(*s, func(a, b string) int { return len(b) - len(a) })
+	slices.SortFunc(s.texts, func(a, b string) int { return len(b) - len(a) })
 }
 
 func (s *Secrets) addURL(address string) {
@@ -44,8 +71,10 @@ func (s *Secrets) addURL(address string) {
 }
 
 // Mask hides every secret that stands in text as a word of its own.
-func (s Secrets) Mask(text string) string {
-	for _, secret := range s {
+func (s *Secrets) Mask(text string) string {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	for _, secret := range s.texts {
 		text = replaceWord(text, secret, components.Mask)
 	}
 	return text
@@ -54,7 +83,7 @@ func (s Secrets) Mask(text string) string {
 var secretSetting = regexp.MustCompile(`(?i)((?:pas+w\w*|pass|pwd|token|secret|auth_key)"?\s*:\s*)("[^"$]*"|'[^'$]*'|[^\s"'$][^\s,}]*)`)
 
 // maskLine hides secrets in a line of the file, also where a fault kept them from being read.
-func (s Secrets) maskLine(line string) string {
+func (s *Secrets) maskLine(line string) string {
 	return s.Mask(secretSetting.ReplaceAllString(components.URL(line).String(), "${1}"+components.Mask))
 }
 

@@ -34,6 +34,7 @@ func (l *loader) readParams(root *yaml.Node) {
 			l.fault(key, "parameter %q has no default; give it with --set %s=VALUE", key.Value, key.Value)
 		} else if text, ok := l.text(&entry{}, value); ok {
 			delete(l.unsetParams, key.Value)
+			l.defaults[key.Value] = value.Value
 			l.job.Params[key.Value] = components.Param{Text: text, Quoted: isQuoted(value) && text == value.Value}
 		}
 	}
@@ -53,6 +54,34 @@ func (l *loader) checkBound(e *entry, node *yaml.Node) {
 
 // expand replaces the variables in a value. What they hold is not expanded again.
 func (l *loader) expand(text string) (string, error) {
+	return replaceVariables(text, func(name string) (string, error) {
+		value, err := l.options.Surroundings.variable(name, l.variable)
+		l.expanded += len(value)
+		if l.expanded > MaxBytes {
+			return "", errors.New("with its variables expanded, the job file is larger than the limit of 4 MiB")
+		}
+		return value, err
+	})
+}
+
+// expandAgain is expand with the files as they are now. It is safe for concurrent use once the job is loaded.
+func (l *loader) expandAgain(text string) (string, error) {
+	return replaceVariables(text, func(name string) (string, error) {
+		if written, ok := l.defaults[name]; ok {
+			return l.expandAgain(written)
+		}
+		if path, ok := strings.CutPrefix(name, "file:"); ok {
+			// A pipe can be read only once, and a file is empty for a moment while it is rewritten.
+			info, err := os.Stat(absolute(l.job.Dir, path))
+			if err != nil || !info.Mode().IsRegular() || info.Size() == 0 {
+				return "", fmt.Errorf("%s cannot be read again", path)
+			}
+		}
+		return l.variable(name)
+	})
+}
+
+func replaceVariables(text string, valueOf func(name string) (string, error)) (string, error) {
 	var out strings.Builder
 	for {
 		before, rest, found := strings.Cut(text, "${")
@@ -68,12 +97,9 @@ func (l *loader) expand(text string) (string, error) {
 		if !closed {
 			return "", errors.New("a ${ has no closing }; write $${ for those two characters themselves")
 		}
-		value, err := l.options.Surroundings.variable(name, l.variable)
+		value, err := valueOf(name)
 		if err != nil {
 			return "", err
-		}
-		if l.expanded += len(value); l.expanded > MaxBytes {
-			return "", errors.New("with its variables expanded, the job file is larger than the limit of 4 MiB")
 		}
 		out.WriteString(before + value)
 		text = after

@@ -109,6 +109,7 @@ func (c reportCollector) Collect(metrics chan<- prometheus.Metric) {
 		count("rows_out_total", "Rows that a component passed on or had confirmed.", float64(component.RowsOut))
 		count("rejected_total", "Rows rejected.", float64(component.Rejected))
 		count("dropped_total", "Messages that the transport lost.", float64(component.Dropped))
+		count("duplicates_total", "Rows that the server had already, and did not store again.", float64(component.Duplicates))
 		count("nulled_total", "Values of the wrong type that were set to null.", float64(component.Nulled))
 		count("retries_total", "Attempts repeated after a passing fault.", float64(component.Retries))
 		count("busy_seconds_total", "Time that a component worked or waited for its server.", component.BusySeconds+component.SerialSeconds)
