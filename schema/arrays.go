@@ -11,7 +11,7 @@ import (
 )
 
 // Fixed is the Go type of a fixed-width value: int32 for int and date (days),
-// int64 for long and timestamp (microseconds), and the obvious ones for the rest.
+// int64 for long and the timestamp types, and the obvious ones for the rest.
 type Fixed interface {
 	int32 | int64 | float32 | float64 | decimal128.Num
 }

@@ -66,7 +66,7 @@ func (b *Builder) AppendFormatted(text []byte, times *TimeFormat) error {
 		value, err := ParseBoolean(text)
 		return appendUnless(err, &b.Bools, value)
 	case arrow.TIMESTAMP:
-		value, err := times.Timestamp(text)
+		value, err := times.ParseTime(b.Type, text)
 		return appendUnless(err, &b.Int64s, value)
 	case arrow.DATE32:
 		value, err := times.Date(text)
@@ -122,7 +122,7 @@ func AppendText(dst []byte, column arrow.Array, row int) []byte {
 	case *array.Boolean:
 		return strconv.AppendBool(dst, column.Value(row))
 	case *array.Timestamp:
-		return AppendTimestamp(dst, int64(column.Value(row)))
+		return AppendTime(dst, column.DataType(), int64(column.Value(row)))
 	case *array.Date32:
 		return AppendDate(dst, int32(column.Value(row)))
 	case *array.Decimal128:

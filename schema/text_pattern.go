@@ -6,6 +6,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/apache/arrow/go/v15/arrow"
 )
 
 // DatePattern reads and writes dates and times in one of Java's patterns, such
@@ -14,6 +16,7 @@ type DatePattern struct {
 	source string
 	parts  []patternPart
 	timed  bool      // it has a time of day
+	zoned  bool      // it has a zone or an offset
 	order  DateOrder // of its day and month, if they come before the year
 }
 
@@ -95,6 +98,7 @@ func CompileDatePattern(pattern string) (*DatePattern, error) {
 	}
 	has := func(letter byte) bool { return bytes.IndexByte(letters, letter) >= 0 }
 	p.timed = has('H') || has('h')
+	p.zoned = bytes.ContainsAny(letters, "XxZz")
 	if date := string(bytes.TrimLeft(letters, "E")); strings.HasPrefix(date, "dM") {
 		p.order = DayFirst
 	} else if strings.HasPrefix(date, "Md") {
@@ -149,7 +153,7 @@ func (p *DatePattern) read(text []byte) (moment, bool) {
 				n = n*10 + int(text[size]-'0')
 			}
 			if part.letter == 'S' {
-				n = n * int(powersOfTen[9-size]) / 1000
+				n *= int(powersOfTen[9-size])
 			} else if part.field == 0 && size == 2 {
 				n += 2000
 			}
@@ -169,7 +173,7 @@ func (p *DatePattern) read(text []byte) (moment, bool) {
 		c.month = numbers[1]
 	}
 	dayOfYear := numbers[3]
-	c.year, c.day, c.hour, c.minute, c.second, c.micros = numbers[0], numbers[2], numbers[4], numbers[5], numbers[6], numbers[7]
+	c.year, c.day, c.hour, c.minute, c.second, c.nanos = numbers[0], numbers[2], numbers[4], numbers[5], numbers[6], numbers[7]
 	if dayOfYear >= 0 {
 		year, month, day := time.Date(c.year, 1, dayOfYear, 0, 0, 0, 0, time.UTC).Date()
 		if c.month, c.day = int(month), day; year != c.year {
@@ -177,6 +181,7 @@ func (p *DatePattern) read(text []byte) (moment, bool) {
 		}
 	}
 	m, ok := c.moment()
+	m.patterned = true
 	return m, ok && len(text) == 0
 }
 
@@ -203,10 +208,27 @@ func (part *patternPart) readName(text []byte, c *clock) (rest []byte, ok bool) 
 	return rest, ok
 }
 
+// ParseTime is Parse for any of the three timestamp types. It drops no digit.
+func (p *DatePattern) ParseTime(t arrow.DataType, text []byte, zone *time.Location) (int64, error) {
+	m, ok := p.read(text)
+	if !ok {
+		return 0, p.mismatch(text)
+	}
+	return (&TimeFormat{Zone: zone}).fitMoment(t, m, text)
+}
+
+// HasZone reports whether the pattern has a zone or an offset, which a timestamp_ntz cannot fill.
+func (p *DatePattern) HasZone() bool { return p.zoned }
+
 // Append writes an instant as the zone's clocks show it; nil is UTC.
 func (p *DatePattern) Append(dst []byte, micros int64, zone *time.Location) []byte {
-	t := time.UnixMicro(micros).UTC()
-	if zone != nil {
+	return p.AppendTime(dst, Timestamp, micros, zone)
+}
+
+// AppendTime is Append for any of the three timestamp types. The zone does not apply to a timestamp_ntz.
+func (p *DatePattern) AppendTime(dst []byte, of arrow.DataType, value int64, zone *time.Location) []byte {
+	t := ToTime(of, value)
+	if zone != nil && !IsNTZ(of) {
 		t = t.In(zone)
 	}
 	for i := range p.parts {

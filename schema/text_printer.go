@@ -18,12 +18,14 @@ type Printer struct {
 	float64s []float64
 	pattern  *DatePattern
 	zone     *time.Location
+	plain    bool // the type is Timestamp
 	day      int32
 	date     [2]uint64 // the text of day, and a T
 }
 
 // NewPrinter returns a printer for a column. If times has a pattern, dates are
-// written in it, and so are timestamps unless it lacks the time of day.
+// written in it, and so are timestamps unless it lacks the time of day. A timestamp_ntz
+// does not follow a pattern that has a zone.
 func NewPrinter(column arrow.Array, times *TimeFormat) Printer {
 	p := Printer{column: column, kind: column.DataType().ID(), offset: column.Data().Offset()}
 	if column.NullN() > 0 {
@@ -39,7 +41,8 @@ func NewPrinter(column arrow.Array, times *TimeFormat) Printer {
 	case arrow.DATE32:
 		p.int32s, p.pattern = Values[int32](column), times.Pattern
 	case arrow.TIMESTAMP:
-		if p.int64s = Values[int64](column); times.Pattern != nil && times.Pattern.timed {
+		p.int64s, p.plain = Values[int64](column), IsTimestamp(column.DataType())
+		if times.Pattern != nil && times.Pattern.timed && (!times.Pattern.zoned || !IsNTZ(column.DataType())) {
 			p.pattern, p.zone = times.Pattern, times.Zone
 		}
 	}
@@ -71,7 +74,10 @@ func (p *Printer) Append(dst []byte, row int) []byte {
 		return AppendDate(dst, p.int32s[row])
 	case arrow.TIMESTAMP:
 		if p.pattern != nil {
-			return p.pattern.Append(dst, p.int64s[row], p.zone)
+			return p.pattern.AppendTime(dst, p.column.DataType(), p.int64s[row], p.zone)
+		}
+		if !p.plain {
+			return AppendTime(dst, p.column.DataType(), p.int64s[row])
 		}
 		return p.appendTimestamp(dst, p.int64s[row])
 	}

@@ -9,7 +9,7 @@ import (
 type clock struct {
 	year, month, day     int
 	hour, minute, second int
-	micros               int
+	nanos                int
 	half                 byte // 'a' or 'p' on a 12-hour clock
 	offset               int
 	zoned, tooFine       bool
@@ -24,8 +24,9 @@ func (c *clock) moment() (moment, bool) {
 			hour += 12
 		}
 	}
-	micros := int64(hour*3600+c.minute*60+c.second)*microsPerSecond + int64(c.micros)
-	return moment{micros, days, int32(c.offset), c.zoned, c.tooFine}, ok && hour <= 23 && c.minute <= 59 && c.second <= 59
+	micros := int64(hour*3600+c.minute*60+c.second)*microsPerSecond + int64(c.nanos/1000)
+	m := moment{micros: micros, days: days, offset: int32(c.offset), nanos: int16(c.nanos % 1000), zoned: c.zoned, tooFine: c.tooFine}
+	return m, ok && hour <= 23 && c.minute <= 59 && c.second <= 59
 }
 
 // spelling reads dates and times as people and programs write them, without a pattern.
@@ -170,8 +171,8 @@ func (s *spelling) fraction(text []byte) []byte {
 		return text
 	}
 	digits, rest := cutDigits(text[1:])
-	micros, exact := fractionMicros(digits)
-	s.micros, s.tooFine = micros, !exact
+	nanos, exact := fractionNanos(digits)
+	s.nanos, s.tooFine = nanos, !exact
 	return rest
 }
 

@@ -68,6 +68,19 @@ func TestTextIsReadExactlyOrRefused(t *testing.T) {
 		{"timestamp", "Wed Jan 31 10:15:00 UTC 2024", "2024-01-31T10:15:00Z"},
 		{"timestamp", "20240131T101500Z", "2024-01-31T10:15:00Z"},
 		{"timestamp", "2024-01-31 10:15 IST", "known spelling"},
+		{"timestamp_ntz", "2024-03-31 02:30:00.5", "2024-03-31T02:30:00.5"},
+		{"timestamp_ntz", "31 Jan 2024", "2024-01-31T00:00:00"},
+		{"timestamp_ntz", "2024-01-31T10:15:00Z", "has a time zone"},
+		{"timestamp_ntz", "31 Jan 2024 10:15 +00:00", "has a time zone"},
+		{"timestamp_ntz", "2024-01-31T10:15:00.0000001", "finer than the microseconds"},
+		{"timestamp(9)", "2024-01-31T10:15:00.123456789+01:00", "2024-01-31T09:15:00.123456789Z"},
+		{"timestamp(9)", "31 Dec 1969 23:59:59,999999999000", "1969-12-31T23:59:59.999999999Z"},
+		{"timestamp(9)", "2024-01-31T10:15:00.1234567891Z", "finer than a nanosecond"},
+		{"timestamp(9)", "2262-04-11T23:47:16.854775807Z", "2262-04-11T23:47:16.854775807Z"},
+		{"timestamp(9)", "2262-04-11T23:47:16.854775808Z", "outside the range"},
+		{"timestamp(9)", "1677-09-21T00:12:43.145224192Z", "1677-09-21T00:12:43.145224192Z"},
+		{"timestamp(9)", "1677-09-21T00:12:43.145224191Z", "outside the range"},
+		{"timestamp(9)", "9999-12-31", "outside the range"},
 		{"timestamp", "2024-01-31T24:00:00Z", "not a valid timestamp"},
 	} {
 		kind, _ := ParseType(c.kind)
@@ -166,6 +179,27 @@ func TestAPatternForDatesGivesTimestampsTheirOrder(t *testing.T) {
 	}
 	if _, err := format.Date([]byte("31/01/2024")); err == nil {
 		t.Error("a date against the pattern was accepted")
+	}
+}
+
+func TestEachTimestampTypeIsPrintedAsItWasReadInAnyZone(t *testing.T) {
+	for _, c := range []struct{ kind, pattern, text, iso string }{
+		{"timestamp_ntz", "dd.MM.yyyy HH:mm", "31.03.2024 02:30", "2024-03-31T02:30:00"},
+		{"timestamp_ntz", "dd.MM.yyyy HH:mmXXX", "2024-03-31T02:30:00", "2024-03-31T02:30:00"},
+		{"timestamp(9)", "dd.MM.yyyy HH:mm:ss.SSSSSSSSS", "31.12.1969 02:30:00.123456789", "1969-12-31T00:30:00.123456789Z"},
+		{"timestamp(9)", "", "2024-03-31T02:30:00.000000001Z", "2024-03-31T02:30:00.000000001Z"},
+	} {
+		kind, _ := ParseType(c.kind)
+		format, _ := NewTimeFormat(c.pattern, time.FixedZone("", 7200))
+		b := NewBuilder(kind, 1)
+		if err := b.AppendFormatted([]byte(c.text), &format); err != nil {
+			t.Fatal(err)
+		}
+		printer := NewPrinter(b.Finish(), &format)
+		text, iso := printer.Append(nil, 0), AppendText(nil, b.Finish(), 0)
+		if string(text) != c.text || string(iso) != c.iso || TypeName(kind) != c.kind {
+			t.Errorf("%v gave the %s %s, printed as %s", c, TypeName(kind), iso, text)
+		}
 	}
 }
 

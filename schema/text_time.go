@@ -15,8 +15,15 @@ const (
 // ErrAmbiguousDate is wrapped by the error for a date such as 01/02/2024 or 31/01/24.
 var ErrAmbiguousDate = errors.New("can be read as more than one date; say which with date_format, such as dd/MM/yyyy")
 
-// ErrNanoseconds is wrapped by the error for a time with digits that a timestamp would lose.
-var ErrNanoseconds = errors.New("is finer than the microseconds that a timestamp holds; an input drops the last digits with on_nanoseconds: truncate")
+// SpellingError is the fault of text that is no date or time in any known spelling.
+type SpellingError struct {
+	Value string // as Quote gives it
+	Kind  string // "date" or "timestamp"
+}
+
+func (e *SpellingError) Error() string {
+	return e.Value + " is not a " + e.Kind + " in a known spelling; describe it with date_format"
+}
 
 // DateOrder says which of day and month comes first in a date that ends with its year.
 type DateOrder uint8
@@ -36,7 +43,7 @@ type TimeFormat struct {
 	// Pattern, if set, is the spelling to expect. ISO 8601 is still read where the pattern does not fit.
 	Pattern *DatePattern
 	Order   DateOrder
-	// DropNanos drops the digits of a timestamp beyond the microsecond, which must otherwise be zeros.
+	// DropNanos drops the digits of a time beyond those that its type holds, which must otherwise be zeros.
 	DropNanos bool
 }
 
@@ -63,7 +70,7 @@ func ParseTimestamp(text []byte, zone *time.Location) (int64, error) {
 // Date is ParseDate in this format.
 func (f *TimeFormat) Date(text []byte) (int32, error) {
 	m, err := f.read(text, "date")
-	if err == nil && (m.micros != 0 || m.tooFine) {
+	if err == nil && (m.micros != 0 || m.nanos != 0 || m.tooFine) {
 		return 0, badValue(text, "has a time of day, which a date cannot hold; declare a timestamp")
 	}
 	return m.days, err
@@ -75,7 +82,8 @@ func (f *TimeFormat) Timestamp(text []byte) (int64, error) {
 	if err != nil {
 		return 0, err
 	}
-	if m.tooFine && !f.DropNanos {
+	// A pattern that spells out more than six digits asks for them to be dropped.
+	if (m.nanos != 0 || m.tooFine) && !f.DropNanos && !m.patterned {
 		return 0, fmt.Errorf("%s %w", Quote(text), ErrNanoseconds)
 	}
 	return m.instant(f.Zone), nil
@@ -103,7 +111,7 @@ func (f *TimeFormat) read(text []byte, kind string) (moment, error) {
 			return moment{}, badValue(text, "is a number, not a "+kind+"; declare a number and convert it, "+
 				"format a spreadsheet's cells as dates, or give a date_format such as ddMMyyyy")
 		}
-		return moment{}, badValue(text, "is not a "+kind+" in a known spelling; describe it with date_format")
+		return moment{}, &SpellingError{Quote(text), kind}
 	}
 	if s.shortYear || !s.settle(order) {
 		return moment{}, fmt.Errorf("%s %w", Quote(text), ErrAmbiguousDate)
@@ -120,13 +128,17 @@ type moment struct {
 	micros int64 // since midnight
 	days   int32
 	offset int32 // seconds east of UTC
+	nanos  int16 // after micros
 	zoned  bool
-	// tooFine says that digits other than zeros followed the microseconds.
-	tooFine bool
+	// tooFine says that digits other than zeros followed the nanoseconds.
+	tooFine   bool
+	patterned bool
 }
 
+func (m moment) local() int64 { return int64(m.days)*microsPerDay + m.micros }
+
 func (m moment) instant(zone *time.Location) int64 {
-	local := int64(m.days)*microsPerDay + m.micros
+	local := m.local()
 	if m.zoned {
 		return local - int64(m.offset)*microsPerSecond
 	}
@@ -178,8 +190,8 @@ func readISO(text []byte) (m moment, ok bool) {
 	if len(rest) > 1 && rest[0] == '.' && isDigit(rest[1]) {
 		var digits []byte
 		digits, rest = cutDigits(rest[1:])
-		micros, exact := fractionMicros(digits)
-		m.micros, m.tooFine = m.micros+int64(micros), !exact
+		nanos, exact := fractionNanos(digits)
+		m.micros, m.nanos, m.tooFine = m.micros+int64(nanos/1000), int16(nanos%1000), !exact
 	}
 	if len(rest) == 0 || len(rest) == 1 && rest[0] == 'Z' {
 		m.zoned = len(rest) == 1
@@ -198,13 +210,13 @@ func twoDigits(text []byte, i int) int {
 	return int(text[i]-'0')*10 + int(text[i+1]-'0')
 }
 
-func fractionMicros(digits []byte) (micros int, exact bool) {
-	kept := min(len(digits), 6)
+func fractionNanos(digits []byte) (nanos int, exact bool) {
+	kept := min(len(digits), 9)
 	exact = true
 	for _, c := range digits[kept:] {
 		exact = exact && c == '0'
 	}
-	return valueOf(digits[:kept]) * int(powersOfTen[6-kept]), exact
+	return valueOf(digits[:kept]) * int(powersOfTen[9-kept]), exact
 }
 
 func valueOf(digits []byte) (n int) {

@@ -1,7 +1,7 @@
 // Package schema holds jobrun's column types and the operations on Arrow
 // columns that every codec and component shares.
 //
-// A job uses twelve kinds of column: the nine variables below, decimals, lists
+// A job uses fourteen kinds of column: the eleven variables below, decimals, lists
 // and structs. Arrays made by this package live in ordinary Go memory, so they
 // need no Release. Where a struct is null, so are its fields.
 package schema
@@ -26,6 +26,10 @@ var (
 	Bytes     arrow.DataType = arrow.BinaryTypes.Binary
 	Date      arrow.DataType = arrow.FixedWidthTypes.Date32
 	Timestamp arrow.DataType = &arrow.TimestampType{Unit: arrow.Microsecond, TimeZone: "UTC"}
+	// TimestampNTZ is a date and a time of day without a zone, in microseconds since 1970-01-01 00:00.
+	TimestampNTZ arrow.DataType = &arrow.TimestampType{Unit: arrow.Microsecond}
+	// TimestampNano is timestamp(9), an instant in nanoseconds.
+	TimestampNano arrow.DataType = &arrow.TimestampType{Unit: arrow.Nanosecond, TimeZone: "UTC"}
 )
 
 // Limits on input. Anything larger is refused.
@@ -38,6 +42,7 @@ const (
 var simpleTypes = map[string]arrow.DataType{
 	"boolean": Boolean, "int": Int, "long": Long, "float": Float, "double": Double,
 	"string": String, "bytes": Bytes, "date": Date, "timestamp": Timestamp,
+	"timestamp_ntz": TimestampNTZ, "timestamp(9)": TimestampNano,
 }
 
 var decimalPattern = regexp.MustCompile(`^decimal ?\( ?(\d{1,3}) ?, ?(\d{1,3}) ?\)$`)
@@ -72,7 +77,7 @@ func ParseType(text string) (arrow.DataType, error) {
 		return Decimal(precision, scale), nil
 	}
 	return nil, fmt.Errorf("unknown type %q; the types are boolean, int, long, float, double, decimal(p,s), "+
-		"string, bytes, date, timestamp and list<T>", text)
+		"string, bytes, date, timestamp, timestamp(9), timestamp_ntz and list<T>", text)
 }
 
 // ErrTooDeep is the fault of anything nested more than MaxDepth levels.
