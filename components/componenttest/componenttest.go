@@ -3,7 +3,8 @@
 // [TestSink] and [TestSource] run real jobs that move numbered rows, {n: long}, through the
 // component and a server that the caller provides. A [Proxy] between them cuts, stalls and
 // refuses connections, and runs are cancelled. No row may be lost, and the first copies
-// must arrive in order; only a fault may repeat rows.
+// must arrive in order; only a fault may repeat rows. Then the world is changed around the job,
+// once for each [Question].
 package componenttest
 
 import (
@@ -100,12 +101,13 @@ type bench struct {
 	types     []components.Type
 	proxy     *Proxy // nil without a server
 	component map[string]any
-	dir       string
+	name, dir string
+	job       map[string]any // further settings of the job
 }
 
 func newBench(t *testing.T, types []components.Type, server string, setup func(addr string) string) *bench {
 	t.Helper()
-	b := &bench{t: t, types: types, dir: t.TempDir()}
+	b := &bench{t: t, types: types, name: "contract", dir: t.TempDir(), job: map[string]any{}}
 	addr := ""
 	if server != "" {
 		b.proxy = NewProxy(t, server)
@@ -117,12 +119,12 @@ func newBench(t *testing.T, types []components.Type, server string, setup func(a
 	return b
 }
 
-func (b *bench) shortenTimeout() {
+func (b *bench) connection() map[string]any {
 	connection, ok := b.component["connection"].(map[string]any)
 	if !ok {
 		b.t.Fatal("the component from Setup must have its connection inline")
 	}
-	connection["response_timeout"] = shortTimeout.String()
+	return connection
 }
 
 // trial is one run of a job.
@@ -141,7 +143,10 @@ func (b *bench) start(in, out map[string]any, partner components.Component) *tri
 	b.t.Helper()
 	out = maps.Clone(out)
 	out["from"] = "in"
-	text, err := yaml.Marshal(map[string]any{"name": "contract", "components": map[string]any{"in": in, "out": out}})
+	settings := maps.Clone(b.job)
+	settings["name"] = b.name
+	settings["components"] = map[string]any{"in": in, "out": out}
+	text, err := yaml.Marshal(settings)
 	if err != nil {
 		b.t.Fatal(err)
 	}
@@ -223,6 +228,7 @@ type fault func(b *bench, r *trial, round int) (mend func())
 // faults returns the faults that can befall a component whose rows travel one way. A name stands before each.
 func faults(rows Direction, server string, restart func(*testing.T)) (all components.Map[fault]) {
 	add := func(name string, f fault) { all = append(all, components.Entry[fault]{Key: name, Value: f}) }
+	add("undisturbed", nil)
 	if restart != nil {
 		add("server restarts", func(b *bench, _ *trial, round int) func() {
 			if round != 1 {

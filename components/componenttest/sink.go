@@ -4,8 +4,11 @@ import (
 	"context"
 	"io"
 	"math"
+	"strings"
 	"sync/atomic"
 	"testing"
+
+	"github.com/apache/arrow/go/v15/arrow"
 
 	"github.com/jobrun/jobrun/components"
 	"github.com/jobrun/jobrun/schema"
@@ -25,16 +28,28 @@ type Sink struct {
 	Restart func(t *testing.T)
 	// AtMostOnce lets a fault lose rows, if the run counts a loss.
 	AtMostOnce bool
+
+	// Remove deletes the destination.
+	Remove      Change
+	SetPassword SetPassword
+	// Exempt has the reason why a question cannot apply to this sink.
+	Exempt map[Question]string
 }
 
 // TestSink checks a sink, with one subtest for each kind of fault.
 func TestSink(t *testing.T, sink Sink) {
 	t.Helper()
-	t.Run("undisturbed", func(t *testing.T) { sink.through(t, "", nil) })
 	for _, f := range faults(ToServer, sink.Server, sink.Restart) {
-		t.Run(f.Key, func(t *testing.T) { sink.through(t, f.Key, f.Value) })
+		t.Run(f.Key, func(t *testing.T) {
+			b, read := sink.bench(t)
+			if f.Key == stallName {
+				b.connection()["response_timeout"] = shortTimeout.String()
+			}
+			sink.through(b, read, f.Value)
+		})
 	}
-	t.Run("cancelled and run again", sink.cancelled)
+	t.Run("cancelled and run again", func(t *testing.T) { sink.cancelled(t, func(*bench) {}) })
+	sink.askQuestions(t)
 }
 
 func (s Sink) bench(t *testing.T) (b *bench, read func() []int64) {
@@ -46,19 +61,16 @@ func (s Sink) bench(t *testing.T) (b *bench, read func() []int64) {
 	return b, read
 }
 
-func (b *bench) startFeed() (*trial, *feed) {
+func (b *bench) startFeed(f *feed) *trial {
 	b.t.Helper()
-	f := &feed{inbox: components.NewInbox[int64](math.MaxInt, math.MaxInt)}
-	return b.start(map[string]any{"type": "partner"}, b.component, f), f
+	return b.start(map[string]any{"type": "partner"}, b.component, f)
 }
 
-func (s Sink) through(t *testing.T, name string, disturb fault) {
+func (s Sink) through(b *bench, read func() []int64, disturb fault) {
+	t := b.t
 	t.Helper()
-	b, read := s.bench(t)
-	if name == stallName {
-		b.shortenTimeout()
-	}
-	r, f := b.startFeed()
+	f := newFeed()
+	r := b.startFeed(f)
 	for round := range rounds {
 		var mend func()
 		if disturb != nil && round > 0 {
@@ -78,10 +90,12 @@ func (s Sink) through(t *testing.T, name string, disturb fault) {
 	}
 }
 
-// cancelled abandons a run with rows on their way. The next gets only those that were not acknowledged.
-func (s Sink) cancelled(t *testing.T) {
-	b, read := s.bench(t)
-	r, f := b.startFeed()
+// crash abandons a run with rows on their way. It returns the first row that was not acknowledged.
+func (b *bench) crash() (next int64, dropped bool) {
+	t := b.t
+	t.Helper()
+	f := newFeed()
+	r := b.startFeed(f)
 	f.add(span(0, roundRows))
 	r.await("the rows are confirmed", func() bool { return f.confirmed.Load() == roundRows })
 	if b.proxy == nil {
@@ -98,13 +112,16 @@ func (s Sink) cancelled(t *testing.T) {
 	if b.proxy != nil {
 		b.proxy.Cut()
 	}
-	lost := r.report.Components["out"].Dropped > 0
+	return f.confirmed.Load(), r.report.Components["out"].Dropped > 0
+}
 
-	rest := span(f.confirmed.Load(), 3*roundRows)
-	r, f = b.startFeed()
-	f.add(rest)
-	f.inbox.End(io.EOF)
-	lost = r.succeed() || lost
+// cancelled gives the run after a crash only the rows that were not acknowledged.
+func (s Sink) cancelled(t *testing.T, meanwhile func(*bench)) {
+	t.Helper()
+	b, read := s.bench(t)
+	next, lost := b.crash()
+	meanwhile(b)
+	lost = b.write(newFeed(), span(next, 3*roundRows)).succeed() || lost
 	if err := (promise{3 * roundRows, true, s.AtMostOnce && lost}).check(read()); err != nil {
 		t.Fatal(err)
 	}
@@ -114,7 +131,14 @@ func (s Sink) cancelled(t *testing.T) {
 type feed struct {
 	inbox     *components.Inbox[int64]
 	confirmed atomic.Int64 // the first row that is not acknowledged
+	// padded adds the column pad, which is huge in paddedRow and empty elsewhere.
+	padded  bool
+	columns *arrow.Schema
 }
+
+const paddedRow, padBytes = 10, 5 << 20
+
+func newFeed() *feed { return &feed{inbox: components.NewInbox[int64](math.MaxInt, math.MaxInt)} }
 
 func (f *feed) add(rows []int64) {
 	for _, n := range rows {
@@ -125,7 +149,12 @@ func (f *feed) add(rows []int64) {
 func (f *feed) Plan(p *components.Plan) {
 	p.Broker(nil)
 	p.Traits.Durable = true
-	p.Output(schema.Of(schema.Column("n", schema.Long)))
+	fields := []arrow.Field{schema.Column("n", schema.Long)}
+	if f.padded {
+		fields = append(fields, schema.Column("pad", schema.String))
+	}
+	f.columns = schema.Of(fields...)
+	p.Output(f.columns)
 }
 
 func (f *feed) Open(context.Context, *components.Run) error { return nil }
@@ -140,8 +169,15 @@ func (f *feed) Read(ctx context.Context, limit components.Limit) (components.Chu
 	return components.Chunk{
 		Messages: len(rows),
 		Decode: func(out *components.Output) error {
-			record := schema.NewRecordBuilder(schema.Of(schema.Column("n", schema.Long)), len(rows))
+			record := schema.NewRecordBuilder(f.columns, len(rows))
 			record.Columns[0].Int64s = append(record.Columns[0].Int64s, rows...)
+			for _, n := range rows {
+				if f.padded && n == paddedRow {
+					record.Columns[1].AppendString(strings.Repeat("x", padBytes))
+				} else if f.padded {
+					record.Columns[1].AppendString("")
+				}
+			}
 			out.Emit(components.Batch{Record: record.Finish()})
 			return nil
 		},

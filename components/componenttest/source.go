@@ -31,18 +31,29 @@ type Source struct {
 	// Ends says that the source reads what is there and ends, as from a file or table. Publish is then
 	// called once, before the first run, and a lost connection may fail a run, but not shorten it.
 	Ends bool
+	// Incremental says that a source which Ends gives each row to one run only. Publish is then called between runs, too.
+	Incremental bool
+
+	// Purge removes the rows that wait at the origin. Recreate replaces the origin by an empty one of the same name.
+	Purge, Recreate Change
+	SetPassword     SetPassword
+	// Exempt has the reason why a question cannot apply to this source.
+	Exempt map[Question]string
 }
 
 // TestSource checks a source, with one subtest for each kind of fault.
 func TestSource(t *testing.T, source Source) {
 	t.Helper()
+	source.askQuestions(t)
 	if source.Ends {
 		source.testFinite(t)
 		return
 	}
-	t.Run("undisturbed", func(t *testing.T) { source.through(t, nil) })
 	for _, f := range faults(ToClient, source.Server, source.Restart) {
-		t.Run(f.Key, func(t *testing.T) { source.through(t, f.Value) })
+		t.Run(f.Key, func(t *testing.T) {
+			b, publish := source.bench(t)
+			source.through(b, publish, f.Value)
+		})
 	}
 	for _, ending := range endings {
 		t.Run(ending.name+" and run again", func(t *testing.T) { source.resumed(t, ending) })
@@ -65,9 +76,9 @@ func (b *bench) startCollector(c *collector) *trial {
 	return b.start(in, map[string]any{"type": "partner"}, c)
 }
 
-func (s Source) through(t *testing.T, disturb fault) {
+func (s Source) through(b *bench, publish func([]int64), disturb fault) {
+	t := b.t
 	t.Helper()
-	b, publish := s.bench(t)
 	c := newCollector()
 	r := b.startCollector(c)
 	sent := int64(0)
