@@ -23,7 +23,7 @@ type jobFlags struct {
 }
 
 func (f *jobFlags) add(cmd *cobra.Command) {
-	cmd.Flags().StringArrayVar(&f.set, "set", nil, "give a parameter, as `NAME=VALUE`; may be repeated")
+	cmd.Flags().StringArrayVar(&f.set, "set", nil, "give a parameter, as `NAME=VALUE`, or NAME=A,B for a list; may be repeated")
 	cmd.Flags().StringVar(&f.at, "at", "", "the `TIME` that run_time() gives, such as 2027-01-31T00:00:00Z")
 	cmd.ValidArgsFunction = completeJobs
 }

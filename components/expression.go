@@ -31,9 +31,17 @@ type ExprScope = expr.Scope
 func (p *Plan) Scope(columns *arrow.Schema) ExprScope {
 	params := make(map[string]expr.Param, len(p.Job.Params))
 	for name, param := range p.Job.Params {
-		params[name] = expr.Param{Text: param.Text, Quoted: param.Quoted}
+		params[name] = param.inExpression()
 	}
 	return expr.Scope{Schema: columns, Params: params, Zone: p.Job.Zone, RunTime: p.Job.Start}
+}
+
+func (p Param) inExpression() expr.Param {
+	param := expr.Param{Text: p.Text, Quoted: p.Quoted, IsList: p.IsList}
+	for _, item := range p.Items {
+		param.Items = append(param.Items, item.inExpression())
+	}
+	return param
 }
 
 // Compile checks the expression against the columns. It reports any fault to p and returns false.

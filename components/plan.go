@@ -109,6 +109,9 @@ type Job struct {
 type Param struct {
 	Text   string
 	Quoted bool // it is text even if it reads as a number
+	// IsList says that the value is Items, of which there may be none. Text then has them with commas between.
+	IsList bool
+	Items  []Param
 }
 
 // Traits say how a source behaves, which decides how the rest of the job must.

@@ -2,7 +2,6 @@ package expr
 
 import (
 	"maps"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -131,7 +130,7 @@ func (c *checker) resolve(tree *syntax) *node {
 	case fieldSyntax:
 		return c.field(c.resolve(tree.args[0]), tree.text)
 	case operatorSyntax:
-		return c.operator(tree.text, c.checkAll(tree.args))
+		return c.operator(tree.text, c.operands(tree))
 	case callSyntax:
 		return c.call(tree)
 	case castSyntax:
@@ -247,27 +246,6 @@ func number(text string) (*node, error) {
 }
 
 func sortedKeys[V any](m map[string]V) []string { return slices.Sorted(maps.Keys(m)) }
-
-func (c *checker) param(name string) *node {
-	param, ok := c.Params[name]
-	if !ok {
-		c.refuse("%w (declare it under params)", schema.Unknown("parameter", name, sortedKeys(c.Params)))
-	}
-	if param.Null {
-		return nullOf(arrow.Null)
-	}
-	var typed *node
-	if lower := strings.ToLower(param.Text); lower == "true" || lower == "false" {
-		typed = constantOf(schema.Boolean, lower == "true")
-	} else if n, err := number(lower); err == nil && regexp.MustCompile(`^-?(0|[1-9]\d*)(\.\d+)?(e[+-]?\d+)?$`).MatchString(lower) {
-		typed = n
-	}
-	if typed == nil || param.Quoted {
-		return constantOf(schema.String, param.Text)
-	}
-	typed.spelling = param.Text
-	return typed
-}
 
 func (c *checker) column(name string) *node {
 	for _, v := range slices.Backward(c.variables) {

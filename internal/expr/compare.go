@@ -217,6 +217,9 @@ func listComparer(t arrow.DataType, a, b *vector) func(i, j int) int {
 
 // in checks whether args[0] is among the rest.
 func (c *checker) in(args []*node) *node {
+	if len(args) == 1 {
+		return constantOf(schema.Boolean, false)
+	}
 	args = c.unify(args...)
 	value, choices := args[0], args[1:]
 	if !slices.ContainsFunc(choices, func(n *node) bool { return n.value == nil }) {

@@ -29,6 +29,8 @@ type Param struct {
 	Text   string
 	Quoted bool
 	Null   bool
+	IsList bool // the value is Items
+	Items  []Param
 }
 
 // Error is a fault in the text of an expression.

@@ -25,6 +25,12 @@ func (l *loader) readParams(root *yaml.Node) {
 	var declared []string
 	for key, value := range pairs(l.section(root, "params")) {
 		declared = append(declared, key.Value)
+		if value.Kind == yaml.SequenceNode {
+			if !l.readListParam(key, value) {
+				l.unsetParams[key.Value] = true
+			}
+			continue
+		}
 		if text, ok := l.options.Params[key.Value]; ok {
 			l.job.Params[key.Value] = components.Param{Text: text, Quoted: isQuoted(value) && !strings.Contains(value.Value, "${")}
 			continue
