@@ -46,8 +46,9 @@ func fromLocalNear(local, near int64, zone *time.Location) int64 {
 	return schema.FromLocal(local, zone)
 }
 
-func dayOf(micros int64, zone *time.Location) int32 {
-	return int32(floorDiv(toLocal(micros, zone), microsPerDay))
+func (l timeline) dayOf(value int64) int32 {
+	local, _ := l.local(value)
+	return int32(floorDiv(local, microsPerDay))
 }
 
 func checkedDate(days int64) (int32, error) {
@@ -57,9 +58,11 @@ func checkedDate(days int64) (int32, error) {
 	return int32(days), nil
 }
 
-func startOfDay(days int32, zone *time.Location) (int64, error) {
-	days, err := checkedDate(int64(days))
-	return schema.FromLocal(int64(days)*microsPerDay, zone), err
+func (l timeline) startOfDay(days int32) (int64, error) {
+	if _, err := checkedDate(int64(days)); err != nil {
+		return 0, err
+	}
+	return l.join(schema.FromLocal(int64(days)*microsPerDay, l.zone), 0)
 }
 
 func civil(days int32) time.Time { return time.Unix(int64(days)*86400, 0).UTC() }
@@ -85,9 +88,9 @@ func moveDate(micros int64, zone *time.Location, move func(days, count int32) (i
 	return fromLocalNear(int64(days)*microsPerDay+floorMod(local, microsPerDay), micros, zone), err
 }
 
-// addMicros adds elapsed time.
-func addMicros(micros, span int64) (int64, error) {
-	if sum := micros + span; (micros^sum)&(span^sum) >= 0 {
+// addElapsed adds a span to a time that counts the same unit.
+func addElapsed(value, span int64) (int64, error) {
+	if sum := value + span; (value^sum)&(span^sum) >= 0 {
 		return sum, nil
 	}
 	return 0, errDateRange
@@ -99,11 +102,14 @@ func addSpan(micros, span int64, zone *time.Location) (int64, error) {
 	if err != nil {
 		return 0, err
 	}
-	return addMicros(moved, span%microsPerDay)
+	return addElapsed(moved, span%microsPerDay)
 }
 
 // unit is a calendar unit: so many months, or else so many microseconds.
 type unit struct{ months, micros int64 }
+
+// nanosecond is the one unit that has neither.
+var nanosecond = unit{}
 
 func findUnit(name string) (unit, bool) {
 	switch strings.TrimSuffix(strings.ToLower(name), "s") {
@@ -127,6 +133,8 @@ func findUnit(name string) (unit, bool) {
 		return unit{micros: 1000}, true
 	case "microsecond":
 		return unit{micros: 1}, true
+	case "nanosecond":
+		return nanosecond, true
 	}
 	return unit{}, false
 }
@@ -134,13 +142,15 @@ func findUnit(name string) (unit, bool) {
 func (c *checker) unit(name string) unit {
 	u, ok := findUnit(name)
 	if !ok {
-		c.must(schema.Unknown("unit", name, strings.Fields("year quarter month week day hour minute second millisecond microsecond")))
+		c.must(schema.Unknown("unit", name, strings.Fields("year quarter month week day hour minute second millisecond microsecond nanosecond")))
 	}
 	return u
 }
 
 func (u unit) interval() *node {
 	switch {
+	case u == nanosecond:
+		return constantOf(nanosInterval, int64(1))
 	case u.months > 0:
 		return constantOf(monthsInterval, int32(u.months))
 	case u.micros >= microsPerDay:
@@ -157,7 +167,11 @@ func (c *checker) interval(amounts []*syntax) *node {
 		if !isIntegral(amount.typ) && u.micros != microsPerSecond {
 			c.refuse("only the seconds of an interval may have a fraction")
 		}
-		part := c.scaleInterval("*", u.interval(), amount)
+		one := u.interval()
+		if _, digits := digitsOf(amount.typ); digits > 6 {
+			one = c.cast(one, nanosInterval)
+		}
+		part := c.scaleInterval("*", one, amount)
 		if sum != nil {
 			part = c.calendarArithmetic("+", sum, part)
 		}
@@ -171,25 +185,25 @@ func (c *checker) calendarArithmetic(op string, left, right *node) *node {
 	if op == "+" && (isTemporal(right.typ) || isInterval(left.typ) && !isInterval(right.typ)) || op == "*" && isInterval(right.typ) {
 		left, right = right, left
 	}
-	additive, zone := op == "+" || op == "-", c.Zone
+	additive := op == "+" || op == "-"
 	isTime := func(n *node) bool { return isTemporal(n.typ) || n.is(arrow.STRING, arrow.NULL) }
 	switch {
 	case (op == "*" || op == "/") && isInterval(left.typ) && isNumeric(right.typ):
 		return c.scaleInterval(op, left, right)
 	case additive && isInterval(left.typ) && left.typ.ID() == right.typ.ID():
 		t := commonType(left.typ, right.typ)
-		return c.apply(t, numberOperator(op, t), left, right)
+		return c.apply(t, numberOperator(op, t), c.cast(left, t), c.cast(right, t))
 	case additive && left.is(arrow.DATE32) && (isIntegral(right.typ) || right.is(arrow.NULL)):
 		return c.apply(schema.Date, map2(addDays), left, c.signed(op, c.cast(right, schema.Int)))
 	case additive && isTime(left) && isInterval(right.typ):
 		return c.addInterval(left, c.signed(op, right))
 	case op == "-" && isTime(left) && isTime(right):
-		args := c.unify(left, right)
-		if args[0].is(arrow.DATE32) {
+		if !left.is(arrow.TIMESTAMP) && !right.is(arrow.TIMESTAMP) {
+			args := c.unify(left, right)
 			days := c.apply(schema.Long, total2(func(a, b int32) int64 { return int64(a) - int64(b) }), args...)
 			return c.scaleInterval("*", unit{micros: microsPerDay}.interval(), days)
 		}
-		return c.apply(timeInterval, map2(func(a, b int64) (int64, error) { return addMicros(toLocal(a, zone), -toLocal(b, zone)) }), args...)
+		return c.timeBetween(c.asTime(left, right), c.asTime(right, left))
 	case additive && isInterval(left.typ) && isInterval(right.typ):
 		c.refuse("months and days cannot share an interval; add them one after the other")
 	}
@@ -204,12 +218,12 @@ func (c *checker) signed(op string, n *node) *node {
 	return n
 }
 
-// scaleInterval multiplies or divides an interval, to the nearest month or microsecond.
+// scaleInterval multiplies or divides an interval, to the nearest month, microsecond or nanosecond.
 func (c *checker) scaleInterval(op string, span, factor *node) *node {
 	count, t := schema.Long, arrow.DataType(timeInterval)
 	if span.is(arrow.INTERVAL_MONTHS) {
 		count, t = schema.Int, monthsInterval
-	} else if op == "*" && isIntegral(factor.typ) {
+	} else if op == "*" && isIntegral(factor.typ) || isNanosInterval(span.typ) {
 		t = span.typ
 	}
 	scaled := c.arithmetic(op, c.apply(count, unchanged, span), factor)
@@ -220,19 +234,53 @@ func (c *checker) scaleInterval(op string, span, factor *node) *node {
 }
 
 func (c *checker) addInterval(moment, span *node) *node {
-	zone := c.Zone
 	// Text such as '2024-01-31' stands for a timestamp here, as in Spark.
 	switch isDate := moment.is(arrow.DATE32); {
 	case isDate && span.is(arrow.INTERVAL_MONTHS):
 		return c.apply(schema.Date, map2(addMonths), moment, span)
 	case isDate && arrow.TypeEqual(span.typ, daysInterval):
 		return c.apply(schema.Date, map2(addDays), moment, c.cast(span, schema.Int))
-	case span.is(arrow.INTERVAL_MONTHS):
-		return c.apply(schema.Timestamp, map2(func(micros int64, months int32) (int64, error) {
-			return moveDate(micros, zone, addMonths, months)
-		}), c.coerce(moment, schema.Timestamp), span)
 	}
-	return c.apply(schema.Timestamp, map2(func(micros, span int64) (int64, error) {
-		return addSpan(micros, span, zone)
-	}), c.coerce(moment, schema.Timestamp), span)
+	moment = c.startFor(span, moment)
+	line := c.timeline(moment.typ)
+	add := moving(line, func(micros, span int64) (int64, error) { return addSpan(micros, span, line.zone) })
+	switch {
+	case span.is(arrow.INTERVAL_MONTHS):
+		return c.apply(moment.typ, map2(moving(line, func(micros int64, months int32) (int64, error) {
+			return moveDate(micros, line.zone, addMonths, months)
+		})), moment, span)
+	case isNanosInterval(span.typ):
+		return c.apply(moment.typ, map2(func(value, nanos int64) (int64, error) {
+			value, err := add(value, nanos/1000)
+			if err != nil {
+				return 0, err
+			}
+			return addElapsed(value, nanos%1000)
+		}), moment, span)
+	}
+	return c.apply(moment.typ, map2(add), moment, span)
+}
+
+// startFor gives a time the type that can hold its sum with an interval.
+func (c *checker) startFor(span, moment *node) *node {
+	if !isNanosInterval(span.typ) {
+		return c.asTime(moment)
+	}
+	if schema.IsNTZ(moment.typ) {
+		c.refuse("a timestamp_ntz holds microseconds, and this interval counts nanoseconds")
+	}
+	return c.coerce(moment, schema.TimestampNano)
+}
+
+// addUnits is timestampadd, for which 24 hours are not a day on the calendar.
+func (c *checker) addUnits(args []*node) *node {
+	span := c.scaleInterval("*", c.unit(fixed[string](c, args[0], "the unit")).interval(), args[1])
+	moment := c.startFor(span, args[2])
+	switch {
+	case isNanosInterval(span.typ):
+		return c.apply(moment.typ, map2(addElapsed), moment, span)
+	case arrow.TypeEqual(span.typ, timeInterval):
+		return c.apply(moment.typ, map2(moving(c.timeline(moment.typ), addElapsed)), moment, span)
+	}
+	return c.addInterval(moment, span)
 }

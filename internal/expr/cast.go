@@ -1,7 +1,7 @@
 package expr
 
 import (
-	"bytes"
+	"errors"
 	"fmt"
 	"math"
 	"time"
@@ -27,6 +27,8 @@ func (c *checker) cast(n *node, to arrow.DataType) *node {
 		return c.convertElements(n, func(element *node) *node { return c.cast(element, elementType(to)) })
 	case n.is(arrow.STRUCT) && to.ID() == arrow.STRUCT:
 		return c.castStruct(n, to)
+	case schema.IsNTZ(n.typ) && isNumeric(to), isNumeric(n.typ) && schema.IsNTZ(to):
+		c.refuse("a timestamp_ntz has no zone, and so is no number of seconds since 1970; CAST through timestamp, which uses the job's zone")
 	}
 	if via := stopover(n.typ, to); via != nil {
 		return c.cast(c.cast(n, via), to)
@@ -48,15 +50,21 @@ func stopover(from, to arrow.DataType) arrow.DataType {
 	case source == arrow.FLOAT32 && target != arrow.FLOAT64 && target != arrow.STRING,
 		source == arrow.DECIMAL128 && (target == arrow.FLOAT32 || target == arrow.BOOL):
 		return schema.Double
-	case source == arrow.TIMESTAMP && isNumeric(to) && target != arrow.INT64 && !arrow.TypeEqual(to, exactSeconds()),
-		target == arrow.TIMESTAMP && isNumeric(from) && !arrow.TypeEqual(from, exactSeconds()):
-		return exactSeconds()
+	case source == arrow.TIMESTAMP && isNumeric(to) && target != arrow.INT64 && !arrow.TypeEqual(to, exactSeconds(from)):
+		return exactSeconds(from)
+	case target == arrow.TIMESTAMP && isNumeric(from) && !arrow.TypeEqual(from, exactSeconds(to)):
+		return exactSeconds(to)
 	}
 	return nil
 }
 
-// exactSeconds is the decimal whose digits are a timestamp's microseconds.
-func exactSeconds() arrow.DataType { return schema.Decimal(19, 6) }
+// exactSeconds is the decimal whose digits are those of a timestamp's value.
+func exactSeconds(t arrow.DataType) arrow.DataType {
+	if schema.IsNano(t) {
+		return schema.Decimal(19, 9)
+	}
+	return schema.Decimal(19, 6)
+}
 
 func unchanged(_ *frame, args []*vector) *vector {
 	v := *args[0]
@@ -79,10 +87,17 @@ func outOfRange(value any, t arrow.DataType) error {
 
 func (c *checker) conversion(from, to arrow.DataType) kernel {
 	type pair struct{ from, to arrow.Type }
-	zone := c.Zone
+	source, target := c.timeline(from), c.timeline(to)
 	switch (pair{from.ID(), to.ID()}) {
-	case pair{arrow.STRING, arrow.BINARY}, pair{arrow.DURATION, arrow.DURATION}:
+	case pair{arrow.STRING, arrow.BINARY}:
 		return unchanged
+	case pair{arrow.DURATION, arrow.DURATION}:
+		if isNanosInterval(to) {
+			return map1(func(micros int64) (int64, error) { return timeline{nano: true}.join(micros, 0) })
+		}
+		return unchanged
+	case pair{arrow.TIMESTAMP, arrow.TIMESTAMP}:
+		return c.timeConversion(from, to)
 	case pair{arrow.INT32, arrow.INT64}, pair{arrow.INTERVAL_MONTHS, arrow.INT64}:
 		return convertNumber[int32, int64]
 	case pair{arrow.INT32, arrow.FLOAT64}:
@@ -106,11 +121,14 @@ func (c *checker) conversion(from, to arrow.DataType) kernel {
 	case pair{arrow.FLOAT64, arrow.INT64}:
 		return map1(truncateDouble)
 	case pair{arrow.DATE32, arrow.TIMESTAMP}:
-		return map1(func(days int32) (int64, error) { return startOfDay(days, zone) })
+		return map1(func(days int32) (int64, error) { return target.startOfDay(days) })
 	case pair{arrow.TIMESTAMP, arrow.DATE32}:
-		return total1(func(micros int64) int32 { return dayOf(micros, zone) })
+		return total1(source.dayOf)
 	case pair{arrow.TIMESTAMP, arrow.INT64}:
-		return total1(func(micros int64) int64 { return floorDiv(micros, microsPerSecond) })
+		return total1(func(value int64) int64 {
+			micros, _ := source.split(value)
+			return floorDiv(micros, microsPerSecond)
+		})
 	case pair{arrow.TIMESTAMP, arrow.DECIMAL128}:
 		return total1(decimalOf)
 	case pair{arrow.DECIMAL128, arrow.TIMESTAMP}:
@@ -119,14 +137,18 @@ func (c *checker) conversion(from, to arrow.DataType) kernel {
 		unit := int64(microsPerSecond)
 		if arrow.TypeEqual(from, daysInterval) {
 			unit = microsPerDay
+		} else if isNanosInterval(from) {
+			unit = int64(time.Second)
 		}
 		return total1(func(micros int64) int64 { return micros / unit })
 	}
 	switch {
 	case from.ID() == arrow.STRING:
-		return parsing(to, zone)
+		return parsing(to, c.Zone)
+	case to.ID() == arrow.STRING && from.ID() == arrow.TIMESTAMP:
+		return source.printer()
 	case to.ID() == arrow.STRING:
-		return printing(from, zone)
+		return printing(from)
 	case isNumeric(from) && isNumeric(to):
 		return decimalConversion(from, to)
 	}
@@ -173,8 +195,8 @@ func parsing(to arrow.DataType, zone *time.Location) kernel {
 	case arrow.TIMESTAMP:
 		format := schema.TimeFormat{Zone: zone, DropNanos: true}
 		return parser1(func(text []byte) (int64, error) {
-			micros, err := format.Timestamp(text)
-			return micros, advisePattern(err, text, "timestamp")
+			value, err := format.ParseTime(to, text)
+			return value, advisePattern(err, text, "timestamp")
 		})
 	case arrow.DATE32:
 		return parser1(func(text []byte) (int32, error) {
@@ -192,8 +214,11 @@ func parsing(to arrow.DataType, zone *time.Location) kernel {
 
 // advisePattern replaces a fault whose remedy is a file's setting by one whose remedy is a function.
 func advisePattern(err error, text []byte, kind string) error {
-	if err == nil {
-		return nil
+	switch {
+	case err == nil, errors.Is(err, schema.ErrNanoRange):
+		return err
+	case errors.Is(err, schema.ErrHasZone):
+		return fmt.Errorf("%s has a time zone, which a timestamp_ntz cannot hold; CAST it to timestamp first", schema.Quote(text))
 	}
 	return fmt.Errorf("%s is not a valid %s with one meaning; write it as 2024-01-31, or give its pattern to to_%s", schema.Quote(text), kind, kind)
 }
@@ -206,7 +231,7 @@ func printer[T any](write func(dst []byte, value T) []byte) kernel {
 	}
 }
 
-func printing(from arrow.DataType, zone *time.Location) kernel {
+func printing(from arrow.DataType) kernel {
 	switch from.ID() {
 	case arrow.INT64:
 		return printer(schema.AppendLong)
@@ -214,13 +239,6 @@ func printing(from arrow.DataType, zone *time.Location) kernel {
 		return printer(func(dst []byte, x float64) []byte { return schema.AppendDouble(dst, x, 64) })
 	case arrow.BINARY:
 		return map1(func(text string) (string, error) { return text, schema.CheckUTF8(asBytes(text)) })
-	case arrow.TIMESTAMP:
-		// Spark shows the clock of the job's zone, as in 2024-01-31 10:15:00.
-		return printer(func(dst []byte, micros int64) []byte {
-			dst = schema.AppendTimestamp(dst, toLocal(micros, zone))
-			dst[bytes.LastIndexByte(dst, 'T')] = ' '
-			return dst[:len(dst)-len("Z")]
-		})
 	case arrow.DURATION, arrow.INTERVAL_MONTHS:
 		return nil
 	}

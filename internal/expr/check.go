@@ -122,7 +122,7 @@ func (c *checker) resolve(tree *syntax) *node {
 		if tree.typ.ID() == arrow.NULL {
 			return nullOf(arrow.Null)
 		}
-		return c.coerce(constantOf(schema.String, tree.text), tree.typ)
+		return c.literal(constantOf(schema.String, tree.text), tree.typ)
 	case paramSyntax:
 		return c.param(tree.text)
 	case columnSyntax:
@@ -146,6 +146,17 @@ func (c *checker) resolve(tree *syntax) *node {
 	}
 	c.refuse("* stands alone only in count(*)")
 	return nil
+}
+
+// literal checks a constant such as DATE '2024-01-31', which keeps every digit that was written.
+func (c *checker) literal(text *node, t arrow.DataType) *node {
+	if t.ID() == arrow.TIMESTAMP && hasNanos(text) {
+		if schema.IsNTZ(t) {
+			c.refuse("a timestamp_ntz holds microseconds, and this time is finer")
+		}
+		t = schema.TimestampNano
+	}
+	return c.coerce(text, t)
 }
 
 func (c *checker) operator(name string, args []*node) *node {

@@ -15,7 +15,7 @@ import (
 
 // compare reduces every comparison to equality or "less than", perhaps swapped or negated.
 func (c *checker) compare(op string, left, right *node) *node {
-	args := c.unify(left, right)
+	args := c.unifyToCompare(left, right)
 	ordered := slices.Contains([]string{"<", "<=", ">", ">="}, op)
 	negated := slices.Contains([]string{"<>", "!=", "<=", ">="}, op)
 	if op == ">" || op == "<=" || !ordered && args[0].value != nil {
@@ -220,7 +220,7 @@ func (c *checker) in(args []*node) *node {
 	if len(args) == 1 {
 		return constantOf(schema.Boolean, false)
 	}
-	args = c.unify(args...)
+	args = c.unifyToCompare(args...)
 	value, choices := args[0], args[1:]
 	if !slices.ContainsFunc(choices, func(n *node) bool { return n.value == nil }) {
 		switch value.typ.ID() {

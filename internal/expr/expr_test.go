@@ -72,10 +72,14 @@ func TestCalendarFunctionsUseTheJobsZone(t *testing.T) {
 		t.Fatal(err)
 	}
 	for text, want := range map[string]string{
-		"TIMESTAMP '2024-07-01 00:30:00'":                                                   `"2024-06-30T22:30:00Z"`,
-		"to_date(TIMESTAMP '2024-06-30T22:30:00Z')":                                         `"2024-07-01"`,
-		"string(TIMESTAMP '2024-06-30T22:30:00Z')":                                          `"2024-07-01 00:30:00"`,
-		"hour(run_time())":                                                                  "1",
+		"TIMESTAMP '2024-07-01 00:30:00'":                                        `"2024-06-30T22:30:00Z"`,
+		"to_date(TIMESTAMP '2024-06-30T22:30:00Z')":                              `"2024-07-01"`,
+		"string(TIMESTAMP '2024-06-30T22:30:00Z')":                               `"2024-07-01 00:30:00"`,
+		"timestamp(TIMESTAMP_NTZ '2024-07-01 00:30:00')":                         `"2024-06-30T22:30:00Z"`,
+		"to_timestamp_ntz(TIMESTAMP '2024-06-30T22:30:00Z')":                     `"2024-07-01T00:30:00"`,
+		"TIMESTAMP_NTZ '2024-07-01 00:30:00' = TIMESTAMP '2024-06-30T22:30:00Z'": "true",
+		"date_trunc('day', TIMESTAMP '2024-06-30T22:30:00.000000001Z')":          `"2024-06-30T22:00:00Z"`,
+		"hour(run_time())": "1",
 		"TIMESTAMP '2024-03-30 12:00:00' + INTERVAL 1 DAY":                                  `"2024-03-31T10:00:00Z"`,
 		"TIMESTAMP '2024-03-31 01:00:00' + INTERVAL 2 HOURS":                                `"2024-03-31T02:00:00Z"`,
 		"TIMESTAMP '2024-10-27T01:30:00Z' + INTERVAL 1 MINUTE":                              `"2024-10-27T01:31:00Z"`,
@@ -86,6 +90,19 @@ func TestCalendarFunctionsUseTheJobsZone(t *testing.T) {
 		"timestampdiff(DAY, TIMESTAMP '2024-03-30 12:00:00', TIMESTAMP '2024-03-31 12:00')": "1",
 	} {
 		expectValue(t, text, Scope{Zone: zone, RunTime: time.Unix(0, 0)}, want)
+	}
+}
+
+func TestLocalAndNanosecondTimesAreExactInEveryZone(t *testing.T) {
+	names := strings.NewReplacer("LOCAL", "TIMESTAMP_NTZ '2024-03-31 02:30:00.5'", "FINE", "TIMESTAMP '1969-12-31T23:59:58.123456789Z'")
+	for _, name := range []string{"UTC", "Europe/Paris", "America/St_Johns"} {
+		zone, err := time.LoadLocation(name)
+		if err != nil {
+			t.Fatal(err)
+		}
+		for _, c := range readCases(t, "timestamps.txt") {
+			expectValue(t, names.Replace(c[0]), Scope{Zone: zone}, c[1])
+		}
 	}
 }
 

@@ -19,6 +19,7 @@ type function struct {
 	//	number  any numeric type
 	//	same    converted to the type that all such arguments have in common
 	//	list    any list
+	//	time    a date, text or timestamp of any type, left as it is for asTime
 	//	lambda  left to build, as nil
 	signature      string
 	doc            string
@@ -164,6 +165,8 @@ func (c *checker) argument(p parameter, tree *syntax) *node {
 	switch t, isType := typeNames()[p.kind]; {
 	case p.kind == "any" || p.kind == "same" || p.kind == "list" && n.is(arrow.LIST):
 		return n
+	case p.kind == "time" && assignable(n, schema.Timestamp):
+		return n
 	case p.kind == "list" && n.is(arrow.NULL):
 		return c.cast(n, arrow.ListOf(schema.String))
 	case p.kind == "number" && (isNumeric(n.typ) || n.is(arrow.NULL, arrow.STRING)):
@@ -171,6 +174,7 @@ func (c *checker) argument(p parameter, tree *syntax) *node {
 	case isType && assignable(n, t):
 		return c.coerce(n, t)
 	}
-	refuse(tree.at, "the argument %s of %s must be of type %s, not %s", p.name, c.here.text, p.kind, typeName(n.typ))
+	kind := strings.Replace(p.kind, "time", "timestamp", 1)
+	refuse(tree.at, "the argument %s of %s must be of type %s, not %s", p.name, c.here.text, kind, typeName(n.typ))
 	return nil
 }

@@ -95,4 +95,3 @@ func (p Param) node() *node {
 	typed.spelling = p.Text
 	return typed
 }
-

@@ -45,7 +45,7 @@ func (p *parser) word() *syntax {
 		return &syntax{kind: literalSyntax, at: at, text: name, typ: schema.Boolean}
 	case name == "case":
 		return p.caseWhen(at)
-	case (name == "date" || name == "timestamp") && p.next.kind == textToken:
+	case p.next.kind == textToken && typeNames()[name] != nil && isTemporal(typeNames()[name]):
 		return &syntax{kind: literalSyntax, at: at, text: p.take().text, typ: typeNames()[name]}
 	case name == "x" && p.next.kind == textToken && p.next.at == word.end:
 		return &syntax{kind: callSyntax, at: at, text: "unhex", args: []*syntax{p.primary()}}
@@ -242,6 +242,7 @@ func typeNames() map[string]arrow.DataType {
 		"float": schema.Float, "real": schema.Float, "double": schema.Double, "decimal": schema.Decimal(10, 0),
 		"numeric": schema.Decimal(10, 0), "string": schema.String, "varchar": schema.String, "bytes": schema.Bytes,
 		"binary": schema.Bytes, "date": schema.Date, "timestamp": schema.Timestamp,
+		"timestamp_ltz": schema.Timestamp, "timestamp_ntz": schema.TimestampNTZ,
 	}
 }
 
@@ -265,6 +266,14 @@ func (p *parser) dataType() arrow.DataType {
 			refuse(word.at, "%w", err)
 		}
 		return t
+	case name == "timestamp" && p.accept("("):
+		digits := p.take().text
+		p.expect(")")
+		if digits == "9" {
+			return schema.TimestampNano
+		} else if digits != "6" {
+			refuse(word.at, "a timestamp has 6 or 9 digits after the second; to drop some, use date_trunc")
+		}
 	case name == "varchar" && p.accept("("):
 		p.take() // as in Spark, a cast does not enforce the length
 		p.expect(")")

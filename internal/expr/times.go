@@ -18,25 +18,31 @@ func timeFunctions() []function {
 	part := func(name string) builder {
 		return func(c *checker, args []*node) *node { return c.timePart(name, args[0]) }
 	}
-	count := func(unit int64) builder {
-		return returns(schema.Long, total1(func(micros int64) int64 { return floorDiv(micros, unit) }))
-	}
+	ntz, nano := schema.TimestampNTZ, schema.TimestampNano
 	return []function{
 		{"run_time()", "When the run started, or the time given with `--at`. The same for every row.", "run_time() <= now()", "true",
 			func(c *checker, _ []*node) *node { return constantOf(timestamp, c.RunTime.UnixMicro()) }},
 		{"current_timestamp|now()", "The time at which the batch is computed.", "current_timestamp > TIMESTAMP '2024-01-01'", "true", (*checker).now},
 		{"current_date|curdate()", "The date of `current_timestamp`.", "current_date > DATE '2024-01-01'", "true",
 			func(c *checker, _ []*node) *node { return c.cast(c.now(nil), date) }},
+		{"localtimestamp()", "`current_timestamp` on the clocks of the job's zone, as a `timestamp_ntz`.",
+			"typeof(localtimestamp())", `"timestamp_ntz"`, func(c *checker, _ []*node) *node { return c.cast(c.now(nil), ntz) }},
 		{"current_timezone()", "The job's `timezone`.", "current_timezone()", `"UTC"`,
 			func(c *checker, _ []*node) *node { return constantOf(schema.String, c.Zone.String()) }},
 		{"to_date(value any, [pattern string])", "Text read as a date, or the date of a timestamp.", "to_date('31/01/2024', 'dd/MM/yyyy')", `"2024-01-31"`, reading(date)},
 		{"try_to_date(value any, [pattern string])", "`to_date`, or null where it fails.", "try_to_date('2024-02-30')", "null", trying(reading(date))},
-		{"to_timestamp(value any, [pattern string])", "Text read as a timestamp.", "to_timestamp('20240131 1015', 'yyyyMMdd HHmm')", `"2024-01-31T10:15:00Z"`, reading(timestamp)},
+		{"to_timestamp|to_timestamp_ltz(value any, [pattern string])", "Text read as a timestamp.", "to_timestamp('20240131 1015', 'yyyyMMdd HHmm')", `"2024-01-31T10:15:00Z"`, reading(timestamp)},
 		{"try_to_timestamp(value any, [pattern string])", "`to_timestamp`, or null where it fails.", "try_to_timestamp('soon')", "null", trying(reading(timestamp))},
-		{"date_format|to_char(time timestamp, pattern string)", "Written in a pattern.", "date_format(DATE '2024-01-31', 'EEE d MMM yyyy')", `"Wed 31 Jan 2024"`, (*checker).formatTime},
+		{"to_timestamp_ntz(value any, [pattern string])", "Text without a zone read as a `timestamp_ntz`.",
+			"to_timestamp_ntz('31.03.2024 02:30', 'dd.MM.yyyy HH:mm')", `"2024-03-31T02:30:00"`, reading(ntz)},
+		{"to_timestamp_nanos(value any, [pattern string])", "Text read as a `timestamp(9)`.",
+			"to_timestamp_nanos('2024 123456789', 'yyyy SSSSSSSSS')", `"2024-01-01T00:00:00.123456789Z"`, reading(nano)},
+		{"date_format|to_char(time time, pattern string)", "Written in a pattern.", "date_format(DATE '2024-01-31', 'EEE d MMM yyyy')", `"Wed 31 Jan 2024"`, (*checker).formatTime},
 		{"make_date(year int, month int, day int)", "A date from its parts.", "make_date(2024, 2, 29)", `"2024-02-29"`, returns(date, map3(makeDate))},
-		{"make_timestamp(year int, month int, day int, hour int, minute int, second number, [zone string])", "A timestamp from its parts.",
+		{"make_timestamp|make_timestamp_ltz(year int, month int, day int, hour int, minute int, second number, [zone string])", "A timestamp from its parts.",
 			"make_timestamp(2024, 1, 31, 10, 15, 1.5, 'Europe/Paris')", `"2024-01-31T09:15:01.5Z"`, (*checker).makeTimestamp},
+		{"make_timestamp_ntz(year int, month int, day int, hour int, minute int, second number)", "A `timestamp_ntz` from its parts.",
+			"make_timestamp_ntz(2024, 1, 31, 10, 15, 1.5)", `"2024-01-31T10:15:01.5"`, (*checker).makeLocalTime},
 		{"make_dt_interval(days int = 0, hours int = 0, minutes int = 0, seconds number = 0)", "An interval of days and time.",
 			"TIMESTAMP '2024-01-31' + make_dt_interval(1, 2)", `"2024-02-01T02:00:00Z"`, intervalOf("day", "hour", "minute", "second")},
 		{"make_ym_interval(years int = 0, months int = 0)", "An interval of years and months.", "DATE '2024-01-31' + make_ym_interval(0, 1)", `"2024-02-29"`, intervalOf("year", "month")},
@@ -52,9 +58,9 @@ func timeFunctions() []function {
 			returns(schema.String, total1(func(days int32) string { return civil(days).Weekday().String()[:3] }))},
 		{"monthname(date date)", "The month's name, in three letters.", "monthname(DATE '2024-01-31')", `"Jan"`,
 			returns(schema.String, total1(func(days int32) string { return civil(days).Month().String()[:3] }))},
-		{"hour(time timestamp)", "The hour.", "hour('2024-01-31 10:15:30')", "10", part("hour")},
-		{"minute(time timestamp)", "The minute.", "minute('2024-01-31 10:15:30')", "15", part("minute")},
-		{"second(time timestamp)", "The whole seconds.", "second('2024-01-31 10:15:30.5')", "30",
+		{"hour(time time)", "The hour.", "hour('2024-01-31 10:15:30')", "10", part("hour")},
+		{"minute(time time)", "The minute.", "minute('2024-01-31 10:15:30')", "15", part("minute")},
+		{"second(time time)", "The whole seconds.", "second('2024-01-31 10:15:30.5')", "30",
 			func(c *checker, args []*node) *node { return c.cast(c.timePart("second", args[0]), number) }},
 		{"extract|date_part|datepart(part string, time any)", "One of `year`, `yearofweek`, `quarter`, `month`, `week`, `day`, `dow`, `dow_iso`, `doy`, `hour`, `minute` and `second` (with its fraction).",
 			"extract(YEAR FROM DATE '2024-01-31')", "2024", func(c *checker, args []*node) *node {
@@ -64,38 +70,38 @@ func timeFunctions() []function {
 		{"date_sub(date date, days int)", "So many days earlier.", "date_sub(DATE '2024-03-01', 1)", `"2024-02-29"`,
 			func(c *checker, args []*node) *node { return c.arithmetic("-", args[0], args[1]) }},
 		{"add_months(date date, months int)", "So many months later, or the last day of a shorter month.", "add_months(DATE '2024-01-31', 1)", `"2024-02-29"`, returns(date, map2(addMonths))},
-		{"timestampadd(unit string, count long, time timestamp)", "So many units later: days and longer units on the calendar, shorter ones as elapsed time.", "timestampadd(HOUR, 2, TIMESTAMP '2024-01-31 23:00:00')", `"2024-02-01T01:00:00Z"`,
-			func(c *checker, args []*node) *node {
-				span := c.scaleInterval("*", c.unit(fixed[string](c, args[0], "the unit")).interval(), args[1])
-				if arrow.TypeEqual(span.typ, timeInterval) {
-					return c.apply(timestamp, map2(addMicros), args[2], span)
-				}
-				return c.addInterval(args[2], span)
-			}},
+		{"timestampadd(unit string, count long, time time)", "So many units later: days and longer units on the calendar, shorter ones as elapsed time.", "timestampadd(HOUR, 2, TIMESTAMP '2024-01-31 23:00:00')", `"2024-02-01T01:00:00Z"`, (*checker).addUnits},
 		{"datediff|date_diff(end date, start date)", "The days from `start` to `end`.", "datediff(DATE '2024-03-01', DATE '2024-02-01')", "29", returns(number, numberOperator("-", number))},
-		{"timestampdiff(unit string, start timestamp, end timestamp)", "The whole units from `start` to `end`, on the clocks of the job's zone.",
+		{"timestampdiff(unit string, start time, end time)", "The whole units from `start` to `end`, on the clocks of the job's zone.",
 			"timestampdiff(MONTH, DATE '2024-01-31', DATE '2024-03-30')", "1", (*checker).unitsBetween},
-		{"months_between(end timestamp, start timestamp, round boolean = true)", "The months from `start` to `end`, with the rest in 31sts, to 8 digits.",
+		{"months_between(end time, start time, round boolean = true)", "The months from `start` to `end`, with the rest in 31sts, to 8 digits.",
 			"months_between(DATE '2024-03-16', DATE '2024-01-01')", "2.48387097", (*checker).monthsBetween},
 		{"last_day(date date)", "The last day of the month.", "last_day(DATE '2024-02-01')", `"2024-02-29"`, returns(date, total1(lastDay))},
 		{"next_day(date date, weekday string)", "The next later date that is such a day.", "next_day(DATE '2024-01-31', 'Mon')", `"2024-02-05"`,
 			withPattern(date, findWeekday, func(days, wanted int32) (int32, error) { return addDays(days, (wanted-weekday(days)+6)%7+1) })},
 		{"trunc(date date, unit string)", "The first day of the `year`, `quarter`, `month` or `week`.", "trunc(DATE '2024-05-31', 'quarter')", `"2024-04-01"`,
 			withPattern(date, findTruncation, func(days int32, u unit) (int32, error) { return u.firstDay(days), nil })},
-		{"date_trunc(unit string, time timestamp)", "The start of the unit, from `year` down to `millisecond`.", "date_trunc('hour', TIMESTAMP '2024-01-31 10:15:30')", `"2024-01-31T10:00:00Z"`, (*checker).truncateTime},
-		{"from_utc_timestamp(time timestamp, zone string)", "Moved by the zone's offset, so that in UTC it reads as the zone's clocks did.",
+		{"date_trunc(unit string, time time)", "The start of the unit, from `year` down to `microsecond`.", "date_trunc('hour', TIMESTAMP '2024-01-31 10:15:30')", `"2024-01-31T10:00:00Z"`, (*checker).truncateTime},
+		{"from_utc_timestamp(time time, zone string)", "Moved by the zone's offset, so that in UTC it reads as the zone's clocks did.",
 			"from_utc_timestamp(TIMESTAMP '2024-07-01 10:00:00', 'Europe/Paris')", `"2024-07-01T12:00:00Z"`,
-			withPattern(timestamp, findZone, func(micros int64, zone *time.Location) (int64, error) { return toLocal(micros, zone), nil })},
-		{"to_utc_timestamp(time timestamp, zone string)", "The inverse: the instant at which the zone's clocks showed this UTC reading.",
-			"to_utc_timestamp(TIMESTAMP '2024-07-01 12:00:00', '+02:00')", `"2024-07-01T10:00:00Z"`, (*checker).toUTC},
+			shifting(toLocal)},
+		{"to_utc_timestamp(time time, zone string)", "The inverse: the instant at which the zone's clocks showed this UTC reading.",
+			"to_utc_timestamp(TIMESTAMP '2024-07-01 12:00:00', '+02:00')", `"2024-07-01T10:00:00Z"`, shifting(schema.FromLocal)},
+		{"convert_timezone(from string, to any, [time any])",
+			"What the clocks of `to` show when those of `from` show a `timestamp_ntz`. With two arguments, `from` is the job's zone.",
+			"convert_timezone('Europe/Paris', 'Asia/Tokyo', TIMESTAMP_NTZ '2024-07-01 12:00:00')", `"2024-07-01T19:00:00"`, (*checker).convertZone},
 		{"unix_timestamp|to_unix_timestamp([time any], [pattern string])", "The seconds since 1970 of a time, of text, or of now.", "unix_timestamp('1970-01-02 00:00:00')", "86400", (*checker).unixTimestamp},
 		{"from_unixtime(seconds long, pattern string = 'yyyy-MM-dd HH:mm:ss')", "Seconds since 1970, written in a pattern.", "from_unixtime(86400)", `"1970-01-02 00:00:00"`,
 			func(c *checker, args []*node) *node {
 				return c.formatTime([]*node{c.cast(args[0], timestamp), args[1]})
 			}},
-		{"unix_seconds(time timestamp)", "The seconds since 1970.", "unix_seconds(TIMESTAMP '1970-01-01 00:00:01.5')", "1", count(microsPerSecond)},
-		{"unix_millis(time timestamp)", "The milliseconds since 1970.", "unix_millis(TIMESTAMP '1970-01-01 00:00:01.5')", "1500", count(1000)},
-		{"unix_micros(time timestamp)", "The microseconds since 1970.", "unix_micros(TIMESTAMP '1970-01-01 00:00:01.5')", "1500000", count(1)},
+		{"unix_seconds(time time)", "The seconds since 1970.", "unix_seconds(TIMESTAMP '1970-01-01 00:00:01.5')", "1", counting(microsPerSecond)},
+		{"unix_millis(time time)", "The milliseconds since 1970.", "unix_millis(TIMESTAMP '1970-01-01 00:00:01.5')", "1500", counting(1000)},
+		{"unix_micros(time time)", "The microseconds since 1970.", "unix_micros(TIMESTAMP '1970-01-01 00:00:01.5')", "1500000", counting(1)},
+		{"unix_nanos(time time)", "The nanoseconds since 1970.", "unix_nanos(TIMESTAMP '1970-01-01 00:00:01.000000005')", "1000000005",
+			func(c *checker, args []*node) *node {
+				return c.apply(schema.Long, unchanged, c.cast(c.instant(args[0]), nano))
+			}},
 		{"unix_date(date date)", "The days since 1970.", "unix_date(DATE '1970-01-02')", "1", returns(number, unchanged)},
 		{"timestamp_seconds(seconds number)", "The time so many seconds after 1970.", "timestamp_seconds(1.5)", `"1970-01-01T00:00:01.5Z"`, converting(timestamp)},
 		{"timestamp_millis(milliseconds long)", "The time so many milliseconds after 1970.", "timestamp_millis(1500)", `"1970-01-01T00:00:01.5Z"`,
@@ -103,6 +109,8 @@ func timeFunctions() []function {
 				return c.apply(timestamp, numberOperator("*", timestamp), args[0], constantOf(schema.Long, int64(1000)))
 			}},
 		{"timestamp_micros(microseconds long)", "The time so many microseconds after 1970.", "timestamp_micros(1)", `"1970-01-01T00:00:00.000001Z"`, returns(timestamp, unchanged)},
+		{"timestamp_nanos(nanoseconds long)", "The `timestamp(9)` so many nanoseconds after 1970.",
+			"timestamp_nanos(1)", `"1970-01-01T00:00:00.000000001Z"`, returns(nano, unchanged)},
 		{"date_from_unix_date(days int)", "The date so many days after 1970.", "date_from_unix_date(1)", `"1970-01-02"`, returns(date, unchanged)},
 	}
 }
@@ -130,6 +138,11 @@ func reading(t arrow.DataType) builder {
 			return c.cast(args[0], t)
 		}
 		zone := c.Zone
+		if schema.IsNTZ(t) || schema.IsNano(t) {
+			return withPattern(t, schema.CompileDatePattern, func(text string, pattern *schema.DatePattern) (int64, error) {
+				return pattern.ParseTime(t, asBytes(text), zone)
+			})(c, []*node{c.text(args[0]), args[1]})
+		}
 		return c.cast(withPattern(schema.Timestamp, schema.CompileDatePattern, func(text string, pattern *schema.DatePattern) (int64, error) {
 			return pattern.Parse(asBytes(text), zone)
 		})(c, []*node{c.text(args[0]), args[1]}), t)
@@ -140,12 +153,25 @@ func (c *checker) unixTimestamp(args []*node) *node {
 	if len(args) == 0 {
 		args = []*node{c.now(nil)}
 	}
+	moment, unit := args[0], int64(microsPerSecond)
+	if !moment.is(arrow.TIMESTAMP) { // as in Spark, a timestamp_ntz counts as if it were in UTC
+		moment = reading(schema.Timestamp)(c, args)
+	} else if isNano(moment) {
+		unit = int64(time.Second)
+	}
 	// Unlike a cast, this rounds a time before 1970 towards it.
-	return c.apply(schema.Long, total1(func(micros int64) int64 { return micros / microsPerSecond }), reading(schema.Timestamp)(c, args))
+	return c.apply(schema.Long, total1(func(value int64) int64 { return value / unit }), moment)
 }
 
 func (c *checker) formatTime(args []*node) *node {
-	zone, prepare := c.Zone, prepared(c, args[1], schema.CompileDatePattern)
+	moment, zone := c.asTime(args[0]), c.Zone
+	prepare := prepared(c, args[1], func(text string) (*schema.DatePattern, error) {
+		pattern, err := schema.CompileDatePattern(text)
+		if err == nil && pattern.HasZone() && schema.IsNTZ(moment.typ) {
+			return nil, fmt.Errorf("date pattern %q has a zone, which a timestamp_ntz lacks; CAST the time to timestamp first", text)
+		}
+		return pattern, err
+	})
 	return c.apply(schema.String, func(f *frame, args []*vector) *vector {
 		times, patterns := read[int64](args[0]), prepare(args[1])
 		return computeText(f, args, func(dst []byte, row int) ([]byte, error) {
@@ -153,9 +179,9 @@ func (c *checker) formatTime(args []*node) *node {
 			if err != nil {
 				return dst, err
 			}
-			return pattern.Append(dst, times.at(row), zone), nil
+			return pattern.AppendTime(dst, moment.typ, times.at(row), zone), nil
 		})
-	}, args...)
+	}, moment, args[1])
 }
 
 func makeDate(year, month, day int32) (int32, error) {
@@ -166,7 +192,7 @@ func makeDate(year, month, day int32) (int32, error) {
 	return days, err
 }
 
-func (c *checker) makeTimestamp(args []*node) *node {
+func (c *checker) makeLocalTime(args []*node) *node {
 	clock := c.apply(schema.Long, map3(func(hour, minute int32, second decimal) (int64, error) {
 		micros, _ := asWord(second)
 		if uint32(hour) > 23 || uint32(minute) > 59 || uint64(micros) > microsPerMinute {
@@ -174,19 +200,16 @@ func (c *checker) makeTimestamp(args []*node) *node {
 		}
 		return int64(hour)*microsPerHour + int64(minute)*microsPerMinute + micros, nil
 	}), args[3], args[4], c.cast(args[5], schema.Decimal(16, 6)))
-	local := c.apply(schema.Timestamp, total2(func(days int32, micros int64) int64 { return int64(days)*microsPerDay + micros }),
+	return c.apply(schema.TimestampNTZ, total2(func(days int32, micros int64) int64 { return int64(days)*microsPerDay + micros }),
 		c.apply(schema.Date, map3(makeDate), args[:3]...), clock)
-	if len(args) == 7 {
-		return c.toUTC([]*node{local, args[6]})
-	}
-	zone := c.Zone
-	return c.apply(schema.Timestamp, total1(func(local int64) int64 { return schema.FromLocal(local, zone) }), local)
 }
 
-func (c *checker) toUTC(args []*node) *node {
-	return withPattern(schema.Timestamp, findZone, func(local int64, zone *time.Location) (int64, error) {
-		return schema.FromLocal(local, zone), nil
-	})(c, args)
+func (c *checker) makeTimestamp(args []*node) *node {
+	local := c.makeLocalTime(args)
+	if len(args) == 7 {
+		return c.apply(schema.Timestamp, unchanged, shifting(schema.FromLocal)(c, []*node{local, args[6]}))
+	}
+	return c.cast(local, schema.Timestamp)
 }
 
 func findZone(name string) (*time.Location, error) {
@@ -252,15 +275,23 @@ func (c *checker) timePart(name string, value *node) *node {
 	if part, ok := ofDate[plain]; ok {
 		return c.apply(schema.Int, total1(func(days int32) int32 { return int32(part(days)) }), c.coerce(value, schema.Date))
 	}
-	zone, moment := c.Zone, c.coerce(value, schema.Timestamp)
-	within := func(micros, span int64) int64 { return floorMod(toLocal(micros, zone), span) }
-	switch plain {
-	case "hour":
-		return c.apply(schema.Int, total1(func(micros int64) int32 { return int32(within(micros, microsPerDay) / microsPerHour) }), moment)
-	case "minute":
-		return c.apply(schema.Int, total1(func(micros int64) int32 { return int32(within(micros, microsPerHour) / microsPerMinute) }), moment)
-	case "second":
-		return c.apply(schema.Decimal(8, 6), total1(func(micros int64) decimal { return decimalOf(within(micros, microsPerMinute)) }), moment)
+	moment := c.asTime(value)
+	line := c.timeline(moment.typ)
+	within := func(value, span int64) int64 {
+		local, _ := line.local(value)
+		return floorMod(local, span)
+	}
+	switch {
+	case plain == "hour":
+		return c.apply(schema.Int, total1(func(value int64) int32 { return int32(within(value, microsPerDay) / microsPerHour) }), moment)
+	case plain == "minute":
+		return c.apply(schema.Int, total1(func(value int64) int32 { return int32(within(value, microsPerHour) / microsPerMinute) }), moment)
+	case plain == "second" && line.nano:
+		return c.apply(schema.Decimal(11, 9), total1(func(value int64) decimal {
+			return decimalOf(within(value, microsPerMinute)*1000 + floorMod(value, 1000))
+		}), moment)
+	case plain == "second":
+		return c.apply(schema.Decimal(8, 6), total1(func(value int64) decimal { return decimalOf(within(value, microsPerMinute)) }), moment)
 	}
 	c.must(schema.Unknown("part", name, append(sortedKeys(ofDate), "hour", "minute", "second")))
 	return nil
@@ -294,14 +325,19 @@ func (u unit) firstDay(days int32) int32 {
 }
 
 func (c *checker) truncateTime(args []*node) *node {
-	zone := c.Zone
-	return withPattern(schema.Timestamp, findTruncation, func(micros int64, u unit) (int64, error) {
-		if u.months > 0 || u.micros >= microsPerDay {
-			return startOfDay(u.firstDay(dayOf(micros, zone)), zone)
+	moment := c.asTime(args[1])
+	line := c.timeline(moment.typ)
+	return withPattern(moment.typ, findTruncation, func(value int64, u unit) (int64, error) {
+		switch {
+		case u == nanosecond:
+			return value, nil
+		case u.months > 0 || u.micros >= microsPerDay:
+			return line.startOfDay(u.firstDay(line.dayOf(value)))
 		}
-		local := toLocal(micros, zone)
-		return fromLocalNear(local-floorMod(local, u.micros), micros, zone), nil
-	})(c, []*node{args[1], args[0]})
+		micros, _ := line.split(value)
+		local := toLocal(micros, line.zone)
+		return line.join(fromLocalNear(local-floorMod(local, u.micros), micros, line.zone), 0)
+	})(c, []*node{moment, args[0]})
 }
 
 // monthAndRest splits a local time into months since the year 0, and microseconds since the month began.
@@ -311,11 +347,18 @@ func monthAndRest(local int64) (months, rest int64) {
 }
 
 func (c *checker) unitsBetween(args []*node) *node {
-	u, zone := c.unit(fixed[string](c, args[0], "the unit")), c.Zone
+	u, from, to := c.unit(fixed[string](c, args[0], "the unit")), c.asTime(args[1], args[2]), c.asTime(args[2], args[1])
+	if u == nanosecond {
+		return c.apply(schema.Long, unchanged, c.cast(c.timeBetween(to, from), nanosInterval))
+	}
+	first, last := c.timeline(from.typ), c.timeline(to.typ)
 	return c.apply(schema.Long, map2(func(start, end int64) (int64, error) {
-		start, end = toLocal(start, zone), toLocal(end, zone)
+		start, startNanos := first.local(start)
+		end, endNanos := last.local(end)
+		// The last microsecond counts only if it is whole.
+		end += int64(bit(end < start && endNanos > startNanos) - bit(end > start && endNanos < startNanos))
 		if u.months == 0 {
-			span, err := addMicros(end, -start)
+			span, err := addElapsed(end, -start)
 			return span / u.micros, err
 		}
 		firstMonth, firstRest := monthAndRest(start)
@@ -323,20 +366,22 @@ func (c *checker) unitsBetween(args []*node) *node {
 		months := lastMonth - firstMonth
 		months += int64(bit(months < 0 && lastRest > firstRest) - bit(months > 0 && lastRest < firstRest))
 		return months / u.months, nil
-	}), args[1:]...)
+	}), from, to)
 }
 
 func (c *checker) monthsBetween(args []*node) *node {
-	zone := c.Zone
-	split := func(micros int64) (months, day, seconds int64, endsMonth bool) {
-		days := dayOf(micros, zone)
+	to, from := c.asTime(args[0], args[1]), c.asTime(args[1], args[0])
+	last, first := c.timeline(to.typ), c.timeline(from.typ)
+	split := func(line timeline, value int64) (months, day, seconds int64, endsMonth bool) {
+		days := line.dayOf(value)
+		micros, _ := line.split(value)
 		months, rest := monthAndRest(int64(days) * microsPerDay)
-		midnight := schema.FromLocal(int64(days)*microsPerDay, zone)
+		midnight := schema.FromLocal(int64(days)*microsPerDay, line.zone)
 		return months, rest / microsPerDay, (micros - midnight) / microsPerSecond, days == lastDay(days)
 	}
 	return c.apply(schema.Double, map3(func(end, start int64, round bool) (float64, error) {
-		endMonth, endDay, endSeconds, endIsLast := split(end)
-		startMonth, startDay, startSeconds, startIsLast := split(start)
+		endMonth, endDay, endSeconds, endIsLast := split(last, end)
+		startMonth, startDay, startSeconds, startIsLast := split(first, start)
 		months := float64(endMonth - startMonth)
 		if endDay == startDay || endIsLast && startIsLast {
 			return months, nil
@@ -346,5 +391,5 @@ func (c *checker) monthsBetween(args []*node) *node {
 			return math.Floor(months*1e8+0.5) / 1e8, nil
 		}
 		return months, nil
-	}), args...)
+	}), to, from, args[2])
 }

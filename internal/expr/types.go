@@ -16,7 +16,10 @@ var (
 	monthsInterval = arrow.FixedWidthTypes.MonthInterval // int32 months
 	daysInterval   = arrow.FixedWidthTypes.Duration_s    // int64 microseconds, a multiple of a day
 	timeInterval   = arrow.FixedWidthTypes.Duration_us   // int64 microseconds
+	nanosInterval  = arrow.FixedWidthTypes.Duration_ns   // int64 nanoseconds
 )
+
+func isNanosInterval(t arrow.DataType) bool { return arrow.TypeEqual(t, nanosInterval) }
 
 func isInterval(t arrow.DataType) bool {
 	return t.ID() == arrow.INTERVAL_MONTHS || t.ID() == arrow.DURATION
@@ -70,7 +73,9 @@ func commonType(a, b arrow.DataType) arrow.DataType {
 	case isNumeric(a) && isNumeric(b):
 		return commonNumber(a, b)
 	case isTemporal(a) && isTemporal(b):
-		return schema.Timestamp
+		return commonTime(a, b)
+	case a.ID() == b.ID() && (isNanosInterval(a) || isNanosInterval(b)):
+		return nanosInterval
 	case a.ID() == arrow.DURATION && b.ID() == arrow.DURATION:
 		return timeInterval
 	case a.ID() == arrow.LIST && b.ID() == arrow.LIST:
@@ -127,6 +132,7 @@ func commonStruct(a, b []arrow.Field) arrow.DataType {
 
 // unify converts values to their common type, which is string if all are untyped nulls.
 func (c *checker) unify(values ...*node) []*node {
+	values = c.keepingNanos(values)
 	wantsText := slices.ContainsFunc(values, func(n *node) bool { return n.is(arrow.STRING, arrow.BINARY) || isTemporal(n.typ) })
 	var common arrow.DataType = arrow.Null
 	for _, value := range values {

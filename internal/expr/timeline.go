@@ -1,0 +1,232 @@
+package expr
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/apache/arrow/go/v15/arrow"
+
+	"github.com/jobrun/jobrun/schema"
+)
+
+// timeline says how to read the values of one timestamp type, so that the calendar is written once, in microseconds.
+type timeline struct {
+	// zone is the job's. For a timestamp_ntz it is UTC, whose clocks never change.
+	zone *time.Location
+	nano bool
+}
+
+func (c *checker) timeline(t arrow.DataType) timeline {
+	if schema.IsNTZ(t) {
+		return timeline{zone: time.UTC}
+	}
+	return timeline{zone: c.Zone, nano: schema.IsNano(t)}
+}
+
+func (l timeline) split(value int64) (micros, nanos int64) {
+	if l.nano {
+		return schema.SplitNanos(value)
+	}
+	return value, 0
+}
+
+var errNanoRange = fmt.Errorf("the result %w", schema.ErrNanoRange)
+
+// join undoes split. A type that counts microseconds drops the nanoseconds.
+func (l timeline) join(micros, nanos int64) (int64, error) {
+	if !l.nano {
+		return micros, nil
+	}
+	if value, ok := schema.JoinNanos(micros, nanos); ok {
+		return value, nil
+	}
+	return 0, errNanoRange
+}
+
+// local returns what the clocks show, in microseconds since 1970, and the nanoseconds after that.
+func (l timeline) local(value int64) (micros, nanos int64) {
+	micros, nanos = l.split(value)
+	return toLocal(micros, l.zone), nanos
+}
+
+// moving makes a move that is written for microseconds keep the nanoseconds.
+func moving[A any](l timeline, move func(micros int64, by A) (int64, error)) func(int64, A) (int64, error) {
+	if !l.nano {
+		return move
+	}
+	return func(value int64, by A) (int64, error) {
+		micros, nanos := l.split(value)
+		micros, err := move(micros, by)
+		if err != nil {
+			return 0, err
+		}
+		return l.join(micros, nanos)
+	}
+}
+
+// commonTime returns the type in which two different dates or timestamps meet.
+func commonTime(a, b arrow.DataType) arrow.DataType {
+	switch {
+	case schema.IsNano(a) || schema.IsNano(b):
+		return schema.TimestampNano
+	case schema.IsTimestamp(a) || schema.IsTimestamp(b):
+		return schema.Timestamp
+	}
+	return schema.TimestampNTZ
+}
+
+// asTime leaves a timestamp of any type as it is, and converts a date or text to suit the times beside it.
+func (c *checker) asTime(n *node, beside ...*node) *node {
+	switch {
+	case n.is(arrow.TIMESTAMP):
+		return n
+	case slices.ContainsFunc(beside, func(other *node) bool { return schema.IsNTZ(other.typ) }):
+		return c.coerce(n, schema.TimestampNTZ)
+	case hasNanos(n), n.value == nil && n.is(arrow.STRING) && slices.ContainsFunc(beside, isNano):
+		return c.coerce(n, schema.TimestampNano)
+	}
+	return c.coerce(n, schema.Timestamp)
+}
+
+func isNano(n *node) bool { return schema.IsNano(n.typ) }
+
+// hasNanos reports whether n is constant text that spells a time finer than a microsecond.
+func hasNanos(n *node) bool {
+	if !n.is(arrow.STRING) || n.value == nil || n.value.isNull(0) {
+		return false
+	}
+	_, err := schema.ParseTimestamp(asBytes(read[string](n.value).at(0)), nil)
+	return errors.Is(err, schema.ErrNanoseconds)
+}
+
+// keepingNanos reads such text as a timestamp(9) where it meets a timestamp, to whose type it would be cut.
+func (c *checker) keepingNanos(values []*node) []*node {
+	if !slices.ContainsFunc(values, func(n *node) bool { return n.is(arrow.TIMESTAMP) }) {
+		return values
+	}
+	values = slices.Clone(values)
+	for i, value := range values {
+		if hasNanos(value) {
+			values[i] = c.coerce(value, schema.TimestampNano)
+		}
+	}
+	return values
+}
+
+// unifyToCompare is unify, except that a timestamp(9) can be compared with a time outside its range, such as 9999-12-31.
+func (c *checker) unifyToCompare(values ...*node) []*node {
+	values = c.keepingNanos(values)
+	mayNotFit := func(n *node) bool {
+		return !isNano(n) && (isTemporal(n.typ) || n.is(arrow.STRING) && n.value != nil) && c.cast(n, schema.TimestampNano).value == nil
+	}
+	isNoTime := func(n *node) bool { return !assignable(n, schema.Timestamp) }
+	if !slices.ContainsFunc(values, isNano) || !slices.ContainsFunc(values, mayNotFit) || slices.ContainsFunc(values, isNoTime) {
+		return c.unify(values...)
+	}
+	seconds := make([]*node, len(values))
+	for i, value := range values {
+		t := schema.TimestampNano
+		if mayNotFit(value) {
+			t = schema.Timestamp
+		}
+		seconds[i] = c.cast(c.coerce(value, t), schema.Decimal(22, 9))
+	}
+	return seconds
+}
+
+// timeConversion casts between the timestamp types. The job's zone relates a timestamp_ntz to an instant.
+func (c *checker) timeConversion(from, to arrow.DataType) kernel {
+	source, target, zone := c.timeline(from), c.timeline(to), c.Zone
+	fromNTZ, toNTZ := schema.IsNTZ(from), schema.IsNTZ(to)
+	return map1(func(value int64) (int64, error) {
+		micros, nanos := source.split(value)
+		if fromNTZ {
+			micros = schema.FromLocal(micros, zone)
+		} else if toNTZ {
+			micros = toLocal(micros, zone)
+		}
+		return target.join(micros, nanos)
+	})
+}
+
+// printer shows the clock as Spark does, as in 2024-01-31 10:15:00.
+func (l timeline) printer() kernel {
+	return printer(func(dst []byte, value int64) []byte {
+		local, nanos := l.local(value)
+		if nanos == 0 {
+			dst = schema.AppendTimestamp(dst, local)
+		} else {
+			dst = time.UnixMicro(local).Add(time.Duration(nanos)).UTC().AppendFormat(dst, time.RFC3339Nano)
+		}
+		dst[bytes.LastIndexByte(dst, 'T')] = ' '
+		return dst[:len(dst)-len("Z")]
+	})
+}
+
+// timeBetween checks end - start, which is taken on the clocks, as in Spark.
+func (c *checker) timeBetween(end, start *node) *node {
+	last, first := c.timeline(end.typ), c.timeline(start.typ)
+	span, t := timeline{nano: last.nano || first.nano}, timeInterval
+	if span.nano {
+		t = nanosInterval
+	}
+	return c.apply(t, map2(func(a, b int64) (int64, error) {
+		a, aNanos := last.local(a)
+		b, bNanos := first.local(b)
+		micros, err := addElapsed(a, -b)
+		if err != nil || !span.nano {
+			return micros, err
+		}
+		borrow, nanos := schema.SplitNanos(aNanos - bNanos)
+		if nanos, ok := schema.JoinNanos(micros+borrow, nanos); ok {
+			return nanos, nil
+		}
+		return 0, errors.New("an interval in nanoseconds spans at most 292 years; use timestampdiff")
+	}), end, start)
+}
+
+// shifting builds a function that moves a time by the offset of a zone, and keeps its type.
+func shifting(shift func(micros int64, zone *time.Location) int64) builder {
+	return func(c *checker, args []*node) *node {
+		moment := c.asTime(args[0])
+		move := moving(c.timeline(moment.typ), func(micros int64, zone *time.Location) (int64, error) { return shift(micros, zone), nil })
+		return withPattern(moment.typ, findZone, move)(c, []*node{moment, args[1]})
+	}
+}
+
+func (c *checker) convertZone(args []*node) *node {
+	if len(args) == 2 {
+		args = append([]*node{constantOf(schema.String, c.Zone.String())}, args...)
+	}
+	if !assignable(args[2], schema.TimestampNTZ) {
+		c.refuse("convert_timezone needs a time as its last argument, not a value of type %s", typeName(args[2].typ))
+	}
+	if isNano(args[2]) {
+		c.refuse("convert_timezone gives microseconds; use from_utc_timestamp, or CAST the time to timestamp_ntz")
+	}
+	utc := shifting(schema.FromLocal)(c, []*node{c.coerce(args[2], schema.TimestampNTZ), args[0]})
+	return shifting(toLocal)(c, []*node{utc, c.text(args[1])})
+}
+
+// counting builds the functions that count units of so many microseconds since 1970.
+func counting(unit int64) builder {
+	return func(c *checker, args []*node) *node {
+		moment := c.instant(args[0])
+		line := c.timeline(moment.typ)
+		return c.apply(schema.Long, total1(func(value int64) int64 {
+			micros, _ := line.split(value)
+			return floorDiv(micros, unit)
+		}), moment)
+	}
+}
+
+// instant is asTime for a function that has no meaning without a zone.
+func (c *checker) instant(n *node) *node {
+	if schema.IsNTZ(n.typ) {
+		c.refuse("a timestamp_ntz has no zone, and so no distance from 1970; CAST it to timestamp first, which places it in the job's zone")
+	}
+	return c.asTime(n)
+}
