@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"regexp"
 	"strconv"
 	"strings"
 
@@ -123,6 +124,9 @@ func (l *loader) mergeKeys(mapping *yaml.Node) {
 	mapping.Content = append(mapping.Content, own...)
 }
 
+// misplacedNoBreak finds a no-break space that was meant to indent a key, or to follow its colon.
+var misplacedNoBreak = regexp.MustCompile(`^[\w-]+(:\x{a0}|\x{a0}+$)|^\x{a0}+[\w-]`)
+
 // checkScalarTraps catches text that YAML reads without complaint as something else.
 func (l *loader) checkScalarTraps(node *yaml.Node) {
 	if node.Kind != yaml.ScalarNode || node.Tag == "!!str" && node.Style&yaml.TaggedStyle != 0 {
@@ -130,6 +134,10 @@ func (l *loader) checkScalarTraps(node *yaml.Node) {
 	}
 	written := l.textFrom(position(node))
 	switch {
+	case node.Style == 0 && misplacedNoBreak.MatchString(node.Value):
+		l.fault(node, noBreakAdvice)
+	case (node.Anchor != "" && node.Value == "" || strings.HasPrefix(written, "!")) && secretSetting.MatchString(l.line(node.Line)):
+		l.fault(node, "YAML drops a word that starts with ! or &; put the value in quotes")
 	case strings.HasPrefix(written, "!"):
 		l.fault(node, "YAML takes a leading ! as a tag and drops it; quote the value, as in \"! %s\", or write NOT", node.Value)
 	case isEmptyBlock(node):

@@ -67,6 +67,9 @@ func (l *loader) sortedFaults() Faults {
 	faults := slices.Compact(l.faults)
 	for i := range faults {
 		faults[i].Message = l.secrets.Mask(faults[i].Message)
+		if withinSecret(l.line(faults[i].Line), faults[i].Column) {
+			faults[i].Message = quotedText.ReplaceAllString(faults[i].Message, components.Mask)
+		}
 		faults[i].Text = l.secrets.maskLine(l.line(faults[i].Line))
 	}
 	return faults

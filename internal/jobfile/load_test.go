@@ -229,3 +229,48 @@ func FuzzLoad(f *testing.F) {
 		}
 	})
 }
+
+func TestAPasswordThatYAMLMisreadsIsNeverPrinted(t *testing.T) {
+	for _, password := range []string{
+		"*canary", "!canary", "! canary", "&canary", "@canary", "%canary", "`canary", "a: canary", "a,canary", "a canary: b",
+		"[canary", "{canary", "'canary", `"can\ary canary"`, "a${canary}", "a${canary", `"a$canary" b`, "$canary: b", "a(b,canary",
+	} {
+		for _, layout := range []string{
+			"connection: {type: server, password: %s, pool: 0}",
+			"connection:\n      type: server\n      pool: 0\n      password: %s",
+		} {
+			_, err := load(withProbe(fmt.Sprintf(layout, password)), nil)
+			var faults jobfile.Faults
+			if !errors.As(err, &faults) || strings.Contains(fmt.Sprintf("%#v", faults), "canary") {
+				t.Errorf("%s: got %#v", fmt.Sprintf(layout, password), err)
+			}
+		}
+	}
+}
+
+func TestANoBreakSpaceIsNamed(t *testing.T) {
+	for _, setting := range []string{"text:\u00a0a", "text\u00a0: a", "\u00a0text: a", "stop: {rows:\u00a05}", "stop:\u00a0{rows: 5}"} {
+		if _, err := load(withProbe(setting), nil); err == nil || !strings.Contains(err.Error(), "no-break space") {
+			t.Errorf("%q: got %v", setting, err)
+		}
+	}
+}
+
+func TestARotatedPasswordIsReadAgainAndMasked(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "password")
+	rotate := func(password string) {
+		if err := os.WriteFile(path, []byte(password), 0o600); err != nil {
+			t.Fatal(err)
+		}
+	}
+	rotate("first\n")
+	graph, err := load("params: {pw: '${file:"+path+"}'}\n"+withProbe(`connection: {type: server, url: "x://u:${pw}@h"}`), nil)
+	if err != nil {
+		t.Fatal(err)
+	}
+	rotate("second\n")
+	endpoint := graph.Servers[0].Connection.Settings()
+	if got := endpoint.Reread(string(endpoint.URLs[0])); got != "x://u:second@h" || graph.Secrets.Mask("first second") != "*** ***" {
+		t.Errorf("got %s, and the masked text %s", got, graph.Secrets.Mask("first second"))
+	}
+}

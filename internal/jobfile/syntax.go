@@ -12,7 +12,8 @@ import (
 )
 
 var (
-	syntaxLine = regexp.MustCompile(`^yaml: (?:line \d+: )?`)
+	syntaxLine      = regexp.MustCompile(`^yaml: (?:line \d+: )?`)
+	quotedInMessage = regexp.MustCompile(`'[^']{2,}'`)
 	// syntaxTraps find a value that needs quotes. Their group is the value.
 	syntaxTraps = []*regexp.Regexp{
 		regexp.MustCompile(`(?:: |\[|, |- )\s*(\*[^\s,}\]\w][^\s,}\]]*|\*\w*\.[^\s,}\]]*|\*(?:\s|$))`),
@@ -33,13 +34,30 @@ var (
 	}
 )
 
+const (
+	noBreakSpace  = '\u00a0'
+	noBreakAdvice = "this is a no-break space, as web pages and word processors make them, which YAML does not take for a space; type a plain one"
+)
+
 const misaligned = "check this line and the one above: each has key: value, and the keys of one mapping line up"
 
 func (l *loader) syntaxFault(err error) {
 	message := syntaxLine.ReplaceAllString(err.Error(), "")
 	at := components.Position{Line: l.failingLine(err), Column: 1}
 	line := l.secrets.maskLine(l.line(at.Line))
+	if secretSetting.MatchString(line) {
+		message = quotedInMessage.ReplaceAllString(message, components.Mask) // as in: unknown anchor 'hunter2' referenced
+		if !strings.Contains(line, "${") {
+			l.faultAt(at, "not valid YAML: "+message+"; put a password in quotes, or take it from ${env:NAME} or ${file:path}")
+			return
+		}
+	}
 	remedy := syntaxRemedies[message]
+	if column := strings.IndexRune(line, noBreakSpace); column >= 0 {
+		at.Column = column + 1
+		l.faultAt(at, noBreakAdvice)
+		return
+	}
 	if indent := strings.TrimSuffix(line, strings.TrimLeft(line, " \t")); strings.Contains(indent, "\t") {
 		message, remedy = "this line is indented with a tab", "use spaces"
 	}
