@@ -23,7 +23,12 @@ type Batch struct {
 	Source string
 	// Link is the key of the [Link] by which the batch arrived, or empty for `from`.
 	Link string
+	// Earlier counts the rows that a sink has already had of a unit which goes on in this batch.
+	Earlier UnitRows
 }
+
+// UnitRows is a number of rows that come from one unit.
+type UnitRows struct{ Unit, Rows int }
 
 // Origin describes the units of one chunk. Implement it on a pointer: origins are compared.
 type Origin interface {
@@ -79,6 +84,15 @@ func (b Batch) Derive(record arrow.Record, rows []int32) Batch {
 	return b.With(record)
 }
 
+// Slice returns the rows from start up to end.
+func (b Batch) Slice(start, end int) Batch {
+	rows := make([]int32, end-start)
+	for i := range rows {
+		rows[i] = int32(start + i)
+	}
+	return b.Take(rows, nil)
+}
+
 // RowIDs names the rows of one batch.
 type RowIDs struct {
 	Batch        Batch
@@ -90,9 +104,12 @@ type RowIDs struct {
 // tell. Rows must be asked for in ascending order.
 func (r *RowIDs) Append(dst []byte, row int) []byte {
 	for ; r.next <= row; r.next++ {
-		if r.next > 0 && r.Batch.Unit(r.next) == r.Batch.Unit(r.next-1) {
+		switch unit := r.Batch.Unit(r.next); {
+		case r.next > 0 && unit == r.Batch.Unit(r.next-1):
 			r.repeat++
-		} else {
+		case unit == r.Batch.Earlier.Unit:
+			r.repeat = r.Batch.Earlier.Rows
+		default:
 			r.repeat = 0
 		}
 	}
@@ -111,7 +128,24 @@ type Output struct {
 	Nulled int
 	// Duplicates counts the rows that a sink's server dropped because it had them already.
 	Duplicates int
+	// Rest may be set by a [Transform] that has emitted about [MaxEmitBytes], and has more to make from its batch.
+	Rest *Rest
 }
+
+// MaxEmitBytes is about the most that one call should add to the rows that it was given.
+const MaxEmitBytes = 4 << 20
+
+// Rest is the work that a transform puts off until what it has emitted is confirmed. The batch stays valid for it.
+type Rest struct {
+	// Row is the first row of Batch that is not done. Nothing more is emitted or rejected for those before it.
+	Batch Batch
+	Row   int
+	// Emit goes on, and may leave a Rest in turn.
+	Emit func(out *Output) error
+}
+
+// Unit returns the first unit that is not done.
+func (r *Rest) Unit() int { return r.Batch.Unit(r.Row) }
 
 // PortBatch is a batch on its way out of a port.
 type PortBatch struct {

@@ -66,6 +66,7 @@ func (b *bed) load(job string, executors int) *executor.Job {
 			{Name: "numbers", New: func() components.Component { return &numbers{bed: b} }},
 			{Name: "parity", New: func() components.Component { return &parity{bed: b} }},
 			{Name: "total", New: func() components.Component { return &total{bed: b} }},
+			{Name: "copies", New: func() components.Component { return &copies{bed: b} }},
 			{Name: "keep", New: func() components.Component { return &keep{bed: b} }},
 			{Name: "exact", New: func() components.Component { return &exactKeep{keep{bed: b}} }},
 			{Name: "fake", New: func() components.Component { return &fakeServer{bed: b} }},

@@ -35,6 +35,7 @@ func (n *node) openSink() error {
 
 func (t *task) stageDeliveries(n *node, batch components.Batch) error {
 	v := &t.visits[n.index]
+	v.sent.follow(&batch)
 	for lane, part := range n.lanes.split(t, batch) {
 		p := &piece{task: t, node: n, rows: part.Len(), lane: lane}
 		var err error

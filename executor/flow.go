@@ -1,11 +1,12 @@
 package executor
 
 import (
-	"fmt"
 	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/apache/arrow/go/v15/arrow"
 
 	"github.com/jobrun/jobrun/components"
 )
@@ -43,7 +44,11 @@ func (f *flow) plan() {
 		if n.Plan.MaxBatchRows > 0 {
 			f.limit.Rows = min(f.limit.Rows, n.Plan.MaxBatchRows)
 		}
-		if n.lanes = newLanes(n); n.lanes != nil && n.lanes.unordered {
+		if port, ok := n.Port(components.MainPort); ok && n.source != nil {
+			f.limit.Rows = min(f.limit.Rows, 1+components.MaxEmitBytes/(1+leastRowBytes(port.Schema.Fields())))
+		}
+		n.lanes = newLanes(n)
+		if n.lanes != nil && n.lanes.unordered {
 			window = max(window, unorderedCommits+graph.Executors)
 		}
 		f.overlaps = f.overlaps || n.lanes != nil
@@ -61,6 +66,22 @@ func (f *flow) plan() {
 			n.env.Checkpoints = !slices.ContainsFunc(n.sources, func(s *node) bool { return s.streams() && !s.Plan.Traits.Durable })
 		}
 	}
+}
+
+// leastRowBytes returns what a row takes even if its input is empty, as its nulls do.
+func leastRowBytes(fields []arrow.Field) int {
+	size := 0
+	for _, field := range fields {
+		switch t := field.Type.(type) {
+		case *arrow.StructType:
+			size += leastRowBytes(t.Fields())
+		case arrow.FixedWidthDataType:
+			size += max(t.BitWidth()/8, 1)
+		default:
+			size += 4 // its offset
+		}
+	}
+	return size
 }
 
 func (f *flow) start() {
@@ -91,10 +112,8 @@ func (f *flow) read() {
 			f.readSource(n)
 		}
 	}
-	for _, n := range f.nodes {
-		if n.receiver != nil && n.inputs[0].Link.Reload > 0 {
-			background.Go(func() { f.reload(n, over) })
-		}
+	for _, tables := range f.reloadGroups() {
+		background.Go(func() { f.reload(tables, over) })
 	}
 	readers.Wait()
 	close(over)
@@ -102,28 +121,37 @@ func (f *flow) read() {
 }
 
 func (f *flow) readSource(n *node) {
-	for _, table := range f.nodes {
-		if table.receiver != nil && slices.Contains(n.Tables, table.inputs[0].Edge) {
-			select {
-			case <-table.received:
-			case <-f.run.reading.Done():
-			}
-			// A run that is stopped this early must not look rows up in half a table.
-			if !table.whole.Load() {
-				return
-			}
-		}
-	}
-	if err := guard(n.source.readAll); err != nil {
-		f.run.fail(named(n.Name, err))
-	}
-	if n.source.cut() {
+	if !f.awaitTables(n) {
 		return
 	}
+	n.source.outcome = f.readAll(n, false)
+	if !n.source.cut() {
+		f.markEnded(n)
+		f.finishEnded()
+	}
+}
+
+// readAll reads a source once, and opens it first if asked to.
+func (f *flow) readAll(n *node, open bool) (end outcome) {
+	err := guard(func() (err error) {
+		end, err = n.source.readAll(open)
+		return err
+	})
+	if err != nil {
+		f.run.fail(named(n.Name, err))
+	}
+	return end
+}
+
+func (f *flow) markEnded(n *node) {
 	n.source.over.Store(true)
 	if !n.streams() && f.ticks(true) {
 		f.submitTick(true)
 	}
+}
+
+// finishEnded finishes the steps and tables whose sources have all ended.
+func (f *flow) finishEnded() {
 	// Tables and what they are made from cannot wait for the other sources. Whatever follows
 	// a durable stream or a sink's rejects does, since its end belongs to the run's last checkpoint.
 	f.finishNodes(func(other *node) bool {
@@ -175,33 +203,6 @@ func (f *flow) submitTick(sourceEnded bool) {
 	f.acquireAndSubmit(&task{tick: tick, sourceEnded: sourceEnded})
 }
 
-// reload reads a table again at its interval, until over is closed.
-func (f *flow) reload(table *node, over <-chan struct{}) {
-	for {
-		select {
-		case <-over:
-			return
-		case <-f.run.reading.Done():
-			return
-		case <-time.After(table.inputs[0].Link.Reload):
-		}
-		f.finishing.Lock()
-		table.finished = false
-		table.upstream(func(before *node) bool {
-			before.finished = false
-			if before.source != nil {
-				before.source.over.Store(false)
-			}
-			return false
-		})
-		f.finishing.Unlock()
-		for _, n := range table.sources {
-			n.source.again = true
-			f.readSource(n)
-		}
-	}
-}
-
 // finishNodes tells the chosen nodes that their input has ended, each after those that feed it.
 func (f *flow) finishNodes(chosen func(*node) bool) {
 	f.finishing.Lock()
@@ -216,12 +217,28 @@ func (f *flow) finishNodes(chosen func(*node) bool) {
 			f.flushPaced(n)
 		case n.sink != nil:
 			f.inTurn(n, n.prepare)
+			f.checkAccepted(n)
 		case n.receiver != nil:
-			f.inTurn(n, func(*components.Output) error { return n.receiver.Received(f.run.ctx) })
-			if f.run.reading.Err() == nil && !n.whole.Swap(true) {
-				close(n.received)
-			}
+			f.finishReceiver(n)
 		}
+	}
+}
+
+func (f *flow) finishReceiver(n *node) {
+	blank := n.checkNotBlank()
+	if blank != nil && n.serves && len(n.sources) == 1 { // nothing has arrived, so the next reload starts afresh
+		n.log.Warn("the old table stays in use", "reason", blank)
+		return
+	}
+	f.inTurn(n, func(*components.Output) error {
+		if blank != nil {
+			return blank
+		}
+		return n.receiver.Received(f.run.ctx)
+	})
+	if f.run.reading.Err() == nil && !n.serves {
+		n.serves = true
+		close(n.received)
 	}
 }
 
@@ -259,22 +276,6 @@ func (f *flow) finish(whole bool) {
 		}
 	}
 	f.loops.Wait()
-}
-
-// mayReplace keeps an input that came up empty by mistake from wiping out a good output.
-func (f *flow) mayReplace(sink *node) bool {
-	hasRows, incremental := false, false
-	for _, n := range sink.sources {
-		switch {
-		case n.rowsIn.Load() > 0:
-			hasRows = true
-		case n.Plan.Traits.Consumes:
-			incremental = true
-		case !n.Plan.AllowEmpty:
-			f.run.fail(fmt.Errorf("%s has no rows, and %s would replace its output with that; set allow_empty: true if this can be right", n.Name, sink.Name))
-		}
-	}
-	return hasRows || !incremental
 }
 
 // drain waits until no task is in flight. Nothing else may be submitting.
@@ -320,6 +321,9 @@ func newSequencer(window int) *sequencer {
 }
 
 func (s *sequencer) add(t *task) { s.arrivals <- t }
+
+// again makes the task that was taken last the next one too.
+func (s *sequencer) again() { s.next-- }
 
 func (s *sequencer) close() { close(s.arrivals) }
 

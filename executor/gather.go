@@ -14,18 +14,7 @@ import (
 // gather returns the batches that the task has for a node. Rows of one chunk that
 // took different routes are put back in source order, whatever the size of the chunk.
 func (t *task) gather(n *node) []components.Batch {
-	var batches []components.Batch
-	for _, input := range n.inputs {
-		for _, emitted := range t.visits[input.from.index].batches {
-			if emitted.Port == input.Port {
-				emitted.Batch.Link = ""
-				if input.Kind != jobfile.Rows {
-					emitted.Batch.Link = input.Key
-				}
-				batches = append(batches, emitted.Batch)
-			}
-		}
-	}
+	batches := t.arrivals(n)
 	if len(batches) < 2 {
 		return batches
 	}
@@ -46,6 +35,44 @@ func (t *task) gather(n *node) []components.Batch {
 		gathered, batches = append(gathered, related...), others
 	}
 	return gathered
+}
+
+// arrivals returns the rows that can go on at a node in this round, input by input, and holds back the others.
+func (t *task) arrivals(n *node) []components.Batch {
+	v := &t.visits[n.index]
+	waiting := v.held
+	for i, input := range n.inputs {
+		from := &t.visits[input.from.index]
+		for _, emitted := range from.batches {
+			if emitted.Port != input.Port || from.round != t.round {
+				continue
+			}
+			emitted.Batch.Link = ""
+			if input.Kind != jobfile.Rows {
+				emitted.Batch.Link = input.Key
+			}
+			waiting = append(waiting, heldBatch{Batch: emitted.Batch, input: i})
+		}
+	}
+	slices.SortStableFunc(waiting, func(a, b heldBatch) int { return a.input - b.input })
+	v.held = nil
+	var batches []components.Batch
+	for _, held := range waiting {
+		end := t.passable(n, held)
+		switch {
+		case end-held.from == held.Len():
+			batches = append(batches, held.Batch)
+		case end > held.from:
+			part := held.Slice(held.from, end)
+			v.owned = append(v.owned, part.Record)
+			batches = append(batches, part)
+		}
+		if end < held.Len() {
+			held.from = end
+			v.held = append(v.held, held)
+		}
+	}
+	return batches
 }
 
 func inOrder(batches []components.Batch) bool {

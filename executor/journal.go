@@ -54,7 +54,7 @@ func (t *task) record(n *node, ticked bool) (err error) {
 	v := &t.visits[n.index]
 	saver, saves := n.Component.(components.Saver)
 	switch {
-	case n.sink != nil && saves && n.env.Checkpoints && (ticked || len(v.pieces) > 0):
+	case n.sink != nil && saves && n.env.Checkpoints && (ticked || v.sent.Rows > 0):
 		v.saved, err = saver.Save()
 		v.didSave = true
 	case n.journaled() && ticked:
@@ -86,7 +86,7 @@ func (j *journal) add(tasks []*task) error {
 		for i, n := range j.flow.nodes {
 			v := &t.visits[i]
 			record.Events = append(record.Events, v.events...)
-			onlyTicks = onlyTicks && (len(v.events) == 0 || t.tick != nil && len(v.owned) == 0)
+			onlyTicks = onlyTicks && (len(v.events) == 0 || t.tick != nil && v.emitted == 0)
 			if len(v.events) > 0 {
 				record.Emitted[n.Name] += v.emitted
 			}

@@ -70,7 +70,8 @@ func (l *lanes) start() (stop func()) {
 func (l *lanes) dispatch(t *task) bool {
 	n := l.node
 	pieces := t.visits[n.index].pieces
-	if t.actor == n || t.tick != nil && n.ticks(t.sourceEnded) || slices.ContainsFunc(pieces, func(p *piece) bool { return p.lane == everyLane }) {
+	acts := t.actor == n || t.tick != nil && n.ticks(t.sourceEnded)
+	if acts || t.visits[n.index].unfinished() || slices.ContainsFunc(pieces, func(p *piece) bool { return p.lane == everyLane }) {
 		l.running.Wait()
 		return false
 	}

@@ -42,12 +42,11 @@ type node struct {
 	// emitted counts the rows that a step has made.
 	emitted   atomic.Int64
 	lastFault atomic.Pointer[error]
-	// finished says that the node has been told of the end of its input. flow.finishing guards it.
-	finished bool
-	// whole is set, and received closed, once a receiver has all of its link.
-	whole    atomic.Bool
-	received chan struct{}
-	prepared bool
+	// finished says that the node has been told of the end of its input, and serves that a receiver
+	// has had all of its link, whereupon received is closed. flow.finishing guards both.
+	finished, serves bool
+	received         chan struct{}
+	prepared         bool
 }
 
 type edge struct {

@@ -214,7 +214,7 @@ func (r *run) execute() error {
 	if err := r.publish(whole); err != nil {
 		return err
 	}
-	if !whole || !r.endless && slices.ContainsFunc(r.nodes, func(n *node) bool { return n.source != nil && !n.source.complete }) {
+	if !whole || !r.endless && slices.ContainsFunc(r.nodes, func(n *node) bool { return n.source != nil && n.source.outcome == interrupted }) {
 		return ErrInterrupted
 	}
 	return nil

@@ -15,6 +15,15 @@ import (
 // healthyAfter is how long a new connection must last for its loss to count as a new fault.
 const healthyAfter = time.Second
 
+// outcome says how the reading of a source came to its end.
+type outcome int
+
+const (
+	interrupted  outcome = iota // by a stop or a failure of the run, or it never began
+	conditionMet                // that of the source's `stop`
+	inputEnded
+)
+
 // source reads one input.
 type source struct {
 	components.Source
@@ -23,10 +32,10 @@ type source struct {
 	// The reading goroutine owns these until it is done.
 	isOpen   bool
 	openedAt time.Time
-	left     int64 // messages until stop.rows
-	again    bool  // this is a reload of a table
-	// complete says that the input ended, or that its stop condition was met.
-	complete bool
+	left     int64   // messages until stop.rows
+	outcome  outcome // of the first reading, whatever becomes of a table's reloads
+	// gaveInput says that the latest reading has had bytes or messages.
+	gaveInput bool
 	// caughtUp says that the input has had nothing more to give, so all that an earlier run had read has come again.
 	caughtUp bool
 
@@ -40,7 +49,7 @@ type source struct {
 }
 
 // cut reports whether a source that must be read whole was not.
-func (s *source) cut() bool { return !s.complete && !s.node.streams() }
+func (s *source) cut() bool { return s.outcome == interrupted && !s.node.streams() }
 
 // idle returns how long the source has waited in vain. A broker may hold messages back
 // until earlier ones are acknowledged, so time with any of those in flight does not count.
@@ -77,13 +86,13 @@ func (s *source) close(ctx context.Context) error {
 }
 
 // readAll submits chunks until the input ends, its stop condition is met, or the run stops.
-func (s *source) readAll() error {
+func (s *source) readAll(open bool) (outcome, error) {
 	n := s.node
 	ctx, stop := context.WithCancel(n.run.reading)
 	var watcher sync.WaitGroup
 	defer watcher.Wait()
 	defer stop()
-	s.left = math.MaxInt64
+	s.left, s.gaveInput = math.MaxInt64, false
 	if condition := n.Plan.Stop; condition != nil {
 		if condition.Rows > 0 {
 			s.left = condition.Rows
@@ -91,7 +100,7 @@ func (s *source) readAll() error {
 		watcher.Go(func() { s.watch(ctx, stop, condition) })
 	}
 	retry := backoff{node: n}
-	for connect := s.again; ; connect = true {
+	for connect := open; ; connect = true {
 		var err error
 		if connect {
 			// A source that resumes from its position needs all earlier chunks to be settled.
@@ -104,17 +113,19 @@ func (s *source) readAll() error {
 		}
 		switch {
 		case isEnd(err):
-			s.complete, s.caughtUp = true, true
-			return nil
+			s.caughtUp = true
+			return inputEnded, nil
 		case connected && (err == nil || ctx.Err() != nil):
-			s.complete = s.complete || s.left <= 0 || n.run.reading.Err() == nil
-			return s.drain()
+			if s.left > 0 && n.run.reading.Err() != nil {
+				return interrupted, s.drain()
+			}
+			return conditionMet, s.drain()
 		}
 		if err := retry.wait(ctx, err); err != nil {
 			if n.run.reading.Err() != nil {
-				return nil
+				return interrupted, nil
 			}
-			return err
+			return interrupted, err
 		}
 	}
 }
@@ -235,6 +246,7 @@ func (s *source) newTask(chunk components.Chunk) *task {
 	s.node.bytes.Add(chunk.Bytes)
 	s.inFlight.Add(1)
 	if hasInput(chunk) {
+		s.gaveInput = true
 		s.busy.Add(1)
 	}
 	return &task{source: s.node, chunk: chunk}

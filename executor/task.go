@@ -2,6 +2,7 @@ package executor
 
 import (
 	"cmp"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -37,6 +38,9 @@ type task struct {
 
 	visits    []visit
 	unvisited atomic.Int32
+	// round counts the times that the task has gone round again, and resumed is the transform that goes on in this one.
+	round   int
+	resumed *node
 	// spoiled says that some part failed or was skipped, so the task must not be acknowledged.
 	spoiled atomic.Bool
 }
@@ -47,13 +51,21 @@ type visit struct {
 	// executor is the one whose pools the node's deliveries use.
 	executor int
 
+	// round is the last in which the node was visited. See rounds.go for the fields up to sent.
+	round    int
+	held     []heldBatch
+	queue    []components.Batch // in order, and not yet staged
+	rest     *components.Rest
+	frontier frontier
+	sent     unitCount
+
 	merges []components.Merge
 	inputs []components.Batch // of a receiver
 	pieces []*piece
 
 	batches []components.PortBatch
-	// owned are released when the task is settled.
-	owned []arrow.Record
+	// owned are released when the round ends. Origins may read those in made until the task is settled.
+	owned, made []arrow.Record
 	// unread are rejects that no component takes.
 	unread []arrow.Record
 
@@ -100,22 +112,22 @@ func (t *task) leave(n *node, executor int) {
 		}
 	}
 	if t.unvisited.Add(-1) == 0 {
-		t.flow.settled.add(t)
+		t.endRound()
 	}
 }
 
 // enter does the part of a node's work that needs no turn.
 func (t *task) enter(n *node, executor int) {
-	t.visits[n.index].executor = executor
+	v := &t.visits[n.index]
+	v.executor, v.round = executor, t.round
 	t.do(n, &n.busy, func() error {
 		for _, batch := range t.gather(n) {
 			n.rowsIn.Add(int64(batch.Len()))
-			if err := t.stage(n, batch); err != nil {
-				return err
-			}
+			v.queue = append(v.queue, batch)
 		}
-		return nil
+		return t.work(n)
 	})
+	t.advance(n)
 	if n.turn == nil {
 		t.leave(n, executor)
 	} else {
@@ -169,6 +181,9 @@ func (n *node) turnLoop() {
 		if t.actor == n {
 			close(t.acted)
 		}
+		if t.visits[n.index].unfinished() {
+			n.turn.again()
+		}
 		t.leaveTurn(n)
 	}
 }
@@ -184,6 +199,9 @@ func (t *task) takeTurn(n *node) error {
 		if err := t.call(n, merge); err != nil {
 			return err
 		}
+	}
+	if v.unfinished() {
+		return nil
 	}
 	if t.actor == n {
 		return t.call(n, t.action)
@@ -218,6 +236,9 @@ func (t *task) call(n *node, method func(*components.Output) error) error {
 func (t *task) collect(n *node, out *components.Output) {
 	v := &t.visits[n.index]
 	n.nulled.Add(int64(out.Nulled))
+	if n.transform != nil {
+		v.rest = out.Rest
+	}
 	_, hasMain := n.Port(components.MainPort)
 	for _, emitted := range out.Batches {
 		batch := emitted.Batch
@@ -227,6 +248,9 @@ func (t *task) collect(n *node, out *components.Output) {
 		}
 		if batch.Origin == nil {
 			batch.Origin, batch.Units = n.newOrigin(batch.Record), nil
+		}
+		if n.step != nil && batch.Source == "" {
+			v.made = append(v.made, batch.Same().Record)
 		}
 		if batch.Source == "" {
 			batch.Source = n.Name
@@ -250,7 +274,7 @@ func (t *task) collect(n *node, out *components.Output) {
 
 func (t *task) release() {
 	for i := range t.visits {
-		for _, record := range t.visits[i].owned {
+		for _, record := range slices.Concat(t.visits[i].owned, t.visits[i].made) {
 			record.Release()
 		}
 	}

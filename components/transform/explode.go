@@ -3,7 +3,6 @@ package transform
 import (
 	"cmp"
 	"context"
-	"fmt"
 
 	"github.com/apache/arrow/go/v15/arrow"
 	"github.com/apache/arrow/go/v15/arrow/array"
@@ -64,47 +63,51 @@ func (e *Explode) Prune(used func(port string) *schema.Used) *schema.Used {
 	return e.copied.Union(schema.UsePath(e.Column))
 }
 
-// maxExploded bounds the copies made for one batch, which can be far larger than its input.
-const maxExploded = 1 << 30
-
-var errExplodedSize = fmt.Errorf("a copy of the row for each element would take its batch over the limit of %d GiB; drop the large columns first", maxExploded>>30)
-
 // Apply implements [components.Transform].
 func (e *Explode) Apply(_ context.Context, batch components.Batch, out *components.Output) error {
+	e.emit(batch, 0, 0, out)
+	return nil
+}
+
+// emit gives the rows from one position of one row's list on, as many as one call should.
+func (e *Explode) emit(batch components.Batch, row int, position int32, out *components.Output) {
 	lists := batch.Record.Column(e.list).(*array.List)
 	offsets, count := schema.Offsets(lists), lists.Len()
-	size := int(offsets[count] - offsets[0])
-	rows, elements, positions := make([]int32, 0, size), make([]int32, 0, size), schema.NewBuilder(schema.Int, size)
-	var longest int32
-	for row := range count {
-		longest = max(longest, offsets[row+1]-offsets[row])
-	}
-	room, mayOverflow := maxExploded, int(longest)*e.copiedBytes(batch.Record, 0, count) > maxExploded
-	var rejects []schema.RowError
-	for row := range count {
-		from, to := offsets[row], offsets[row+1]
+	copied := usedColumns(batch.Record, e.copied)
+	const listed = 16 // what an element takes in the three lists below
+	expected := min(int(offsets[count]-offsets[row]), components.MaxEmitBytes/listed)
+	rows, elements, positions := make([]int32, 0, expected), make([]int32, 0, expected), schema.NewBuilder(schema.Int, expected)
+	for room := components.MaxEmitBytes; row < count && room > 0; {
+		first, length := offsets[row], offsets[row+1]-offsets[row]
 		if lists.IsNull(row) {
-			to = from
+			length = 0
 		}
-		if mayOverflow {
-			need := int(to-from) * e.copiedBytes(batch.Record, row, row+1)
-			if need > room {
-				rejects = append(rejects, schema.RowError{Row: row, Err: errExplodedSize})
-				continue
-			}
-			room -= need
+		end := length
+		if length > 1 { // only further copies of a row add to its size
+			each := listed + rowBytes(copied, row)
+			end = min(length, position+int32(room/each)+1)
+			room -= int(min(end, length-1)-position) * each
 		}
-		for i := from; i < to; i++ {
-			rows, elements, positions.Int32s = append(rows, int32(row)), append(elements, i), append(positions.Int32s, i-from)
+		for ; position < end; position++ {
+			rows, elements = append(rows, int32(row)), append(elements, first+position)
+			positions.Int32s = append(positions.Int32s, position)
 		}
-		if from == to && e.KeepEmpty {
+		if length == 0 && e.KeepEmpty {
 			rows, elements = append(rows, int32(row)), append(elements, -1)
 			positions.AppendNull()
 		}
+		if end == length {
+			row, position = row+1, 0
+		}
 	}
-	out.Reject(batch, rejects...)
+	if row < count {
+		out.Rest = &components.Rest{Batch: batch, Row: row, Emit: func(out *components.Output) error {
+			e.emit(batch, row, position, out)
+			return nil
+		}}
+	}
 	if len(rows) == 0 {
-		return nil
+		return
 	}
 	columns := append([]arrow.Array(nil), schema.TakeRecord(batch.Record, rows, e.copied).Columns()...)
 	columns[e.list] = schema.Take(lists.ListValues(), elements)
@@ -112,32 +115,4 @@ func (e *Explode) Apply(_ context.Context, batch components.Batch, out *componen
 		columns = append(columns, positions.Finish())
 	}
 	out.Emit(batch.Derive(array.NewRecord(e.output, columns, int64(len(rows))), rows))
-	return nil
-}
-
-// copiedBytes returns about the size of one copy of some rows.
-func (e *Explode) copiedBytes(record arrow.Record, from, to int) (size int) {
-	for i, column := range record.Columns() {
-		if e.copied.Has(record.ColumnName(i)) {
-			size += spanBytes(column, from, to)
-		}
-	}
-	return size
-}
-
-func spanBytes(column arrow.Array, from, to int) int {
-	size := 8 * (to - from)
-	switch column := column.(type) {
-	case *array.String, *array.Binary:
-		offsets := schema.Offsets(column)
-		size += int(offsets[to] - offsets[from])
-	case *array.List:
-		offsets := schema.Offsets(column)
-		size += spanBytes(column.ListValues(), int(offsets[from]), int(offsets[to]))
-	case *array.Struct:
-		for i := range column.NumField() {
-			size += spanBytes(column.Field(i), from, to)
-		}
-	}
-	return size
 }

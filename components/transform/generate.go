@@ -51,7 +51,7 @@ func (g *Generate) Open(_ context.Context, run *components.Run) error {
 
 // Read implements [components.Source]. It only counts; the executors compute the rows.
 func (g *Generate) Read(ctx context.Context, limit components.Limit) (components.Chunk, error) {
-	count := limit.Rows
+	count := min(limit.Rows, g.rows.fittingRows(func() components.Batch { return g.numbers(0, sampleRows) }))
 	if g.Rows != nil {
 		count = int(min(int64(count), *g.Rows-g.next))
 	}
@@ -66,17 +66,22 @@ func (g *Generate) Read(ctx context.Context, limit components.Limit) (components
 	if err != nil {
 		return components.Chunk{}, err
 	}
-	origin := &generated{g.name, g.next}
+	first := g.next
 	g.next += int64(count)
 	return components.Chunk{Messages: count, Decode: func(out *components.Output) error {
-		numbers := make([]int64, count)
-		for i := range numbers {
-			numbers[i] = origin.first + int64(i)
-		}
-		record := array.NewRecord(g.rows.input, []arrow.Array{schema.WrapValues(schema.Long, numbers, nil)}, int64(count))
-		g.rows.project(components.Batch{Record: record, Origin: origin}, &seeding{uint64(g.Seed), origin.first}, out)
+		g.rows.project(g.numbers(first, count), &seeding{uint64(g.Seed), first}, out)
 		return nil
 	}}, nil
+}
+
+// numbers returns the column n of some rows.
+func (g *Generate) numbers(first int64, count int) components.Batch {
+	numbers := make([]int64, count)
+	for i := range numbers {
+		numbers[i] = first + int64(i)
+	}
+	record := array.NewRecord(g.rows.input, []arrow.Array{schema.WrapValues(schema.Long, numbers, nil)}, int64(count))
+	return components.Batch{Record: record, Origin: &generated{g.name, first}}
 }
 
 // Close implements [components.Source].

@@ -7,7 +7,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/apache/arrow/go/v15/arrow"
 	"github.com/apache/arrow/go/v15/arrow/array"
 
 	"github.com/jobrun/jobrun/components"
@@ -78,67 +77,69 @@ func (l *Lookup) Received(context.Context) error {
 	return nil
 }
 
-// matches are the results of looking up one batch.
-type matches struct {
-	rows      []int32 // of the batch, one for each row of output
-	found     [][]byte
-	unmatched []int32
-	repeats   bool
-	size      int // in bytes, without the batch's own columns
-}
-
 // Apply implements [components.Transform].
 func (l *Lookup) Apply(_ context.Context, batch components.Batch, out *components.Output) error {
-	batch, keys := l.mine.evalOrReject(batch, out)
-	m := l.probe(keys, batch.Len())
-	if m.repeats {
-		m.size += repeatedBytes(batch.Record, m.rows, l.used)
+	batch, keyColumns := l.mine.evalOrReject(batch, out)
+	keys := keyed.EncodeKeys(keyColumns, batch.Len(), nil)
+	defer keys.Release()
+	p := &probe{Lookup: l, index: l.table.Load(), batch: batch}
+	p.matches = p.index.Find(keys, keyed.AnyNull(keyColumns))
+	var unmatched []int32
+	for row, match := range p.matches {
+		if match == keyed.NoMatch {
+			unmatched = append(unmatched, int32(row))
+		}
 	}
-	if m.size > matchLimit(l.memory) {
-		return errTooManyMatches(l.memory)
+	emitRows(out, unmatchedPort, batch, unmatched, l.unmatched)
+	return p.emit(out)
+}
+
+// probe is one batch on its way through a lookup. It keeps its table, also if that is reloaded meanwhile.
+type probe struct {
+	*Lookup
+	index *keyed.Index
+	batch components.Batch
+	// matches has the next match of each row, and row is the first that is not done.
+	matches []int32
+	row     int
+}
+
+// emit gives the next part of the result.
+func (p *probe) emit(out *components.Output) error {
+	count := p.batch.Len()
+	rows, found := make([]int32, 0, count-p.row), make([][]byte, 0, count-p.row)
+	nulls, inner, copied := keyed.NullRow(len(p.values)), p.inner(), usedColumns(p.batch.Record, p.used)
+	repeats := false
+	for size := 0; p.row < count && size < components.MaxEmitBytes; {
+		data, next := nulls, int32(keyed.NoMatch)
+		match := p.matches[p.row]
+		if match != keyed.NoMatch {
+			data, next = p.index.Row(match)
+		}
+		if match != keyed.NoMatch || !inner {
+			rows, found = append(rows, int32(p.row)), append(found, data)
+			size += len(data) + 4*len(p.values)
+		}
+		if next == keyed.NoMatch {
+			p.row++
+			continue
+		}
+		const listed = 32 // what a further match takes in rows and found
+		p.matches[p.row] = next
+		size += listed + rowBytes(copied, p.row)
+		repeats = true
 	}
-	emitRows(out, unmatchedPort, batch, m.unmatched, l.unmatched)
-	if len(m.rows) == 0 {
+	if p.row < count {
+		out.Rest = &components.Rest{Batch: p.batch, Row: p.row, Emit: p.emit}
+	}
+	if len(rows) == 0 {
 		return nil
 	}
-	if m.repeats || len(m.rows) < batch.Len() {
-		batch = batch.Take(m.rows, l.used)
+	batch := p.batch
+	if repeats || len(rows) < count {
+		batch = batch.Take(rows, p.used)
 	}
-	columns := slices.Concat(batch.Record.Columns(), decodeUsed(l.added, l.used, m.found))
-	out.Emit(batch.With(array.NewRecord(l.output, columns, int64(len(m.rows)))))
+	columns := slices.Concat(batch.Record.Columns(), decodeUsed(p.added, p.used, found))
+	out.Emit(batch.With(array.NewRecord(p.output, columns, int64(len(rows)))))
 	return nil
-}
-
-func (l *Lookup) probe(keyColumns []arrow.Array, count int) *matches {
-	const perMatch = 32 // what each takes in the lists of matches
-	keys := keyed.EncodeKeys(keyColumns, count, nil)
-	defer keys.Release()
-	m := &matches{rows: make([]int32, 0, count), found: make([][]byte, 0, count)}
-	nulls, limit, inner, previous := keyed.NullRow(len(l.values)), matchLimit(l.memory), l.inner(), int32(-1)
-	l.table.Load().Probe(keys, keyed.AnyNull(keyColumns), func(row int32, match []byte, ok bool) bool {
-		if !ok {
-			m.unmatched, match = append(m.unmatched, row), nulls
-		}
-		if ok || !inner {
-			m.rows, m.found, m.size = append(m.rows, row), append(m.found, match), m.size+len(match)+perMatch
-			m.repeats, previous = m.repeats || row == previous, row
-		}
-		return m.size <= limit
-	})
-	return m
-}
-
-// repeatedBytes returns about the size of copies of the given rows, in which repeats stand together.
-func repeatedBytes(record arrow.Record, rows []int32, used *schema.Used) (total int) {
-	columns, size := usedOnly(record.Columns(), record.Schema().Fields(), used), 0
-	for i, row := range rows {
-		if i == 0 || row != rows[i-1] {
-			size = 0
-			for _, column := range columns {
-				size += spanBytes(column, int(row), int(row)+1)
-			}
-		}
-		total += size
-	}
-	return total
 }

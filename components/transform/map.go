@@ -68,6 +68,20 @@ func (m *Map) Prune(used func(port string) *schema.Used) *schema.Used { return m
 
 // Apply implements [components.Transform].
 func (m *Map) Apply(_ context.Context, batch components.Batch, out *components.Output) error {
-	m.rows.project(batch, nil, out)
+	return m.emit(batch, 0, out)
+}
+
+// emit gives the rows from start on, as many as one call should.
+func (m *Map) emit(batch components.Batch, start int, out *components.Output) error {
+	fitting := m.rows.fittingRows(func() components.Batch { return batch.Slice(0, min(batch.Len(), sampleRows)) })
+	end := min(batch.Len(), start+fitting)
+	if end < batch.Len() {
+		out.Rest = &components.Rest{Batch: batch, Row: end, Emit: func(out *components.Output) error { return m.emit(batch, end, out) }}
+	}
+	part := batch
+	if end-start < batch.Len() {
+		part = batch.Slice(start, end)
+	}
+	m.rows.project(part, nil, out)
 	return nil
 }

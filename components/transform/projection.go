@@ -4,9 +4,11 @@ import (
 	"errors"
 	"fmt"
 	"hash/crc32"
+	"math"
 	"regexp"
 	"slices"
 	"strings"
+	"sync/atomic"
 
 	"github.com/apache/arrow/go/v15/arrow"
 	"github.com/apache/arrow/go/v15/arrow/array"
@@ -23,6 +25,10 @@ type projection struct {
 	columns []projected // in the order of computing
 	layout  []int       // the index in columns of each output column
 	used    *schema.Used
+	// growing has the indexes of the columns that compute text or lists, and rowBytes
+	// by how much those outgrew each row of the last batch. It is 0 before the first.
+	growing  []int
+	rowBytes atomic.Int64
 }
 
 type projected struct {
@@ -63,6 +69,9 @@ func (r *projection) add(name string, value *expr.Expr, lateral bool) int {
 	field := schema.Column(name, value.Type())
 	if path := value.Path(); len(path) == 1 && !lateral {
 		field.Nullable = r.input.Field(r.input.FieldIndices(path[0])[0]).Nullable
+	}
+	if value.Path() == nil && variesInSize(field.Type) {
+		r.growing = append(r.growing, len(r.columns))
 	}
 	r.columns = append(r.columns, projected{field, value, lateral})
 	return len(r.columns) - 1
@@ -193,6 +202,20 @@ type seeding struct {
 	firstRow int64
 }
 
+// sampleRows is how many rows are computed on trial, to learn their size.
+const sampleRows = 16
+
+// fittingRows returns how many rows one call should compute. If none has been yet, it tries out the sample.
+func (r *projection) fittingRows(sample func() components.Batch) int {
+	if len(r.growing) == 0 {
+		return math.MaxInt32
+	}
+	if r.rowBytes.Load() == 0 {
+		r.project(sample(), nil, new(components.Output))
+	}
+	return int(components.MaxEmitBytes/r.rowBytes.Load()) + 1
+}
+
 // project emits the rows for which every column could be computed, and rejects the others.
 func (r *projection) project(batch components.Batch, random *seeding, out *components.Output) {
 	var rejects []schema.RowError
@@ -211,6 +234,14 @@ func (r *projection) project(batch components.Batch, random *seeding, out *compo
 			rejects = append(rejects, schema.RowError{Row: failure.Row, Err: fmt.Errorf("%s: %w", column.field.Name, failure.Err)})
 		}
 	}
+	size := 0
+	for _, index := range r.growing {
+		size += spanBytes(computed[index], 0, batch.Len())
+	}
+	for _, column := range batch.Record.Columns() {
+		size -= spanBytes(column, 0, batch.Len())
+	}
+	r.rowBytes.Store(int64(1 + max(size, 0)/max(batch.Len(), 1)))
 	columns := make([]arrow.Array, len(r.layout))
 	for i, index := range r.layout {
 		columns[i] = computed[index]

@@ -215,15 +215,6 @@ func TestExplode(t *testing.T) {
 		"{tag:c,qty:2,i:0}", "{tag:null,qty:2,i:1}")
 }
 
-func TestExplodeRejectsARowThatWouldFillTheMemory(t *testing.T) {
-	sinks := runStateless(t, 1, `
-  made: {type: generate, rows: 2, columns: {text: "repeat('x', if(n = 0, 1000000, 1))", list: "sequence(0, if(n = 0, 5000, 1))"}}
-  each: {type: explode, from: made, column: list}
-  out: {type: capture, from: each}`+rejectsOf("each"))
-	sinks["out"].expect(t, "{text:x,list:0}", "{text:x,list:1}")
-	sinks["bad"].expect(t, "{at:made, n = 0,why:a copy of the row for each element would take its batch over the limit of 1 GiB}")
-}
-
 func TestFlatten(t *testing.T) {
 	sinks := runStateless(t, 2, `
   some: {type: map, from: orders, columns: {trader: trader, a b: "struct(qty AS `+"`c.d`"+`)"}}

@@ -142,12 +142,6 @@ func TestSlidingWindowsTakeNoMoreMemoryAsTheyClose(t *testing.T) {
 func TestMatchesAreBounded(t *testing.T) {
 	wide := slices.Repeat([]string{`{"v":1,"ts":"2022-01-01T00:00:00Z","text":"` + strings.Repeat("x", 10_000) + `"}`}, 100)
 	job := stepJob{a: "v: int, ts: timestamp, text: string", memory: "16MiB"}
-	for _, added := range []string{"text", "ts"} {
-		job.step = "type: lookup, from: a, with: b, keys: v, match: all, columns: {other: " + added + "}"
-		r := job.start(t)
-		r.must(r.loadTable(wide...))
-		failsWith(t, r.feed(rowsFrom("a", wide...)...), "matches of one batch", "64 MiB")
-	}
 	job.step = "type: join, from: a, with: b, keys: v, time: ts, within: 1s, columns: {other: ts}"
 	failsWith(t, job.start(t).feed(slices.Concat(rowsFrom("b", wide...), rowsFrom("a", wide...))...), "matches of one batch")
 }

@@ -11,7 +11,7 @@ const (
 	MatchAll    Match = "all"
 )
 
-// Index finds encoded rows by key. Once it is filled, Probe is safe for concurrent use.
+// Index finds encoded rows by key. Once it is filled, Find and Row are safe for concurrent use.
 type Index struct {
 	match Match
 	keys  table
@@ -79,27 +79,29 @@ func (x *Index) chain(key int32, isNew bool, row []byte) {
 	x.count++
 }
 
-// Probe calls found for each match of each key, in order, until that returns false. For a key
-// without any it calls found once, with ok false.
-func (x *Index) Probe(keys *Rows, keyless []bool, found func(row int32, match []byte, ok bool) bool) {
-	ids := skipping(keys.Len(), keyless)
-	x.keys.resolve(keys, nil, ids, nil)
-	for row, id := range ids {
-		more := true
-		switch {
-		case id == none:
-			more = found(int32(row), nil, false)
-		case x.match != MatchAll:
-			more = found(int32(row), x.rows.get(id), true)
-		default:
-			for id = x.chains.at(id).first; id != none && more; id = *x.next.at(id) {
-				more = found(int32(row), x.rows.get(id), true)
+// NoMatch stands for the match of a key that the index lacks, and follows a key's last match.
+const NoMatch = none
+
+// Find returns the first match of each key.
+func (x *Index) Find(keys *Rows, keyless []bool) []int32 {
+	matches := skipping(keys.Len(), keyless)
+	x.keys.resolve(keys, nil, matches, nil)
+	if x.match == MatchAll {
+		for row, id := range matches {
+			if id != none {
+				matches[row] = x.chains.at(id).first
 			}
 		}
-		if !more {
-			return
-		}
 	}
+	return matches
+}
+
+// Row returns the encoded row of a match, and the next match of the same key.
+func (x *Index) Row(match int32) (row []byte, next int32) {
+	if x.match != MatchAll {
+		return x.rows.get(match), none
+	}
+	return x.rows.get(match), *x.next.at(match)
 }
 
 // Size returns the bytes of state.

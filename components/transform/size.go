@@ -1,0 +1,50 @@
+package transform
+
+import (
+	"slices"
+
+	"github.com/apache/arrow/go/v15/arrow"
+	"github.com/apache/arrow/go/v15/arrow/array"
+
+	"github.com/jobrun/jobrun/schema"
+)
+
+// spanBytes returns about the size of some rows of a column.
+func spanBytes(column arrow.Array, from, to int) int {
+	size := 8 * (to - from)
+	switch column := column.(type) {
+	case *array.String, *array.Binary:
+		offsets := schema.Offsets(column)
+		size += int(offsets[to] - offsets[from])
+	case *array.List:
+		offsets := schema.Offsets(column)
+		size += spanBytes(column.ListValues(), int(offsets[from]), int(offsets[to]))
+	case *array.Struct:
+		for i := range column.NumField() {
+			size += spanBytes(column.Field(i), from, to)
+		}
+	}
+	return size
+}
+
+// rowBytes returns about the size of one row of some columns.
+func rowBytes(columns []arrow.Array, row int) int {
+	size := 0
+	for _, column := range columns {
+		size += spanBytes(column, row, row+1)
+	}
+	return size
+}
+
+// usedColumns returns the columns that a copy of a row has to hold.
+func usedColumns(record arrow.Record, used *schema.Used) []arrow.Array {
+	return usedOnly(record.Columns(), record.Schema().Fields(), used)
+}
+
+func variesInSize(t arrow.DataType) bool {
+	if nested, ok := t.(*arrow.StructType); ok {
+		return slices.ContainsFunc(nested.Fields(), func(field arrow.Field) bool { return variesInSize(field.Type) })
+	}
+	_, fixed := t.(arrow.FixedWidthDataType)
+	return !fixed
+}
