@@ -218,6 +218,9 @@ func (f *flow) finishNodes(chosen func(*node) bool) {
 		case n.sink != nil:
 			f.inTurn(n, n.prepare)
 			f.checkAccepted(n)
+			if n.loaded != nil {
+				close(n.loaded)
+			}
 		case n.receiver != nil:
 			f.finishReceiver(n)
 		}
@@ -263,10 +266,14 @@ func (f *flow) finish(whole bool) {
 	}
 	f.drain()
 	f.finishNodes(func(n *node) bool {
-		if n.streams() {
-			return true
+		if n.loadsAfter != nil {
+			<-n.loadsAfter.loaded
 		}
-		return whole && (!n.Plan.Replaces || f.mayReplace(n))
+		chosen := n.streams() || whole && (!n.Plan.Replaces || f.mayReplace(n))
+		if !chosen && n.loaded != nil {
+			close(n.loaded)
+		}
+		return chosen
 	})
 	f.drain()
 	f.settled.close()
@@ -299,7 +306,7 @@ func (f *flow) submit(t *task) {
 	t.flow, t.began, t.visits = f, time.Now(), make([]visit, len(f.nodes))
 	t.unvisited.Store(int32(len(f.nodes)))
 	for i, n := range f.nodes {
-		t.visits[i].waiting.Store(int32(len(n.inputs)))
+		t.visits[i].waiting.Store(int32(len(n.waitsFor)))
 	}
 	t.number = f.next.Add(1) - 1
 	if t.awaited && f.run.graph.Executors > 1 {

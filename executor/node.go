@@ -32,6 +32,12 @@ type node struct {
 
 	inputs  []edge
 	readers []*node // one for each edge that leaves
+	// A task visits the node once it has left those in waitsFor, and then goes on to those in next.
+	// They are the inputs and readers, and the outputs that orderLoads has lined up.
+	waitsFor, next []*node
+	// An output to a database prepares once loadsAfter has, and then closes loaded.
+	loadsAfter *node
+	loaded     chan struct{}
 	// sources are those whose rows can reach this node.
 	sources []*node
 	// turn puts the tasks of a step, sink or receiver back in order.
@@ -72,6 +78,7 @@ func (r *run) buildNodes() {
 			}
 			from := nodes[input.From]
 			to.inputs, from.readers = append(to.inputs, edge{input, from}), append(from.readers, to)
+			to.waitsFor, from.next = append(to.waitsFor, from), append(from.next, to)
 			for _, source := range from.sources {
 				if !slices.Contains(to.sources, source) {
 					to.sources = append(to.sources, source)
@@ -92,6 +99,7 @@ func (r *run) buildNodes() {
 	for _, source := range r.graph.Sources {
 		flows[source].sources = append(flows[source].sources, nodes[source])
 	}
+	r.orderLoads()
 }
 
 // spread assigns a flow to everything that is linked with a component.

@@ -79,8 +79,8 @@ func (t *task) advance(n *node) {
 	for _, batch := range v.queue {
 		v.frontier.add(batch.Origin, batch.Unit(0))
 	}
-	for _, input := range n.inputs {
-		for origin, unit := range t.visits[input.from.index].frontier {
+	for _, before := range n.waitsFor {
+		for origin, unit := range t.visits[before.index].frontier {
 			v.frontier.add(origin, unit)
 		}
 	}
@@ -121,8 +121,8 @@ func (t *task) endRound() {
 		again = append(again, n)
 		spent = append(spent, v.owned...)
 		v.carryOver()
-		for _, input := range n.inputs {
-			if t.visits[input.from.index].unfinished() {
+		for _, before := range n.waitsFor {
+			if t.visits[before.index].unfinished() {
 				v.waiting.Add(1)
 			}
 		}

@@ -106,7 +106,7 @@ func (t *task) begin(executor int) {
 
 // leave moves on to each reader whose other inputs are done too.
 func (t *task) leave(n *node, executor int) {
-	for _, reader := range n.readers {
+	for _, reader := range n.next {
 		if t.visits[reader.index].waiting.Add(-1) == 0 {
 			t.enter(reader, executor)
 		}
