@@ -3,7 +3,6 @@
 package tests
 
 import (
-	"bytes"
 	"compress/gzip"
 	"fmt"
 	"io"
@@ -255,7 +254,11 @@ func (r *rig) outputs() map[string][]string {
 	all := map[string][]string{}
 	for _, branch := range r.branches {
 		name, dir := branch.name, "disk/out/"+branch.name
-		log, err := gzip.NewReader(bytes.NewReader([]byte(r.read(dir + "/log.jsonl.gz"))))
+		var rotated string
+		for _, path := range r.glob(dir + "/log.*") {
+			rotated += r.read(dir + "/" + filepath.Base(path))
+		}
+		log, err := gzip.NewReader(strings.NewReader(rotated))
 		r.must(err)
 		text, err := io.ReadAll(log)
 		r.must(err)

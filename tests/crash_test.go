@@ -79,13 +79,18 @@ func TestCrashesChangeNoOutput(t *testing.T) {
 			c.feed()
 			// The first three rounds have one kill of each kind.
 			kills[round%len(kills)]()
+			c.changeTheWorld()
 			for round >= len(kills) && c.random.IntN(2) == 0 {
 				kills[c.random.IntN(len(kills))]()
 			}
 			if round%2 == 0 {
 				c.stopEarly()
 			}
-			if c.endRound(); round%4 == 1 {
+			if round%8 == 1 {
+				c.rotateLogs()
+			}
+			c.endRound()
+			if round%4 == 1 {
 				c.feed()
 				outages[c.random.IntN(len(outages))]()
 				c.endRound()
