@@ -33,7 +33,8 @@ func (p *Plan) Scope(columns *arrow.Schema) ExprScope {
 	for name, param := range p.Job.Params {
 		params[name] = param.inExpression()
 	}
-	return expr.Scope{Schema: columns, Params: params, Zone: p.Job.Zone, RunTime: p.Job.Start}
+	_, isStep := p.Component.(Step)
+	return expr.Scope{Schema: columns, Params: params, Zone: p.Job.Zone, RunTime: p.Job.Start, Replayed: isStep && p.Upstream.Durable}
 }
 
 func (p Param) inExpression() expr.Param {

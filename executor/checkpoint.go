@@ -61,7 +61,8 @@ func (c *checkpoints) restore() (err error) {
 		}
 	}
 	for _, journal := range c.current.Journals {
-		if err := c.run.folder.ReadJournal(journal, func(record state.Record) error { return c.replay(record, nodes) }); err != nil {
+		replay := replay{checkpoints: c, nodes: nodes, lastTick: c.current.Written, estimated: map[string]bool{}}
+		if err := c.run.folder.ReadJournal(journal, replay.record); err != nil {
 			return err
 		}
 	}
@@ -90,28 +91,6 @@ func (c *checkpoints) restoreComponent(name string, n *node) error {
 		change = "the job no longer has it"
 	}
 	return fmt.Errorf("%s holds state for the %s %q, but %s; undo the change or, %s", c.run.folder.Dir, stored.Type, name, change, state.ResetAdvice)
-}
-
-func (c *checkpoints) replay(record state.Record, nodes map[string]*node) error {
-	for name, saved := range record.Saved {
-		if n := nodes[name]; n != nil {
-			c.set(n, func(stored *state.Component) { stored.Saved = saved })
-		}
-	}
-	emitted := map[string]int64{}
-	for _, event := range record.Events {
-		// Every journaled step has a snapshot, so restoreComponent has seen that it is there.
-		if err := nodes[event.Step].replay(event, emitted); err != nil {
-			return named(event.Step, fmt.Errorf("repeating the journal: %w", err))
-		}
-	}
-	// Settings that may change between runs, such as lateness, would make rows vanish here or come twice.
-	for _, event := range record.Events {
-		if emitted[event.Step] != record.Emitted[event.Step] {
-			return fmt.Errorf("%s gives other rows than it gave for the same input before the last run crashed; run the job once as it was or, %s", event.Step, state.ResetAdvice)
-		}
-	}
-	return nil
 }
 
 func (c *checkpoints) set(n *node, change func(*state.Component)) {

@@ -3,7 +3,7 @@ package executor
 import (
 	"bytes"
 	"encoding/json"
-	"fmt"
+	"math/rand/v2"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -13,6 +13,7 @@ import (
 
 	"github.com/jobrun/jobrun/components"
 	arrowcodec "github.com/jobrun/jobrun/internal/codec/arrow"
+	"github.com/jobrun/jobrun/internal/expr"
 	"github.com/jobrun/jobrun/internal/state"
 	"github.com/jobrun/jobrun/schema"
 )
@@ -146,6 +147,21 @@ func (j *journal) write(record state.Record) error {
 	return nil
 }
 
+// pin fixes the time that a step's expressions see for a batch, and journals both if the step must outlast a crash.
+func (t *task) pin(n *node, batch components.Batch) (components.Batch, error) {
+	pinned := &expr.Pinned{Record: batch.Record, Moment: expr.Moment{Arrived: t.began, Now: time.Now(), RunTime: n.run.job.start}}
+	if n.journaled() {
+		event, err := batchEvent(n, batch)
+		if err != nil {
+			return batch, err
+		}
+		pinned.Seed = rand.Uint64() | 1
+		event.Moment = state.Moment(pinned.Moment)
+		t.visits[n.index].events = append(t.visits[n.index].events, event)
+	}
+	return batch.With(pinned), nil
+}
+
 // batchEvent stores a step's input without the columns that are all null, as unused ones are.
 func batchEvent(n *node, batch components.Batch) (state.Event, error) {
 	var fields []arrow.Field
@@ -164,61 +180,4 @@ func batchEvent(n *node, batch components.Batch) (state.Event, error) {
 		err = writer.Close()
 	}
 	return state.Event{Step: n.Name, Source: batch.Source, Link: batch.Link, Rows: rows.Bytes()}, err
-}
-
-// replay repeats an event. Its output had been confirmed before it was recorded, so it is only counted.
-func (n *node) replay(event state.Event, counts map[string]int64) error {
-	var out components.Output
-	defer func() {
-		for _, emitted := range out.Batches {
-			counts[n.Name] += int64(emitted.Batch.Len())
-			if emitted.Batch.Origin == nil {
-				n.emitted.Add(int64(emitted.Batch.Len()))
-			}
-			emitted.Batch.Record.Release()
-		}
-	}()
-	if event.Tick != nil {
-		var tick components.Tick
-		if err := json.Unmarshal(event.Tick, &tick); err != nil {
-			return err
-		}
-		return n.step.(components.Ticker).Tick(tick, &out)
-	}
-	record, err := n.storedRows(event)
-	if err != nil {
-		return err
-	}
-	defer record.Release()
-	merge, err := n.step.Stage(components.Batch{Record: record, Origin: &madeOrigin{node: n, first: -1}, Source: event.Source, Link: event.Link}, &out)
-	if err != nil || merge == nil {
-		return err
-	}
-	return merge(&out)
-}
-
-func (n *node) storedRows(event state.Event) (arrow.Record, error) {
-	reader, err := arrowcodec.NewReader(bytes.NewReader(event.Rows))
-	if err != nil {
-		return nil, err
-	}
-	stored, err := reader.Read()
-	if err != nil {
-		return nil, err
-	}
-	input := n.Plan.Input
-	if i := slices.IndexFunc(n.inputs, func(e edge) bool { return e.Key == event.Link }); i >= 0 {
-		input = n.inputs[i].Link.Schema
-	}
-	columns := make([]arrow.Array, input.NumFields())
-	for i, field := range input.Fields() {
-		columns[i] = schema.Nulls(field.Type, int(stored.NumRows()))
-		if at := stored.Schema().FieldIndices(field.Name); len(at) > 0 {
-			columns[i] = stored.Column(at[0])
-		}
-		if !arrow.TypeEqual(columns[i].DataType(), field.Type) {
-			return nil, fmt.Errorf("column %q had another type when the last run crashed; run the job once as it was or, %s", field.Name, state.ResetAdvice)
-		}
-	}
-	return array.NewRecord(input, columns, stored.NumRows()), nil
 }

@@ -148,12 +148,9 @@ func (t *task) stage(n *node, batch components.Batch) error {
 		}
 		return nil
 	}
-	if n.journaled() {
-		event, err := batchEvent(n, batch)
-		if err != nil {
-			return err
-		}
-		v.events = append(v.events, event)
+	batch, err := t.pin(n, batch)
+	if err != nil {
+		return err
 	}
 	return t.call(n, func(out *components.Output) error {
 		merge, err := n.step.Stage(batch, out)

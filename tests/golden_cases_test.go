@@ -20,6 +20,7 @@ var goldenCases = []goldenCase{
 	{"steps-jetstream-stopped", storeSteps("", (*goldenStream).stopAfter), resumeSteps},
 	{"steps-jetstream-killed", storeSteps("", (*goldenStream).killAfter), resumeSteps},
 	{"idle-killed", storeIdle, resumeIdle},
+	{"now-killed", storeNow, nil},
 	{"seen-files", storeSeenFiles, resumeSeenFiles},
 	{"collecting-files-killed", storeCollectingFiles, resumeCollectingFiles},
 	{"table-position", storeTablePosition, resumeTablePosition},
@@ -70,6 +71,11 @@ func (s *goldenStream) feed(events []string) *process {
 	s.publish(events)
 	p := s.start(len(events) + 1)
 	p.waitForLog("msg=started")
+	s.awaitAcks()
+	return p
+}
+
+func (s *goldenStream) awaitAcks() {
 	must.Await(s.w.t, "the acknowledgements", func() bool {
 		outstanding := 0
 		for durable := range s.stream.ListConsumers(s.w.t.Context()).Info() {
@@ -77,7 +83,6 @@ func (s *goldenStream) feed(events []string) *process {
 		}
 		return outstanding == 0
 	})
-	return p
 }
 
 // goldenEvents are a little out of order, and have keys and values of each size, with some nulls.
@@ -168,6 +173,7 @@ func storeSteps(place string, end func(*goldenStream, []string)) func(*workspace
 func resumeSteps(w *workspace) { startGoldenStream(w).stopAfter(goldenEvents(125, goldenEventCount+4)) }
 
 // storeIdle leaves a journal in which 30 seconds of silence, and no row, have closed a window.
+// The job of format 1 has no `idle`, since that was its default.
 func storeIdle(w *workspace) {
 	writeGoldenJob(w, `
 name: golden
@@ -178,7 +184,7 @@ components:
   a:
     {type: nats_input, connection: {type: nats, url: "${url}"}, subject: events.a, stream: EVENTS, durable: a,
      schema: {k: int, ts: timestamp}, stop: {rows: "${rows}"}}
-  counts: {type: aggregate, from: a, window: {time: ts, size: 2s}, columns: {n: count(*)}}
+  counts: {type: aggregate, from: a, window: {time: ts, size: 2s, idle: 30s}, columns: {n: count(*)}}
   out: {type: file_output, from: counts, path: HERE/out/counts.jsonl}
 `)
 	s := startGoldenStream(w)
@@ -194,6 +200,15 @@ components:
 
 func resumeIdle(w *workspace) {
 	startGoldenStream(w).stopAfter([]string{eventAt(1, 100), eventAt(1, 101), eventAt(1, 102), eventAt(1, 103)})
+}
+
+// storeNow leaves a journal of windows by now(). What follows depends on the clock, so another test resumes it.
+func storeNow(w *workspace) {
+	writeGoldenJob(w, durableJob("k: int, ts: timestamp", countByArrival))
+	s := startGoldenStream(w)
+	p, _ := feedUntilWindows(s, 3)
+	p.signal(syscall.SIGKILL)
+	s.server.Stop()
 }
 
 func storeSeenFiles(w *workspace) {

@@ -31,18 +31,18 @@ type goldenCase struct {
 	name string
 	// store leaves state behind.
 	store func(w *workspace)
-	// resume goes on from it, and leaves the results in the folder out.
+	// resume goes on from it, and leaves the results in the folder out. It is nil if they are not fixed.
 	resume func(w *workspace)
 }
 
 func TestGoldenStateResumes(t *testing.T) {
-	if _, err := os.Stat(anyFolder); err != nil {
-		t.Skipf("golden state needs %s", anyFolder)
-	}
 	for _, c := range goldenCases {
 		t.Run(c.name, func(t *testing.T) {
 			if *goldenBinary != "" {
 				c.record(t, filepath.Join("testdata", "golden", *goldenRelease, c.name+".zip"))
+			}
+			if c.resume == nil {
+				return
 			}
 			archives := must.Get(filepath.Glob(filepath.Join("testdata", "golden", "*", c.name+".zip")))
 			if len(archives) == 0 {
@@ -55,18 +55,20 @@ func TestGoldenStateResumes(t *testing.T) {
 	}
 }
 
-// record lets the released binary store state, and resume a copy of it.
+// record lets the released binary store state, and resume it.
 func (c goldenCase) record(t *testing.T, archive string) {
 	current := binary
 	binary = *goldenBinary
 	defer func() { binary = current }()
 
-	stored, resumed := newWorkspace(t), newWorkspace(t)
-	c.store(stored)
-	must.Succeed(t, os.CopyFS(resumed.dir, os.DirFS(stored.dir)))
-	c.resume(resumed)
-	for name, content := range goldenResults(resumed, "out") {
-		stored.write(filepath.Join("want", name), content)
+	w, stored := newWorkspace(t), newWorkspace(t)
+	c.store(w)
+	must.Succeed(t, copyFolder(stored.dir, w.dir))
+	if c.resume != nil {
+		c.resume(w)
+		for name, content := range goldenResults(w, "out") {
+			stored.write(filepath.Join("want", name), content)
+		}
 	}
 
 	must.Succeed(t, os.MkdirAll(filepath.Dir(archive), 0o755))
@@ -89,7 +91,15 @@ func (c goldenCase) verify(t *testing.T, archive string) {
 	}
 }
 
+// copyFolder replaces a folder by a copy of another.
+func copyFolder(to, from string) error {
+	return errors.Join(os.RemoveAll(to), os.CopyFS(to, os.DirFS(from)))
+}
+
 func unpackGolden(t *testing.T, archive string) *workspace {
+	if _, err := os.Stat(anyFolder); err != nil {
+		t.Skipf("golden state needs %s", anyFolder)
+	}
 	w, reader := newWorkspace(t), must.Get(zip.OpenReader(archive))
 	defer reader.Close()
 	must.Succeed(t, os.CopyFS(w.dir, reader))

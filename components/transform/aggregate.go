@@ -40,12 +40,7 @@ type Window struct {
 	Slide    time.Duration   `yaml:"slide" min:"1ms" doc:"How often a window starts, if they are to overlap."`
 	Gap      time.Duration   `yaml:"gap" min:"1ms" doc:"In place of size: a group's window is a session, which ends when this long passes without a row."`
 	Lateness time.Duration   `yaml:"lateness" default:"0s" min:"0s" doc:"How far in event time a row may lag behind those before it. Windows close this much later."`
-	Idleness
-}
-
-// Idleness is the setting of every step that follows event time.
-type Idleness struct {
-	Idle time.Duration `yaml:"idle" default:"30s" min:"1ms" unlimited:"true" doc:"A stream that is silent for this long is no longer waited for. When all are, event time goes on by the clock. -1 waits for ever."`
+	Clock
 }
 
 const (
@@ -55,7 +50,7 @@ const (
 	maxEmitted = 1 << 16
 )
 
-func (a *Aggregate) planWindow(p *components.Plan) *keyed.Window {
+func (a *Aggregate) planWindow(p *components.Plan, at eventTime) *keyed.Window {
 	w := a.Window
 	if w.Slide == 0 {
 		w.Slide = w.Size
@@ -70,9 +65,10 @@ func (a *Aggregate) planWindow(p *components.Plan) *keyed.Window {
 	case w.Size > 0 && w.Size/w.Slide > maxOverlap:
 		p.Fault("window.slide", "each row would be in %d windows, and the limit is %d; use a longer slide", w.Size/w.Slide, maxOverlap)
 	}
-	timing := a.timing(p.Sources, max(w.Slide, w.Gap), w.Lateness, w.Idleness)
+	timing := a.timing(p, at, p.Sources, max(w.Slide, w.Gap), w.Lateness, w.Clock)
 	window := &keyed.Window{Size: w.Size, Slide: w.Slide, Gap: w.Gap, Timing: timing}
-	if day := 24 * time.Hour; w.Size > 0 && w.Size%day == 0 && w.Slide%day == 0 && p.Job.Zone != time.UTC {
+	const day = 24 * time.Hour
+	if w.Size > 0 && w.Size%day == 0 && w.Slide%day == 0 && p.Job.Zone != time.UTC && !schema.IsNTZ(at.typ) {
 		window.Zone = p.Job.Zone
 	}
 	return window
@@ -92,9 +88,10 @@ func (a *Aggregate) Plan(p *components.Plan) {
 	var window *keyed.Window
 	var clock evaluators
 	if w := a.Window; w != nil {
-		window, clock = a.planWindow(p), evaluators{compileTime(p, &w.Time, p.Input)}
-		bounds = []arrow.Field{schema.Column("window_start", schema.Timestamp), schema.Column("window_end", schema.Timestamp)}
-		settings = append(settings, w.Time.Text, w.Size, w.Slide, w.Gap)
+		at := compileTime(p, &w.Time, p.Input, w.Size, w.Gap, w.Lateness, w.MaxAhead)
+		window, clock = a.planWindow(p, at), evaluators{at}
+		bounds = []arrow.Field{schema.Column("window_start", at.typ), schema.Column("window_end", at.typ)}
+		settings = append(settings, at.settings(), w.Size, w.Slide, w.Gap)
 		if window.Zone != nil {
 			settings = append(settings, window.Zone.String())
 		}
@@ -193,6 +190,7 @@ func (a *Aggregate) Prune(used func(port string) *schema.Used) *schema.Used {
 
 // Stage implements [components.Step].
 func (a *Aggregate) Stage(batch components.Batch, out *components.Output) (components.Merge, error) {
+	from := arrivalOf(batch)
 	batch, columns := a.inputs.evalOrReject(batch, out)
 	keys, columns := columns[:len(a.GroupBy)], columns[len(a.GroupBy):]
 	args := make([]keyed.Arguments, len(a.calls))
@@ -206,9 +204,9 @@ func (a *Aggregate) Stage(batch components.Batch, out *components.Output) (compo
 	if a.Window != nil {
 		times = schema.Values[int64](columns[0])
 	}
-	staged := a.state.Stage(batch.Source, batch.Len(), keys, times, args)
+	staged := a.state.Stage(from, batch.Len(), keys, times, args)
 	return func(out *components.Output) error {
-		emitRows(out, latePort, batch, a.state.Add(staged), nil)
+		emitUntimely(out, latePort, batch, a.state.Add(staged))
 		if a.Window == nil {
 			return a.checkMemory()
 		}
@@ -229,6 +227,7 @@ func (a *Aggregate) Tick(tick components.Tick, out *components.Output) error {
 		return nil
 	}
 	a.state.Tick(keyed.Tick(tick))
+	a.logAwaited(tick, a.state.Awaited())
 	return a.emitClosed(maxEmitted, out)
 }
 

@@ -17,7 +17,7 @@ type Dedupe struct {
 	Within   time.Duration     `yaml:"within" min:"1ms" doc:"A row repeats a passed one only if less than this lies between them. Without it, keys are remembered for good."`
 	Time     *components.Expr  `yaml:"time" doc:"The timestamp that within measures. Without it, the time at which a stream's rows arrive."`
 	Lateness *time.Duration    `yaml:"lateness" min:"0s" doc:"How far in time a row may lag behind those before it. The default is within."`
-	Idleness
+	Clock
 
 	held[*keyed.Seen]
 	inputs             evaluators // the keys, and then the time
@@ -43,13 +43,15 @@ func (d *Dedupe) Plan(p *components.Plan) {
 	case d.Time != nil && d.Within == 0:
 		p.Fault("time", "time is what within measures; add within, or leave time out")
 	case d.Time != nil:
-		d.inputs, settings = append(d.inputs, compileTime(p, d.Time, p.Input)), append(settings, d.Time.Text)
-		timing = new(d.timing(p.Sources, d.Within, *cmp.Or(d.Lateness, &d.Within), d.Idleness))
+		lateness := *cmp.Or(d.Lateness, &d.Within)
+		at := compileTime(p, d.Time, p.Input, d.Within, lateness, d.MaxAhead)
+		d.inputs, settings = append(d.inputs, at), append(settings, at.settings())
+		timing = new(d.timing(p, at, p.Sources, d.Within, lateness, d.Clock))
 		declareLate(p, latePort, p.Input)
 	case d.Within > 0 && !p.Upstream.Stream:
 		p.Fault("within", "only the rows of a stream have a time of arrival; say which timestamp within measures, as in `time: ts`")
-	case p.Given("lateness") || p.Given("idle"):
-		p.Fault("", "lateness and idle go with time")
+	case p.Given("lateness") || p.Given("idle") || p.Given("max_ahead"):
+		p.Fault("", "lateness, idle and max_ahead go with time")
 	}
 	d.plan(p, func() *keyed.Seen { return keyed.NewSeen(d.Within, timing) }, settings...)
 	d.keepOverRuns(p)
@@ -69,6 +71,7 @@ func (d *Dedupe) Prune(used func(port string) *schema.Used) *schema.Used {
 
 // Stage implements [components.Step].
 func (d *Dedupe) Stage(batch components.Batch, out *components.Output) (components.Merge, error) {
+	from := arrivalOf(batch)
 	batch, columns := d.inputs.evalOrReject(batch, out)
 	keys := keyed.EncodeKeys(columns[:len(d.Keys)], batch.Len(), nil)
 	var times []int64
@@ -77,10 +80,10 @@ func (d *Dedupe) Stage(batch components.Batch, out *components.Output) (componen
 	}
 	return func(out *components.Output) error {
 		defer keys.Release()
-		verdicts := d.state.Add(batch.Source, keys, times)
+		verdicts := d.state.Add(from, keys, times)
 		emitRows(out, components.MainPort, batch, verdicts.First, d.passed)
 		emitRows(out, duplicatePort, batch, verdicts.Repeated, d.duplicated)
-		emitRows(out, latePort, batch, verdicts.Late, nil)
+		emitUntimely(out, latePort, batch, verdicts.Untimely)
 		return checkMemory(d.state.Size(), d.memory, "the keys seen need", "forget them sooner with `within`")
 	}, nil
 }

@@ -1,7 +1,6 @@
 package transform
 
 import (
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -9,7 +8,7 @@ import (
 	"github.com/apache/arrow/go/v15/arrow"
 
 	"github.com/jobrun/jobrun/components"
-	"github.com/jobrun/jobrun/internal/keyed"
+	"github.com/jobrun/jobrun/internal/expr"
 	"github.com/jobrun/jobrun/schema"
 )
 
@@ -36,7 +35,9 @@ func byRow(a, b schema.RowError) int { return a.Row - b.Row }
 
 // evalOrReject rejects the rows for which any expression fails, and returns the others with their values.
 func (e evaluators) evalOrReject(batch components.Batch, out *components.Output) (components.Batch, []arrow.Array) {
-	columns, failed := e.eval(batch.Record)
+	pinned := expr.Pin(batch.Record)
+	batch.Record = pinned.Record
+	columns, failed := e.eval(pinned)
 	if len(failed) == 0 {
 		return batch, columns
 	}
@@ -54,34 +55,6 @@ func (e evaluators) uses() *schema.Used {
 		sets[i] = expression.Uses()
 	}
 	return new(schema.Used).Union(sets...)
-}
-
-// eventTime is an expression that must give each row a time.
-type eventTime struct{ *components.Expr }
-
-func compileTime(p *components.Plan, e *components.Expr, columns *arrow.Schema) eventTime {
-	if quoteColumn(e, columns); e.Compile(p, columns) && e.Type().ID() != arrow.TIMESTAMP {
-		e.Fault(p, fmt.Errorf("the time must be a timestamp, but this gives %s; convert it with cast or timestamp_millis", schema.TypeName(e.Type())))
-	}
-	return eventTime{e}
-}
-
-var (
-	errNoTime  = errors.New("the row's time is null")
-	errFarTime = errors.New("the row's time is out of range")
-)
-
-func (e eventTime) Eval(record arrow.Record) (arrow.Array, []schema.RowError) {
-	column, failed := e.Expr.Eval(record)
-	hasNulls := column.NullN() > 0
-	for row, t := range schema.Values[int64](column) {
-		if hasNulls && column.IsNull(row) {
-			failed = append(failed, schema.RowError{Row: row, Err: errNoTime})
-		} else if t > keyed.MaxTime || t < -keyed.MaxTime {
-			failed = append(failed, schema.RowError{Row: row, Err: errFarTime})
-		}
-	}
-	return column, failed
 }
 
 // quoteColumn lets a column's name stand as it is, even with spaces in it. It reports whether the text is one.

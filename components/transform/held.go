@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"log/slog"
 	"maps"
 	"slices"
 	"strings"
@@ -26,14 +27,11 @@ type held[S keyed.State] struct {
 	memory   int64
 	// behind is that of [keyed.Timing]. It is nil unless the step follows event time.
 	behind map[string][]string
-}
 
-// timing returns how event time moves for rows from these sources.
-func (h *held[S]) timing(sources []string, span, lateness time.Duration, idle Idleness) keyed.Timing {
-	if h.behind == nil {
-		h.behind = map[string][]string{}
-	}
-	return keyed.Timing{Sources: sources, Behind: h.behind, Span: span, Lateness: lateness, Idle: idle.Idle}
+	log    *slog.Logger
+	opened time.Time
+	// awaited has the silent sources that have been logged.
+	awaited []string
 }
 
 // CrossCheck implements [components.CrossChecker]. It tells a step that follows event time about those before it.
@@ -67,8 +65,8 @@ func (h *held[S]) keepOverRuns(p *components.Plan) {
 	}
 }
 
-func (h *held[S]) Open(context.Context, *components.Run) error {
-	h.state = h.fresh()
+func (h *held[S]) Open(_ context.Context, run *components.Run) error {
+	h.state, h.log, h.opened = h.fresh(), run.Log, time.Now()
 	return nil
 }
 
@@ -131,11 +129,4 @@ func decodeUsed(fields []arrow.Field, used *schema.Used, rows [][]byte) []arrow.
 // newBatch makes a batch of rows that come from state, and so have no origin.
 func newBatch(s *arrow.Schema, columns []arrow.Array, rows int) components.Batch {
 	return components.Batch{Record: array.NewRecord(s, columns, int64(rows))}
-}
-
-const latePort = "late"
-
-func declareLate(p *components.Plan, port string, columns *arrow.Schema) {
-	reason := fmt.Sprintf("late: the row lags too far behind those before it; raise `lateness`, sort the input by time, or read %s.%s", p.Name, port)
-	p.Ports = append(p.Ports, components.Port{Name: port, Schema: columns, Unread: components.UnreadIsReject, Reason: reason})
 }

@@ -22,7 +22,7 @@ type Join struct {
 	WithTime *components.Expr `yaml:"with_time" doc:"The timestamp of the other stream's rows, if it is not the same as time."`
 	Within   time.Duration    `yaml:"within" required:"true" min:"1ms" doc:"The most that the times of a pair may differ, either way."`
 	Lateness *time.Duration   `yaml:"lateness" min:"0s" doc:"How far in time a row may lag behind those before it on its own side. The default is within."`
-	Idleness
+	Clock
 
 	held[*keyed.Join]
 	name  string
@@ -40,15 +40,21 @@ func (j *Join) Plan(p *components.Plan) {
 	if j.WithTime == nil {
 		j.WithTime = new(j.Time)
 	}
-	leftTime, rightTime := compileTime(p, &j.Time, p.Input), compileTime(p, j.WithTime, j.With.Schema)
+	lateness := *cmp.Or(j.Lateness, &j.Within)
+	leftTime := compileTime(p, &j.Time, p.Input, j.Within, lateness, j.MaxAhead)
+	rightTime := compileTime(p, j.WithTime, j.With.Schema, 0)
+	if !p.Failed() && !arrow.TypeEqual(leftTime.typ, rightTime.typ) {
+		p.Fault("time", "the time is %s, but the other side's is %s; cast one of them in time or with_time",
+			schema.TypeName(leftTime.typ), schema.TypeName(rightTime.typ))
+	}
 	j.planPairs(p, j.With.Schema)
 	j.inputs[keyed.Left] = slices.Concat(evaluators{leftTime}, j.mine)
 	j.inputs[keyed.Right] = slices.Concat(evaluators{rightTime}, j.theirs, j.values)
 	declareLate(p, latePort, p.Input)
 	declareLate(p, withLatePort, j.With.Schema)
 
-	lateness := *cmp.Or(j.Lateness, &j.Within)
-	left, right := j.timing(p.FromSources, j.Within, lateness, j.Idleness), j.timing(j.With.Sources, j.Within, lateness, j.Idleness)
+	left := j.timing(p, leftTime, p.FromSources, j.Within, lateness, j.Clock)
+	right := j.timing(p, rightTime, j.With.Sources, j.Within, lateness, j.Clock)
 	fresh := func() *keyed.Join {
 		state := keyed.NewJoin(j.Within, left, right)
 		if j.ordered {
@@ -56,7 +62,7 @@ func (j *Join) Plan(p *components.Plan) {
 		}
 		return state
 	}
-	j.plan(p, fresh, j.Pairing.settings, j.Time.Text, j.WithTime.Text, j.Within, left.Sources, right.Sources)
+	j.plan(p, fresh, j.Pairing.settings, leftTime.settings(), j.WithTime.Text, j.Within, left.Sources, right.Sources)
 	j.keepOverRuns(p)
 }
 
@@ -66,20 +72,21 @@ func (j *Join) Stage(batch components.Batch, out *components.Output) (components
 	if batch.Link != "" {
 		side, late = keyed.Right, withLatePort
 	}
+	from := arrivalOf(batch)
 	batch, columns := j.inputs[side].evalOrReject(batch, out)
 	keys, values := columns[1:1+len(j.Keys)], columns[1+len(j.Keys):]
 	if side == keyed.Left {
 		values = batch.Record.Columns()
 	}
 	staged := keyed.JoinBatch{
-		Side: side, Source: batch.Source, Times: schema.Values[int64](columns[0]),
+		Side: side, From: from, Times: schema.Values[int64](columns[0]),
 		Keys: keyed.EncodeKeys(keys, batch.Len(), nil), Keyless: keyed.AnyNull(keys), Rows: keyed.EncodeRows(values, batch.Len()),
 	}
 	return func(out *components.Output) error {
 		defer staged.Keys.Release()
 		defer staged.Rows.Release()
 		results := j.results()
-		emitRows(out, late, batch, j.state.Add(staged, results), nil)
+		emitUntimely(out, late, batch, j.state.Add(staged, results))
 		if results.Full() {
 			return errTooManyMatches(j.memory)
 		}
@@ -93,6 +100,7 @@ func (j *Join) Tick(tick components.Tick, out *components.Output) error {
 	if j.stream {
 		results := j.results()
 		j.state.Tick(keyed.Tick(tick), results)
+		j.logAwaited(tick, j.state.Awaited())
 		j.emit(results, out)
 	}
 	return nil

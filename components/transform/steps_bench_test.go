@@ -7,7 +7,9 @@ import (
 	"github.com/apache/arrow/go/v15/arrow"
 
 	"github.com/jobrun/jobrun/components"
+	"github.com/jobrun/jobrun/internal/must"
 	"github.com/jobrun/jobrun/internal/orders"
+	"github.com/jobrun/jobrun/internal/state"
 )
 
 // BenchmarkKeyedSteps takes half a million orders through each step on one core, with all their columns.
@@ -50,6 +52,36 @@ func BenchmarkKeyedSteps(b *testing.B) {
 				r.flush(func(*components.Output) {})
 			}
 			b.ReportMetric(float64(b.Elapsed().Nanoseconds())/float64(b.N*batches*rows), "ns/row")
+		})
+	}
+}
+
+// BenchmarkSnapshots stores the state that half a million orders leave in each step, as a checkpoint does.
+func BenchmarkSnapshots(b *testing.B) {
+	const totals = ", columns: {n: count(*), qty: sum(qty), price: avg(price), high: max(price), venue: last(venue)}"
+	for _, c := range [][2]string{
+		{"few-groups", "type: aggregate, group_by: side, window: {time: ts, size: 9999h}" + totals},
+		{"groups", "type: aggregate, group_by: id" + totals},
+		{"distinct", "type: aggregate, group_by: symbol, columns: {n: count(distinct id)}"},
+		{"tumbling", "type: aggregate, group_by: id, window: {time: ts, size: 1m, lateness: 9999h}" + totals},
+		{"sliding", "type: aggregate, group_by: id, window: {time: ts, size: 5m, slide: 1m, lateness: 9999h}" + totals},
+		{"session", "type: aggregate, group_by: id, window: {time: ts, gap: 5m, lateness: 9999h}" + totals},
+		{"dedupe", "type: dedupe, keys: id"},
+		{"dedupe-within", "type: dedupe, keys: id, time: ts, within: 9999h"},
+		{"sort", "type: sort, by: [price desc, id]"},
+		{"join", "type: join, with: b, keys: id, time: ts, within: 1m, columns: {other: venue}"},
+	} {
+		b.Run(c[0], func(b *testing.B) {
+			r, generator := stepJob{step: c[1] + ", from: a", a: strings.TrimSuffix(orders.Schema[1:], "}")}.start(b), orders.New(1)
+			for range 128 {
+				r.must(r.handRecord("a", generator.Record(4096), new(components.Output)))
+			}
+			folder := must.Get(state.Locate(r.dir, "job"))
+			for b.Loop() {
+				snapshot := must.Get(folder.WriteSnapshot(r.node.Component.(components.Snapshotter).Snapshot))
+				folder.RemoveParts(snapshot.File)
+				b.ReportMetric(float64(snapshot.Bytes), "bytes")
+			}
 		})
 	}
 }

@@ -171,14 +171,14 @@ func withTicks(seed uint64, rows []happening) (all []happening) {
 func TestBatchesAndRestartsChangeNothing(t *testing.T) {
 	for _, step := range []string{
 		"type: aggregate, from: [a, b], group_by: [k, s], " + everyCall,
-		"type: aggregate, from: [a, b], group_by: k, window: {time: ts, size: 10s}, " + everyCall,
+		"type: aggregate, from: [a, b], group_by: k, window: {time: ts, size: 10s, idle: 30s}, " + everyCall,
 		"type: aggregate, from: a, group_by: k, window: {time: ts, size: 20s, slide: 8s, lateness: 1s}, " + everyCall,
 		"type: aggregate, from: a, group_by: s, window: {time: ts, size: 20s, slide: 5s}, columns: {n: count(*)}",
-		"type: aggregate, from: a, group_by: k, window: {time: ts, gap: 4s}, " + everyCall,
+		"type: aggregate, from: a, group_by: k, window: {time: ts, gap: 4s, idle: 30s}, " + everyCall,
 		"type: dedupe, from: [a, b], keys: s",
 		"type: dedupe, from: a, keys: s, within: 40s",
 		"type: dedupe, from: a, keys: k, within: 5s, time: ts, lateness: 2s",
-		"type: join, from: a, with: b, keys: k, time: ts, within: 3s, columns: {other: s}",
+		"type: join, from: a, with: b, keys: k, time: ts, within: 3s, idle: 30s, columns: {other: s}",
 		"type: sort, from: [a, b], by: [k, g desc]",
 		"type: sort, from: [a, b], by: [k, g desc], limit: 33",
 	} {

@@ -6,6 +6,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"log/slog"
 	"math/rand/v2"
 	"slices"
 	"strings"
@@ -47,6 +48,7 @@ type stepJob struct {
 	a, b    string // their columns; b has a's unless given
 	traits  string // further settings of both inputs
 	memory  string
+	zone    string
 	next    string // the settings of a component that follows it
 	maxRows int    // in a batch
 	// restarts moves the state to a new step through a snapshot, before about one batch in so many.
@@ -71,6 +73,7 @@ func rowsFrom(source string, rows ...string) []happening {
 func (j stepJob) load() (*jobfile.Node, error) {
 	text := fmt.Sprintf("name: test\nmemory: %s\ncomponents:\n  a: {type: input, schema: {%s}, %[4]s}\n  b: {type: input, schema: {%[3]s}, %s}\n  step: {%s}\n",
 		cmp.Or(j.memory, "1GiB"), j.a, cmp.Or(j.b, j.a), j.traits, j.step)
+	text = "timezone: " + cmp.Or(j.zone, "UTC") + "\n" + text
 	if j.next != "" {
 		text += "  next: {from: step, " + j.next + "}\n"
 	}
@@ -93,6 +96,7 @@ type stepRun struct {
 	ports map[string][]string
 	// ids has those of the rows that the step named itself.
 	ids []string
+	log bytes.Buffer
 }
 
 func (j stepJob) start(t testing.TB) *stepRun {
@@ -115,7 +119,7 @@ func (r *stepRun) open() {
 	r.node, err = r.load()
 	r.must(err)
 	if step, ok := r.node.Component.(components.Step); ok {
-		r.must(step.Open(r.t.Context(), &components.Run{Dir: func() (string, error) { return r.dir, nil }}))
+		r.must(step.Open(r.t.Context(), &components.Run{Log: slog.New(slog.NewTextHandler(&r.log, nil)), Dir: func() (string, error) { return r.dir, nil }}))
 		r.t.Cleanup(func() { r.must(step.Close(context.Background())) })
 	}
 }

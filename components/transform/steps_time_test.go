@@ -78,7 +78,7 @@ func TestALoneTimeFarAheadIsNotBelieved(t *testing.T) {
 		r.finish().expect("", counted(100, 110, 2), counted(day, day+10, 2))
 		r.expect("late")
 	}
-	r := startCounting(t, "a", "size: 1m")
+	r := startCounting(t, "a", "size: 1m, idle: 30s")
 	r.gives(append(rowsAt("a", 1, 2, day), tickAt(40, 38, 0)))
 	r.gives(rowsAt("a", 41))
 	r.finish().expect("", counted(0, 60, 3), counted(day, day+60, 1))
@@ -101,7 +101,7 @@ func TestSessionsMergeAndNeverOverlap(t *testing.T) {
 }
 
 func TestASilentInputIsWaitedForUntilItIsIdle(t *testing.T) {
-	r := startCounting(t, "[a, b]", "size: 10s")
+	r := startCounting(t, "[a, b]", "size: 10s, idle: 30s")
 	r.gives(append(rowsAt("a", 1, 2, 11), tickAt(later, 0, 29)))
 	r.gives([]happening{tickAt(later+1, 0, 30)}, counted(0, 10, 2))
 	r.gives(rowsAt("a", 20), counted(10, 20, 1))
@@ -114,13 +114,79 @@ func TestASilentInputIsWaitedForUntilItIsIdle(t *testing.T) {
 	r.gives([]happening{{tick: &components.Tick{Ended: map[string]bool{"b": true}}}}, counted(0, 10, 2))
 }
 
+func TestByDefaultSilenceClosesNoWindowAndIsLogged(t *testing.T) {
+	logged := func(r *stepRun, want int, input string) {
+		t.Helper()
+		if log := r.log.String(); strings.Count(log, "\n") != want || strings.Count(log, "input="+input) != want {
+			t.Fatalf("want %d lines about %s, but the log has:\n%s", want, input, log)
+		}
+	}
+	soon := int(time.Since(timeZero()).Seconds()) + 100
+	r := startCounting(t, "[a, b]", "size: 10s")
+	r.gives(slices.Concat(rowsAt("b", 1, 2), rowsAt("a", 1, 2, 11, 21, 31), []happening{tickAt(soon, 29, 29)}))
+	logged(r, 0, "b")
+	r.gives([]happening{tickAt(soon+1, 30, 30), tickAt(soon+21, 50, 50), tickAt(soon+day, day, day)})
+	logged(r, 1, "b")
+	r.gives(rowsAt("b", 3, 12), counted(0, 10, 5))
+	r.expect("late")
+
+	r = startTimed(t, "type: join, from: a, with: b, keys: k, time: ts, within: 5s, columns: {other: ts}")
+	r.gives(append(rowsAt("a", 0, 10, 20, 30), tickAt(soon, 0, 50)))
+	logged(r, 1, "b")
+	r.gives(rowsAt("b", 1), timedRow(0)+" "+stamp(1))
+}
+
+func TestRowsFarInTheFutureAreRejectsOnAStream(t *testing.T) {
+	const typo = 185 * 365 * day
+	for _, step := range []string{
+		"type: aggregate, columns: {n: count(*)}, window: {time: ts, size: 10s}",
+		"type: aggregate, columns: {n: count(*)}, window: {time: ts, size: 10s, slide: 4s}",
+		"type: aggregate, columns: {n: count(*)}, window: {time: ts, gap: 5s}",
+		"type: dedupe, keys: k, time: ts, within: 5s",
+		"type: join, with: b, keys: k, time: ts, within: 5s, columns: {other: ts}",
+	} {
+		job := stepJob{step: step + ", from: a", a: "k: int, ts: timestamp", traits: "stream: true", restarts: 3}
+		want := job.run(t, slices.Concat(rowsAt("a", 1, 2, 11, 12, 25), rowsAt("b", 3))...).ports[""]
+		r := job.run(t, slices.Concat(rowsAt("a", typo, typo, 1, 2, typo, typo+1, typo+2, 11, 12, 25), rowsAt("b", 3))...)
+		r.expect("", want...)
+		r.expect("late")
+		r.expect("reject", slices.Repeat([]string{errAhead.Error()}, 5)...)
+	}
+}
+
+func TestFutureTimesThatAreRightAreAccepted(t *testing.T) {
+	const future = 40 * 365 * day
+	const step = "type: aggregate, from: a, columns: {n: count(*)}, window: {time: ts, size: 10s"
+	want := counted(future, future+10, 2)
+	stepJob{step: step + "}", a: "k: int, ts: timestamp"}.run(t, rowsAt("a", future, future+1)...).expect("", want)
+	r := startTimed(t, step+", max_ahead: -1}")
+	r.gives(rowsAt("a", future, future+1, future+10), want)
+
+	// A simulation runs away from the clock in small steps.
+	now := int(time.Since(timeZero()).Seconds())
+	r = startTimed(t, step+"}")
+	r.must(r.feed(rowsAt("a", now, now+day-100, now+2*day-200, now+3*day-300)...))
+	r.expect("reject")
+}
+
+func TestAJournalIsRepeatedUnderTheSettingsOfItsSnapshot(t *testing.T) {
+	r := startCounting(t, "a", "size: 10s")
+	stored := r.snapshot()
+	r.step = strings.Replace(r.step, "size: 10s", "size: 10s, lateness: 8s", 1)
+	r.must(r.restore(stored))
+	r.gives(rowsAt("a", 1, 2, 10), counted(0, 10, 2))
+	r.snapshot()
+	r.gives(rowsAt("a", 20, 15))
+	r.gives(rowsAt("a", 28), counted(10, 20, 2))
+}
+
 func TestTimeGoesOnByTheClockWhenAllInputsAreIdle(t *testing.T) {
-	r := startCounting(t, "a", "size: 1m")
+	r := startCounting(t, "a", "size: 1m, idle: 30s")
 	r.gives(append(rowsAt("a", 10), tickAt(later, 79, 0)))
 	r.gives([]happening{tickAt(later+1, 80, 0)}, counted(0, 60, 1))
 
 	// A lone row far ahead is believed if the wall clock agrees with it.
-	r = startCounting(t, "a", "size: 1m")
+	r = startCounting(t, "a", "size: 1m, idle: 30s")
 	r.gives(append(rowsAt("a", 1, 2, day), tickAt(day+30, 30, 0)), counted(0, 60, 2))
 	r.gives([]happening{tickAt(day+90, 90, 0)}, counted(day, day+60, 1))
 }
@@ -160,7 +226,7 @@ func TestDedupeWithinTimeOfArrival(t *testing.T) {
 }
 
 func TestJoinGivesUpOnARowOnceTheOtherSideHasPassedIt(t *testing.T) {
-	r := startTimed(t, "type: join, from: a, with: b, keys: k, time: ts, within: 5s, lateness: 0s, columns: {other: ts}")
+	r := startTimed(t, "type: join, from: a, with: b, keys: k, time: ts, within: 5s, lateness: 0s, idle: 30s, columns: {other: ts}")
 	r.gives(slices.Concat(rowsAt("a", 0, 10, 20, 21), rowsAt("b", 5)), timedRow(0)+" "+stamp(5), timedRow(10)+" "+stamp(5))
 	r.gives(rowsAt("b", 26, 26, 4), timedRow(21)+" "+stamp(26), timedRow(21)+" "+stamp(26), timedRow(20)+" null")
 	r.expect("with_late", timedRow(4))

@@ -20,6 +20,8 @@ type Scope struct {
 	Params  map[string]Param
 	Zone    *time.Location // nil means UTC
 	RunTime time.Time
+	// Replayed says that a later run may repeat a batch, whose [Moment] then gives the RunTime.
+	Replayed bool
 }
 
 // Param is the value of `:name`. Unquoted text that reads as a number or a

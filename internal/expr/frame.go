@@ -35,7 +35,9 @@ type frame struct {
 }
 
 func newFrame(record arrow.Record) *frame {
-	return &frame{rows: int(record.NumRows()), record: record}
+	f := &frame{rows: int(record.NumRows()), record: record}
+	f.pin()
+	return f
 }
 
 func (f *frame) fail(row int, err error) {

@@ -21,7 +21,7 @@ func timeFunctions() []function {
 	ntz, nano := schema.TimestampNTZ, schema.TimestampNano
 	return []function{
 		{"run_time()", "When the run started, or the time given with `--at`. The same for every row.", "run_time() <= now()", "true",
-			func(c *checker, _ []*node) *node { return constantOf(timestamp, c.RunTime.UnixMicro()) }},
+			(*checker).runTime},
 		{"current_timestamp|now()", "The time at which the batch is computed.", "current_timestamp > TIMESTAMP '2024-01-01'", "true", (*checker).now},
 		{"current_date|curdate()", "The date of `current_timestamp`.", "current_date > DATE '2024-01-01'", "true",
 			func(c *checker, _ []*node) *node { return c.cast(c.now(nil), date) }},
@@ -113,18 +113,6 @@ func timeFunctions() []function {
 			"timestamp_nanos(1)", `"1970-01-01T00:00:00.000000001Z"`, returns(nano, unchanged)},
 		{"date_from_unix_date(days int)", "The date so many days after 1970.", "date_from_unix_date(1)", `"1970-01-02"`, returns(date, unchanged)},
 	}
-}
-
-func (c *checker) now([]*node) *node {
-	return &node{typ: schema.Timestamp, eval: func(f *frame) *vector {
-		for f.outer != nil {
-			f = f.outer
-		}
-		if f.now == nil {
-			f.now = &vector{values: []int64{time.Now().UnixMicro()}}
-		}
-		return f.now
-	}}
 }
 
 func converting(t arrow.DataType) builder {

@@ -34,7 +34,8 @@ type accumulator interface {
 	// result lists the groups whose value does not fit its type.
 	result(groups []int32) (arrow.Array, []schema.RowError)
 	size() int64
-	sync(a *Archive)
+	save(e *encoder, group int32)
+	load(d *decoder, group int32)
 }
 
 // staged is one call's share of a batch.

@@ -20,6 +20,8 @@ type Window struct {
 // Aggregator computes calls for groups of rows. Only Stage is safe for concurrent use.
 type Aggregator struct {
 	keys   []arrow.Field
+	calls  []Call
+	window *Window
 	totals totals
 	groups grouping
 	time   *watermark // nil without a window
@@ -27,6 +29,7 @@ type Aggregator struct {
 	// These are scratch for Add and Next.
 	ids, masked []int32
 	done        finished
+	rest        decoder // scratch for Absorb
 }
 
 // grouping decides which rows belong together, and when a group is complete.
@@ -39,7 +42,9 @@ type grouping interface {
 	release(ids []int32, ended bool)
 	numbers() *numbers
 	size() int64
-	sync(a *Archive)
+	// save writes an entry for each group, and loadGroup reads one.
+	save(e *encoder, totals totals)
+	loadGroup(d *decoder, totals totals)
 }
 
 // finished lists groups on their way out.
@@ -95,7 +100,7 @@ func (t totals) distinctValues() (count int) {
 
 // NewAggregator returns an aggregator without rows. The calls must have passed [ResultType]. Window may be nil.
 func NewAggregator(keys []arrow.Field, calls []Call, window *Window) *Aggregator {
-	a := &Aggregator{keys: keys, totals: make(totals, len(calls))}
+	a := &Aggregator{keys: keys, calls: calls, window: window, totals: make(totals, len(calls))}
 	for i, call := range calls {
 		a.totals[i], _ = newAccumulator(call)
 	}
@@ -104,10 +109,11 @@ func NewAggregator(keys []arrow.Field, calls []Call, window *Window) *Aggregator
 		return a
 	}
 	a.time = newWatermark(window.Timing)
-	fixed := windows{length: window.Size.Microseconds(), slide: window.Slide.Microseconds(), calendar: calendar{window.Zone}, time: a.time, totals: a.totals}
+	fixed := windows{length: window.count(window.Size), slide: window.count(window.Slide), time: a.time, totals: a.totals}
+	fixed.calendar = calendar{zone: window.Zone, unit: window.unit()}
 	switch {
 	case window.Gap > 0:
-		a.groups = &sessions{gap: window.Gap.Microseconds(), time: a.time, totals: a.totals}
+		a.groups = &sessions{gap: window.count(window.Gap), time: a.time, totals: a.totals}
 	case fixed.slide < fixed.length:
 		a.groups = &sliding{windows: fixed}
 	default:
@@ -116,25 +122,32 @@ func NewAggregator(keys []arrow.Field, calls []Call, window *Window) *Aggregator
 	return a
 }
 
+// OnlyChanged makes an aggregator without a window leave out the loaded groups that get no further row. It comes before [Load].
+func (a *Aggregator) OnlyChanged() {
+	if groups, ok := a.groups.(*plainGroups); ok {
+		groups.onlyChanged = true
+	}
+}
+
 // GroupBatch is a batch made ready for [Aggregator.Add].
 type GroupBatch struct {
-	source string
-	keys   *Rows
-	times  []int64
-	calls  []staged
+	from  Arrival
+	keys  *Rows
+	times []int64
+	calls []staged
 }
 
 // Stage does the work that needs no state. Times are needed only with a window.
-func (a *Aggregator) Stage(source string, rows int, keys []arrow.Array, times []int64, args []Arguments) *GroupBatch {
-	batch := &GroupBatch{source, EncodeKeys(keys, rows, nil), times, make([]staged, len(args))}
+func (a *Aggregator) Stage(from Arrival, rows int, keys []arrow.Array, times []int64, args []Arguments) *GroupBatch {
+	batch := &GroupBatch{from, EncodeKeys(keys, rows, nil), times, make([]staged, len(args))}
 	for i, total := range a.totals {
 		batch.calls[i] = stageCall(total, args[i])
 	}
 	return batch
 }
 
-// Add takes a batch into its groups, and returns the rows that came too late for that.
-func (a *Aggregator) Add(batch *GroupBatch) (late []int32) {
+// Add takes a batch into its groups, and returns the rows whose time keeps them out.
+func (a *Aggregator) Add(batch *GroupBatch) (untimely Untimely) {
 	defer batch.keys.Release()
 	a.ids = resize(a.ids, batch.keys.Len())
 	clear(a.ids)
@@ -145,14 +158,19 @@ func (a *Aggregator) Add(batch *GroupBatch) (late []int32) {
 		}
 	})
 	a.rows += int64(len(a.ids))
-	if a.time != nil {
-		for row, id := range a.ids {
-			if id == none {
-				late = append(late, int32(row))
-			}
+	if a.time == nil {
+		return untimely
+	}
+	untimely.Ahead = a.time.ahead
+	for row, id := range a.ids {
+		if id != none {
+			continue
+		}
+		if _, isAhead := slices.BinarySearch(untimely.Ahead, int32(row)); !isAhead {
+			untimely.Late = append(untimely.Late, int32(row))
 		}
 	}
-	return late
+	return untimely
 }
 
 func (a *Aggregator) without(skip []bool) []int32 {
@@ -174,6 +192,14 @@ func (a *Aggregator) Tick(tick Tick) {
 	if a.time != nil {
 		a.time.tick(tick)
 	}
+}
+
+// Awaited names the silent sources that open windows wait for.
+func (a *Aggregator) Awaited() []string {
+	if a.groups.numbers().inUse() == 0 {
+		return nil
+	}
+	return a.time.awaited()
 }
 
 // Groups are finished groups.
@@ -201,8 +227,8 @@ func (a *Aggregator) Next(ended bool, most int) Groups {
 	groups := Groups{Rows: len(done.ids)}
 	if a.time != nil {
 		groups.Columns = []arrow.Array{
-			schema.WrapValues(schema.Timestamp, slices.Clone(done.starts), nil),
-			schema.WrapValues(schema.Timestamp, slices.Clone(done.ends), nil),
+			schema.WrapValues(a.window.Type, slices.Clone(done.starts), nil),
+			schema.WrapValues(a.window.Type, slices.Clone(done.ends), nil),
 		}
 	}
 	groups.Columns = append(groups.Columns, Decode(a.keys, done.keys)...)
@@ -224,24 +250,16 @@ func (a *Aggregator) Size() int64 {
 	return size
 }
 
-// Sync implements [State].
-func (a *Aggregator) Sync(archive *Archive) {
-	syncValue(archive, &a.rows)
-	a.groups.sync(archive)
-	for _, total := range a.totals {
-		total.sync(archive)
-	}
-	if a.time != nil {
-		a.time.sync(archive)
-	}
-}
-
 // plainGroups has one group for each key, complete when the input ends.
 type plainGroups struct {
 	table
 	// single says that there are no keys, and so one group even without rows.
 	single    bool
 	collected int32
+	// With onlyChanged, the first groups were loaded, and unchanged marks those of them that have had no row since.
+	onlyChanged bool
+	loaded      int32
+	unchanged   paged[bool]
 }
 
 func (g *plainGroups) assign(batch *GroupBatch, _ int64, ids []int32, accumulate func()) {
@@ -249,6 +267,13 @@ func (g *plainGroups) assign(batch *GroupBatch, _ int64, ids []int32, accumulate
 		g.intern(nil, 0)
 	} else {
 		g.resolve(batch.keys, nil, ids, func(int, int32) {})
+	}
+	if g.loaded > 0 {
+		for _, id := range ids {
+			if id < g.loaded {
+				g.unchanged.clear(id)
+			}
+		}
 	}
 	accumulate()
 }
@@ -258,15 +283,12 @@ func (g *plainGroups) collect(_ int64, done *finished) {
 		g.intern(nil, 0)
 	}
 	for ; g.collected < g.ids.next && !done.full(); g.collected++ {
-		done.add(g.collected, g.key(g.collected), never, always)
+		if id := g.collected; id >= g.loaded || !*g.unchanged.at(id) {
+			done.add(id, g.key(id), never, always)
+		}
 	}
 }
 
 func (g *plainGroups) release([]int32, bool) {}
 
 func (g *plainGroups) numbers() *numbers { return &g.ids }
-
-func (g *plainGroups) sync(a *Archive) {
-	g.table.sync(a)
-	syncValue(a, &g.collected)
-}

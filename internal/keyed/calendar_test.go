@@ -13,7 +13,7 @@ func TestADayStartsAtItsFirstInstant(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		c := calendar{zone}
+		c := calendar{zone, time.Microsecond}
 		for day := time.Date(2011, 1, 1, 0, 0, 0, 0, time.UTC); day.Year() < 2019; day = day.AddDate(0, 0, 1) {
 			midnight := day.UnixMicro()
 			if start := c.instant(midnight); c.wall(start) < midnight || c.wall(start-1) >= midnight {

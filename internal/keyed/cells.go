@@ -102,15 +102,3 @@ func (c *cells) compact() {
 }
 
 func (c *cells) size() int64 { return c.cells.size() + c.allocated }
-
-func (c *cells) sync(a *Archive) {
-	c.cells.sync(a)
-	syncValue(a, &c.allocated)
-	syncValue(a, &c.live)
-	if count := a.count(len(c.chunks)); a.loading() {
-		c.chunks = make([][]byte, count)
-	}
-	for i := range c.chunks {
-		syncSlice(a, &c.chunks[i])
-	}
-}

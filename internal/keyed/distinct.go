@@ -99,10 +99,3 @@ func (d *distinctCounter) clear(group int32) {
 func (d *distinctCounter) size() int64 {
 	return d.counter.size() + d.values.size() + d.newest.size() + d.older.size()
 }
-
-func (d *distinctCounter) sync(a *Archive) {
-	d.counter.sync(a)
-	d.values.sync(a)
-	d.newest.sync(a)
-	d.older.sync(a)
-}

@@ -3,7 +3,8 @@
 //
 // All of them keep keys and rows in one byte encoding (encode.go), in pages
 // without pointers (paged.go). That makes state cheap for the garbage
-// collector, exact to account for and simple to store (archive.go).
+// collector and exact to account for. Snapshots (snapshot*.go) have an encoding
+// of their own, which does not depend on those pages.
 package keyed
 
 import (

@@ -44,7 +44,7 @@ type heldMarks struct{ right, matched bool }
 // JoinBatch is a batch of one side.
 type JoinBatch struct {
 	Side       int
-	Source     string
+	From       Arrival
 	Keys, Rows *Rows
 	// Keyless marks the rows that match nothing. It may be nil.
 	Keyless []bool
@@ -69,7 +69,7 @@ type JoinOutput interface {
 
 // NewJoin pairs rows whose times differ by no more than within.
 func NewJoin(within time.Duration, left, right Timing) *Join {
-	return &Join{within: within.Microseconds(), sides: [2]joinSide{{time: newWatermark(left)}, {time: newWatermark(right)}}}
+	return &Join{within: left.count(within), sides: [2]joinSide{{time: newWatermark(left)}, {time: newWatermark(right)}}}
 }
 
 // KeepOrder makes results wait until they can come in the order of the left rows' times.
@@ -91,23 +91,26 @@ func (j *Join) release(out JoinOutput) {
 	}
 }
 
-// Add pairs and holds the rows of a batch, and returns those that are late. It gives up if out is full.
-func (j *Join) Add(batch JoinBatch, out JoinOutput) (late []int32) {
+// Add pairs and holds the rows of a batch, and returns those whose time keeps them out. It gives up if out is full.
+func (j *Join) Add(batch JoinBatch, out JoinOutput) (untimely Untimely) {
 	defer j.release(out)
 	out = j.divert(out)
 	side := &j.sides[batch.Side]
-	clocks := side.time.hear(batch.Source)
+	clocks := side.time.hear(batch.From)
 	for row := 0; row < len(batch.Times) && !out.Full(); row++ {
 		if row%warmRows == 0 {
 			j.warm(batch, row)
 		}
 		side.count++
+		if side.time.refuses(row, batch.Times[row]) {
+			continue
+		}
 		arrived := JoinRow{batch.Rows.At(row), side.count, batch.Times[row]}
 		keyless := batch.Keyless != nil && batch.Keyless[row]
 		switch {
 		case keyless && batch.Side == Right:
 		case arrived.time < side.time.mark && (!keyless || j.ordered): // without a key, it can only be too late for its place in the order
-			late = append(late, int32(row))
+			untimely.Late = append(untimely.Late, int32(row))
 		case keyless:
 			out.Unmatched(arrived)
 		default:
@@ -116,7 +119,8 @@ func (j *Join) Add(batch JoinBatch, out JoinOutput) (late []int32) {
 		side.time.observe(clocks, arrived.time)
 		j.expire(out)
 	}
-	return late
+	untimely.Ahead = side.time.ahead
+	return untimely
 }
 
 func (j *Join) stretch(t int64) int64 { return floorTo(t, 2*j.within) }
@@ -144,9 +148,9 @@ func (j *Join) row(item int32) JoinRow {
 	return JoinRow{j.rows.get(item), held.number, held.time}
 }
 
-// newest returns each side's newest row in a list, or none.
-func (j *Join) newest(key []byte, stretch int64) [2]int32 {
-	switch item := j.lists.find(key, stretch); {
+// meeting returns each side's newest row in a list, or none, given the way into that list.
+func (j *Join) meeting(item int32) [2]int32 {
+	switch {
 	case item == none:
 		return [2]int32{none, none}
 	case j.marks.at(item).right:
@@ -170,7 +174,7 @@ func (j *Join) pair(from int, key []byte, row JoinRow, out JoinOutput) {
 	own, later := j.stretch(t), j.stretch(t+j.within)
 	var neighbours [2]int32
 	for _, stretch := range [...]int64{later, later - 2*j.within} {
-		newest := j.newest(key, stretch)
+		newest := j.meeting(j.lists.find(key, stretch))
 		if stretch == own {
 			neighbours = newest
 		}
@@ -188,18 +192,24 @@ func (j *Join) pair(from int, key []byte, row JoinRow, out JoinOutput) {
 			out.Pair(j.row(item), row)
 		}
 	}
-	matched, expires := len(j.found) > 0, t+j.within+1
-	if expires <= j.sides[other].time.mark {
+	matched := len(j.found) > 0
+	if j.expiry(t) <= j.sides[other].time.mark {
 		if from == Left && !matched {
 			out.Unmatched(row)
 		}
 		return
 	}
-	item := j.lists.insert(key, own, neighbours[Left], neighbours[Right])
+	j.hold(j.lists.insert(key, own, neighbours[Left], neighbours[Right]), from, row, matched)
+}
+
+// expiry returns the first time that is too late for a partner of a row.
+func (j *Join) expiry(t int64) int64 { return t + j.within + 1 }
+
+func (j *Join) hold(item int32, from int, row JoinRow, matched bool) {
 	j.rows.set(item, row.Data)
-	j.held.set(item, heldRow{t, row.Number})
+	j.held.set(item, heldRow{row.time, row.Number})
 	j.marks.set(item, heldMarks{from == Right, matched})
-	j.sides[from].timers.push(timer{at: expires, row: row.Number, id: item})
+	j.sides[from].timers.push(timer{at: j.expiry(row.time), row: row.Number, id: item})
 }
 
 func (j *Join) expire(out JoinOutput) {
@@ -238,6 +248,17 @@ func (j *Join) Tick(tick Tick, out JoinOutput) {
 	j.release(out)
 }
 
+// Awaited names the silent sources that results wait for.
+func (j *Join) Awaited() []string {
+	if j.sides[Left].timers.len()+j.waiting.timers.len() == 0 {
+		return nil
+	}
+	if !j.ordered {
+		return j.sides[Right].time.awaited()
+	}
+	return append(j.sides[Left].time.awaited(), j.sides[Right].time.awaited()...)
+}
+
 // Drain gives up on a batch of the held left rows, once the input has ended. It reports whether more may be left.
 func (j *Join) Drain(out JoinOutput) bool {
 	for range batchRows {
@@ -251,19 +272,4 @@ func (j *Join) Drain(out JoinOutput) bool {
 // Size returns the bytes of state.
 func (j *Join) Size() int64 {
 	return j.lists.size() + j.rows.size() + j.held.size() + j.marks.size() + j.waiting.size() + j.sides[Left].timers.size() + j.sides[Right].timers.size()
-}
-
-// Sync implements [State].
-func (j *Join) Sync(a *Archive) {
-	j.lists.sync(a)
-	j.rows.sync(a)
-	j.held.sync(a)
-	j.marks.sync(a)
-	j.waiting.sync(a)
-	for i := range j.sides {
-		side := &j.sides[i]
-		syncValue(a, &side.count)
-		side.time.sync(a)
-		side.timers.sync(a)
-	}
 }

@@ -37,26 +37,24 @@ func (r *reorderer) release(by int64, out JoinOutput) (more bool) {
 		if !ok {
 			return false
 		}
-		row, found := r.rows.get(due.id), r.results.at(due.id)
-		if left := (JoinRow{Data: row[:found.leftBytes], Number: found.left}); found.right == 0 {
+		left, right := r.rowsOf(due.id)
+		if right.Number == 0 {
 			out.Unmatched(left)
 		} else {
-			out.Pair(left, JoinRow{Data: row[found.leftBytes:], Number: found.right})
+			out.Pair(left, right)
 		}
-		room -= len(row)
+		room -= len(left.Data) + len(right.Data)
 		r.rows.set(due.id, nil)
 		r.ids.give(due.id)
 	}
 	return true
 }
 
-func (r *reorderer) size() int64 {
-	return r.rows.size() + r.results.size() + r.ids.size() + r.timers.size()
+func (r *reorderer) rowsOf(id int32) (left, right JoinRow) {
+	both, found := r.rows.get(id), r.results.at(id)
+	return JoinRow{Data: both[:found.leftBytes], Number: found.left}, JoinRow{Data: both[found.leftBytes:], Number: found.right}
 }
 
-func (r *reorderer) sync(a *Archive) {
-	r.rows.sync(a)
-	r.results.sync(a)
-	r.ids.sync(a)
-	r.timers.sync(a)
+func (r *reorderer) size() int64 {
+	return r.rows.size() + r.results.size() + r.ids.size() + r.timers.size()
 }

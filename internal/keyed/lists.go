@@ -28,16 +28,33 @@ func (l *lists) insert(key []byte, tag int64, prev, next int32) int32 {
 		keyID, _ = l.keys.intern(key, tag)
 	}
 	item := l.items.take()
-	l.links.set(item, link{keyID, prev, next})
-	l.newest.set(keyID, item)
-	if prev != none {
-		l.links.at(prev).next = item
-	}
-	if next != none {
-		l.links.at(next).prev = item
-	}
+	l.link(item, link{keyID, prev, next})
 	return item
 }
+
+// reserve makes an item that belongs to a key, and has yet to be linked.
+func (l *lists) reserve(key []byte, tag int64) int32 {
+	keyID, added := l.keys.intern(key, tag)
+	if added {
+		l.newest.set(keyID, none)
+	}
+	item := l.items.take()
+	l.links.set(item, link{keyID, none, none})
+	return item
+}
+
+func (l *lists) link(item int32, to link) {
+	l.links.set(item, to)
+	l.newest.set(to.key, item)
+	if to.prev != none {
+		l.links.at(to.prev).next = item
+	}
+	if to.next != none {
+		l.links.at(to.next).prev = item
+	}
+}
+
+func (l *lists) key(item int32) []byte { return l.keys.key(l.links.at(item).key) }
 
 // unlink takes an item out of its list. Its number stays in use until it is given back to l.items.
 func (l *lists) unlink(item int32) {
@@ -60,11 +77,4 @@ func (l *lists) unlink(item int32) {
 
 func (l *lists) size() int64 {
 	return l.keys.size() + l.newest.size() + l.links.size() + l.items.size()
-}
-
-func (l *lists) sync(a *Archive) {
-	l.keys.sync(a)
-	l.newest.sync(a)
-	l.links.sync(a)
-	l.items.sync(a)
 }

@@ -32,13 +32,6 @@ func (p *paged[T]) clear(i int32) {
 
 func (p *paged[T]) size() int64 { return int64(len(p.pages)) * int64(unsafe.Sizeof(*p.pages[0])) }
 
-func (p *paged[T]) sync(a *Archive) {
-	p.grow(int32(a.count(len(p.pages)) << pageBits))
-	for _, page := range p.pages {
-		syncValue(a, page)
-	}
-}
-
 // numbers hands out small numbers, from 0, and takes them back for use again.
 type numbers struct {
 	next int32
@@ -60,8 +53,3 @@ func (n *numbers) give(id int32) { n.free = append(n.free, id) }
 func (n *numbers) inUse() int { return int(n.next) - len(n.free) }
 
 func (n *numbers) size() int64 { return 4 * int64(cap(n.free)) }
-
-func (n *numbers) sync(a *Archive) {
-	syncValue(a, &n.next)
-	syncSlice(a, &n.free)
-}

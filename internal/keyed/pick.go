@@ -121,14 +121,6 @@ func (p *picker) size() int64 {
 	return size
 }
 
-func (p *picker) sync(a *Archive) {
-	p.rows.sync(a)
-	p.each(func(l *lane) {
-		l.words.sync(a)
-		l.cells.sync(a)
-	})
-}
-
 // extreme is min and max of a type that fits in a word, in half the memory of a picker.
 type extreme struct {
 	*lane
@@ -179,11 +171,6 @@ func (e *extreme) grow(groups int32) {
 func (e *extreme) clear(group int32) { e.known.clear(group) }
 
 func (e *extreme) size() int64 { return e.words.size() + e.known.size() }
-
-func (e *extreme) sync(a *Archive) {
-	e.words.sync(a)
-	e.known.sync(a)
-}
 
 // lane holds one value for each group, in a form that keeps its order: a word if the
 // type is narrow enough, or else encoded.

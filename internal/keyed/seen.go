@@ -23,19 +23,23 @@ type Seen struct {
 func NewSeen(within time.Duration, timing *Timing) *Seen {
 	s := &Seen{within: within.Microseconds()}
 	if timing != nil {
-		s.time = newWatermark(*timing)
+		s.within, s.time = timing.count(within), newWatermark(*timing)
 	}
 	return s
 }
 
 // Verdicts divides the rows of a batch. A late row is too old to tell.
-type Verdicts struct{ First, Repeated, Late []int32 }
+type Verdicts struct {
+	First, Repeated []int32
+	Untimely
+}
 
 // Add judges a batch. Times are needed only with a timing.
-func (s *Seen) Add(source string, keys *Rows, times []int64) Verdicts {
+func (s *Seen) Add(from Arrival, keys *Rows, times []int64) Verdicts {
 	v := Verdicts{First: make([]int32, 0, keys.Len())}
 	if s.time != nil {
-		s.addTimed(s.time.hear(source), keys, times, &v)
+		s.addTimed(s.time.hear(from), keys, times, &v)
+		v.Ahead = s.time.ahead
 		return v
 	}
 	ids := make([]int32, keys.Len())
@@ -59,6 +63,9 @@ func (s *Seen) Add(source string, keys *Rows, times []int64) Verdicts {
 
 func (s *Seen) addTimed(clocks []*clock, keys *Rows, times []int64, v *Verdicts) {
 	for row, t := range times {
+		if s.time.refuses(row, t) {
+			continue
+		}
 		key, stretch := keys.At(row), floorTo(t, s.within)
 		switch {
 		case s.near(key, stretch, t) || s.near(key, stretch-s.within, t) || s.near(key, stretch+s.within, t):
@@ -67,13 +74,17 @@ func (s *Seen) addTimed(clocks []*clock, keys *Rows, times []int64, v *Verdicts)
 			v.Late = append(v.Late, int32(row))
 		default:
 			v.First = append(v.First, int32(row))
-			id, _ := s.keys.intern(key, stretch)
-			s.times.set(id, t)
-			s.timers.push(timer{at: t + s.within, id: id})
+			s.keepIn(stretch, key, t)
 		}
 		s.time.observe(clocks, t)
 		s.forget(s.time.mark)
 	}
+}
+
+func (s *Seen) keepIn(stretch int64, key []byte, t int64) {
+	id, _ := s.keys.intern(key, stretch)
+	s.times.set(id, t)
+	s.timers.push(timer{at: t + s.within, id: id})
 }
 
 func (s *Seen) near(key []byte, stretch, t int64) bool {
@@ -104,14 +115,3 @@ func (s *Seen) Tick(tick Tick) {
 
 // Size returns the bytes of state.
 func (s *Seen) Size() int64 { return s.keys.size() + s.timers.size() + s.times.size() }
-
-// Sync implements [State].
-func (s *Seen) Sync(a *Archive) {
-	s.keys.sync(a)
-	s.timers.sync(a)
-	s.times.sync(a)
-	syncSlice(a, &s.fresh)
-	if s.time != nil {
-		s.time.sync(a)
-	}
-}

@@ -27,8 +27,12 @@ const (
 )
 
 func (s *sessions) assign(batch *GroupBatch, firstRow int64, ids []int32, accumulate func()) {
-	clocks := s.time.hear(batch.source)
+	clocks := s.time.hear(batch.from)
 	for row, t := range batch.times {
+		if s.time.refuses(row, t) {
+			ids[row] = none
+			continue
+		}
 		ids[row] = s.place(batch.keys.At(row), t, firstRow+int64(row))
 		s.time.observe(clocks, t)
 	}
@@ -103,7 +107,7 @@ func (s *sessions) collect(by int64, done *finished) {
 		case span.end > due.at:
 			s.timers.push(timer{at: span.end, row: due.row, id: due.id})
 		default:
-			done.add(due.id, s.lists.keys.key(s.lists.links.at(due.id).key), span.start, span.end)
+			done.add(due.id, s.lists.key(due.id), span.start, span.end)
 		}
 	}
 }
@@ -114,20 +118,17 @@ func (s *sessions) release(ids []int32, ended bool) {
 	}
 	s.totals.clear(ids...)
 	for _, id := range ids {
-		*s.phases.at(id) = emitted
-		s.timers.push(timer{at: s.spans.at(id).end + s.gap, id: id})
+		s.retire(id)
 	}
+}
+
+func (s *sessions) retire(id int32) {
+	s.phases.set(id, emitted)
+	s.timers.push(timer{at: s.spans.at(id).end + s.gap, id: id})
 }
 
 func (s *sessions) numbers() *numbers { return &s.lists.items }
 
 func (s *sessions) size() int64 {
 	return s.lists.size() + s.spans.size() + s.phases.size() + s.timers.size()
-}
-
-func (s *sessions) sync(a *Archive) {
-	s.lists.sync(a)
-	s.spans.sync(a)
-	s.phases.sync(a)
-	s.timers.sync(a)
 }

@@ -2,8 +2,8 @@ package keyed
 
 // sliding holds only panes. It sums a window up from them as it closes, in a group that lasts until release.
 //
-// The timer that a pane starts with is odd, and so falls due before any window that needs the pane. It chains the
-// pane to the key's one before. A window is then given by its earliest pane, on a timer at twice its end whose
+// The timer that a pane starts with falls due before any window that needs the pane. It chains the
+// pane to the key's one before. A window is then given by its earliest pane, on a timer at its end whose
 // step says which of that pane's windows it is.
 type sliding struct {
 	windows
@@ -11,6 +11,8 @@ type sliding struct {
 	next paged[int32]
 	// spent lists the panes whose last window has been collected.
 	spent []int32
+	// unchained lists the panes from a snapshot that had been chained.
+	unchained []int32
 }
 
 // maxCopied bounds the values of DISTINCT calls that the windows of one batch copy from their panes.
@@ -18,21 +20,27 @@ const maxCopied = 1 << 18
 
 func (s *sliding) collect(by int64, done *finished) {
 	s.next.grow(s.groups.ids.next)
+	for _, id := range s.unchained {
+		pane := s.groups.tag(id)
+		s.chain(id, pane, s.firstStart(pane))
+	}
+	s.unchained = nil
 	for most := s.totals.distinctValues() + maxCopied; !done.full() && s.totals.distinctValues() < most; {
-		due, ok := s.timers.pop(2 * by)
+		due, ok := s.timers.pop(by)
 		if !ok {
 			return
 		}
 		pane := s.groups.tag(due.id)
 		first := s.firstStart(pane)
-		if due.at&1 != 0 {
+		if due.row < 0 {
+			due.row -= opening
 			due.step = s.chain(due.id, pane, first)
 		} else {
 			s.give(due.id, first+int64(due.step)*s.slide, done)
 			due.step++
 		}
 		if start := first + int64(due.step)*s.slide; start <= pane {
-			due.at = 2 * s.instant(start+s.length)
+			due.at = s.instant(start + s.length)
 			s.timers.push(due)
 		}
 	}
@@ -75,8 +83,3 @@ func (s *sliding) release(sums []int32, _ bool) {
 }
 
 func (s *sliding) size() int64 { return s.windows.size() + s.next.size() }
-
-func (s *sliding) sync(a *Archive) {
-	s.windows.sync(a)
-	s.next.sync(a)
-}

@@ -46,7 +46,7 @@ func (r *Run) size() int64 {
 // blockReader returns a run's blocks in turn. Earlier ones stay valid.
 type blockReader struct {
 	blocks [][]byte
-	file   *Archive
+	file   *frameReader
 	left   int // in the file
 }
 
@@ -54,7 +54,7 @@ func (r *Run) read() blockReader {
 	if r.file == nil {
 		return blockReader{blocks: r.blocks}
 	}
-	return blockReader{file: &Archive{reader: bufio.NewReader(io.NewSectionReader(r.file, 0, math.MaxInt64))}, left: r.fileBlocks}
+	return blockReader{file: &frameReader{from: bufio.NewReader(io.NewSectionReader(r.file, 0, math.MaxInt64))}, left: r.fileBlocks}
 }
 
 // next returns nil at the end.
@@ -63,7 +63,8 @@ func (r *blockReader) next() (block []byte, err error) {
 		block, r.blocks = r.blocks[0], r.blocks[1:]
 	} else if r.left > 0 {
 		r.left--
-		if syncSlice(r.file, &block); r.file.err != nil {
+		block = r.file.frame()
+		if r.file.err != nil {
 			return nil, r.file.err
 		}
 	}

@@ -132,12 +132,12 @@ func (s *Sorter) spill(runs []*Run, level int) error {
 	if err := os.Remove(file.Name()); err != nil {
 		return err
 	}
-	archive := &Archive{writer: bufio.NewWriterSize(file, 4*chunkBytes)}
-	for block := make([]byte, 0, chunkBytes); m.more() && archive.err == nil; run.fileBlocks++ {
+	frames := frameWriter{to: bufio.NewWriterSize(file, 4*chunkBytes)}
+	for block := make([]byte, 0, chunkBytes); m.more() && frames.err == nil; run.fileBlocks++ {
 		block, _ = m.nextBlock(block[:0])
-		syncSlice(archive, &block)
+		frames.frame(block)
 	}
-	return errors.Join(m.err, archive.flush())
+	return errors.Join(m.err, frames.flush())
 }
 
 // Next returns the next batch of rows in order, or none at the end. Nothing may be added afterwards.
@@ -168,27 +168,4 @@ func closeFiles(runs []*Run) (err error) {
 		err = errors.Join(err, run.file.Close())
 	}
 	return err
-}
-
-// Sync implements [State]. It stores every block, and then an empty one. Each comes back as a run of its own.
-func (s *Sorter) Sync(a *Archive) {
-	var block []byte
-	if a.writer == nil {
-		for syncSlice(a, &block); a.loading() && len(block) > 0; syncSlice(a, &block) {
-			run := &Run{blocks: [][]byte{block}}
-			for rest := block; len(rest) > 0; run.rows++ {
-				_, _, rest = splitEntry(rest)
-			}
-			a.err = s.Add(run)
-		}
-		return
-	}
-	for _, run := range slices.Concat(s.files, s.held) {
-		for blocks := run.read(); a.err == nil; syncSlice(a, &block) {
-			if block, a.err = blocks.next(); block == nil {
-				break
-			}
-		}
-	}
-	syncSlice(a, &block)
 }

@@ -242,23 +242,3 @@ func (t *table) remove(id int32) {
 func (t *table) size() int64 {
 	return 8*int64(len(t.slots)) + t.keys.size() + t.tags.size() + t.ids.size()
 }
-
-// sync leaves out the slots, which depend on the seeds.
-func (t *table) sync(a *Archive) {
-	t.keys.sync(a)
-	t.tags.sync(a)
-	t.ids.sync(a)
-	if !a.loading() {
-		return
-	}
-	t.rehash(t.len())
-	free := make([]bool, t.ids.next)
-	for _, id := range t.ids.free {
-		free[id] = true
-	}
-	for id := range t.ids.next {
-		if !free[id] {
-			t.place(uint64(t.prepare(t.key(id), t.tag(id)).hash)<<32 | uint64(id+1))
-		}
-	}
-}

@@ -1,7 +1,6 @@
 package keyed
 
 import (
-	"bytes"
 	"cmp"
 	"fmt"
 	"math/rand/v2"
@@ -9,10 +8,6 @@ import (
 	"strings"
 	"testing"
 )
-
-type tableState struct{ *table }
-
-func (s tableState) Sync(a *Archive) { s.sync(a) }
 
 func TestTableAgreesWithAMap(t *testing.T) {
 	type pair struct {
@@ -33,14 +28,6 @@ func TestTableAgreesWithAMap(t *testing.T) {
 			delete(want, p)
 		} else {
 			want[p], _ = got.intern([]byte(p.key), p.tag)
-		}
-		if step%70_000 == 0 {
-			var stored bytes.Buffer
-			restored := new(table)
-			if err := cmp.Or(Save(&stored, "", tableState{got}), Load(&stored, "", tableState{restored})); err != nil {
-				t.Fatal(err)
-			}
-			got = restored
 		}
 	}
 	if got.len() != len(want) || got.size() > 2<<20 {

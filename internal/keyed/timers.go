@@ -69,12 +69,20 @@ func (q *timers) sink(t timer) {
 	*q.heap.at(i) = t
 }
 
-func (q *timers) size() int64 { return q.queue.size() + q.heap.size() }
+func (q *timers) len() int { return int(q.tail - q.head + q.heaped) }
 
-func (q *timers) sync(a *Archive) {
-	q.queue.sync(a)
-	q.heap.sync(a)
-	syncValue(a, &q.head)
-	syncValue(a, &q.tail)
-	syncValue(a, &q.heaped)
+// all gives the timers, in no particular order.
+func (q *timers) all(yield func(due *timer) bool) {
+	for i := q.head; i < q.tail; i++ {
+		if !yield(q.queue.at(i)) {
+			return
+		}
+	}
+	for i := range q.heaped {
+		if !yield(q.heap.at(i)) {
+			return
+		}
+	}
 }
+
+func (q *timers) size() int64 { return q.queue.size() + q.heap.size() }

@@ -1,11 +1,13 @@
 package keyed
 
+import "math"
+
 // windows groups rows by key and by tumbling window, counted from 1970, and is the base of [sliding].
 //
 // A row is added once, to its pane: the stretch of time in which all rows share their windows.
 // A tumbling window is its own pane. Once the first window of a pane has closed, its rows are late.
 //
-// The tag of a pane is its start in wall time, and its timer one less than twice the end of its first window.
+// The tag of a pane is its start in wall time, and its first timer is at the end of its first window.
 type windows struct {
 	length, slide int64
 	calendar
@@ -14,6 +16,13 @@ type windows struct {
 	groups table
 	timers timers
 	tags   []int64 // scratch
+}
+
+// opening is added to the row of a pane's first timer, which so comes before the other timers of that time.
+const opening = math.MinInt64
+
+func (w *windows) open(id int32, pane, firstRow int64) {
+	w.timers.push(timer{at: w.firstEnd(pane), row: opening + firstRow, id: id})
 }
 
 // firstStart returns the start of the first window that holds a time. It takes and gives wall time.
@@ -30,27 +39,30 @@ func (w *windows) firstEnd(pane int64) int64 { return w.instant(w.firstStart(pan
 
 func (w *windows) assign(batch *GroupBatch, firstRow int64, ids []int32, accumulate func()) {
 	w.tags = resize(w.tags, len(ids))
-	clocks := w.time.hear(batch.source)
+	clocks := w.time.hear(batch.from)
 	var start, end, from, until, closes int64
 	for row, t := range batch.times {
+		if w.time.refuses(row, t) {
+			ids[row] = none
+			continue
+		}
 		if t < from || t >= until {
 			start, end = w.pane(w.wall(t))
 			from, until, closes = w.instant(start), w.instant(end), w.firstEnd(start)
 		}
-		if w.tags[row] = start; closes <= w.time.mark {
+		w.tags[row] = start
+		if closes <= w.time.mark {
 			ids[row] = none
 		}
 		w.time.observe(clocks, t)
 	}
-	w.groups.resolve(batch.keys, w.tags, ids, func(row int, id int32) {
-		w.timers.push(timer{at: 2*w.firstEnd(w.tags[row]) - 1, row: firstRow + int64(row), id: id})
-	})
+	w.groups.resolve(batch.keys, w.tags, ids, func(row int, id int32) { w.open(id, w.tags[row], firstRow+int64(row)) })
 	accumulate()
 }
 
 func (w *windows) collect(by int64, done *finished) {
 	for !done.full() {
-		due, ok := w.timers.pop(2 * by)
+		due, ok := w.timers.pop(by)
 		if !ok {
 			return
 		}
@@ -75,8 +87,3 @@ func (w *windows) forget(ids []int32) {
 func (w *windows) numbers() *numbers { return &w.groups.ids }
 
 func (w *windows) size() int64 { return w.groups.size() + w.timers.size() }
-
-func (w *windows) sync(a *Archive) {
-	w.groups.sync(a)
-	w.timers.sync(a)
-}

@@ -165,7 +165,7 @@ func (s *keyedStep) Stage(batch components.Batch, out *components.Output) (compo
 	keys := s.keys(batch.Record)
 	return func(out *components.Output) error {
 		defer keys.Release()
-		for _, row := range s.seen.Add("", keys, nil).First {
+		for _, row := range s.seen.Add(keyed.Arrival{}, keys, nil).First {
 			s.firsts = append(s.firsts, s.positions.of(batch, int(row))...)
 			s.firstEnds = append(s.firstEnds, len(s.firsts))
 		}

@@ -18,7 +18,7 @@ import (
 )
 
 // Format is the version of the files that this release writes.
-const Format = 1
+const Format = 2
 
 // Checkpoint is the state of all components as of one moment. Its journals hold what came after.
 type Checkpoint struct {
@@ -64,6 +64,11 @@ type checkpointFile struct {
 
 // ResetAdvice ends each message about state that cannot be used.
 const ResetAdvice = "to start afresh, and perhaps repeat or lose rows, run `jobrun state JOB --reset`"
+
+// ResetComponentAdvice takes the place of ResetAdvice where only one component's state is at fault.
+func ResetComponentAdvice(component string) string {
+	return fmt.Sprintf("to forget only that component's state, and perhaps repeat or lose rows, run `jobrun state JOB --reset %s`", component)
+}
 
 func damaged(path string, cause error) error {
 	return fmt.Errorf("the state file %s is damaged (%w); restore the state folder from a backup or, %s", path, cause, ResetAdvice)

@@ -10,6 +10,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"time"
 )
 
 // Record is all that some chunks changed. After a crash a record is there whole or not at all.
@@ -27,9 +28,18 @@ type Event struct {
 	Source string          `json:"source,omitempty"`
 	Link   string          `json:"link,omitempty"`
 	Tick   json.RawMessage `json:"tick,omitempty"`
+	Moment Moment          `json:"moment,omitzero"`
 	// Rows is an Arrow IPC stream. On disk it follows the record's JSON, which has its Size.
 	Rows []byte `json:"-"`
 	Size int    `json:"size,omitempty"`
+}
+
+// Moment is what the step's expressions took from the machine for a batch. Format 1 lacks it.
+type Moment struct {
+	Arrived time.Time `json:"arrived"`
+	Now     time.Time `json:"now"`
+	RunTime time.Time `json:"run_time"`
+	Seed    uint64    `json:"seed"`
 }
 
 // A record on disk starts with its length, its checksum, and a checksum of those two.

@@ -70,7 +70,7 @@ func TestFormatsAreReadOrRefusedByVersion(t *testing.T) {
 	if got := must.Get(f.ReadCheckpoint()); !got.Finished || got.Epoch != "E" || string(got.Components["in"].Saved) != "42" {
 		t.Errorf("got %+v", got)
 	}
-	write(t, f.path(".checkpoint"), []byte(`{"format":2}`))
+	write(t, f.path(".checkpoint"), []byte(`{"format":3}`))
 	if _, err := f.ReadCheckpoint(); err == nil || !strings.Contains(err.Error(), "newer release") {
 		t.Errorf("got %v", err)
 	}

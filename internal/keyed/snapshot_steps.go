@@ -1,0 +1,305 @@
+package keyed
+
+import (
+	"bytes"
+	"cmp"
+	"slices"
+	"time"
+)
+
+// This file stores each step's state. Timers, chains and hash tables are left out, and built again by loading.
+
+// save also puts the job's present rules in force. A journal starts at each snapshot, and so is
+// always repeated under the rules that it was written under, whatever the job file says by then.
+func (w *watermark) save(e *encoder) {
+	w.enforce(w.Rules)
+	e.number(int64(w.inForce.Lateness))
+	e.number(int64(w.inForce.Idle))
+	e.number(int64(w.inForce.MaxAhead))
+	e.word(w.time)
+	e.word(w.mark)
+	e.word(w.lastTick)
+	for _, c := range w.clocks {
+		e.word(c.time)
+		e.word(c.last)
+		e.word(c.quietSince)
+		e.word(c.lastWaiting)
+		e.flag(c.heard)
+		e.flag(c.resting)
+	}
+}
+
+func (w *watermark) load(d *decoder) {
+	stored := Rules{Lateness: time.Duration(d.number()), Idle: time.Duration(d.number()), MaxAhead: time.Duration(d.number())}
+	if w.Journaled {
+		w.enforce(stored)
+	}
+	w.time, w.mark, w.lastTick = d.word(), d.word(), d.word()
+	for i := range w.clocks {
+		w.clocks[i] = clock{time: d.word(), last: d.word(), quietSince: d.word(), lastWaiting: d.word(), heard: d.flag(), resting: d.flag()}
+	}
+}
+
+func (a *Aggregator) save(e *encoder) {
+	e.number(a.rows)
+	if a.time != nil {
+		a.time.save(e)
+	}
+	a.groups.save(e, a.totals)
+	e.endList()
+}
+
+func (a *Aggregator) load(d *decoder) {
+	a.rows = d.number()
+	if a.time != nil {
+		a.time.load(d)
+	}
+	for d.entry() {
+		a.groups.loadGroup(d, a.totals)
+	}
+}
+
+func (g *plainGroups) save(e *encoder, totals totals) {
+	for id := g.collected; id < g.ids.next; id++ {
+		e.entry()
+		e.bytes(g.key(id))
+		totals.save(e, id)
+	}
+}
+
+func (g *plainGroups) loadGroup(d *decoder, totals totals) {
+	id, _ := g.intern(d.bytes(), 0)
+	totals.load(d, id)
+	if g.onlyChanged {
+		g.unchanged.set(id, true)
+		g.loaded = id + 1
+	}
+}
+
+// A stored pane has the number of its windows that are done with, or one of these.
+const (
+	paneOpen  = -1 // none of its windows has closed
+	paneSpent = -2 // earlier panes give all the windows that it has left
+)
+
+func (w *windows) save(e *encoder, totals totals) {
+	for due := range w.timers.all {
+		if due.row < 0 {
+			w.savePane(e, totals, due.id, due.row-opening, paneOpen)
+		} else {
+			w.savePane(e, totals, due.id, due.row, due.step)
+		}
+	}
+}
+
+func (s *sliding) save(e *encoder, totals totals) {
+	s.windows.save(e, totals)
+	if s.timers.len() == s.groups.len() {
+		return
+	}
+	done := make([]bool, s.groups.ids.next)
+	for _, id := range s.groups.ids.free {
+		done[id] = true
+	}
+	for due := range s.timers.all {
+		done[due.id] = true
+	}
+	for id := range s.groups.ids.next {
+		if !done[id] {
+			s.savePane(e, totals, id, 0, paneSpent)
+		}
+	}
+}
+
+func (w *windows) savePane(e *encoder, totals totals, id int32, firstRow int64, progress int32) {
+	e.entry()
+	e.bytes(w.groups.key(id))
+	e.word(w.groups.tag(id))
+	e.number(firstRow)
+	e.number(int64(progress))
+	totals.save(e, id)
+}
+
+func (w *windows) loadGroup(d *decoder, totals totals) { w.loadPane(d, totals) }
+
+func (w *windows) loadPane(d *decoder, totals totals) (id, progress int32) {
+	key, pane, firstRow, progress := d.bytes(), d.word(), d.number(), int32(d.number())
+	id, _ = w.groups.intern(key, pane)
+	totals.load(d, id)
+	switch progress {
+	case paneOpen:
+		w.open(id, pane, firstRow)
+	case paneSpent:
+	default:
+		end := w.instant(w.firstStart(pane) + int64(progress)*w.slide + w.length)
+		w.timers.push(timer{at: end, row: firstRow, id: id, step: progress})
+	}
+	return id, progress
+}
+
+// A pane can be chained only once all are there, which the next collect sees to.
+func (s *sliding) loadGroup(d *decoder, totals totals) {
+	if id, progress := s.loadPane(d, totals); progress != paneOpen {
+		s.unchained = append(s.unchained, id)
+	}
+}
+
+func (s *sessions) save(e *encoder, totals totals) {
+	for due := range s.timers.all {
+		span, phase := s.spans.at(due.id), *s.phases.at(due.id)
+		if phase == absorbed {
+			continue
+		}
+		e.entry()
+		e.bytes(s.lists.key(due.id))
+		e.word(span.start)
+		e.word(span.end)
+		e.number(due.row)
+		e.flag(phase == emitted)
+		totals.save(e, due.id)
+	}
+}
+
+func (s *sessions) loadGroup(d *decoder, totals totals) {
+	key, span, firstRow, isEmitted := d.bytes(), session{start: d.word(), end: d.word()}, d.number(), d.flag()
+	prev, next := s.around(key, span.start)
+	id := s.lists.insert(key, 0, prev, next)
+	s.spans.set(id, span)
+	totals.load(d, id)
+	if isEmitted {
+		s.retire(id)
+		return
+	}
+	s.phases.set(id, open)
+	s.timers.push(timer{at: span.end, row: firstRow, id: id})
+}
+
+// A key that is forgotten some day has the time of its row, which is never for one that has arrived since the last tick.
+func (s *Seen) save(e *encoder) {
+	if s.time != nil {
+		s.time.save(e)
+	}
+	if s.within == 0 {
+		for id := range s.keys.ids.next {
+			e.entry()
+			e.bytes(s.keys.key(id))
+		}
+	}
+	for due := range s.timers.all {
+		e.entry()
+		e.bytes(s.keys.key(due.id))
+		e.word(due.at - s.within)
+	}
+	for _, id := range s.fresh {
+		e.entry()
+		e.bytes(s.keys.key(id))
+		e.word(never)
+	}
+	e.endList()
+}
+
+func (s *Seen) load(d *decoder) {
+	if s.time != nil {
+		s.time.load(d)
+	}
+	for d.entry() {
+		key := d.bytes()
+		if s.time != nil {
+			t := d.word()
+			s.keepIn(floorTo(t, s.within), key, t)
+			continue
+		}
+		id, _ := s.keys.intern(key, 0)
+		if s.within == 0 {
+			continue
+		}
+		if arrived := d.word(); arrived == never {
+			s.fresh = append(s.fresh, id)
+		} else {
+			s.timers.push(timer{at: arrived + s.within, id: id})
+		}
+	}
+}
+
+func (j *Join) save(e *encoder) {
+	for i := range j.sides {
+		side := &j.sides[i]
+		e.number(side.count)
+		side.time.save(e)
+		for due := range side.timers.all {
+			row := j.row(due.id)
+			e.entry()
+			e.bytes(j.lists.key(due.id))
+			e.word(row.time)
+			e.number(row.Number)
+			e.flag(j.marks.at(due.id).matched)
+			e.bytes(row.Data)
+		}
+		e.endList()
+	}
+	for due := range j.waiting.timers.all {
+		left, right := j.waiting.rowsOf(due.id)
+		e.entry()
+		e.word(due.at)
+		e.number(left.Number)
+		e.bytes(left.Data)
+		e.number(right.Number)
+		e.bytes(right.Data)
+	}
+	e.endList()
+}
+
+func (j *Join) load(d *decoder) {
+	for from := range j.sides {
+		j.sides[from].count = d.number()
+		j.sides[from].time.load(d)
+		var items []int32
+		for d.entry() {
+			key, t, number, matched := d.bytes(), d.word(), d.number(), d.flag()
+			item := j.lists.reserve(key, j.stretch(t))
+			j.hold(item, from, JoinRow{Data: d.bytes(), Number: number, time: t}, matched)
+			items = append(items, item)
+		}
+		// A list has its rows in order of arrival.
+		slices.SortFunc(items, func(a, b int32) int { return cmp.Compare(j.held.at(a).number, j.held.at(b).number) })
+		for _, item := range items {
+			key := j.lists.links.at(item).key
+			neighbours := j.meeting(*j.lists.newest.at(key))
+			j.lists.link(item, link{key, neighbours[Left], neighbours[Right]})
+		}
+	}
+	for d.entry() {
+		left := JoinRow{time: d.word(), Number: d.number(), Data: d.bytes()}
+		j.waiting.Pair(left, JoinRow{Number: d.number(), Data: d.bytes()})
+	}
+	j.waiting.added = 0
+}
+
+// Each block is in order, and comes back as a run of its own.
+func (s *Sorter) save(e *encoder) {
+	for _, run := range slices.Concat(s.files, s.held) {
+		for blocks := run.read(); e.frames.err == nil; {
+			var block []byte
+			block, e.frames.err = blocks.next()
+			if block == nil {
+				break
+			}
+			e.entry()
+			e.bytes(block)
+		}
+	}
+	e.endList()
+}
+
+func (s *Sorter) load(d *decoder) {
+	for d.entry() {
+		block := bytes.Clone(d.bytes())
+		run := &Run{blocks: [][]byte{block}}
+		for rest := block; len(rest) > 0; run.rows++ {
+			_, _, rest = splitEntry(rest)
+		}
+		if err := s.Add(run); err != nil {
+			d.data, d.err = nil, err
+		}
+	}
+}
