@@ -32,8 +32,10 @@ type Options struct {
 
 // Decoder reads messages that hold an object, or an array of objects.
 type Decoder struct {
-	// What a parser learns about white space holds only for lines, or only for messages.
-	forLines, forMessages sync.Pool
+	parsers  sync.Pool
+	envelope string
+	// The room that a row takes, and the widest element of its lists.
+	rowBytes, elementBytes int
 }
 
 // NewDecoder returns a decoder, or the fault in the options.
@@ -47,9 +49,14 @@ func NewDecoder(target codec.Target, options Options) (*Decoder, error) {
 	if err != nil {
 		return nil, err
 	}
-	newParser := func(oneLine bool) *parser {
-		p := &parser{schema: target.Schema, setNull: target.SetNull, envelope: options.Envelope, eftl: options.EFTL, times: times, oneLine: oneLine}
-		for i, field := range target.Schema.Fields() {
+	fields := target.Schema.Fields()
+	d := &Decoder{envelope: options.Envelope, rowBytes: codec.RowBytes(fields), elementBytes: codec.ElementBytes(fields)}
+	d.parsers.New = func() any {
+		p := &parser{
+			schema: target.Schema, setNull: target.SetNull, envelope: options.Envelope, eftl: options.EFTL,
+			times: times, rowBytes: d.rowBytes,
+		}
+		for i, field := range fields {
 			column := newNode(field, field.Name, target.Used.Has(field.Name), target.Used.Field(field.Name), options.EFTL)
 			if column.used {
 				column.bind(schema.NewBuilder(column.built, 0))
@@ -62,9 +69,6 @@ func NewDecoder(target codec.Target, options Options) (*Decoder, error) {
 		}
 		return p
 	}
-	d := new(Decoder)
-	d.forLines.New = func() any { return newParser(true) }
-	d.forMessages.New = func() any { return newParser(false) }
 	return d, nil
 }
 
@@ -77,43 +81,56 @@ type parser struct {
 	times    schema.TimeFormat
 	root     *node
 	columns  []*node
+	rowBytes int
 
 	in      lex.Text
 	end     int  // of the text
-	oneLine bool // a line feed ends the text
+	isSole  bool // the text is all of a file, and one object
 	escaped bool // the last string had an escape
 	fault   error
 	rows    int
 	result  codec.Decoded
-	message []byte // a padded copy
+	start   int    // of the unit
+	held    int    // bytes that the unit's rows and wide elements take
+	padded  []byte // a copy of a message
 	scratch []byte // for a string without its escapes
 }
 
 // Decode implements codec.Decoder.
 func (d *Decoder) Decode(messages [][]byte) codec.Decoded {
-	p := d.begin(len(messages), false)
+	p := d.begin(len(messages))
 	for unit, message := range messages {
-		if len(message) > schema.MaxRecordBytes {
-			p.reject(unit, p.rows, lex.ErrTooLarge)
-			continue
-		}
-		p.unit(unit, p.load(message))
+		p.message(unit, message, true)
 	}
 	return d.finish(p)
+}
+
+// message reads one unit that stands by itself.
+func (p *parser) message(unit int, text []byte, mayBeEnvelope bool) {
+	before := p.progress()
+	switch {
+	case len(text) > schema.MaxRecordBytes:
+		p.reject(unit, before, lex.ErrTooLarge)
+	case p.atEnd(p.unit(p.load(text), mayBeEnvelope)) < 0:
+		p.reject(unit, before, p.fault)
+	default:
+		p.accept(unit, before)
+	}
 }
 
 // DecodeValues reads bare values into the only column of the schema. A bad
 // value gives a null and a reject. Nulled has the row of each value that SetNull replaced.
 func (d *Decoder) DecodeValues(values [][]byte) (column arrow.Array, rejects []schema.RowError, nulled []int) {
-	p := d.begin(len(values), false)
+	p := d.begin(len(values))
 	n := p.columns[0]
 	for row, value := range values {
-		p.result.Nulled = 0
+		p.result.Nulled, p.start, p.held = 0, 0, 0
 		if p.atEnd(p.value(n, p.load(value), 1)) < 0 {
 			if named := new(*lex.ColumnError); !errors.As(p.fault, named) {
 				p.fault = &lex.ColumnError{Column: n.path, Err: p.fault}
 			}
-			if p.reject(row, row, p.fault); n.used {
+			p.reject(row, progress{rows: row}, p.fault)
+			if n.used {
 				n.builder.AppendNull()
 			}
 		} else {
@@ -127,8 +144,8 @@ func (d *Decoder) DecodeValues(values [][]byte) (column arrow.Array, rejects []s
 
 // load makes a message the text to read, and returns where its value starts.
 func (p *parser) load(message []byte) int {
-	p.message = append(slices.Grow(p.message[:0], len(message)+lex.Padding), message...)
-	p.in, p.end = lex.Terminate(p.message, 0), len(message)
+	p.padded = append(slices.Grow(p.padded[:0], len(message)+lex.Padding), message...)
+	p.in, p.end = lex.Terminate(p.padded, 0), len(message)
 	return p.space(0)
 }
 
@@ -137,21 +154,15 @@ func (p *parser) atEnd(i int) int {
 	if i < 0 {
 		return i
 	}
-	if i = p.space(i); i != p.end && (!p.oneLine || p.in.At(i) != '\n') {
+	i = p.space(i)
+	if i != p.end {
 		return p.unexpected(i, "nothing after the value")
 	}
 	return i
 }
 
-func (d *Decoder) pool(oneLine bool) *sync.Pool {
-	if oneLine {
-		return &d.forLines
-	}
-	return &d.forMessages
-}
-
-func (d *Decoder) begin(rows int, oneLine bool) *parser {
-	p := d.pool(oneLine).Get().(*parser)
+func (d *Decoder) begin(rows int) *parser {
+	p := d.parsers.Get().(*parser)
 	for _, column := range p.columns {
 		if column.used {
 			column.builder.Renew(rows)
@@ -170,30 +181,41 @@ func (d *Decoder) finish(p *parser) codec.Decoded {
 	}
 	result := p.result
 	result.Record = array.NewRecord(p.schema, columns, int64(p.rows))
-	p.result, p.rows, p.in = codec.Decoded{}, 0, lex.Text{}
-	if cap(p.message)+cap(p.scratch) > lex.BlockSize {
-		p.message, p.scratch = nil, nil
+	p.result, p.rows, p.in, p.isSole = codec.Decoded{}, 0, lex.Text{}, false
+	if cap(p.padded)+cap(p.scratch) > lex.BlockSize {
+		p.padded, p.scratch = nil, nil
 	}
-	d.pool(p.oneLine).Put(p)
+	d.parsers.Put(p)
 	return result
 }
 
-// unit reads the message or line that starts at i. It returns where that ends, or failed.
-func (p *parser) unit(unit, i int) int {
-	rows, nulled := p.rows, p.result.Nulled
-	if p.in.At(i) == '{' && p.envelope == "" && p.root.kind == routeByName {
+// progress is how far a batch has come.
+type progress struct{ rows, nulled int }
+
+func (p *parser) progress() progress { return progress{p.rows, p.result.Nulled} }
+
+// unit reads the object or array that starts at i. The caller must accept or reject it.
+func (p *parser) unit(i int, mayBeEnvelope bool) int {
+	p.start, p.held = i, 0
+	enveloped := mayBeEnvelope && p.envelope != ""
+	if p.in.At(i) == '{' && !enveloped && p.root.kind == routeByName {
 		p.rows++
-		i = p.unlessEnvelope(i, p.object(p.root, i, 0))
-	} else {
-		i = p.records(i, 0, p.envelope != "")
+		return p.unlessForeign(i, p.object(p.root, i, 0))
 	}
-	if i = p.atEnd(i); i < 0 {
-		p.result.Nulled = nulled
-		p.reject(unit, rows, p.fault)
-		return failed
+	return p.records(i, 0, enveloped)
+}
+
+func (p *parser) accept(unit int, before progress) {
+	if p.result.Units != nil || before.rows != unit || p.rows != unit+1 {
+		p.noteUnit(unit, before.rows)
 	}
-	if p.result.Units != nil || rows != unit || p.rows != rows+1 {
-		p.noteUnit(unit, rows)
+}
+
+// hold notes the room that a row or element at i takes, and fails the unit if it swells too far.
+func (p *parser) hold(size, i int) int {
+	p.held += size
+	if codec.Swollen(p.held, i-p.start) {
+		return p.fail(codec.ErrSwollen)
 	}
 	return i
 }
@@ -211,13 +233,17 @@ func (p *parser) noteUnit(unit, first int) {
 	}
 }
 
-func (p *parser) reject(unit, rows int, fault error) {
+func (p *parser) rewind(to progress) {
 	for _, column := range p.columns {
 		if column.used {
-			column.builder.Truncate(rows)
+			column.builder.Truncate(to.rows)
 		}
 	}
-	p.rows = rows
+	p.rows, p.result.Nulled = to.rows, to.nulled
+}
+
+func (p *parser) reject(unit int, before progress, fault error) {
+	p.rewind(before)
 	p.result.Rejects = append(p.result.Rejects, schema.RowError{Row: unit, Err: fault})
 }
 
@@ -228,8 +254,9 @@ func (p *parser) records(i, depth int, enveloped bool) int {
 	}
 	i, more := p.open(i, ']')
 	for more {
-		if i = p.record(i, depth+1, enveloped); i < 0 {
-			return i
+		i = p.record(i, depth+1, enveloped)
+		if i < 0 || p.hold(p.rowBytes, i) < 0 {
+			return failed
 		}
 		i, more = p.next(i, ']')
 	}
@@ -246,5 +273,5 @@ func (p *parser) record(i, depth int, enveloped bool) int {
 		}
 	}
 	p.rows++
-	return p.unlessEnvelope(i, p.value(p.root, i, depth))
+	return p.unlessForeign(i, p.value(p.root, i, depth))
 }

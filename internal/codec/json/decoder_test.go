@@ -76,7 +76,7 @@ func TestValuesConvertOnlyWithOneMeaning(t *testing.T) {
 		{"a: long", ``, `reject 0: invalid JSON: expected an object, found the end`},
 		{"a: long", "{\"x\":\"\xff\"}", `reject 0: invalid JSON: a string is not valid UTF-8`},
 		{"a: long", `{"x":` + strings.Repeat("[", 100) + strings.Repeat("]", 100) + `}`, `reject 0: nested deeper`},
-		{"a: long", `{"x":` + strings.Repeat("[", 99) + strings.Repeat("]", 99) + `}`, `{"a":null}`},
+		{"a: long", `{"a":null,"x":` + strings.Repeat("[", 99) + strings.Repeat("]", 99) + `}`, `{"a":null}`},
 		{"a: long", `[{"a":1},{"a":2}]`, "{\"a\":1}\n{\"a\":2}"},
 		{"a: long", `[{"a":1},{"a":"x"}]`, "reject 0: column a"},
 		{"a: long", `{"a":1,"a":2}`, `{"a":2}`},

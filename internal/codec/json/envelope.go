@@ -3,6 +3,10 @@ package json
 import (
 	"errors"
 	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/jobrun/jobrun/schema"
 )
 
 // openEnvelope reads the rows under the envelope's key, if the object at i has it.
@@ -13,7 +17,8 @@ func (p *parser) openEnvelope(i, depth int) (end int, found bool) {
 		if key, i = p.key(i); i < 0 {
 			return i, false
 		}
-		if c := p.in.At(i); !found && (c == '{' || c == '[') && string(p.name(key)) == p.envelope {
+		if c := p.in.At(i); (c == '{' || c == '[') && string(p.name(key)) == p.envelope {
+			p.isSole = false
 			i, found = p.records(i, depth, false), true
 		} else {
 			i = p.skip(i, depth)
@@ -27,45 +32,94 @@ func (p *parser) openEnvelope(i, depth int) (end int, found bool) {
 }
 
 var (
-	errHasColumn = errors.New("the object has a column")
-	errEnveloped = errors.New("the object has none of the columns")
+	errNoColumns = errors.New("the object has none of the columns")
+	errFound     = errors.New("found") // ends a visit of Members
 )
 
-// unlessEnvelope returns the end of the row just read, or fails it if it has none of
-// the columns but wraps rows that have, since those would be lost for one row of nulls.
-func (p *parser) unlessEnvelope(start, end int) int {
-	if p.root.missing < len(p.root.children) {
+// unlessForeign returns the end of the row just read, or fails it if it is of another shape
+// than the schema's, so that its data would be lost for a row of nulls.
+func (p *parser) unlessForeign(start, end int) int {
+	if p.root.missing < len(p.root.children) && !p.isSole {
 		return end
 	}
-	return p.lookForEnvelope(start, end)
+	return p.checkShape(start, end)
 }
 
-// lookForEnvelope takes for rows an array, or the object's only member.
-func (p *parser) lookForEnvelope(start, end int) int {
-	if end < 0 || p.root.kind != routeByName || p.eftl {
+func (p *parser) checkShape(start, end int) int {
+	root := p.root
+	if end < 0 || root.kind != routeByName || root.missing == 0 || p.in.At(p.space(start+1)) == '}' {
 		return end
 	}
-	isColumn := func(key, _ []byte) error {
-		if exact, near := p.root.child(key); exact != nil || near != nil {
-			return errHasColumn
+	hasColumns := slices.ContainsFunc(root.children, root.had)
+	if hasColumns && !p.isSole {
+		return end
+	}
+	object := p.in.Slice(start, end)
+	switch envelope := p.envelopeIn(object); {
+	case envelope != nil && hasColumns:
+		return p.fail(fmt.Errorf("the file's only object lacks columns that the rows in its member %q have; "+
+			"to read those rows, set format: {envelope: %[1]q}, or else declare the member as a column", envelope))
+	case envelope != nil:
+		return p.fail(fmt.Errorf("%w, but its member %q has; to read the rows in there, set format: {envelope: %[2]q}",
+			errNoColumns, envelope))
+	case hasColumns:
+		return end
+	case p.setNull:
+		p.result.Nulled++
+		return end
+	}
+	return p.fail(fmt.Errorf("%w: it has %s; check the schema, or set on_mismatch: set_null to take it for a row of nulls",
+		errNoColumns, someKeys(object)))
+}
+
+// had reports whether the object that n has read last had the child, in any letter case.
+func (n *node) had(child *node) bool { return child.seen == n.visit || child.nearlySeen == n.visit }
+
+// envelopeIn returns the key of an undeclared array, or of the only member, that holds a column which the object lacks.
+func (p *parser) envelopeIn(object []byte) (envelope []byte) {
+	column := func(key []byte) *node {
+		exact, near := p.root.child(key)
+		if exact != nil {
+			return exact
+		}
+		return near
+	}
+	isLacking := func(key, _ []byte) error {
+		if child := column(key); child != nil && !p.root.had(child) {
+			return errFound
 		}
 		return nil
 	}
-	var envelope []byte
 	members, inArray := 0, false
-	err := Members(p.in.Slice(start, end), func(key, value []byte) error {
+	_ = Members(object, func(key, value []byte) error { // the parser has checked the object
 		members++
 		row := value
 		if first := skipSpace(value, 1); value[0] == '[' {
-			row = value[first:endOfValue(value, first, false)]
+			row = value[first:endOfValue(value, first)]
 		}
-		if !inArray && errors.Is(Members(row, isColumn), errHasColumn) {
+		if !inArray && column(key) == nil && errors.Is(Members(row, isLacking), errFound) {
 			envelope, inArray = key, value[0] == '['
 		}
-		return isColumn(key, nil)
+		return nil
 	})
-	if err != nil || envelope == nil || !inArray && members > 1 {
-		return end
+	if p.eftl || !inArray && members > 1 {
+		return nil
 	}
-	return p.fail(fmt.Errorf("%w, but its member %q has; to read the rows in there, set format: {envelope: %[2]q}", errEnveloped, envelope))
+	return envelope
+}
+
+func someKeys(object []byte) string {
+	const most = 4
+	var keys []string
+	err := Members(object, func(key, _ []byte) error {
+		if len(keys) == most {
+			return errFound
+		}
+		keys = append(keys, schema.Quote(key))
+		return nil
+	})
+	if err != nil {
+		keys = append(keys, "and more")
+	}
+	return strings.Join(keys, ", ")
 }

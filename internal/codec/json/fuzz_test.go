@@ -124,7 +124,7 @@ func decoderCheck() func(*testing.T, []byte) {
 		valid := standard.Valid(message) && utf8.Valid(message)
 		object := bytes.HasPrefix(bytes.TrimSpace(message), []byte("{"))
 		rejects := leniently.Decode(messages).Rejects
-		refused := rejects != nil && !errors.Is(rejects[0].Err, schema.ErrTooDeep) && !errors.Is(rejects[0].Err, errEnveloped)
+		refused := rejects != nil && !errors.Is(rejects[0].Err, schema.ErrTooDeep) && !errors.Is(rejects[0].Err, errNoColumns)
 		if !valid && (rejects == nil || got.Rejects == nil) || valid && object && refused {
 			t.Fatalf("%q: valid is %v, but rejects are %v", message, valid, rejects)
 		}

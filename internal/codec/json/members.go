@@ -30,7 +30,7 @@ func Members(object []byte, visit func(key, value []byte) error) error {
 			return errNotObject
 		}
 		start := skipSpace(object, colon+1)
-		end := endOfValue(object, start, false)
+		end := endOfValue(object, start)
 		next := skipSpace(object, end)
 		if end == start || next == len(object) || object[next] != ',' && object[next] != '}' {
 			return errNotObject
@@ -46,6 +46,15 @@ func Members(object []byte, visit func(key, value []byte) error) error {
 		return errNotObject
 	}
 	return nil
+}
+
+// Elements calls visit with each element of a valid array, as written.
+func Elements(array []byte, visit func(value []byte)) {
+	for i := skipSpace(array, 1); i < len(array) && array[i] != ']'; {
+		end := endOfValue(array, i)
+		visit(array[i:end])
+		i = skipSpace(array, skipSpace(array, end)+1)
+	}
 }
 
 func isSpace(c byte) bool { return c <= ' ' && (c == ' ' || c == '\n' || c == '\r' || c == '\t') }
@@ -81,48 +90,63 @@ func endOfString(data []byte, i int) int {
 }
 
 // endOfValue returns the position after the value at i, or len(data) if it may go on.
-// With resume, an object that lacks a bracket ends where a line starts the next one.
-func endOfValue(data []byte, i int, resume bool) int {
+func endOfValue(data []byte, i int) int {
 	switch {
 	case i == len(data):
 		return i
 	case data[i] == '"':
 		return endOfString(data, i)
-	case data[i] != '{' && data[i] != '[':
-		for i < len(data) && data[i] != ',' && data[i] != '}' && data[i] != ']' && !isSpace(data[i]) {
-			i++
-		}
-		return i
+	case data[i] == '{' || data[i] == '[':
+		end, _ := endOfNested(data, i, "", false)
+		return end
 	}
-	for depth := 0; i < len(data); {
-		switch data[i] {
-		case '"':
-			i = endOfString(data, i)
-			continue
-		case '{', '[':
-			if resume && depth > 0 && data[i-1] == '\n' && startsRecord(data, i) {
-				return i - 1
-			}
-			depth++
-		case '}', ']':
-			if depth--; depth == 0 {
-				return i + 1
-			}
-		}
+	for i < len(data) && data[i] != ',' && data[i] != '}' && data[i] != ']' && !isSpace(data[i]) {
 		i++
 	}
 	return i
 }
 
-// startsRecord reports whether the brace at i cannot continue the text before it.
-func startsRecord(data []byte, i int) bool {
-	before := trimSpace(data[:i])
-	last := before[len(before)-1]
-	if last == ',' {
-		before = trimSpace(before[:len(before)-1])
-		return data[i] == '{' && before[len(before)-1] != '}'
+// ending is how an object or array ends.
+type ending uint8
+
+const (
+	closed ending = iota
+	open          // the data ends first
+	broken        // another record starts first
+)
+
+// endOfNested returns the position after the object or array at i, or after those whose brackets are
+// around i. With resume, an object that lacks a bracket ends where a line starts the next one.
+func endOfNested(data []byte, i int, around string, resume bool) (int, ending) {
+	var room [32]byte
+	brackets := append(room[:0], around...)
+	for i < len(data) {
+		switch c := data[i]; c {
+		case '"':
+			i = endOfString(data, i)
+			continue
+		case '{', '[':
+			if resume && c == '{' && len(brackets) > 0 && data[i-1] == '\n' {
+				before := trimSpace(data[:i])
+				if !expectsValue(before[len(before)-1], brackets[len(brackets)-1] == '[') {
+					return i - 1, broken
+				}
+			}
+			brackets = append(brackets, c)
+		case '}', ']':
+			brackets = brackets[:len(brackets)-1]
+			if len(brackets) == 0 {
+				return i + 1, closed
+			}
+		}
+		i++
 	}
-	return data[i] == '{' && last != '[' && last != ':'
+	return i, open
+}
+
+// expectsValue reports whether a value may follow a character inside an array or object.
+func expectsValue(last byte, inArray bool) bool {
+	return last == ':' || last == '[' || last == ',' && inArray
 }
 
 func trimSpace(data []byte) []byte {

@@ -5,6 +5,7 @@ import (
 
 	"github.com/apache/arrow/go/v15/arrow"
 
+	"github.com/jobrun/jobrun/internal/codec"
 	"github.com/jobrun/jobrun/internal/codec/lex"
 	"github.com/jobrun/jobrun/schema"
 )
@@ -22,6 +23,7 @@ const (
 	kindBoolean
 	kindDate
 	kindTimestamp
+	kindOtherTime // timestamp_ntz and timestamp(9)
 	kindBytes
 	kindStruct
 	kindList
@@ -59,14 +61,15 @@ type node struct {
 	calendar lex.Calendar
 	keys     keyTable
 
-	places   map[step]int // of a route's children
-	step     step         // from the parent
-	path     string       // for messages
-	dataType arrow.DataType
-	built    arrow.DataType // dataType without the unused fields
-	partial  bool           // the two differ
-	perRow   int            // bytes of text, in the last batch
-	nulls    arrow.Array    // the last batch's stand-in for an unused column
+	places       map[step]int // of a route's children
+	step         step         // from the parent
+	path         string       // for messages
+	dataType     arrow.DataType
+	built        arrow.DataType // dataType without the unused fields
+	partial      bool           // the two differ
+	perRow       int            // bytes of text, in the last batch
+	elementBytes int            // the room that an element of a list takes
+	nulls        arrow.Array    // the last batch's stand-in for an unused column
 }
 
 func newNode(field arrow.Field, path string, used bool, usedFields *schema.Used, eftl bool) *node {
@@ -78,6 +81,7 @@ func newNode(field arrow.Field, path string, used bool, usedFields *schema.Used,
 	case *arrow.ListType:
 		n.children = []*node{newNode(schema.Column("", t.Elem()), path, used, nil, eftl)}
 		n.children[0].element = true
+		n.elementBytes = codec.ValueBytes(t.Elem())
 	case *arrow.StructType:
 		var built []arrow.Field
 		for _, inner := range t.Fields() {
@@ -93,6 +97,9 @@ func newNode(field arrow.Field, path string, used bool, usedFields *schema.Used,
 	default:
 		if !used {
 			n.builder = schema.NewBuilder(t, 1)
+		}
+		if n.kind == kindTimestamp && !schema.IsTimestamp(t) {
+			n.kind = kindOtherTime
 		}
 		if eftl && wrapperOf(t) != 0 {
 			n.kind = kindWrapped

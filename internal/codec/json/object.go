@@ -1,6 +1,9 @@
 package json
 
-import "github.com/jobrun/jobrun/schema"
+import (
+	"github.com/jobrun/jobrun/internal/codec"
+	"github.com/jobrun/jobrun/schema"
+)
 
 // object gives one value to each child of n. Of repeated keys the last counts.
 // The commonest values are read right here, since a call costs as much as they do.
@@ -95,6 +98,9 @@ func (p *parser) elements(n *node, start, depth int) int {
 			return p.mismatch(n, start, depth, p.fault)
 		case failed:
 			return i
+		}
+		if n.elementBytes >= codec.WideBytes && p.hold(n.elementBytes, i) < 0 {
+			return failed
 		}
 		if p.in.At(i) == ',' {
 			i = p.space(i + 1)

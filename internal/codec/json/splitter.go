@@ -2,21 +2,14 @@ package json
 
 import (
 	"bytes"
+	standard "encoding/json"
 	"fmt"
 	"io"
+	"slices"
 
 	"github.com/jobrun/jobrun/internal/codec"
 	"github.com/jobrun/jobrun/internal/codec/lex"
 	"github.com/jobrun/jobrun/schema"
-)
-
-// layout is how a file's records are told apart. Its start decides.
-type layout uint8
-
-const (
-	undecided layout = iota
-	byLines
-	byBrackets
 )
 
 // place is where a scan by brackets stands in relation to an array of records.
@@ -27,6 +20,7 @@ const (
 	afterOpening
 	afterElement
 	afterComma
+	afterRows // in an envelope, after its array
 )
 
 type splitter struct {
@@ -34,41 +28,69 @@ type splitter struct {
 	reader  *lex.Reader
 	layout  layout
 	place   place
+	// inEnvelope says that the place is in the array under an envelope's key.
+	inEnvelope bool
+	started    bool          // some of the file has been passed
+	parts      []*codec.Part // of the last block, still to be returned
 }
 
-// NewSplitter reads JSON Lines, an array of objects, or objects that each span
-// several lines. A read that does not fill the buffer ends a block.
+// NewSplitter reads objects, or arrays of objects, however they are laid out
+// over lines. A read that does not fill the buffer ends a block.
 func NewSplitter(r io.Reader, decoder *Decoder) codec.Splitter {
 	return &splitter{decoder: decoder, reader: lex.NewReader(r)}
 }
 
 func (s *splitter) Next() (codec.Block, error) {
+	if len(s.parts) == 0 {
+		b, err := s.nextBlock()
+		if err != nil {
+			return nil, err
+		}
+		b.weigh()
+		if b.weight <= codec.BatchBytes {
+			return b, nil
+		}
+		b.findRecords()
+		s.parts = codec.Divide(b)
+	}
+	part := s.parts[0]
+	s.parts = s.parts[1:]
+	return part, nil
+}
+
+func (s *splitter) nextBlock() (*block, error) {
 	for r := s.reader; !r.Ended || len(r.Pending) > 0; {
 		if err := r.More(); err != nil {
 			return nil, err
 		}
 		if s.layout == undecided {
-			s.layout = layoutOf(r.Pending, r.Ended)
+			s.layout = layoutOf(r.Pending, r.Ended, s.decoder.envelope)
 		}
-		switch s.layout {
-		case byLines:
+		if s.layout == undecided {
+			continue
+		}
+		if s.layout == byLines && s.place == outside {
 			end := len(r.Pending)
 			if !r.Ended {
-				end = bytes.LastIndexByte(r.Pending, '\n') + 1
+				end = endOfLines(r.Pending)
 			}
 			if end > 0 {
-				return &block{decoder: s.decoder, chunk: r.Cut(end), byLines: true}, nil
+				return s.cut(end, nil), nil
 			}
-		case byBrackets:
-			records, end, err := s.scan(r.Pending, r.Ended)
-			if err != nil {
-				return nil, err
+			// A line that fills the buffer may hold many records, which only their brackets tell apart.
+			if len(r.Pending) < lex.BlockSize {
+				continue
 			}
-			if len(records) > 0 {
-				return &block{decoder: s.decoder, chunk: r.Cut(end), records: records}, nil
-			}
-			r.Skip(end)
 		}
+		records, end, err := s.scan(r.Pending, r.Ended)
+		if err != nil {
+			return nil, err
+		}
+		if len(records) > 0 {
+			return s.cut(end, records), nil
+		}
+		s.started = s.started || s.place != outside
+		r.Skip(end)
 	}
 	if s.place != outside {
 		return nil, s.cutShort()
@@ -76,58 +98,30 @@ func (s *splitter) Next() (codec.Block, error) {
 	return nil, s.reader.Close()
 }
 
+// cut makes a block of the records, or of lines if there are none.
+func (s *splitter) cut(end int, records []span) *block {
+	b := &block{decoder: s.decoder, records: records, byLines: records == nil}
+	if data := s.reader.Pending; !s.started && s.reader.Ended {
+		first := skipSpace(data, 0)
+		b.isSole = first < len(data) && data[first] == '{' && skipSpace(data, endOfValue(data, first)) == len(data)
+	}
+	s.started = true
+	b.chunk = s.reader.Cut(end)
+	return b
+}
+
 func (s *splitter) cutShort() error {
-	return fmt.Errorf("line %d: the JSON array has no closing bracket; the file is cut short or damaged", s.lineAt(len(s.reader.Pending)))
+	what := "array"
+	if s.place == afterRows {
+		what = "envelope"
+	}
+	return fmt.Errorf("line %d: the JSON %s has no closing bracket; the file is cut short or damaged",
+		s.lineAt(len(s.reader.Pending)), what)
 }
 
 func (s *splitter) lineAt(i int) int64 {
 	return s.reader.Line + int64(bytes.Count(s.reader.Pending[:i], []byte{'\n'}))
 }
-
-// layoutOf tells a record that spans lines from a first line that is merely bad.
-func layoutOf(data []byte, ended bool) layout {
-	data = data[skipSpace(data, 0):]
-	line, rest, whole := bytes.Cut(data, []byte{'\n'})
-	// A few lines of comment may come first. They become rejects.
-	for junk := 0; whole && junk < 10 && data[0] != '{' && data[0] != '['; junk++ {
-		data = rest[skipSpace(rest, 0):]
-		line, rest, whole = bytes.Cut(data, []byte{'\n'})
-	}
-	if len(data) > 0 && data[0] == '[' {
-		if i := skipSpace(data, 1); i < len(data) && (data[i] == '{' || data[i] == ']') || i >= len(line) && (whole || ended) {
-			return byBrackets
-		}
-	}
-	if len(data) > 0 && data[0] == '{' {
-		end := endOfValue(data[:min(len(line)+1, len(data))], 0, false)
-		if end <= len(line) {
-			if i := skipSpace(line, end); i < len(line) && line[i] == '{' {
-				return byBrackets
-			}
-		} else {
-			var second []byte
-			second, _, whole = bytes.Cut(bytes.TrimLeft(rest, "\r\n"), []byte{'\n'})
-			if (whole || ended) && continues(trimSpace(second)) {
-				return byBrackets
-			}
-		}
-	}
-	if whole || ended {
-		return byLines
-	}
-	return undecided
-}
-
-// continues reports whether a line looks like the middle of an object.
-func continues(line []byte) bool {
-	if i := skipSpace(line, 0); i < len(line) {
-		return bytes.IndexByte([]byte(`",}]`), line[i]) >= 0 || i > 0 || line[len(line)-1] == ',' || len(line) == 1
-	}
-	return false
-}
-
-// span is a record's place in a block.
-type span struct{ start, end int32 }
 
 // scan finds the whole records in data, and how much of it they use up.
 func (s *splitter) scan(data []byte, ended bool) (records []span, used int, err error) {
@@ -136,115 +130,96 @@ func (s *splitter) scan(data []byte, ended bool) (records []span, used int, err 
 		if i == len(data) {
 			return records, i, nil
 		}
-		switch c := data[i]; {
-		case c == '[' && s.place == outside:
-			s.place, used = afterOpening, i+1
-		case c == ']' && (s.place == afterOpening || s.place == afterElement):
-			s.place, used = outside, i+1
-		case c == ',' && s.place == afterElement:
-			s.place, used = afterComma, i+1
-		case s.place == afterElement || s.place != outside && (c == ',' || c == ']' || c == '}'):
-			return nil, 0, fmt.Errorf("line %d: the JSON array is damaged at %s; one comma must stand between its elements",
-				s.lineAt(i), schema.Quote(data[i:min(i+24, len(data))]))
-		default:
-			end := endOfValue(data, i, s.place == outside)
-			if s.place == outside && c != '{' {
-				line, _, _ := bytes.Cut(data[i:], []byte{'\n'})
-				end = i + len(line)
-			}
-			if end == len(data) && !ended {
-				return records, i, nil
-			}
-			if s.place != outside {
-				if s.place = afterElement; end == len(data) {
-					return nil, 0, s.cutShort()
-				}
-			}
-			records, used = append(records, span{int32(i), int32(end)}), end
+		used = s.passPunctuation(data, i)
+		if used > i {
+			continue
+		}
+		used, err = s.endOfItem(data, i, ended)
+		if err != nil || used == i {
+			return records, i, err
+		}
+		if s.place == afterRows {
+			s.place, s.inEnvelope = outside, false
+			continue
+		}
+		records = append(records, span{int32(i), int32(used), s.inEnvelope})
+		if s.place != outside {
+			s.place = afterElement
 		}
 	}
 }
 
-// block holds lines, or else the records that the splitter found.
-type block struct {
-	decoder *Decoder
-	chunk   lex.Chunk
-	records []span
-	lines   lex.Lines
-	byLines bool
-}
-
-func (b *block) Decode() (codec.Decoded, error) {
-	if b.byLines {
-		decoded, _ := b.DecodeJoined([]codec.Block{b})
-		return decoded, nil
-	}
-	messages := make([][]byte, len(b.records))
-	for unit := range messages {
-		messages[unit] = b.Text(unit)
-	}
-	return b.decoder.Decode(messages), nil
-}
-
-// Joins implements [codec.Joiner].
-func (b *block) Joins(other codec.Block) bool {
-	o, ok := other.(*block)
-	return ok && o.decoder == b.decoder && o.byLines && b.byLines
-}
-
-// DecodeJoined implements [codec.Joiner].
-func (b *block) DecodeJoined(blocks []codec.Block) (decoded codec.Decoded, firsts []int) {
-	rows, units := 0, 0
-	for _, other := range blocks {
-		rows += other.(*block).mostRows()
-	}
-	p := b.decoder.begin(rows, true)
-	for _, other := range blocks {
-		firsts = append(firsts, units)
-		units += other.(*block).decodeLines(p, units)
-	}
-	return b.decoder.finish(p), firsts
-}
-
-// mostRows keeps empty lines from claiming room for a row each.
-func (b *block) mostRows() int { return min(b.chunk.Feeds+1, len(b.chunk.Data)/8+1) }
-
-// decodeLines numbers its units from first, and returns how many there are.
-func (b *block) decodeLines(p *parser, first int) int {
-	data := b.chunk.Data
-	p.in, p.end = lex.Terminate(data, '\n'), len(data)
-	records := make([]span, 0, b.mostRows())
-	for start := 0; start < len(data); {
-		end := p.space(start)
-		if p.in.At(end) != '\n' {
-			if end = p.unit(first+len(records), end); end < 0 {
-				end = start + bytes.IndexByte(data[start:len(data)+1], '\n')
-			}
-			records = append(records, span{int32(start), int32(end)})
+// passPunctuation steps over what opens, parts or closes an array of records, if that stands at i.
+func (s *splitter) passPunctuation(data []byte, i int) int {
+	switch c := data[i]; {
+	case c == '[' && s.place == outside:
+		s.place = afterOpening
+	case c == ',' && s.place == afterElement:
+		s.place = afterComma
+	case c == ']' && (s.place == afterOpening || s.place == afterElement):
+		s.place = outside
+		if s.inEnvelope {
+			s.place = afterRows
 		}
-		start = end + 1
+	case c == '{' && s.place == outside && s.layout == byEnvelopes:
+		size := startOfRows(data[i:], s.decoder.envelope)
+		if size > 0 {
+			s.place, s.inEnvelope = afterOpening, true
+		}
+		return i + size
+	default:
+		return i
 	}
-	b.records = records
-	return len(records)
+	return i + 1
 }
 
-func (b *block) Line(unit int) int64 { return b.lines.At(&b.chunk, int(b.records[unit].start)) }
-
-func (b *block) Text(unit int) []byte {
-	return bytes.TrimSuffix(b.chunk.Data[b.records[unit].start:b.records[unit].end], []byte{'\r'})
+// endOfItem returns the end of the record, or the rest of an envelope, that starts at i. If more must be read, it returns i.
+func (s *splitter) endOfItem(data []byte, i int, ended bool) (end int, err error) {
+	damaged := func(what, rule string) error {
+		return fmt.Errorf("line %d: the JSON %s is damaged at %s; %s",
+			s.lineAt(i), what, schema.Quote(data[i:min(i+24, len(data))]), rule)
+	}
+	how := closed
+	switch c := data[i]; {
+	case s.place == afterRows:
+		end, how = endOfNested(data, i, "{", false)
+		if how == closed && !standard.Valid(slices.Concat([]byte(`{"":[]`), data[i:end])) {
+			return i, damaged("envelope", "only further members may follow its rows")
+		}
+	case s.place == afterElement || s.place != outside && (c == ',' || c == ']' || c == '}'):
+		return i, damaged("array", "one comma must stand between its elements")
+	case c == '{' || c == '[':
+		end, how = endOfNested(data, i, "", s.place == outside)
+	case s.place == outside:
+		line, _, _ := bytes.Cut(data[i:], []byte{'\n'})
+		end = i + len(line)
+	default:
+		end = endOfValue(data, i)
+	}
+	switch {
+	case end < len(data) || s.place == afterRows && how == closed:
+		return end, nil
+	case !ended:
+		return i, nil
+	case s.place != outside:
+		return i, s.cutShort()
+	}
+	return end, nil
 }
-
-func (b *block) Release() { b.chunk.Release() }
 
 // Mark implements [codec.Resumer].
 func (s *splitter) Mark() (codec.Mark, bool) {
 	mark := codec.Mark{Ahead: len(s.reader.Pending), Line: s.reader.Line, State: []int{int(s.layout), int(s.place)}}
-	return mark, s.reader.Resumable()
+	if s.inEnvelope {
+		mark.State = append(mark.State, 1)
+	}
+	return mark, s.reader.Resumable() && len(s.parts) == 0
 }
 
 // Resume implements [codec.Resumer].
 func (s *splitter) Resume(mark codec.Mark, rest io.Reader) error {
-	s.layout, s.place = layout(mark.State[0]), place(mark.State[1])
+	s.layout, s.place, s.inEnvelope = layout(mark.State[0]), place(mark.State[1]), len(mark.State) > 2
+	s.started = s.layout != undecided
 	s.reader.Resume(rest, mark.Line)
 	return nil
 }

@@ -31,7 +31,7 @@ func (p *parser) unexpected(i int, wanted string) int {
 		end++
 	}
 	found := "the end"
-	if end > i || i < p.end && !p.oneLine {
+	if i < p.end {
 		found = schema.Quote(p.in.Slice(i, max(end, i+1)))
 	}
 	return p.fail(errors.New("invalid JSON: expected " + wanted + ", found " + found))
@@ -39,7 +39,7 @@ func (p *parser) unexpected(i int, wanted string) int {
 
 func (p *parser) space(i int) int {
 	for {
-		if c := p.in.At(i); c > ' ' || c != ' ' && c != '\t' && c != '\r' && (c != '\n' || p.oneLine) {
+		if c := p.in.At(i); c > ' ' || c != ' ' && c != '\t' && c != '\r' && c != '\n' {
 			return i
 		}
 		i++

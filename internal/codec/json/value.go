@@ -220,7 +220,7 @@ func (p *parser) convertPlain(n *node, i, end int) error {
 	case n.kind == kindString:
 	case n.kind >= kindStruct || c == '{' || c == '[':
 		return p.wrongType(n, i, end)
-	case c != '"' && (n.kind == kindBytes || n.kind == kindDate || n.kind == kindTimestamp):
+	case c != '"' && (n.kind == kindBytes || n.kind == kindDate || n.kind == kindTimestamp || n.kind == kindOtherTime):
 		return p.wrongType(n, i, end) // a number has no unit here: seconds, milliseconds or days
 	}
 	return p.parse(n, i, end)

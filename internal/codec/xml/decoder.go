@@ -1,9 +1,11 @@
 package xml
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/apache/arrow/go/v15/arrow"
 
@@ -16,6 +18,10 @@ type decoder struct {
 	options Options
 	columns *group
 	fields  int
+	// recordPath has the steps of Options.Record.
+	recordPath []string
+	// The room that a row takes, and the widest element of its lists.
+	rowBytes, elementBytes int
 	// bare says that each message is a record element, cut from a file.
 	bare bool
 }
@@ -32,7 +38,10 @@ func newDecoder(target codec.Target, options Options) (*decoder, error) {
 			return nil, fmt.Errorf("paths: %w", schema.Unknown("column", column, names))
 		}
 	}
-	d := &decoder{target: target, options: options}
+	d := &decoder{target: target, options: options, rowBytes: codec.RowBytes(declared), elementBytes: codec.ElementBytes(declared)}
+	if options.Record != "" {
+		d.recordPath = strings.Split(options.Record, "/")
+	}
 	var err error
 	d.columns, err = planGroup(declared, "", options.Paths, &d.fields)
 	return d, err
@@ -44,6 +53,10 @@ type reading struct {
 	rows *codec.RowSet
 	seen []bool
 	text []byte
+	// held is the room that the message's rows and wide elements take.
+	held int
+	// passedOver says that the message has an undeclared element with attributes or children.
+	passedOver bool
 }
 
 func (d *decoder) Decode(messages [][]byte) codec.Decoded {
@@ -51,17 +64,25 @@ func (d *decoder) Decode(messages [][]byte) codec.Decoded {
 	doc := document{decoder: d}
 	return r.rows.Decode(len(messages), func(unit int) (int, error) {
 		message := messages[unit]
-		r.scanner = scanner{data: message}
+		r.scanner, r.held, r.passedOver = scanner{data: message}, 0, false
 		var t tag
 		if d.bare {
 			r.next(&t, nil)
 			r.record(d.columns, &t)
 			return 1, r.err
 		}
-		for doc.reset(); r.err == nil && !doc.ended(); {
-			if doc.step(&r.scanner, &t) {
-				r.record(d.columns, &t)
-				doc.count()
+		doc.reset()
+		for r.err == nil && !doc.ended() {
+			if !doc.step(&r.scanner, &t) {
+				continue
+			}
+			opened := r.pos
+			r.record(d.columns, &t)
+			r.hold(d.rowBytes)
+			if r.passedOver && r.err == nil {
+				doc.count(message[bytes.LastIndexByte(message[:opened], '<'):r.pos])
+			} else {
+				doc.count(nil)
 			}
 		}
 		if !doc.started && errors.Is(r.err, errCut) {
@@ -71,6 +92,14 @@ func (d *decoder) Decode(messages [][]byte) codec.Decoded {
 		}
 		return doc.records, doc.finish(message[r.pos:])
 	})
+}
+
+// hold notes the room that a row or an element takes, and fails the message if it swells too far.
+func (r *reading) hold(size int) {
+	r.held += size
+	if codec.Swollen(r.held, r.pos) {
+		r.fail(codec.ErrSwollen)
+	}
 }
 
 // record refuses an element that holds something, but none of the columns: it is not a row of nulls.
@@ -115,9 +144,14 @@ func (r *reading) visit(g *group, builders []*schema.Builder, n *node, element *
 	start := r.pos
 	for _, i := range n.fills {
 		r.pos = start
-		if f := &g.fields[i]; f.item != nil {
+		switch f := &g.fields[i]; {
+		case f.item != nil:
 			r.seen[g.first+i] = r.items(f.item, builders[i].Children[0], element, depth) || r.seen[g.first+i]
-		} else if r.once(g, i) {
+		case f.content != "":
+			if text := r.content(f.content, element, depth); len(text) > 0 && r.once(g, i) {
+				r.scalar(f, builders[i], text)
+			}
+		case r.once(g, i):
 			r.value(f, builders[i], element, depth)
 		}
 	}
@@ -147,7 +181,8 @@ func (r *reading) visit(g *group, builders []*schema.Builder, n *node, element *
 				return
 			}
 			if at = n.element(child.name); at < 0 {
-				r.skip(&child, depth+1)
+				hasAttributes := len(child.attributes) > 0
+				r.passedOver = r.skip(&child, depth+1) || hasAttributes || r.passedOver
 				continue
 			}
 		}
@@ -155,9 +190,30 @@ func (r *reading) visit(g *group, builders []*schema.Builder, n *node, element *
 	}
 }
 
+// content passes an element, and returns its own text or its markup. White space around children is not text.
+func (r *reading) content(part string, element *tag, depth int) []byte {
+	var child tag
+	start, hasChildren := r.pos, false
+	r.text = r.text[:0]
+	for r.child(element, &child, &r.text) {
+		r.skip(&child, depth+1)
+		hasChildren = true
+	}
+	switch {
+	case r.err != nil || element.isEmpty:
+		return nil
+	case part == MarkupField:
+		return r.data[start:bytes.LastIndexByte(r.data[:r.pos], '<')]
+	case hasChildren && len(trimSpace(r.text)) == 0:
+		return nil
+	}
+	return r.text
+}
+
 func (r *reading) once(g *group, i int) bool {
 	if r.seen[g.first+i] {
-		r.fail(fmt.Errorf("column %q occurs twice; declare it a list, or say where it lies in paths", g.fields[i].Name))
+		r.fail(fmt.Errorf("column %q occurs twice; declare it a list, or give the other its own column, "+
+			"such as atom:link or @id, or say where it lies in paths", g.fields[i].Name))
 	}
 	r.seen[g.first+i] = true
 	return r.err == nil
@@ -191,7 +247,8 @@ func (r *reading) value(f *field, to *schema.Builder, element *tag, depth int) {
 			r.scalar(f, to, r.text)
 			return
 		}
-		r.fail(r.rows.Mismatch(to, &f.Field, fmt.Errorf("found the element %s where text is expected", schema.Quote(child.name))))
+		r.fail(r.rows.Mismatch(to, &f.Field, fmt.Errorf("found the element %s where text is expected; declare a struct, "+
+			"in which the field %q takes all the markup", schema.Quote(child.name), MarkupField)))
 		r.skip(&child, depth+1)
 		r.skip(element, depth)
 	}
@@ -228,13 +285,25 @@ func (r *reading) items(item *field, to *schema.Builder, element *tag, depth int
 	}
 	if r.isItem(item, element, depth) {
 		r.value(item, to, element, depth)
+		r.hold(item.bytes)
 		return true
 	}
 	var child tag
-	for r.child(element, &child, nil) {
+	for r.nextItem(item, element, &child) {
 		r.value(item, to, &child, depth+1)
+		r.hold(item.bytes)
 	}
 	return true
+}
+
+// nextItem is child for an element that wraps items, and so has no place for text.
+func (r *reading) nextItem(item *field, wrapper, child *tag) bool {
+	r.text = r.text[:0]
+	found := r.child(wrapper, child, &r.text)
+	if text := trimSpace(r.text); len(text) > 0 {
+		r.fail(fmt.Errorf("column %q: found the text %s between the items of a list", item.Name, schema.Quote(text)))
+	}
+	return found
 }
 
 func (r *reading) isItem(item *field, element *tag, depth int) bool {
@@ -243,6 +312,9 @@ func (r *reading) isItem(item *field, element *tag, depth int) bool {
 	}
 	if item.members == nil {
 		return false
+	}
+	if slices.ContainsFunc(item.members.root.fills, item.members.isMarkup) {
+		return true
 	}
 	ahead := r.scanner
 	var child tag

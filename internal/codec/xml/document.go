@@ -1,17 +1,11 @@
 package xml
 
 import (
-	"bufio"
 	"bytes"
-	"errors"
 	"fmt"
-	"io"
-	"regexp"
+	"slices"
 	"strings"
 
-	"golang.org/x/text/encoding/htmlindex"
-
-	"github.com/jobrun/jobrun/internal/codec"
 	"github.com/jobrun/jobrun/schema"
 )
 
@@ -25,6 +19,8 @@ type document struct {
 	records     int
 	hasChildren bool
 	text        []byte
+	// doubt says why the first record may really be what holds the records. It counts if no other follows.
+	doubt error
 }
 
 func (d *document) reset() { *d = document{decoder: d.decoder, open: d.open[:0], text: d.text} }
@@ -51,12 +47,32 @@ func (d *document) step(s *scanner, t *tag) (isRecord bool) {
 		d.hasChildren = d.hasChildren || len(trimSpace(d.text)) > 0
 		return false
 	}
-	if record := d.decoder.options.Record; record == "" || isNamed(t.name, record) {
+	if d.decoder.options.Record == "" || d.isRecord(t.name) {
 		return true
 	}
 	d.hasChildren = true
 	d.enter(s, t)
 	return false
+}
+
+// isRecord reports whether an element that starts here lies at the end of the path that Options.Record gives.
+func (d *document) isRecord(name []byte) bool {
+	around := d.open
+	for i, step := range slices.Backward(d.decoder.recordPath) {
+		if i == 0 && step == "" { // the path starts with a slash
+			return name == nil
+		}
+		if !isNamed(name, step) {
+			return false
+		}
+		if len(around) == 0 {
+			name = nil
+		} else {
+			last := bytes.LastIndexByte(around[:len(around)-1], ' ') + 1
+			name, around = around[last:len(around)-1], around[:last]
+		}
+	}
+	return len(d.decoder.recordPath) > 0
 }
 
 func isNamed(name []byte, want string) bool {
@@ -73,26 +89,14 @@ func (d *document) root(s *scanner, t *tag) (isRecord bool) {
 	case options.Root != "" && !isNamed(t.name, options.Root):
 		s.fail(fmt.Errorf("the root element is %s, not %q", schema.Quote(t.name), options.Root))
 	case options.Record != "":
-		isRecord = isNamed(t.name, options.Record)
+		isRecord = d.isRecord(t.name) && !d.decoder.wrapsNamesakes(s, t)
 	case string(t.name) != defaultRoot:
-		isRecord = d.holdsColumns(s, t)
+		isRecord = d.decoder.startsWithColumn(s, t)
 	}
 	if s.err == nil && !isRecord {
 		d.enter(s, t)
 	}
 	return isRecord && s.err == nil
-}
-
-// holdsColumns tells a root that is itself the record, as in <order><id>1</id></order>, by its first child.
-func (d *document) holdsColumns(s *scanner, root *tag) bool {
-	ahead := *s
-	var first tag
-	columns := &d.decoder.columns.root
-	if ahead.child(root, &first, nil) {
-		return columns.element(first.name) >= 0
-	}
-	s.fail(ahead.err)
-	return columns.hasAttributeOf(s, root)
 }
 
 func (d *document) enter(s *scanner, t *tag) {
@@ -104,7 +108,13 @@ func (d *document) enter(s *scanner, t *tag) {
 	}
 }
 
-func (d *document) count() { d.started, d.records = true, d.records+1 }
+// count notes a record. Its text may be nil if it has no undeclared element that could hold columns.
+func (d *document) count(record []byte) {
+	if d.records == 0 && record != nil {
+		d.doubt = d.decoder.hiddenRecords(record, d.depth == 0)
+	}
+	d.started, d.records = true, d.records+1
+}
 
 // finish checks what follows the root element, and that a wrong record name has not hidden every row.
 func (d *document) finish(rest []byte) error {
@@ -121,96 +131,8 @@ func (d *document) finish(rest []byte) error {
 	if d.records == 0 && d.hasChildren {
 		return fmt.Errorf("the XML has content but no record element %q; name the right one as record", d.decoder.options.recordName())
 	}
+	if d.records == 1 {
+		return d.doubt
+	}
 	return nil
-}
-
-// cut is a codec.Cut.
-func (d *document) cut(data []byte, atEOF bool) (int, []byte, error) {
-	if d.ended() || !d.started && len(trimSpace(data)) == 0 {
-		if !atEOF {
-			return 0, nil, nil
-		}
-		if err := d.finish(data); err != nil {
-			return 0, nil, err
-		}
-		return len(data), nil, nil
-	}
-	s := scanner{data: data}
-	var t tag
-	var record []byte
-	if d.step(&s, &t) {
-		start := bytes.LastIndexByte(data[:s.pos], '<')
-		if s.findEnd(&t); s.err == nil {
-			record = data[start:s.pos]
-			d.count()
-		}
-	}
-	if errors.Is(s.err, errCut) && !atEOF {
-		return 0, nil, nil
-	}
-	return s.pos, record, s.err
-}
-
-// findEnd passes an element, looking only at tags of the same name. That is quick, and
-// leaves a fault inside a record to the decoder, where it costs only that record.
-func (s *scanner) findEnd(element *tag) {
-	var t tag
-	for open := 1; open > 0 && !element.isEmpty && s.err == nil; {
-		at := bytes.IndexByte(s.data[s.pos:], '<')
-		if at < 0 || s.pos+at+2 >= len(s.data) {
-			s.fail(errCut)
-			return
-		}
-		s.pos += at
-		name := s.data[s.pos+1:]
-		if name[0] == '!' || name[0] == '?' {
-			s.skipSpecial(nil)
-			continue
-		}
-		if name[0] == '/' {
-			name = name[1:]
-		}
-		switch {
-		case name[0] != element.name[0] || !bytes.HasPrefix(name, element.name):
-			s.pos++
-		case !s.readTag(&t) || len(t.name) != len(element.name) || t.isEmpty:
-		case t.isEnd:
-			open--
-		default:
-			open++
-		}
-	}
-}
-
-// NewSplitter reads a file of records.
-func NewSplitter(r io.Reader, target codec.Target, options Options) (codec.Splitter, error) {
-	records, err := newDecoder(target, options)
-	if err != nil {
-		return nil, err
-	}
-	records.bare = true
-	if options.Encoding == "" {
-		if r, err = fromDeclaredEncoding(r); err != nil {
-			return nil, err
-		}
-	}
-	return &codec.RecordSplitter{Reader: r, Cut: (&document{decoder: records}).cut, Decoder: records, FillBlocks: true}, nil
-}
-
-func fromDeclaredEncoding(r io.Reader) (io.Reader, error) {
-	buffered := bufio.NewReader(r)
-	start, err := buffered.Peek(128)
-	if err != nil && !errors.Is(err, io.EOF) {
-		return nil, err
-	}
-	declared := regexp.MustCompile(`^<\?xml[^>]*encoding\s*=\s*["']([^"']+)`).FindSubmatch(start)
-	// UTF-16 has a byte-order mark, by which the caller has already decoded it.
-	if declared == nil || strings.HasPrefix(strings.ToLower(string(declared[1])), "utf") {
-		return buffered, nil
-	}
-	encoding, err := htmlindex.Get(string(declared[1]))
-	if err != nil {
-		return nil, fmt.Errorf("the file declares the unknown encoding %q; set encoding", declared[1])
-	}
-	return encoding.NewDecoder().Reader(buffered), nil
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/apache/arrow/go/v15/arrow"
 
+	"github.com/jobrun/jobrun/internal/codec"
 	"github.com/jobrun/jobrun/schema"
 )
 
@@ -19,8 +20,17 @@ const (
 	defaultRecord = "event"
 )
 
+// The names of the fields that take something else than a child or attribute.
+const (
+	// TextField takes the text of the element itself.
+	TextField = "#text"
+	// MarkupField takes all that stands between the element's tags, as it is written.
+	MarkupField = "#xml"
+)
+
 // Options are the settings of the format. All may be left out.
 type Options struct {
+	// For reading, Record may be a path, such as channel/item, or /order for the root.
 	Root, Record string
 	// Paths says where a column lies in the record, as in a/b or a/@b.
 	Paths map[string]string
@@ -39,6 +49,8 @@ type field struct {
 	kind    arrow.Type
 	members *group // of a struct
 	item    *field // of a list
+	content string // TextField or MarkupField, if it is one
+	bytes   int    // the room that a value takes
 }
 
 // group is the fields of a record or struct, and the places where they lie.
@@ -49,6 +61,8 @@ type group struct {
 	first int
 	nodes map[nodeKey]*node
 }
+
+func (g *group) isMarkup(field int) bool { return g.fields[field].content == MarkupField }
 
 type nodeKey struct {
 	among *[]*node
@@ -85,10 +99,10 @@ func findNode(nodes []*node, name []byte) int {
 	return found
 }
 
-// attribute passes over the attributes that belong to XML itself, such as xsi:type.
+// attribute finds an attribute that belongs to XML itself, such as xsi:type, only by its whole name.
 func (n *node) attribute(name []byte) int {
 	if text := string(name[:min(len(name), 5)]); text == "xmlns" || strings.HasPrefix(text, "xsi:") {
-		return -1
+		return slices.IndexFunc(n.attributes, func(a *node) bool { return a.name == string(name) })
 	}
 	return findNode(n.attributes, name)
 }
@@ -116,12 +130,22 @@ func (g *group) add(nodes *[]*node, name string) *node {
 func planGroup(declared []arrow.Field, prefix string, paths map[string]string, total *int) (*group, error) {
 	g := &group{first: *total, nodes: map[nodeKey]*node{}}
 	*total += len(declared)
+	names := make(map[string]bool, len(declared))
+	for _, column := range declared {
+		names[column.Name] = true
+	}
 	for i, column := range declared {
 		g.fields = append(g.fields, planField(column, prefix+column.Name, total))
 		_, isNested := column.Type.(arrow.NestedType)
-		places, err := g.places(column.Name, paths, isNested)
-		if err != nil {
-			return nil, err
+		var places []*node
+		if path, given := paths[column.Name]; given {
+			end, err := g.follow(column.Name, path, isNested)
+			if err != nil {
+				return nil, err
+			}
+			places = []*node{end}
+		} else {
+			places = g.places(&g.fields[i], column.Name, isNested, names["@"+column.Name])
 		}
 		for _, place := range places {
 			place.fills = append(place.fills, i)
@@ -131,7 +155,7 @@ func planGroup(declared []arrow.Field, prefix string, paths map[string]string, t
 }
 
 func planField(declared arrow.Field, path string, total *int) field {
-	f := field{Field: declared, kind: declared.Type.ID()}
+	f := field{Field: declared, kind: declared.Type.ID(), bytes: codec.ValueBytes(declared.Type)}
 	f.Name = path
 	switch t := declared.Type.(type) {
 	case *arrow.StructType:
@@ -142,16 +166,23 @@ func planField(declared arrow.Field, path string, total *int) field {
 	return f
 }
 
-// places returns the end of a column's path, or else the element and the attribute of its name.
-func (g *group) places(column string, paths map[string]string, isNested bool) ([]*node, error) {
-	path, given := paths[column]
-	if !given {
-		places := []*node{g.add(&g.root.elements, column)}
-		if !isNested {
-			places = append(places, g.add(&g.root.attributes, column))
-		}
-		return places, nil
+// places returns the element and the attribute of a field's name, unless another field has that attribute.
+func (g *group) places(f *field, name string, isNested, attributeIsTaken bool) []*node {
+	switch {
+	case isNested:
+	case name == TextField || name == MarkupField:
+		f.content = name
+		return []*node{&g.root}
+	case strings.HasPrefix(name, "@"):
+		return []*node{g.add(&g.root.attributes, name[1:])}
+	case !attributeIsTaken:
+		return []*node{g.add(&g.root.elements, name), g.add(&g.root.attributes, name)}
 	}
+	return []*node{g.add(&g.root.elements, name)}
+}
+
+// follow returns the end of a column's path.
+func (g *group) follow(column, path string, isNested bool) (*node, error) {
 	at := &g.root
 	steps := strings.Split(path, "/")
 	for i, step := range steps {
@@ -168,5 +199,5 @@ func (g *group) places(column string, paths map[string]string, isNested bool) ([
 			at = g.add(&at.elements, name)
 		}
 	}
-	return []*node{at}, nil
+	return at, nil
 }

@@ -138,14 +138,25 @@ func (s *scanner) skipSpecial(text *[]byte) {
 			*text = s.appendUnescaped(*text, content, inCDATA)
 		}
 	case bytes.HasPrefix(rest, []byte("<!DOCTYPE")):
-		if bytes.IndexByte(s.between("<!DOCTYPE", ">"), '[') >= 0 {
-			s.fail(errors.New("a DOCTYPE with declarations is not supported, since entities are never expanded"))
-		}
+		s.skipDocumentType()
 	case len(rest) < len("<![CDATA["):
 		s.fail(errCut)
 	default:
 		s.fail(fmt.Errorf("%s is not XML", schema.Quote(rest)))
 	}
+}
+
+// skipDocumentType passes declarations without quoted text, which can give neither an entity nor a default value.
+func (s *scanner) skipDocumentType() {
+	start := s.pos
+	if bytes.IndexByte(s.between("<!DOCTYPE", ">"), '[') < 0 {
+		return
+	}
+	s.pos = start + bytes.IndexByte(s.data[start:], '[')
+	if bytes.ContainsAny(s.between("[", "]"), `"'`) {
+		s.fail(errors.New("a DOCTYPE that declares entities or default values is not supported, since entities are never expanded"))
+	}
+	s.between("", ">")
 }
 
 func (s *scanner) between(opening, closing string) []byte {
@@ -197,15 +208,17 @@ func mismatched(opened, closed []byte) error {
 	return fmt.Errorf("element %s ends with the tag of %s", schema.Quote(opened), schema.Quote(closed))
 }
 
-// skip passes the content and the end of an element.
-func (s *scanner) skip(element *tag, depth int) {
+// skip passes the content and the end of an element, and reports whether it has children.
+func (s *scanner) skip(element *tag, depth int) (hasChildren bool) {
 	if depth > schema.MaxDepth {
 		s.fail(errTooDeep)
 	}
 	var child tag
 	for s.child(element, &child, nil) {
 		s.skip(&child, depth+1)
+		hasChildren = true
 	}
+	return hasChildren
 }
 
 // attribute cuts the first attribute off a list. The value is still escaped.
