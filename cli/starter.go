@@ -58,5 +58,12 @@ func (a *app) inferCommand() *cobra.Command {
 	}
 	cmd.Flags().StringVar(&format.Type, "format", "", "the format, if the extension does not tell")
 	cmd.Flags().StringVar(&format.Encoding, "encoding", "", "the character set, such as windows-1252, if it is not UTF-8")
+	cmd.Flags().StringVar(&format.Delimiter, "delimiter", "", "csv: the character or characters between cells")
+	cmd.Flags().StringVar(&format.Quote, "quote", "", "csv: the character around a cell, or none")
+	cmd.Flags().StringVar(&format.Escape, "escape", "", "csv: the character that makes a quote or delimiter part of a value")
+	cmd.Flags().TextVar(&format.Header, "header", format.Header, "csv: whether the first line is a header: true, false or skip")
+	cmd.Flags().IntVar(&format.SkipRows, "skip-rows", 0, "csv: how many lines stand above the table")
+	cmd.Flags().IntVar(&format.SkipFooter, "skip-footer", 0, "csv: how many lines stand below the table")
+	cmd.Flags().StringVar(&format.ShortRows, "short-rows", "", "csv: pad, to read the cells that a row lacks as nulls")
 	return cmd
 }

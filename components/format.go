@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/jobrun/jobrun/internal/codec"
+	"github.com/jobrun/jobrun/internal/codec/csv"
 	"github.com/jobrun/jobrun/schema"
 )
 
@@ -24,11 +25,18 @@ type Format struct {
 	Paths    Map[string] `yaml:"paths" doc:"Reading json or xml: where a column's value lies, such as $.a.b in JSON and a/b or a/@b in XML."`
 	Array    bool        `yaml:"array" doc:"Writing a json file: one array of all rows, in place of one row per line."`
 
-	Delimiter     string `yaml:"delimiter" beside:"true" doc:"csv: the character between cells. Reading finds it from the header unless it is given."`
-	Header        *bool  `yaml:"header" beside:"true" doc:"csv: whether the first row names the columns. Files have one and messages do not, unless it is given."`
-	Decimal       string `yaml:"decimal" beside:"true" doc:"csv: the decimal mark, a point or a comma."`
-	NullText      string `yaml:"null_text" beside:"true" doc:"csv: the text that stands for null."`
-	GuardFormulas bool   `yaml:"guard_formulas" doc:"Writing csv: keep spreadsheets from running a cell as a formula."`
+	Delimiter     string     `yaml:"delimiter" beside:"true" doc:"csv: the character or characters between cells. Reading finds a comma, semicolon, tab or bar unless it is given."`
+	Quote         string     `yaml:"quote" beside:"true" doc:"csv: the character around a cell, if it is not the double quote; none if quotes are plain text; or, for writing, all to quote every value."`
+	Escape        string     `yaml:"escape" beside:"true" doc:"csv: the character, usually a backslash, that makes a quote, delimiter or line break part of a value."`
+	Header        csv.Header `yaml:"header" beside:"true" doc:"csv: true if the first row names the columns, false if it is data, or skip to ignore it and read the cells in the schema's order. Files have a header and messages do not, unless it is given."`
+	SkipRows      int        `yaml:"skip_rows" beside:"true" min:"0" doc:"Reading csv: how many lines to drop from the top, before the header."`
+	SkipFooter    int        `yaml:"skip_footer" beside:"true" min:"0" max:"10000" doc:"Reading csv: how many lines to drop from the end. Empty lines do not count."`
+	Trim          bool       `yaml:"trim" beside:"true" doc:"Reading csv: drop the spaces and tabs around each cell, but not those inside quotes."`
+	ShortRows     string     `yaml:"short_rows" beside:"true" enum:"reject,pad" doc:"Reading csv: with pad, the cells that a row lacks at its end are null. Unless it is given, such a row is a reject."`
+	NumberFormat  string     `yaml:"number_format" beside:"true" enum:"plain,accounting" doc:"Reading csv: accounting also reads numbers such as (3.10), 3.10- and $1,234.50."`
+	Decimal       string     `yaml:"decimal" beside:"true" doc:"csv: the decimal mark, a point or a comma."`
+	NullText      string     `yaml:"null_text" beside:"true" doc:"csv: the text that stands for null."`
+	GuardFormulas bool       `yaml:"guard_formulas" doc:"Writing csv: keep spreadsheets from running a cell as a formula."`
 
 	Root       string   `yaml:"root" doc:"xml: the outermost element. Writing uses events unless it is given, and reading takes any."`
 	Record     string   `yaml:"record" doc:"xml: the element that holds one row. Writing uses event unless it is given, and reading takes each child of the root."`

@@ -64,6 +64,8 @@ var formats = map[string]formatKind{
 		options: map[string]formatUse{
 			"encoding": files, "compression": files, "date_format": always,
 			"delimiter": always, "header": always, "decimal": always, "null_text": always, "guard_formulas": writing,
+			"quote": always, "escape": always, "skip_rows": reading, "skip_footer": reading, "trim": reading,
+			"short_rows": reading, "number_format": reading,
 		},
 		reader: func(f *Format, p *Plan) (formatReader, error) {
 			return formatReader{
@@ -193,6 +195,8 @@ func (f *Format) csv(p *Plan) csv.Options {
 	return csv.Options{
 		Delimiter: f.Delimiter, Header: f.Header, Decimal: f.Decimal, NullText: f.NullText,
 		DateFormat: f.DateFormat, Zone: p.Job.Zone, GuardFormulas: f.GuardFormulas,
+		Quote: f.Quote, Escape: f.Escape, SkipRows: f.SkipRows, SkipFooter: f.SkipFooter, Trim: f.Trim,
+		PadRows: f.ShortRows == "pad", Accounting: f.NumberFormat == "accounting",
 	}
 }
 

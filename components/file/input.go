@@ -139,7 +139,7 @@ func (in *Input) planIncremental(p *components.Plan) {
 
 func (in *Input) formatOf(path string) (components.Format, error) {
 	format, err := formatOf(in.Format, path)
-	if format.Header != nil && !*format.Header { // otherwise the header shows the delimiter
+	if format.Header == "false" || format.Header == "skip" { // otherwise the header shows the delimiter
 		useTabs(&format, path)
 	}
 	return format, err

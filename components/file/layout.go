@@ -30,6 +30,8 @@ type layout struct {
 	header, separator, footer, newline []byte
 	// heading is the header in UTF-8.
 	heading string
+	// customQuotes says that CSV has a quote or escape setting, so counting quotes does not find the ends of rows.
+	customQuotes bool
 
 	// newWriter starts a format that is written record by record, with the given number of goroutines.
 	newWriter func(w io.Writer, workers int) (recordWriter, error)
@@ -49,7 +51,7 @@ func planLayout(p *components.Plan, given components.Format, path string, device
 		return nil
 	}
 	useTabs(&format, path)
-	l := &layout{format: format.Type, columns: p.Input}
+	l := &layout{format: format.Type, columns: p.Input, customQuotes: format.Quote+format.Escape != ""}
 	if l.newWriter = recordFormat(format, p.Input, path, device); l.newWriter != nil {
 		format.CheckFileOptions(p, true)
 		return l

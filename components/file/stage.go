@@ -129,7 +129,7 @@ type rows struct {
 // encodeLines encodes all rows in one call, which saves a call for each of many small
 // partitions. It gives up unless it can tell the rows apart as lines.
 func (r *rows) encodeLines(l *layout, s *staged) {
-	if !l.appendable() || l.charset != nil || l.format != "json" && l.format != "csv" {
+	if !l.appendable() || l.charset != nil || l.format != "json" && l.format != "csv" || l.customQuotes {
 		return
 	}
 	var failed []schema.RowError

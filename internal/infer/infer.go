@@ -30,7 +30,10 @@ const (
 	sampleBytes = 64 << 20
 )
 
-// Starter returns a job that reads the file and prints its rows. Of format, only Type and Encoding count.
+const advice = `Use decimal(p,s) for money, and add "not null" where a value is required.`
+
+// Starter returns a job that reads the file and prints its rows. Of format, Type and Encoding
+// count, and for CSV the settings that say where the cells are.
 func Starter(path string, format components.Format) ([]byte, error) {
 	path, err := filepath.Abs(path)
 	if err != nil {
@@ -49,7 +52,18 @@ func Starter(path string, format components.Format) ([]byte, error) {
 
 	var columns *yaml.Node
 	var nanoseconds bool
+	reopen := func(read func(io.Reader) error) error {
+		return file.Sample(path, format, func(_ components.Format, content io.Reader) error { return read(content) })
+	}
 	err = file.Sample(path, format, func(format components.Format, content io.Reader) error {
+		if format.Type == "csv" {
+			found, err := guessCSV(content, format, reopen)
+			if err == nil {
+				job.HeadComment = "The types suit every row. " + advice
+				input.Content, columns = append(input.Content, found.settings()...), found.columns
+			}
+			return err
+		}
 		if format.Binary() {
 			own, err := ownColumns(job)
 			if err == nil {
@@ -57,10 +71,10 @@ func Starter(path string, format components.Format) ([]byte, error) {
 			}
 			return err
 		}
-		job.HeadComment = fmt.Sprintf("The types suit the first %d rows. Use decimal(p,s) for money, and add \"not null\" where a value is required.", SampleRows)
+		job.HeadComment = fmt.Sprintf("The types suit the first %d rows. %s", SampleRows, advice)
 		row, err := guessColumns(format.Type, io.LimitReader(content, sampleBytes))
 		if err == nil {
-			columns, nanoseconds = row.node(format.Type == "csv"), row.hasNanoseconds()
+			columns = row.node(false)
 		}
 		return err
 	})
@@ -79,7 +93,7 @@ func Starter(path string, format components.Format) ([]byte, error) {
 }
 
 func guessColumns(format string, content io.Reader) (*shape, error) {
-	read := map[string]func(io.Reader, *shape) error{"csv": readCSV, "json": readJSON, "xml": readXML}[format]
+	read := map[string]func(io.Reader, *shape) error{"json": readJSON, "xml": readXML}[format]
 	if read == nil {
 		return nil, fmt.Errorf("the format %s does not show its columns", format)
 	}

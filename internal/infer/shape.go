@@ -1,8 +1,6 @@
 package infer
 
 import (
-	"slices"
-
 	"gopkg.in/yaml.v3"
 )
 
@@ -35,12 +33,6 @@ func (s *shape) elements() *shape {
 		s.element = new(shape)
 	}
 	return s.element
-}
-
-// hasNanoseconds reports whether any timestamp at or below the shape is finer than a microsecond.
-func (s *shape) hasNanoseconds() bool {
-	return s.nanoseconds && s.typeName() == "timestamp" || s.element != nil && s.element.hasNanoseconds() ||
-		slices.ContainsFunc(s.fields, (*shape).hasNanoseconds)
 }
 
 // node writes the shape as a type in a job file. Settles says that the reader takes the order of a date from others.

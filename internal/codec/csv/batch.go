@@ -3,6 +3,7 @@ package csv
 import (
 	"bytes"
 	"cmp"
+	"errors"
 	"fmt"
 	"slices"
 	"sync"
@@ -30,6 +31,9 @@ func newPlan(target codec.Target, options Options, inFile bool) (*plan, error) {
 	if err != nil {
 		return nil, err
 	}
+	if options.Quote == QuoteAll {
+		return nil, errors.New("quote: all is for writing; reading takes cells with and without quotes")
+	}
 	s.times.DropNanos = target.DropNanos
 	p := &plan{settings: s, target: target, fields: target.Schema.Fields()}
 	p.nested = make([]*json.Decoder, len(p.fields))
@@ -53,6 +57,12 @@ type batch struct {
 	in     lex.Text
 	valid  bool // all of data is UTF-8
 	styles []style
+	// ends and spaced are those of the index, until rewrite replaces them together with data.
+	ends         []int32
+	spaced       bool
+	needsRewrite bool
+	// suspect says that some record may have a fault in its quotes.
+	suspect bool
 
 	faults []schema.RowError // by record, in any order
 	nulled []int32           // the record of each value that SetNull replaced
@@ -64,6 +74,9 @@ type workspace struct {
 	records []int32 // of each row
 	bases   []int32 // of each row: the entry of index.ends before its first cell
 	runs    []run
+
+	rewritten     []byte
+	rewrittenEnds []int32
 
 	// For the column at hand.
 	cells     []span
@@ -86,8 +99,18 @@ func (p *plan) begin(x *index, data []byte, styles []style) *batch {
 	b := batches.Get().(*batch)
 	b.plan, b.index, b.data, b.styles = p, x, data, styles
 	b.in, b.valid = lex.Terminate(data, '\n'), utf8.Valid(data)
+	b.ends, b.spaced, b.needsRewrite = x.ends, x.spaced, x.syntax != nil
+	b.suspect = len(x.broken) > 0 || p.doubtsQuotes && x.mayLackQuotes() && x.joinsLines(data)
 	b.records, b.bases, b.runs = slices.Grow(b.records[:0], x.count()), slices.Grow(b.bases[:0], x.count()), b.runs[:0]
 	return b
+}
+
+// joinsLines reports whether quotes make some record span several lines.
+func (x *index) joinsLines(data []byte) bool {
+	if x.count() == 0 || bytes.IndexByte(data, '"') < 0 {
+		return false
+	}
+	return bytes.Count(data[:x.start(x.count())-1], []byte{'\n'}) >= x.count()
 }
 
 func (b *batch) refuse(record int, fault error) {
@@ -101,7 +124,7 @@ func (b *batch) add(first, end int, l *layout, inFile bool) {
 	for record := first; record < end; record++ {
 		base := x.records[record]
 		c := b.in.At(int(x.ends[base]) + 1)
-		if int(x.records[record+1]-base) != l.named || c <= ' ' || c == x.delimiter || len(x.broken) > 0 {
+		if int(x.records[record+1]-base) != l.named || c <= ' ' || c == x.delimiter || b.suspect {
 			if text := x.text(b.data, record); len(text) == 0 || inFile && x.isBlank(text) {
 				continue
 			}
@@ -109,6 +132,7 @@ func (b *batch) add(first, end int, l *layout, inFile bool) {
 				b.refuse(record, err)
 				continue
 			}
+			b.needsRewrite = b.needsRewrite || c == '\r' || x.width(record) < l.least
 		}
 		records, bases = append(records, int32(record)), append(bases, base)
 	}
@@ -123,11 +147,11 @@ func (b *batch) add(first, end int, l *layout, inFile bool) {
 }
 
 func (b *batch) checkShape(record int, l *layout) error {
-	if b.index.isBroken(record) {
-		return errBrokenQuote
+	if err := b.index.quoteFault(b.data, record, b.doubtsQuotes); err != nil {
+		return err
 	}
 	width := b.index.width(record)
-	fits := l.least <= width && width <= l.most
+	fits := (l.least <= width || b.padRows) && width <= l.most
 	if fits && width > l.named {
 		text, _ := b.index.cell(b.data, record, l.named, &b.content)
 		fits = len(text) == 0
@@ -140,15 +164,20 @@ func (b *batch) checkShape(record int, l *layout) error {
 		owner = "header"
 	}
 	if lines := 1 + bytes.Count(b.index.text(b.data, record), []byte{'\n'}); lines > 1 {
-		hint = fmt.Sprintf("; quotes join %d lines into this row, so one may be stray", lines)
+		hint = fmt.Sprintf("; quotes join %d lines into this row, so one may be stray (see the setting quote)", lines)
 	} else if width > l.most {
-		hint = fmt.Sprintf("; a value with %q in it needs quotes", string(rune(b.index.delimiter)))
+		hint = fmt.Sprintf("; a value with %q in it needs quotes", b.index.separator())
+	} else if width < l.least {
+		hint = "; skip_footer drops the last lines of a file, and short_rows: pad reads missing cells as nulls"
 	}
 	return fmt.Errorf("the %s has %d columns, but the row has %d%s", owner, l.least, width, hint)
 }
 
 // finish converts the cells. Units gives the unit of each record, if that is not the record itself.
 func (b *batch) finish(units []int32) codec.Decoded {
+	if b.needsRewrite {
+		b.rewrite()
+	}
 	columns := make([]arrow.Array, len(b.fields))
 	for i := range columns {
 		columns[i] = b.column(i)

@@ -45,13 +45,13 @@ func (c *column) gather() {
 	for _, run := range c.runs {
 		position := run.layout.positions[c.number]
 		cells := c.cells[first:run.end]
-		gather(cells, c.bases[first:run.end], c.index.ends[position:])
+		gather(cells, c.bases[first:run.end], c.ends[position:])
 		if position >= run.layout.least-1 {
 			dropReturns(cells, c.in)
 		}
 		first = run.end
 	}
-	if c.index.spaced {
+	if c.spaced {
 		dropSpaces(c.cells, c.in)
 	}
 	// Some programs quote every cell. An occasional quoted one is left to the slower steps.
@@ -91,6 +91,12 @@ func (c *column) read() arrow.Array {
 		return fixed(c, nil, func(b *schema.Builder) []decimal128.Num { return b.Decimals }, nil,
 			numbers(in, point, func(n lex.Number) (decimal128.Num, bool) { return n.Decimal(t.(*arrow.Decimal128Type)) }))
 	case arrow.TIMESTAMP:
+		if !schema.IsTimestamp(t) {
+			return fixed(c, &c.scratch64, int64sOf, nil, func(start, end int) (int64, bool) {
+				value, err := c.style.times.ParseTime(t, c.data[start:end])
+				return value, err == nil
+			})
+		}
 		var calendar lex.Calendar
 		var loop func([]int64) []int32
 		if iso && c.times.IsUTC() {
@@ -269,14 +275,19 @@ func (c *column) convert(row int) bool {
 	default:
 		if meansNothing(text) {
 			err = fmt.Errorf("%w; if it stands for no value, set null_text", err)
+		} else if isNumber(c.field.Type) && !c.accounting && isAmount(text) {
+			err = fmt.Errorf("%s is written as in accounts; to read it, set number_format: accounting", schema.Quote(text))
 		}
 		c.refuse(int(c.records[row]), &lex.ColumnError{Column: c.field.Name, Err: err})
 	}
 	return err == nil
 }
 
+// NullWords are the usual spellings of a missing value, in any letter case.
+var NullWords = [...]string{"null", "n/a", "na", "#n/a", "none", "-", `\N`}
+
 func meansNothing(text []byte) bool {
-	return slices.ContainsFunc([]string{"null", "n/a", "na", "#n/a", "none", "-", `\N`}, func(word string) bool {
+	return slices.ContainsFunc(NullWords[:], func(word string) bool {
 		return len(word) == len(text) && strings.EqualFold(word, string(text))
 	})
 }

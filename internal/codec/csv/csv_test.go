@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"reflect"
 	"slices"
 	"strings"
 	"testing"
@@ -114,7 +113,7 @@ func TestFaultsNameThePlaceAndTheCause(t *testing.T) {
 }
 
 func TestSettingsLiftDoubts(t *testing.T) {
-	options := Options{Header: new(false), Decimal: ",", DateFormat: "MM/dd/yy", NullText: "-1"}
+	options := Options{Header: NoHeader, Decimal: ",", DateFormat: "MM/dd/yy", NullText: "-1"}
 	rows, faults := read(strings.NewReader("1.234;01/02/24;-1\n-1;-1;\"-1\"\n"), targetOf("{a: double, b: date, c: string}"), options)
 	if want := []string{`1234.0 "2024-01-02" null`, `null null "-1"`}; !slices.Equal(rows, want) {
 		t.Errorf("got %q, %q", rows, faults)
@@ -164,7 +163,7 @@ func TestABadRecordRejectsItsWholeMessage(t *testing.T) {
 	if got := decode(Options{}, "1,x\n2,3\r\n", "4,x\nx,5", "", `6,"`, `"7",`); got != `["1 null" "2 3" "7 null"] from [0 0 4], rejected [1 2 3], nulled 1` {
 		t.Error(got)
 	}
-	if got := decode(Options{Header: new(true)}, "a,b\n1,2", "b,a\n3,4", "a\n5", "b,a\n6,7"); got != `["1 2" "4 3" "7 6"] from [0 1 3], rejected [2], nulled 0` {
+	if got := decode(Options{Header: NamedHeader}, "a,b\n1,2", "b,a\n3,4", "a\n5", "b,a\n6,7"); got != `["1 2" "4 3" "7 6"] from [0 1 3], rejected [2], nulled 0` {
 		t.Error(got)
 	}
 }
@@ -194,7 +193,7 @@ func TestARowOfNullsIsNoEmptyRow(t *testing.T) {
 		"{s: string, n: int, d: date}": `,"",`, "{l: list<int>}": `""`, "{s: string}": `""`, "{y: bytes, s: string}": `"",`,
 	} {
 		target := targetOf(columns)
-		record := must.Get(json.NewDecoder(target, json.Options{})).Decode([][]byte{[]byte(`[{}, {"s":"","y":""}, {}]`)}).Record
+		record := must.Get(json.NewDecoder(target, json.Options{})).Decode([][]byte{[]byte(`[{}, {"s":"","y":"","l":null}, {}]`)}).Record
 		encoder := must.Get(NewFileEncoder(target.Schema, Options{}))
 		header, _, _ := encoder.Frame()
 		file, _ := encoder.AppendRows(header, record)
@@ -212,12 +211,5 @@ func TestGuardedTextIsNoFormula(t *testing.T) {
 	header, _, _ := encoder.Frame()
 	if file, _ := encoder.AppendRows(header, record); string(file) != "'@s,n\n'=1+1,-1\n\"'-a,b\",1\n" {
 		t.Errorf("wrote %s", file)
-	}
-}
-
-func TestASampleNeedsNoSchema(t *testing.T) {
-	got := must.Get(ReadSample(strings.NewReader("Prices, in euro;;\n\nname;price;n\n\"a;b\";1,5;1\n;;\nc;2,5;2\nd;3,5;3\n"), Options{}, 2))
-	if want := (Sample{";", []string{"name", "price", "n"}, [][]string{{"a;b", "1,5", "1"}, {"c", "2,5", "2"}}}); !reflect.DeepEqual(got, want) {
-		t.Errorf("got %q", got)
 	}
 }

@@ -27,22 +27,35 @@ func NewDecoder(target codec.Target, options Options) (*Decoder, error) {
 		return nil, err
 	}
 	d := &Decoder{plan: p, layout: positional(len(p.fields))}
-	d.styles, _ = newSurvey(&p.settings, p.delimiterOrComma(), p.fields).styles()
+	d.styles, _ = newSurvey(&p.settings, p.dialect().delimiter, p.fields).styles()
 	d.buffers.New = func() any { return new([]byte) }
 	return d, nil
 }
 
 var errNoRecord = errors.New("the message is empty")
 
+// table returns a message without the lines that the settings skip.
+func (d *Decoder) table(message []byte) []byte {
+	if d.plan.skipRows+d.plan.skipFooter == 0 {
+		return message
+	}
+	start, lacking := skipLines(message, d.plan.skipRows)
+	if lacking > 0 {
+		return nil
+	}
+	return d.plan.dialect().withoutFooter(message[start:], d.plan.skipFooter, true)
+}
+
 // Decode implements codec.Decoder.
 func (d *Decoder) Decode(messages [][]byte) codec.Decoded {
 	x, buffer := indexes.Get().(*index), d.buffers.Get().(*[]byte)
-	x.reset(dialect{delimiter: d.plan.delimiterOrComma()})
+	x.reset(d.plan.dialect())
 	data, units := (*buffer)[:0], make([]int32, 0, len(messages))
 	for unit, message := range messages {
 		if len(message) > schema.MaxRecordBytes {
 			message = nil
 		}
+		message = d.table(message)
 		if data = append(data, message...); !bytes.HasSuffix(message, []byte{'\n'}) {
 			data = append(data, '\n')
 		}
@@ -63,10 +76,10 @@ func (d *Decoder) Decode(messages [][]byte) codec.Decoded {
 		case len(message) > schema.MaxRecordBytes:
 			rows.refuse(first, lex.ErrTooLarge)
 			continue
-		case len(bytes.TrimLeft(message, "\r\n")) == 0:
+		case len(bytes.TrimLeft(d.table(message), "\r\n")) == 0:
 			rows.refuse(first, errNoRecord)
 			continue
-		case d.plan.header && (header == nil || !bytes.Equal(header, x.text(data, first))):
+		case d.plan.header == NamedHeader && (header == nil || !bytes.Equal(header, x.text(data, first))):
 			found, _, err := matchHeader(d.plan.fields, x.cells(data, first))
 			if err != nil {
 				rows.refuse(first, err)
@@ -74,7 +87,7 @@ func (d *Decoder) Decode(messages [][]byte) codec.Decoded {
 			}
 			l, header = found, x.text(data, first)
 		}
-		if d.plan.header {
+		if d.plan.header != NoHeader {
 			first++
 		}
 		rows.add(first, end, l, false)

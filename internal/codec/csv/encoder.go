@@ -2,6 +2,8 @@ package csv
 
 import (
 	"bytes"
+	"errors"
+	"fmt"
 	"slices"
 	"strings"
 
@@ -16,8 +18,11 @@ import (
 // It is a codec.Encoder that puts one row in each message, and a codec.TextEncoder.
 type Encoder struct {
 	settings
+	dialect dialect
 	guard   bool
-	heading []byte
+	// custom says that cells are written by appendCustom. With quoteAll, that quotes each of them.
+	custom, quoteAll bool
+	heading          []byte
 	// quotedNull is the cell that gets quotes in a row of nulls: if possible, one that cannot hold an empty string.
 	columns, quotedNull int
 	// needsQuotes marks the bytes that need quotes anywhere in a cell; isLead, those that need thought at its start.
@@ -41,21 +46,35 @@ func newEncoder(s *arrow.Schema, options Options, inFile bool) (*Encoder, error)
 	if err != nil {
 		return nil, err
 	}
-	e := &Encoder{settings: checked, guard: options.GuardFormulas, columns: s.NumFields()}
+	if checked.header == SkipHeader {
+		return nil, errors.New("header: skip is for reading; to write no header, set header: false")
+	}
+	e := &Encoder{settings: checked, dialect: checked.dialect(), guard: options.GuardFormulas, columns: s.NumFields()}
+	e.quoteAll = options.Quote == QuoteAll
+	e.custom = e.quoteAll || e.syntax != nil
+	if e.custom && e.syntax == nil {
+		e.dialect.syntax = &syntax{quote: '"'}
+	}
 	e.quotedNull = max(0, slices.IndexFunc(s.Fields(), func(f arrow.Field) bool { return !isText(f.Type) }))
-	e.delimiter = e.delimiterOrComma()
-	for _, c := range []byte{e.delimiter, '"', '\r', '\n'} {
+	e.delimiter = e.dialect.delimiter
+	for _, c := range []byte{e.delimiter, e.dialect.quote(), '\r', '\n'} {
 		e.needsQuotes[c] = true
 	}
 	for _, c := range []byte(" " + formulaLeads) {
 		e.isLead[c] = e.guard || c <= ' '
 	}
-	if e.header {
+	if e.header == NamedHeader {
 		for i, field := range s.Fields() {
 			if i > 0 {
-				e.heading = append(e.heading, e.delimiter)
+				e.heading = append(e.heading, e.dialect.separator()...)
 			}
-			e.heading = e.appendCell(e.heading, []byte(field.Name), e.guard)
+			if !e.custom {
+				e.heading = e.appendCell(e.heading, []byte(field.Name), e.guard)
+				continue
+			}
+			if e.heading, err = e.appendCustom(e.heading, []byte(field.Name), e.guard); err != nil {
+				return nil, fmt.Errorf("the column name %w", err)
+			}
 		}
 		e.heading = append(e.heading, '\n')
 	}
@@ -77,6 +96,11 @@ func (e *Encoder) appendCell(dst, text []byte, guard bool) []byte {
 	if !quote {
 		return append(dst, text...)
 	}
+	return appendEnclosed(dst, text)
+}
+
+// appendEnclosed appends text with its quotes doubled, and the closing quote.
+func appendEnclosed(dst, text []byte) []byte {
 	for n := bytes.IndexByte(text, '"'); n >= 0; n = bytes.IndexByte(text, '"') {
 		dst, text = append(append(dst, text[:n+1]...), '"'), text[n+1:]
 	}
@@ -86,17 +110,27 @@ func (e *Encoder) appendCell(dst, text []byte, guard bool) []byte {
 // output is one column of a batch.
 type output struct {
 	schema.Printer
+	name     string
 	texts    schema.Texts
 	isText   bool
 	plain    bool // no value has a byte that needs quotes
 	fraction bool // its point becomes the decimal mark
 }
 
+// print returns the text of a value, which lies in scratch.
+func (o *output) print(row int, scratch *[]byte) []byte {
+	*scratch = o.Append((*scratch)[:0], row)
+	if point := bytes.IndexByte(*scratch, '.'); o.fraction && point >= 0 {
+		(*scratch)[point] = ','
+	}
+	return *scratch
+}
+
 func (e *Encoder) outputs(record arrow.Record) []output {
 	outputs := make([]output, record.NumCols())
 	for i, column := range record.Columns() {
 		o, t := &outputs[i], column.DataType()
-		o.Printer = schema.NewPrinter(column, &e.times)
+		o.Printer, o.name = schema.NewPrinter(column, &e.times), record.ColumnName(i)
 		if o.isText = t.ID() == arrow.STRING; o.isText {
 			o.texts = schema.TextsOf(column)
 			data := o.texts.Data[o.texts.Offsets[0]:o.texts.Offsets[column.Len()]]
@@ -127,11 +161,7 @@ func (e *Encoder) appendRow(dst []byte, outputs []output, row int, scratch *[]by
 		case o.plain:
 			dst = o.Append(dst, row)
 		default:
-			*scratch = o.Append((*scratch)[:0], row)
-			if point := bytes.IndexByte(*scratch, '.'); o.fraction && point >= 0 {
-				(*scratch)[point] = ','
-			}
-			dst = e.appendCell(dst, *scratch, false)
+			dst = e.appendCell(dst, o.print(row, scratch), false)
 		}
 	}
 	return dst
@@ -141,10 +171,10 @@ func (e *Encoder) appendRow(dst []byte, outputs []output, row int, scratch *[]by
 func (e *Encoder) appendNullRow(dst []byte) []byte {
 	for i := range e.columns {
 		if i > 0 {
-			dst = append(dst, e.delimiter)
+			dst = append(dst, e.dialect.separator()...)
 		}
 		if i == e.quotedNull {
-			dst = append(dst, `""`...)
+			dst = append(dst, e.dialect.quote(), e.dialect.quote())
 		}
 	}
 	return dst
@@ -156,6 +186,9 @@ func (e *Encoder) Encode(record arrow.Record, out *codec.Messages) []schema.RowE
 	var scratch []byte
 	return codec.EncodeRows(rows, out, func(dst []byte, row int) ([]byte, error) {
 		dst = append(lex.Reserve(dst, 0, row, rows), e.heading...)
+		if e.custom {
+			return e.appendCustomRow(dst, outputs, row, &scratch)
+		}
 		if whole := e.appendRow(dst, outputs, row, &scratch); len(whole) > len(dst) {
 			return whole, nil
 		}
@@ -169,11 +202,14 @@ func (e *Encoder) Frame() (header, separator, footer []byte) { return slices.Cli
 // AppendRows implements codec.TextEncoder.
 func (e *Encoder) AppendRows(dst []byte, record arrow.Record) ([]byte, []schema.RowError) {
 	outputs, start, rows := e.outputs(record), len(dst), int(record.NumRows())
+	if e.custom {
+		return e.appendCustomRows(dst, outputs, rows)
+	}
 	var scratch []byte
 	for row := range rows {
 		before := len(dst)
 		dst = e.appendRow(lex.Reserve(dst, start, row, rows), outputs, row, &scratch)
-		if (dialect{delimiter: e.delimiter}).isBlank(dst[before:]) {
+		if e.dialect.isBlank(dst[before:]) {
 			dst = e.appendNullRow(dst[:before])
 		}
 		dst = append(dst, '\n')

@@ -27,7 +27,8 @@ func checkIndex(t *testing.T, data []byte) {
 	reader := standard.NewReader(bytes.NewReader(data))
 	reader.FieldsPerRecord = -1
 	want, err := reader.ReadAll()
-	if err != nil {
+	strayReturn := bytes.Contains(data, []byte("\r\r")) || bytes.Contains(data, []byte("\n\r")) || bytes.HasPrefix(data, []byte("\r"))
+	if err != nil || strayReturn { // which encoding/csv takes for text
 		return
 	}
 	var got [][]string
@@ -80,7 +81,7 @@ func checkFile(t *testing.T, file string) {
 	if !slices.Equal(rows, slowRows) || !slices.Equal(faults, slowFaults) || !slices.Equal(faults, unusedFaults) || !utf8.ValidString(strings.Join(rows, "")) {
 		t.Fatalf("%q:\n%q %q\n%q %q\n%q", file, rows, faults, slowRows, slowFaults, unusedFaults)
 	}
-	if _, err := ReadSample(strings.NewReader(file), Options{}, 10); err != nil {
+	if err := Scan(strings.NewReader(file), Options{}, func(*Record) bool { return true }); err != nil {
 		t.Fatal(err)
 	}
 }

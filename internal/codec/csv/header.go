@@ -67,7 +67,7 @@ func matchHeader(fields []arrow.Field, names []string) (l *layout, found int, er
 				continue
 			}
 			if len(at) > 1 {
-				err = fmt.Errorf("the header has the column %q twice, as cells %d and %d; rename one", field.Name, at[0]+1, at[1]+1)
+				err = fmt.Errorf("the header has the column %q twice, as cells %d and %d; rename one, or set header: skip and declare every column in order", field.Name, at[0]+1, at[1]+1)
 			}
 			l.positions[i], taken[at[0]] = at[0], true
 			found++
@@ -102,7 +102,7 @@ func (e *missingError) Error() string {
 	case len(missing) == len(e.fields) && len(e.names) == 1:
 		remedy = "set delimiter, or header: false if there is no header"
 	case len(missing) == len(e.fields):
-		remedy = "correct the schema, or set header: false if there is no header"
+		remedy = "correct the schema, or set header: false if there is no header, or header: skip to ignore its names"
 	}
 	return fmt.Sprintf("the header has no column %s; it has %s: %s", listNames(missing), listNames(e.names), remedy)
 }
@@ -122,22 +122,32 @@ func listNames(names []string) string {
 // topRecords is how far down a file its header may be, and how many records show its delimiter.
 const topRecords = 100
 
+// usualDelimiters are those that a file may have without a setting.
+const usualDelimiters = ",;\t|"
+
 // top is the start of a file, read with one delimiter.
 type top struct {
 	index
-	data []byte
+	data      []byte
+	hintLines int
+}
+
+// hint is what the settings and a sep= line say before the header is looked for.
+type hint struct {
+	delimiter byte // 0 if it is to be found
+	lines     int  // that the sep= line took
 }
 
 // readTop returns the first records of data for each delimiter that it may have.
-func readTop(data []byte, delimiter byte) []*top {
-	candidates := []byte(",;\t|")
-	if delimiter != 0 {
-		candidates = []byte{delimiter}
+func readTop(data []byte, given hint, s *syntax) []*top {
+	candidates := []byte(usualDelimiters)
+	if given.delimiter != 0 {
+		candidates = []byte{given.delimiter}
 	}
 	var tops []*top
 	for _, c := range candidates {
-		t := &top{data: data}
-		t.reset(dialect{delimiter: c})
+		t := &top{data: data, hintLines: given.lines}
+		t.reset(dialect{delimiter: c, syntax: s})
 		tops = append(tops, t)
 	}
 	return tops
@@ -160,7 +170,7 @@ func (t *top) usable(record int) bool {
 // header returns a record's names, and the dialect that they show.
 func (t *top) header(record int) ([]string, dialect) {
 	spaced := index{}
-	spaced.reset(dialect{t.delimiter, t.delimiter != ' '})
+	spaced.reset(dialect{t.delimiter, t.delimiter != ' ', t.syntax})
 	line := t.text(t.data, record)
 	spaced.scanRecord(line, true)
 	d := spaced.dialect
@@ -178,16 +188,19 @@ func (t *top) header(record int) ([]string, dialect) {
 type heading struct {
 	dialect
 	layout *layout
-	names  []string
 	body   int // where the rows start
 }
 
-var errNeedMore = errors.New("more of the file is needed")
+var (
+	errNeedMore = errors.New("more of the file is needed")
+	errNoHeader = fmt.Errorf("there is no header in the first %d lines; set skip_rows if it stands further down", topRecords)
+)
 
 // findHeader takes the first record that names every column, with whichever delimiter does that.
 // It returns the position of the nearest miss with an error.
-func findHeader(tops []*top, ended bool, fields []arrow.Field) (h heading, err error) {
+func (p *plan) findHeader(tops []*top, ended bool) (h heading, err error) {
 	best, widest := -1, 0
+	var chosen *top
 	exhausted := true
 	for record := range topRecords {
 		for _, t := range tops {
@@ -199,15 +212,21 @@ func findHeader(tops []*top, ended bool, fields []arrow.Field) (h heading, err e
 				continue
 			}
 			names, d := t.header(record)
-			l, found, fault := matchHeader(fields, names)
+			l, found, fault := matchHeader(p.fields, names)
 			if found > best || found == best && len(names) > widest && (record == 0 || found > 0) {
-				best, widest, err = found, len(names), fault
-				if h = (heading{d, l, names, t.start(record + 1)}); err != nil {
+				best, widest, chosen, err = found, len(names), t, fault
+				if h = (heading{d, l, t.start(record + 1)}); err != nil {
 					h.body = t.start(record)
 				}
 			}
 		}
-		if best == len(fields) {
+		if best == len(p.fields) && err == nil {
+			if at, err := p.checkTitle(chosen, record, h.layout); err != nil {
+				h.body = at
+				return h, err
+			}
+		}
+		if best == len(p.fields) {
 			return h, err
 		}
 	}
@@ -215,51 +234,42 @@ func findHeader(tops []*top, ended bool, fields []arrow.Field) (h heading, err e
 		return h, errNeedMore
 	}
 	if best < 0 && tops[0].count() == topRecords {
-		return h, fmt.Errorf("there is no header in the first %d lines", topRecords)
+		return h, errNoHeader
 	}
 	return h, err
 }
 
-// mostRegular returns the reading that gives the most records the same number
-// of cells: the wanted number, or else any above one.
-func mostRegular(tops []*top, ended bool, wanted int) (best *top, width int) {
-	best, width = tops[0], 1
-	most := 0
+// mostRegular returns the reading that gives the most records the wanted number of cells.
+func mostRegular(tops []*top, ended bool, wanted int) (best *top, found bool) {
+	best, most := tops[0], 0
 	for _, t := range tops {
-		counts := map[int]int{}
-		for record := 0; t.has(record, ended); record++ {
-			n := t.width(record)
-			if !t.usable(record) || n == 1 || wanted > 0 && n != wanted {
-				continue
-			}
-			// On a tie the comma loses, as it also turns up in numbers and prose.
-			if counts[n]++; counts[n] > most || counts[n] == most && best.delimiter == ',' {
-				best, width, most = t, n, counts[n]
-			}
+		count := 0
+		for record := 0; wanted > 1 && t.has(record, ended); record++ {
+			count += is(t.usable(record) && t.width(record) == wanted)
+		}
+		// On a tie the comma loses, as it also turns up in numbers and prose.
+		if count > most || count == most && count > 0 && best.delimiter == ',' {
+			best, most = t, count
 		}
 	}
-	return best, width
+	return best, most > 0
 }
 
-// guessHeader finds the header without a schema: the first record as wide as most, unless it is a padded title.
-func guessHeader(tops []*top, ended, headed bool) heading {
-	t, width := mostRegular(tops, ended, 0)
-	for record := 0; headed && t.has(record, ended); record++ {
-		if !t.usable(record) {
-			continue
-		}
-		names, d := t.header(record)
-		filled := 0
-		for _, name := range names {
-			if strings.TrimSpace(name) != "" {
-				filled++
-			}
-		}
-		if len(names) >= width-1 && filled > width/2 && (width > 1 || len(names) == 1) {
-			return heading{d, positional(len(names)), names, t.start(record + 1)}
+// skipHeader starts the rows after the first record that is not empty.
+func skipHeader(t *top, ended bool, l *layout) (heading, error) {
+	for record := 0; t.has(record, ended); record++ {
+		if !t.isBlank(t.text(t.data, record)) {
+			_, d := t.header(record)
+			return heading{d, l, t.start(record + 1)}, nil
 		}
 	}
-	return heading{dialect: t.dialect, layout: positional(width)}
+	if t.count() == topRecords {
+		return heading{}, errNoHeader
+	}
+	if !ended {
+		return heading{}, errNeedMore
+	}
+	return heading{}, nil
 }
 
 // cutHint reads the line with which Excel is told the delimiter: sep=;

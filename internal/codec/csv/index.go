@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/binary"
 	"errors"
+	"fmt"
 	"math/bits"
 	"slices"
 	"sync"
@@ -14,7 +15,8 @@ import (
 // dialect is how cells are told apart.
 type dialect struct {
 	delimiter byte
-	spaced    bool // spaces follow each delimiter, and belong to no cell
+	spaced    bool    // spaces follow each delimiter, and belong to no cell
+	syntax    *syntax // nil for RFC 4180
 }
 
 // index holds the places of the cells in some text.
@@ -30,7 +32,8 @@ type index struct {
 
 var indexes = sync.Pool{New: func() any { return new(index) }}
 
-var errBrokenQuote = errors.New(`a cell opens with a quote but does not end with one; a quote inside quotes is written twice ("")`)
+var errBrokenQuote = errors.New(`a cell opens with a quote but does not end with one; a quote inside quotes is written twice (""), ` +
+	`so set escape: '\' if the file has \" for it, or quote: none if its quotes are plain text`)
 
 func (x *index) reset(d dialect) {
 	x.dialect, x.ends, x.records, x.broken = d, append(x.ends[:0], -1), append(x.records[:0], 0), x.broken[:0]
@@ -48,13 +51,44 @@ func (x *index) isBroken(record int) bool {
 	return found
 }
 
+// quoteFault returns why a record's quotes make it a reject, if they do.
+func (x *index) quoteFault(data []byte, record int, doubtsQuotes bool) error {
+	if x.isBroken(record) {
+		return errBrokenQuote
+	}
+	if !doubtsQuotes || !x.mayLackQuotes() {
+		return nil
+	}
+	text := x.text(data, record)
+	firstEnd := bytes.IndexByte(text, '\n')
+	if firstEnd < 0 || x.width(record) == 1 || bytes.IndexByte(text, '"') < 0 {
+		return nil
+	}
+	isWhole := func(line []byte) bool { return bytes.Count(line, []byte(x.separator())) == x.width(record)-1 }
+	if !isWhole(text[:firstEnd]) || !isWhole(text[bytes.LastIndexByte(text, '\n'):]) {
+		return nil
+	}
+	return fmt.Errorf(`quotes join %d lines that look like rows of their own; set quote: none if the file's quotes are plain text, `+
+		`or quote: '"' if this is one row`, 1+bytes.Count(text, []byte{'\n'}))
+}
+
+// mayLackQuotes reports whether the delimiter is rare enough in text that programs write it without any quoting.
+func (d dialect) mayLackQuotes() bool {
+	return d.delimiter != ',' && d.delimiter != ';' && d.delimiter != ' '
+}
+
 // text returns a record without its line break.
 func (x *index) text(data []byte, record int) []byte {
-	return bytes.TrimSuffix(data[x.start(record):x.start(record+1)-1], []byte{'\r'})
+	return bytes.Trim(data[x.start(record):x.start(record+1)-1], "\r")
 }
 
 // scan adds the whole records of data that it does not have yet. With ended, nothing follows data.
 func (x *index) scan(data []byte, ended bool) {
+	if x.syntax != nil {
+		for x.scanRecord(data, ended) {
+		}
+		return
+	}
 	for {
 		reached := x.scanRegular(data, x.start(x.count()))
 		for at := x.start(x.count()); at <= reached+stride; at = x.start(x.count()) {
@@ -74,7 +108,10 @@ func (x *index) scanRecord(data []byte, ended bool) bool {
 	if i >= len(data) {
 		return false
 	}
-	for ; ; i++ {
+	if x.syntax != nil {
+		return x.scanCustom(data, ended)
+	}
+	for i = skipReturns(data, i); ; i++ {
 		for x.spaced && i < len(data) && data[i] == ' ' {
 			i++
 		}
@@ -100,11 +137,24 @@ func (x *index) scanRecord(data []byte, ended bool) bool {
 			break
 		}
 	}
+	x.add(ends, broken)
+	return true
+}
+
+// add makes a record of the cells that ends has beyond x.ends.
+func (x *index) add(ends []int32, broken bool) {
 	if broken {
 		x.broken = append(x.broken, int32(x.count()))
 	}
 	x.ends, x.records = ends, append(x.records, int32(len(ends)-1))
-	return true
+}
+
+// skipReturns passes over carriage returns. Line ends that were converted twice have them on either side of the line feed.
+func skipReturns(data []byte, i int) int {
+	for i < len(data) && data[i] == '\r' {
+		i++
+	}
+	return i
 }
 
 // closeQuote looks for the end of the quoted cell at i, and returns where it stopped.
@@ -122,7 +172,8 @@ func (x *index) closeQuote(data []byte, i int) (end int, closed bool) {
 		i++
 	}
 	if i < len(data) && data[i] == '\r' {
-		return i + 1, i+1 == len(data) || data[i+1] == '\n'
+		i = skipReturns(data, i)
+		return i, i == len(data) || data[i] == '\n'
 	}
 	return i, i == len(data) || data[i] == x.delimiter || data[i] == '\n'
 }
@@ -131,11 +182,19 @@ func (x *index) closeQuote(data []byte, i int) (end int, closed bool) {
 func (x *index) cell(data []byte, record, position int, scratch *[]byte) (text []byte, quoted bool) {
 	at := int(x.records[record]) + position
 	text = data[x.ends[at]+1 : x.ends[at+1]]
-	if n := len(text); n > 0 && text[n-1] == '\r' && at+1 == int(x.records[record+1]) {
-		text = text[:n-1]
+	if position == 0 {
+		text = text[skipReturns(text, 0):]
+	}
+	if at+1 == int(x.records[record+1]) {
+		text = bytes.TrimRight(text, "\r")
+	} else if x.syntax != nil {
+		text = text[:len(text)-len(x.syntax.tail)]
 	}
 	if x.spaced {
 		text = bytes.TrimLeft(text, " ")
+	}
+	if x.syntax != nil {
+		return x.unquoteCustom(text, scratch)
 	}
 	return unquote(text, scratch)
 }
@@ -173,10 +232,12 @@ func (x *index) cells(data []byte, record int) []string {
 
 // isBlank reports whether text has nothing but delimiters and white space.
 func (d dialect) isBlank(text []byte) bool {
-	for _, c := range text {
-		if c != d.delimiter && c != ' ' && c != '\t' && c != '\r' {
+	for len(text) > 0 {
+		size := d.delimiterAt(text)
+		if c := text[0]; size == 0 && c != ' ' && c != '\t' && c != '\r' {
 			return false
 		}
+		text = text[max(size, 1):]
 	}
 	return true
 }

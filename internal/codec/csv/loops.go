@@ -34,11 +34,15 @@ func gather(cells []span, bases, ends []int32) {
 	}
 }
 
-// dropReturns takes the carriage return of CR LF from the cells.
+// dropReturns takes the carriage returns before a line feed from the cells.
 func dropReturns(cells []span, in lex.Text) {
 	for row, cell := range cells {
 		if cell.end > cell.start && uint16(in.Word(int(cell.end)-1)) == '\r'|'\n'<<8 {
-			cells[row].end--
+			end := cell.end - 1
+			for end > cell.start && in.At(int(end)-1) == '\r' {
+				end--
+			}
+			cells[row].end = end
 		}
 	}
 }

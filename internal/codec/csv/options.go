@@ -6,6 +6,8 @@
 package csv
 
 import (
+	"cmp"
+	"errors"
 	"fmt"
 	"strings"
 	"time"
@@ -14,14 +16,60 @@ import (
 	"github.com/jobrun/jobrun/schema"
 )
 
+// Header says what the first record holds. If it is empty, a file has a NamedHeader and a message has NoHeader.
+type Header string
+
+// The kinds of header.
+const (
+	NamedHeader Header = "true"  // its names say which cell holds which column
+	NoHeader    Header = "false" // the first record is a row
+	SkipHeader  Header = "skip"  // its names are ignored, and the cells are in the schema's order
+)
+
+// UnmarshalText takes skip, and the spellings of a boolean that job files have.
+func (h *Header) UnmarshalText(text []byte) error {
+	switch strings.ToLower(string(text)) {
+	case "":
+	case "true", "yes", "on":
+		*h = NamedHeader
+	case "false", "no", "off":
+		*h = NoHeader
+	case "skip":
+		*h = SkipHeader
+	default:
+		return errors.New("expected true, false or skip")
+	}
+	return nil
+}
+
+// MarshalText is the inverse of UnmarshalText.
+func (h Header) MarshalText() ([]byte, error) { return []byte(h), nil }
+
+// The values of Options.Quote that are not characters.
+const (
+	QuoteNone = "none"
+	QuoteAll  = "all"
+)
+
 // Options are the settings of the format.
 type Options struct {
-	// Delimiter is one character, or "tab". If empty, it is detected in a file that is read, and otherwise a comma.
+	// Delimiter is one or more characters, or "tab". If empty, it is detected in a file that is read, and otherwise a comma.
 	Delimiter string
-	// Header says whether the names of the columns come first. If nil, they do in a file and do not in a message.
-	Header *bool
+	// Quote is a character, QuoteNone, or for writing QuoteAll. If empty, it is the double quote.
+	Quote string
+	// Escape is the character that makes a quote, delimiter or line break part of a value.
+	Escape string
+	Header Header
+	// SkipRows lines are dropped from the top, and SkipFooter lines that are not empty from the bottom.
+	SkipRows, SkipFooter int
+	// Trim drops the spaces and tabs around each cell.
+	Trim bool
+	// PadRows reads the cells that a short row lacks as nulls.
+	PadRows bool
 	// Decimal is the decimal mark, "." or ",". If empty, the values of a file show it.
 	Decimal string
+	// Accounting reads numbers such as (3.10), 3.10- and $1,234.50.
+	Accounting bool
 	// DateFormat is a Java pattern for dates and timestamps.
 	DateFormat string
 	// Zone is the zone in which DateFormat writes timestamps. Nil is UTC.
@@ -34,25 +82,32 @@ type Options struct {
 
 // settings are checked options.
 type settings struct {
-	delimiter byte // 0 if not given
-	mark      byte // 0 if not given
-	header    bool
-	nullText  string
-	times     schema.TimeFormat
+	delimiter byte    // its first byte, or 0 if not given
+	syntax    *syntax // nil for RFC 4180
+	// doubtsQuotes says that no setting tells whether the text uses quotes at all.
+	doubtsQuotes         bool
+	header               Header
+	skipRows, skipFooter int
+	padRows              bool
+	mark                 byte // 0 if not given
+	accounting           bool
+	nullText             string
+	times                schema.TimeFormat
 }
 
 func (o Options) check(zone *time.Location, inFile bool) (s settings, err error) {
-	s = settings{header: inFile, nullText: o.NullText}
-	if o.Header != nil {
-		s.header = *o.Header
+	s = settings{
+		doubtsQuotes: o.Quote == "", header: NoHeader, skipRows: o.SkipRows, skipFooter: o.SkipFooter,
+		padRows: o.PadRows, accounting: o.Accounting, nullText: o.NullText,
 	}
-	switch d := o.Delimiter; {
-	case d == `\t` || strings.EqualFold(d, "tab"):
-		s.delimiter = '\t'
-	case len(d) == 1 && canDelimit(d[0]):
-		s.delimiter = d[0]
-	case d != "":
-		return s, fmt.Errorf(`delimiter %q must be one ASCII character other than a letter, digit, quote or line break, as in ";" or tab`, d)
+	if inFile {
+		s.header = NamedHeader
+	}
+	if err := s.header.UnmarshalText([]byte(o.Header)); err != nil {
+		return s, fmt.Errorf("header: %w", err)
+	}
+	if s.delimiter, s.syntax, err = o.checkSyntax(); err != nil {
+		return s, err
 	}
 	switch o.Decimal {
 	case "":
@@ -61,20 +116,62 @@ func (o Options) check(zone *time.Location, inFile bool) (s settings, err error)
 	default:
 		return s, fmt.Errorf(`decimal %q must be "." or ","`, o.Decimal)
 	}
-	if strings.ContainsAny(o.NullText, "\"\r\n"+string(rune(s.delimiterOrComma()))) {
+	if d := s.dialect(); !d.isBare([]byte(o.NullText)) {
 		return s, fmt.Errorf("null_text %q cannot hold a quote, a line break or the delimiter", o.NullText)
 	}
 	s.times, err = schema.NewTimeFormat(o.DateFormat, zone)
 	return s, err
 }
 
+// checkSyntax returns the first byte of the delimiter, and the syntax unless it is that of RFC 4180.
+func (o Options) checkSyntax() (byte, *syntax, error) {
+	s := syntax{quote: '"', trim: o.Trim}
+	switch q := o.Quote; {
+	case q == QuoteNone:
+		s.quote = 0
+	case isPunctuation(q):
+		s.quote = q[0]
+	case q != "" && q != QuoteAll:
+		return 0, nil, fmt.Errorf(`quote %q must be one ASCII punctuation character, as in "'", or none, or for writing all`, q)
+	}
+	switch e := o.Escape; {
+	case e == "":
+	case !isPunctuation(e):
+		return 0, nil, fmt.Errorf(`escape %q must be one ASCII punctuation character, as in '\'`, e)
+	case e[0] != s.quote: // a quote that escapes itself is the default
+		s.escape = e[0]
+	}
+
+	delimiter := strings.ReplaceAll(o.Delimiter, `\t`, "\t")
+	if strings.EqualFold(delimiter, "tab") {
+		delimiter = "\t"
+	}
+	if strings.ContainsAny(cmp.Or(delimiter, usualDelimiters), string([]byte{0, '\r', '\n', s.quote, s.escape})) {
+		return 0, nil, fmt.Errorf("delimiter %q cannot hold the quote, the escape or a line break; set another delimiter, quote or escape",
+			cmp.Or(delimiter, ","))
+	}
+	var first byte
+	if delimiter != "" {
+		if !strings.ContainsFunc(delimiter, func(r rune) bool { return r > unicode.MaxASCII || canDelimit(byte(r)) || r == '"' }) {
+			return 0, nil, fmt.Errorf(`delimiter %q needs a character other than a letter or digit, as in ";", "||" or tab`, delimiter)
+		}
+		first, s.tail = delimiter[0], delimiter[1:]
+	}
+	if s == (syntax{quote: '"'}) && first <= unicode.MaxASCII {
+		return first, nil, nil
+	}
+	return first, &s, nil
+}
+
+func isPunctuation(s string) bool {
+	return len(s) == 1 && s[0] > ' ' && (canDelimit(s[0]) || s == `"`)
+}
+
 func canDelimit(c byte) bool {
 	return c != 0 && c != '"' && c != '\r' && c != '\n' && c <= unicode.MaxASCII && !unicode.IsLetter(rune(c)) && !unicode.IsDigit(rune(c))
 }
 
-func (s *settings) delimiterOrComma() byte {
-	if s.delimiter == 0 {
-		return ','
-	}
-	return s.delimiter
+// dialect returns that of text in which no delimiter is detected.
+func (s *settings) dialect() dialect {
+	return dialect{delimiter: cmp.Or(s.delimiter, ','), syntax: s.syntax}
 }

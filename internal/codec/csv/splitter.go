@@ -2,6 +2,7 @@ package csv
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -44,8 +45,8 @@ func returnsToFeeds(data []byte) {
 	}
 }
 
-// start reads up to the first row. Find looks at the top of the file, and may ask for more with errNeedMore.
-func (f *file) start(find func(data []byte, delimiter byte, ended bool) (heading, error)) error {
+// findLineEnd reads the first line, which shows whether lines end with a carriage return alone.
+func (f *file) findLineEnd() error {
 	for r := f.reader; ; {
 		if err := f.more(); err != nil {
 			return err
@@ -55,27 +56,60 @@ func (f *file) start(find func(data []byte, delimiter byte, ended bool) (heading
 		if !r.Ended && (end < 0 || r.Pending[end] == '\r' && len(rest) == 0) {
 			continue
 		}
-		if end >= 0 && r.Pending[end] == '\r' && !bytes.HasPrefix(rest, []byte{'\n'}) && bytes.Count(r.Pending[:end], []byte{'"'})%2 == 0 {
+		if end >= 0 && r.Pending[end] == '\r' && !bytes.HasPrefix(rest, []byte{'\n'}) && !f.settings.dialect().endsInQuotes(r.Pending[:end]) {
 			f.returns = true
 			returnsToFeeds(r.Pending)
 		}
-		delimiter, skipped := cutHint(r.Pending)
-		if f.settings.delimiter != 0 {
-			delimiter = f.settings.delimiter
-		}
-		h, err := find(r.Pending[skipped:], delimiter, r.Ended)
-		if errors.Is(err, errNeedMore) {
-			continue
-		}
-		if h.layout == nil && err == nil {
-			h.body = len(r.Pending) // there is nothing but empty rows
-		}
-		if r.Skip(min(skipped+h.body, len(r.Pending))); err != nil {
-			return fmt.Errorf("line %d: %w", r.Line, err)
-		}
-		f.heading, f.fresh = h, true
 		return nil
 	}
+}
+
+// skipRows drops the lines that the settings skip, and reads to the end of the next one.
+func (f *file) skipRows() error {
+	for r, left := f.reader, f.settings.skipRows; f.settings.skipRows > 0; {
+		var size int
+		size, left = skipLines(r.Pending, left)
+		if r.Ended && left > 0 {
+			size = len(r.Pending)
+		}
+		r.Skip(size)
+		if r.Ended || left == 0 && bytes.IndexByte(r.Pending, '\n') >= 0 {
+			break
+		}
+		if err := f.more(); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// start reads up to the first row. Find looks at the top of the file, and may ask for more with errNeedMore.
+func (f *file) start(find func(data []byte, given hint, ended bool) (heading, error)) error {
+	if err := f.findLineEnd(); err != nil {
+		return err
+	}
+	r := f.reader
+	if err := f.skipRows(); err != nil {
+		return err
+	}
+	delimiter, skipped := cutHint(r.Pending)
+	given := hint{delimiter: cmp.Or(f.settings.delimiter, delimiter), lines: is(skipped > 0)}
+	h, err := find(r.Pending[skipped:], given, r.Ended)
+	for errors.Is(err, errNeedMore) {
+		if err := f.more(); err != nil {
+			return err
+		}
+		h, err = find(r.Pending[skipped:], given, r.Ended)
+	}
+	if h.layout == nil && err == nil {
+		h.body = len(r.Pending) // there is nothing but empty rows
+	}
+	r.Skip(min(skipped+h.body, len(r.Pending)))
+	if err != nil {
+		return fmt.Errorf("line %d: %w", r.Line, err)
+	}
+	f.heading, f.fresh = h, true
+	return nil
 }
 
 // next returns the next whole records, or io.EOF.
@@ -88,9 +122,13 @@ func (f *file) next() (lex.Chunk, *index, error) {
 				return lex.Chunk{}, nil, err
 			}
 		}
-		if x.scan(r.Pending, r.Ended); x.count() > 0 {
+		x.scan(f.withoutFooter(r.Pending, f.settings.skipFooter, r.Ended), r.Ended)
+		if x.count() > 0 {
 			f.fresh = false
 			return r.Cut(min(x.start(x.count()), len(r.Pending))), x, nil
+		}
+		if r.Ended {
+			break // only the footer is left
 		}
 	}
 	indexes.Put(x)
@@ -118,7 +156,7 @@ type Files struct {
 type knownStart struct {
 	heading
 	text  []byte
-	given byte // the delimiter, if it was not to be found
+	given hint
 }
 
 // NewFiles returns the fault in the options, if any.
@@ -135,21 +173,24 @@ func (f *Files) Split(r io.Reader) codec.Splitter {
 	return &splitter{file: file{settings: f.plan.settings, reader: lex.NewReader(r)}, Files: f}
 }
 
-func (f *Files) find(data []byte, delimiter byte, ended bool) (heading, error) {
-	if last := f.last.Load(); last != nil && last.given == delimiter && bytes.HasPrefix(data, last.text) {
+func (f *Files) find(data []byte, given hint, ended bool) (heading, error) {
+	if last := f.last.Load(); last != nil && last.given == given && bytes.HasPrefix(data, last.text) {
 		return last.heading, nil
 	}
-	tops := readTop(data, delimiter)
-	if f.plan.header {
-		h, err := findHeader(tops, ended, f.plan.fields)
+	tops := readTop(data, given, f.plan.syntax)
+	if f.plan.header == NamedHeader {
+		h, err := f.plan.findHeader(tops, ended)
 		if err == nil && h.layout != nil && h.body <= len(data) { // so that its line has ended
-			f.last.Store(&knownStart{h, bytes.Clone(data[:h.body]), delimiter})
+			f.last.Store(&knownStart{h, bytes.Clone(data[:h.body]), given})
 		}
 		return h, err
 	}
-	t, width := mostRegular(tops, ended, len(f.plan.fields))
-	if width != len(f.plan.fields) && !ended && t.count() < topRecords && len(tops) > 1 {
+	t, found := mostRegular(tops, ended, len(f.plan.fields))
+	if !found && len(f.plan.fields) > 1 && !ended && t.count() < topRecords && len(tops) > 1 {
 		return heading{}, errNeedMore
+	}
+	if f.plan.header == SkipHeader {
+		return skipHeader(t, ended, f.bare)
 	}
 	return heading{dialect: t.dialect, layout: f.bare}, nil
 }
@@ -192,6 +233,7 @@ func (s *splitter) readAhead() error {
 	for _, b := range s.ready {
 		b.styles = styles
 	}
+	s.survey.keepMarks()
 	return nil
 }
 
@@ -199,12 +241,19 @@ func (s *splitter) readAhead() error {
 func (s *splitter) allowTrailingDelimiter(x *index, data []byte) {
 	for record := 0; record < x.count() && !s.sawRow; record++ {
 		text := x.text(data, record)
-		if s.sawRow = !x.isBlank(text); s.sawRow && x.width(record) == s.layout.most+1 && text[len(text)-1] == x.delimiter {
+		s.sawRow = !x.isBlank(text)
+		if s.sawRow && x.width(record) == s.layout.most+1 && x.endsEmpty(data, record) {
 			wider := *s.layout
 			wider.most++
 			s.layout = &wider
 		}
 	}
+}
+
+func (x *index) endsEmpty(data []byte, record int) bool {
+	var scratch []byte
+	text, quoted := x.cell(data, record, x.width(record)-1, &scratch)
+	return len(text) == 0 && !quoted
 }
 
 // block's units are its records.
@@ -234,45 +283,4 @@ func (b *block) Release() {
 		indexes.Put(b.index)
 		b.index = nil
 	}
-}
-
-// Sample is the start of a file, as text.
-type Sample struct {
-	Delimiter string
-	Header    []string // nil if the options say that there is none
-	Rows      [][]string
-}
-
-// ReadSample returns a file's header and at most the given number of rows,
-// leaving out rows that are empty or malformed. It needs no schema.
-func ReadSample(r io.Reader, options Options, rows int) (Sample, error) {
-	s, err := options.check(nil, true)
-	if err != nil {
-		return Sample{}, err
-	}
-	f := file{settings: s, reader: lex.NewReader(r)}
-	err = f.start(func(data []byte, delimiter byte, ended bool) (heading, error) {
-		tops := readTop(data, delimiter)
-		if !ended && !tops[0].has(topRecords-1, false) {
-			return heading{}, errNeedMore
-		}
-		return guessHeader(tops, ended, s.header), nil
-	})
-	sample := Sample{Delimiter: string(rune(f.delimiter)), Header: f.names}
-	for err == nil && len(sample.Rows) < rows {
-		b := block{}
-		if b.chunk, b.index, err = f.next(); err != nil {
-			break
-		}
-		for record := 0; record < b.index.count() && len(sample.Rows) < rows; record++ {
-			if b.index.width(record) >= f.layout.least && !b.index.isBroken(record) && !f.isBlank(b.Text(record)) {
-				sample.Rows = append(sample.Rows, b.index.cells(b.chunk.Data, record)[:f.layout.least])
-			}
-		}
-		b.Release()
-	}
-	if errors.Is(err, io.EOF) {
-		err = nil
-	}
-	return sample, err
 }

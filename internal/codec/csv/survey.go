@@ -18,7 +18,10 @@ type tally struct {
 	initial style
 	dates   bool
 	numbers bool
-	seen    int
+	// fractional says that the column can hold 1.5 as well as 2,4, so it must never take both.
+	fractional bool
+	padded     bool // short rows count
+	seen       int
 	// first counts the values that prove a decimal point or the day first; second, the opposite.
 	first, second int
 	assumed       int // values such as 1.234 that would be read with a point, if nothing spoke against it
@@ -38,9 +41,11 @@ func newSurvey(s *settings, delimiter byte, fields []arrow.Field) survey {
 	for i, field := range fields {
 		id := field.Type.ID()
 		tallies[i] = tally{
-			initial: newStyle(s, delimiter, isWhole(field.Type)),
-			dates:   (id == arrow.DATE32 || id == arrow.TIMESTAMP) && s.times.Pattern == nil,
-			numbers: isNumber(field.Type) && s.mark == 0,
+			initial:    newStyle(s, delimiter, isWhole(field.Type)),
+			dates:      (id == arrow.DATE32 || id == arrow.TIMESTAMP) && s.times.Pattern == nil,
+			numbers:    isNumber(field.Type) && s.mark == 0,
+			fractional: isNumber(field.Type) && !isWhole(field.Type) && s.mark == 0,
+			padded:     s.padRows,
 		}
 	}
 	return tallies
@@ -48,7 +53,11 @@ func newSurvey(s *settings, delimiter byte, fields []arrow.Field) survey {
 
 func (t *tally) inDoubt() bool { return t.open > 0 && t.first+t.second == 0 }
 
-func (t *tally) needsMore() bool {
+// needsMore takes whether some column of the file has shown a decimal mark.
+func (t *tally) needsMore(fileHasMark bool) bool {
+	if t.fractional && !fileHasMark && t.first+t.second+t.assumed == 0 {
+		return true
+	}
 	if t.numbers && (t.first >= unanimous && t.second == 0 || t.second >= unanimous && t.first+t.assumed == 0) {
 		return false
 	}
@@ -58,11 +67,17 @@ func (t *tally) needsMore() bool {
 // look counts the values of a block, for the columns that still need it.
 func (s survey) look(x *index, data []byte, l *layout) {
 	var scratch, plain []byte
+	points, commas := s.marks()
+	fileHasMark := (points == 0) != (commas == 0)
 	for i := range s {
 		t := &s[i]
-		for record := 0; record < x.count() && t.needsMore(); record++ {
+		least := l.least
+		if t.padded {
+			least = l.positions[i] + 1
+		}
+		for record := 0; record < x.count() && t.needsMore(fileHasMark); record++ {
 			at := int(x.records[record]) + l.positions[i]
-			if n := x.width(record); n < l.least || n > l.most || x.ends[at+1] == x.ends[at]+1 || x.isBroken(record) {
+			if n := x.width(record); n < least || n > l.most || x.ends[at+1] == x.ends[at]+1 || x.isBroken(record) {
 				continue
 			}
 			if raw := data[x.ends[at]+1 : x.ends[at+1]]; t.numbers && allDigits(raw) || t.dates && len(raw) > 4 && raw[4] == '-' && allDigits(raw[:4]) {
@@ -94,11 +109,14 @@ func (t *tally) addDate(text []byte) {
 }
 
 func (t *tally) addNumber(text, plain []byte) []byte {
-	mark, sure := markOf(text)
+	if amount, ok := CutAmount(text); ok && t.initial.accounting {
+		text = amount.Digits
+	}
+	mark, sure := MarkOf(text)
 	if mark == 0 {
 		return plain
 	}
-	plain, ok := appendPlainNumber(plain, text, mark)
+	plain, ok := AppendPlainNumber(plain, text, mark)
 	switch _, err := schema.ParseDouble(plain); {
 	case !ok || err != nil:
 	case !sure && t.initial.assumed(mark) == 0:
@@ -113,20 +131,34 @@ func (t *tally) addNumber(text, plain []byte) []byte {
 	return plain
 }
 
-// styles returns what the values so far show, and whether later ones could still lift a doubt.
-func (s survey) styles() (styles []style, doubt bool) {
-	var file tally
-	for _, t := range s {
-		if t.numbers {
-			file.first, file.second = file.first+t.first, file.second+t.second
+// marks counts the values in all columns that prove a decimal point, and a decimal comma.
+func (s survey) marks() (points, commas int) {
+	for i := range s {
+		if t := &s[i]; t.numbers {
+			points, commas = points+t.first, commas+t.second
 		}
 	}
+	return points, commas
+}
+
+// keepMarks ends the survey of each column that has shown its decimal mark, since rows are now read by it.
+func (s survey) keepMarks() {
+	for i := range s {
+		if t := &s[i]; t.numbers && t.first+t.second > 0 {
+			t.seen = max(t.seen, surveyed)
+		}
+	}
+}
+
+// styles returns what the values so far show, and whether later ones could still lift a doubt.
+func (s survey) styles() (styles []style, doubt bool) {
+	points, commas := s.marks()
 	styles = make([]style, len(s))
 	for i, t := range s {
 		st := &styles[i]
 		*st = t.initial
-		if t.numbers && t.first+t.second == 0 && (file.first == 0 || file.second == 0) {
-			t.first, t.second = file.first, file.second
+		if t.numbers && t.first+t.second == 0 && (points == 0 || commas == 0) {
+			t.first, t.second = points, commas
 		}
 		switch doubt = doubt || t.inDoubt(); {
 		case t.dates && t.first > 0 && t.second == 0:
@@ -138,7 +170,12 @@ func (s survey) styles() (styles []style, doubt bool) {
 			st.mark = '.'
 		case t.second > t.first+t.assumed:
 			st.mark = ','
-		case t.second > 0:
+		case t.second == 0 && (t.assumed == 0 || !t.fractional):
+		case t.second == 0 || st.delimiter == ',' || t.first > 0 && st.delimiter != ';':
+			st.mark = '.'
+		case t.first > 0:
+			st.mark = ','
+		default: // 1.234 beside 2,5 may be a thousand and more, or a slip
 			st.usualPoint, st.usualComma = 0, 0
 		}
 	}
