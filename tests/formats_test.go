@@ -130,7 +130,7 @@ func TestNanosecondsAreDroppedOnlyOnRequest(t *testing.T) {
 			continue
 		}
 		w.run(w.write("inferred.yaml", w.run("infer", file).expect(0).stdout)).prints(
-			`{"at":"1969-12-31T23:59:58.123456Z"}` + "\n" + `{"at":"2024-01-31T10:15:00.123456Z"}` + "\n")
+			`{"at":"` + fine + `"}` + "\n" + `{"at":"2024-01-31T10:15:00.123456Z"}` + "\n")
 	}
 }
 
@@ -142,7 +142,7 @@ func TestRowsInAnEnvelopeAreNotLostForARowOfNulls(t *testing.T) {
 		w.through(input, "").expect(1, `format: {envelope: "orders"}`)
 		w.through(input+", format: {envelope: orders}", "").prints("1\n")
 	}
-	w.write("in.json", `{"kind":"login","user":{"id":1},"tags":[]}`+"\n"+`{"lines":[{"id":1}],"Id":2}`)
+	w.write("in.json", `{"kind":"login","user":{"id":1},"id":null}`+"\n"+`{"lines":[{"id":1}],"Id":2}`)
 	w.through(input, "").prints("\"\"\n2\n")
 }
 
