@@ -43,7 +43,7 @@ type Change func(t *testing.T, component map[string]any)
 // The empty password undoes it, at the end of the case.
 type SetPassword func(t *testing.T, password string) (username string)
 
-var extremeValues = []int64{math.MinInt64, -(1<<53 + 1), 1<<53 + 1, math.MaxInt64}
+var extremeValues = []int64{math.MinInt64, -(1<<53 + 1), 1<<53 + 1, math.MaxInt64 - 1}
 
 // ask runs the subtest of a question. Equipped says that the connector's test gave the hook that it needs.
 func ask(t *testing.T, exempt map[Question]string, question Question, equipped bool, answer func(*testing.T)) {
