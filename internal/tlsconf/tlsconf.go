@@ -11,6 +11,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -71,12 +72,28 @@ type store struct {
 	keys         []crypto.Signer
 }
 
+// fileName matches a path with an extension, which no key, seed or token has.
+var fileName = regexp.MustCompile(`^[^\n]*\.\w{1,10}$`)
+
+// ReadFile reads the file of secrets that a setting names. A user may have given the secret in place
+// of the file's name, so an error shows the setting's value only if it is plainly a name.
+func ReadFile(setting, path string) ([]byte, error) {
+	data, err := os.ReadFile(path)
+	switch {
+	case err == nil:
+		return data, nil
+	case fileName.MatchString(path):
+		return nil, fmt.Errorf("%s: %w", setting, err)
+	}
+	return nil, fmt.Errorf("%s: %w; this setting takes the name of a file, not its content", setting, errors.Unwrap(err))
+}
+
 // readStore chooses by the first bytes, because keytool writes PKCS12 even into a file
 // named .jks. With a nil keyPassword, keys are passed over.
 func readStore(path, setting, password string, keyPassword *string) (*store, error) {
-	data, err := os.ReadFile(path)
+	data, err := ReadFile(setting, path)
 	if err != nil {
-		return nil, fmt.Errorf("%s: %w", setting, err)
+		return nil, err
 	}
 	found := new(store)
 	switch {
