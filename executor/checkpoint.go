@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"cmp"
 	"context"
-	"crypto/rand"
 	"crypto/sha256"
 	"encoding/hex"
 	"errors"
@@ -254,7 +253,7 @@ func (c *checkpoints) epoch(resumes bool) (string, error) {
 	if c.current.Epoch != "" {
 		return c.current.Epoch, nil
 	}
-	c.current.Epoch = rand.Text()[:12]
+	c.current.Epoch = state.NewEpoch()
 	return c.current.Epoch, c.write()
 }
 

@@ -5,9 +5,13 @@ import (
 	"slices"
 	"sort"
 	"strconv"
+	"sync"
+
+	"github.com/zeebo/xxh3"
 
 	"github.com/jobrun/jobrun/components"
 	"github.com/jobrun/jobrun/internal/codec"
+	"github.com/jobrun/jobrun/internal/state"
 )
 
 // part is a block with its place in the input.
@@ -28,7 +32,8 @@ type unit struct {
 type origin struct {
 	parts []part
 	// firsts has the number of the first unit of each part.
-	firsts []int
+	firsts      []int
+	namesByText func() bool
 }
 
 func (o *origin) unit(number int) unit {
@@ -46,19 +51,33 @@ func (o *origin) Data(number int) []byte {
 	return u.block.Text(u.index)
 }
 
+// AppendID names a record by its file's path, its place and its own text, so that mending another record does not change it.
+// A record without text, and one in a watched folder, to which the same file may be sent again, goes by its whole file.
 func (o *origin) AppendID(dst []byte, number int) []byte {
 	u := o.unit(number)
-	id := u.file.id()
-	if id == "" {
+	if text := u.block.Text(u.index); text != nil && o.namesByText() && u.file.regular {
+		dst = strconv.AppendUint(dst, xxh3.HashSeed(text, xxh3.HashString(u.file.path())), 32)
+	} else if id := u.file.id(); id != "" {
+		dst = append(dst, id...)
+	} else {
 		return dst
 	}
-	dst = strconv.AppendInt(append(append(dst, id...), '.'), int64(u.number), 36)
+	dst = strconv.AppendInt(append(dst, '.'), int64(u.number), 36)
 	return strconv.AppendInt(append(dst, '.'), int64(u.index), 36)
+}
+
+// namesByText is asked only for an output that needs ids, which has begun the epoch already.
+func (in *Input) namesByText() bool {
+	if in.Watch || in.run.Epoch == nil {
+		return false
+	}
+	epoch, err := in.run.Epoch()
+	return err == nil && !state.IsFormat1Epoch(epoch)
 }
 
 // decode makes as few batches of the parts as their formats allow.
 func (in *Input) decode(parts []part, out *components.Output) error {
-	o := &origin{parts: parts}
+	o := &origin{parts: parts, namesByText: sync.OnceValue(in.namesByText)}
 	for next := 0; len(parts) > 0; {
 		decoded, firsts, err := decodeFirst(parts)
 		if err != nil {
