@@ -8,6 +8,7 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
 )
@@ -55,7 +56,17 @@ func (c *trial) widenGlob() bool {
 }
 
 func (c *trial) expireDurable() bool {
-	return c.source.name == "jetstream" && c.js.DeleteConsumer(c.t.Context(), "a", "reader") == nil
+	if c.source.name != "jetstream" || c.js.DeleteConsumer(c.t.Context(), "a", "reader") != nil {
+		return false
+	}
+	// On a stream whose consumers cannot expire, deleting a durable after a clean end asks to read it anew.
+	stream, err := c.js.Stream(c.t.Context(), "a")
+	c.must(err)
+	config := stream.CachedInfo().Config
+	config.ConsumerLimits.InactiveThreshold = time.Hour
+	_, err = c.js.UpdateStream(c.t.Context(), config)
+	c.must(err)
+	return true
 }
 
 func (c *trial) purgeRead() bool {

@@ -24,6 +24,7 @@ import (
 type conn struct {
 	nc        *nats.Conn
 	js        jetstream.JetStream
+	api       string    // the start of JetStream's subjects
 	streaming stan.Conn // nil unless the server is NATS Streaming
 	timeout   time.Duration
 	acks      *ackInbox // made by the first publish to a stream
@@ -45,7 +46,7 @@ type dialerFunc func(network, address string) (net.Conn, error)
 
 func (f dialerFunc) Dial(network, address string) (net.Conn, error) { return f(network, address) }
 
-func connect(ctx context.Context, options nats.Options, timeout time.Duration) (*conn, error) {
+func connect(ctx context.Context, options nats.Options, domain string, timeout time.Duration) (*conn, error) {
 	c := &conn{timeout: timeout, refused: make(chan struct{}, 1)}
 	c.life, c.end = context.WithCancelCause(context.Background())
 	var dialErr error // the client reports only that no server is available
@@ -74,7 +75,12 @@ func connect(ctx context.Context, options nats.Options, timeout time.Duration) (
 		}
 		return nil, connectFault(err)
 	}
-	if c.js, err = jetstream.New(c.nc); err != nil {
+	c.api = jetstream.DefaultAPIPrefix
+	if domain != "" {
+		c.api = "$JS." + domain + ".API."
+	}
+	c.js, err = jetstream.NewWithAPIPrefix(c.nc, c.api)
+	if err != nil {
 		c.Close()
 		return nil, err
 	}
@@ -206,7 +212,8 @@ func requestFault(err error) error {
 	var api *jetstream.APIError
 	switch {
 	case errors.Is(err, nats.ErrNoResponders):
-		return components.Passing(fmt.Errorf("JetStream does not answer; is it enabled on the server (nats-server -js)? %w", err))
+		return components.Passing(fmt.Errorf("JetStream does not answer; is it enabled on the server (nats-server -js), "+
+			"and does the connection name the right domain? %w", err))
 	case !errors.As(err, &api):
 		return components.Passing(err)
 	case api.ErrorCode == jetstream.JSErrCodeJetStreamNotEnabled, api.ErrorCode == jetstream.JSErrCodeJetStreamNotEnabledForAccount:

@@ -5,10 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"net/url"
-	"os"
 	"regexp"
 	"slices"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -26,16 +24,18 @@ type Connection struct {
 	Credentials components.Path        `yaml:"credentials" doc:"A .creds file with the user's JWT and key."`
 	NKey        components.Path        `yaml:"nkey" doc:"A file with the seed of the user's NKey."`
 	Options     components.Map[string] `yaml:"options" doc:"Further client settings, with or without the prefix io.nats.client."`
+	Domain      string                 `yaml:"domain" doc:"The JetStream domain that has the streams, if it is not that of the server, as behind a leaf node."`
 	ClusterID   string                 `yaml:"cluster_id" doc:"The id of a NATS Streaming cluster. It selects NATS Streaming."`
 	ClientID    string                 `yaml:"client_id" doc:"NATS Streaming: the client id of an input. Pooled connections add a suffix to it."`
 
-	client  nats.Options
-	job     string
-	runID   string
-	reached atomic.Bool // the NATS Streaming cluster has answered once
+	client   nats.Options
+	embedded *embedded // nil unless the server is inside the process
+	job      string
+	runID    string
+	reached  atomic.Bool // the NATS Streaming cluster has answered once
 
-	mu         sync.Mutex
-	discovered []string // the other servers of the cluster, as last announced
+	mu        sync.Mutex
+	announced []member // the other servers of the cluster
 }
 
 // Two unanswered pings end a connection. The client's default would take minutes to notice a dead server.
@@ -81,31 +81,28 @@ func (c *Connection) Plan(p *components.Plan) {
 	}
 }
 
-// planServers quotes no address in its faults, since a malformed one cannot be masked reliably.
 func (c *Connection) planServers(p *components.Plan) {
-	if c.Embedded() {
-		return
-	}
 	if len(c.URLs) == 0 {
 		c.URLs = []components.URL{nats.DefaultURL}
 	}
-	for _, list := range c.URLs {
-		for address := range strings.SplitSeq(string(list), ",") {
-			if address = strings.TrimSpace(address); !strings.Contains(address, "://") {
-				address = "nats://" + address
-			}
-			parsed, err := url.Parse(address)
-			if err != nil || parsed.Hostname() == "" || !slices.Contains([]string{"nats", "tls", "ws", "wss"}, parsed.Scheme) {
-				p.Fault("url", "a url looks like nats://host:4222, or starts with tls://, ws:// or wss://; a password with special characters goes in password")
-				return
-			}
-			c.client.Servers = append(c.client.Servers, address)
-			c.client.Secure = c.client.Secure || parsed.Scheme == "tls" || parsed.Scheme == "wss"
-		}
+	addresses, err := c.addresses()
+	if err != nil {
+		p.Fault("url", "%w", err)
+	}
+	c.client.Secure = c.client.Secure || c.TLS != nil ||
+		slices.ContainsFunc(addresses, func(address *url.URL) bool { return address.Scheme == "tls" || address.Scheme == "wss" })
+	switch {
+	case c.Domain == "":
+	case c.Embedded():
+		p.Fault("domain", "the embedded server has no JetStream domain; remove domain, or give a url")
+	case c.streaming():
+		p.Fault("domain", "domain is for JetStream, and cluster_id selects NATS Streaming")
+	case checkName(c.Domain) != nil:
+		p.Fault("domain", "%w", checkName(c.Domain))
 	}
 }
 
-// Open loads the keys, or starts the embedded server.
+// Open checks that the keys can be read, or starts the embedded server.
 func (c *Connection) Open(_ context.Context, run *components.Run) error {
 	c.runID = run.ID
 	c.client.FlusherTimeout = c.ResponseTimeout
@@ -114,31 +111,10 @@ func (c *Connection) Open(_ context.Context, run *components.Run) error {
 		if err != nil {
 			return fmt.Errorf("starting the embedded NATS server: %w", err)
 		}
-		server := shared.(*embedded)
-		c.client.Servers, c.client.Token, c.client.Secure = []string{server.ClientURL()}, server.token, false
-		return nil
+		c.embedded = shared.(*embedded)
 	}
-	c.client.User, c.client.Password, c.client.Token = c.Username, string(c.Password), string(c.Token)
-	if c.client.Secure = c.client.Secure || c.TLS != nil; c.client.Secure {
-		var err error
-		if c.client.TLSConfig, err = c.TLS.Config(); err != nil {
-			return err
-		}
-	}
-	switch {
-	case c.Credentials != "":
-		if _, err := os.Stat(string(c.Credentials)); err != nil {
-			return fmt.Errorf("credentials: %w", err)
-		}
-		return nats.UserCredentials(string(c.Credentials))(&c.client)
-	case c.NKey != "":
-		login, err := nats.NkeyOptionFromSeed(string(c.NKey))
-		if err != nil {
-			return fmt.Errorf("nkey: %w", err)
-		}
-		return login(&c.client)
-	}
-	return nil
+	_, err := c.login()
+	return err
 }
 
 // Dial opens a connection for a pool.
@@ -159,57 +135,6 @@ func (c *Connection) clientID(suffix string) string {
 		id = "jobrun"
 	}
 	return notInStreamingID.ReplaceAllString(id+"-"+c.runID+"-"+suffix, "_")
-}
-
-// dial connects to the first server that answers. A deaf connection does not hear its own messages.
-func (c *Connection) dial(ctx context.Context, clientID string, deaf bool) (*conn, error) {
-	options := c.client
-	options.NoEcho = options.NoEcho || deaf
-	c.mu.Lock()
-	options.Servers = slices.Concat(options.Servers, c.discovered)
-	c.mu.Unlock()
-	options.Timeout = c.Patience(ctx, len(options.Servers))
-
-	dialed, err := connect(ctx, options, c.ResponseTimeout)
-	if err != nil {
-		return nil, fmt.Errorf("connecting to %s: %w", c.hosts(), err)
-	}
-	c.rememberCluster(dialed.nc)
-	if c.streaming() {
-		if err := c.joinStreaming(ctx, dialed, clientID); err != nil {
-			dialed.Close()
-			return nil, fmt.Errorf("connecting to NATS Streaming cluster %q at %s: %w", c.ClusterID, c.hosts(), err)
-		}
-	}
-	return dialed, nil
-}
-
-// hosts names the servers without their credentials.
-func (c *Connection) hosts() string {
-	var hosts []string
-	for _, address := range c.client.Servers {
-		if parsed, err := url.Parse(address); err == nil {
-			hosts = append(hosts, parsed.Host)
-		}
-	}
-	return strings.Join(hosts, ", ")
-}
-
-// rememberCluster lets later connections reach the servers that the url does not list, with the same login.
-func (c *Connection) rememberCluster(nc *nats.Conn) {
-	current, err := url.Parse(nc.ConnectedUrl())
-	others := nc.DiscoveredServers()
-	if err != nil || current.Host == "" || len(others) == 0 {
-		return
-	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	for _, other := range others {
-		_, current.Host, _ = strings.Cut(other, "://")
-		if !slices.Contains(c.discovered, current.String()) {
-			c.discovered = append(c.discovered, current.String())
-		}
-	}
 }
 
 func (c *Connection) joinStreaming(ctx context.Context, dialed *conn, clientID string) error {

@@ -10,8 +10,59 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 )
 
-func (s *streamInput) consumerConfig(from start) jetstream.ConsumerConfig {
-	config := jetstream.ConsumerConfig{FilterSubject: s.in.Subject}
+// findConsumer returns the consumer to read from, and whether it is new. Before is nil if there is no position.
+func (s *streamInput) findConsumer(
+	ctx context.Context, conn *conn, stream jetstream.Stream, before *savedPosition,
+) (consumer jetstream.Consumer, made bool, err error) {
+	if s.in.Durable != "" {
+		return s.durableConsumer(ctx, conn, stream, before)
+	}
+	info := stream.CachedInfo()
+	if info.Config.Retention != jetstream.LimitsPolicy {
+		return nil, false, fmt.Errorf("stream %s removes messages once they are read; "+
+			"add durable, so that none is removed before the job has finished it", s.in.Stream)
+	}
+	config := jetstream.ConsumerConfig{
+		FilterSubject: s.in.Subject, AckPolicy: jetstream.AckNonePolicy, InactiveThreshold: 5 * time.Minute, MemoryStorage: true,
+	}
+	consumer, err = s.createConsumer(ctx, conn, stream, startingAt(s.startFor(info, before), config))
+	return consumer, true, err
+}
+
+// startFor returns where a new consumer begins.
+func (s *streamInput) startFor(stream *jetstream.StreamInfo, before *savedPosition) start {
+	switch {
+	case before == nil:
+		return s.in.start
+	case !before.StreamCreated.Equal(stream.Created):
+		// All that a stream holds is new if it has taken the place of the one that was read.
+		if stream.Created.After(before.StreamCreated) && stream.Created.UnixNano() > before.Newest {
+			return start{time: s.in.start.time}
+		}
+		return s.in.start
+	case !s.outlivesConsumer(stream, before):
+		return s.in.start
+	case stream.Config.Retention == jetstream.WorkQueuePolicy: // which allows no other
+		return start{}
+	case before.last() > stream.State.LastSeq: // the server has lost its last writes, and will use their sequences again
+		return start{time: time.Unix(0, before.Newest+1)}
+	case len(before.Spans) > 0: // what lies between the spans went to other readers, who may not have finished it
+		return start{sequence: before.Spans[0][1] + 1}
+	case before.Offset != nil:
+		return start{sequence: before.Offset.Sequence + 1}
+	}
+	return s.in.start
+}
+
+// outlivesConsumer reports whether a position still applies when its consumer is gone. It does unless a durable
+// that cannot expire was deleted after a run had ended cleanly, which is the way to read a stream anew.
+func (s *streamInput) outlivesConsumer(stream *jetstream.StreamInfo, before *savedPosition) bool {
+	interrupted := s.progress != nil || before.Offset != nil && !before.Stopped
+	return interrupted || before.Expiring != nil || stream.Config.ConsumerLimits.InactiveThreshold > 0
+}
+
+func startingAt(from start, config jetstream.ConsumerConfig) jetstream.ConsumerConfig {
+	config.DeliverPolicy, config.OptStartSeq, config.OptStartTime = jetstream.DeliverAllPolicy, 0, nil
 	switch {
 	case from.onlyNew:
 		config.DeliverPolicy = jetstream.DeliverNewPolicy
@@ -23,11 +74,26 @@ func (s *streamInput) consumerConfig(from start) jetstream.ConsumerConfig {
 	return config
 }
 
-func (s *streamInput) createConsumer(ctx context.Context, conn *conn, stream jetstream.Stream, config jetstream.ConsumerConfig) (consumer jetstream.Consumer, err error) {
-	// A stream that copies from others, or renames subjects, holds more than it lists.
+// listsAllSubjects is false for a stream that copies from others or renames subjects, since it holds more than it lists.
+func listsAllSubjects(config jetstream.StreamConfig) bool {
+	return config.Mirror == nil && len(config.Sources) == 0 && config.SubjectTransform == nil
+}
+
+func filtersOf(config jetstream.ConsumerConfig) []string {
+	if config.FilterSubject != "" {
+		return []string{config.FilterSubject}
+	}
+	return config.FilterSubjects
+}
+
+func (s *streamInput) createConsumer(
+	ctx context.Context, conn *conn, stream jetstream.Stream, config jetstream.ConsumerConfig,
+) (consumer jetstream.Consumer, err error) {
 	settings := stream.CachedInfo().Config
-	ownOnly := settings.Mirror == nil && len(settings.Sources) == 0 && settings.SubjectTransform == nil
-	if s.in.Subject != "" && ownOnly && !overlaps(s.in.Subject, settings.Subjects) {
+	if limit := settings.ConsumerLimits.InactiveThreshold; limit > 0 {
+		config.InactiveThreshold = min(config.InactiveThreshold, limit)
+	}
+	if s.in.Subject != "" && listsAllSubjects(settings) && !overlaps(s.in.Subject, settings.Subjects) {
 		return nil, fmt.Errorf("stream %s stores %q, and subject %q matches none of that", s.in.Stream, settings.Subjects, s.in.Subject)
 	}
 	err = conn.ask(ctx, func(ctx context.Context) error {
@@ -40,42 +106,36 @@ func (s *streamInput) createConsumer(ctx context.Context, conn *conn, stream jet
 	return consumer, nil
 }
 
-// temporaryConsumer makes a consumer for one connection, which goes on after what the job has seen.
-func (s *streamInput) temporaryConsumer(ctx context.Context, conn *conn, stream jetstream.Stream) (jetstream.Consumer, error) {
-	info := stream.CachedInfo()
-	if info.Config.Retention != jetstream.LimitsPolicy {
-		return nil, fmt.Errorf("stream %s removes messages once they are read; add durable, so that none is removed before the job has finished it", s.in.Stream)
+// newDurable returns the settings of a durable that is to be made. One that has expired gets its own again.
+func (s *streamInput) newDurable(stream *jetstream.StreamInfo, before *savedPosition) jetstream.ConsumerConfig {
+	// Each reader bounds what it pulls. A limit on unacknowledged messages would have to suit any number of them.
+	config := jetstream.ConsumerConfig{Durable: s.in.Durable, FilterSubject: s.in.Subject, AckWait: s.in.AckWait, MaxAckPending: -1}
+	if before != nil && before.StreamCreated.Equal(stream.Created) && before.Expiring != nil {
+		config = *before.Expiring
 	}
-	from := s.in.start
-	if s.progress != nil {
-		if from = (start{}); s.progress.StreamCreated.Equal(info.Created) {
-			from.sequence = max(s.progress.first, s.progress.seen.last()+1)
-		}
+	if s.in.ackWaitGiven {
+		config.AckWait = s.in.AckWait
 	}
-	config := s.consumerConfig(from)
-	config.AckPolicy, config.InactiveThreshold = jetstream.AckNonePolicy, 5*time.Minute
-	config.MemoryStorage = true
-	return s.createConsumer(ctx, conn, stream, config)
+	// An acknowledgement costs the server a third of what the message does. A lone reader finishes messages in stream order and
+	// starts again at any gap, so one can stand for a batch. Where they remove messages, each still gets its own.
+	config.AckPolicy = jetstream.AckExplicitPolicy
+	if s.in.owned && stream.Config.Retention == jetstream.LimitsPolicy {
+		config.AckPolicy = jetstream.AckAllPolicy
+	}
+	return startingAt(s.startFor(stream, before), config)
 }
 
 // durableConsumer finds the durable, or makes it. Of one that exists it changes only a given ack_wait.
-func (s *streamInput) durableConsumer(ctx context.Context, conn *conn, stream jetstream.Stream) (consumer jetstream.Consumer, made bool, err error) {
+func (s *streamInput) durableConsumer(
+	ctx context.Context, conn *conn, stream jetstream.Stream, before *savedPosition,
+) (consumer jetstream.Consumer, made bool, err error) {
 	err = conn.ask(ctx, func(ctx context.Context) error {
 		consumer, err = stream.Consumer(ctx, s.in.Durable)
 		return err
 	})
 	switch {
 	case errors.Is(err, jetstream.ErrConsumerNotFound):
-		config := s.consumerConfig(s.in.start)
-		config.Durable, config.AckPolicy, config.AckWait = s.in.Durable, jetstream.AckExplicitPolicy, s.in.AckWait
-		// An acknowledgement costs the server a third of what the message does. A lone reader finishes messages in stream order and
-		// starts again at any gap, so one can stand for a batch. Where they remove messages, each still gets its own.
-		if s.in.owned && stream.CachedInfo().Config.Retention == jetstream.LimitsPolicy {
-			config.AckPolicy = jetstream.AckAllPolicy
-		}
-		// Each reader bounds what it pulls. A limit here would have to suit any number of them.
-		config.MaxAckPending = -1
-		consumer, err = s.createConsumer(ctx, conn, stream, config)
+		consumer, err = s.createConsumer(ctx, conn, stream, s.newDurable(stream.CachedInfo(), before))
 		return consumer, true, err
 	case errors.Is(err, jetstream.ErrNotPullConsumer):
 		return nil, false, fmt.Errorf("durable %s is a push consumer; choose another name", s.in.Durable)
@@ -100,10 +160,7 @@ func (s *streamInput) durableConsumer(ctx context.Context, conn *conn, stream je
 
 // unfit says why reading through an existing durable would lose messages or give the wrong ones.
 func (s *streamInput) unfit(config jetstream.ConsumerConfig) string {
-	filters := config.FilterSubjects
-	if config.FilterSubject != "" {
-		filters = []string{config.FilterSubject}
-	}
+	filters := filtersOf(config)
 	switch {
 	case s.in.Subject != "" && !slices.Equal(filters, []string{s.in.Subject}):
 		return fmt.Sprintf("has the filter %q, not the subject %q", filters, s.in.Subject)

@@ -28,6 +28,7 @@ type Input struct {
 	components.Input
 	components.Reader[message]
 
+	name         string
 	start        start
 	ackWaitGiven bool
 	transport    transport
@@ -37,6 +38,7 @@ type Input struct {
 	owned bool
 	// createdByJob says that an output of the job creates the stream.
 	createdByJob bool
+	feedback     feedback
 }
 
 // transport is an input's work for one kind of server. Its methods are those of the input.
@@ -59,6 +61,7 @@ func (in *Input) Plan(p *components.Plan) {
 	if in.Connection == nil {
 		return
 	}
+	in.name = p.Name
 	p.Broker(in.Stop)
 	in.PlanReader(p, &in.Input, in.Format.PlanDecoder(p, &in.Input), in.item)
 	in.planStart(p)
@@ -125,11 +128,12 @@ func (in *Input) planStreaming(p *components.Plan) {
 		p.Fault("ack_wait", "NATS Streaming takes ack_wait in whole seconds")
 	}
 	p.Traits.Durable = in.Durable != ""
-	in.transport = &streamingInput{in: in, name: p.Name}
+	in.transport = &streamingInput{in: in}
 }
 
-// CrossCheck refuses two inputs that would push each other out.
+// CrossCheck refuses an input that reads its own rows again, and two inputs that would push each other out.
 func (in *Input) CrossCheck(p *components.Plan, all []*components.Plan) {
+	in.checkLoop(p, all)
 	in.createdByJob = slices.ContainsFunc(all, func(plan *components.Plan) bool {
 		output, ok := plan.Component.(*Output)
 		return ok && output.CreateStream && output.Stream == in.Stream

@@ -2,7 +2,6 @@ package nats
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -23,78 +22,19 @@ import (
 type streamInput struct {
 	in       *Input
 	run      *components.Run
-	draining atomic.Bool
+	draining atomic.Bool // the input has ended, or has been told to
 	gaps     []time.Time // when deliveries last went missing
 
-	mu       sync.Mutex // guards the fields below, and progress.done
+	mu       sync.Mutex // guards the fields below, and progress.done and doneTo
 	progress *progress
 	current  *puller // nil while disconnected
-}
-
-// progress is what has been read under one numbering of the messages.
-type progress struct {
-	identity
-	seen position // given to the job
-	done position // finished by the job
-	// end is the stream's last sequence when reading began.
-	end uint64
-	// first is where a consumer without a name began.
-	first uint64
-	held  held
-}
-
-// identity tells a stream and its durable from others of the same names.
-type identity struct {
-	StreamCreated  time.Time `json:"stream_created"`
-	Durable        string    `json:"durable"`
-	DurableCreated time.Time `json:"durable_created"`
-}
-
-// same allows for nats-server 2.9, which tells a slightly later time for a durable once it has restarted.
-func (a identity) same(b identity) bool {
-	return a.StreamCreated.Equal(b.StreamCreated) && a.Durable == b.Durable && a.DurableCreated.Sub(b.DurableCreated).Abs() < 5*time.Second
-}
-
-// savedPosition is the input's value in a checkpoint.
-type savedPosition struct {
-	Stream  string `json:"stream"`
-	Subject string `json:"subject"`
-	identity
-	position
-}
-
-func (s *streamInput) save() ([]byte, error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.progress == nil {
-		if s.run == nil {
-			return nil, nil
-		}
-		return s.run.Saved, nil
-	}
-	return json.Marshal(savedPosition{s.in.Stream, s.in.Subject, s.progress.identity, s.progress.done})
-}
-
-func (s *streamInput) loadSaved() (saved savedPosition, err error) {
-	if len(s.run.Saved) == 0 || s.in.Durable == "" {
-		return saved, nil
-	}
-	const remedy = "clear it with jobrun state --reset"
-	if err := json.Unmarshal(s.run.Saved, &saved); err != nil {
-		return saved, fmt.Errorf("the stored position is damaged; %s: %w", remedy, err)
-	}
-	if saved.Stream != s.in.Stream || saved.Subject != s.in.Subject {
-		return saved, fmt.Errorf("the stored position is for stream %s and subject %q, which have changed; change them back, or %s",
-			saved.Stream, saved.Subject, remedy)
-	}
-	return saved, nil
 }
 
 func (s *streamInput) open(ctx context.Context, run *components.Run) error {
 	s.mu.Lock()
 	s.run = run
 	s.mu.Unlock()
-	saved, err := s.loadSaved()
+	before, err := s.lastPosition()
 	if err != nil {
 		return err
 	}
@@ -102,7 +42,7 @@ func (s *streamInput) open(ctx context.Context, run *components.Run) error {
 	if err != nil {
 		return err
 	}
-	if err := s.attach(ctx, conn, saved); err != nil {
+	if err := s.attach(ctx, conn, before); err != nil {
 		conn.Close()
 		return err
 	}
@@ -113,39 +53,39 @@ func errNoStream(name string) error {
 	return fmt.Errorf("stream %s does not exist; create it first, as an output does with create_stream", name)
 }
 
-func (s *streamInput) attach(ctx context.Context, conn *conn, saved savedPosition) error {
+// attach finds or makes the consumer, and starts to pull from where the input was before.
+func (s *streamInput) attach(ctx context.Context, conn *conn, before *savedPosition) error {
 	stream, err := conn.streamInfo(ctx, s.in.Stream)
 	if errors.Is(err, jetstream.ErrStreamNotFound) {
-		if err = errNoStream(s.in.Stream); s.progress != nil {
+		err = errNoStream(s.in.Stream)
+		if s.progress != nil {
 			return components.Passing(err) // it may be on its way back
 		}
 	}
 	if err != nil {
 		return err
 	}
-	info := stream.CachedInfo()
-	var consumer jetstream.Consumer
-	id, made := identity{StreamCreated: info.Created, Durable: s.in.Durable}, false
-	if s.in.Durable == "" {
-		consumer, err = s.temporaryConsumer(ctx, conn, stream)
-	} else if consumer, made, err = s.durableConsumer(ctx, conn, stream); err == nil {
-		id.DurableCreated = consumer.CachedInfo().Created
+	if err := s.in.checkStreamLoop(ctx, conn, stream.CachedInfo()); err != nil {
+		return err
 	}
+	consumer, made, err := s.findConsumer(ctx, conn, stream, before)
 	if err != nil {
 		return err
 	}
-	if made || s.progress == nil || !s.progress.same(id) {
-		fresh := &progress{identity: id, end: info.State.LastSeq, first: consumer.CachedInfo().Delivered.Stream + 1}
-		if !made && s.progress == nil && saved.same(id) {
-			fresh.done, fresh.seen = saved.position, position{slices.Clone(saved.Spans), saved.Newest}
-		} else if s.progress != nil || len(saved.Spans) > 0 {
-			s.run.Log.Warn("the stream or its durable is not the one that was read before, so the old position does not apply", "stream", s.in.Stream)
+	if made { // an interest stream has been discarding messages until now
+		stream, err = conn.streamInfo(ctx, s.in.Stream)
+		if err == nil {
+			err = conn.ask(ctx, func(ctx context.Context) error {
+				_, err := consumer.Info(ctx)
+				return err
+			})
 		}
-		s.mu.Lock()
-		s.progress = fresh
-		s.mu.Unlock()
+		if err != nil {
+			return components.Passing(err)
+		}
 	}
 	p := newPuller(s, conn, stream, consumer)
+	p.resume(ctx, before, made)
 	if err := p.start(ctx); err != nil {
 		return err
 	}
@@ -169,20 +109,36 @@ func (s *streamInput) read(ctx context.Context, limit components.Limit) (compone
 	}
 	messages, err := s.current.take(ctx, limit)
 	if err != nil {
+		if errors.Is(err, io.EOF) {
+			s.draining.Store(true)
+		}
 		return components.Chunk{}, err
 	}
-	progress := s.progress
+	progress, lost := s.progress, uint64(0)
+	for _, m := range messages {
+		progress.seenTo.advance(m)
+		lost += m.lost
+	}
+	if lost > 0 {
+		s.run.Dropped(int64(lost), removedReason)
+	}
+	messages = slices.DeleteFunc(messages, message.isSkip)
 	chunk := s.in.Chunk(progress.seen.admit(messages))
 	if s.in.Durable == "" {
 		return chunk, nil
 	}
+	reached := progress.seenTo
 	chunk.Done = func() error {
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		for _, m := range messages {
 			progress.done.add(m)
 		}
+		progress.doneTo = reached
 		return nil
+	}
+	if len(messages) == 0 {
+		return chunk, nil
 	}
 	chunk.Ack = func(context.Context) error {
 		progress.held.release(len(messages))

@@ -19,11 +19,13 @@ const streamingInFlight = 1024
 
 // streamingInput reads a channel of NATS Streaming.
 type streamingInput struct {
-	in   *Input
-	name string
+	in *Input
 	// seen keeps out what is delivered again while the job still holds it,
 	// since NATS Streaming has no way to ask for more time.
 	seen position
+	run  *components.Run
+	// lastStop is the sequence at which the last run stopped, if it did so cleanly and nothing has been read since.
+	lastStop uint64
 
 	conn     *conn
 	sub      stan.Subscription
@@ -31,10 +33,14 @@ type streamingInput struct {
 	draining atomic.Bool
 }
 
-func (s *streamingInput) open(ctx context.Context, _ *components.Run) (err error) {
+func (s *streamingInput) open(ctx context.Context, run *components.Run) (err error) {
+	s.run = run
+	if err := s.takeLastStop(); err != nil {
+		return err
+	}
 	clientID := s.in.Connection.ClientID
 	if clientID == "" {
-		clientID = s.in.Connection.clientID(s.name)
+		clientID = s.in.Connection.clientID(s.in.name)
 	}
 	if s.conn, err = s.in.Connection.dial(ctx, clientID, false); err != nil {
 		return err
@@ -85,6 +91,7 @@ func (s *streamingInput) read(ctx context.Context, limit components.Limit) (comp
 		plain[i].Subject, plain[i].Data = m.Subject, m.Data
 		messages[i] = message{Msg: &plain[i], sequence: m.Sequence, from: m.Sequence, time: m.Timestamp}
 	}
+	s.countGaps(ctx, messages)
 	chunk := s.in.Chunk(s.seen.admit(messages))
 	chunk.Ack = func(context.Context) error {
 		for _, m := range taken {
@@ -111,6 +118,9 @@ func (s *streamingInput) close(ctx context.Context) error {
 		return nil
 	}
 	defer conn.Close()
+	if err := s.recordStop(); err != nil {
+		return err
+	}
 	defer context.AfterFunc(ctx, conn.cut)()
 	if sub == nil || !conn.Alive() {
 		return nil

@@ -19,6 +19,9 @@ type message struct {
 	// from is the lowest sequence such that nothing between it and this message awaits any reader.
 	from uint64
 	time int64 // when the server stored it, in nanoseconds
+	// waiting is how many messages the consumer had yet to deliver after this one.
+	waiting uint64
+	lost    uint64 // see puller.skipTo
 }
 
 func bySequence(a, b message) int { return cmp.Compare(a.sequence, b.sequence) }

@@ -37,6 +37,7 @@ type Output struct {
 	ownIDs  bool          // the ids are the default ones
 	serial  atomic.Uint64 // numbers the rows whose source cannot name them
 	target  atomic.Pointer[target]
+	sources []*Input // the NATS inputs whose rows reach it
 }
 
 // target is what Open has learnt about the server and the stream.
@@ -49,7 +50,12 @@ type target struct {
 	mayFill      bool
 	epoch, runID string
 	// lastAtOpen is the stream's last sequence before this run.
-	lastAtOpen uint64
+	lastAtOpen    uint64
+	streamCreated time.Time
+	// newInARow counts the messages that the stream has stored since it last dropped a duplicate.
+	newInARow atomic.Int64
+	// lastStored is a sequence that the stream is known to have reached.
+	lastStored atomic.Uint64
 }
 
 var headerName = regexp.MustCompile("^[A-Za-z0-9!#$%&'*+.^_`|~-]+$")
@@ -121,7 +127,7 @@ func (o *Output) planJetStream(p *components.Plan) {
 
 // startsFixed reports whether the subject's first token is the same for all rows.
 func (o *Output) startsFixed() bool {
-	return len(o.filters) == 0 || !strings.HasPrefix(o.filters[0], "*") && !strings.HasPrefix(o.filters[0], ">")
+	return len(o.filters) == 0 || startsFixed(o.filters[0])
 }
 
 // CrossCheck gathers the subjects of the job's other outputs to the same stream, since whichever opens first creates it.
@@ -129,7 +135,7 @@ func (o *Output) CrossCheck(_ *components.Plan, all []*components.Plan) {
 	for _, plan := range all {
 		other, ok := plan.Component.(*Output)
 		if ok && other != o && other.Stream == o.Stream && len(o.filters) > 0 && len(other.filters) > 0 &&
-			slices.Equal(other.Connection.URLs, o.Connection.URLs) {
+			slices.Equal(other.Connection.URLs, o.Connection.URLs) && other.Connection.Domain == o.Connection.Domain {
 			o.filters = append(o.filters, other.filters[0])
 		}
 	}
@@ -179,7 +185,8 @@ func (o *Output) inspectStream(ctx context.Context, c *conn, found *target) erro
 	case !covered(o.filters[0], config.Subjects):
 		found.subjects = config.Subjects
 	}
-	found.lastAtOpen = stream.CachedInfo().State.LastSeq
+	found.lastAtOpen, found.streamCreated = stream.CachedInfo().State.LastSeq, stream.CachedInfo().Created
+	found.lastStored.Store(found.lastAtOpen)
 	if config.MaxMsgSize > 0 {
 		found.maxSize = min(found.maxSize, int(config.MaxMsgSize))
 	}
@@ -188,7 +195,7 @@ func (o *Output) inspectStream(ctx context.Context, c *conn, found *target) erro
 }
 
 func (o *Output) createStream(ctx context.Context, c *conn) (stream jetstream.Stream, err error) {
-	config := jetstream.StreamConfig{Name: o.Stream, Duplicates: o.DuplicateWindow, AllowBatchPublish: hasFastIngest(c.nc)}
+	config := jetstream.StreamConfig{Name: o.Stream, Duplicates: o.DuplicateWindow, AllowBatchPublish: hasFastIngest(ctx, c)}
 	for _, filter := range o.filters { // the server refuses subjects that overlap
 		if !covered(filter, config.Subjects) {
 			config.Subjects = slices.DeleteFunc(config.Subjects, func(old string) bool { return covered(old, []string{filter}) })
@@ -208,11 +215,16 @@ func (o *Output) createStream(ctx context.Context, c *conn) (stream jetstream.St
 	return stream, nil
 }
 
-// hasFastIngest reports whether the server is 2.14 or later. Some older ones refuse settings they do not know.
-func hasFastIngest(nc *nats.Conn) bool {
-	var major, minor int
-	_, err := fmt.Sscanf(nc.ConnectedServerVersion(), "%d.%d", &major, &minor)
-	return err == nil && (major > 2 || major == 2 && minor >= 14)
+// hasFastIngest asks JetStream itself, which may lie beyond the server of the connection.
+// Some older versions refuse settings that they do not know.
+func hasFastIngest(ctx context.Context, c *conn) bool {
+	const fastIngestLevel = 4 // nats-server 2.14
+	var account *jetstream.AccountInfo
+	err := c.ask(ctx, func(ctx context.Context) (err error) {
+		account, err = c.js.AccountInfo(ctx)
+		return err
+	})
+	return err == nil && account.API.Level >= fastIngestLevel
 }
 
 // Close has nothing to do: every commit was confirmed, and the pool owns the connections.

@@ -42,11 +42,12 @@ func (c *conn) openWindow() (string, error) {
 
 // pubAck is any answer of a stream to a publisher.
 type pubAck struct {
-	Type     string              `json:"type"` // fast ingest: ack, gap or err before the last answer
-	Stream   string              `json:"stream"`
-	Sequence uint64              `json:"seq"`
-	Count    int                 `json:"count"` // fast ingest: how many of the batch are stored
-	Error    *jetstream.APIError `json:"error"`
+	Type      string              `json:"type"` // fast ingest: ack, gap or err before the last answer
+	Stream    string              `json:"stream"`
+	Sequence  uint64              `json:"seq"`
+	Duplicate bool                `json:"duplicate"`
+	Count     int                 `json:"count"` // fast ingest: how many of the batch are stored
+	Error     *jetstream.APIError `json:"error"`
 }
 
 func (s *staged) commitJetStream(ctx context.Context, c *conn) error {
@@ -96,7 +97,9 @@ func (s *staged) publishAll(ctx context.Context, c *conn) error {
 		if err != nil {
 			return err
 		}
-		if wary = false; fast && len(window) > 1 {
+		wary = false
+		// A stream that may fill would take the plain way one message at a time.
+		if fast && len(window) > 1 && (s.target.mayFill || !s.expectsDuplicates()) {
 			fast, err = s.publishFast(ctx, c, prefix, window)
 			wary = !fast
 		} else {
@@ -106,6 +109,15 @@ func (s *staged) publishAll(ctx context.Context, c *conn) error {
 			return err
 		}
 	}
+}
+
+// expectsDuplicates reports whether each message needs its own answer, since fast ingest does not say which ones it drops.
+// With the default ids, what an unfinished run has sent comes first.
+func (s *staged) expectsDuplicates() bool {
+	if s.output.ownIDs {
+		return s.target.lastAtOpen > 0 && s.target.newInARow.Load() < windowMessages
+	}
+	return s.output.MessageID.Text != ""
 }
 
 // send publishes a window. Each reply subject is the prefix, the message's number from 1, and the suffix for it.
@@ -180,7 +192,20 @@ func (s *staged) publishPlain(ctx context.Context, c *conn, prefix string, windo
 			window[next].settled = true
 		}
 	}
+	s.target.noteStored(window, window[len(window)-1].sequence)
 	return nil
+}
+
+// noteStored records what became of a window whose last message has the given sequence.
+func (t *target) noteStored(window []*outgoing, sequence uint64) {
+	if sequence > t.lastStored.Load() {
+		t.lastStored.Store(sequence)
+	}
+	if slices.ContainsFunc(window, func(m *outgoing) bool { return m.duplicate }) {
+		t.newInARow.Store(0)
+	} else {
+		t.newInARow.Add(int64(len(window)))
+	}
 }
 
 // readAck reports whether the answer confirms the message. The usual one starts as stored does.
@@ -202,7 +227,8 @@ func (s *staged) readAck(answer *nats.Msg, stored []byte, m *outgoing) (bool, er
 	case ack.Error == nil && ack.Stream != s.output.Stream:
 		return false, fmt.Errorf("subject %q belongs to stream %s", s.subjects.at(m.row), ack.Stream)
 	case ack.Error == nil:
-		m.sequence = ack.Sequence
+		// After a retry, the stream may have the message from this very run.
+		m.sequence, m.duplicate = ack.Sequence, ack.Duplicate && (m.sends == 1 || ack.Sequence <= s.target.lastAtOpen)
 		return true, nil
 	case slices.Contains([]jetstream.ErrorCode{codeMessageTooLarge, codeHeaderTooLarge}, ack.Error.ErrorCode):
 		s.reject(m, errors.New(ack.Error.Description))
@@ -215,6 +241,7 @@ func (s *staged) readAck(answer *nats.Msg, stored []byte, m *outgoing) (bool, er
 // whether all of it was stored. See ADR-50 of nats-architecture-and-design.
 func (s *staged) publishFast(ctx context.Context, c *conn, prefix string, window []*outgoing) (bool, error) {
 	const answerEvery = "500" // the most that the server allows
+	before := s.target.lastStored.Load()
 	err := s.send(c, window, prefix+answerEvery+".fail.", func(i int) string {
 		switch i {
 		case 0:
@@ -241,9 +268,16 @@ func (s *staged) publishFast(ctx context.Context, c *conn, prefix string, window
 		if ack.Error != nil || ack.Stream != s.output.Stream {
 			return false, nil
 		}
-		for _, m := range window[:min(max(ack.Count, 0), len(window))] {
-			m.settled = true
+		// Messages that took no sequence were duplicates. Other publishers can only make them seem fewer.
+		taken := window[:min(max(ack.Count, 0), len(window))]
+		duplicates := minus(uint64(len(taken)), minus(ack.Sequence, before))
+		if 0 < ack.Sequence && ack.Sequence < before { // the stream has been made again
+			duplicates = 0
 		}
+		for i, m := range taken {
+			m.settled, m.duplicate = true, m.id != "" && uint64(i) < duplicates
+		}
+		s.target.noteStored(taken, ack.Sequence)
 		return ack.Count == len(window), nil
 	}
 }

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"math"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -34,6 +35,7 @@ type puller struct {
 	consumer jetstream.Consumer
 	config   jetstream.ConsumerConfig
 	durable  bool
+	filtered bool // not every message of the stream is for this consumer
 
 	sub      *nats.Subscription
 	arrivals chan *nats.Msg
@@ -51,7 +53,7 @@ type puller struct {
 	// next is the from of the next first delivery, unless broken says that one went elsewhere.
 	next   uint64
 	broken bool
-	shared bool      // other readers use the durable
+	offset offset    // of what has been put into the inbox
 	extra  []message // arrived, and not for this run
 }
 
@@ -62,6 +64,7 @@ func newPuller(s *streamInput, conn *conn, stream jetstream.Stream, consumer jet
 		arrivals: make(chan *nats.Msg, 2*pullMessages), room: make(chan struct{}, 1),
 		inbox:     components.NewInbox[message](math.MaxInt, math.MaxInt),
 		delivered: info.Delivered.Consumer,
+		filtered:  filtered(stream.CachedInfo().Config, info.Config),
 	}
 	if info.NumAckPending > 0 {
 		p.next = info.Delivered.Stream + 1
@@ -86,7 +89,8 @@ func (p *puller) start(ctx context.Context) (err error) {
 	if p.durable {
 		p.running.Go(func() { p.keepHeld(ctx) })
 	}
-	if p.drained(info) {
+	if p.drained(info) && (p.countsAll() || info.Delivered.Stream >= p.progress.end) {
+		p.noteCaughtUp(p.stream.CachedInfo(), info)
 		p.inbox.End(io.EOF)
 	} else {
 		p.running.Go(func() { p.inbox.End(p.run(ctx)) })
@@ -99,6 +103,13 @@ func (p *puller) untilDrained() bool { return p.source.in.Stop != nil && p.sourc
 // drained reports whether the job is to stop because all that was waiting has been delivered.
 func (p *puller) drained(info *jetstream.ConsumerInfo) bool {
 	return p.untilDrained() && (info.NumPending == 0 || info.Delivered.Stream >= p.progress.end)
+}
+
+// countsAll reports whether the consumer's count of waiting messages has all that the stream held at the start.
+// The server adds a message to it a moment after storing it.
+func (p *puller) countsAll() bool {
+	stream := p.stream.CachedInfo()
+	return cmp.Or(stream.TimeStamp, time.Now()).Sub(stream.State.LastTime) > time.Second
 }
 
 // run pulls until a fault, or until the input is drained.
@@ -123,32 +134,51 @@ func (p *puller) run(ctx context.Context) error {
 				continue
 			}
 			burst = append(burst, p.chain(d))
-			if p.untilDrained() && d.count == 1 && (d.pending == 0 || d.sequence == p.progress.end) {
+			if p.untilDrained() && d.count == 1 && (d.waiting == 0 && p.countsAll() || d.sequence == p.progress.end) {
 				err = io.EOF
 			}
 			if i == len(deliveries)-1 {
-				p.source.run.Lag(int64(d.pending))
+				p.source.run.Lag(int64(d.waiting))
 			}
 		}
 		p.offer(burst)
 		return err
 	}
 	for {
-		for p.unread.Load() >= pullMessages || p.unreadBytes.Load() >= pullBytes {
-			select {
-			case <-p.room:
-			case <-ctx.Done():
-				return context.Cause(ctx)
+		waited, err := p.awaitRoom(ctx)
+		if err != nil {
+			return err
+		}
+		behind := waited || p.offset.Waiting > 0
+		if behind && p.offset.Sequence < p.sparseUntil() { // where the next delivery would hide a loss
+			if _, err := p.audit(ctx, true); err != nil {
+				return err
 			}
 		}
 		count, err := p.pull(ctx, pullMessages, expiry, receive)
 		if err == nil && count == 0 {
 			err = p.checkIdle(ctx)
 		}
+		if errors.Is(err, io.EOF) {
+			return cmp.Or(p.auditDrained(ctx), err)
+		}
 		if err != nil {
 			return err
 		}
 	}
+}
+
+// awaitRoom waits until the job has taken enough from the inbox for another pull.
+func (p *puller) awaitRoom(ctx context.Context) (waited bool, err error) {
+	for p.unread.Load() >= pullMessages || p.unreadBytes.Load() >= pullBytes {
+		waited = true
+		select {
+		case <-p.room:
+		case <-ctx.Done():
+			return true, context.Cause(ctx)
+		}
+	}
+	return waited, nil
 }
 
 // chain tells a message how far back nothing can be missing. First deliveries
@@ -177,7 +207,7 @@ func (p *puller) info(ctx context.Context) (info *jetstream.ConsumerInfo, err er
 
 // checkIdle asks why nothing came.
 func (p *puller) checkIdle(ctx context.Context) error {
-	info, err := p.info(ctx)
+	info, err := p.audit(ctx, false)
 	if err != nil {
 		return err
 	}
@@ -196,7 +226,11 @@ func (p *puller) checkIdle(ctx context.Context) error {
 // gap handles deliveries that did not come here. Unless another reader has them they were lost on
 // the way, as when a cluster changes its leader, and opening again gets them back in order.
 func (p *puller) gap(ctx context.Context) error {
-	if p.shared = p.shared || p.durable && !p.source.in.owned && (p.hasPeers(ctx) || p.source.recurringGap()); p.shared {
+	if p.progress.shared.Load() {
+		return nil
+	}
+	if p.durable && !p.source.in.owned && (p.hasPeers(ctx) || p.source.recurringGap()) {
+		p.progress.shared.Store(true)
 		return nil
 	}
 	return components.Passing(fmt.Errorf("some deliveries from stream %s did not arrive", p.source.in.Stream))
@@ -209,6 +243,7 @@ func (p *puller) offer(messages []message) {
 	bytes := 0
 	for _, m := range messages {
 		bytes += len(m.Data)
+		p.noteGap(m)
 		p.inbox.Offer(m, len(m.Data))
 	}
 	p.unread.Add(int64(len(messages)))
@@ -233,7 +268,8 @@ func (p *puller) pull(ctx context.Context, want int, expiry time.Duration, recei
 	expiry = min(expiry, cmp.Or(p.config.MaxRequestExpires, expiry))
 	bytes := cmp.Or(p.config.MaxRequestMaxBytes, pullBytes+int(p.conn.nc.MaxPayload()))
 	request := fmt.Appendf(nil, `{"batch":%d,"max_bytes":%d,"expires":%d}`, want, bytes, int64(expiry))
-	if err := p.conn.nc.PublishRequest("$JS.API.CONSUMER.MSG.NEXT."+p.source.in.Stream+"."+p.consumer.CachedInfo().Name, p.sub.Subject, request); err != nil {
+	subject := p.conn.api + "CONSUMER.MSG.NEXT." + p.source.in.Stream + "." + p.consumer.CachedInfo().Name
+	if err := p.conn.nc.PublishRequest(subject, p.sub.Subject, request); err != nil {
 		return 0, components.Passing(err)
 	}
 	// A request can end without a word: in nats-server 2.9 if it expires amid deliveries, and whenever its server dies.
@@ -268,6 +304,7 @@ func (p *puller) pull(ctx context.Context, want int, expiry time.Duration, recei
 				msg = <-p.arrivals
 			}
 		}
+		p.progress.deliveries.Add(uint64(len(burst)))
 		if err := cmp.Or(receive(burst), fault); err != nil {
 			return count, err
 		}
@@ -299,6 +336,7 @@ func (p *puller) close(ctx context.Context) error {
 	defer p.conn.Close()
 	defer context.AfterFunc(ctx, p.conn.cut)()
 	unread := p.inbox.Poll(components.Limit{Rows: math.MaxInt, Bytes: math.MaxInt})
+	unread = slices.DeleteFunc(unread, message.isSkip)
 	if p.durable {
 		p.progress.held.dropNewest(len(unread))
 	}
@@ -316,9 +354,8 @@ func (p *puller) close(ctx context.Context) error {
 // delivery is a message with what its reply subject says about this attempt to deliver it.
 type delivery struct {
 	message
-	count   uint64 // how often the message has been delivered
-	number  uint64 // among all deliveries of the consumer
-	pending uint64 // messages not delivered yet
+	count  uint64 // how often the message has been delivered
+	number uint64 // among all deliveries of the consumer
 }
 
 // parseDelivery reads $JS.ACK.[domain.account.]stream.consumer.count.sequence.number.time.pending[.more].
@@ -342,6 +379,6 @@ func parseDelivery(msg *nats.Msg) (d delivery, ok bool) {
 			return d, false
 		}
 	}
-	m := message{Msg: msg, sequence: numbers[1], from: numbers[1], time: int64(numbers[3])}
-	return delivery{m, numbers[0], numbers[2], numbers[4]}, isAck && m.sequence > 0
+	m := message{Msg: msg, sequence: numbers[1], from: numbers[1], time: int64(numbers[3]), waiting: numbers[4]}
+	return delivery{m, numbers[0], numbers[2]}, isAck && m.sequence > 0
 }

@@ -14,8 +14,10 @@ import (
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
+	"github.com/zeebo/xxh3"
 
 	"github.com/jobrun/jobrun/components"
+	"github.com/jobrun/jobrun/internal/state"
 	"github.com/jobrun/jobrun/schema"
 )
 
@@ -40,7 +42,10 @@ type outgoing struct {
 	size     int
 	// settled says that the server has confirmed it, or that it is rejected.
 	settled  bool
+	sends    int32  // how often this run has published it
 	sequence uint64 // its place in the stream
+	// duplicate says that the stream dropped it, since it had the id before this run sent it.
+	duplicate bool
 }
 
 // staged is a batch on its way out. It is reused once it is committed.
@@ -221,7 +226,13 @@ func (s *staged) nameByOrigin() {
 	o := s.output
 	rows := components.RowIDs{Batch: s.batch}
 	// The server searches, stores and remembers every id, so the part that they share is cut to a hash.
-	shared := sha256.Sum256([]byte(s.target.epoch + "\x00" + o.name + "\x00" + s.batch.Source))
+	common := s.target.epoch + "\x00" + o.name + "\x00" + s.batch.Source
+	// A stream drops an id that it has seen on any subject, so a row that now goes to another needs another.
+	bySubject := !state.IsFormat1Epoch(s.target.epoch)
+	if bySubject && s.subjects.offsets == nil {
+		common, bySubject = common+"\x00"+s.subjects.data, false
+	}
+	shared := sha256.Sum256([]byte(common))
 	prefix := base64.RawURLEncoding.EncodeToString(shared[:9])
 	serial := o.serial.Add(uint64(len(s.messages))) - uint64(len(s.messages))
 	all, ends := s.scratch[:0], s.ends[:0]
@@ -236,6 +247,9 @@ func (s *staged) nameByOrigin() {
 			all = strconv.AppendUint(append(all, '/'), serial+uint64(i), 10)
 		} else if m.end > m.row+1 {
 			all = rows.Append(append(all, '-'), int(m.end-1))
+		}
+		if bySubject {
+			all = strconv.AppendUint(append(all, '@'), xxh3.HashString(s.subjects.at(m.row))>>24, 32)
 		}
 		ends = append(ends, len(all))
 	}
@@ -289,6 +303,7 @@ func (s *staged) publish(c *conn, m *outgoing, reply string) error {
 			s.setHeader(len(s.headers), jetstream.MsgIDHeader, m.id)
 		}
 	}
+	m.sends++
 	err := c.nc.PublishMsg(&s.msg)
 	if errors.Is(err, nats.ErrMaxPayload) || errors.Is(err, nats.ErrHeadersNotSupported) {
 		return fmt.Errorf("this server takes less than the one that the output opened with: %w", err)
@@ -325,6 +340,11 @@ func (s *staged) commit(ctx context.Context, borrowed components.Conn, out *comp
 	}
 	slices.SortFunc(rejects, func(a, b schema.RowError) int { return a.Row - b.Row })
 	out.Reject(s.batch, rejects...)
+	for i := range s.messages {
+		if m := &s.messages[i]; m.duplicate {
+			out.Duplicates += int(m.end - m.row)
+		}
+	}
 
 	clear(s.msg.Header)
 	s.batch, s.bad, s.headers, s.messages = components.Batch{}, nil, s.headers[:0], s.messages[:0]

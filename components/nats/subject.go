@@ -56,20 +56,31 @@ func checkToken(value []byte, spansTokens bool) error {
 	return nil
 }
 
+// These stand for the values in the pattern of a subject.
+const oneToken, manyTokens = "\x00", "\x01"
+
+func patternOf(subject *components.Template) string {
+	return subject.Pattern(func(spansTokens bool) string {
+		if spansTokens {
+			return manyTokens
+		}
+		return oneToken
+	})
+}
+
+// startsFixed reports whether all the subjects that a filter matches have the same first token.
+func startsFixed(filter string) bool {
+	return !strings.HasPrefix(filter, "*") && !strings.HasPrefix(filter, ">")
+}
+
 // filterOf returns the narrowest filter that matches every subject a template can give.
 func filterOf(subject *components.Template) string {
-	const one, many = "\x00", "\x01"
-	tokens := strings.Split(subject.Pattern(func(spansTokens bool) string {
-		if spansTokens {
-			return many
-		}
-		return one
-	}), ".")
+	tokens := strings.Split(patternOf(subject), ".")
 	for i, token := range tokens {
-		if strings.Contains(token, many) {
+		if strings.Contains(token, manyTokens) {
 			return strings.Join(append(tokens[:i], ">"), ".")
 		}
-		if strings.Contains(token, one) {
+		if strings.Contains(token, oneToken) {
 			tokens[i] = "*"
 		}
 	}

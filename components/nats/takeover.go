@@ -17,6 +17,7 @@ import (
 // presence is the subject on which the readers of one durable answer each other. It lies
 // under the inbox prefix, since every JetStream user may subscribe there.
 func (p *puller) presence() string {
+	// The domain is left out, since a reader inside it need not name it.
 	return cmp.Or(p.conn.nc.Opts.InboxPrefix, "_INBOX") + ".jobrun." + p.source.in.Stream + "." + p.config.Durable
 }
 
@@ -33,12 +34,11 @@ func (p *puller) hasPeers(ctx context.Context) bool {
 // join makes this reader known. If it is the only one, it returns in stream order the messages that
 // earlier readers left unacknowledged, which the server would deliver late and behind newer ones.
 func (p *puller) join(ctx context.Context, info *jetstream.ConsumerInfo) ([]message, error) {
-	p.shared = info.NumAckPending > 0 && !p.source.in.owned && p.hasPeers(ctx)
 	if _, err := p.conn.nc.Subscribe(p.presence(), func(m *nats.Msg) { _ = m.Respond(nil) }); err != nil {
 		return nil, components.Passing(err)
 	}
 	// A user who may not subscribe there reads all the same, so refusals are put aside.
-	if _, err := p.conn.flush(); err != nil || info.NumAckPending == 0 || p.shared {
+	if _, err := p.conn.flush(); err != nil || info.NumAckPending == 0 || p.progress.shared.Load() {
 		return nil, err
 	}
 	if err := p.recall(ctx, info); err != nil {
@@ -118,6 +118,7 @@ func (p *puller) collect(ctx context.Context, info *jetstream.ConsumerInfo) ([]m
 	p.next, p.broken = 0, false
 	for i, m := range messages {
 		messages[i].from, p.next = p.next, m.sequence+1
+		messages[i].waiting = info.NumPending + minus(uint64(len(recalled)), uint64(i+1))
 	}
 	return messages, nil
 }

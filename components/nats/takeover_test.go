@@ -35,6 +35,7 @@ func startProcess(t *testing.T, server *testserver.NATS, saved []byte) *process 
 		t.Fatal(plan.Faults)
 	}
 	run := &components.Run{Saved: saved, Log: slog.New(slog.DiscardHandler), Lag: func(int64) {}}
+	run.Dropped = func(count int64, reason string) { t.Errorf("%d dropped: %s", count, reason) }
 	must.Succeed(t, connection.Open(t.Context(), run))
 	// The server may still deliver to the crashed connection. That is a passing fault, after which the executor opens again.
 	err := in.Open(t.Context(), run)
@@ -246,7 +247,7 @@ func FuzzParseDelivery(f *testing.F) {
 		d, ok := parseDelivery(msg)
 		want, err := msg.Metadata()
 		if ok && (err != nil || d.sequence != want.Sequence.Stream || d.number != want.Sequence.Consumer ||
-			d.count != want.NumDelivered || d.pending != want.NumPending || d.time != want.Timestamp.UnixNano()) {
+			d.count != want.NumDelivered || d.waiting != want.NumPending || d.time != want.Timestamp.UnixNano()) {
 			t.Errorf("%q gave %+v; the client gives %+v, %v", reply, d, want, err)
 		}
 	})

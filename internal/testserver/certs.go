@@ -29,6 +29,8 @@ type Certs struct {
 	// CA has the trust stores. It has no Key.
 	CA     CertFiles
 	Server CertFiles
+	// NamedServer is valid for the name localhost, and for no IP address.
+	NamedServer CertFiles
 	// Client has the common name "client".
 	Client CertFiles
 
@@ -42,13 +44,14 @@ type CertFiles struct{ PEM, Key, JKS, PKCS12 string }
 // NewCerts writes the files into a temporary folder.
 func NewCerts(t testing.TB) *Certs {
 	t.Helper()
-	dir := t.TempDir()
+	dir, loopback := t.TempDir(), net.IPv4(127, 0, 0, 1)
 	ca := issue(t, "authority "+rand.Text(), nil)
-	certs := &Certs{pool: x509.NewCertPool(), server: issue(t, "localhost", &ca)}
+	certs := &Certs{pool: x509.NewCertPool(), server: issue(t, "localhost", &ca, loopback)}
 	certs.pool.AddCert(ca.Leaf)
 	certs.CA = writeTrustStores(t, filepath.Join(dir, "ca"), ca.Leaf)
 	certs.Server = writeKeyStores(t, filepath.Join(dir, "server"), certs.server, ca.Leaf)
-	certs.Client = writeKeyStores(t, filepath.Join(dir, "client"), issue(t, "client", &ca), ca.Leaf)
+	certs.Client = writeKeyStores(t, filepath.Join(dir, "client"), issue(t, "client", &ca, loopback), ca.Leaf)
+	certs.NamedServer = writeKeyStores(t, filepath.Join(dir, "named"), issue(t, "localhost", &ca), ca.Leaf)
 	return certs
 }
 
@@ -62,7 +65,7 @@ func (c *Certs) ServerConfig(mutual bool) *tls.Config {
 }
 
 // issue makes a certificate signed by ca, or an authority if that is nil.
-func issue(t testing.TB, name string, ca *tls.Certificate) tls.Certificate {
+func issue(t testing.TB, name string, ca *tls.Certificate, addresses ...net.IP) tls.Certificate {
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	must.Succeed(t, err)
 	template := &x509.Certificate{
@@ -76,7 +79,7 @@ func issue(t testing.TB, name string, ca *tls.Certificate) tls.Certificate {
 		template.IsCA, template.KeyUsage = true, x509.KeyUsageCertSign
 		ca = &tls.Certificate{Leaf: template, PrivateKey: key}
 	} else {
-		template.DNSNames, template.IPAddresses = []string{name}, []net.IP{net.IPv4(127, 0, 0, 1)}
+		template.DNSNames, template.IPAddresses = []string{name}, addresses
 		template.ExtKeyUsage = []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth, x509.ExtKeyUsageClientAuth}
 	}
 	der, err := x509.CreateCertificate(rand.Reader, template, ca.Leaf, key.Public(), ca.PrivateKey)

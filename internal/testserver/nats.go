@@ -6,6 +6,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strings"
 	"testing"
 	"time"
 
@@ -23,6 +24,7 @@ type NATS struct {
 	t      testing.TB
 	config string
 	stop   func()
+	reload func() error
 }
 
 // StartNATS starts a server that ends with the test. The settings are further lines of its configuration file.
@@ -38,15 +40,34 @@ func newNATS(t testing.TB, settings ...string) *NATS {
 	dir := t.TempDir()
 	address := fmt.Sprintf("127.0.0.1:%d", FreePort(t))
 	n := &NATS{Address: address, URL: "nats://" + address, t: t, config: filepath.Join(dir, "nats.conf")}
-	text := fmt.Sprintf("listen: %q\njetstream {store_dir: %q}\n", address, dir)
-	for _, line := range settings {
-		text += line + "\n"
-	}
-	if err := os.WriteFile(n.config, []byte(text), 0o600); err != nil {
-		t.Fatal(err)
-	}
+	n.configure(settings)
 	t.Cleanup(n.Stop)
 	return n
+}
+
+// configure writes the configuration file. A setting that starts with "domain:" goes into its jetstream block.
+func (n *NATS) configure(settings []string) {
+	n.t.Helper()
+	text, jetStream := fmt.Sprintf("listen: %q\n", n.Address), fmt.Sprintf("store_dir: %q", filepath.Dir(n.config))
+	for _, line := range settings {
+		if strings.HasPrefix(line, "domain:") {
+			jetStream += ", " + line
+		} else {
+			text += line + "\n"
+		}
+	}
+	if err := os.WriteFile(n.config, []byte(text+"jetstream {"+jetStream+"}\n"), 0o600); err != nil {
+		n.t.Fatal(err)
+	}
+}
+
+// Reload gives the running server other settings.
+func (n *NATS) Reload(settings ...string) {
+	n.t.Helper()
+	n.configure(settings)
+	if err := n.reload(); err != nil {
+		n.t.Fatal(err)
+	}
 }
 
 // Start starts the server again after Stop.
@@ -65,6 +86,7 @@ func (n *NATS) Start() {
 	if err != nil {
 		n.t.Fatal(err)
 	}
+	n.reload = started.Reload
 	n.stop = func() {
 		started.Shutdown()
 		started.WaitForShutdown()
@@ -79,6 +101,10 @@ func (n *NATS) startProgram(program string) {
 	command := exec.Command(program, "--config", n.config)
 	if err := command.Start(); err != nil {
 		n.t.Fatal(err)
+	}
+	n.reload = func() error {
+		n.Restart()
+		return nil
 	}
 	n.stop = func() {
 		_ = command.Process.Signal(os.Interrupt)

@@ -5,6 +5,7 @@ package streaming
 import (
 	"crypto/rand"
 	"fmt"
+	"path/filepath"
 	"testing"
 	"time"
 
@@ -21,13 +22,14 @@ type Server struct {
 	*testserver.NATS
 	t       testing.TB
 	dir     string
+	limits  stores.StoreLimits
 	running *server.StanServer
 }
 
-// Start starts a server that ends with the test.
-func Start(t testing.TB) *Server {
+// Start starts a server that ends with the test. The settings are for the NATS server.
+func Start(t testing.TB, settings ...string) *Server {
 	t.Helper()
-	s := &Server{NATS: testserver.StartNATS(t), t: t, dir: t.TempDir()}
+	s := &Server{NATS: testserver.StartNATS(t, settings...), t: t, dir: t.TempDir(), limits: stores.DefaultStoreLimits}
 	s.start()
 	t.Cleanup(func() { s.running.Shutdown() })
 	return s
@@ -37,7 +39,7 @@ func (s *Server) start() {
 	s.t.Helper()
 	options := server.GetDefaultOptions()
 	options.NATSServerURL, options.StoreType, options.FilestoreDir = s.URL, stores.TypeFile, s.dir
-	options.FileStoreOpts.DoSync = false
+	options.FileStoreOpts.DoSync, options.StoreLimits = false, s.limits
 	started, err := server.RunServerWithOpts(options, nil)
 	if err != nil {
 		s.t.Fatal(err)
@@ -50,6 +52,22 @@ func (s *Server) Restart() {
 	s.t.Helper()
 	s.running.Shutdown()
 	s.NATS.Restart()
+	s.start()
+}
+
+// Limit restarts NATS Streaming with a limit on the messages of each channel, to which it then cuts them. Zero means none.
+func (s *Server) Limit(messages int) {
+	s.t.Helper()
+	s.running.Shutdown()
+	s.limits.MaxMsgs = messages
+	s.start()
+}
+
+// Wipe restarts NATS Streaming with an empty store.
+func (s *Server) Wipe() {
+	s.t.Helper()
+	s.running.Shutdown()
+	s.dir = filepath.Join(s.dir, "again")
 	s.start()
 }
 
