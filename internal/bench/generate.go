@@ -84,7 +84,11 @@ func (g *generator) adder(b *schema.Builder, name string, unique bool) func(row 
 	case *arrow.Date32Type:
 		return func(row int64) { b.Int32s = append(b.Int32s, int32(g.start.Unix()/86400-pick(row)%distinctValues)) }
 	case *arrow.TimestampType:
-		return func(row int64) { b.Int64s = append(b.Int64s, g.start.UnixMicro()+row*rowInterval.Microseconds()) }
+		start, step := g.start.UnixMicro(), rowInterval.Microseconds()
+		if schema.IsNano(t) {
+			start, step = g.start.UnixNano(), rowInterval.Nanoseconds()
+		}
+		return func(row int64) { b.Int64s = append(b.Int64s, start+row*step) }
 	case *arrow.ListType:
 		addElement := g.adder(b.Children[0], name, false)
 		return func(row int64) {

@@ -59,12 +59,21 @@ func Describe(options executor.Options, in io.Reader, out io.Writer) error {
 	if err != nil {
 		return err
 	}
+	if i := slices.IndexFunc(columns.Fields(), hasNanos); i >= 0 {
+		return fmt.Errorf("column %q holds a timestamp(9), which a DataFrame cannot; CAST it to string or timestamp, or use unix_nanos",
+			columns.Field(i).Name)
+	}
 	var stream bytes.Buffer
 	described, err := encode(request.service)
 	if err := errors.Join(err, ipc.NewWriter(&stream, columns).Close()); err != nil {
 		return err
 	}
 	return json.NewEncoder(out).Encode(map[string][]byte{"service": described, "columns": stream.Bytes()})
+}
+
+func hasNanos(field arrow.Field) bool {
+	nested, ok := field.Type.(arrow.NestedType)
+	return schema.IsNano(field.Type) || ok && slices.ContainsFunc(nested.Fields(), hasNanos)
 }
 
 // Serve reads what [Describe] gave as the first frame, and then runs the job on the batches that follow,

@@ -20,6 +20,8 @@ const servedJob = `components:
   checked: {type: validate, from: in, rules: {negative: id >= 0}}
   named: {type: lookup, from: checked, with: names, keys: [id]}
   count: {type: aggregate, from: named, columns: {n: count(*)}}
+  timed: {type: map, from: named, add: {times: array(timestamp_nanos(id))}}
+  unused: {type: discard, from: timed}
   out: {type: file_output, from: named, path: out/rows.csv}
   total: {type: discard, from: count}`
 
@@ -78,6 +80,7 @@ func TestAServedJobAnswersEachBatch(t *testing.T) {
 		{map[string]any{"output": "checked.reject"}, "<1><1>negative <1>"},
 		{map[string]any{"output": "checked", "skip_rejects": false}, "<2a reject of checked: negative"},
 		{map[string]any{"output": "count"}, "count cannot work on a DataFrame: each worker would see only some"},
+		{map[string]any{"output": "timed"}, `column "times" holds a timestamp(9)`},
 		{map[string]any{"output": "nmaed"}, `"named"`},
 		{map[string]any{}, "out cannot work on a DataFrame: the workers would all write the same files"},
 	} {

@@ -210,7 +210,8 @@ class Job:
         from pyspark.sql.pandas.types import from_arrow_schema  # noqa: PLC0415 - as above
 
         service, columns = self._service(port)
-        return rows.mapInArrow(partial(_serve, self._binary, service), from_arrow_schema(columns))
+        types = from_arrow_schema(columns, prefer_timestamp_ntz=True)
+        return rows.mapInArrow(partial(_serve, self._binary, service), types)
 
     def write(self, rows: DataFrame, batch_id: int | None = None) -> None:
         """Writes the rows to the job's outputs, and returns once all have confirmed them.

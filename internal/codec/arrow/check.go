@@ -178,6 +178,10 @@ func validate(column arrow.Array, rows int) error {
 			return errOutside
 		}
 		return validate(column.ListValues(), column.ListValues().Len())
+	case *array.ListView:
+		return validateListViews(column, column.Offsets(), column.Sizes())
+	case *array.LargeListView:
+		return validateListViews(column, column.Offsets(), column.Sizes())
 	case array.ListLike:
 		elements := column.ListValues()
 		return errors.Join(validateOffsets(column, elements.Len()), validate(elements, elements.Len()))
@@ -224,6 +228,20 @@ func ascendWithin[T int32 | int64](offsets []T, data arrow.ArrayData, size int) 
 		return errOutside
 	}
 	return nil
+}
+
+func validateListViews[T int32 | int64](column array.ListLike, offsets, sizes []T) error {
+	elements, first := column.ListValues(), column.Data().Offset()
+	if min(len(offsets), len(sizes)) < first+column.Len() {
+		return errOutside
+	}
+	for row := range column.Len() {
+		start, size := int64(offsets[first+row]), int64(sizes[first+row])
+		if column.IsValid(row) && (start < 0 || size < 0 || size > int64(elements.Len())-start) {
+			return errOutside
+		}
+	}
+	return validate(elements, elements.Len())
 }
 
 func validateViews(column array.ViewLike) error {

@@ -28,6 +28,7 @@ type conversion struct {
 	arrow.Field
 	path     string
 	source   int // its index in the foreign record or struct; negative if it is missing
+	foreign  arrow.DataType
 	children []conversion
 }
 
@@ -67,6 +68,7 @@ func planFields(foreign, declared []arrow.Field, prefix string, used *schema.Use
 }
 
 func (c *conversion) plan(foreign arrow.DataType, used *schema.Used) (err error) {
+	c.foreign = foreign
 	switch own := ownScalar(foreign); {
 	case foreign.ID() == arrow.NULL, own != nil && convertible(own, c.Type):
 		return nil
@@ -76,6 +78,9 @@ func (c *conversion) plan(foreign arrow.DataType, used *schema.Used) (err error)
 	case isList(foreign) && c.Type.ID() == arrow.LIST:
 		c.children = []conversion{{Field: c.Type.(*arrow.ListType).ElemField(), path: c.path}}
 		return c.children[0].plan(foreign.(arrow.ListLikeType).Elem(), nil)
+	}
+	if schema.IsNTZ(c.Type) && foreign.ID() == arrow.TIMESTAMP {
+		return fmt.Errorf("column %q %w", c.path, schema.ErrHasZone)
 	}
 	return fmt.Errorf("column %q is declared %s, but the data has %s", c.path, schema.TypeName(c.Type), schema.TypeName(foreign))
 }
@@ -89,7 +94,8 @@ func (c *Converter) Convert(record arrow.Record) codec.Decoded {
 	columns := make([]arrow.Array, len(c.columns))
 	for i := range c.columns {
 		column := &c.columns[i]
-		if columns[i] = column.whole(record.Columns(), rows, false); columns[i] != nil {
+		columns[i] = column.whole(record.Columns(), rows, state)
+		if columns[i] != nil {
 			continue
 		}
 		built, copyRow := schema.NewBuilder(column.Type, rows), state.copier(column, record.Columns())
@@ -112,12 +118,12 @@ func (c *Converter) Convert(record arrow.Record) codec.Decoded {
 }
 
 // whole returns the column without copying its values, or nil if any needs converting or refusing.
-// The result starts at the start of its buffers. Trusted values are not checked.
-func (c *conversion) whole(siblings []arrow.Array, rows int, trusted bool) arrow.Array {
+// The result starts at the start of its buffers.
+func (c *conversion) whole(siblings []arrow.Array, rows int, s *converting) arrow.Array {
 	if c.source < 0 || rows == 0 {
 		return schema.Nulls(c.Type, rows)
 	}
-	from := siblings[c.source]
+	from, trusted := siblings[c.source], s.trusted
 	if from.DataType().ID() != c.Type.ID() || !trusted && !c.Nullable && from.NullN() > 0 {
 		return nil
 	}
@@ -129,7 +135,8 @@ func (c *conversion) whole(siblings []arrow.Array, rows int, trusted bool) arrow
 	case *array.Struct:
 		fields := make([]arrow.Array, len(c.children))
 		for i := range fields {
-			if fields[i] = c.children[i].whole(fieldsOf(from), rows, trusted); fields[i] == nil || !trusted && !nullWherever(from, fields[i]) {
+			fields[i] = c.children[i].whole(fieldsOf(from), rows, s)
+			if fields[i] == nil || !trusted && !nullWherever(from, fields[i]) {
 				return nil
 			}
 		}
@@ -138,7 +145,7 @@ func (c *conversion) whole(siblings []arrow.Array, rows int, trusted bool) arrow
 		offsets := schema.Offsets(from)
 		window := array.NewSlice(from.ListValues(), int64(offsets[0]), int64(offsets[rows]))
 		defer window.Release()
-		if elements := c.children[0].whole([]arrow.Array{window}, window.Len(), trusted); elements != nil {
+		if elements := c.children[0].whole([]arrow.Array{window}, window.Len(), s); elements != nil {
 			return schema.WrapList(c.Type, fromZero(offsets), elements, validity)
 		}
 	case *array.String, *array.Binary:
@@ -155,7 +162,8 @@ func (c *conversion) whole(siblings []arrow.Array, rows int, trusted bool) arrow
 	case *array.Int64, *array.Float64:
 		return schema.WrapValues(c.Type, schema.Values[int64](from), validity)
 	case *array.Timestamp:
-		if t := from.DataType().(*arrow.TimestampType); t.Unit == arrow.Microsecond && t.TimeZone != "" {
+		t := from.DataType().(*arrow.TimestampType)
+		if t.Unit == c.Type.(*arrow.TimestampType).Unit && (schema.IsNTZ(t) == schema.IsNTZ(c.Type) || s.times.IsUTC()) {
 			return schema.WrapValues(c.Type, schema.Values[int64](from), validity)
 		}
 	case *array.Decimal128:
@@ -224,6 +232,7 @@ func eachIsUTF8(texts schema.Texts) bool {
 type converting struct {
 	times   schema.TimeFormat
 	setNull bool
+	trusted bool // values are not checked
 	nulled  int
 }
 
@@ -244,7 +253,7 @@ func (s *converting) copier(c *conversion, siblings []arrow.Array) copier {
 	case array.ListLike:
 		copyValue = s.listCopier(c, from)
 	default:
-		copyValue = s.orNull(c, scalarCopier(from, c.Type, &s.times))
+		copyValue = s.orNull(c, scalarCopier(from, c.foreign, c.Type, &s.times))
 	}
 	errNull := fmt.Errorf("column %q is null, but is declared not null", c.path)
 	return func(to *schema.Builder, row int) error {
@@ -304,8 +313,13 @@ func (s *converting) structCopier(c *conversion, from *array.Struct) copier {
 
 func (s *converting) listCopier(c *conversion, from array.ListLike) copier {
 	copyElement := s.copier(&c.children[0], []arrow.Array{from.ListValues()})
+	isView := isListView(from.DataType())
 	return func(to *schema.Builder, row int) error {
-		for i, end := from.ValueOffsets(row); i < end; i++ {
+		start, end := from.ValueOffsets(row)
+		if isView && int64(to.Children[0].Len())+end-start > maxElements {
+			return fmt.Errorf("column %q: %w", c.path, errTooManyElements)
+		}
+		for i := start; i < end; i++ {
 			if err := copyElement(to.Children[0], int(i)); err != nil {
 				return err
 			}

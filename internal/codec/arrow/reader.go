@@ -34,6 +34,7 @@ var allocator memory.Allocator = memory.NewGoAllocator()
 
 var (
 	errCut      = errors.New("the Arrow data is cut short: its end marker is missing")
+	errFeather1 = errors.New("the data is in Feather version 1, which is not Arrow's IPC format; write it as version 2")
 	errNotArrow = errors.New("the data is not in Arrow's IPC format")
 )
 
@@ -43,6 +44,7 @@ func damaged(cause any) error { return fmt.Errorf("the Arrow data is damaged: %v
 type Reader struct {
 	frames  *frames
 	records *ipc.Reader
+	columns *arrow.Schema
 }
 
 // NewReader reads the schema.
@@ -54,11 +56,11 @@ func newReader(r io.Reader, limit int64) (*Reader, error) {
 	if err != nil {
 		return nil, source.explain(err)
 	}
-	return &Reader{source, records}, nil
+	return &Reader{source, records, schema.Of(meanings(records.Schema().Fields(), source.disguises)...)}, nil
 }
 
-// Schema returns the columns as the data has them.
-func (r *Reader) Schema() *arrow.Schema { return r.records.Schema() }
+// Schema returns the columns as the data means them, which a Converter needs to read the records.
+func (r *Reader) Schema() *arrow.Schema { return r.columns }
 
 // Read returns the next record, or io.EOF after the end marker. The record is
 // in ordinary Go memory, and is valid until the next call unless it is retained.
@@ -111,7 +113,10 @@ type frames struct {
 	r     io.Reader
 	limit int64
 
-	isFile     bool
+	isFile bool
+	// unmarked says that messages start with their length alone, as they did before Arrow 0.15.
+	unmarked   bool
+	disguises  []disguise
 	messages   int
 	batches    int
 	meta, body bytes.Buffer // used again, since the library copies what it keeps
@@ -137,6 +142,9 @@ func (f *frames) Message() (message *ipc.Message, err error) {
 		if recover() != nil { // flatbuffers panics on an offset that is out of range
 			err = damaged("a message's header points outside itself")
 		}
+		if err != nil && f.unmarked && f.messages == 0 { // any four bytes read as a length
+			err = errNotArrow
+		}
 		f.err = err
 	}()
 	size, err := f.readPrefix()
@@ -155,6 +163,10 @@ func (f *frames) Message() (message *ipc.Message, err error) {
 	if err := checkMessage(header, body, f.limit); err != nil {
 		return nil, err
 	}
+	if f.messages == 0 && ipc.MessageType(header.GetByteSlot(slot(messageType), 0)) == ipc.MessageSchema {
+		header = rootTable(bytes.Clone(meta)) // which may be a message's own bytes
+		f.disguises = disguiseDecimals(header.child(messageHeader), schemaFields)
+	}
 	message = ipc.NewMessage(memory.NewBufferBytes(header.Bytes), memory.NewBufferBytes(body))
 	f.messages++
 	if message.Type() == ipc.MessageRecordBatch {
@@ -165,30 +177,52 @@ func (f *frames) Message() (message *ipc.Message, err error) {
 
 // readPrefix returns the length of the next message's header, or io.EOF at a true end.
 func (f *frames) readPrefix() (int64, error) {
-	var prefix [8]byte
-	for {
-		if _, err := io.ReadFull(f.r, prefix[:]); err != nil {
-			return 0, cutIfEnded(err)
+	word, err := f.readWord()
+	if f.messages == 0 && err == nil {
+		word, err = f.readStart(word)
+	}
+	switch {
+	case err != nil || f.unmarked:
+	case string(word[:]) == continuation:
+		word, err = f.readWord()
+	case f.isFile: // some writers put no end marker before the footer
+		return 0, f.readFooter(word[:])
+	default:
+		return 0, damaged("a message does not start with its marker")
+	}
+	switch size := binary.LittleEndian.Uint32(word[:]); {
+	case err != nil || size != 0:
+		return int64(size), err
+	case f.messages == 0:
+		return 0, damaged("it has no schema")
+	case f.isFile:
+		return 0, f.readFooter(nil)
+	}
+	return 0, io.EOF
+}
+
+// readStart passes over a file's magic, and returns the first word of the first message.
+func (f *frames) readStart(word [4]byte) (_ [4]byte, err error) {
+	switch string(word[:]) {
+	case "FEA1":
+		return word, errFeather1
+	case fileMagic[:4]:
+		word, err = f.readWord()
+		if err == nil && string(word[:]) != fileMagic[4:]+"\x00\x00" {
+			return word, errNotArrow
 		}
-		switch word := string(prefix[:]); {
-		case word == endMarker && f.messages == 0:
-			return 0, damaged("it has no schema")
-		case word == endMarker && f.isFile:
-			return 0, f.readFooter(nil)
-		case word == endMarker:
-			return 0, io.EOF
-		case word[:4] == continuation:
-			return int64(binary.LittleEndian.Uint32(prefix[4:])), nil
-		case f.messages > 0 && f.isFile: // some writers put no end marker before the footer
-			return 0, f.readFooter(prefix[:])
-		case f.messages > 0:
-			return 0, damaged("a message does not start with its marker")
-		case !f.isFile && word == fileMagic+"\x00\x00":
-			f.isFile = true
-		case !f.isFile || prefix != [8]byte{}: // zeros pad the magic
-			return 0, errNotArrow
+		f.isFile, word = true, [4]byte{}
+		for err == nil && word == [4]byte{} { // zeros pad the magic
+			word, err = f.readWord()
 		}
 	}
+	f.unmarked = err == nil && string(word[:]) != continuation
+	return word, err
+}
+
+func (f *frames) readWord() (word [4]byte, err error) {
+	_, err = io.ReadFull(f.r, word[:])
+	return word, cutIfEnded(err)
 }
 
 // readFooter returns io.EOF if the rest of a file is a footer that lists the batches read.

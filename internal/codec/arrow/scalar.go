@@ -1,10 +1,8 @@
 package arrow
 
 import (
-	"errors"
 	"fmt"
 	"math"
-	"time"
 	"unsafe"
 
 	"github.com/apache/arrow/go/v15/arrow"
@@ -19,11 +17,21 @@ const maxText = 4 * schema.MaxRecordBytes
 
 var errTooMuchText = fmt.Errorf("its batch holds more than the limit of %d MiB of text", maxText>>20)
 
+// maxElements does the same for list views, which may all show the same elements.
+const maxElements = maxText / 8
+
+var errTooManyElements = fmt.Errorf("its batch holds more than the limit of %d elements of lists", maxElements)
+
 // scalarCopier converts values that are not null. It leaves the builder unchanged after an error.
-func scalarCopier(from arrow.Array, to arrow.DataType, times *schema.TimeFormat) copier {
+func scalarCopier(from arrow.Array, meaning, to arrow.DataType, times *schema.TimeFormat) copier {
 	if dictionary, ok := from.(*array.Dictionary); ok {
-		copyValue := scalarCopier(dictionary.Dictionary(), to, times)
+		copyValue := scalarCopier(dictionary.Dictionary(), meaning, to, times)
 		return func(to *schema.Builder, row int) error { return copyValue(to, dictionary.GetValueIndex(row)) }
+	}
+	if bytes, ok := from.(*array.FixedSizeBinary); ok {
+		if copyValue := meaningCopier(bytes, meaning, to); copyValue != nil {
+			return copyValue
+		}
 	}
 	if whole := integers(from); whole != nil {
 		return integerCopier(whole, to)
@@ -50,24 +58,21 @@ func scalarCopier(from arrow.Array, to arrow.DataType, times *schema.TimeFormat)
 			return parse(to, schema.AppendDate(scratch, int32(days)))
 		}
 	case *array.Timestamp:
-		t := from.DataType().(*arrow.TimestampType)
-		return func(to *schema.Builder, row int) error {
-			micros, nanos, err := toMicros(int64(from.Value(row)), t.Unit)
-			if err != nil {
+		if to.ID() == arrow.TIMESTAMP {
+			return func(to *schema.Builder, row int) error {
+				value, err := times.ConvertTime(int64(from.Value(row)), from.DataType(), to.Type)
+				if err == nil {
+					to.Int64s = append(to.Int64s, value)
+				}
 				return err
 			}
-			if t.TimeZone == "" { // a reading of the clocks, not an instant
-				micros = schema.FromLocal(micros, times.Zone)
-			}
-			switch {
-			case to.Type.ID() == arrow.TIMESTAMP && (nanos == 0 || times.DropNanos):
-				to.Int64s = append(to.Int64s, micros)
-				return nil
-			case nanos != 0:
-				return parse(to, time.UnixMicro(micros).Add(nanos).UTC().AppendFormat(scratch, time.RFC3339Nano))
-			}
-			return parse(to, schema.AppendTimestamp(scratch, micros))
 		}
+	case *array.Float16:
+		floats := make([]float32, from.Len())
+		for row := range floats {
+			floats[row] = HalfFloat(from.Value(row).Uint16())
+		}
+		return scalarCopier(schema.WrapValues(schema.Float, floats, nil), schema.Float, to, times)
 	case *array.Float32:
 		if to.ID() == arrow.FLOAT64 {
 			return func(to *schema.Builder, row int) error {
@@ -83,17 +88,13 @@ func scalarCopier(from arrow.Array, to arrow.DataType, times *schema.TimeFormat)
 	return func(to *schema.Builder, row int) error { return parse(to, schema.AppendText(scratch, from, row)) }
 }
 
-// toMicros also returns how far the time lies after its last whole microsecond.
-func toMicros(n int64, unit arrow.TimeUnit) (micros int64, rest time.Duration, err error) {
-	if unit == arrow.Nanosecond {
-		t := time.Unix(0, n)
-		return t.UnixMicro(), time.Duration(t.Nanosecond()) % time.Microsecond, nil
+// HalfFloat widens a float of 16 bits. The library gets those below 2^-14 wrong.
+func HalfFloat(bits uint16) float32 {
+	sign, magnitude := uint32(bits>>15)<<31, uint32(bits&0x7fff)<<13
+	if bits&0x7c00 == 0x7c00 { // an infinity or NaN
+		return math.Float32frombits(sign | 0xff<<23 | magnitude)
 	}
-	factor := int64(unit.Multiplier() / time.Microsecond)
-	if n > math.MaxInt64/factor || n < math.MinInt64/factor {
-		return 0, 0, errors.New("the time is out of range")
-	}
-	return n * factor, 0, nil
+	return math.Float32frombits(sign|magnitude) * 0x1p112 // the difference between the exponents' biases
 }
 
 func widened[T int8 | int16 | int32 | int64 | uint8 | uint16 | uint32](values []T) func(int) int64 {

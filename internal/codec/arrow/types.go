@@ -39,8 +39,8 @@ func ownType(foreign arrow.DataType) (arrow.DataType, error) {
 	case *arrow.StructType:
 		fields, err := ownFields(t.Fields())
 		return arrow.StructOf(fields...), err
-	case *arrow.ListType, *arrow.LargeListType, *arrow.FixedSizeListType, *arrow.MapType:
-		element, err := ownType(t.(arrow.ListLikeType).Elem())
+	case arrow.ListLikeType:
+		element, err := ownType(t.Elem())
 		if err != nil {
 			return nil, err
 		}
@@ -54,6 +54,9 @@ func ownType(foreign arrow.DataType) (arrow.DataType, error) {
 
 // ownScalar returns nil for a type that is nested or has no counterpart.
 func ownScalar(foreign arrow.DataType) arrow.DataType {
+	if _, ok := foreign.(*uuidType); ok {
+		return schema.String
+	}
 	switch foreign.ID() {
 	case arrow.BOOL:
 		return schema.Boolean
@@ -63,7 +66,7 @@ func ownScalar(foreign arrow.DataType) arrow.DataType {
 		return schema.Long
 	case arrow.UINT64:
 		return schema.Decimal(20, 0)
-	case arrow.FLOAT32:
+	case arrow.FLOAT16, arrow.FLOAT32:
 		return schema.Float
 	case arrow.FLOAT64:
 		return schema.Double
@@ -74,6 +77,12 @@ func ownScalar(foreign arrow.DataType) arrow.DataType {
 	case arrow.DATE32, arrow.DATE64:
 		return schema.Date
 	case arrow.TIMESTAMP:
+		switch {
+		case schema.IsNTZ(foreign):
+			return schema.TimestampNTZ
+		case schema.IsNano(foreign):
+			return schema.TimestampNano
+		}
 		return schema.Timestamp
 	case arrow.DICTIONARY:
 		return ownScalar(foreign.(*arrow.DictionaryType).ValueType)
@@ -86,8 +95,12 @@ func ownScalar(foreign arrow.DataType) arrow.DataType {
 }
 
 func isList(t arrow.DataType) bool {
-	id := t.ID()
-	return id == arrow.LIST || id == arrow.LARGE_LIST || id == arrow.FIXED_SIZE_LIST || id == arrow.MAP
+	_, ok := t.(arrow.ListLikeType)
+	return ok
+}
+
+func isListView(t arrow.DataType) bool {
+	return t.ID() == arrow.LIST_VIEW || t.ID() == arrow.LARGE_LIST_VIEW
 }
 
 func readable(t arrow.DataType) bool {
@@ -104,6 +117,9 @@ func convertible(from, to arrow.DataType) bool {
 			return arrow.TIMESTAMP
 		}
 		return t.ID()
+	}
+	if schema.IsNTZ(to) && from.ID() == arrow.TIMESTAMP {
+		return schema.IsNTZ(from)
 	}
 	_, nested := to.(arrow.NestedType)
 	return !nested && (kind(from) == kind(to) || from.ID() == arrow.STRING || to.ID() == arrow.STRING)

@@ -52,7 +52,7 @@ func (w *Writer) Write(record arrow.Record) error {
 		if same.plan(same.Type, nil) != nil {
 			continue
 		}
-		if plain := same.whole([]arrow.Array{column}, column.Len(), true); plain != nil {
+		if plain := same.whole([]arrow.Array{column}, column.Len(), &converting{trusted: true}); plain != nil {
 			columns[i] = plain
 		}
 	}

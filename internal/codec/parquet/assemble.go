@@ -22,6 +22,7 @@ type node struct {
 	// column and newValues are set for a leaf.
 	column    int
 	newValues newValues
+	isInt96   bool
 }
 
 // depth says which of the entries of the leaves below a node are its rows.
@@ -41,9 +42,7 @@ func (d depth) inList() depth { return depth{rep: d.rep + 1, exists: d.def + 1, 
 
 // tree reads a file's schema, by the format's LogicalTypes.md.
 type tree struct {
-	leaves int
-	// utc says that times without a zone are in UTC, and so need no converting.
-	utc       bool
+	leaves    int
 	dropNanos bool
 }
 
@@ -81,6 +80,7 @@ func (t *tree) value(n pqschema.Node, d depth, nesting int) (*node, error) {
 	if !ok {
 		leaf := &node{Field: arrow.Field{Name: n.Name(), Nullable: true}, depth: d, column: t.leaves}
 		leaf.Type, leaf.newValues = t.leafType(n.(*pqschema.PrimitiveNode))
+		leaf.isInt96 = n.(*pqschema.PrimitiveNode).PhysicalType() == parquet.Types.Int96
 		t.leaves++
 		return leaf, nil
 	}
@@ -93,8 +93,9 @@ func (t *tree) value(n pqschema.Node, d depth, nesting int) (*node, error) {
 	// Older writers leave out the middle level, and make the element itself repeated.
 	repeated := group.Field(0)
 	middle, ok := repeated.(*pqschema.GroupNode)
-	if ok && isList && middle.NumFields() == 1 && middle.Field(0).RepetitionType() != parquet.Repetitions.Repeated &&
-		middle.Name() != "array" && middle.Name() != group.Name()+"_tuple" {
+	// A map without values is a list of its keys.
+	if ok && middle.NumFields() == 1 && middle.Field(0).RepetitionType() != parquet.Repetitions.Repeated &&
+		(isMap || middle.Name() != "array" && middle.Name() != group.Name()+"_tuple") {
 		elements, err := t.fields(middle, d.inList(), nesting+1)
 		if err != nil {
 			return nil, err
@@ -150,10 +151,24 @@ func needed(nodes []*node, declared []arrow.Field, used *schema.Used) (kept []*n
 
 func (n *node) isExactly(declared arrow.Field) bool {
 	own, err := arrowcodec.Columns(schema.Of(n.Field))
-	return err == nil && declared.Nullable && arrow.TypeEqual(own.Field(0).Type, declared.Type)
+	return err == nil && declared.Nullable && holds(declared.Type, own.Field(0).Type)
+}
+
+// holds reports whether a declared type is a column's own, or differs only in having timestamp for another timestamp type.
+func holds(declared, own arrow.DataType) bool {
+	nested, ok := declared.(arrow.NestedType)
+	if !ok || declared.ID() != own.ID() {
+		return arrow.TypeEqual(declared, own) || schema.IsTimestamp(declared) && own.ID() == arrow.TIMESTAMP
+	}
+	return slices.EqualFunc(nested.Fields(), own.(arrow.NestedType).Fields(), func(a, b arrow.Field) bool {
+		return a.Name == b.Name && a.Nullable && holds(a.Type, b.Type)
+	})
 }
 
 func (n *node) pruned(declared arrow.DataType, used *schema.Used) *node {
+	if n.isInt96 {
+		return n.int96As(declared)
+	}
 	if n.Type.ID() != declared.ID() {
 		return n
 	}

@@ -75,9 +75,12 @@ func TestDuckDBsOwnTypes(t *testing.T) {
 	berlin := must.Get(time.LoadLocation("Europe/Berlin"))
 	rt.Equal(t, must.Get(read(must.Get(os.ReadFile(filepath.Join(dir, "types.parquet"))), codec.Target{Zone: berlin})), []string{
 		`{"a":200,"b":4000000000,"c":18446744073709551615,"d":-3,"e":"0193c5d2-1f00-7abc-8def-0123456789ab","f":"01:02:03.500000",` +
-			`"g":"2024-07-01T10:00:00Z","h":"2024-01-01T11:00:00.25Z","i":"2024-07-01T12:00:00Z","j":[{"key":"k","value":[1,2]}],` +
+			`"g":"2024-07-01T12:00:00","h":"2024-01-01T12:00:00.25","i":"2024-07-01T12:00:00Z","j":[{"key":"k","value":[1,2]}],` +
 			`"k":"x","l":-1234567890123456789012.345}`,
 	})
+	instants := codec.Target{Schema: rt.Schema(t, "g: timestamp, h: timestamp(9)"), Zone: berlin}
+	rt.Equal(t, must.Get(read(must.Get(os.ReadFile(filepath.Join(dir, "types.parquet"))), instants)),
+		[]string{`{"g":"2024-07-01T10:00:00Z","h":"2024-01-01T11:00:00.25Z"}`})
 	interval := must.Get(os.ReadFile(filepath.Join(dir, "interval.parquet")))
 	if _, err := read(interval, codec.Target{}); err == nil || !strings.Contains(err.Error(), "declare a schema that leaves it out") {
 		t.Errorf("got %v", err)

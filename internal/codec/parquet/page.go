@@ -35,9 +35,13 @@ type pageHeader struct {
 	hybridLevels bool
 }
 
+func newProtocol(data *bytes.Buffer) thrift.TProtocol {
+	return thrift.NewTCompactProtocolConf(&thrift.TMemoryBuffer{Buffer: data}, &thrift.TConfiguration{MaxMessageSize: int32(data.Len())})
+}
+
 func parsePageHeader(data []byte) (h pageHeader, err error) {
 	ctx, rest := context.Background(), bytes.NewBuffer(data)
-	protocol := thrift.NewTCompactProtocolConf(&thrift.TMemoryBuffer{Buffer: rest}, &thrift.TConfiguration{MaxMessageSize: int32(len(data))})
+	protocol := newProtocol(rest)
 	details := [4]int32{-1}
 	err = readStruct(protocol, func(id int16, kind thrift.TType) (err error) {
 		switch {
@@ -100,7 +104,10 @@ func appendPage(dst []byte, kind int32, size int, stored []byte, details ...int3
 	return append(append(dst, stop, stop), stored...)
 }
 
-var errPageHeader = errors.New("a page's header is damaged")
+var (
+	errPageHeader = errors.New("a page's header is damaged")
+	errLargePage  = fmt.Errorf("a page is over the limit of %d MiB; write the file with smaller pages", maxPage>>20)
+)
 
 func readPageHeader(chunk *io.SectionReader, at int64) (pageHeader, error) {
 	const usual, longest = 256, 16 << 20 // long statistics make a long header
@@ -116,7 +123,7 @@ func readPageHeader(chunk *io.SectionReader, at int64) (pageHeader, error) {
 			h.kind == dictionaryPage && h.values > h.size:
 			return h, errPageHeader
 		case max(h.size, h.storedSize) > maxPage:
-			return h, fmt.Errorf("a page is over the limit of %d MiB", maxPage>>20)
+			return h, errLargePage
 		default:
 			return h, nil
 		}

@@ -26,7 +26,7 @@ import (
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
 const everyType = `{b: boolean, i: int, l: long, f: float, d: double, s: string, y: bytes, day: date, ts: timestamp,
-	small: "decimal(7,2)", medium: "decimal(18,6)", large: "decimal(38,10)",
+	local: timestamp_ntz, small: "decimal(7,2)", medium: "decimal(18,6)", large: "decimal(38,10)",
 	tags: list<string>, grid: list<list<int>>, who: {id: long, at: {x: double, names: list<string>}}, legs: [{qty: int, fills: list<long>}]}`
 
 func randomRecord(columns string, rows int) arrow.Record {
@@ -98,7 +98,7 @@ func read(file []byte, target codec.Target) ([]string, error) {
 
 func TestEveryTypeComesBack(t *testing.T) {
 	for compression, rows := range map[string]int{"": 20_000, "none": 0, "gzip": 1, "zstd": 300} {
-		record := randomRecord(everyType, rows)
+		record := randomRecord("{fine: timestamp(9), "+everyType[1:], rows) // which DuckDB would round
 		file := write(t, record, compression, 2)
 		if own := must.Get(parquet.ReadSchema(bytes.NewReader(file), int64(len(file)))); !own.Equal(record.Schema()) {
 			t.Fatalf("the schema is %s", own)

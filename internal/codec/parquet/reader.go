@@ -6,7 +6,6 @@ import (
 	"io"
 	"strings"
 	"sync"
-	"time"
 
 	"github.com/apache/arrow-go/v18/parquet"
 	"github.com/apache/arrow-go/v18/parquet/file"
@@ -34,20 +33,15 @@ func open(r io.ReaderAt, size int64, target codec.Target) (library *file.Reader,
 	properties.BufferedStreamEnabled, properties.BufferSize = true, 32<<10
 	properties.MaxCompressedPageSize, properties.MaxUncompressedPageSize = maxPage, maxPage
 	properties.PageStreamingEnabled = true // for some large pages of text that stream.go does not read
-	if library, err = file.NewParquetReader(io.NewSectionReader(r, 0, size), file.WithReadProps(properties)); err != nil {
+	footer, err := readFooter(r, size)
+	if err != nil {
+		return nil, nil, err
+	}
+	library, err = file.NewParquetReader(io.NewSectionReader(r, 0, size), file.WithReadProps(properties), file.WithMetadata(footer))
+	if err != nil {
 		return nil, nil, fmt.Errorf("%s (%s)", notParquet, err.Error())
 	}
-	rows := library.NumRows()
-	for _, group := range library.MetaData().RowGroups {
-		if rows -= group.NumRows; group.NumRows < 0 {
-			rows = -1
-			break
-		}
-	}
-	if rows != 0 {
-		return nil, nil, fmt.Errorf("%s (its footer's row counts do not add up)", notParquet)
-	}
-	t := tree{utc: target.Zone == nil || target.Zone == time.UTC, dropNanos: target.DropNanos}
+	t := tree{dropNanos: target.DropNanos}
 	columns, err = t.fields(library.MetaData().Schema.Root(), depth{}, 0)
 	return library, columns, err
 }
@@ -201,7 +195,7 @@ func (b *block) Decode() (codec.Decoded, error) {
 	for i := 0; i < len(columns) && err == nil; i++ {
 		columns[i], leaves, err = g.columns[i].assemble(leaves)
 	}
-	if errors.Is(err, schema.ErrNanoseconds) {
+	if errors.Is(err, schema.ErrNanoseconds) || errors.Is(err, errLargePage) {
 		return codec.Decoded{}, err
 	} else if err != nil {
 		return codec.Decoded{}, fmt.Errorf("row group %d is damaged or cannot be read: %s", g.number+1, err.Error())

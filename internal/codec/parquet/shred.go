@@ -55,7 +55,11 @@ func nodeOf(name string, t arrow.DataType) (pqschema.Node, error) {
 	case *arrow.Date32Type:
 		physical, logical = parquet.Types.Int32, pqschema.DateLogicalType{}
 	case *arrow.TimestampType:
-		physical, logical = parquet.Types.Int64, pqschema.NewTimestampLogicalType(true, pqschema.TimeUnitMicros)
+		unit := pqschema.TimeUnitMicros
+		if schema.IsNano(t) {
+			unit = pqschema.TimeUnitNanos
+		}
+		physical, logical = parquet.Types.Int64, pqschema.NewTimestampLogicalType(!schema.IsNTZ(t), unit)
 	case *arrow.StringType:
 		logical = pqschema.StringLogicalType{}
 	case *arrow.BinaryType:

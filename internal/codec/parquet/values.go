@@ -11,8 +11,8 @@ import (
 	"github.com/apache/arrow/go/v15/arrow/array"
 	"github.com/apache/arrow/go/v15/arrow/bitutil"
 	"github.com/apache/arrow/go/v15/arrow/decimal128"
-	"github.com/apache/arrow/go/v15/arrow/float16"
 
+	arrowcodec "github.com/jobrun/jobrun/internal/codec/arrow"
 	"github.com/jobrun/jobrun/schema"
 )
 
@@ -49,7 +49,7 @@ func (t *tree) leafType(n *pqschema.PrimitiveNode) (arrow.DataType, newValues) {
 	case pqschema.StringLogicalType, pqschema.EnumLogicalType, pqschema.JSONLogicalType:
 		own = schema.String
 	case pqschema.UUIDLogicalType:
-		return schema.String, texts(appendUUID)
+		return schema.String, texts(arrowcodec.AppendUUID[parquet.FixedLenByteArray])
 	case pqschema.DateLogicalType:
 		own = schema.Date
 	case pqschema.IntLogicalType:
@@ -64,13 +64,16 @@ func (t *tree) leafType(n *pqschema.PrimitiveNode) (arrow.DataType, newValues) {
 		}
 	case pqschema.TimestampLogicalType:
 		timestamp := &arrow.TimestampType{Unit: timeUnits[logical.TimeUnit()]}
-		if own = timestamp; t.utc || logical.IsAdjustedToUTC() {
+		if logical.IsAdjustedToUTC() {
 			timestamp.TimeZone = "UTC"
 		}
+		own = timestamp
 	case pqschema.DecimalLogicalType:
 		return &arrow.Decimal128Type{Precision: logical.Precision(), Scale: logical.Scale()}, decimals(n.PhysicalType())
 	case pqschema.Float16LogicalType:
-		return schema.Float, converted(func(b parquet.FixedLenByteArray) (float32, error) { return float16.FromLEBytes(b).Float32(), nil })
+		return schema.Float, converted(func(b parquet.FixedLenByteArray) (float32, error) {
+			return arrowcodec.HalfFloat(binary.LittleEndian.Uint16(b)), nil
+		})
 	case pqschema.IntervalLogicalType:
 		own = arrow.FixedWidthTypes.MonthDayNanoInterval // which no column type takes, so it is never read
 	case pqschema.NullLogicalType:
@@ -127,27 +130,6 @@ func bigEndianDecimal[T ~[]byte](b T) (decimal128.Num, error) {
 		high, low = high<<8|low>>56, low<<8|uint64(digit)
 	}
 	return decimal128.New(int64(high), low), nil
-}
-
-// int96Micros reads the timestamps of Spark, Hive and Impala: nanoseconds of the day, then the Julian day.
-func (t *tree) int96Micros(at parquet.Int96) (int64, error) {
-	const julianEpoch, dayMicros = 2_440_588, 86_400_000_000
-	nanos, day := int64(binary.LittleEndian.Uint64(at[:8])), int64(int32(binary.LittleEndian.Uint32(at[8:])))
-	if nanos%1000 != 0 && !t.dropNanos {
-		return 0, fmt.Errorf("a time %w", schema.ErrNanoseconds)
-	}
-	return (day-julianEpoch)*dayMicros + nanos/1000, nil
-}
-
-func appendUUID(dst []byte, id parquet.FixedLenByteArray) []byte {
-	const digits = "0123456789abcdef"
-	for i, b := range id {
-		if i == 4 || i == 6 || i == 8 || i == 10 {
-			dst = append(dst, '-')
-		}
-		dst = append(dst, digits[b>>4], digits[b&15])
-	}
-	return dst
 }
 
 // fixed holds values that all have the same width.

@@ -247,6 +247,12 @@ func appendInstant(f *field, seconds, nanos int64, to *schema.Builder) error {
 	case f.value.ID() == arrow.STRING:
 		to.Data = time.Unix(seconds, nanos).UTC().AppendFormat(to.Data, time.RFC3339Nano)
 		to.EndText()
+	case schema.IsNano(f.value):
+		value, ok := schema.JoinNanos(seconds*1e6+nanos/1000, nanos%1000)
+		if !ok {
+			return fmt.Errorf("field %q %w", f.path, schema.ErrNanoRange)
+		}
+		to.Int64s = append(to.Int64s, value)
 	case nanos%1000 != 0 && !f.dropNanos:
 		return fmt.Errorf("field %q %w", f.path, schema.ErrNanoseconds)
 	default:

@@ -210,8 +210,8 @@ func (f *field) valueAppender(column arrow.Array) appender {
 
 func (f *field) appendInstant(dst []byte, column arrow.Array, row int) (_ []byte, err error) {
 	var at time.Time
-	if micros, ok := column.(*array.Timestamp); ok {
-		at = time.UnixMicro(int64(micros.Value(row)))
+	if times, ok := column.(*array.Timestamp); ok {
+		at = schema.ToTime(f.value, int64(times.Value(row)))
 	} else if at, err = time.Parse(time.RFC3339Nano, column.ValueStr(row)); err != nil {
 		return nil, fmt.Errorf("column %q: %q is not an RFC 3339 time", f.path, column.ValueStr(row))
 	}

@@ -158,9 +158,13 @@ func (p *planner) nested(f *field, declared arrow.DataType) (err error) {
 	}
 	switch file := descriptor.ParentFile().Path(); {
 	case members == nil && descriptor.FullName() == "google.protobuf.Timestamp":
+		if schema.IsNTZ(declared) {
+			return fmt.Errorf("field %q is a Timestamp, which is an instant, but its column is a timestamp_ntz; "+
+				"make the column a timestamp, or the field a string", f.path)
+		}
 		f.shape, f.value = instant, schema.Timestamp
-		if declared != nil && declared.ID() == arrow.STRING {
-			f.value = schema.String
+		if declared != nil && declared.ID() == arrow.STRING || schema.IsNano(declared) {
+			f.value = declared
 		}
 	case members == nil && file == "google/protobuf/wrappers.proto":
 		f.shape, f.value = wrapper, f.message.columns[0].Type
