@@ -34,12 +34,12 @@ message Times { string local = 1; google.protobuf.Timestamp fine = 2; }`)
   out: {type: file_output, from: swapped, path: t.bin, format: {type: protobuf, proto: times.proto}}`)).expect(2, "is an instant")
 }
 
-func TestLocalAndNanosecondTimesInPathsPreviewsAndTests(t *testing.T) {
+func TestLocalAndNanosecondTimesInPathsAndPreviews(t *testing.T) {
 	w := newWorkspace(t)
 	w.write("in.csv", timesRows)
-	job := w.write("job.yaml", timesJob+`  out: {type: file_output, from: in, header: false, path: "{{date_format(local, 'MMdd-HHmm')}}.csv"}`)
+	job := w.write("job.yaml", timesJob+`  out: {type: file_output, from: in, header: false, path: "by/{{date_format(local, 'MMdd-HHmm')}}.csv"}`)
 	w.run(job).expect(0)
-	if got := w.read("0331-0230.csv") + w.read("1027-0230.csv"); got != timesRows {
+	if got := w.read("by/0331-0230.csv") + w.read("by/1027-0230.csv"); got != timesRows {
 		t.Errorf("the files hold %q", got)
 	}
 	shown := w.run("preview", job).expect(0).stdout

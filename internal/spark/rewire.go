@@ -73,7 +73,9 @@ func (inert) Received(context.Context) error                                    
 // inertSource is a source without rows.
 type inertSource struct{ ports []components.Port }
 
-func (i inertSource) Plan(p *components.Plan)                   { p.Ports = i.ports }
+// Plan allows it to be empty, since that says nothing about the input for which it stands.
+func (i inertSource) Plan(p *components.Plan) { p.Ports, p.AllowEmpty = i.ports, true }
+
 func (inertSource) Open(context.Context, *components.Run) error { return nil }
 func (inertSource) Close(context.Context) error                 { return nil }
 
