@@ -2,6 +2,7 @@ package spark
 
 import (
 	"github.com/jobrun/jobrun/components"
+	"github.com/jobrun/jobrun/internal/expr"
 	"github.com/jobrun/jobrun/internal/jobfile"
 	"github.com/jobrun/jobrun/schema"
 )
@@ -46,7 +47,7 @@ func (s *absorbingStep) Stage(batch components.Batch, out *components.Output) (c
 // withoutRejects returns the rows of a batch that a step has taken.
 func withoutRejects(batch components.Batch, out *components.Output) components.Batch {
 	for _, rejects := range out.Rejects {
-		if rejects.Batch.Record == batch.Record {
+		if rejects.Batch.Record == expr.Pin(batch.Record).Record {
 			return batch.Take(schema.Without(batch.Len(), rejects.Rows), nil)
 		}
 	}

@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -16,6 +17,7 @@ import (
 
 	"github.com/jobrun/jobrun/components"
 	"github.com/jobrun/jobrun/executor"
+	"github.com/jobrun/jobrun/internal/jobfile"
 )
 
 // Settings say how a job is spread over Spark.
@@ -240,6 +242,24 @@ func (d *driver) rejoin() error {
 			if err := divider.Rejoin(outcomes); err != nil {
 				return fmt.Errorf("%s: %w", s.root.Name, err)
 			}
+			if err := d.checkNotBlank(s); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// checkNotBlank refuses, as a local run does, a lookup's table that comes from files of no bytes at all.
+func (d *driver) checkNotBlank(s *stage) error {
+	hasInput := func(o *outcome) bool { return o.Counts[s.root.Name].Bytes > 0 || o.Counts[s.root.Name].RowsIn > 0 }
+	if s.root.Plan.AllowEmpty || slices.ContainsFunc(d.outcomes[s.first:][:s.tasks], hasInput) {
+		return nil
+	}
+	for _, c := range d.channels {
+		if c.edge.Kind == jobfile.Table && slices.Contains(c.edge.From.Sources, s.root) {
+			return fmt.Errorf("%s: its table would come from %s, which is empty; set allow_empty: true there if this can be right",
+				c.edge.To.Name, s.root.Name)
 		}
 	}
 	return nil

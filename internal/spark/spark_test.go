@@ -251,11 +251,15 @@ func TestARunFailsAsALocalOneDoesAndPublishesNothing(t *testing.T) {
 	const in = "  in: {type: file_input, path: in.csv, schema: {id: int, name: string}}\n  out: {type: file_output, from: in, path: out/a.csv}\n"
 	const bad = "  bad: {type: file_output, from: in.reject, path: out/bad.csv}\n"
 	for name, c := range map[string]struct{ job, input, want string }{
-		"an unread reject":      {"components:\n" + in, "id,name\n1,a\nx,b\n", "in.csv:3"},
-		"too many rejects":      {"max_rejects: 1\ncomponents:\n" + in + bad, "id,name\n1,a\nx,b\ny,c\n", "above max_rejects (1)"},
-		"too large a share":     {"max_rejects: 40%\ncomponents:\n" + in + bad, "id,name\n1,a\nx,b\n", "above max_rejects (40%)"},
-		"no good row":           {"components:\n" + in + bad, "id,name\nx,b\n", "every row was rejected"},
-		"no rows":               {"components:\n" + in, "id,name\n", "has no rows"},
+		"an unread reject":  {"components:\n" + in, "id,name\n1,a\nx,b\n", "in.csv:3"},
+		"too many rejects":  {"max_rejects: 1\ncomponents:\n" + in + bad, "id,name\n1,a\nx,b\ny,c\n", "above max_rejects (1)"},
+		"too large a share": {"max_rejects: 40%\ncomponents:\n" + in + bad, "id,name\n1,a\nx,b\n", "above max_rejects (40%)"},
+		"no good row":       {"components:\n" + in + bad, "id,name\nx,b\n", "every row was rejected"},
+		"no rows":           {"components:\n" + in, "id,name\n", "has no rows"},
+		"a blank table": {"components:\n" + strings.Replace(in, "from: in", "from: named", 1) + `
+  ids: {type: generate, rows: 3, columns: {id: 1}}
+  names: {type: aggregate, from: in, group_by: [id], columns: {name: max(name)}}
+  named: {type: lookup, from: ids, with: names, keys: [id]}`, "", "which is empty"},
 		"a reject of an output": {"components:\n" + strings.Replace(in, "out/a.csv", `"out/{{name}}.csv"`, 1), "id,name\n1,a\n2,..\n", "out: "},
 	} {
 		t.Run(name, func(t *testing.T) {
