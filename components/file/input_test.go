@@ -255,7 +255,7 @@ func TestRowIDsFollowTheContent(t *testing.T) {
 		b.write("in.json", content)
 		b.run(input("in.json"), sink)
 	}
-	if len(ids) != 6 || ids[0] == ids[1] || ids[0] != ids[2] || ids[1] != ids[3] || ids[0] == ids[4] {
+	if len(ids) != 6 || ids[0] == ids[1] || ids[0] != ids[2] || ids[1] != ids[3] || ids[0] != ids[4] || ids[1] == ids[5] {
 		t.Errorf("the ids are %q", ids)
 	}
 }

@@ -48,7 +48,7 @@ func newNATS(t testing.TB, settings ...string) *NATS {
 // configure writes the configuration file. A setting that starts with "domain:" goes into its jetstream block.
 func (n *NATS) configure(settings []string) {
 	n.t.Helper()
-	text, jetStream := fmt.Sprintf("listen: %q\n", n.Address), fmt.Sprintf("store_dir: %q", filepath.Dir(n.config))
+	text, jetStream := "", fmt.Sprintf("store_dir: %q", filepath.Dir(n.config))
 	for _, line := range settings {
 		if strings.HasPrefix(line, "domain:") {
 			jetStream += ", " + line
@@ -56,7 +56,8 @@ func (n *NATS) configure(settings []string) {
 			text += line + "\n"
 		}
 	}
-	if err := os.WriteFile(n.config, []byte(text+"jetstream {"+jetStream+"}\n"), 0o600); err != nil {
+	text = fmt.Sprintf("listen: %q\njetstream {%s}\n%s", n.Address, jetStream, text)
+	if err := os.WriteFile(n.config, []byte(text), 0o600); err != nil {
 		n.t.Fatal(err)
 	}
 }
