@@ -69,9 +69,9 @@ func (e *encoder) binaryValue(c *column, values arrow.Array) appender {
 			return be.AppendUint32(dst, uint32(days[row]-epochDays)), nil
 		}
 	case pgtype.TimestampOID, pgtype.TimestamptzOID:
-		instants := schema.Values[int64](values)
+		stored := e.timeValue(c, values)
 		return func(dst []byte, row int) ([]byte, error) {
-			micros, err := e.clock(c, instants[row])
+			micros, err := stored(row)
 			if micros <= math.MinInt64+epochMicros {
 				return nil, errTimeRange
 			}

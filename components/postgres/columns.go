@@ -21,16 +21,17 @@ var errOffline = errors.New("without a schema its columns come from the server, 
 
 // learnSchema asks the server for the query's columns. It leaves Schema nil if it cannot.
 func (in *Input) learnSchema(p *components.Plan) {
-	if p.Failed() || len(in.Connection.routes) == 0 { // the connection has a fault of its own
+	if p.Failed() || !in.Connection.sound { // the connection has a fault of its own
 		return
 	}
 	if p.Job.Offline {
 		p.Faults = append(p.Faults, components.Fault{Err: errOffline, Unchecked: true})
 		return
 	}
-	offered, err := in.describeQuery()
+	offered, money, err := in.describeQuery()
 	if err != nil {
-		p.Faults = append(p.Faults, components.Fault{Key: "query", Err: fmt.Errorf("asking the server for the columns: %w", err), InData: true})
+		err = fmt.Errorf("asking the server for the columns: %w", err)
+		p.Faults = append(p.Faults, components.Fault{Key: "query", Err: err, InData: true})
 		return
 	}
 	var fields []arrow.Field
@@ -41,9 +42,13 @@ func (in *Input) learnSchema(p *components.Plan) {
 			return
 		}
 		t := typeOf(column)
+		if column.DataTypeOID == moneyOID {
+			t = money
+		}
 		fields = append(fields, schema.Column(column.Name, t))
 		spelled.Content = append(spelled.Content,
-			&yaml.Node{Kind: yaml.ScalarNode, Tag: "!!str", Value: column.Name}, &yaml.Node{Kind: yaml.ScalarNode, Value: schema.TypeName(t)})
+			&yaml.Node{Kind: yaml.ScalarNode, Tag: "!!str", Value: column.Name},
+			&yaml.Node{Kind: yaml.ScalarNode, Value: schema.TypeName(t)})
 	}
 	text, err := yaml.Marshal(&spelled)
 	if err != nil || fields == nil {
@@ -53,21 +58,34 @@ func (in *Input) learnSchema(p *components.Plan) {
 	in.Schema, p.Learned = schema.Of(fields...), "schema: "+strings.TrimSpace(string(text))
 }
 
-// describeQuery needs a session of its own, since there are no pools before the job is planned.
-func (in *Input) describeQuery() ([]pgconn.FieldDescription, error) {
+// describeQuery returns the query's columns, and the type that holds the server's money.
+// It needs a session of its own, since there are no pools before the job is planned.
+func (in *Input) describeQuery() (offered []pgconn.FieldDescription, money arrow.DataType, err error) {
 	c := in.Connection
 	ctx, cancel := context.WithTimeout(context.Background(), c.ConnectTimeout+c.ResponseTimeout)
 	defer cancel()
 	if err := c.Open(ctx, nil); err != nil {
-		return nil, err
+		return nil, nil, err
 	}
-	session, err := c.Dial(ctx, "")
+	session, err := c.dial(ctx)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	defer session.Close()
-	return session.(*conn).describe(ctx, in.query)
+	zero, err := session.exec(ctx, "SELECT 0::money::numeric")
+	if err != nil {
+		return nil, nil, err
+	}
+	_, decimals, _ := strings.Cut(zero, ".")
+	offered, err = session.describe(ctx, in.query)
+	return offered, schema.Decimal(moneyDigits, len(decimals)), err
 }
+
+// A value of the type money is a bigint of the currency's smallest unit.
+const (
+	moneyOID    = 790
+	moneyDigits = 19
+)
 
 // describe returns a query's columns without running it.
 func (c *conn) describe(ctx context.Context, q query) ([]pgconn.FieldDescription, error) {
@@ -93,11 +111,16 @@ func typeOf(offered pgconn.FieldDescription) arrow.DataType {
 	if c.typeOID == pgtype.NumericOID && c.modifier < 0 {
 		return schema.Decimal(schema.MaxPrecision, 20) // the places that the server gives most quotients
 	}
+	if c.typeOID == pgtype.TimestampOID {
+		return schema.TimestampNTZ
+	}
 	return c.exactType(schema.String)
 }
 
 // textTypes are those that the server spells in JSON as it does in text.
 var textTypes = []uint32{pgtype.TextOID, pgtype.VarcharOID, pgtype.BPCharOID, pgtype.NameOID, pgtype.UUIDOID}
+
+var jsonTypes = []uint32{pgtype.JSONOID, pgtype.JSONBOID, pgtype.JSONArrayOID, pgtype.JSONBArrayOID}
 
 // shape wraps the user's query, whose columns are described.
 func (in *Input) shape(described []pgconn.FieldDescription) error {
@@ -106,10 +129,14 @@ func (in *Input) shape(described []pgconn.FieldDescription) error {
 		offered[i].Name = field.Name
 	}
 	var columns []string
+	in.decoder.arrays = nil
 	for _, declared := range in.decoder.fields {
 		i, err := schema.Find(offered, declared.Name)
 		if err != nil {
 			return fmt.Errorf("the schema has a column that the query lacks: %w", err)
+		}
+		if declared.Type.ID() == arrow.LIST && !slices.Contains(jsonTypes, described[i].DataTypeOID) {
+			in.decoder.arrays = append(in.decoder.arrays, declared)
 		}
 		columns = append(columns, in.decoder.selection(declared, described[i])+" AS "+quoteName(declared.Name))
 	}
@@ -122,11 +149,16 @@ func (in *Input) shape(described []pgconn.FieldDescription) error {
 		if err != nil {
 			return fmt.Errorf("incremental must be a column of the query: %w", err)
 		}
-		in.key = "q." + quoteName(offered[i].Name)
-		list += ", " + in.key
+		in.key = newKeyColumn(described[i], in.zone)
+		list += ", " + in.key.name
 	}
-	in.shaped = query{"SELECT " + list + " FROM (" + in.query.text + "\n) q", in.query.params}
+	in.selected = list
 	return nil
+}
+
+// selecting returns a query for the given list, in which the user's query is the table q.
+func (in *Input) selecting(list string) query {
+	return query{"SELECT " + list + " FROM (" + in.query.text + "\n) q", in.query.params}
 }
 
 func (d *rowDecoder) selection(declared arrow.Field, offered pgconn.FieldDescription) string {
@@ -138,6 +170,8 @@ func (d *rowDecoder) selection(declared arrow.Field, offered pgconn.FieldDescrip
 		return "encode(convert_to(" + column + "::text, 'UTF8'), 'base64')"
 	case declared.Type.ID() == arrow.STRING:
 		return column + "::text"
+	case offered.DataTypeOID == moneyOID:
+		return column + "::numeric"
 	case offered.DataTypeOID == pgtype.Float4OID && declared.Type.ID() == arrow.FLOAT64:
 		return column + "::float8"
 	}

@@ -8,15 +8,17 @@ import (
 	"sync"
 )
 
-// sharedLoad is the one transaction in which a run that ends writes all the tables of a connection.
+// sharedLoad is the one transaction in which a run that ends writes all its tables in a database.
 // It holds a session of the pool from its first row to the commit.
 type sharedLoad struct {
-	// outputs is counted while planning.
-	outputs int
+	// outputs is filled while planning.
+	outputs []*Output
 
 	mu      sync.Mutex
 	open    *transaction
 	release func(error)
+	// emptied has the outputs whose earlier rows the open transaction has deleted.
+	emptied []*Output
 	// prepared has the tables whose rows are all written. A transaction that replaces a lost one writes them again.
 	prepared []*tableLoad
 	// lost is a transaction that broke off, and may still hold locks.
@@ -46,14 +48,15 @@ func (l *sharedLoad) ensure(ctx context.Context, o *Output, spare bool) error {
 	if err != nil {
 		return err
 	}
-	if err = l.settleLost(ctx, held.(*conn)); err == nil && !l.committed {
-		l.open, err = begin(ctx, held.(*conn), o.Connection.ResponseTimeout)
+	err = l.settleLost(ctx, held.(*conn))
+	if err == nil && !l.committed {
+		l.open, err = o.begin(ctx, held.(*conn))
 	}
 	if l.open == nil {
 		release(err)
 		return err
 	}
-	l.release = release
+	l.release, l.emptied = release, nil
 	for _, table := range l.prepared {
 		if err := table.repeat(ctx, l.open); err != nil {
 			return err
@@ -86,12 +89,15 @@ func (l *sharedLoad) lookForRows(ctx context.Context, session *conn) (outcome, e
 			continue
 		}
 		last = unknown
+		if table.output.facts.isView {
+			continue
+		}
 		found, err := session.query(ctx, "SELECT count(*) FROM "+table.output.table+
 			" WHERE age(xmin) BETWEEN 0 AND age(($1::bigint % 4294967296)::text::xid)", l.lost.id)
 		if err != nil {
 			return unknown, err
 		}
-		if string(found[0][0]) == strconv.Itoa(table.written()) {
+		if found[0][0] == strconv.Itoa(table.written()) {
 			return committed, nil
 		}
 	}
@@ -101,23 +107,32 @@ func (l *sharedLoad) lookForRows(ctx context.Context, session *conn) (outcome, e
 	return last, nil
 }
 
-// Publish commits, for this output and the others of its connection. If the answer is lost,
+// Publish commits, for this output and the others to its database. If the answer is lost,
 // the next call asks the server, and writes the rows again if they were not committed.
 func (o *Output) Publish(ctx context.Context) error {
-	l := &o.Connection.load
+	if o.stream {
+		return nil
+	}
+	l := o.load
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if o.stream || l.committed {
+	if l.committed {
 		return nil
 	}
 	err := l.ensure(ctx, o, false)
 	if err == nil && !l.committed {
+		err = l.checkRefilled()
+	}
+	if err == nil && !l.committed {
 		err = l.open.commit(ctx)
 		l.committed = err == nil
 	}
-	switch l.drop(err); {
+	l.drop(err)
+	switch {
 	case err == nil:
 		return nil
+	case errors.Is(err, errUnreplicated):
+		return fmt.Errorf("table %s has all the rows, but a failover would lose them: %w", o.table, err)
 	case l.lost != nil && l.lost.inDoubt:
 		return fmt.Errorf("the commit was not confirmed, so table %s has either all the rows or none: %w", o.table, err)
 	}

@@ -3,34 +3,38 @@ package postgres
 import (
 	"cmp"
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"io/fs"
 	"net"
+	"net/url"
 	"os"
+	"regexp"
 	"slices"
+	"strconv"
 	"strings"
-	"sync/atomic"
 	"time"
 
 	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/jobrun/jobrun/components"
-	"github.com/jobrun/jobrun/internal/tlsconf"
 )
 
 // Connection is the settings of a database.
 type Connection struct {
 	components.Endpoint
 
-	routes []route
-	load   sharedLoad
+	// sound says that Plan found no fault.
+	sound    bool
+	verified *tls.Config
+	lookup   pgconn.LookupFunc // tests replace the resolver
 }
 
-// route is one way to reach the database.
+// route is one host at which to reach the database.
 type route struct {
 	config *pgconn.Config
-	// ownTLS says that TLS follows the job's settings, since the URL has no sslmode or they override it.
+	// ownTLS says that TLS follows the job's settings, since nothing gives an sslmode or they override it.
 	ownTLS bool
 }
 
@@ -40,157 +44,175 @@ func (c *Connection) Plan(p *components.Plan) {
 		p.Fault("url", "url must name a server, as in postgres://user@localhost:5432/database")
 		return
 	}
-	for _, url := range c.URLs {
-		config, err := pgconn.ParseConfig(string(url))
-		if missing := new(fs.PathError); errors.As(err, &missing) {
-			p.Fault("url", "%w", missing)
-			continue
-		} else if err != nil { // its text may quote the password
-			p.Fault("url", "url must be a libpq URL with valid parameters, as in postgres://user@localhost:5432/database?sslmode=verify-full")
-			continue
-		}
-		config.User, config.Password = cmp.Or(c.Username, config.User), cmp.Or(string(c.Password), config.Password)
-		config.RuntimeParams["client_encoding"] = "UTF8"
-		config.RuntimeParams["application_name"] = cmp.Or(config.RuntimeParams["application_name"], "jobrun")
-		if c.TLS == nil && (strings.Contains(string(url), "sslmode") || os.Getenv("PGSSLMODE") != "") {
-			c.routes = append(c.routes, route{config: config})
-		} else {
-			c.addHosts(config)
-		}
+	if _, err := c.routes(); err != nil {
+		p.Fault("url", "%w", err)
+		return
 	}
-}
-
-// addHosts drops libpq's default of trying each host with unverified TLS and then without any.
-func (c *Connection) addHosts(config *pgconn.Config) {
-	hosts := append([]*pgconn.FallbackConfig{{Host: config.Host, Port: config.Port}}, config.Fallbacks...)
-	for _, host := range slices.CompactFunc(hosts, func(a, b *pgconn.FallbackConfig) bool { return a.Host == b.Host && a.Port == b.Port }) {
-		single := config.Copy()
-		single.Host, single.Port, single.Fallbacks = host.Host, host.Port, nil
-		c.routes = append(c.routes, route{config: single, ownTLS: true})
-	}
+	c.sound = true
 }
 
 // Open reads the key stores.
-func (c *Connection) Open(context.Context, *components.Run) error {
-	verified, err := c.TLS.Config()
-	if err != nil {
-		return err
+func (c *Connection) Open(context.Context, *components.Run) (err error) {
+	c.verified, err = c.TLS.Config()
+	return err
+}
+
+// sameDatabase reports whether two connections log in to one database as one user.
+func (c *Connection) sameDatabase(other *Connection) bool {
+	return slices.Equal(c.URLs, other.URLs) && c.Username == other.Username
+}
+
+// routes reads the settings anew, with the files that they name, since a password may have been rotated.
+func (c *Connection) routes() (routes []route, _ error) {
+	for _, setting := range c.URLs {
+		text := c.Reread(string(setting))
+		if c.Username != "" {
+			text = withSetting(text, "user", c.Username)
+		}
+		all, err := parseConfig(text)
+		if err != nil {
+			return nil, err
+		}
+		hosts := append([]*pgconn.FallbackConfig{{Host: all.Host, Port: all.Port}}, all.Fallbacks...)
+		hosts = slices.CompactFunc(hosts, func(a, b *pgconn.FallbackConfig) bool { return a.Host == b.Host && a.Port == b.Port })
+		for _, host := range hosts {
+			// The library would look up only the first host in the password file.
+			config, err := parseConfig(withSetting(withSetting(text, "host", host.Host), "port", strconv.Itoa(int(host.Port))))
+			if err != nil {
+				return nil, err
+			}
+			config.Password = cmp.Or(c.Reread(string(c.Password)), config.Password)
+			config.RuntimeParams["client_encoding"] = "UTF8"
+			config.RuntimeParams["application_name"] = cmp.Or(config.RuntimeParams["application_name"], "jobrun")
+			routes = append(routes, route{config: config, ownTLS: c.TLS != nil || !hasSSLMode(config, text)})
+		}
 	}
-	for _, r := range c.routes {
-		if !r.ownTLS {
-			continue
-		}
-		host, fromURL := r.config.Host, r.config.TLSConfig
-		r.config.TLSConfig = nil
-		if isLocal := host == "localhost" || net.ParseIP(host).IsLoopback(); strings.HasPrefix(host, "/") || isLocal && c.TLS == nil {
-			continue
-		}
-		r.config.TLSConfig = verified.Clone()
-		r.config.TLSConfig.ServerName = host
-		if c.TLS == nil && fromURL != nil {
-			r.config.TLSConfig.RootCAs, r.config.TLSConfig.Certificates = fromURL.RootCAs, fromURL.Certificates
-		}
+	return routes, nil
+}
+
+func parseConfig(text string) (*pgconn.Config, error) {
+	config, err := pgconn.ParseConfig(text)
+	if missing, ok := errors.AsType[*fs.PathError](err); ok {
+		return nil, missing
 	}
-	return nil
+	if err != nil { // its text may quote the password
+		return nil, errors.New("url must be a libpq URL with valid parameters, " +
+			"as in postgres://user@localhost:5432/database?sslmode=verify-full")
+	}
+	return config, cmp.Or(checkName(config.User), checkName(config.Database))
+}
+
+// withSetting overrides one setting of a URL, or of libpq's other form, which is a list of key=value.
+func withSetting(text, key, value string) string {
+	if !strings.HasPrefix(text, "postgres://") && !strings.HasPrefix(text, "postgresql://") {
+		return fmt.Sprintf("%s %s='%s'", text, key, strings.NewReplacer(`\`, `\\`, `'`, `\'`).Replace(value))
+	}
+	// A password may hold a question mark.
+	rest := regexp.MustCompile(`^\w+://([^@/]*@)?`).ReplaceAllString(text, "")
+	switch {
+	case !strings.Contains(rest, "?"):
+		text += "?"
+	case !strings.HasSuffix(rest, "?") && !strings.HasSuffix(rest, "&"):
+		text += "&"
+	}
+	return text + key + "=" + strings.ReplaceAll(url.QueryEscape(value), "+", "%20")
+}
+
+// hasSSLMode reports whether an sslmode was given, wherever that was. Without one the library plans
+// to try TLS and then plain text, as it does for prefer, which only the text can tell from that.
+func hasSSLMode(config *pgconn.Config, text string) bool {
+	prefers := config.TLSConfig != nil && len(config.Fallbacks) > 0
+	return !prefers || regexp.MustCompile(`(^|[?&\s])sslmode\s*=`).MatchString(text) || os.Getenv("PGSSLMODE") != ""
 }
 
 // Dial implements [components.Connection].
-func (c *Connection) Dial(ctx context.Context, _ string) (_ components.Conn, err error) {
-	for _, r := range c.routes {
-		// Each route gets a share of the time, so that a silent host does not hide the next.
-		attempt, cancel := context.WithTimeout(ctx, c.ConnectTimeout/time.Duration(len(c.routes)))
-		var pg *pgconn.PgConn
-		pg, err = pgconn.ConnectConfig(attempt, r.config)
-		// The library has no type for this error.
-		if err != nil && r.ownTLS && c.TLS == nil && strings.Contains(err.Error(), "server refused TLS") {
-			plain := r.config.Copy()
-			plain.TLSConfig = nil
-			pg, err = pgconn.ConnectConfig(attempt, plain)
+func (c *Connection) Dial(ctx context.Context, _ string) (components.Conn, error) {
+	session, err := c.dial(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return session, nil
+}
+
+func (c *Connection) dial(ctx context.Context) (session *conn, err error) {
+	routes, err := c.routes()
+	if err != nil {
+		return nil, err
+	}
+	// Each route gets a share of the time, so that a silent host does not hide the next.
+	share := c.ConnectTimeout / time.Duration(len(routes))
+	var primary *conn // the last resort under prefer-standby
+	for _, r := range routes {
+		var preferred bool
+		session, preferred, err = c.connect(ctx, r, share)
+		switch {
+		case err != nil && (components.IsPassing(err) || primary != nil):
+		case err != nil:
+			return nil, err
+		case !preferred && primary == nil:
+			primary = session
+		case !preferred:
+			_ = session.Close()
+		default:
+			if primary != nil {
+				_ = primary.Close()
+			}
+			return session, nil
 		}
-		cancel()
-		if err == nil {
-			return &conn{pg: pg, socket: pg.Conn()}, nil
-		}
-		if err = classify(err); !components.IsPassing(err) {
-			break
-		}
+	}
+	if primary != nil {
+		return primary, nil
 	}
 	return nil, err
 }
 
-// conn is one session.
-type conn struct {
-	pg     *pgconn.PgConn
-	socket net.Conn
-	closed atomic.Bool
-}
-
-func (c *conn) Alive() bool { return !c.closed.Load() }
-
-// Close shuts the socket, which is safe while the session is in use. The server rolls back what is open.
-func (c *conn) Close() error {
-	if c.closed.Swap(true) {
-		return nil
+// connect logs in at one host, which is preferred unless target_session_attrs would rather have another.
+func (c *Connection) connect(ctx context.Context, r route, limit time.Duration) (_ *conn, preferred bool, _ error) {
+	ctx, cancel := context.WithTimeout(ctx, limit)
+	defer cancel()
+	config, session := r.config, new(conn)
+	if r.ownTLS {
+		config.TLSConfig, config.Fallbacks = c.tlsFor(config), nil
 	}
-	return c.socket.Close()
-}
-
-// exec runs statements that take no parameters, and returns the first value of the last row that any gave.
-func (c *conn) exec(ctx context.Context, statements string) (value string, _ error) {
-	results, err := c.pg.Exec(ctx, statements).ReadAll()
-	for _, result := range results {
-		for _, row := range result.Rows {
-			value = string(row[0])
+	if c.lookup != nil {
+		config.LookupFunc = c.lookup
+	}
+	config.OnNotice = func(_ *pgconn.PgConn, notice *pgconn.Notice) {
+		session.unreplicated = session.unreplicated || notice.Routine == "SyncRepWaitForLSN"
+	}
+	preferred = true
+	if validate := config.ValidateConnect; validate != nil {
+		config.ValidateConnect = func(ctx context.Context, pg *pgconn.PgConn) error {
+			err := validate(ctx, pg)
+			if _, second := errors.AsType[*pgconn.NotPreferredError](err); second {
+				preferred = false
+				return nil
+			}
+			return err
 		}
 	}
-	return value, classify(err)
-}
-
-func (c *conn) query(ctx context.Context, statement string, params ...string) ([][][]byte, error) {
-	result := c.pg.ExecParams(ctx, statement, asBytes(params), nil, nil, nil).Read()
-	return result.Rows, classify(result.Err)
-}
-
-func asBytes(params []string) [][]byte {
-	values := make([][]byte, len(params))
-	for i, param := range params {
-		values[i] = []byte(param)
+	pg, err := pgconn.ConnectConfig(ctx, config)
+	if err != nil && r.ownTLS && c.TLS == nil && lacksTLS(err) {
+		config.TLSConfig = nil
+		pg, err = pgconn.ConnectConfig(ctx, config)
 	}
-	return values
+	if err != nil {
+		return nil, false, classify(err)
+	}
+	session.pg, session.socket = pg, pg.Conn()
+	return session, preferred, nil
 }
 
-// serverError words an error of the server with its detail and hint.
-type serverError struct{ *pgconn.PgError }
-
-func (e serverError) Error() string {
-	parts := slices.DeleteFunc([]string{e.Message, e.Detail, e.Hint}, func(part string) bool { return part == "" })
-	return fmt.Sprintf("%s (SQLSTATE %s)", strings.Join(parts, ": "), e.Code)
-}
-
-// is reports whether the code starts with any of these: https://www.postgresql.org/docs/current/errcodes-appendix.html.
-func (e serverError) is(classes ...string) bool {
-	return slices.ContainsFunc(classes, func(class string) bool { return strings.HasPrefix(e.Code, class) })
-}
-
-// classify marks the faults that a retry can mend.
-func classify(err error) error {
-	if err == nil {
+// tlsFor replaces libpq's default, which is to try TLS without verifying the server.
+func (c *Connection) tlsFor(config *pgconn.Config) *tls.Config {
+	isLocal := config.Host == "localhost" || net.ParseIP(config.Host).IsLoopback()
+	if strings.HasPrefix(config.Host, "/") || isLocal && c.TLS == nil {
 		return nil
 	}
-	if cause, ok := errors.AsType[*pgconn.PgError](err); ok {
-		// A lost connection, too many of them, a server going down or coming up, and a conflict with another session.
-		if refusal := (serverError{cause}); !refusal.is("08", "53300", "57P01", "57P02", "57P03", "57P05", "25P03", "40001", "40P01", "55P03") {
-			return refusal
-		}
-		return components.Passing(serverError{cause})
+	own := c.verified.Clone()
+	own.ServerName = config.Host
+	if fromURL := config.TLSConfig; c.TLS == nil && fromURL != nil {
+		own.RootCAs, own.Certificates, own.GetClientCertificate = fromURL.RootCAs, fromURL.Certificates, fromURL.GetClientCertificate
 	}
-	if refusal := tlsconf.Refusal(err); refusal != nil {
-		return refusal
-	}
-	if strings.Contains(err.Error(), "server refused TLS") {
-		return err
-	}
-	return components.Passing(err)
+	return own
 }
-
-func quoteName(name string) string { return `"` + strings.ReplaceAll(name, `"`, `""`) + `"` }

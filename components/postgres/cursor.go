@@ -3,32 +3,53 @@ package postgres
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"io"
+	"sync/atomic"
 	"time"
 
 	"github.com/jobrun/jobrun/components"
 )
 
 // beginReading fixes the snapshot, and how values are spelled whatever the server's defaults.
-const beginReading = `BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY;
-	SET LOCAL TimeZone = 'UTC'; SET LOCAL DateStyle = 'ISO'; SET LOCAL extra_float_digits = 3`
+var beginReading = `BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET LOCAL TimeZone = 'UTC'; SET LOCAL DateStyle = 'ISO';
+	SET LOCAL IntervalStyle = 'postgres'; SET LOCAL extra_float_digits = 3; SET LOCAL bytea_output = 'hex';` + markTransaction("")
 
 // cursor runs a query on a borrowed connection, and stays one batch ahead of the reader.
 // The server waits meanwhile, since the socket is full.
 type cursor struct {
 	in      *Input
 	batches chan *rows
-	cancel  context.CancelFunc
-	end     error // set before batches is closed
+	// ctx ends with close. Statements do not get it: see [conn.interrupt].
+	ctx    context.Context
+	cancel context.CancelFunc
+	end    error // set before batches is closed
+	// waitingFor names the transactions that hold the query up, while any do.
+	waitingFor atomic.Pointer[string]
 }
 
 func startCursor(ctx context.Context, in *Input, limit components.Limit) *cursor {
 	c := &cursor{in: in, batches: make(chan *rows)}
-	ctx, c.cancel = context.WithCancel(context.WithoutCancel(ctx))
+	ctx = context.WithoutCancel(ctx)
+	c.ctx, c.cancel = context.WithCancel(ctx)
 	from := in.position.clone()
 	go func() {
 		defer close(c.batches)
-		c.end = in.run.Borrow(ctx, func(borrowed components.Conn) error { return c.run(ctx, borrowed.(*conn), from, limit) })
+		c.end = in.run.Borrow(c.ctx, func(borrowed components.Conn) error {
+			session := borrowed.(*conn)
+			finished, interrupted := make(chan struct{}), make(chan struct{})
+			keep := context.AfterFunc(c.ctx, func() {
+				defer close(interrupted)
+				session.interrupt(finished)
+			})
+			err := c.run(ctx, session, from, limit)
+			close(finished)
+			if keep() {
+				return err
+			}
+			<-interrupted
+			return c.ctx.Err()
+		})
 	}()
 	return c
 }
@@ -44,6 +65,10 @@ func (c *cursor) next(ctx context.Context) (*rows, error) {
 	case <-ctx.Done():
 		return nil, context.Cause(ctx)
 	case <-time.After(c.in.QueryTimeout):
+		if open := c.waitingFor.Load(); open != nil {
+			return nil, fmt.Errorf("%s stayed open for all of query_timeout, and may still add rows below the newest; "+
+				"nothing was read, so run the job again once they have ended", *open)
+		}
 		return nil, errQueryTimeout
 	}
 }
@@ -54,40 +79,46 @@ func (c *cursor) close() {
 	}
 }
 
-func (c *cursor) run(ctx context.Context, session *conn, from *position, limit components.Limit) error {
-	_, err := session.exec(ctx, beginReading)
+func (c *cursor) run(ctx context.Context, session *conn, from *position, limit components.Limit) (err error) {
+	q := c.in.selecting(c.in.selected)
+	var scan *scan // nil unless incremental
+	if from == nil {
+		_, err = session.exec(ctx, beginReading)
+	} else {
+		scan, q, err = c.beginScan(ctx, session, from)
+	}
 	if err != nil {
 		return err
 	}
-	q := c.in.shaped
-	isKnown := func(*rows) bool { return false }
-	if from != nil {
-		if q, isKnown, err = c.resume(ctx, session, from); err != nil {
-			return err
-		}
-	}
 	batch := c.newRows(nil)
-	err = c.each(ctx, session, q, func(values [][]byte) error {
-		if err := batch.add(values); err != nil {
+	err = c.each(ctx, session, q, func(values [][]byte) (err error) {
+		if scan == nil {
+			err = batch.add(values)
+		} else {
+			err = scan.add(batch, values)
+		}
+		if err != nil || batch.count() < limit.Rows && len(batch.data) < limit.Bytes {
 			return err
 		}
-		if isKnown(batch) {
-			batch.dropLast()
-		} else if batch.count() >= limit.Rows || len(batch.data) >= limit.Bytes {
-			next := c.newRows(batch)
-			c.batches <- batch
-			batch = next
-			return ctx.Err()
-		}
-		return nil
+		scan.endBatch(batch)
+		next := c.newRows(batch)
+		c.batches <- batch
+		batch = next
+		return c.ctx.Err()
 	})
 	if err != nil {
 		return err
 	}
-	if _, err = session.exec(ctx, "COMMIT"); err == nil && batch.count() > 0 {
+	if _, err := session.exec(ctx, "COMMIT"); err != nil {
+		return err
+	}
+	if scan != nil {
+		scan.end(batch)
+	}
+	if scan != nil || batch.count() > 0 {
 		c.batches <- batch
 	}
-	return err
+	return nil
 }
 
 // newRows expects as much as the last batch held.

@@ -1,11 +1,12 @@
 package postgres
 
 import (
+	"bytes"
 	"encoding/binary"
 	"encoding/hex"
 	"fmt"
-	"math"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/apache/arrow/go/v15/arrow"
@@ -23,14 +24,16 @@ type encoder struct {
 	columns   []column
 	converter *ipc.Converter
 	zone      *time.Location
-	// keys are the columns of an upsert, whose rows start with their number.
+	// keys are the columns of an upsert, which may not be null.
 	keys []int
+	// numbered says that each row starts with its number, as a staging table needs.
+	numbered bool
 	// binary takes the server half the time of text, but each type needs its own code.
 	binary bool
 }
 
-func newEncoder(input *arrow.Schema, columns []column, keys []int, zone *time.Location) (*encoder, error) {
-	e := &encoder{columns: columns, zone: zone, keys: keys, binary: true}
+func newEncoder(input *arrow.Schema, columns []column, keys []int, numbered bool, zone *time.Location) (*encoder, error) {
+	e := &encoder{columns: columns, zone: zone, keys: keys, numbered: numbered, binary: true}
 	fields := input.Fields()
 	for i, field := range fields {
 		c := &columns[i]
@@ -41,7 +44,7 @@ func newEncoder(input *arrow.Schema, columns []column, keys []int, zone *time.Lo
 			t = schema.String
 		}
 		fields[i] = schema.Column(field.Name, t)
-		e.binary = e.binary && !c.isArray && e.binaryValue(c, schema.Nulls(t, 0)) != nil
+		e.binary = e.binary && !c.isArray && c.exactness(field.Type).check == "" && e.binaryValue(c, schema.Nulls(t, 0)) != nil
 	}
 	var err error
 	if e.converter, err = ipc.NewConverter(input, codec.Target{Schema: schema.Of(fields...), Zone: zone}); err != nil {
@@ -82,15 +85,36 @@ func (c *column) exactType(input arrow.DataType) arrow.DataType {
 		return schema.Bytes
 	case pgtype.DateOID:
 		return schema.Date
-	case pgtype.TimestampOID, pgtype.TimestamptzOID:
+	case pgtype.TimestamptzOID:
 		return schema.Timestamp
+	case pgtype.TimestampOID:
+		switch {
+		case input.ID() == arrow.STRING: // each value shows whether it has a zone
+			return input
+		case input.ID() == arrow.TIMESTAMP && !schema.IsNTZ(input):
+			return schema.Timestamp
+		}
+		return schema.TimestampNTZ
 	case pgtype.NumericOID:
-		// The modifier is 4 more than the precision in the high half and the scale in the low one.
-		if precision, scale := (c.modifier-4)>>16, (c.modifier-4)&0xffff; c.modifier >= 4 && scale <= min(precision, schema.MaxPrecision) {
-			return schema.Decimal(min(precision, schema.MaxPrecision), scale)
+		if decimal := c.decimal(); decimal != nil {
+			return decimal
 		}
 	}
 	return input
+}
+
+// decimal returns the type that holds the values of a numeric with a precision, or nil.
+func (c *column) decimal() arrow.DataType {
+	if c.modifier < 4 {
+		return nil
+	}
+	// The modifier is 4 more than the precision in the high half and the scale, with its sign, in the low 11 bits.
+	precision, scale := (c.modifier-4)>>16, ((c.modifier-4)&0x7ff^0x400)-0x400
+	precision, scale = max(precision, precision-scale, scale), max(scale, 0)
+	if scale > schema.MaxPrecision {
+		return nil
+	}
+	return schema.Decimal(min(precision, schema.MaxPrecision), scale)
 }
 
 // appender adds one value that is not null.
@@ -102,20 +126,25 @@ func (e *encoder) encode(record arrow.Record) (encoded codec.Messages, failed []
 	columns, count := converted.Record.Columns(), int(converted.Record.NumRows())
 	values, hasNulls := make([]appender, len(columns)), make([]bool, len(columns))
 	for i, column := range columns {
-		if hasNulls[i] = column.NullN() > 0; e.binary {
+		hasNulls[i] = column.NullN() > 0
+		if e.binary {
 			values[i] = e.binaryValue(&e.columns[i], column)
 		} else {
 			values[i] = e.textValue(&e.columns[i], column)
 		}
 	}
-	encoded = codec.Messages{Data: make([]byte, 0, 16*count*len(columns)), Ends: make([]int, 0, count), Rows: make([]int32, 0, count)}
+	encoded.Data = make([]byte, 0, 16*count*len(columns))
+	encoded.Ends, encoded.Rows = make([]int, 0, count), make([]int32, 0, count)
 	failed = codec.EncodeRows(count, &encoded, func(dst []byte, row int) (_ []byte, err error) {
 		dst = e.startRow(dst, row)
 		for i, column := range columns {
-			if !hasNulls[i] || column.IsValid(row) {
+			switch {
+			case !hasNulls[i] || column.IsValid(row):
 				dst, err = e.appendCell(dst, values[i], row)
-			} else if dst = e.appendNull(dst); slices.Contains(e.keys, i) {
+			case slices.Contains(e.keys, i):
 				return nil, fmt.Errorf("column %q is null, but is one of the keys", record.ColumnName(i))
+			default:
+				dst = e.appendNull(dst)
 			}
 			if err != nil {
 				return nil, fmt.Errorf("column %q: %w", record.ColumnName(i), err)
@@ -126,19 +155,39 @@ func (e *encoder) encode(record arrow.Record) (encoded codec.Messages, failed []
 		}
 		return dst, nil
 	})
-	return encoded, converted.MapBack(&encoded, failed)
+	failed = converted.MapBack(&encoded, failed)
+	for i, reject := range failed {
+		// The remedy for an input's column is none here.
+		if value, found := strings.CutSuffix(reject.Err.Error(), schema.ErrNanoseconds.Error()); found {
+			failed[i].Err = fmt.Errorf("%sis finer than the microseconds that PostgreSQL holds; drop the last digits in a map", value)
+		}
+	}
+	return encoded, failed
 }
 
 func (e *encoder) startRow(dst []byte, row int) []byte {
 	switch {
-	case e.binary && e.keys == nil:
+	case e.binary && !e.numbered:
 		return binary.BigEndian.AppendUint16(dst, uint16(len(e.columns)))
 	case e.binary:
 		return binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint16(dst, uint16(len(e.columns)+1)), 4<<32|uint64(row))
-	case e.keys != nil:
+	case e.numbered:
 		return append(schema.AppendLong(dst, int64(row)), '\t')
 	}
 	return dst
+}
+
+// appendRenumbered copies an encoded row with another number, for joining the rows of several batches.
+func (e *encoder) appendRenumbered(dst, encoded []byte, row int) []byte {
+	switch {
+	case e.numbered && e.binary:
+		encoded = encoded[2+4+4:]
+	case e.numbered:
+		_, encoded, _ = bytes.Cut(encoded, []byte{'\t'})
+	default:
+		return append(dst, encoded...)
+	}
+	return append(e.startRow(dst, row), encoded...)
 }
 
 func (e *encoder) appendNull(dst []byte) []byte {
@@ -186,25 +235,27 @@ func escape(dst []byte, start int, escapes *[256]byte) []byte {
 }
 
 func (e *encoder) textValue(c *column, values arrow.Array) appender {
-	switch values := values.(type) {
-	case *array.List:
-		if c.isArray {
-			return e.arrayValue(c, values)
+	if lists, isList := values.(*array.List); isList && c.isArray {
+		return e.arrayValue(c, lists)
+	}
+	if !c.isArray && (c.typeOID == pgtype.TimestampOID || c.typeOID == pgtype.TimestamptzOID) {
+		stored := e.timeValue(c, values)
+		return func(dst []byte, row int) ([]byte, error) {
+			micros, err := stored(row)
+			return schema.AppendTimestamp(dst, micros), err // a column without zone ignores the Z
 		}
+	}
+	switch values := values.(type) {
 	case *array.String:
 		texts := schema.TextsOf(values) // which for a JSON column is taken for JSON text
+		if check := c.textCheck(); check != nil {
+			return func(dst []byte, row int) ([]byte, error) { return append(dst, texts.At(row)...), check(texts.At(row)) }
+		}
 		return func(dst []byte, row int) ([]byte, error) { return append(dst, texts.At(row)...), nil }
 	case *array.Binary:
 		if c.typeOID == pgtype.ByteaOID {
 			return func(dst []byte, row int) ([]byte, error) {
 				return hex.AppendEncode(append(dst, `\x`...), values.Value(row)), nil
-			}
-		}
-	case *array.Timestamp:
-		if c.typeOID == pgtype.TimestampOID || c.typeOID == pgtype.TimestamptzOID {
-			return func(dst []byte, row int) ([]byte, error) {
-				micros, err := e.clock(c, int64(values.Value(row)))
-				return schema.AppendTimestamp(dst, micros), err // a column without zone ignores the Z
 			}
 		}
 	}
@@ -238,16 +289,4 @@ func (e *encoder) arrayValue(c *column, lists *array.List) appender {
 		}
 		return append(dst, '}'), nil
 	}
-}
-
-// clock returns an instant as the column stores it: as the job's clocks show it, if the column has no zone.
-func (e *encoder) clock(c *column, micros int64) (int64, error) {
-	if c.modifier >= 0 && micros%int64(math.Pow10(6-c.modifier)) != 0 {
-		return 0, fmt.Errorf("%s is finer than %s can hold", schema.AppendTimestamp(nil, micros), c.declaration)
-	}
-	if c.typeOID == pgtype.TimestampOID {
-		_, offset := time.UnixMicro(micros).In(e.zone).Zone()
-		micros += int64(offset) * 1e6
-	}
-	return micros, nil
 }

@@ -18,6 +18,7 @@ type Input struct {
 	Connection   *Connection     `yaml:"connection" required:"true" doc:"The postgres connection."`
 	Query        components.Expr `yaml:"query" required:"true" doc:"One SELECT. A :name in it is a job parameter, bound as a value."`
 	Incremental  string          `yaml:"incremental" doc:"A column of the query that only grows, such as an id or a time of change. Each run reads on from the highest value so far."`
+	OnNewSource  string          `yaml:"on_new_source" enum:"fail,continue" default:"fail" doc:"What an incremental input does when the database or table is not the one that its position came from. continue keeps the position, which is right if the new one holds the same rows."`
 	AllowEmpty   bool            `yaml:"allow_empty" doc:"Go on when the query has no rows, even if that replaces an output with an empty one."`
 	QueryTimeout time.Duration   `yaml:"query_timeout" default:"1h" min:"1ms" doc:"The longest wait for the query's first or next rows."`
 
@@ -25,11 +26,12 @@ type Input struct {
 	query    query
 	decoder  *rowDecoder
 	metadata *components.Metadata[int64]
+	zone     *time.Location
 
 	run *components.Run
-	// shaped gives the declared columns, as the decoder expects them, and then the incremental one, whose name is key.
-	shaped query
-	key    string
+	// selected lists the declared columns, as the decoder expects them, and then the incremental one, which is key.
+	selected string
+	key      keyColumn
 
 	position *position // nil unless incremental
 	cursor   *cursor
@@ -59,9 +61,18 @@ func (in *Input) Plan(p *components.Plan) {
 		if name != "row" {
 			return components.Item[int64]{}, schema.Unknown("metadata item", name, []string{"row"})
 		}
-		return components.Item[int64]{Type: schema.Long, Append: func(b *schema.Builder, row int64) { b.Int64s = append(b.Int64s, row) }}, nil
+		add := func(b *schema.Builder, row int64) { b.Int64s = append(b.Int64s, row) }
+		return components.Item[int64]{Type: schema.Long, Append: add}, nil
 	})
-	in.name, p.AllowEmpty = p.Name, in.AllowEmpty
+	for _, name := range schema.Names(in.Schema.Fields()) {
+		if err := checkName(name); err != nil {
+			p.Fault("schema", "%w", err)
+		}
+	}
+	if in.Incremental == "" && p.Given("on_new_source") {
+		p.Fault("on_new_source", "on_new_source has no effect without incremental")
+	}
+	in.name, in.zone, p.AllowEmpty = p.Name, p.Job.Zone, in.AllowEmpty
 	if in.Incremental != "" {
 		p.Traits.Consumes, p.Fingerprint = true, fmt.Sprintf("%q %q %q", in.query.text, in.query.params, in.Incremental)
 	}
@@ -78,7 +89,7 @@ func (in *Input) Open(ctx context.Context, run *components.Run) error {
 		}
 	}
 	in.run = run
-	if in.shaped.text != "" { // Read waits for a session, which here could be in use by another input
+	if in.selected != "" { // Read waits for a session, which here could be in use by another input
 		return nil
 	}
 	return run.Borrow(ctx, func(borrowed components.Conn) error {
@@ -91,7 +102,7 @@ func (in *Input) Open(ctx context.Context, run *components.Run) error {
 		if err != nil {
 			return err
 		}
-		_, err = borrowed.(*conn).describe(ctx, in.shaped)
+		_, err = borrowed.(*conn).describe(ctx, in.selecting(in.selected))
 		if refusal, ok := errors.AsType[serverError](err); ok && refusal.is("42601") {
 			return errors.New("query must be a SELECT, which changes nothing")
 		}
@@ -120,12 +131,14 @@ func (in *Input) Read(ctx context.Context, limit components.Limit) (components.C
 	in.copies.count(rows)
 	chunk := components.Chunk{Messages: rows.count(), Bytes: int64(len(rows.data))}
 	chunk.Decode = func(out *components.Output) error {
-		in.metadata.Emit(out, in.decoder.decode(rows), rows, rows.number)
+		if rows.count() > 0 { // the last chunk may only move the position
+			in.metadata.Emit(out, in.decoder.decode(rows), rows, rows.number)
+		}
 		return nil
 	}
 	if in.position != nil {
 		chunk.Done = func() error {
-			in.position.advance(rows)
+			in.position.advance(&rows.step)
 			return nil
 		}
 	}
@@ -134,7 +147,7 @@ func (in *Input) Read(ctx context.Context, limit components.Limit) (components.C
 
 // Save implements [components.Saver].
 func (in *Input) Save() ([]byte, error) {
-	if in.position == nil || in.position.Rows == 0 {
+	if in.position == nil || in.position.isEmpty() {
 		return nil, nil
 	}
 	return json.Marshal(in.position)

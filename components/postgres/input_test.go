@@ -20,6 +20,8 @@ func reading(b *bed) {
 	rt.Equal(b, b.read(`query: "VALUES (1.50), (1.555), (NULL)", schema: {column1: "decimal(4,2) not null"}`), []string{`{"column1":1.50}`})
 	b.rejected(`"origin":"row 2 of in","data":"{"column1":"1.555"}"`, "declared not null")
 
+	rt.Equal(b, b.read(`query: "SELECT n FROM generate_series(1, 4) n WHERE n IN (:some)"`), []string{`{"n":1}`, `{"n":3}`})
+
 	try := func(settings string) error {
 		return b.run("in: {type: postgres_input, connection: db, "+settings+"}", "out: {type: keep, from: in}")
 	}
@@ -100,12 +102,26 @@ func incrementalAfterACut(b *bed) {
 	b.fail(b.run("in: {type: postgres_input, connection: db, "+input+"}", "out: {type: keep, from: in}"), "the query broke off after")
 }
 
+func aQueryPastItsTimeIsCancelled(b *bed) {
+	for _, limit := range []string{"1ms", "2ms", "4ms", "100ms"} {
+		b.fail(b.run("in: {type: postgres_input, connection: db, query: SELECT 1 AS id FROM pg_sleep(600), schema: {id: int}, "+
+			"query_timeout: "+limit+"}", "out: {type: keep, from: in}"), "query_timeout")
+		b.await("SELECT count(*) FROM pg_stat_activity WHERE application_name = 'jobrun'", "0")
+	}
+}
+
 func TestParametersAreFoundOutsideQuotesAndComments(t *testing.T) {
-	params := map[string]components.Param{"a": {Text: "1"}}
+	params := map[string]components.Param{
+		"a": {Text: "1"}, "two": {Text: "A,B"}, "none": {IsList: true},
+		"list": {Text: "A,B", IsList: true, Items: []components.Param{{Text: "A"}, {Text: "B"}}},
+	}
 	const untouched = `':b' ":b" E'\':b' $$:b$$ $x$ $$ :b $x$ /* /* */ :b */ x$1 y::b z[1:2] date'\' -- :b` + "\n"
 	for text, want := range map[string]string{
 		":a " + untouched + ":a; ": "$1 " + untouched + "$2 [1 1] <nil>",
 		"select :aa":               `did you mean "a"`,
+		"x IN (:list) or y = :two": "x IN ($1, $2) or y = $3[A B A,B]",
+		"x IN ( :two)":             "is one value and not a list",
+		"x not in (:none)":         "is an empty list",
 		"select $1":                "write :name",
 		"select 1; drop table t":   "one statement",
 	} {

@@ -18,6 +18,8 @@ type tableLoad struct {
 	writer  *writer
 	sent    int // rows, with those that were refused
 	refused refusals
+	// held has the rows that are not yet written, if they may refer to later ones.
+	held heldRows
 	// reported says that refused has been passed on as rejects, and so may not change.
 	reported bool
 }
@@ -27,12 +29,7 @@ func (t *tableLoad) written() int { return t.sent - len(t.refused.rows) }
 // start readies the table for its first row.
 func (t *tableLoad) start(ctx context.Context, in *transaction) (err error) {
 	o := t.output
-	first := o.create
-	if o.Mode == "replace" {
-		// Unlike TRUNCATE, this lets others read the earlier rows until the commit.
-		first += fmt.Sprintf("LOCK TABLE %[1]s IN EXCLUSIVE MODE; DELETE FROM %[1]s;", o.table)
-	}
-	if err := in.exec(ctx, first); err != nil {
+	if err := in.exec(ctx, o.create+o.load.emptyBefore(o)); err != nil {
 		return err
 	}
 	t.writer, err = o.newWriter(ctx, in)
@@ -41,11 +38,14 @@ func (t *tableLoad) start(ctx context.Context, in *transaction) (err error) {
 
 // repeat writes all that is in the spool.
 func (t *tableLoad) repeat(ctx context.Context, in *transaction) error {
-	t.sent = 0
+	t.sent, t.held = 0, heldRows{}
 	if err := t.start(ctx, in); err != nil {
 		return err
 	}
-	return t.output.spool.each(func(spooled arrow.Record) error { return t.add(ctx, spooled) })
+	if err := t.output.spool.each(func(spooled arrow.Record) error { return t.add(ctx, spooled) }); err != nil {
+		return err
+	}
+	return t.finish(ctx)
 }
 
 // add writes a record of the spool.
@@ -55,26 +55,47 @@ func (t *tableLoad) add(ctx context.Context, spooled arrow.Record) error {
 	for i := range encoded.Ends {
 		encoded.Ends[i] = int(rows.Offsets[i+1])
 	}
-	o, before, wanted := t.output, t.sent, allRows(encoded)
-	if t.sent += len(wanted); t.reported {
-		wanted = slices.DeleteFunc(wanted, func(row int) bool {
-			_, wasRefused := slices.BinarySearch(t.refused.numbers, before+row)
-			return wasRefused
+	before, wanted := t.sent, allRows(encoded)
+	t.sent += len(wanted)
+	if t.reported {
+		wanted = slices.DeleteFunc(wanted, func(row int) bool { return t.refused.has(before + row) })
+	}
+	if t.output.facts.selfReferences == nil {
+		return t.writer.write(ctx, encoded, wanted, func(row int, reason error) error {
+			return t.refuse(before+row, places.At(row), data.At(row), reason)
 		})
 	}
-	return t.writer.write(ctx, encoded, wanted, func(row int, reason error) error {
-		switch {
-		case t.reported:
-			return fmt.Errorf("table %s took %s before the connection was lost, but now: %w", o.table, places.At(row), reason)
-		case o.run.RejectsFail:
-			return fmt.Errorf("%s: %w; nothing was written (to set bad rows aside and go on, read %s.reject)", places.At(row), reason, o.name)
+	for _, row := range wanted {
+		t.held.add(t.output.encoder, before+row, encoded.At(row), places.At(row), data.At(row))
+	}
+	return t.relieve(ctx)
+}
+
+// finish follows the last row.
+func (t *tableLoad) finish(ctx context.Context) error {
+	if len(t.held.numbers) > 0 {
+		if err := t.writer.writeAll(ctx, &t.held.encoded, allRows(&t.held.encoded), t.refuseHeld); err != nil {
+			return err
 		}
-		if t.refused.add(before+row, places.At(row), data.At(row), reason); t.refused.size > o.memory {
-			return fmt.Errorf("the table refused %d rows, which is more than memory allows; the first was %s: %w",
-				len(t.refused.rows), t.refused.Place(0), t.refused.rows[0].Err)
-		}
-		return nil
-	})
+		t.held = heldRows{}
+	}
+	return t.writer.exec(ctx, t.output.statements.finish)
+}
+
+func (t *tableLoad) refuse(number int, place, data []byte, reason error) error {
+	o := t.output
+	switch {
+	case t.reported:
+		return fmt.Errorf("table %s took %s before the connection was lost, but now: %w", o.table, place, reason)
+	case o.run.RejectsFail:
+		return fmt.Errorf("%s: %w; nothing was written (to set bad rows aside and go on, read %s.reject)", place, reason, o.name)
+	}
+	t.refused.add(number, place, data, reason)
+	if t.refused.size > o.memory {
+		return fmt.Errorf("the table refused %d rows, which is more than memory allows; the first was %s: %w",
+			len(t.refused.rows), t.refused.Place(0), t.refused.rows[0].reason)
+	}
+	return nil
 }
 
 // checkNotEmptied keeps replace from trading the earlier rows for none.
@@ -83,9 +104,10 @@ func (t *tableLoad) checkNotEmptied() error {
 	if t.written() > 0 || o.Mode != "replace" || o.AllowEmpty || len(refused) == 0 && !o.rejectedEarly.Load() {
 		return nil
 	}
-	err := fmt.Errorf("every row was rejected, and replace would leave table %s empty; set allow_empty: true if this can be right", o.table)
+	err := fmt.Errorf("every row was rejected, and replace would leave table %s empty; "+
+		"set allow_empty: true if this can be right", o.table)
 	if len(refused) > 0 {
-		return fmt.Errorf("%w (%s: %w)", err, t.refused.Place(0), refused[0].Err)
+		return fmt.Errorf("%w (%s: %w)", err, t.refused.Place(0), refused[0].reason)
 	}
 	return err
 }
@@ -94,15 +116,16 @@ func (t *tableLoad) checkNotEmptied() error {
 // After a passing fault, or if the pool has no session to spare, it leaves all the rows to Prepare. So do outputs
 // that share the transaction, and an upsert, which would keep rows locked for the whole run.
 func (o *Output) loadAhead(ctx context.Context, spooled arrow.Record) (err error) {
-	l := &o.Connection.load
-	if o.fellBehind || l.outputs > 1 || o.Mode == "upsert" {
+	l := o.load
+	if o.fellBehind || len(l.outputs) > 1 || o.Mode == "upsert" {
 		return nil
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if o.ahead == nil {
 		o.ahead = &tableLoad{output: o}
-		if err = l.ensure(ctx, o, true); err == nil {
+		err = l.ensure(ctx, o, true)
+		if err == nil {
 			err = o.ahead.start(ctx, l.open)
 		}
 	}
@@ -113,7 +136,8 @@ func (o *Output) loadAhead(ctx context.Context, spooled arrow.Record) (err error
 		return nil
 	}
 	l.drop(err)
-	if o.ahead, o.fellBehind = nil, true; !components.IsPassing(err) || ctx.Err() != nil {
+	o.ahead, o.fellBehind = nil, true
+	if !components.IsPassing(err) || ctx.Err() != nil {
 		return err
 	}
 	if l.lost != nil {
@@ -127,13 +151,17 @@ func (o *Output) Prepare(ctx context.Context, out *components.Output) (err error
 	if o.stream {
 		return nil
 	}
-	l := &o.Connection.load
+	l := o.load
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	table := o.ahead
-	if o.ahead = nil; table == nil {
+	o.ahead = nil
+	if table != nil {
+		err = table.finish(ctx)
+	} else {
 		table = &tableLoad{output: o}
-		if err = l.ensure(ctx, o, false); err == nil {
+		err = l.ensure(ctx, o, false)
+		if err == nil {
 			err = table.repeat(ctx, l.open)
 		}
 	}
@@ -145,7 +173,7 @@ func (o *Output) Prepare(ctx context.Context, out *components.Output) (err error
 		return err
 	}
 	l.prepared, table.reported = append(l.prepared, table), true
-	out.Reject(components.Batch{Origin: &table.refused}, table.refused.rows...)
+	out.Reject(components.Batch{Origin: &table.refused}, table.refused.inOrder()...)
 	return nil
 }
 
@@ -154,19 +182,38 @@ const refusalBytes = 1024
 
 // refusals is the rows that the table refused, and their [components.Origin].
 type refusals struct {
-	rows    []schema.RowError
-	numbers []int // in the spool, ascending
-	places  []string
-	data    [][]byte
-	size    int64
+	rows []refusedRow
+	size int64
+}
+
+type refusedRow struct {
+	number int // in the spool
+	place  string
+	data   []byte
+	reason error
 }
 
 func (r *refusals) add(number int, place, data []byte, reason error) {
-	r.rows, r.numbers = append(r.rows, schema.RowError{Row: len(r.rows), Err: reason}), append(r.numbers, number)
-	r.places, r.data = append(r.places, string(place)), append(r.data, append([]byte{}, data...))
+	r.rows = append(r.rows, refusedRow{number, string(place), append([]byte{}, data...), reason})
 	r.size += refusalBytes + int64(len(data))
 }
 
-func (r *refusals) Place(unit int) string           { return r.places[unit] }
-func (r *refusals) Data(unit int) []byte            { return r.data[unit] }
+// inOrder sorts the rows as the input had them, and returns them as rejects.
+func (r *refusals) inOrder() []schema.RowError {
+	slices.SortFunc(r.rows, func(a, b refusedRow) int { return a.number - b.number })
+	rejects := make([]schema.RowError, len(r.rows))
+	for i, row := range r.rows {
+		rejects[i] = schema.RowError{Row: i, Err: row.reason}
+	}
+	return rejects
+}
+
+// has needs the rows in order.
+func (r *refusals) has(number int) bool {
+	_, found := slices.BinarySearchFunc(r.rows, number, func(row refusedRow, number int) int { return row.number - number })
+	return found
+}
+
+func (r *refusals) Place(unit int) string           { return r.rows[unit].place }
+func (r *refusals) Data(unit int) []byte            { return r.rows[unit].data }
 func (*refusals) AppendID(dst []byte, _ int) []byte { return dst }

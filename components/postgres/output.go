@@ -2,7 +2,6 @@ package postgres
 
 import (
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"slices"
@@ -24,17 +23,20 @@ type Output struct {
 	CreateTable bool        `yaml:"create_table" doc:"Create the table if it does not exist."`
 	AllowEmpty  bool        `yaml:"allow_empty" doc:"Replace the table's rows even if the input has none."`
 
-	name   string
-	input  *arrow.Schema
-	keys   []int
-	zone   *time.Location
-	memory int64
-	stream bool
+	name      string
+	tableName tableName
+	input     *arrow.Schema
+	keys      []int
+	zone      *time.Location
+	memory    int64
+	stream    bool
+	load      *sharedLoad // nil behind a stream
 
 	// Open sets the rest.
 	run        *components.Run
 	table      string // as SQL spells it
 	create     string // the statement, while the table is missing
+	facts      *tableFacts
 	statements statements
 	encoder    *encoder
 	spool      *spool // nil behind a stream
@@ -46,20 +48,17 @@ type Output struct {
 	rejectedEarly atomic.Bool
 }
 
-// longestName is the number of bytes after which the server cuts a name short.
-const longestName = 63
-
 // Plan implements [components.Component].
 func (o *Output) Plan(p *components.Plan) {
 	o.name = p.Name
 	o.input, o.zone, o.memory, o.stream = p.Input, p.Job.Zone, p.Job.Memory, p.Upstream.Stream
 	var err error
-	if o.table, err = parseTableName(o.Table); err != nil {
+	if o.tableName, err = parseTableName(o.Table); err != nil {
 		p.Fault("table", "%w", err)
 	}
 	for _, name := range schema.Names(p.Input.Fields()) {
-		if len(name) > longestName {
-			p.Fault("", "the name of column %q is over PostgreSQL's limit of %d bytes; rename it", name, longestName)
+		if err := checkName(name); err != nil {
+			p.Fault("", "%w", err)
 		}
 	}
 	for _, key := range o.Keys {
@@ -81,40 +80,8 @@ func (o *Output) Plan(p *components.Plan) {
 	case o.Mode != "replace" && o.AllowEmpty:
 		p.Fault("allow_empty", "allow_empty has no effect without mode: replace")
 	}
-	if p.Holds = !o.stream; p.Holds {
-		o.Connection.load.outputs++
-	}
+	p.Holds = !o.stream
 	p.Replaces = o.Mode == "replace" && !o.AllowEmpty
-}
-
-// CrossCheck refuses a pool so small that the users of a connection would wait for each other for ever.
-func (o *Output) CrossCheck(p *components.Plan, all []*components.Plan) {
-	// This counts the sessions that may be kept while the output needs one, or for a load needs others to end.
-	loads, feeders, others := 0, 0, 0
-	for _, other := range all {
-		switch user := other.Component.(type) {
-		case *Input:
-			if user.Connection != o.Connection {
-				continue
-			}
-			if slices.Contains(p.Sources, other.Name) {
-				feeders++
-			} else {
-				others = 1
-			}
-		case *Output:
-			if user.Connection == o.Connection && !user.stream {
-				loads = 1
-			}
-		}
-	}
-	need := 1 + others
-	if o.stream {
-		need = 1 + loads + feeders
-	}
-	if size := o.Connection.Pool.MaxTotal; size > 0 && size < need {
-		p.Fault("connection", "this and the other users of its connection need %d sessions at once; raise pool.max_total", need)
-	}
 }
 
 // Open learns the table's types, and tries the statements on no rows so that any fault shows before reading starts.
@@ -132,11 +99,12 @@ func (o *Output) Open(ctx context.Context, run *components.Run) error {
 }
 
 func (o *Output) inspect(ctx context.Context, session *conn) error {
-	t, err := begin(ctx, session, o.Connection.ResponseTimeout)
+	t, err := o.begin(ctx, session)
 	if err != nil {
 		return err
 	}
-	switch found, err := findTable(ctx, session, o.table); {
+	o.table = quoteParts(o.tableName[0])
+	switch found, err := findTable(ctx, session, o.tableName); {
 	case err != nil:
 		return err
 	case found != "":
@@ -156,7 +124,7 @@ func (o *Output) inspect(ctx context.Context, session *conn) error {
 	if err == nil {
 		err = w.send(ctx, nil, nil)
 	}
-	if refusal, ok := errors.AsType[serverError](err); ok && refusal.is("42P10") {
+	if refusal, ok := errors.AsType[serverError](err); ok && refusal.is("42P10") && o.Mode == "upsert" {
 		return fmt.Errorf("upsert needs a primary key or unique constraint of table %s on just the keys %v", o.table, o.Keys)
 	} else if err != nil {
 		return err
@@ -168,40 +136,60 @@ func (o *Output) inspect(ctx context.Context, session *conn) error {
 	return err
 }
 
-func (o *Output) planStatements(ctx context.Context, session *conn) error {
-	columns, err := describe(ctx, session, o.table, o.input.Fields())
-	if err != nil {
+func (o *Output) planStatements(ctx context.Context, session *conn) (err error) {
+	if o.facts, err = describeTable(ctx, session, o.table, o.input.Fields()); err != nil {
 		return err
 	}
-	if err = o.planEncoder(columns); err != nil {
+	for _, s := range o.facts.sequences {
+		if s.column != nil && !s.movable {
+			o.run.Log.Warn("the sequence stays behind the ids that are written, since this user may not read the column "+
+				"or may not read and update the sequence", "sequence", s.name)
+		}
+	}
+	plan := writePlan{table: o.table, facts: o.facts, fields: o.input.Fields(), stream: o.stream}
+	if o.Mode == "upsert" {
+		if plan.key, err = findKey(ctx, session, o.table, o.facts.columns, o.keys); err != nil {
+			return err
+		}
+	}
+	if err := o.planEncoder(o.facts.columns, plan.isStaged()); err != nil {
 		return err
 	}
-	if o.statements = insertStatements(o.table, columns, o.encoder.format()); o.Mode == "upsert" {
-		o.statements = upsertStatements(o.table, "jobrun_"+rand.Text(), columns, o.keys, o.encoder.format())
+	o.statements = plan.statements(o.encoder.format())
+	if o.stream {
+		return nil
 	}
-	if o.Mode == "replace" {
-		return checkNoCascade(ctx, session, o.table)
-	}
-	return nil
+	return o.load.checkNoCascade()
 }
 
-func (o *Output) planEncoder(columns []column) (err error) {
+func (o *Output) planEncoder(columns []column, staged bool) (err error) {
 	var upsertKeys []int
 	if o.Mode == "upsert" {
 		upsertKeys = o.keys
 	}
-	o.encoder, err = newEncoder(o.input, columns, upsertKeys, o.zone)
+	o.encoder, err = newEncoder(o.input, columns, upsertKeys, staged, o.zone)
 	return err
 }
 
 func (o *Output) newWriter(ctx context.Context, t *transaction) (*writer, error) {
-	return &writer{transaction: t, statements: o.statements, encoder: o.encoder}, t.exec(ctx, o.statements.setup)
+	w := &writer{transaction: t, output: o}
+	if o.statements.staging == "" {
+		return w, nil
+	}
+	// A stream keeps its staging table, since one for each batch would bloat the catalog.
+	// Behind a pooler the server's session goes to other clients, which must not inherit it.
+	ending := " ON COMMIT DROP;"
+	if o.stream && !t.pooled {
+		ending = " ON COMMIT DELETE ROWS;"
+	}
+	return w, t.exec(ctx, o.statements.staging+ending)
 }
 
 // Stage implements [components.Sink].
 func (o *Output) Stage(batch components.Batch, out *components.Output) (components.Delivery, error) {
 	encoded, failed := o.encoder.encode(batch.Record)
-	if out.Reject(batch, failed...); len(failed) > 0 {
+	out.Reject(batch, failed...)
+	if len(failed) > 0 {
 		o.rejectedEarly.Store(true)
 	}
 	switch {
@@ -224,7 +212,7 @@ func (o *Output) Close(context.Context) error {
 	if o.spool == nil {
 		return nil
 	}
-	l := &o.Connection.load
+	l := o.load
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.drop(errAbandoned)

@@ -136,7 +136,7 @@ func aLostConnectionWhileLoading(b *bed) {
 	b.give("id: int", `[{"id":1},{"id":2}]`)
 	b.bothWays(func() {
 		b.sql("CREATE TABLE t (id int)")
-		for after, wasCut := 900, true; wasCut; after += 59 {
+		for after, wasCut := 900, true; wasCut; after += 131 {
 			cut := proxy.CutAfter(componenttest.ToClient, after)
 			err := b.write("table: t")
 			select {

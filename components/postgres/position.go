@@ -1,32 +1,105 @@
 package postgres
 
 import (
-	"context"
 	"hash/fnv"
+	"maps"
 	"slices"
 )
 
-// maxTies bounds the hashes that a position keeps. Tests lower it.
+// maxTies bounds each of the sets of hashes that a position keeps. Tests lower it.
 var maxTies = 100_000
 
-// position is how far an incremental input has read. A later run reads from Value on, not
-// after it, because more rows may have come with that value, and leaves out those it knows.
+// position is how far an incremental input has read. Every row below the watermark has been read. A later
+// run reads from the watermark on, not after it, because more rows may have come with that value, and leaves
+// out those that it knows.
 type position struct {
+	watermark
+	// Ahead counts, by hash, the rows that were read although the watermark could not move up to them:
+	// they lie in the future, or an open transaction may still add rows below them.
+	Ahead map[uint64]int `json:"ahead,omitempty"`
+	// Pending is where the watermark can move once some transactions have ended.
+	Pending *pending `json:"pending,omitempty"`
+	// Source is nil in a position of the first release.
+	Source *source `json:"source,omitempty"`
+}
+
+// watermark is a value of the incremental column, with the rows that have it.
+type watermark struct {
 	Value string `json:"value"`
-	// Rows counts the rows that were read with that value, and Sum adds up their hashes.
+	// Rows counts the rows that were read with that value, and Sum adds up their hashes. Without rows there is no watermark.
 	Rows int    `json:"rows"`
 	Sum  uint64 `json:"sum"`
 	// Hashes has each of those rows, unless they are too many.
 	Hashes []uint64 `json:"hashes,omitempty"`
 }
 
+// step is what one batch does to a position.
+type step struct {
+	// reached has the batch's rows at the new watermark, if there are any.
+	reached watermark
+	// startsOver says that rows which the watermark counts come again.
+	startsOver bool
+	// ahead is added to the counts in Ahead.
+	ahead   map[uint64]int
+	pending *pending
+	source  *source
+}
+
+func (p *position) isEmpty() bool { return p.Rows == 0 && len(p.Ahead) == 0 }
+
 func (p *position) clone() *position {
 	if p == nil {
 		return nil
 	}
 	copied := *p
-	copied.Hashes = slices.Clone(p.Hashes)
+	copied.Hashes, copied.Ahead = slices.Clone(p.Hashes), maps.Clone(p.Ahead)
 	return &copied
+}
+
+func (p *position) advance(s *step) {
+	p.Pending, p.Source = s.pending, s.source
+	if s.reached.Rows > 0 {
+		if s.reached.Value != p.Value || s.startsOver {
+			p.watermark = watermark{Value: s.reached.Value}
+		}
+		p.add(s.reached)
+	}
+	if p.Ahead == nil {
+		p.Ahead = map[uint64]int{}
+	}
+	for hash, change := range s.ahead {
+		p.Ahead[hash] += change
+		if p.Ahead[hash] <= 0 {
+			delete(p.Ahead, hash)
+		}
+	}
+}
+
+// add counts further rows of the same value.
+func (w *watermark) add(more watermark) {
+	w.Rows += more.Rows
+	w.Sum += more.Sum
+	if w.Rows > maxTies {
+		w.Hashes = nil
+	} else {
+		w.Hashes = append(w.Hashes, more.Hashes...)
+	}
+}
+
+// reach counts a row that the watermark moves up to.
+func (s *step) reach(value string, hash uint64) {
+	if s.reached.Value != value {
+		s.reached = watermark{Value: value}
+	}
+	one := [1]uint64{hash}
+	s.reached.add(watermark{Rows: 1, Sum: hash, Hashes: one[:]})
+}
+
+func (s *step) countAhead(hash uint64, change int) {
+	if s.ahead == nil {
+		s.ahead = map[uint64]int{}
+	}
+	s.ahead[hash] += change
 }
 
 func (r *rows) hash(row int) uint64 {
@@ -34,82 +107,10 @@ func (r *rows) hash(row int) uint64 {
 	for column := range r.width {
 		value, isNull := r.value(row, column)
 		h.Write(value)
-		if h.Write([]byte{0}); isNull { // text holds no zero byte
+		h.Write([]byte{0}) // text holds no zero byte
+		if isNull {
 			h.Write([]byte{0xff})
 		}
 	}
 	return h.Sum64()
-}
-
-// advance moves past rows, which are in the order of their keys, with nulls last.
-func (p *position) advance(r *rows) {
-	end := r.count() - 1
-	for end >= 0 && r.lacksKey(end) {
-		end--
-	}
-	if end < 0 {
-		return
-	}
-	last, _ := r.value(end, r.width-1)
-	if string(last) != p.Value || r.startsOver {
-		*p = position{Value: string(last)}
-	}
-	for row := end; row >= 0 && r.hasKey(row, p.Value); row-- {
-		hash := r.hash(row)
-		p.Rows, p.Sum = p.Rows+1, p.Sum+hash
-		if p.Hashes = append(p.Hashes, hash); p.Rows > maxTies {
-			p.Hashes = nil
-		}
-	}
-}
-
-// resume returns the query for what follows a position, and a test of whether the last row of a batch was read before.
-func (c *cursor) resume(ctx context.Context, session *conn, from *position) (query, func(*rows) bool, error) {
-	all, key := c.in.shaped, c.in.key
-	q, known, startsOver := all, map[uint64]int{}, false
-	if from.Rows > 0 {
-		comparison := ">="
-		if from.Hashes == nil {
-			same, err := c.hasSameTies(ctx, session, all.where(key, "=", from.Value), from)
-			if err != nil {
-				return q, nil, err
-			}
-			if startsOver = !same; same {
-				comparison = ">"
-			} else {
-				c.in.run.Log.Warn("too many rows share the last value of the incremental column to tell the new ones, so all are read again", "value", from.Value)
-			}
-		}
-		// A row without a value is read too, so that it is rejected and not missed.
-		q = all.where(key, comparison, from.Value)
-		q.text += " OR " + key + " IS NULL"
-	}
-	q.text += " ORDER BY " + key
-	for _, hash := range from.Hashes {
-		known[hash]++
-	}
-	return q, func(r *rows) bool {
-		if startsOver {
-			r.startsOver, startsOver = true, false
-		}
-		if len(known) == 0 || !r.hasKey(r.count()-1, from.Value) {
-			return false
-		}
-		hash := r.hash(r.count() - 1)
-		known[hash]--
-		return known[hash] >= 0
-	}, nil
-}
-
-func (c *cursor) hasSameTies(ctx context.Context, session *conn, ties query, from *position) (bool, error) {
-	one, count, sum := c.newRows(nil), 0, uint64(0)
-	err := c.each(ctx, session, ties, func(values [][]byte) error {
-		err := one.add(values)
-		if err == nil {
-			count, sum = count+1, sum+one.hash(0)
-			one.dropLast()
-		}
-		return err
-	})
-	return count == from.Rows && sum == from.Sum, err
 }

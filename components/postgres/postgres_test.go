@@ -1,6 +1,7 @@
 package postgres
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -15,10 +16,12 @@ import (
 	"time"
 
 	"github.com/apache/arrow/go/v15/arrow"
+	"github.com/jackc/pgx/v5/pgconn"
 	"go.uber.org/goleak"
 
 	"github.com/jobrun/jobrun/components"
 	"github.com/jobrun/jobrun/components/componenttest"
+	"github.com/jobrun/jobrun/components/transform"
 	"github.com/jobrun/jobrun/executor"
 	"github.com/jobrun/jobrun/internal/codec/json"
 	rt "github.com/jobrun/jobrun/internal/codec/roundtrip"
@@ -33,22 +36,42 @@ func TestWithAServer(t *testing.T) {
 	certs := testserver.NewCerts(t)
 	server := testserver.StartPostgres(t, certs)
 	for name, test := range map[string]func(*bed){
-		"every value comes back":          everyValueComesBack,
-		"the table's types":               theTablesTypes,
-		"refused rows are rejects":        refusedRowsAreRejects,
-		"the last row of a key wins":      theLastRowOfAKeyWins,
-		"all tables or none":              allTablesOrNone,
-		"replace":                         replace,
-		"faults show before reading":      faultsShowBeforeReading,
-		"a lost connection while loading": aLostConnectionWhileLoading,
-		"a lost commit":                   aLostCommit,
-		"sessions come from the pool":     sessionsComeFromThePool,
-		"the query's own types":           theQuerysOwnTypes,
-		"reading":                         reading,
-		"incremental":                     incremental,
-		"incremental after a cut":         incrementalAfterACut,
-		"contract":                        contract,
-		"login":                           func(b *bed) { login(b, certs) },
+		"every value comes back":             everyValueComesBack,
+		"the table's types":                  theTablesTypes,
+		"refused rows are rejects":           refusedRowsAreRejects,
+		"the last row of a key wins":         theLastRowOfAKeyWins,
+		"all tables or none":                 allTablesOrNone,
+		"replace":                            replace,
+		"faults show before reading":         faultsShowBeforeReading,
+		"a lost connection while loading":    aLostConnectionWhileLoading,
+		"a lost commit":                      aLostCommit,
+		"sessions come from the pool":        sessionsComeFromThePool,
+		"the query's own types":              theQuerysOwnTypes,
+		"reading":                            reading,
+		"incremental":                        incremental,
+		"incremental after a cut":            incrementalAfterACut,
+		"late commits":                       lateCommits,
+		"values beyond the clock":            valuesBeyondTheClock,
+		"another source":                     anotherSource,
+		"positions of the first release":     positionsOfTheFirstRelease,
+		"a query past its time is cancelled": aQueryPastItsTimeIsCancelled,
+		"times without a zone":               timesWithoutAZone,
+		"nanoseconds":                        nanoseconds,
+		"output styles":                      outputStyles,
+		"nothing is rounded":                 nothingIsRounded,
+		"arrays of two dimensions":           arraysOfTwoDimensions,
+		"names":                              names,
+		"replace among related tables":       replaceAmongRelatedTables,
+		"parents before children":            parentsBeforeChildren,
+		"whose fault a refusal is":           whoseFaultARefusalIs,
+		"rows that refer to later ones":      rowsThatReferToLaterOnes,
+		"views and row security":             viewsAndRowSecurity,
+		"upserts":                            upserts,
+		"sequences move on":                  sequencesMoveOn,
+		"behind PgBouncer":                   behindPgBouncer,
+		"settings as in libpq":               settingsAsInLibpq,
+		"contract":                           contract,
+		"login":                              func(b *bed) { login(b, certs) },
 	} {
 		t.Run(name, func(t *testing.T) {
 			server.Query(t, "DROP SCHEMA public CASCADE; CREATE SCHEMA public")
@@ -67,6 +90,8 @@ type bed struct {
 	stream     bool
 	offline    bool
 	report     *executor.Report
+	// settings are further lines at the top of the job.
+	settings string
 
 	mu   sync.Mutex
 	kept map[string][]string
@@ -84,12 +109,13 @@ func (b *bed) give(columns, rows string) {
 func (b *bed) run(parts ...string) error {
 	b.Helper()
 	b.kept = map[string][]string{}
-	text := fmt.Sprintf("name: test\ntimezone: Europe/Berlin\nretry_for: 20s\nparams: {least: 2, name: \"it's\"}\n"+
+	text := cmp.Or(b.settings, "retry_for: 20s") + fmt.Sprintf("\nname: test\ntimezone: Europe/Berlin\n"+
+		"params: {least: 2, name: \"it's\", some: [1, 3]}\n"+
 		"connections: {db: {type: postgres, %s}}\ncomponents:\n  %s\n", b.connection, strings.Join(parts, "\n  "))
 	job, err := executor.Load(filepath.Join(b.dir, "job.yaml"), executor.Options{
 		Text: []byte(text), StateDir: filepath.Join(b.dir, "state"), Executors: 3, Log: slog.New(slog.DiscardHandler),
 		Changes: executor.Changes{NoServers: b.offline},
-		Types: append(Types(),
+		Types: append(slices.Concat(Types(), transform.Types()),
 			components.Type{Name: "given", New: func() components.Component { return &given{bed: b} }},
 			components.Type{Name: "keep", New: func() components.Component { return &keep{bed: b} }}),
 	})
@@ -143,6 +169,27 @@ func (b *bed) rejected(want ...string) {
 		got = slices.Delete(got, i, i+1)
 	}
 	rt.Equal(b, got, nil)
+}
+
+// await waits until a query gives the row.
+func (b *bed) await(query, want string) {
+	b.Helper()
+	for deadline := time.Now().Add(30 * time.Second); !slices.Contains(b.server.Query(b, query), want); time.Sleep(pollInterval) {
+		if time.Now().After(deadline) {
+			b.sql(query, want)
+		}
+	}
+}
+
+// session returns a function that runs statements on one session, which lasts until the test ends.
+func (b *bed) session() func(statements string) {
+	pg := must.Get(pgconn.Connect(b.Context(), b.server.URL+"?sslmode=disable"))
+	b.Cleanup(func() { _ = pg.Close(context.Background()) })
+	return func(statements string) {
+		b.Helper()
+		_, err := pg.Exec(b.Context(), statements).ReadAll()
+		b.succeed(err)
+	}
 }
 
 // bothWays runs a test for a run that ends and for a stream.
@@ -207,13 +254,22 @@ func contract(b *bed) {
 	var tables atomic.Int64
 	setup := func(t *testing.T, addr string) (table, connection string) {
 		table = fmt.Sprint("numbers", tables.Add(1))
-		b.server.Query(t, "CREATE TABLE "+table+" (arrival serial, n bigint UNIQUE)")
+		b.server.Query(t, "CREATE TABLE "+table+" (arrival serial, n bigint UNIQUE, pad text)")
 		return table, fmt.Sprintf("connection: {type: postgres, url: %q}", b.server.URLAt(addr))
+	}
+	b.sql("CREATE ROLE rotating SUPERUSER LOGIN")
+	setPassword := func(t *testing.T, password string) string {
+		b.server.Query(t, "ALTER ROLE rotating PASSWORD '"+password+"'")
+		return "rotating"
 	}
 	b.Run("sink", func(t *testing.T) {
 		componenttest.TestSink(t, componenttest.Sink{
 			Types: Types(), Server: b.server.Address,
-			Restart: func(*testing.T) { b.server.Stop(); b.server.Start() },
+			Restart:     func(*testing.T) { b.server.Stop(); b.server.Start() },
+			SetPassword: setPassword,
+			Remove: func(t *testing.T, output map[string]any) {
+				b.server.Query(t, fmt.Sprint("DROP TABLE ", output["table"]))
+			},
 			Setup: func(t *testing.T, addr string) (string, func() []int64) {
 				table, connection := setup(t, addr)
 				return fmt.Sprintf("{type: postgres_output, table: %s, mode: upsert, keys: n, %s}", table, connection), func() (rows []int64) {
@@ -225,17 +281,24 @@ func contract(b *bed) {
 			},
 		})
 	})
-	b.Run("source", func(t *testing.T) {
-		componenttest.TestSource(t, componenttest.Source{
-			Types: Types(), Server: b.server.Address, Ends: true,
-			Setup: func(t *testing.T, addr string) (string, func([]int64)) {
-				table, connection := setup(t, addr)
-				return fmt.Sprintf("{type: postgres_input, query: SELECT n FROM %s ORDER BY n, %s}", table, connection), func(rows []int64) {
-					b.server.Query(t, fmt.Sprintf("INSERT INTO %s (n) SELECT generate_series(%d, %d)", table, rows[0], rows[len(rows)-1]))
-				}
-			},
+	for name, ending := range map[string]string{"source": " ORDER BY n", "incremental source": ", incremental: n"} {
+		b.Run(name, func(t *testing.T) {
+			componenttest.TestSource(t, componenttest.Source{
+				Types: Types(), Server: b.server.Address, Ends: true, Incremental: name != "source",
+				Recreate: func(t *testing.T, input map[string]any) {
+					table := strings.Fields(input["query"].(string))[3]
+					b.server.Query(t, fmt.Sprintf("DROP TABLE %s; CREATE TABLE %[1]s (n bigint)", table))
+				},
+				Setup: func(t *testing.T, addr string) (string, func([]int64)) {
+					table, connection := setup(t, addr)
+					return fmt.Sprintf("{type: postgres_input, query: SELECT n FROM %s%s, %s}", table, ending, connection), func(rows []int64) {
+						list := strings.ReplaceAll(strings.Trim(fmt.Sprint(rows), "[]"), " ", ",")
+						b.server.Query(t, fmt.Sprintf("INSERT INTO %s (n) SELECT unnest('{%s}'::bigint[])", table, list))
+					}
+				},
+			})
 		})
-	})
+	}
 }
 
 func login(b *bed, certs *testserver.Certs) {
@@ -268,7 +331,7 @@ func dialAsIfRemote(t testing.TB, server *testserver.Postgres, parameters string
 	c := new(Connection)
 	c.URLs, c.ConnectTimeout = []components.URL{components.URL(strings.Replace(server.URL, "127.0.0.1", "db.invalid", 1) + parameters)}, time.Minute
 	c.Plan(new(components.Plan))
-	c.routes[0].config.LookupFunc = func(context.Context, string) ([]string, error) { return []string{"127.0.0.1"}, nil }
+	c.lookup = func(context.Context, string) ([]string, error) { return []string{"127.0.0.1"}, nil }
 	if err := c.Open(t.Context(), nil); err != nil {
 		return err
 	}

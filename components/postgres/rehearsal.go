@@ -3,6 +3,7 @@ package postgres
 import (
 	"bytes"
 	"context"
+	"strings"
 
 	"github.com/apache/arrow/go/v15/arrow"
 	"github.com/jackc/pgx/v5/pgtype"
@@ -82,8 +83,11 @@ func (o *Output) Rehearse(_ context.Context, run *components.Run) (components.Re
 		if list, isList := field.Type.(*arrow.ListType); isList && !isNested(list.Elem()) {
 			c.typeOID, c.isArray = types[list.Elem().ID()], true
 		}
+		if strings.TrimSuffix(c.declaration, "[]") == "timestamp" {
+			c.typeOID = pgtype.TimestampOID
+		}
 		c.takesText = c.typeOID == pgtype.TextOID
 		columns = append(columns, c)
 	}
-	return components.Rehearsal{}, o.planEncoder(columns)
+	return components.Rehearsal{}, o.planEncoder(columns, o.Mode == "upsert")
 }

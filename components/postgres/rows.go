@@ -1,6 +1,9 @@
 package postgres
 
 import (
+	"bytes"
+	"cmp"
+	stdjson "encoding/json"
 	"errors"
 	"fmt"
 	"slices"
@@ -20,10 +23,10 @@ type rows struct {
 	width   int
 	// keyed says that the last value of each row is the incremental column.
 	keyed bool
-	// startsOver says that rows which the position counts come again.
-	startsOver bool
-	data       []byte
-	ends       []uint32 // of each value in data, with nullBit
+	// step is how the position moves once these rows are confirmed.
+	step step
+	data []byte
+	ends []uint32 // of each value in data, with nullBit
 
 	source string
 	before int64
@@ -70,11 +73,6 @@ func (r *rows) value(row, column int) (text []byte, isNull bool) {
 
 func (r *rows) lacksKey(row int) bool { return r.keyed && r.ends[(row+1)*r.width-1]&nullBit != 0 }
 
-func (r *rows) hasKey(row int, want string) bool {
-	key, isNull := r.value(row, r.width-1)
-	return !isNull && string(key) == want
-}
-
 func (r *rows) number(row int) int64 { return r.before + int64(row) + 1 }
 
 func (r *rows) Place(row int) string {
@@ -105,6 +103,8 @@ type rowDecoder struct {
 	target components.Target
 	fields []arrow.Field
 	json   *json.Decoder
+	// arrays are the lists that come from an array, and not from a JSON document.
+	arrays []arrow.Field
 }
 
 func newRowDecoder(target components.Target) (d *rowDecoder, err error) {
@@ -124,7 +124,8 @@ func (d *rowDecoder) width() int {
 	return len(d.fields)
 }
 
-var errNoKey = errors.New("the incremental column is null, so no run could tell whether the row is new; use coalesce() in the query")
+var errNoKey = errors.New("the incremental column is null, so no run could tell whether the row is new; " +
+	"use coalesce() in the query")
 
 func (d *rowDecoder) decode(r *rows) codec.Decoded {
 	// Nulls sort last, so the rows before them keep their numbers.
@@ -137,6 +138,9 @@ func (d *rowDecoder) decode(r *rows) codec.Decoded {
 		objects := make([][]byte, count)
 		for row := range objects {
 			objects[row], _ = r.value(row, 0)
+			if d.checkDimensions(objects[row]) != nil {
+				objects[row] = []byte("?") // the decoder would take an inner array for a string
+			}
 		}
 		decoded = d.json.Decode(objects)
 	} else {
@@ -144,15 +148,49 @@ func (d *rowDecoder) decode(r *rows) codec.Decoded {
 		decoded = set.Decode(count, func(row int) (int, error) { return 1, d.appendRow(set, r, row) })
 	}
 	for i, reject := range decoded.Rejects {
-		// The remedy for a file's spelling is none here.
-		if cause, _, found := strings.Cut(reject.Err.Error(), " in a known spelling"); found {
-			decoded.Rejects[i].Err = fmt.Errorf("%s of the years 1 to 9999; replace it in the query, as with nullif(x, 'infinity'), or read it as a string", cause)
-		}
+		decoded.Rejects[i].Err = d.explain(reject.Err, r.Data(reject.Row))
 	}
 	for row := count; row < r.count(); row++ {
 		decoded.Rejects = append(decoded.Rejects, schema.RowError{Row: row, Err: errNoKey})
 	}
 	return decoded
+}
+
+// explain rewords the reasons for a reject whose cause or remedy is another in a database than in a file.
+func (d *rowDecoder) explain(reason error, object []byte) error {
+	if cause, _, found := strings.Cut(reason.Error(), " in a known spelling"); found {
+		return fmt.Errorf("%s of the years 1 to 9999; replace it in the query, as with nullif(x, 'infinity'), "+
+			"or read it as a string", cause)
+	}
+	return cmp.Or(d.checkDimensions(object), reason)
+}
+
+// checkDimensions refuses an array that is deeper than its column's type. The server's types do not say how deep an array is.
+func (d *rowDecoder) checkDimensions(object []byte) error {
+	if d.arrays == nil || !bytes.Contains(object, []byte(`":[[`)) {
+		return nil
+	}
+	var values map[string]stdjson.RawMessage
+	if err := stdjson.Unmarshal(object, &values); err != nil {
+		return err
+	}
+	for _, field := range d.arrays {
+		value := values[field.Name]
+		dimensions := len(value) - len(bytes.TrimLeft(value, "["))
+		if extra := dimensions - listDepth(field.Type); extra > 0 {
+			declared := schema.TypeName(field.Type)
+			return fmt.Errorf("column %s: the array has %d dimensions, which is too many for a %s; declare it as %s in the schema",
+				field.Name, dimensions, declared, strings.Repeat("list<", extra)+declared+strings.Repeat(">", extra))
+		}
+	}
+	return nil
+}
+
+func listDepth(t arrow.DataType) int {
+	if list, isList := t.(*arrow.ListType); isList {
+		return 1 + listDepth(list.Elem())
+	}
+	return 0
 }
 
 func (d *rowDecoder) appendRow(set *codec.RowSet, r *rows, row int) (err error) {

@@ -32,12 +32,12 @@ func (d *delivery) commit(ctx context.Context, borrowed components.Conn, out *co
 			return err
 		}
 	}
-	out.Reject(d.batch, d.refused...)
+	out.Reject(d.batch, codec.SortRows(d.refused)...)
 	return nil
 }
 
 func (d *delivery) attempt(ctx context.Context, session *conn) error {
-	t, err := begin(ctx, session, d.output.Connection.ResponseTimeout)
+	t, err := d.output.begin(ctx, session)
 	if err != nil {
 		return err
 	}
@@ -47,11 +47,13 @@ func (d *delivery) attempt(ctx context.Context, session *conn) error {
 		return err
 	}
 	refused := map[int]bool{}
-	err = w.write(ctx, &d.encoded, d.pending, func(row int, reason error) error {
-		d.refused, refused[row] = append(d.refused, schema.RowError{Row: int(d.encoded.Rows[row]), Err: reason}), true
+	err = w.writeAll(ctx, &d.encoded, d.pending, func(row int, reason error) error {
+		d.refused = append(d.refused, schema.RowError{Row: int(d.encoded.Rows[row]), Err: reason})
+		refused[row] = true
 		return nil
 	})
-	if d.pending = slices.DeleteFunc(d.pending, func(row int) bool { return refused[row] }); err != nil {
+	d.pending = slices.DeleteFunc(d.pending, func(row int) bool { return refused[row] })
+	if err != nil {
 		return err
 	}
 	return t.commit(ctx)

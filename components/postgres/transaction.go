@@ -4,13 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
 	"strconv"
 	"strings"
 	"time"
 
 	"github.com/jobrun/jobrun/components"
-	"github.com/jobrun/jobrun/internal/codec"
 )
 
 // transaction is an open transaction, in which a savepoint marks what has been written so far.
@@ -20,26 +18,41 @@ type transaction struct {
 	// server tells one life of the server from the next.
 	server  string
 	timeout time.Duration
+	// pooled says that a pooler such as PgBouncer stands between, which shows in its making up a process id.
+	pooled bool
 	// inDoubt says that COMMIT was sent, and no answer came.
 	inDoubt bool
 }
 
-// begin makes deferred constraints immediate, so that they refuse a row and not the commit.
-func begin(ctx context.Context, session *conn, timeout time.Duration) (*transaction, error) {
+// begin makes deferred constraints immediate, so that they refuse a row and not the commit. It also has
+// the commit wait for the disk, since rows count as delivered once it is answered.
+func (o *Output) begin(ctx context.Context, session *conn) (*transaction, error) {
+	timeout := o.Connection.ResponseTimeout
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	found, err := session.exec(ctx, fmt.Sprintf(`BEGIN ISOLATION LEVEL READ COMMITTED; SET CONSTRAINTS ALL IMMEDIATE; SET LOCAL lock_timeout = %d;
-		SET LOCAL client_min_messages = error; SELECT txid_current() || ' ' || %s; SAVEPOINT written`,
-		max(1, min(timeout, 24*time.Hour).Milliseconds()), serverLife))
+	mark := ""
+	if !o.stream {
+		mark = markTransaction(o.run.ID)
+	}
+	found, err := session.exec(ctx, fmt.Sprintf(`BEGIN ISOLATION LEVEL READ COMMITTED; SET CONSTRAINTS ALL IMMEDIATE;
+		SET LOCAL lock_timeout = %d; SET LOCAL client_min_messages = error; %s %s
+		SELECT concat_ws(' ', txid_current(), %s, pg_backend_pid(),
+			CASE current_setting('synchronous_commit') WHEN 'off' THEN set_config('synchronous_commit', 'local', true) END);
+		SAVEPOINT written`, max(1, min(timeout, 24*time.Hour).Milliseconds()), pinInput, mark, serverLife))
 	if err != nil {
 		return nil, err
 	}
-	id, server, _ := strings.Cut(found, " ")
-	return &transaction{session: session, id: id, server: server, timeout: timeout}, nil
+	parts := strings.Fields(found)
+	pooled := parts[2] != fmt.Sprint(session.pg.PID())
+	return &transaction{session: session, id: parts[0], server: parts[1], pooled: pooled, timeout: timeout}, nil
 }
 
+// pinInput fixes how the server reads intervals and arrays, whatever its defaults.
+const pinInput = `SET LOCAL IntervalStyle = 'postgres'; SET LOCAL array_nulls = on;`
+
 // serverLife changes with a restart or failover, and with a crash, which resets the statistics.
-const serverLife = `concat(extract(epoch FROM pg_postmaster_start_time()), '/', extract(epoch FROM pg_stat_get_bgwriter_stat_reset_time()))`
+const serverLife = `concat(extract(epoch FROM pg_postmaster_start_time()), '/',
+	extract(epoch FROM pg_stat_get_bgwriter_stat_reset_time()))`
 
 // guarded wraps statements so that they first undo any that failed, and move the savepoint if they succeed.
 func guarded(statements string) string {
@@ -61,7 +74,7 @@ func (t *transaction) commit(ctx context.Context) error {
 	defer cancel()
 	_, err := t.session.exec(ctx, "ROLLBACK TO written")
 	if err == nil {
-		_, err = t.session.exec(ctx, "COMMIT")
+		err = t.session.commit(ctx, "")
 		t.inDoubt = components.IsPassing(err)
 	}
 	return err
@@ -94,84 +107,44 @@ func (t *transaction) outcome(ctx context.Context, other *conn) (outcome, error)
 		if err != nil {
 			return rolledBack, err
 		}
-		switch status := string(found[0][0]); {
+		switch status := found[0][0]; {
 		case status == "committed" && sameLife:
-			return committed, nil
+			return committed, other.awaitStandby(ctx)
 		case status == "committed":
-			return unknown, nil
+			return unknown, other.awaitStandby(ctx)
 		case status != "in progress" || !sameLife:
 			return rolledBack, nil
 		}
 		select {
-		case <-time.After(20 * time.Millisecond):
+		case <-time.After(pollInterval):
 		case <-ctx.Done():
 			return rolledBack, components.Passing(errors.New("the transaction of a lost connection is still open"))
 		}
 	}
 }
 
-// writer writes batches to one table in one transaction.
-type writer struct {
-	*transaction
-	statements statements
-	encoder    *encoder
-	used       bool
-}
+var errUnreplicated = errors.New("the server has committed, but its synchronous standby has not confirmed that")
 
-// fanOut is into how many parts rows are split when the table refuses them. A row is then sent
-// at most four or five times, and even a batch of only bad rows takes little over a statement for each.
-const fanOut = 16
-
-// write sends the given rows in order, and calls refuse for each that the table does not take.
-func (w *writer) write(ctx context.Context, encoded *codec.Messages, rows []int, refuse func(row int, reason error) error) error {
-	err := w.send(ctx, encoded, rows)
-	// Bad data, a constraint, a view's check, a value too large for an index, and a trigger's exception.
-	if refusal, ok := errors.AsType[serverError](err); !ok || !refusal.is("22", "23", "44", "54000", "P0001") || len(rows) == 0 {
+// awaitStandby returns once the synchronous standbys have all that the server has committed. The server shows a commit whose wait for
+// them was cut short like any other, so this makes a later commit, which waits only if it has written something to the log.
+func (c *conn) awaitStandby(ctx context.Context) error {
+	needed, err := c.exec(ctx, "SELECT current_setting('synchronous_standby_names') <> '' AND NOT pg_is_in_recovery()")
+	if err != nil || needed != "t" {
 		return err
 	}
-	if len(rows) == 1 {
-		return refuse(rows[0], err)
+	err = c.commit(ctx, "BEGIN; SELECT pg_logical_emit_message(true, 'jobrun', '');")
+	if err != nil && ctx.Err() != nil {
+		return components.Passing(errUnreplicated)
 	}
-	for size := (len(rows) + fanOut - 1) / fanOut; len(rows) > 0; {
-		part := rows[:min(size, len(rows))]
-		if err := w.write(ctx, encoded, part, refuse); err != nil {
-			return err
-		}
-		rows = rows[len(part):]
-	}
-	return nil
+	return err
 }
 
-func (w *writer) send(ctx context.Context, encoded *codec.Messages, rows []int) error {
-	header, trailer := w.encoder.frame()
-	data := net.Buffers{[]byte(header)}
-	for i, row := range rows {
-		if message := encoded.At(row); i > 0 && row == rows[i-1]+1 {
-			last := &data[len(data)-1]
-			*last = (*last)[:len(*last)+len(message)]
-		} else {
-			data = append(data, message)
-		}
+// commit ends a transaction after some last statements. Only a warning tells that the wait for a standby was cancelled.
+func (c *conn) commit(ctx context.Context, last string) error {
+	c.unreplicated = false
+	_, err := c.exec(ctx, last+" SET LOCAL client_min_messages = warning; COMMIT")
+	if c.unreplicated {
+		return components.Passing(errUnreplicated)
 	}
-	data = append(data, []byte(trailer))
-	statements := w.statements.write
-	if w.used {
-		statements = w.statements.reset + statements
-	}
-	ctx, cancel := context.WithTimeout(ctx, w.timeout)
-	defer cancel()
-	_, err := w.session.pg.CopyFrom(ctx, &data, guarded(statements))
-	w.used = w.used || err == nil
-	if err != nil && errors.Is(ctx.Err(), context.DeadlineExceeded) {
-		err = fmt.Errorf("the server did not take a batch within %s (response_timeout): %w", w.timeout, err)
-	}
-	return classify(err)
-}
-
-func allRows(encoded *codec.Messages) []int {
-	rows := make([]int, len(encoded.Ends))
-	for i := range rows {
-		rows[i] = i
-	}
-	return rows
+	return err
 }

@@ -37,6 +37,55 @@ type Postgres struct {
 // StartPostgres starts a server that ends with the test. With certs, it offers TLS.
 func StartPostgres(t testing.TB, certs *Certs) *Postgres {
 	t.Helper()
+	p := newPostgres(t)
+	if certs != nil {
+		p.settings = append(p.settings, "--ssl=on",
+			"--ssl_cert_file="+p.copyIn(certs.Server.PEM), "--ssl_key_file="+p.copyIn(certs.Server.Key))
+	}
+	p.tool("initdb", "-D", "data", "-U", "postgres", "-A", "md5", "--pwfile", p.write("password", []byte(PostgresPassword)),
+		"-E", "UTF8", "--no-locale", "--no-sync")
+	p.Start()
+	return p
+}
+
+// StartStandby starts a physical standby of the server, whose application_name is standby.
+func (p *Postgres) StartStandby(t testing.TB) *Postgres {
+	t.Helper()
+	standby := newPostgres(t)
+	standby.tool("pg_basebackup", "-D", "data", "-d", p.URL+"?application_name=standby",
+		"--write-recovery-conf", "--checkpoint=fast", "--no-sync")
+	standby.Start()
+	return standby
+}
+
+// StartPgBouncer returns the address of a pooler in transaction mode that leads to the server.
+func (p *Postgres) StartPgBouncer(t testing.TB) string {
+	t.Helper()
+	program := Require(t, "/usr/sbin/pgbouncer", "pgbouncer")
+	host, serverPort, _ := strings.Cut(p.Address, ":")
+	port := FreePort(t)
+	users := p.write("users.txt", fmt.Appendf(nil, "%q %q\n", "postgres", PostgresPassword))
+	settings := p.write("pgbouncer.ini", fmt.Appendf(nil, `[databases]
+postgres = host=%s port=%s
+[pgbouncer]
+listen_addr = 127.0.0.1
+listen_port = %d
+unix_socket_dir =
+auth_type = md5
+auth_file = %s
+pool_mode = transaction
+`, host, serverPort, port, users))
+	command := []string{program, settings}
+	if p.owner != nil {
+		command = append(command, "--user=nobody")
+	}
+	t.Cleanup(startLeashed(t, p.dir, "process up", command...).kill)
+	return fmt.Sprintf("127.0.0.1:%d", port)
+}
+
+// newPostgres returns a server that has no data yet.
+func newPostgres(t testing.TB) *Postgres {
+	t.Helper()
 	initdb := "initdb"
 	if debian, _ := filepath.Glob("/usr/lib/postgresql/*/bin/initdb"); len(debian) > 0 {
 		initdb = slices.Max(debian)
@@ -63,17 +112,17 @@ func StartPostgres(t testing.TB, certs *Certs) *Postgres {
 	p.settings = []string{
 		"-D", "data", "-h", "127.0.0.1", "-p", strconv.Itoa(port), "--unix_socket_directories=", "--fsync=off",
 		// Defaults that differ from ours, on which nothing may depend.
-		"--timezone=Asia/Kolkata", "--datestyle=German", "--extra_float_digits=0",
+		"--timezone=Asia/Kolkata", "--datestyle=German", "--extra_float_digits=0", "--intervalstyle=sql_standard",
+		"--bytea_output=escape", "--max_prepared_transactions=2",
 	}
-	if certs != nil {
-		p.settings = append(p.settings, "--ssl=on", "--ssl_cert_file="+p.copyIn(certs.Server.PEM), "--ssl_key_file="+p.copyIn(certs.Server.Key))
-	}
-	create := p.command("initdb", "-D", "data", "-U", "postgres", "-A", "md5", "--pwfile", p.write("password", []byte(PostgresPassword)), "-E", "UTF8", "--no-locale", "--no-sync")
-	if output, err := create.CombinedOutput(); err != nil {
-		t.Fatalf("initdb: %v\n%s", err, output)
-	}
-	p.Start()
 	return p
+}
+
+func (p *Postgres) tool(program string, arguments ...string) {
+	p.t.Helper()
+	if output, err := p.command(program, arguments...).CombinedOutput(); err != nil {
+		p.t.Fatalf("%s: %v\n%s", program, err, output)
+	}
 }
 
 // URLAt returns the URL by way of another address, such as a proxy's.
@@ -137,7 +186,7 @@ func (p *Postgres) Stop() {
 func (p *Postgres) run(statements string) ([]*pgconn.Result, error) {
 	ctx, cancel := context.WithTimeout(context.Background(), time.Minute)
 	defer cancel()
-	session, err := pgconn.Connect(ctx, p.URL+"?sslmode=disable&timezone=UTC&datestyle=ISO&extra_float_digits=1")
+	session, err := pgconn.Connect(ctx, p.URL+"?sslmode=disable&timezone=UTC&datestyle=ISO&extra_float_digits=1&intervalstyle=postgres")
 	if err != nil {
 		return nil, err
 	}

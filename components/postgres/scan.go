@@ -1,0 +1,236 @@
+package postgres
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"maps"
+	"time"
+
+	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/jackc/pgx/v5/pgtype"
+)
+
+// keyColumn is the incremental column.
+type keyColumn struct {
+	pgconn.FieldDescription
+	// name refers to it in SQL.
+	name string
+	// plausible is the condition that a value is one at which the watermark may stand: finite, and not in the future.
+	plausible string
+}
+
+func newKeyColumn(described pgconn.FieldDescription, zone *time.Location) keyColumn {
+	k := keyColumn{FieldDescription: described, name: "q." + quoteName(described.Name)}
+	k.plausible = k.plausibleAt(k.name, zone, "0")
+	return k
+}
+
+// plausibleAt returns the condition for a value, with the clock put forward by an interval.
+func (k keyColumn) plausibleAt(value string, zone *time.Location, forward string) string {
+	now := "(statement_timestamp() + interval '" + forward + "')"
+	switch k.DataTypeOID {
+	case pgtype.TimestamptzOID:
+		return value + " <= " + now
+	case pgtype.TimestampOID, pgtype.DateOID:
+		// The column does not say whose clock it follows, so take the latest of UTC, the job's and the server's.
+		_, offset := time.Now().In(zone).Zone()
+		return fmt.Sprintf(`%s <= (SELECT greatest(%s AT TIME ZONE 'UTC' + interval '%d seconds', %[2]s AT TIME ZONE reset_val)
+			FROM pg_settings WHERE name = 'TimeZone')`, value, now, max(offset, 0))
+	case pgtype.Float4OID, pgtype.Float8OID, pgtype.NumericOID:
+		return value + "::text NOT IN ('Infinity', 'NaN')"
+	}
+	return value + " IS NOT NULL"
+}
+
+// The standings of a row, which the server sends after its values.
+const (
+	// settled: no row can still appear below it, so the watermark moves up to it.
+	settled = 's'
+	// atStart and atBound are settled, and have the value of the old watermark or the highest that the new can take.
+	// The server says so because equal values can be spelled differently, as 1.0 and 1.00 are.
+	atStart = 'w'
+	atBound = 'b'
+	// ahead: it is read now, and remembered by its hash.
+	ahead = 'a'
+	// later: it was committed after this run began, and is left to the next.
+	later = 'l'
+)
+
+// scan is one pass of an incremental input over its query. It leaves out the rows that
+// earlier passes read, and works out the step that each batch makes.
+type scan struct {
+	bounds
+	source *source
+	start  string // the old watermark
+	// ties and ahead count the known rows that have not come up yet.
+	ties, ahead map[uint64]int
+	// remembered is the number of rows that are ahead after this pass.
+	remembered int
+	startsOver bool
+	// untracked is the first of the rows at the end of the batch that are settled, and not yet in its step.
+	// Most never need a hash, since only the last value counts.
+	untracked int
+}
+
+// beginScan opens the transaction, and returns the query for what follows a position.
+func (c *cursor) beginScan(ctx context.Context, session *conn, from *position) (*scan, query, error) {
+	s := &scan{start: from.Value, ties: map[uint64]int{}, ahead: maps.Clone(from.Ahead)}
+	for _, hash := range from.Hashes {
+		s.ties[hash]++
+	}
+	var err error
+	if s.source, s.bounds, err = c.findBounds(ctx, session, from); err != nil {
+		return nil, query{}, err
+	}
+	if _, err := session.exec(ctx, beginReading); err != nil {
+		return nil, query{}, err
+	}
+	comparison := ">="
+	if from.Rows > 0 && from.Hashes == nil {
+		same, err := c.hasSameTies(ctx, session, from)
+		if err != nil {
+			return nil, query{}, err
+		}
+		if same {
+			comparison = ">"
+		} else {
+			s.startsOver = true
+			c.in.run.Log.Warn("too many rows share the last value of the incremental column to tell the new ones, "+
+				"so all are read again", "value", from.Value)
+		}
+	}
+	key, q := c.in.key, c.in.query
+	standing := fmt.Sprintf("CASE WHEN %s IS NULL THEN '%c'", key.name, settled)
+	if from.Rows > 0 {
+		standing += fmt.Sprintf(" WHEN %s = %s THEN '%c'", key.name, q.placeholder(from.Value), atStart)
+	}
+	if s.settled != nil {
+		standing += fmt.Sprintf(" WHEN %s < %s THEN '%c'", key.name, q.placeholder(*s.settled), settled)
+		standing += fmt.Sprintf(" WHEN %s = %s THEN '%c'", key.name, q.placeholder(*s.settled), atBound)
+	}
+	if s.newest != nil {
+		standing += fmt.Sprintf(" WHEN %s <= %s THEN '%c'", key.name, q.placeholder(*s.newest), ahead)
+	}
+	standing += fmt.Sprintf(" WHEN %s THEN '%c' ELSE '%c' END", key.plausible, later, ahead)
+	q.text = c.in.selecting(c.in.selected + ", " + standing).text
+	if from.Rows > 0 {
+		// A row without a value is read too, so that it is rejected and not missed.
+		value := q.placeholder(from.Value)
+		q.text += fmt.Sprintf(" WHERE %s %s %s OR %[1]s IS NULL", key.name, comparison, value)
+	}
+	q.text += " ORDER BY " + key.name
+	return s, q, nil
+}
+
+// hasSameTies reports whether the rows at the watermark are just those that were read.
+func (c *cursor) hasSameTies(ctx context.Context, session *conn, from *position) (bool, error) {
+	ties := c.in.selecting(c.in.selected)
+	value := ties.placeholder(from.Value)
+	ties.text += " WHERE " + c.in.key.name + " = " + value
+	one, count, sum := c.newRows(nil), 0, uint64(0)
+	err := c.each(ctx, session, ties, func(values [][]byte) error {
+		err := one.add(values)
+		if err == nil {
+			count, sum = count+1, sum+one.hash(0)
+			one.dropLast()
+		}
+		return err
+	})
+	return count == from.Rows && sum == from.Sum, err
+}
+
+// add appends a row to the batch, unless it is known or left for later.
+func (s *scan) add(batch *rows, values [][]byte) error {
+	standing := values[batch.width][0]
+	if err := batch.add(values[:batch.width]); err != nil {
+		return err
+	}
+	row := batch.count() - 1
+	if standing == settled && !batch.lacksKey(row) && (len(s.ahead) == 0 || s.ahead[batch.hash(row)] == 0) {
+		return nil
+	}
+	s.track(batch, row)
+	hash := batch.hash(row)
+	isNew := false
+	switch {
+	case batch.lacksKey(row):
+		isNew = true
+	case take(s.ties, hash):
+	case standing != ahead && standing != later:
+		isNew = !take(s.ahead, hash)
+		if !isNew {
+			batch.step.countAhead(hash, -1)
+		}
+		batch.step.reach(s.valueOf(standing, values[batch.width-1]), hash)
+	case take(s.ahead, hash):
+		s.remembered++
+	case standing == ahead:
+		isNew = true
+		batch.step.countAhead(hash, 1)
+		s.remembered++
+	}
+	if !isNew {
+		batch.dropLast()
+	}
+	s.untracked = batch.count()
+	if s.remembered > 2*maxTies { // of which open transactions account for at most half
+		return fmt.Errorf("over %d rows have an incremental column that is infinite or in the future, such as %s, and no more "+
+			"can be remembered; leave them out in the query, or name a column that only grows", maxTies, values[batch.width-1])
+	}
+	return nil
+}
+
+func (s *scan) valueOf(standing byte, spelled []byte) string {
+	switch standing {
+	case atStart:
+		return s.start
+	case atBound:
+		return *s.settled
+	}
+	return string(spelled)
+}
+
+// take counts one off, and reports whether there was one.
+func take(counts map[uint64]int, hash uint64) bool {
+	count := counts[hash]
+	if count > 1 {
+		counts[hash]--
+	} else {
+		delete(counts, hash)
+	}
+	return count > 0
+}
+
+// track moves the batch's step past its untracked rows before end.
+func (s *scan) track(batch *rows, end int) {
+	if s.untracked >= end {
+		return
+	}
+	last, _ := batch.value(end-1, batch.width-1)
+	value := string(last)
+	for row := end - 1; row >= s.untracked; row-- {
+		if key, _ := batch.value(row, batch.width-1); !bytes.Equal(key, last) {
+			break
+		}
+		batch.step.reach(value, batch.hash(row))
+	}
+}
+
+// endBatch completes a batch's step. A nil scan does nothing.
+func (s *scan) endBatch(batch *rows) {
+	if s == nil {
+		return
+	}
+	s.track(batch, batch.count())
+	batch.step.startsOver, batch.step.pending, batch.step.source = s.startsOver, s.pending, s.source
+	s.untracked, s.startsOver = 0, false
+}
+
+// end also forgets the rows that were ahead, and have since been changed or deleted.
+func (s *scan) end(last *rows) {
+	s.endBatch(last)
+	for hash, count := range s.ahead {
+		last.step.countAhead(hash, -count)
+	}
+}

@@ -1,0 +1,136 @@
+package postgres
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/jackc/pgx/v5/pgconn"
+
+	"github.com/jobrun/jobrun/components"
+	"github.com/jobrun/jobrun/internal/tlsconf"
+)
+
+// conn is one session.
+type conn struct {
+	pg     *pgconn.PgConn
+	socket net.Conn
+	closed atomic.Bool
+	// unreplicated says that the server gave up waiting for its synchronous standby during a commit.
+	unreplicated bool
+}
+
+func (c *conn) Alive() bool { return !c.closed.Load() }
+
+// Close shuts the socket, which is safe while the session is in use. The server rolls back what is open.
+func (c *conn) Close() error {
+	if c.closed.Swap(true) {
+		return nil
+	}
+	return c.socket.Close()
+}
+
+// exec runs statements that take no parameters, and returns the first value of the last row that any gave.
+func (c *conn) exec(ctx context.Context, statements string) (value string, _ error) {
+	results, err := c.pg.Exec(ctx, statements).ReadAll()
+	for _, result := range results {
+		for _, row := range result.Rows {
+			value = string(row[0])
+		}
+	}
+	return value, classify(err)
+}
+
+// query returns the rows of one statement, with a null as the empty text.
+func (c *conn) query(ctx context.Context, statement string, params ...string) ([][]string, error) {
+	result := c.pg.ExecParams(ctx, statement, asBytes(params), nil, nil, nil).Read()
+	rows := make([][]string, len(result.Rows))
+	for i, row := range result.Rows {
+		for _, value := range row {
+			rows[i] = append(rows[i], string(value))
+		}
+	}
+	return rows, classify(result.Err)
+}
+
+// list returns the first value of each row.
+func (c *conn) list(ctx context.Context, statement string, params ...string) ([]string, error) {
+	rows, err := c.query(ctx, statement, params...)
+	values := make([]string, len(rows))
+	for i, row := range rows {
+		values[i] = row[0]
+	}
+	return values, err
+}
+
+// interrupt has the server cancel whatever the session runs until finished is closed, and then closes the session.
+// Closing alone would leave a statement running until its next row. The request is repeated because the
+// server ignores one that arrives between two messages.
+func (c *conn) interrupt(finished <-chan struct{}) {
+	defer c.Close()
+	ctx, cancel := context.WithTimeout(context.Background(), 2*time.Second)
+	defer cancel()
+	for c.pg.CancelRequest(ctx) == nil {
+		select {
+		case <-finished:
+			return
+		case <-ctx.Done():
+			return
+		case <-time.After(pollInterval):
+		}
+	}
+}
+
+// pollInterval is how often the server is asked about something that it does not announce.
+const pollInterval = 20 * time.Millisecond
+
+func asBytes(params []string) [][]byte {
+	values := make([][]byte, len(params))
+	for i, param := range params {
+		values[i] = []byte(param)
+	}
+	return values
+}
+
+// serverError words an error of the server with its detail and hint.
+type serverError struct{ *pgconn.PgError }
+
+func (e serverError) Error() string {
+	parts := slices.DeleteFunc([]string{e.Message, e.Detail, e.Hint}, func(part string) bool { return part == "" })
+	return fmt.Sprintf("%s (SQLSTATE %s)", strings.Join(parts, ": "), e.Code)
+}
+
+// is reports whether the code starts with any of these: https://www.postgresql.org/docs/current/errcodes-appendix.html.
+func (e serverError) is(classes ...string) bool {
+	return slices.ContainsFunc(classes, func(class string) bool { return strings.HasPrefix(e.Code, class) })
+}
+
+// classify marks the faults that a retry can mend.
+func classify(err error) error {
+	if err == nil {
+		return nil
+	}
+	if cause, ok := errors.AsType[*pgconn.PgError](err); ok {
+		// A lost connection, too many of them, a server going down or coming up, and a conflict with another session.
+		refusal := serverError{cause}
+		if refusal.is("08", "53300", "57P01", "57P02", "57P03", "57P05", "25P03", "40001", "40P01", "55P03") {
+			return components.Passing(refusal)
+		}
+		return refusal
+	}
+	if refusal := tlsconf.Refusal(err); refusal != nil {
+		return refusal
+	}
+	if lacksTLS(err) {
+		return err
+	}
+	return components.Passing(err)
+}
+
+// lacksTLS goes by the text, since the library has no type for this error.
+func lacksTLS(err error) bool { return strings.Contains(err.Error(), "server refused TLS") }
