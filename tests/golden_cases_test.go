@@ -23,6 +23,7 @@ var goldenCases = []goldenCase{
 	{"now-killed", storeNow, nil},
 	{"seen-files", storeSeenFiles, resumeSeenFiles},
 	{"collecting-files-killed", storeCollectingFiles, resumeCollectingFiles},
+	{"message-ids-failed", storeMessageIDs, resumeMessageIDs},
 	{"table-position", storeTablePosition, resumeTablePosition},
 }
 
@@ -229,6 +230,39 @@ func resumeSeenFiles(w *workspace) {
 	w.write("in/b.csv", "id\n5\n")
 	w.write("in/d.csv", "id\n6\n")
 	w.run("job.yaml").expect(0)
+}
+
+// storeMessageIDs fails a run that has stored one file's rows in a stream, which remembers their ids for a century.
+func storeMessageIDs(w *workspace) {
+	writeGoldenJob(w, `
+name: golden
+params: {url: "", rows: 0}
+connections:
+  bus: {type: nats, url: "${url}"}
+components:
+  rows: {type: file_input, path: [HERE/in/a.csv, HERE/in/b.jsonl], schema: {id: long}}
+  out: {type: nats_output, from: rows, connection: bus, subject: "ids.{{id}}", stream: IDS, create_stream: true, duplicate_window: 876000h}
+`)
+	w.write("in/a.csv", "id\n1\n2\n")
+	w.write("in/b.jsonl", `{"id":"three"}`)
+	s := startGoldenStream(w)
+	defer s.server.Stop()
+	s.start(0).wait().expect(1)
+	if stored := len(s.server.Stored("IDS")); stored != 2 {
+		w.t.Fatalf("%d rows were stored", stored)
+	}
+}
+
+func resumeMessageIDs(w *workspace) {
+	w.write("in/b.jsonl", `{"id":3}`)
+	s := startGoldenStream(w)
+	defer s.server.Stop()
+	s.start(0).wait().expect(0)
+	stored := ""
+	for _, m := range s.server.Stored("IDS") {
+		stored += string(m.Data) + "\n"
+	}
+	w.write("out/stored.jsonl", stored)
 }
 
 // storeCollectingFiles kills a watch whose rows are all in files that are not yet published.

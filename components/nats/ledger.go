@@ -199,39 +199,22 @@ func (l *ledger) Last(ctx context.Context, log string) (sequence uint64, entry [
 }
 
 func (l *ledger) Read(ctx context.Context, log string, after, last uint64, visit func(uint64, []byte) error) error {
-	var consumer jetstream.Consumer
-	err := l.ask(ctx, func(ctx context.Context, _ *conn, stream jetstream.Stream) (err error) {
-		consumer, err = stream.CreateConsumer(ctx, jetstream.ConsumerConfig{
-			FilterSubject: l.prefix + log, DeliverPolicy: jetstream.DeliverByStartSequencePolicy, OptStartSeq: after + 1,
-			AckPolicy: jetstream.AckNonePolicy, MemoryStorage: true, InactiveThreshold: 2 * ledgerTimeout,
-		})
+	c, stream, err := l.connected(ctx)
+	if err != nil {
 		return err
+	}
+	config := jetstream.ConsumerConfig{FilterSubject: l.prefix + log}
+	err = c.scan(ctx, stream, config, after, last, func(sequence uint64, m jetstream.Msg) error {
+		after = sequence
+		return visit(sequence, m.Data())
 	})
+	if err == nil && after < last { // a replica may lag behind the leader that told of the last entry
+		err = components.Passing(errors.New("an entry did not arrive"))
+	}
 	if err != nil {
-		return err
+		return fmt.Errorf("reading %s: %w", l, err)
 	}
-	fault := func(err error) error { return components.Passing(fmt.Errorf("reading %s: %w", l, err)) }
-	messages, err := consumer.Messages(jetstream.PullMaxBytes(pullBytes))
-	if err != nil {
-		return fault(err)
-	}
-	defer messages.Stop()
-	for delivery := uint64(1); after < last && ctx.Err() == nil; delivery++ {
-		message, err := messages.Next(jetstream.NextMaxWait(ledgerTimeout))
-		if err != nil {
-			return fault(err)
-		}
-		about, err := message.Metadata()
-		if err != nil || about.Sequence.Consumer != delivery {
-			return fault(errors.New("an entry did not arrive"))
-		}
-		if after = about.Sequence.Stream; after <= last {
-			if err := visit(after, message.Data()); err != nil {
-				return err
-			}
-		}
-	}
-	return context.Cause(ctx)
+	return nil
 }
 
 func (l *ledger) Trim(ctx context.Context, log string, before uint64) error {

@@ -33,11 +33,12 @@ type Output struct {
 	name    string
 	encoder components.Encoder
 	// filters match what the job's outputs publish to the stream. The first is this output's.
-	filters []string
-	ownIDs  bool          // the ids are the default ones
-	serial  atomic.Uint64 // numbers the rows whose source cannot name them
-	target  atomic.Pointer[target]
-	sources []*Input // the NATS inputs whose rows reach it
+	filters      []string
+	ownIDs       bool // the ids are the default ones
+	behindStream bool
+	serial       atomic.Uint64 // numbers the rows whose source cannot name them
+	target       atomic.Pointer[target]
+	sources      []*Input // the NATS inputs whose rows reach it
 }
 
 // target is what Open has learnt about the server and the stream.
@@ -52,6 +53,7 @@ type target struct {
 	// lastAtOpen is the stream's last sequence before this run.
 	lastAtOpen    uint64
 	streamCreated time.Time
+	sent          *sentBefore // nil if the stream's messages cannot be read back, or the ids are the user's
 	// newInARow counts the messages that the stream has stored since it last dropped a duplicate.
 	newInARow atomic.Int64
 	// lastStored is a sequence that the stream is known to have reached.
@@ -66,6 +68,7 @@ func (o *Output) Plan(p *components.Plan) {
 		return
 	}
 	o.name, o.encoder, p.Concurrent = p.Name, o.Format.PlanEncoder(p), true
+	o.behindStream = p.Upstream.Stream
 	if o.Subject.Compile(p) {
 		if err := o.Connection.checkSubject(o.Subject.Pattern(func(bool) string { return "x" }), false); err != nil {
 			p.Fault("subject", "%w", err)
@@ -155,7 +158,7 @@ func (o *Output) Open(ctx context.Context, run *components.Run) error {
 		if found.maxSize = int(c.nc.MaxPayload()); o.Stream == "" {
 			return nil
 		}
-		return o.inspectStream(ctx, c, found)
+		return o.inspectStream(ctx, run, c, found)
 	})
 	if err == nil {
 		o.target.Store(found)
@@ -163,7 +166,7 @@ func (o *Output) Open(ctx context.Context, run *components.Run) error {
 	return err
 }
 
-func (o *Output) inspectStream(ctx context.Context, c *conn, found *target) error {
+func (o *Output) inspectStream(ctx context.Context, run *components.Run, c *conn, found *target) error {
 	stream, err := c.streamInfo(ctx, o.Stream)
 	switch {
 	case errors.Is(err, nats.ErrPermissionViolation) && !o.CreateStream:
@@ -190,8 +193,12 @@ func (o *Output) inspectStream(ctx context.Context, c *conn, found *target) erro
 	if config.MaxMsgSize > 0 {
 		found.maxSize = min(found.maxSize, int(config.MaxMsgSize))
 	}
-	found.fast, found.mayFill = config.AllowBatchPublish, config.Discard == jetstream.DiscardNew && (config.MaxMsgs > 0 || config.MaxBytes > 0 || config.DiscardNewPerSubject)
-	return nil
+	found.fast = config.AllowBatchPublish
+	found.mayFill = config.Discard == jetstream.DiscardNew && (config.MaxMsgs > 0 || config.MaxBytes > 0 || config.DiscardNewPerSubject)
+	if o.ownIDs && config.Retention == jetstream.LimitsPolicy { // the others keep nothing that has been read
+		found.sent, err = o.findSent(ctx, run, c, stream, found.epoch)
+	}
+	return err
 }
 
 func (o *Output) createStream(ctx context.Context, c *conn) (stream jetstream.Stream, err error) {

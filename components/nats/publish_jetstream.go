@@ -58,6 +58,10 @@ func (s *staged) commitJetStream(ctx context.Context, c *conn) error {
 	if err != nil {
 		return fmt.Errorf("publishing to stream %s: %w", s.output.Stream, err)
 	}
+	// Until the repeats are over, the mark must stay where they are.
+	if t := s.target; t.sent != nil && s.output.behindStream && t.newInARow.Load() >= windowMessages {
+		return t.sent.follow(t.lastStored.Load())
+	}
 	return nil
 }
 
@@ -69,7 +73,7 @@ func (s *staged) repeatOvertakers() bool {
 	for i, m := range s.messages {
 		if m.sequence > s.target.lastAtOpen && m.sequence < highest {
 			for s.next = i; i < len(s.messages); i++ {
-				if m := &s.messages[i]; s.bad[int(m.row)] == nil && (m.sequence == 0 || m.sequence > s.target.lastAtOpen) {
+				if m := &s.messages[i]; s.bad[int(m.row)] == nil && !m.duplicate && (m.sequence == 0 || m.sequence > s.target.lastAtOpen) {
 					m.id, m.settled, m.sequence = m.id+"+", false, 0
 				}
 			}

@@ -6,6 +6,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
 
@@ -103,4 +104,29 @@ func TestDuplicatesAreReportedApart(t *testing.T) {
 			reports(t, run(30, "id"), 20, 10)
 		})
 	}
+}
+
+func TestARerunAfterTheDuplicateWindowStoresEachRowOnce(t *testing.T) {
+	t.Parallel()
+	config := subjectStream
+	config.Duplicates = 100 * time.Millisecond
+	eachIngest(t, config, func(t *testing.T, server *testserver.NATS, stream jetstream.Stream) {
+		js, path := server.JetStream(), filepath.Join(t.TempDir(), "in.jsonl")
+		j := newJob(t, "url: "+server.URL, writeFile(path, "b.test"))
+		stored := failOnTheLastLine(j, path, paddedRows(`{"id":%d,"pad":"PAD"}`, manyRows-1), `{"id":%v,"pad":"y"}`, stream)
+		probes := uint64(0)
+		must.Await(t, "the stream to forget a later id", func() bool {
+			ack, err := js.Publish(t.Context(), "b.probe", nil, jetstream.WithMsgID("probe"))
+			must.Succeed(t, err)
+			if !ack.Duplicate {
+				probes++
+			}
+			return probes == 2
+		})
+		reports(t, j.run(), manyRows-stored, stored)
+		if got := held(t, stream) - probes; got != manyRows {
+			t.Errorf("%d messages are stored", got)
+		}
+		reports(t, j.run(), manyRows, 0)
+	})
 }

@@ -89,6 +89,7 @@ func (o *Output) Stage(batch components.Batch, _ *components.Output) (components
 		s.nameBy(ids)
 	}
 	s.measure()
+	s.leaveOutSent()
 	return components.Delivery{Commit: s.commit}, nil
 }
 
@@ -258,6 +259,19 @@ func (s *staged) nameByOrigin() {
 		s.messages[i].id, start = ids[start:end], end
 	}
 	s.scratch, s.ends = all, ends
+}
+
+// leaveOutSent settles the messages that an unfinished run has stored.
+func (s *staged) leaveOutSent() {
+	sent := s.target.sent
+	if sent == nil || len(sent.ids) == 0 {
+		return
+	}
+	for i := range s.messages {
+		if m := &s.messages[i]; !m.settled && sent.has(m.id) {
+			m.settled, m.duplicate = true, true
+		}
+	}
 }
 
 // A header block has a first line, "name: value" lines, and an empty line.
