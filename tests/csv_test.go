@@ -47,6 +47,7 @@ func TestAnInferredCSVJobLosesNothing(t *testing.T) {
 	w := newWorkspace(t)
 	for name, c := range map[string]struct{ file, rows string }{
 		"no header":        {"2025-03-01,Tea,-1.25\n2025-03-02,Pay,80\n", `{"column_1":"2025-03-01","column_2":"Tea","column_3":-1.25} {"column_1":"2025-03-02","column_2":"Pay","column_3":80.0}`},
+		"empty middle":     {"1||a\n", `{"column_1":1,"column_2":null,"column_3":"a"}`},
 		"one row":          {"7;7;a\n", `{"column_1":7,"column_2":7,"column_3":"a"}`},
 		"text, no header":  {"ann@a.org,UK\nbob@b.org,FR\n", `{"column_1":"ann@a.org","column_2":"UK"} {"column_1":"bob@b.org","column_2":"FR"}`},
 		"text":             {"fruit,colour\nApple,Red\n", `{"fruit":"Apple","colour":"Red"}`},
@@ -96,6 +97,9 @@ func TestInferNamesTheSettingThatLiftsADoubt(t *testing.T) {
 	for file, flag := range map[string]string{
 		"Ann,Paris\nBob,Rome\n":                   "--header=false",
 		"pending,4\n2025-03-01,5\n2025-03-02,6\n": "--header=false",
+		"Ann,Leeds\n":                             "--header=false",
+		"id,n\n1,a\n2,b\nA7\n":                    "--short-rows=pad",
+		"id,t\n1,a\n2,\"cut":                      "",
 		"sum\n1,5\n2,25\n":                        "--delimiter=;",
 		"name,n\nAnn,1\nBob,2\nCy\n":              "--skip-footer=1",
 		"id,a,b\n1,x,y\n2,x\n3,x,y\n":             "--short-rows=pad",

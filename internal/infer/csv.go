@@ -42,8 +42,8 @@ type csvJob struct {
 	options csv.Options
 	remarks map[string]string // by setting
 	columns *yaml.Node
-	// leavesQuotes says that most rows have a value with a quote at both ends.
-	leavesQuotes bool
+	// mayLackQuotes says that the delimiter is one that programs write without quoting, and few cells look quoted.
+	mayLackQuotes bool
 }
 
 // guessCSV takes the settings that are given as they are, and finds the others.
@@ -72,7 +72,7 @@ func guessCSV(content io.Reader, given components.Format, reopen func(func(io.Re
 	}
 	for _, other := range [][2]string{{"", `\`}, {csv.QuoteNone, ""}, {csv.QuoteNone, `\`}} {
 		options.Quote, options.Escape = other[0], other[1]
-		if job, otherErr := f.guess(options); otherErr == nil && (options.Quote == "" || !job.leavesQuotes) {
+		if job, otherErr := f.guess(options); otherErr == nil && (options.Quote == "" || job.mayLackQuotes) {
 			return job, nil
 		}
 	}
@@ -85,7 +85,9 @@ func (f *csvFile) guess(given csv.Options) (*csvJob, error) {
 	if err != nil {
 		return nil, err
 	}
-	if i := slices.IndexFunc(t.lines[:t.start+1], func(l line) bool { return l.fault != nil }); i >= 0 && (t.header == nil || t.assumed || i == t.start) {
+	// A line with a fault in its quotes passes for a title only above a clear header.
+	i := slices.IndexFunc(t.lines[:t.start+1], func(l line) bool { return l.fault != nil })
+	if i >= 0 && (t.header == nil || t.assumed || i == t.start) {
 		return nil, quoteError{fmt.Errorf("line %d: %w", t.lines[i].number, t.lines[i].fault)}
 	}
 	if t.doubt != nil {
@@ -105,7 +107,7 @@ func (f *csvFile) guess(given csv.Options) (*csvJob, error) {
 	if err != nil {
 		return nil, err
 	}
-	job.leavesQuotes = b.enclosed*2 > b.rows
+	job.mayLackQuotes = t.options.Delimiter != "," && t.options.Delimiter != ";" && b.enclosed*2 <= b.rows
 	if len(b.footer) > 0 {
 		job.options.SkipFooter, job.remarks["skip_footer"] = b.footerLines(), describe(b.footer)
 	}

@@ -138,11 +138,7 @@ func (b *body) addCells(cells []csv.Cell) {
 
 // settleFooter keeps as the footer only the lines from one that is clearly no row.
 func (b *body) settleFooter() error {
-	start := slices.IndexFunc(b.footer, func(l line) bool {
-		named := footerWords.MatchString(l.cell(0))
-		return named && (l.classes[0] == textClass || l.width() == 1) ||
-			!l.isRow(b.columns) && l.fault == nil && (l.afterBlank || l.startsAsText(b.columns) && l.width() <= b.most)
-	})
+	start := slices.IndexFunc(b.footer, b.startsFooter)
 	if start < 0 || holdsTable(b.footer[start:]) {
 		start = len(b.footer)
 	}
@@ -153,6 +149,17 @@ func (b *body) settleFooter() error {
 		return b.shortError(&b.firstShort)
 	}
 	return nil
+}
+
+func (b *body) startsFooter(l line) bool {
+	switch {
+	case footerWords.MatchString(l.cell(0)):
+		return l.classes[0] == textClass || l.width() == 1
+	case l.fault != nil || l.isRow(b.columns):
+		return false
+	}
+	isSentence := l.startsAsText(b.columns) && l.width() <= b.most && strings.Contains(l.cell(0), " ")
+	return l.afterBlank || isSentence
 }
 
 // footerLines counts lines as skip_footer does.

@@ -3,7 +3,6 @@ package infer
 import (
 	"bytes"
 	"slices"
-	"strings"
 
 	"github.com/jobrun/jobrun/internal/codec/csv"
 )
@@ -22,12 +21,6 @@ type csvColumn struct {
 	scratch        []byte
 }
 
-func isNullWord(text []byte) bool {
-	return slices.ContainsFunc(csv.NullWords[:], func(word string) bool {
-		return len(word) == len(text) && strings.EqualFold(word, string(text))
-	})
-}
-
 func addOnce(list []string, text []byte) []string {
 	if slices.Contains(list, string(text)) {
 		return list
@@ -40,7 +33,7 @@ func (c *csvColumn) add(cell csv.Cell) {
 	if len(text) == 0 {
 		return
 	}
-	if !cell.Quoted && isNullWord(cell.Text) {
+	if !cell.Quoted && csv.IsNullWord(cell.Text) {
 		c.nullWords = addOnce(c.nullWords, cell.Text)
 		return
 	}

@@ -8,6 +8,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/jobrun/jobrun/internal/codec/csv"
 )
@@ -46,7 +47,8 @@ func findTable(start []byte, options csv.Options) (*table, error) {
 		} else if !t.provesRareDelimiter() {
 			continue
 		}
-		if score := t.score(); t.width > 1 && score >= bestScore { // on a tie the comma loses, as it also turns up in numbers and prose
+		// On a tie the comma loses, as it also turns up in numbers and prose.
+		if score := t.score(); t.width > 1 && score >= bestScore {
 			best, bestScore = t, score
 		} else if t.lines[0].width() > 1 {
 			best = cmp.Or(best, t)
@@ -90,7 +92,8 @@ func (t *table) provesRareDelimiter() bool {
 		hasUsual := strings.ContainsAny(t.lines[0].text, strings.Join(usualDelimiters, ""))
 		return regular && t.start == 0 && t.header != nil && !t.assumed && !hasUsual
 	}
-	return regular
+	onlyBars := strings.Trim(t.options.Delimiter, "|") == "" // 1||a may well have an empty cell
+	return regular && (!onlyBars || t.header != nil || t.width > 2)
 }
 
 var errNoRows = errors.New("found no csv rows to take the columns from")
@@ -144,7 +147,8 @@ func isPadded(lines []line, delimiter string) bool {
 		l := &lines[i]
 		for position := 1; position < l.width(); position++ {
 			before, after := l.cells[position-1], l.cells[position]
-			aligned = aligned && l.width() == lines[0].width() && len([]rune(string(before.Text))) == len([]rune(string(lines[0].cells[position-1].Text)))
+			aligned = aligned && l.width() == lines[0].width() &&
+				utf8.RuneCount(before.Text) == utf8.RuneCount(lines[0].cells[position-1].Text)
 			if position == l.width()-1 && len(after.Text) == 0 {
 				continue
 			}

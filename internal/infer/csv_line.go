@@ -27,7 +27,7 @@ const (
 func (c class) typed() bool { return c > textClass }
 
 func classOf(text []byte) class {
-	if len(text) == 0 || isNullWord(text) {
+	if len(text) == 0 || csv.IsNullWord(text) {
 		return emptyClass
 	}
 	if isBool(text) {
@@ -73,6 +73,10 @@ func (l *line) cell(i int) string { return string(bytes.TrimSpace(l.cells[i].Tex
 
 func (l *line) quoted() string { return schema.Quote([]byte(l.text)) }
 
+func (l *line) isComment() bool {
+	return strings.HasPrefix(l.text, "# ") || strings.HasPrefix(l.text, "#!")
+}
+
 // filled returns how many cells hold something, and how many cells there are up to the last of them.
 func (l *line) filled() (count, reach int) {
 	for i := range l.cells {
@@ -111,7 +115,6 @@ func (l *line) startsAsText(columns []class) bool {
 
 // holdsTable reports whether lines that would be skipped have rows of their own, and not only a title or names with their values.
 func holdsTable(lines []line) bool {
-	const longestList = 30
 	run := 0
 	for i := range lines {
 		l := &lines[i]
@@ -120,7 +123,16 @@ func holdsTable(lines []line) bool {
 		}
 		run++
 		count, _ := l.filled()
-		if run >= 2 && count >= 2 && l.classes[0].typed() || run >= 3 && count >= 3 || run > longestList {
+		longest := 30 // lines of text, or names with their values
+		switch {
+		case count >= 2 && l.classes[0].typed() || count >= 3 && l.hasTyped():
+			longest = 1
+		case count >= 3:
+			longest = 2
+		case l.hasTyped():
+			longest = 4
+		}
+		if run > longest {
 			return true
 		}
 	}

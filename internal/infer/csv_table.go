@@ -41,7 +41,7 @@ func newTable(lines []line, options csv.Options) *table {
 // usualWidth favours wide lines, since a title may have more lines than a short table.
 func usualWidth(lines []line) int {
 	counts := map[int]int{}
-	best, most := lines[len(lines)-1].width(), 0
+	best, most := 1, 0
 	for i := range lines {
 		width := lines[i].width()
 		if lines[i].fault != nil || width == 1 {
@@ -50,6 +50,8 @@ func usualWidth(lines []line) int {
 		counts[width]++
 		if score := counts[width] * width * width; counts[width] > 1 && score > most {
 			best, most = width, score
+		} else if most == 0 {
+			best = max(best, width)
 		}
 	}
 	return best
@@ -144,7 +146,7 @@ func (t *table) skipPaddedTitle() {
 	for i := t.start; i < len(t.lines); i++ {
 		l := &t.lines[i]
 		count, reach := l.filled()
-		sparse := count*2 <= t.width || strings.HasPrefix(l.text, "# ")
+		sparse := count*2 <= t.width || l.isComment()
 		if t.fits(l) && !sparse {
 			allText := !slices.ContainsFunc(t.columns, class.typed)
 			if t.isHeader(l) || allText && lone && count == t.width {
@@ -253,7 +255,7 @@ func (t *table) standsOut(first *line) bool {
 			differing++
 		}
 	}
-	return len(rows) == 0 || differing*2 >= first.width()
+	return len(rows) > 0 && differing*2 >= first.width()
 }
 
 // checkTitle returns an error unless the lines above the table are clearly none of its rows.
@@ -263,11 +265,12 @@ func (t *table) checkTitle() error {
 	}
 	title, first := t.lines[:t.start], &t.lines[t.start]
 	last := &title[len(title)-1]
-	if t.width == 2 && last.width() == 1 && !first.afterBlank && (t.header == nil || t.assumed && t.options.Trim) {
+	mayBeHeader := last.width() == 1 && !first.afterBlank && !last.isComment()
+	if t.width == 2 && mayBeHeader && (t.header == nil || t.assumed && t.options.Trim) {
 		return fmt.Errorf("line %d: %s may be a title above two columns, or the header of one; "+
 			"say which with --skip-rows=%d, or with a --delimiter that the file does not hold", last.number, last.quoted(), first.number-1)
 	}
-	mayBeRow := func(l line) bool { return !l.startsAsText(t.columns) && !strings.HasPrefix(l.text, "#") }
+	mayBeRow := func(l line) bool { return !l.startsAsText(t.columns) && !l.isComment() }
 	// R writes no name for its first column.
 	lacksOneName := len(title) == 1 && last.width() == t.width-1 && !last.hasTyped()
 	if holdsTable(title) || t.header == nil && !first.afterBlank && !lacksOneName && slices.ContainsFunc(title, mayBeRow) {
@@ -278,7 +281,8 @@ func (t *table) checkTitle() error {
 	return nil
 }
 
-// score says how well the delimiter suits the file: rows have one width, and their cells hold no other delimiter.
+// score says how well the delimiter suits the file: rows have one width, and their cells hold no other
+// delimiter. Numbers and dates count for more than text, and a header doubles the score.
 func (t *table) score() (score float64) {
 	for i := range t.lines {
 		l := &t.lines[i]
@@ -296,8 +300,8 @@ func (t *table) score() (score float64) {
 			}
 		}
 	}
-	if t.header != nil && t.doubt == nil && !strings.ContainsAny(strings.ReplaceAll(t.header.text, t.options.Delimiter, ""), ";\t|") {
-		return 2 * score
+	if t.header == nil || t.doubt != nil || strings.ContainsAny(strings.ReplaceAll(t.header.text, t.options.Delimiter, ""), ";\t|") {
+		return score
 	}
-	return score
+	return 2 * score
 }

@@ -91,17 +91,18 @@ func (c *column) read() arrow.Array {
 		return fixed(c, nil, func(b *schema.Builder) []decimal128.Num { return b.Decimals }, nil,
 			numbers(in, point, func(n lex.Number) (decimal128.Num, bool) { return n.Decimal(t.(*arrow.Decimal128Type)) }))
 	case arrow.TIMESTAMP:
+		var loop func([]int64) []int32
+		// The loop reads a time without a zone as UTC, which is how a timestamp_ntz is stored.
+		if iso && (schema.IsTimestamp(t) && c.times.IsUTC() || schema.IsNTZ(t) && !anyEndsWith(cells, in, 'Z')) {
+			loop = func(values []int64) []int32 { return sameDayTimestamps(values, in, cells, left) }
+		}
 		if !schema.IsTimestamp(t) {
-			return fixed(c, &c.scratch64, int64sOf, nil, func(start, end int) (int64, bool) {
+			return fixed(c, &c.scratch64, int64sOf, loop, func(start, end int) (int64, bool) {
 				value, err := c.style.times.ParseTime(t, c.data[start:end])
 				return value, err == nil
 			})
 		}
 		var calendar lex.Calendar
-		var loop func([]int64) []int32
-		if iso && c.times.IsUTC() {
-			loop = func(values []int64) []int32 { return sameDayTimestamps(values, in, cells, left) }
-		}
 		return fixed(c, &c.scratch64, int64sOf, loop, func(start, end int) (int64, bool) {
 			if iso {
 				if micros, stop := calendar.Timestamp(in, start, c.times.Zone); stop == end {
@@ -273,21 +274,27 @@ func (c *column) convert(row int) bool {
 		c.null(row)
 		c.nulled = append(c.nulled, c.records[row])
 	default:
-		if meansNothing(text) {
-			err = fmt.Errorf("%w; if it stands for no value, set null_text", err)
-		} else if isNumber(c.field.Type) && !c.accounting && isAmount(text) {
-			err = fmt.Errorf("%s is written as in accounts; to read it, set number_format: accounting", schema.Quote(text))
-		}
-		c.refuse(int(c.records[row]), &lex.ColumnError{Column: c.field.Name, Err: err})
+		c.refuse(int(c.records[row]), &lex.ColumnError{Column: c.field.Name, Err: c.withRemedy(err, text)})
 	}
 	return err == nil
 }
 
-// NullWords are the usual spellings of a missing value, in any letter case.
-var NullWords = [...]string{"null", "n/a", "na", "#n/a", "none", "-", `\N`}
+// withRemedy names the setting that would read a value, if there is one.
+func (c *column) withRemedy(err error, text []byte) error {
+	switch {
+	case IsNullWord(text):
+		return fmt.Errorf("%w; if it stands for no value, set null_text", err)
+	case isNumber(c.field.Type) && !c.accounting && isAmount(text):
+		return fmt.Errorf("%s is written as in accounts; to read it, set number_format: accounting", schema.Quote(text))
+	case len(text) >= 5 && bytes.EqualFold(text[:5], []byte("total")):
+		return fmt.Errorf("%w; if the file ends with totals, set skip_footer", err)
+	}
+	return err
+}
 
-func meansNothing(text []byte) bool {
-	return slices.ContainsFunc(NullWords[:], func(word string) bool {
+// IsNullWord reports whether text is one of the usual spellings of a missing value.
+func IsNullWord(text []byte) bool {
+	return string(text) == `\N` || slices.ContainsFunc([]string{"null", "n/a", "na", "#n/a", "none", "-"}, func(word string) bool {
 		return len(word) == len(text) && strings.EqualFold(word, string(text))
 	})
 }

@@ -98,6 +98,7 @@ func TestFaultsNameThePlaceAndTheCause(t *testing.T) {
 		{"a: date", "a\n31/01/2024\n01/31/2024\n01/02/2024\n", 2, `date_format`},
 		{"{a: double, b: int}", "a;b\n1.234;1\n", 0, `with decimal: "." or ","`},
 		{"a: double", "a\n1.5\n2.5\n\"1,5\"\n", 2, `"1,5" is not a number with the decimal mark "."`},
+		{"a: int", "a\n1\nTotal\n", 1, `set skip_footer`},
 		{"a: int", "a\nN/A\n", 0, `set null_text`},
 		{"a: date", "a\n45322\n", 0, `is a number, not a date`},
 		{"a: list<int>", "a\n\"[1,2]\"\n[x]\n", 1, `line 3 ([x]): column a: invalid JSON`},

@@ -67,9 +67,9 @@ func FuzzIndex(f *testing.F) {
 	f.Fuzz(checkIndex)
 }
 
-const everyType = "{s: string, n: long, i: int, f: double, g: float, m: 'decimal(6,2)', b: boolean, d: date, t: timestamp}"
+const everyType = "{s: string, n: long, i: int, f: double, g: float, m: 'decimal(6,2)', b: boolean, d: date, t: timestamp, u: timestamp_ntz}"
 
-var everyCell = []string{`"a"""`, "-12345678901", "7", "123.25", "0.5", "2.25", "true", "2024-01-31", "2024-01-31T10:15:00.12Z"}
+var everyCell = []string{`"a"""`, "-12345678901", "7", "123.25", "0.5", "2.25", "true", "2024-01-31", "2024-01-31T10:15:00.12Z", "2024-01-31 10:15:00"}
 
 // checkFile reads a file with and without the quick loops, which a null text with a digit turns off, and with no column used.
 func checkFile(t *testing.T, file string) {
@@ -91,7 +91,7 @@ func TestQuickLoopsAgreeWithTheGeneralRules(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 2))
 	for range 500 {
 		delimiter := []string{",", ";", "|"}[random.IntN(3)]
-		file := strings.Join(strings.Split("snifgmbdt", ""), delimiter) + "\n"
+		file := strings.Join(strings.Split("snifgmbdtu", ""), delimiter) + "\n"
 		quoted := random.IntN(4) == 0
 		for range 40 {
 			cells := slices.Clone(everyCell)
@@ -112,7 +112,7 @@ func TestQuickLoopsAgreeWithTheGeneralRules(t *testing.T) {
 }
 
 func FuzzFile(f *testing.F) {
-	f.Add("s,n,i,f,g,m,b,d,t\n" + strings.Join(everyCell, ",") + "\r\n,,,\n")
-	f.Add("sep=;\nt;d;b;m;g;f;i;n;s\n1/2/2024 3:04 pm;31.01.2024;N;1,5;;1.234,5;1.000;\"2\";x")
+	f.Add("s,n,i,f,g,m,b,d,t,u\n" + strings.Join(everyCell, ",") + "\r\n,,,\n")
+	f.Add("sep=;\nu;t;d;b;m;g;f;i;n;s\n;1/2/2024 3:04 pm;31.01.2024;N;1,5;;1.234,5;1.000;\"2\";x")
 	f.Fuzz(checkFile)
 }

@@ -55,6 +55,14 @@ func dropSpaces(cells []span, in lex.Text) {
 	}
 }
 
+func anyEndsWith(cells []span, in lex.Text, c byte) bool {
+	found := 0
+	for _, cell := range cells {
+		found |= is(in.At(int(max(cell.end-1, cell.start))) == c)
+	}
+	return found != 0
+}
+
 // dropQuotes unquotes the cells that mean the same without.
 func dropQuotes(cells []span, in lex.Text, nullSize int) {
 	for row, cell := range cells {

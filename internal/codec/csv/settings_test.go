@@ -135,9 +135,15 @@ func TestAColumnHasOneDecimalMark(t *testing.T) {
 		"in a later block":  wholes(lex.BlockSize/3) + "1.5,a\n" + wholes(lex.BlockSize/3) + "\"2,4\",a\n",
 		"in a sparse block": "1.5,a\n" + strings.Repeat(",a\n", lex.BlockSize/2) + "\"2,4\",a\n",
 	} {
-		_, faults := read(strings.NewReader("n,s\n"+file), targetOf("{n: double}"), Options{})
-		if len(faults) != 1 || !strings.Contains(faults[0], `"2,4" is not a number with the decimal mark "."`) {
-			t.Errorf("%s: %q", name, faults)
+		for _, delimiter := range []string{",", "\t"} {
+			if delimiter != "," && name == "three decimals" { // 1.125 may then be a thousand and more
+				continue
+			}
+			text := "n" + delimiter + "s\n" + strings.ReplaceAll(file, ",a", delimiter+"a")
+			_, faults := read(strings.NewReader(text), targetOf("{n: double}"), Options{})
+			if len(faults) != 1 || !strings.Contains(faults[0], `"2,4" is not a number with the decimal mark "."`) {
+				t.Errorf("%s, with %q: %q", name, delimiter, faults)
+			}
 		}
 	}
 }

@@ -5,6 +5,7 @@ import (
 
 	"github.com/apache/arrow/go/v15/arrow"
 
+	"github.com/jobrun/jobrun/internal/codec/lex"
 	"github.com/jobrun/jobrun/schema"
 )
 
@@ -53,11 +54,10 @@ func newSurvey(s *settings, delimiter byte, fields []arrow.Field) survey {
 
 func (t *tally) inDoubt() bool { return t.open > 0 && t.first+t.second == 0 }
 
-// needsMore takes whether some column of the file has shown a decimal mark.
-func (t *tally) needsMore(fileHasMark bool) bool {
-	if t.fractional && !fileHasMark && t.first+t.second+t.assumed == 0 {
-		return true
-	}
+// lacksMark reports whether a column that must not mix decimal marks has shown none.
+func (t *tally) lacksMark() bool { return t.fractional && t.first+t.second+t.assumed == 0 }
+
+func (t *tally) needsMore() bool {
 	if t.numbers && (t.first >= unanimous && t.second == 0 || t.second >= unanimous && t.first+t.assumed == 0) {
 		return false
 	}
@@ -75,7 +75,15 @@ func (s survey) look(x *index, data []byte, l *layout) {
 		if t.padded {
 			least = l.positions[i] + 1
 		}
-		for record := 0; record < x.count() && t.needsMore(fileHasMark); record++ {
+		// Beyond the first values, only a comma as the delimiter tells the mark well enough to stop looking.
+		watches := !fileHasMark && x.delimiter != ','
+		for record := 0; record < x.count(); record++ {
+			if !t.needsMore() {
+				if !watches || !t.lacksMark() {
+					break
+				}
+				record = x.skipWholes(data, record, l.positions[i])
+			}
 			at := int(x.records[record]) + l.positions[i]
 			if n := x.width(record); n < least || n > l.most || x.ends[at+1] == x.ends[at]+1 || x.isBroken(record) {
 				continue
@@ -95,6 +103,21 @@ func (s survey) look(x *index, data []byte, l *layout) {
 			}
 		}
 	}
+}
+
+// skipWholes returns the next record whose cell is not a short whole number, or else the last one.
+func (x *index) skipWholes(data []byte, record, position int) int {
+	in, ends := lex.Terminate(data, '\n'), x.ends
+	for i, base := range x.records[record : x.count()-1] {
+		at := int(base) + position
+		if at+1 >= len(ends) {
+			return record + i
+		}
+		if word, misfit := shortCell(in, span{ends[at] + 1, ends[at+1]}); lex.AboveNine(word)|misfit != 0 {
+			return record + i
+		}
+	}
+	return x.count() - 1
 }
 
 func (t *tally) addDate(text []byte) {
@@ -170,6 +193,8 @@ func (s survey) styles() (styles []style, doubt bool) {
 			st.mark = '.'
 		case t.second > t.first+t.assumed:
 			st.mark = ','
+		case t.lacksMark() && t.open == 0 && t.seen >= surveyed && st.delimiter == ',':
+			st.mark = '.'
 		case t.second == 0 && (t.assumed == 0 || !t.fractional):
 		case t.second == 0 || st.delimiter == ',' || t.first > 0 && st.delimiter != ';':
 			st.mark = '.'
