@@ -59,6 +59,9 @@ func guessCSV(content io.Reader, given components.Format, reopen func(func(io.Re
 	if first, _, _ := bytes.Cut(start, []byte{'\n'}); bytes.Count(first, []byte{0})*4 > len(first) {
 		return nil, errors.New("it is not UTF-8 text; name its character set, as in --encoding utf-16le")
 	}
+	if given.SkipRows < 0 || given.SkipFooter < 0 || given.ShortRows != "" && given.ShortRows != "pad" {
+		return nil, errors.New("--skip-rows and --skip-footer take a number of lines, and --short-rows takes pad")
+	}
 	options := csv.Options{
 		Delimiter: given.Delimiter, Quote: given.Quote, Escape: given.Escape, Header: given.Header,
 		SkipRows: given.SkipRows, SkipFooter: given.SkipFooter, PadRows: given.ShortRows == "pad",
@@ -81,7 +84,7 @@ func guessCSV(content io.Reader, given components.Format, reopen func(func(io.Re
 
 // guess finds the settings other than quote and escape.
 func (f *csvFile) guess(given csv.Options) (*csvJob, error) {
-	t, err := findTable(f.start[:min(len(f.start), topBytes)], given)
+	t, err := findTable(f.start, given)
 	if err != nil {
 		return nil, err
 	}
@@ -257,7 +260,7 @@ func (j *csvJob) settings() (nodes []*yaml.Node) {
 		if !needed {
 			return
 		}
-		node := remarked(value, j.remarks[key])
+		node := remarked(strings.ReplaceAll(value, "${", "$${"), j.remarks[key])
 		if key == "header" || key == "trim" || strings.HasPrefix(key, "skip_") {
 			node.Tag = "" // a boolean or number, which takes no quotes
 		}

@@ -13,8 +13,8 @@ import (
 	"github.com/jobrun/jobrun/internal/codec/csv"
 )
 
-// The delimiter, title and header are taken from this many lines or bytes.
-const topLines, topBytes = 1000, 1 << 20
+// The delimiter, title and header are taken from the top of the file. It has fewer lines if they are long.
+const topLines, fewestTopLines, topBytes = 1000, 4, 1 << 20
 
 var (
 	usualDelimiters = []string{",", ";", "|", "\t"}
@@ -100,9 +100,6 @@ var errNoRows = errors.New("found no csv rows to take the columns from")
 
 // readTable reads the top of a file with one delimiter.
 func readTable(start []byte, options csv.Options) (*table, error) {
-	if len(start) == topBytes {
-		options.SkipFooter = 0 // it lies further on
-	}
 	lines, err := readLines(start, options)
 	if err != nil {
 		return nil, err
@@ -122,17 +119,14 @@ func readTable(start []byte, options csv.Options) (*table, error) {
 }
 
 func readLines(start []byte, options csv.Options) (lines []line, err error) {
-	afterBlank := false
+	afterBlank, size := false, 0
 	err = csv.Scan(bytes.NewReader(start), options, func(record *csv.Record) bool {
 		if len(record.Cells) > 0 {
 			lines = append(lines, newLine(record, afterBlank))
 		}
-		afterBlank = len(record.Cells) == 0
-		return len(lines) < topLines
+		afterBlank, size = len(record.Cells) == 0, size+len(record.Text)
+		return len(lines) < topLines && (size < topBytes || len(lines) < fewestTopLines)
 	})
-	if len(start) == topBytes && 1 < len(lines) && len(lines) < topLines {
-		lines = lines[:len(lines)-1] // it is cut short
-	}
 	if err == nil && len(lines) == 0 {
 		err = errNoRows
 	}
