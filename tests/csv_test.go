@@ -48,6 +48,8 @@ func TestAnInferredCSVJobLosesNothing(t *testing.T) {
 	for name, c := range map[string]struct{ file, rows string }{
 		"no header":        {"2025-03-01,Tea,-1.25\n2025-03-02,Pay,80\n", `{"column_1":"2025-03-01","column_2":"Tea","column_3":-1.25} {"column_1":"2025-03-02","column_2":"Pay","column_3":80.0}`},
 		"empty middle":     {"1||a\n", `{"column_1":1,"column_2":null,"column_3":"a"}`},
+		"only short rows":  {"id,s,age\n1,a\n2,b\n", `{"id":1,"s":"a","age":null} {"id":2,"s":"b","age":null}`},
+		"odd names":        {"${x},<<,null\n1,2,3\n", `{"${x}":1,"<<":2,"null":3}`},
 		"one row":          {"7;7;a\n", `{"column_1":7,"column_2":7,"column_3":"a"}`},
 		"text, no header":  {"ann@a.org,UK\nbob@b.org,FR\n", `{"column_1":"ann@a.org","column_2":"UK"} {"column_1":"bob@b.org","column_2":"FR"}`},
 		"text":             {"fruit,colour\nApple,Red\n", `{"fruit":"Apple","colour":"Red"}`},

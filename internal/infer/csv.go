@@ -196,7 +196,11 @@ func (j *csvJob) chooseTypes(b *body, names []string) {
 				j.options.Decimal = string(rune(mark))
 			}
 		}
-		j.columns.Content = append(j.columns.Content, scalar(name), remarked(typeName, remark))
+		key := scalar(name)
+		if name == "<<" { // which YAML would take for a merge
+			key.Style = yaml.DoubleQuotedStyle
+		}
+		j.columns.Content = append(j.columns.Content, key, remarked(typeName, remark))
 	}
 }
 

@@ -161,7 +161,7 @@ func (t *table) skipPaddedTitle() {
 	}
 }
 
-// namesAllCells reports whether a line reaches exactly as far as the rows, but for empty cells at the end.
+// namesAllCells reports whether a line of another width than most rows has a name for each of their values.
 func (t *table) namesAllCells(l *line, rows []line) bool {
 	count, reach := l.filled()
 	farthest := 0
@@ -171,7 +171,8 @@ func (t *table) namesAllCells(l *line, rows []line) bool {
 		}
 	}
 	sameWidth := slices.ContainsFunc(rows, func(row line) bool { return row.width() == l.width() })
-	return l.fault == nil && !l.hasTyped() && count*2 > reach && reach >= farthest && (reach <= t.width || sameWidth)
+	namesMore := count == reach && !rows[0].afterBlank && t.isHeader(l)
+	return l.fault == nil && !l.hasTyped() && count*2 > reach && reach >= farthest && (reach <= t.width || sameWidth || namesMore)
 }
 
 func (t *table) findHeader() {
