@@ -4,9 +4,7 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
-	"io/fs"
 	"net/http"
 	"net/http/httptest"
 	"os"
@@ -34,12 +32,9 @@ func (r recorded) op() int64 {
 
 var vendorClients = []string{"go", "java", "javascript", "c"}
 
-// recordings returns a client's conversations by scenario. They are not part of the repository.
+// recordings returns a client's conversations by scenario.
 func recordings(t testing.TB, client string) map[string][]recorded {
-	text, err := os.ReadFile("../../../../shared/protocols/eftl-frames/" + client + ".jsonl")
-	if errors.Is(err, fs.ErrNotExist) {
-		t.Skip("the recorded frames are not here")
-	}
+	text, err := os.ReadFile("testdata/" + client + ".jsonl")
 	must.Succeed(t, err)
 	scenarios := map[string][]recorded{}
 	for line := range bytes.Lines(text) {
