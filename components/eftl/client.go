@@ -57,7 +57,13 @@ func (in *Input) Open(ctx context.Context, run *components.Run) error {
 	if c := &in.client; !c.wanted || c.suspended || c.stopping {
 		return nil
 	}
-	return in.connectAll(ctx)
+	if err := in.checkMatcherKept(); err != nil {
+		return err
+	}
+	if err := in.connectAll(ctx); err != nil {
+		return err
+	}
+	return in.noteMatcher()
 }
 
 // Close logs out. It never unsubscribes, which would delete a durable.
@@ -139,7 +145,7 @@ func (in *Input) subscribe(ctx context.Context, subscription *wire.Subscription)
 	defer cancel()
 	if err := in.client.conn.Subscribe(ctx, subscription); err != nil {
 		in.reportFault("Subscribe", err)
-		return classify(fmt.Errorf("subscribing: %w", err))
+		return classify(fmt.Errorf("subscribing: %w", explainRefusal(err, subscription)))
 	}
 	in.report(slog.LevelInfo, "Subscribed", subscription.ID, "subscribed")
 	return nil

@@ -3,6 +3,7 @@ package eftl
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"sync"
 
@@ -14,6 +15,8 @@ import (
 // Confirm marks the messages behind its rows as handled.
 type Confirm struct {
 	sources []string
+	// needed says that an input with ack_mode: explicit is among them.
+	needed bool
 }
 
 // confirmer is an Origin whose units can be confirmed.
@@ -27,14 +30,43 @@ func (c *Confirm) Plan(p *components.Plan) {
 	p.Port(components.MainPort, p.Input, components.UnreadIsFine)
 }
 
-// CrossCheck refuses a confirm that has nothing to confirm.
+// CrossCheck refuses a confirm that has nothing to confirm, or whose rows no longer belong to messages.
 func (c *Confirm) CrossCheck(p *components.Plan, all []*components.Plan) {
-	if !slices.ContainsFunc(all, func(other *components.Plan) bool {
-		_, isFTL := other.Component.(*FTLInput)
-		return isFTL && slices.Contains(p.Sources, other.Name)
-	}) {
+	var inputs, explicit []string
+	for _, other := range all {
+		if in, ok := other.Component.(*FTLInput); ok && slices.Contains(p.Sources, other.Name) {
+			inputs = append(inputs, other.Name)
+			if in.explicit {
+				explicit = append(explicit, other.Name)
+			}
+		}
+	}
+	if len(inputs) == 0 {
 		p.Fault("from", "confirm applies to the rows of an ftl_input, and none reach it")
 	}
+	c.needed = len(explicit) > 0
+	for _, other := range all {
+		onTheWay := slices.Contains(p.Before, other.Name) &&
+			slices.ContainsFunc(other.Sources, func(source string) bool { return slices.Contains(explicit, source) })
+		if onTheWay && holdsRows(other) {
+			p.Fault("from", "%w", errHeld(other.Name))
+			return
+		}
+	}
+}
+
+// holdsRows reports whether a component gives its rows after their messages are finished.
+// A step that passes rows on as they come, as dedupe does, keeps their columns too.
+func holdsRows(p *components.Plan) bool {
+	_, isStep := p.Component.(components.Step)
+	return p.GivesAtEnd || isStep && slices.ContainsFunc(p.Ports, func(port components.Port) bool {
+		return port.Name == components.MainPort && port.Schema != p.Input
+	})
+}
+
+func errHeld(step string) error {
+	return fmt.Errorf("the rows that %s holds or makes no longer belong to a message, so they cannot confirm one; "+
+		"put confirm before %[1]s", step)
 }
 
 // Prune implements components.Pruner.
@@ -46,8 +78,8 @@ func (c *Confirm) Prune(used func(port string) *schema.Used) *schema.Used {
 func (c *Confirm) Apply(_ context.Context, batch components.Batch, out *components.Output) error {
 	if from, ok := batch.Origin.(confirmer); ok {
 		from.confirm(batch)
-	} else if batch.Origin == nil && !slices.Contains(c.sources, batch.Source) {
-		return errors.New("these rows were held or made by " + batch.Source + ", and no longer belong to a message; put confirm before it")
+	} else if c.needed && !slices.Contains(c.sources, batch.Source) {
+		return errHeld(batch.Source)
 	}
 	out.Emit(batch.Same())
 	return nil

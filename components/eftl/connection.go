@@ -125,7 +125,7 @@ func (c *Connection) logins(o overrides) ([]wire.Login, error) {
 	base := wire.Login{
 		ClientID: valueOr(o.clientID, c.ClientID),
 		Username: valueOr(o.username, c.Username),
-		Password: valueOr(o.password, string(cmp.Or(c.Password, c.AuthKey))),
+		Password: valueOr(o.password, c.Reread(string(cmp.Or(c.Password, c.AuthKey)))),
 	}
 	urls := c.URLs
 	if o.url != nil {
@@ -136,7 +136,7 @@ func (c *Connection) logins(o overrides) ([]wire.Login, error) {
 	}
 	var logins []wire.Login
 	for _, list := range urls {
-		more, err := base.At(string(list))
+		more, err := base.At(c.Reread(string(list)))
 		if err != nil {
 			return nil, err
 		}
@@ -156,7 +156,7 @@ func (c *Connection) logins(o overrides) ([]wire.Login, error) {
 
 // connect tries each server in turn, until one accepts or gives a final refusal. It returns that one's URL.
 func (c *Connection) connect(ctx context.Context, logins []wire.Login, options wire.Options) (conn *wire.Conn, url string, err error) {
-	options.TLS, options.NotificationToken = c.tls, string(c.NotificationToken)
+	options.TLS, options.NotificationToken = c.tls, c.Reread(string(c.NotificationToken))
 	urls := make([]string, len(logins))
 	for i, login := range logins {
 		urls[i] = login.URL

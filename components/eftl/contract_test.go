@@ -20,12 +20,18 @@ func (s server) addr() string {
 
 func (s server) restart(*testing.T) { s.Restart(1012) }
 
+func (s server) setPassword(_ *testing.T, password string) string {
+	s.SetLogin("app", password)
+	return "app"
+}
+
 func TestOutputContract(t *testing.T) {
 	t.Parallel()
 	var current atomic.Pointer[tap]
 	s := startServer(t, wire.StandInOptions{OnPublish: func(body []byte) int { return current.Load().onPublish(body) }})
 	componenttest.TestSink(t, componenttest.Sink{
-		Types: eftl.Types(), Server: s.addr(), Restart: s.restart,
+		Types: eftl.Types(), Server: s.addr(), Restart: s.restart, SetPassword: s.setPassword,
+		Exempt: map[componenttest.Question]string{componenttest.Removed: "a channel is the server's address, and ends with its connections"},
 		Setup: func(t *testing.T, addr string) (string, func() []int64) {
 			sent := new(tap)
 			current.Store(sent)
@@ -46,7 +52,11 @@ func TestInputContract(t *testing.T) {
 			s := startServer(t, wire.StandInOptions{Variants: wire.Variants{PendingCap: 100}})
 			var cases atomic.Int32
 			componenttest.TestSource(t, componenttest.Source{
-				Types: eftl.Types(), Server: s.addr(), Restart: s.restart, AtMostOnce: name == "plain",
+				Types: eftl.Types(), Server: s.addr(), Restart: s.restart, AtMostOnce: name == "plain", SetPassword: s.setPassword,
+				Exempt: map[componenttest.Question]string{
+					componenttest.Purged:    "store ids skip the messages of other durables, so a gap shows nothing",
+					componenttest.Recreated: "the server keeps the position, and the input has none that could be wrong",
+				},
 				Setup: func(_ *testing.T, addr string) (string, func([]int64)) {
 					id := fmt.Sprint("case", cases.Add(1))
 					return fmt.Sprintf(`{`+settings+`, connection: {type: eftl, url: "ws://%s/channel", client_id: %[1]s}}`, id, addr),

@@ -122,7 +122,9 @@ func (r *running) Write(line []byte) (int, error) {
 	return r.log.Write(line)
 }
 
-func load(t testing.TB, text string) (*running, error) {
+func load(t testing.TB, text string) (*running, error) { return loadIn(t, t.TempDir(), text) }
+
+func loadIn(t testing.TB, stateDir, text string) (*running, error) {
 	r := &running{t: t, feed: make(chan string, 100), done: make(chan struct{}), rows: map[string][]string{}}
 	types := slices.Concat(eftl.Types(), transform.Types(), []components.Type{
 		{Name: "collect", New: func() components.Component { return &collector{running: r} }},
@@ -130,7 +132,7 @@ func load(t testing.TB, text string) (*running, error) {
 	})
 	var err error
 	r.Job, err = executor.Load(filepath.Join(t.TempDir(), "job.yaml"), executor.Options{
-		Types: types, Text: []byte(text), StateDir: t.TempDir(), Executors: 3, Timeout: time.Minute,
+		Types: types, Text: []byte(text), StateDir: stateDir, Executors: 3, Timeout: time.Minute,
 		Log: slog.New(slog.NewTextHandler(r, &slog.HandlerOptions{Level: slog.LevelDebug})),
 	})
 	return r, err

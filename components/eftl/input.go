@@ -51,7 +51,6 @@ func (in *Input) plan(p *components.Plan, builtIn *arrow.Schema) {
 	if in.Stop != nil && in.Stop.Drained {
 		p.Fault("stop", "an eFTL server does not tell how many messages are waiting; use stop: {idle: 5s}")
 	}
-	in.OnMismatch = cmp.Or(in.OnMismatch, "set_null")
 	in.rows.plan(p, &in.Input, builtIn)
 	p.Port(components.StatusPort, components.StatusSchema, components.UnreadIsFine)
 

@@ -147,11 +147,11 @@ func TestALastValueDurableStartsWithTheLatest(t *testing.T) {
 	second.stop(0)
 }
 
-func TestAWrongTypeIsNullAndAMalformedMessageIsAReject(t *testing.T) {
+func TestSetNullNullsAWrongTypeAndAMalformedMessageIsAReject(t *testing.T) {
 	s := startServer(t, wire.StandInOptions{}, "d")
 	deep := strings.Repeat(`{"x":`, 200) + "1" + strings.Repeat("}", 200)
 	s.publish(`{"n":"one","b":1}`, `{"n":01x}`, `[]`, deep, `{"n":{`, `{"n":2,"b":7,"other":3}`)
-	r := start(t, s.job(reads("eftl_input", "durable: d, schema: {n: long, b: boolean}, metadata: {id: store_id, times: delivery_count}, stop: {rows: 6}")+rejects))
+	r := start(t, s.job(reads("eftl_input", "on_mismatch: set_null, durable: d, schema: {n: long, b: boolean}, metadata: {id: store_id, times: delivery_count}, stop: {rows: 6}")+rejects))
 	r.end(executor.ExitIncomplete)
 	expect(t, "rows", r.got("out"), `{"n":null,"b":true,"id":1,"times":1}`, `{"n":2,"b":false,"id":6,"times":1}`)
 	counts := r.report.Components["in"]
@@ -287,4 +287,19 @@ components:
 	s.publish(numbered(0, 1)...)
 	r.await("out", 2)
 	r.stop(0)
+}
+
+func TestAnEditedMatcherIsRefusedAndCostsNoMessage(t *testing.T) {
+	s, state := startServer(t, wire.StandInOptions{}), t.TempDir()
+	run := func(settings string) *running {
+		r, err := loadIn(t, state, "name: j\n"+s.job(reads("eftl_input", "schema: {n: long}, "+settings)))
+		must.Succeed(t, err)
+		return r.start()
+	}
+	run("durable: d, matcher: {n: 1}, stop: {after: 1ms}").end(0)
+	s.publish(numbered(0, 2)...)
+	run("durable: d, matcher: {n: 2}, stop: {after: 1ms}").fails("give durable a new name")
+	run("durable: d, stop: {after: 1ms}").fails("give durable a new name")
+	run("durable: e, stop: {after: 1ms}").end(0)
+	expect(t, "rows", run("durable: d, matcher: {n: 1}, stop: {rows: 1}").end(0).got("out"), `{"n":1}`)
 }

@@ -1,7 +1,6 @@
 package rv
 
 import (
-	"cmp"
 	"fmt"
 	"slices"
 
@@ -56,7 +55,6 @@ func (in *Input) Plan(p *components.Plan) {
 		in.Schema = schema.Of(schema.Column(in.special.Payload, schema.String))
 	}
 	in.planSubjectColumn(p)
-	in.OnMismatch = cmp.Or(in.OnMismatch, "set_null")
 	in.target, in.metadata = in.Target(p), components.PlanMetadata(p, &in.Input, in.item)
 	p.Port(components.StatusPort, components.StatusSchema, components.UnreadIsFine)
 	var err error

@@ -196,10 +196,10 @@ func TestEFTLTypesFitOnlyTheirOwnColumns(t *testing.T) {
 	checkCases(t, Options{EFTL: true}, true, []decodeCase{
 		{"a: long", `{"a":1e+15}`, `{"a":1000000000000000}`},
 		{"a: long", `{"a":"1"}`, `{"a":null} nulled 1`},
-		{"a: long", `{"a":{"_d_":1}}`, `{"a":null} nulled 1`},
+		{"a: long", `{"a":{"_d_":1.5}}`, `{"a":null} nulled 1`},
 		{"a: list<boolean>", `{"a":[1,0,2]}`, `{"a":[true,false,false]}`},
 		{"a: list<double>", `{"a":[{"_d_":2},{ "_d_" : 1.5E300 },{"_d_":"+Inf"},1.5]}`, `{"a":[2.0,1.5e+300,"Infinity",1.5]}`},
-		{"a: double", `{"a":1}`, `{"a":null} nulled 1`},
+		{"a: double", `{"a":9007199254740993}`, `{"a":null} nulled 1`},
 		{"a: double", `{"a":{"_m_":1}}`, `{"a":null} nulled 1`},
 		{"a: string", `{"a":1}`, `{"a":null} nulled 1`},
 		{"a: timestamp", `{"a":{"_m_":-1}}`, `{"a":"1969-12-31T23:59:59.999Z"}`},

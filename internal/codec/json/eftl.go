@@ -1,6 +1,7 @@
 package json
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"math"
@@ -27,6 +28,9 @@ func wrapperOf(t arrow.DataType) byte {
 	case arrow.FLOAT32, arrow.FLOAT64:
 		return wrapsDouble
 	case arrow.DATE32, arrow.TIMESTAMP:
+		if schema.IsNTZ(t) {
+			return 0 // an eFTL date is an instant, so a time without a zone travels as a string
+		}
 		return wrapsDate
 	case arrow.BINARY:
 		return wrapsBytes
@@ -73,6 +77,10 @@ func (n *node) addMillis(millis int64) bool {
 	if n.dataType.ID() == arrow.DATE32 {
 		return keep(n, &n.builder.Int32s, int32(millis/millisPerDay), millis%millisPerDay == 0)
 	}
+	if schema.IsNano(n.dataType) {
+		nanos, inRange := schema.JoinNanos(millis*1000, 0)
+		return keep(n, &n.builder.Int64s, nanos, inRange)
+	}
 	return keep(n, &n.builder.Int64s, millis*1000, true)
 }
 
@@ -88,26 +96,37 @@ func (p *parser) unwrap(i, end int) (letter byte, start, stop int) {
 	return 0, i, end
 }
 
-// convertEFTL follows the conversion table of TIBCO's adapter: each type fits only its own columns.
+// convertEFTL follows the conversion table of TIBCO's adapter, in which each type fits only its own columns.
+// Beyond that, a long and a double fill each other's columns where the value stays the same.
 func (p *parser) convertEFTL(n *node, i, end int) error {
 	letter, start, stop := p.unwrap(i, end)
 	c := p.in.At(start)
 	isString, isNumber := c == '"', c == '-' || c-'0' <= 9
 	fits := false
 	switch {
+	case (n.kind == kindLong || n.kind == kindInt) && letter == wrapsDouble && isNumber:
+		return n.addWholeDouble(p.in.Slice(start, stop))
 	case n.kind == kindLong || n.kind == kindInt:
 		fits = letter == 0 && isNumber
 	case n.kind == kindDecimal:
 		fits = (letter == 0 || letter == wrapsDouble) && (isNumber || isString)
 	case n.kind == kindBoolean && letter == 0 && isNumber:
 		value, err := schema.ParseLong(p.in.Slice(start, stop))
+		// The adapter reads any long but 1 as false, and setNull asks for its behaviour.
+		if err == nil && value != 0 && value != 1 && !p.setNull {
+			return fmt.Errorf("the eFTL long %d is not a boolean, which is 0 or 1; declare a long", value)
+		}
 		keep(n, &n.builder.Bools, value == 1, err == nil)
 		return err
+	case schema.IsNTZ(n.dataType):
+		fits = letter == 0 && isString
 	case n.kind != kindWrapped:
 	case letter == 0 && isNumber && wrapperOf(n.dataType) == wrapsDouble:
 		// A bare number is a long, but the JavaScript client leaves some doubles bare that no long can hold.
-		if _, err := schema.ParseLong(p.in.Slice(start, stop)); err == nil {
-			return fmt.Errorf(`%s is an eFTL long, not a double such as {"_d_":1.5}`, p.in.Slice(start, min(stop, start+32)))
+		if !bytes.ContainsAny(p.in.Slice(start, stop), ".eE") {
+			if value, err := schema.ParseLong(p.in.Slice(start, stop)); err == nil {
+				return n.addLongAsReal(value)
+			}
 		}
 		fits = true
 	case letter != wrapperOf(n.dataType):
@@ -124,6 +143,48 @@ func (p *parser) convertEFTL(n *node, i, end int) error {
 		return p.wrongType(n, i, end)
 	}
 	return p.parse(n, start, stop)
+}
+
+func (n *node) addWholeDouble(text []byte) error {
+	x, err := schema.ParseDouble(text)
+	if err != nil {
+		return err
+	}
+	value := int64(x)
+	exact := sameNumber(value, x)
+	if n.kind == kindInt {
+		exact = keep(n, &n.builder.Int32s, int32(value), exact && value == int64(int32(value)))
+	} else {
+		keep(n, &n.builder.Int64s, value, exact)
+	}
+	if !exact {
+		return fmt.Errorf("the type %s cannot hold the eFTL double %v exactly", schema.TypeName(n.dataType), x)
+	}
+	return nil
+}
+
+func (n *node) addLongAsReal(value int64) error {
+	var exact bool
+	if n.dataType.ID() == arrow.FLOAT32 {
+		exact = keep(n, &n.builder.Float32s, float32(value), sameNumber(value, float64(float32(value))))
+	} else {
+		exact = keep(n, &n.builder.Float64s, float64(value), sameNumber(value, float64(value)))
+	}
+	if !exact {
+		return fmt.Errorf("a %s cannot hold the eFTL long %d exactly", schema.TypeName(n.dataType), value)
+	}
+	return nil
+}
+
+// sameNumber compares without rounding either side.
+func sameNumber(n int64, x float64) bool { return x < 1<<63 && float64(n) == x && int64(x) == n }
+
+// eftlMillis returns a value of a timestamp type as an eFTL date, and whether that holds all of it.
+func eftlMillis(t arrow.DataType, value int64) (millis int64, exact bool) {
+	if schema.IsNano(t) {
+		return value / 1_000_000, value%1_000_000 == 0
+	}
+	return value / 1000, value%1000 == 0
 }
 
 // checkEFTL refuses fields that an eFTL message cannot carry.

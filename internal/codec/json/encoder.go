@@ -135,7 +135,7 @@ func (e *Encoder) scalarStyle(c *column) style {
 		return eftlBoolean
 	case e.eftl && id == arrow.DATE32:
 		return eftlDate
-	case e.eftl && id == arrow.TIMESTAMP:
+	case e.eftl && id == arrow.TIMESTAMP && !schema.IsNTZ(c.values.DataType()):
 		return eftlTimestamp
 	case c.Patterned():
 		return patterned
@@ -260,11 +260,11 @@ func (w *writer) rarerValue(dst []byte, c *column, row int) []byte {
 	case eftlDate:
 		return schema.AppendLong(dst, int64(c.values.(*array.Date32).Value(row))*millisPerDay)
 	case eftlTimestamp:
-		micros := int64(c.values.(*array.Timestamp).Value(row))
-		if micros%1000 != 0 {
+		millis, exact := eftlMillis(c.values.DataType(), int64(c.values.(*array.Timestamp).Value(row)))
+		if !exact {
 			w.fault = &lex.ColumnError{Column: c.path, Err: errSubMillisecond}
 		}
-		return schema.AppendLong(dst, micros/1000)
+		return schema.AppendLong(dst, millis)
 	}
 	return schema.AppendJSON(dst, c.values, row)
 }

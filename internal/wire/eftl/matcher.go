@@ -110,6 +110,16 @@ func CheckMatcher(text string) error {
 	return err
 }
 
+// MatcherFields returns the fields that a valid matcher tests, and whether each must be present.
+func MatcherFields(text string) map[string]bool {
+	m, _ := parseMatcher(text)
+	fields := map[string]bool{}
+	for _, c := range m {
+		fields[c.field] = c.want != false
+	}
+	return fields
+}
+
 // Check returns an error unless the matcher is valid and the durable's settings agree.
 func (s *Subscription) Check() error {
 	m, err := parseMatcher(s.Matcher)

@@ -232,3 +232,10 @@ func (s *StandIn) Violations() []error {
 	defer s.mu.Unlock()
 	return slices.Clone(s.violations)
 }
+
+// SetLogin changes the login that new connections need. With an empty password they need none.
+func (s *StandIn) SetLogin(username, password string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.options.Username, s.options.Password = username, password
+}

@@ -156,7 +156,8 @@ func TestFieldsFindTheirColumns(t *testing.T) {
 		{`{price: int, Qty: int}`, true, [][]byte{Message(Int("PRICE", 1), Int("price", 2), Int("price", 3), Int("qty", 4))}, `{"price":2,"Qty":4}`},
 		{`{m_a: int, n_a: int}`, true, [][]byte{Message(Nested("m", Int("a", 1)), Int("m_a", 2), Int("n_a", 3), Nested("n", Int("a", 4)))}, `{"m_a":1,"n_a":3}`},
 		{`{subject: string}`, true, [][]byte{Message(Text("subject", "forged"))}, `{"subject":"A.B"}`},
-		{`{a: string}`, false, [][]byte{raw(255, "\xff"), raw(32, "secret")}, `{"a":null} {"a":null}`},
+		{`{a: string}`, true, [][]byte{raw(255, "\xff"), raw(32, "secret")}, `{"a":null} {"a":null} nulled 2`},
+		{`{b: int}`, false, [][]byte{Message(Field{Name: []byte("a"), Type: 200}, Int("b", 1))}, `{"b":1}`},
 		{`{a: boolean}`, false, [][]byte{raw(TypeBool, "\x00\x00\x00\x01")}, `{"a":true}`},
 		{`{a: timestamp}`, true, [][]byte{raw(TypeDateTime, "\x00\x00\x00\x00\x01\x00\x00\x00")}, `{"a":null} nulled 1`},
 		{`{a: int}`, false, [][]byte{Message(Text("a", "7")), good}, `{"a":7} reject 0: column "a": the field is of type string, and the value does not fit into int`},
@@ -216,7 +217,7 @@ func FuzzDecode(f *testing.F) {
 		if e.scan(message) == nil && e.subject != nil {
 			conn := &Conn{options: Options{OnAdvisory: func(a Advisory) { a.Subject() }}}
 			conn.dispatch(message)
-			subjectOf("*.>").matches(e.subject)
+			subjectOf("*.>").Matches(e.subject)
 		}
 		deliveries := deliveriesOf(message, messagesOf(frames)[0])
 		deliveries[0].Weight()

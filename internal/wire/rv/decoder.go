@@ -1,6 +1,7 @@
 package rv
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -138,7 +139,7 @@ func (d *Decoder) Decode(deliveries []Delivery) codec.Decoded {
 		case delivery.Subject == nil:
 			err = errEnvelope
 		case d.payload < 0:
-			err = s.gather(d.root, delivery.Message)
+			err = d.gatherRow(s, delivery.Message)
 		default:
 			payload, err = s.appendObject(payload[:0], delivery.Message, 1)
 			s.slots[d.payload] = slot{Type: typeUTF8, value: payload}
@@ -161,6 +162,30 @@ func (d *Decoder) Decode(deliveries []Delivery) codec.Decoded {
 	return decoded
 }
 
+var errNoColumns = errors.New("the message has fields, but none of the columns; without a schema, the input shows what it has")
+
+// gatherRow refuses a message of another shape, which would pass as a row of nulls.
+func (d *Decoder) gatherRow(s *decoding, message []byte) error {
+	if err := s.gather(d.root, message); err != nil {
+		return err
+	}
+	wanted := false
+	for i := range d.root.columns {
+		if i != d.subject && s.slots[i].Type != 0 {
+			return nil
+		}
+		wanted = wanted || i != d.subject
+	}
+	switch {
+	case !wanted || len(message) == len(emptyMessage):
+		return nil
+	case s.setNull:
+		s.nulled++
+		return nil
+	}
+	return errNoColumns
+}
+
 // sampleRows is how many rows tell the size of the text in the others.
 const sampleRows = 16
 
@@ -173,8 +198,13 @@ func reserve(builders []*schema.Builder, rows int) {
 	}
 }
 
-// typeUTF8 marks text that needs no converting. On the wire it is a user type, so no gathered field has it.
-const typeUTF8 Type = 255
+// These are user types on the wire, and every such type is gathered as typeUnreadable.
+const (
+	// typeUnreadable fits no column.
+	typeUnreadable Type = 254
+	// typeUTF8 marks text that needs no converting.
+	typeUTF8 Type = 255
+)
 
 // widen adds the unused columns, all null.
 func (d *Decoder) widen(built arrow.Record, rows int) arrow.Record {

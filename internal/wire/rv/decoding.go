@@ -56,8 +56,11 @@ func (s *decoding) gatherUnder(g *group, message []byte, prefix, depth int) erro
 				continue // no column has a name that cannot be read
 			}
 		}
-		if len(key) == prefix || !f.Type.known() {
+		if len(key) == prefix {
 			continue
+		}
+		if !f.Type.known() {
+			f.Type = typeUnreadable
 		}
 		i, found, exact := s.next, true, true
 		if i >= len(g.columns) || g.columns[i].Name != string(key) {
@@ -150,21 +153,21 @@ func (s *decoding) appendValue(c *column, b *schema.Builder, f *Field) error {
 		return s.appendText(c, b, f)
 	case arrow.INT64:
 		var n int64
-		if n, ok = f.long(); ok && b != nil {
+		if n, ok = f.exactLong(); ok && b != nil {
 			b.Int64s = append(b.Int64s, n)
 		}
 	case arrow.INT32:
-		n, isLong := f.long()
+		n, isLong := f.exactLong()
 		if ok = isLong && n == int64(int32(n)); ok && b != nil {
 			b.Int32s = append(b.Int32s, int32(n))
 		}
 	case arrow.FLOAT64:
 		var x float64
-		if x, ok = f.real(); ok && b != nil {
+		if x, ok = f.exactReal(); ok && b != nil {
 			b.Float64s = append(b.Float64s, x)
 		}
 	case arrow.FLOAT32:
-		x, isReal := f.real()
+		x, isReal := f.exactReal()
 		if ok = isReal && (x == float64(float32(x)) || math.IsNaN(x)); ok && b != nil {
 			b.Float32s = append(b.Float32s, float32(x))
 		}
@@ -174,9 +177,10 @@ func (s *decoding) appendValue(c *column, b *schema.Builder, f *Field) error {
 			b.Bools = append(b.Bools, value)
 		}
 	case arrow.TIMESTAMP:
-		var micros int64
-		if micros, ok = f.micros(); ok && b != nil {
-			b.Int64s = append(b.Int64s, micros)
+		var value int64
+		value, ok = f.timestamp(c.Type)
+		if ok && b != nil {
+			b.Int64s = append(b.Int64s, value)
 		}
 	case arrow.DATE32:
 		micros, isTime := f.micros()
@@ -209,10 +213,13 @@ func (s *decoding) appendText(c *column, b *schema.Builder, f *Field) (err error
 	return err
 }
 
-// appendDecimal takes text, which is how decimals are sent, or an integer, since no other column holds every u64.
+// appendDecimal takes text, which is how decimals are sent, or a number whose digits the column holds.
 func (s *decoding) appendDecimal(t *arrow.Decimal128Type, b *schema.Builder, f *Field) (ok bool) {
 	digits := f.text()
-	if f.Type != TypeString {
+	if x, isReal := f.real(); isReal {
+		s.scratch = schema.AppendDouble(s.scratch[:0], x, 8*len(f.Value))
+		digits = s.scratch
+	} else if f.Type != TypeString {
 		if s.scratch, ok = appendInteger(s.scratch[:0], f); !ok {
 			return false
 		}

@@ -101,7 +101,7 @@ func (p *encoderPlan) planField(t arrow.DataType, path string) (f outField, err 
 		f.element = &element
 		return f, err
 	}
-	choices := choicesFor(t.ID())
+	choices := choicesFor(t)
 	f.scalar = choices[0]
 	if wanted, given := p.Types[path]; given {
 		i := slices.IndexFunc(choices, func(s scalar) bool { return s.String() == wanted })
@@ -117,9 +117,12 @@ func (p *encoderPlan) planField(t arrow.DataType, path string) (f outField, err 
 }
 
 // choicesFor lists the types as which a column can be sent, with the usual one first.
-func choicesFor(kind arrow.Type) []scalar {
+func choicesFor(t arrow.DataType) []scalar {
 	narrow := []scalar{{TypeInt, 1}, {TypeInt, 2}, {TypeUint, 1}, {TypeUint, 2}, {TypeUint, 4}, {TypeUint, 8}, {TypeIPData, 2}}
-	switch kind {
+	if schema.IsNTZ(t) {
+		return []scalar{{TypeString, 0}}
+	}
+	switch t.ID() {
 	case arrow.BOOL:
 		return []scalar{{TypeBool, 1}}
 	case arrow.INT32:
@@ -251,10 +254,7 @@ func (w *writing) value(f *outField, column arrow.Array) appender {
 	case *array.Date32:
 		return func(dst []byte, row int) ([]byte, error) { return appendTime(dst, int64(column.Value(row))*86_400, 0) }
 	case *array.Timestamp:
-		return func(dst []byte, row int) ([]byte, error) {
-			micros := int64(column.Value(row))
-			return appendTime(dst, micros/microsPerSecond, micros%microsPerSecond)
-		}
+		return timestamps(column.DataType(), schema.Values[int64](column))
 	case *array.Decimal128:
 		values, scale := schema.Values[decimal128.Num](column), int(column.DataType().(*arrow.Decimal128Type).Scale)
 		return func(dst []byte, row int) ([]byte, error) {
@@ -289,6 +289,25 @@ func integers[T int32 | int64](as scalar, values []T) appender {
 			return nil, fmt.Errorf("%d does not fit into %s", n, as)
 		}
 		return be.AppendUint64(dst, uint64(n)<<unused)[:len(dst)+as.width], nil
+	}
+}
+
+func timestamps(t arrow.DataType, values []int64) appender {
+	if schema.IsNTZ(t) {
+		return func(dst []byte, row int) ([]byte, error) {
+			return append(schema.AppendTime(dst, t, values[row]), 0), nil
+		}
+	}
+	nano := schema.IsNano(t)
+	return func(dst []byte, row int) ([]byte, error) {
+		micros, rest := values[row], int64(0)
+		if nano {
+			micros, rest = schema.SplitNanos(values[row])
+		}
+		if rest != 0 {
+			return nil, errors.New("a Rendezvous datetime holds only whole microseconds; cast the column to string, or round it")
+		}
+		return appendTime(dst, micros/microsPerSecond, micros%microsPerSecond)
 	}
 }
 

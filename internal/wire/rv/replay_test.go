@@ -36,10 +36,7 @@ type recordedField struct {
 
 func recorded(t testing.TB, name string) recording {
 	t.Helper()
-	text, err := os.ReadFile(filepath.Join("../../../../shared/protocols/rendezvous-frames", name+".json"))
-	if os.IsNotExist(err) {
-		t.Skip("the recorded frames are not beside the repository")
-	}
+	text, err := os.ReadFile(filepath.Join("testdata", name+".json"))
 	must.Succeed(t, err)
 	return parse[recording](text)
 }
@@ -162,7 +159,7 @@ func TestRecordedMessagesBecomeRows(t *testing.T) {
 			`{"s":"top","m_s":"inner","m_m_deep":2.5,"m_after":7,"m":{"s":"inner","m_deep":2.5},"e":{"x":null},"last":true}`},
 		{"ids", `{a: int, a_1: int, m_a: int}`, Naming{}, `{"a":1,"a_1":null,"m_a":5}`},
 		{"ids", `{a: int, a_1: int, plain: int, m_258_a_1: int}`, Naming{NameAndID: true}, `{"a":null,"a_1":1,"plain":4,"m_258_a_1":5}`},
-		{"id-only", `{"1": int, "4660": double}`, Naming{}, `{"1":null,"4660":null}`},
+		{"id-only", `{"1": int, "4660": double}`, Naming{}, `{"1":null,"4660":null} nulled 1`},
 		{"id-only", `{"1": int, "4660": double}`, Naming{IDAsName: true}, `{"1":10,"4660":0.5}`},
 		{"names", `{dup: int}`, Naming{}, `{"dup":1}`},
 		{"charset", `{utf8: string, latin1: string}`, Naming{}, `{"utf8":"café","latin1":null} nulled 1`},

@@ -64,8 +64,8 @@ func (s Subject) Wild() bool {
 	return false
 }
 
-// matches reports whether a listen on s takes the other subject.
-func (s Subject) matches(other Subject) bool {
+// Matches reports whether a listen on s takes the other subject.
+func (s Subject) Matches(other Subject) bool {
 	mine, theirs := s[1:], other[1:]
 	for len(mine) > 0 && len(theirs) > 0 {
 		switch element := mine[1 : mine[0]-1]; {
@@ -178,7 +178,7 @@ func (l *listens) remove(s Subject) {
 // take reports whether any of the listens matches. A leading wildcard does not reach into inboxes.
 func (l *listens) take(s Subject) bool {
 	for _, w := range l.wild {
-		if w.matches(s) && (!s.startsWith("_INBOX") || w.startsWith("_INBOX")) {
+		if w.Matches(s) && (!s.startsWith("_INBOX") || w.startsWith("_INBOX")) {
 			return true
 		}
 	}

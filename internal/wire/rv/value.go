@@ -4,6 +4,10 @@ import (
 	"bytes"
 	"fmt"
 	"math"
+
+	"github.com/apache/arrow/go/v15/arrow"
+
+	"github.com/jobrun/jobrun/schema"
 )
 
 // scalar is a type together with its width in bytes.
@@ -55,7 +59,7 @@ func (s scalar) String() string {
 	}
 	return map[Type]string{
 		TypeMessage: "message", TypeSubject: "subject", TypeDateTime: "datetime", TypeOpaque: "opaque",
-		TypeString: "string", TypeBool: "bool", TypeXML: "xml",
+		TypeString: "string", TypeBool: "bool", TypeXML: "xml", typeUnreadable: "encrypted or user-defined",
 	}[s.Type]
 }
 
@@ -125,6 +129,27 @@ func (f *Field) real() (x float64, ok bool) {
 	return 0, false
 }
 
+// exactLong takes an integer, or a real that is a whole number.
+func (f *Field) exactLong() (n int64, ok bool) {
+	if f.Type != TypeReal {
+		return f.long()
+	}
+	x, ok := f.real()
+	return int64(x), ok && sameNumber(int64(x), x)
+}
+
+// exactReal takes a real, or an integer that a double holds exactly.
+func (f *Field) exactReal() (x float64, ok bool) {
+	if f.Type == TypeReal {
+		return f.real()
+	}
+	n, ok := f.long()
+	return float64(n), ok && sameNumber(n, float64(n))
+}
+
+// sameNumber compares without rounding either side.
+func sameNumber(n int64, x float64) bool { return x < 1<<63 && float64(n) == x && int64(x) == n }
+
 // boolean takes any width, since old senders write four bytes.
 func (f *Field) boolean() (value, ok bool) {
 	return len(bytes.TrimLeft(f.Value, "\x00")) > 0, f.Type == TypeBool && len(f.Value) > 0
@@ -144,6 +169,22 @@ func (f *Field) micros() (micros int64, ok bool) {
 	fraction := int64(be.Uint32(f.Value[4:]))
 	return int64(be.Uint32(f.Value))*microsPerSecond + fraction, fraction < microsPerSecond
 }
+
+// timestamp reads a value for a column of any timestamp type. A datetime is an instant,
+// so a time without a zone travels as a string.
+func (f *Field) timestamp(t arrow.DataType) (value int64, ok bool) {
+	if schema.IsNTZ(t) {
+		value, err := anyTime.ParseTime(t, f.text())
+		return value, err == nil
+	}
+	micros, ok := f.micros()
+	if schema.IsNano(t) {
+		return micros * 1000, ok // the last datetime, in 2106, is within range
+	}
+	return micros, ok
+}
+
+var anyTime schema.TimeFormat
 
 // text returns a string without its closing zero.
 func (f *Field) text() []byte {

@@ -1,0 +1,44 @@
+package eftl
+
+import (
+	"slices"
+
+	"github.com/jobrun/jobrun/components"
+	"github.com/jobrun/jobrun/components/internal/loop"
+	wire "github.com/jobrun/jobrun/internal/wire/eftl"
+)
+
+// CrossCheck refuses an output whose messages must come back to it through an input.
+func (o *Output) CrossCheck(p *components.Plan, all []*components.Plan) {
+	for _, source := range loop.Sources(p, all) {
+		found, ok := source.Component.(subscriber)
+		if !ok {
+			continue
+		}
+		in := found.input()
+		if in.Control == nil && o.Connection.sameChannel(in.Connection) && in.matchesAll(p, loop.Unchanged(p, source)) {
+			p.Fault("connection", "%s subscribes to the messages that this output publishes, so each would go round for ever; "+
+				"publish to another channel, or give the input a matcher that these messages do not meet", source.Name)
+		}
+	}
+}
+
+func (c *Connection) sameChannel(other *Connection) bool {
+	// A bad URL has been reported, and gives no logins.
+	mine, _ := c.logins(overrides{})
+	theirs, _ := other.logins(overrides{})
+	return slices.ContainsFunc(mine, func(a wire.Login) bool {
+		return slices.ContainsFunc(theirs, func(b wire.Login) bool { return a.URL == b.URL })
+	})
+}
+
+// matchesAll reports whether the input's matcher is sure to take each message of a sink.
+// Unchanged says that the sink's columns have the values that met the matcher before.
+func (in *Input) matchesAll(sink *components.Plan, unchanged bool) bool {
+	for field, present := range wire.MatcherFields(string(in.Matcher)) {
+		if sink.Input.HasField(field) && !unchanged || !sink.Input.HasField(field) && present {
+			return false
+		}
+	}
+	return true
+}
