@@ -10,6 +10,7 @@ import (
 	"log/slog"
 	"net"
 	"slices"
+	"strings"
 	"sync/atomic"
 	"time"
 
@@ -30,10 +31,13 @@ type Connection struct {
 
 	servers   []server
 	current   atomic.Int32 // the server to try first
+	literal   atomic.Bool  // the broker has accepted a login with [stomp.Login.Literal]
 	directory directory
-	headers   []string // of CONNECT, without the login
-	tls       *tls.Config
-	embedded  *embedded
+	// directoryPassword is the one that the jndi file had at the start.
+	directoryPassword string
+	headers           []string // of CONNECT, without the login
+	tls               *tls.Config
+	embedded          *embedded
 }
 
 // Plan works out the brokers and the login.
@@ -82,8 +86,9 @@ func (c *Connection) planProperties(p *components.Plan) {
 			c.headers = append(c.headers, name, string(property.Value))
 		}
 	}
-	// The first of a repeated header counts, so this is only a default.
-	c.headers = append(c.headers, frame.Host, "/")
+	if c.virtualHost() == "" {
+		c.headers = append(c.headers, frame.Host, "/")
+	}
 }
 
 func (c *Connection) planDirectory(p *components.Plan) bool {
@@ -101,7 +106,7 @@ func (c *Connection) planDirectory(p *components.Plan) bool {
 		c.URLs = []components.URL{components.URL(found.url)}
 	}
 	c.Username = cmp.Or(c.Username, found.username)
-	c.Password = cmp.Or(c.Password, components.Secret(found.password))
+	c.directoryPassword = found.password
 	c.ClientID = cmp.Or(c.ClientID, found.clientID)
 	return true
 }
@@ -154,8 +159,8 @@ func (c *Connection) connect(ctx context.Context, clientID string) (conn *stomp.
 	if c.embedded != nil {
 		return stomp.Connect(ctx, c.embedded.Dial(), stomp.Login{})
 	}
-	first := int(c.current.Load())
-	servers := slices.Concat(c.servers[first:], c.servers[:first])
+	first, servers := int(c.current.Load()), c.presentServers()
+	servers = slices.Concat(servers[first:], servers[:first])
 	addresses := make([]string, len(servers))
 	for i, s := range servers {
 		addresses[i] = s.address
@@ -169,7 +174,56 @@ func (c *Connection) connect(ctx context.Context, clientID string) (conn *stomp.
 	return conn, err
 }
 
+// presentServers has any password in the URLs read again.
+func (c *Connection) presentServers() []server {
+	var servers []server
+	for _, text := range c.URLs {
+		more, _ := parseServers(components.URL(c.Reread(string(text))))
+		servers = append(servers, more...)
+	}
+	if len(servers) != len(c.servers) {
+		return c.servers
+	}
+	return servers
+}
+
+// presentPassword reads the password again from wherever it came, since it may have been rotated.
+func (c *Connection) presentPassword(s server) string {
+	if c.Password != "" {
+		return c.Reread(string(c.Password))
+	}
+	if c.directoryPassword != "" {
+		// A file that is just being replaced gives no password, and the first one is tried.
+		present, _ := readDirectory(c.JNDI)
+		found, _ := present.factory(c.ConnectionFactory)
+		return cmp.Or(found.password, c.directoryPassword)
+	}
+	password, _ := s.user.Password()
+	return password
+}
+
 func (c *Connection) connectTo(ctx context.Context, s server, clientID string) (*stomp.Conn, error) {
+	login := stomp.Login{Headers: slices.Clone(c.headers), HeartBeat: c.HeartBeat, Literal: c.literal.Load()}
+	for i := 1; i < len(login.Headers); i += 2 {
+		login.Headers[i] = c.Reread(login.Headers[i])
+	}
+	if user := cmp.Or(c.Username, s.user.Username()); user != "" {
+		login.Headers = append(login.Headers, frame.Login, user, frame.Passcode, c.presentPassword(s))
+	}
+	if clientID != "" {
+		login.Headers = append(login.Headers, "client-id", clientID)
+	}
+	conn, err := c.logIn(ctx, s, login)
+	// A broker names itself only after the login, and they differ in how they read a backslash.
+	if stomp.WantsLiteral(err) && !login.Literal && strings.Contains(strings.Join(login.Headers, ""), `\`) {
+		login.Literal = true
+		conn, err = c.logIn(ctx, s, login)
+		c.literal.Store(err == nil)
+	}
+	return conn, err
+}
+
+func (c *Connection) logIn(ctx context.Context, s server, login stomp.Login) (*stomp.Conn, error) {
 	dial := new(net.Dialer).DialContext
 	if c.secure(s) {
 		dial = (&tls.Dialer{Config: c.tls}).DialContext
@@ -177,14 +231,6 @@ func (c *Connection) connectTo(ctx context.Context, s server, clientID string) (
 	socket, err := dial(ctx, "tcp", s.address)
 	if err != nil {
 		return nil, err
-	}
-	login := stomp.Login{Headers: slices.Clip(c.headers), HeartBeat: c.HeartBeat}
-	if user := cmp.Or(c.Username, s.user.Username()); user != "" {
-		password, _ := s.user.Password()
-		login.Headers = append(login.Headers, frame.Login, user, frame.Passcode, cmp.Or(string(c.Password), password))
-	}
-	if clientID != "" {
-		login.Headers = append(login.Headers, "client-id", clientID)
 	}
 	conn, err := stomp.Connect(ctx, socket, login)
 	if errors.Is(err, stomp.ErrNotSTOMP) {

@@ -2,10 +2,13 @@ package jms_test
 
 import (
 	"fmt"
+	"net"
 	"net/url"
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/go-stomp/stomp/v3/frame"
 
 	"github.com/jobrun/jobrun/components/componenttest"
 	"github.com/jobrun/jobrun/internal/must"
@@ -183,5 +186,32 @@ func TestMistakesInAJob(t *testing.T) {
 		if err == nil || !strings.Contains(err.Error(), c.want) || strings.Contains(err.Error(), "canary") {
 			t.Errorf("%s %s: got %v, want %q", c.connection, c.components, err, c.want)
 		}
+	}
+}
+
+func TestAPasswordIsReadAgainWhereverItStands(t *testing.T) {
+	for settings, format := range map[string]string{
+		`url: "stomp://app:${file:secret}@ADDR"`:                                       "%s",
+		`url: "stomp://ADDR", properties: {username: app, password: "${file:secret}"}`: "%s",
+		`url: "stomp://ADDR", username: app, jndi: secret`:                             "password=%s",
+	} {
+		listener := must.Get(net.Listen("tcp", "127.0.0.1:0"))
+		f := newFolder(t, "")
+		f.write("secret", fmt.Sprintf(format, "first-secret"))
+		passwords := make(chan []string)
+		go func() {
+			var seen []string
+			for _, answer := range []string{"the broker is stopping", "enough"} {
+				socket := must.Get(listener.Accept())
+				seen = append(seen, must.Get(frame.NewReader(socket).Read()).Header.Get(frame.Passcode))
+				f.write("secret", fmt.Sprintf(format, "second-secret"))
+				_ = frame.NewWriter(socket).Write(frame.New(frame.ERROR, frame.Message, answer))
+				_ = socket.Close()
+			}
+			passwords <- seen
+		}()
+		f.start(strings.Replace(settings, "ADDR", listener.Addr().String(), 1), numbers(1), toQueue).fails("enough")
+		equal(t, <-passwords, []string{"first-secret", "second-secret"})
+		must.Succeed(t, listener.Close())
 	}
 }

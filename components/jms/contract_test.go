@@ -9,9 +9,15 @@ import (
 	"github.com/jobrun/jobrun/internal/testserver"
 )
 
+const fixedUsers = "the users of this test broker are fixed; TestArtemis rotates a password"
+
 func outputContract(client testserver.STOMP) componenttest.Sink {
 	return componenttest.Sink{
 		Types: jms.Types(), Server: client.Addr,
+		Exempt: map[componenttest.Question]string{
+			componenttest.PasswordRotated: fixedUsers,
+			componenttest.Removed:         "ActiveMQ looks a queue up for each message, and creates it or refuses the message",
+		},
 		Setup: func(t *testing.T, addr string) (string, func() []int64) {
 			queue := fresh()
 			return fmt.Sprintf(`{type: jms_output, queue: %s, connection: {type: jms, url: "stomp://%s"}}`, queue, addr),
@@ -23,6 +29,11 @@ func outputContract(client testserver.STOMP) componenttest.Sink {
 func inputContract(client testserver.STOMP, kind string, durable bool) componenttest.Source {
 	return componenttest.Source{
 		Types: jms.Types(), Server: client.Addr, AtMostOnce: kind == "topic" && !durable,
+		Exempt: map[componenttest.Question]string{
+			componenttest.PasswordRotated: fixedUsers,
+			componenttest.Purged:          "messages have no sequence numbers, so a purge looks like another consumer",
+			componenttest.Recreated:       "the broker keeps the position, and the input has none that could be wrong",
+		},
 		Setup: func(t *testing.T, addr string) (string, func([]int64)) {
 			name, subscription := fresh(), ""
 			if durable {

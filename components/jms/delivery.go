@@ -13,6 +13,8 @@ import (
 const (
 	// transactionRows bounds a batch, since the broker holds every open transaction in memory.
 	transactionRows = 2000
+	// transactionBytes bounds a transaction of a batch whose rows have grown since they were read.
+	transactionBytes = 4 << 20
 	// batchMessageBytes bounds a message of a format that puts many rows in one.
 	batchMessageBytes = 1 << 20
 
@@ -31,13 +33,18 @@ type delivery struct {
 	batch    components.Batch
 	messages []message // those not yet confirmed
 	refused  []schema.RowError
-	filled   bool // messages are in the open transaction
+	filled   int // how many of the messages are in the open transaction
 }
 
 // send fills a transaction ahead of its turn. A queue's order is that of the commits.
 func (d *delivery) send(ctx context.Context, pooled components.Conn) error {
 	conn := pooled.(*stomp.Conn)
 	d.messages, d.refused = d.sink.lessons.sift(d.messages, d.refused)
+	if conn.DiscardsUnrouted() {
+		if err := d.sink.lookups.sift(ctx, d); err != nil {
+			return err
+		}
+	}
 	// A refusal names no message and costs the connection. Rising sizes find the limit with one more.
 	for _, m := range d.sink.lessons.doubtful(d.messages) {
 		if err := conn.Probe(ctx, m.Outgoing); err != nil {
@@ -45,38 +52,50 @@ func (d *delivery) send(ctx context.Context, pooled components.Conn) error {
 		}
 		d.sink.lessons.fitted(m)
 	}
-	d.filled = len(d.messages) > 0 && !d.sink.lessons.cautious()
-	if !d.filled {
+	d.filled = 0
+	if len(d.messages) == 0 || d.sink.lessons.cautious() || !conn.OrdersByCommit() {
 		return nil
 	}
-	return d.explain(ctx, conn.Fill(ctx, d.outgoing(d.messages)), d.messages)
+	return d.fill(ctx, conn)
+}
+
+// fill sends as many messages as one transaction may hold.
+func (d *delivery) fill(ctx context.Context, conn *stomp.Conn) error {
+	limit := transactionBytes
+	if d.sink.lessons.cautious() {
+		limit = cautiousBytes
+	}
+	part := firstBytes(d.messages, limit)
+	d.filled = len(part)
+	return d.explain(ctx, conn.Fill(ctx, d.outgoing(part)), part)
 }
 
 func (d *delivery) commit(ctx context.Context, pooled components.Conn, out *components.Output) error {
 	conn := pooled.(*stomp.Conn)
 	for len(d.messages) > 0 {
-		part := d.messages
-		var err error
-		if !d.filled {
-			part = cautiousPart(part)
-			err = conn.Fill(ctx, d.outgoing(part))
+		if d.filled == 0 {
+			if err := d.fill(ctx, conn); err != nil {
+				return err
+			}
 		}
-		if err == nil {
-			err = conn.Commit(ctx)
+		if err := conn.Commit(ctx); err != nil {
+			return d.explain(ctx, err, d.messages[:d.filled])
 		}
-		if err != nil {
-			return d.explain(ctx, err, part)
+		if conn.DiscardsUnrouted() && !d.sink.rowsChooseDestination() {
+			d.sink.lookups.noteWritten(d.messages[0])
 		}
-		d.messages = d.messages[len(part):]
+		d.messages, d.filled = d.messages[d.filled:], 0
 	}
 	out.Reject(d.batch, d.refused...)
 	return nil
 }
 
-func cautiousPart(messages []message) []message {
+// firstBytes returns the first message, and those after it that fit into limit bytes of the broker's memory.
+func firstBytes(messages []message, limit int) []message {
 	size := 0
 	for i, m := range messages {
-		if size += brokerOverhead + len(m.Head) + len(m.Body); size > cautiousBytes && i > 0 {
+		size += brokerOverhead + len(m.Head) + len(m.Body)
+		if size > limit && i > 0 {
 			return messages[:i]
 		}
 	}
@@ -87,8 +106,7 @@ func (d *delivery) explain(ctx context.Context, err error, sent []message) error
 	if err == nil {
 		return nil
 	}
-	perRow := d.sink.headers.perRow
-	return d.sink.lessons.learn(ctx, err, sent, len(perRow) > 0 && perRow[0].name == destinationHeader)
+	return d.sink.lessons.learn(ctx, err, sent, d.sink.rowsChooseDestination())
 }
 
 // outgoing starts the time to live at each attempt.

@@ -57,6 +57,9 @@ func checkNamePart(value []byte, tokens bool) error {
 	if !tokens && bytes.ContainsAny(value, "./") {
 		return fmt.Errorf("%s has a dot or slash, so it is not one part of a name; write {{tokens(...)}} to allow that", schema.Quote(value))
 	}
+	if bytes.Contains(value, []byte("::")) {
+		return fmt.Errorf("%s has two colons, with which Artemis names one queue of an address", schema.Quote(value))
+	}
 	return checkName(value)
 }
 

@@ -183,22 +183,34 @@ func (in *Input) Open(ctx context.Context, run *components.Run) error {
 	s := &session{conn: conn, inbox: components.NewInbox[stomp.Incoming](inboxMessages, inboxBytes)}
 	wanted, abandon := context.WithCancel(context.Background())
 	s.wanted, s.abandon = wanted, abandon
-	ctx, cancel := context.WithTimeout(ctx, in.Connection.ResponseTimeout)
-	defer cancel()
-	s.subscription, err = conn.Subscribe(ctx, in.source, func(m stomp.Incoming) {
-		if wanted.Err() == nil {
-			_ = s.inbox.Put(wanted, m, len(m.Head)+len(m.Body)) // fails only once abandoned
-		}
-	})
+	if in.Durable == "" {
+		err = in.subscribe(ctx, s)
+	} else {
+		err = in.subscribeDurably(ctx, s)
+	}
 	if err != nil {
 		abandon()
-		return errors.Join(classify(fmt.Errorf("subscribing to %s: %w", in.source.Destination, err)), conn.Close())
+		return errors.Join(err, conn.Close())
 	}
 	s.watcher.Go(func() {
 		<-conn.Done()
 		s.inbox.End(in.readFault(conn.Err()))
 	})
 	in.session = s
+	return nil
+}
+
+func (in *Input) subscribe(ctx context.Context, s *session) (err error) {
+	ctx, cancel := context.WithTimeout(ctx, in.Connection.ResponseTimeout)
+	defer cancel()
+	s.subscription, err = s.conn.Subscribe(ctx, in.source, func(m stomp.Incoming) {
+		if s.wanted.Err() == nil {
+			_ = s.inbox.Put(s.wanted, m, len(m.Head)+len(m.Body)) // fails only once abandoned
+		}
+	})
+	if err != nil {
+		return classify(fmt.Errorf("subscribing to %s: %w", in.source.Destination, err))
+	}
 	return nil
 }
 
@@ -238,23 +250,23 @@ func (in *Input) Read(ctx context.Context, limit components.Limit) (components.C
 }
 
 func (in *Input) chunk(messages []stomp.Incoming) components.Chunk {
+	readsHeaders := in.Mode == rawMode || len(in.Metadata) > 0
 	fit := make([]received, 0, len(messages))
 	var (
-		others  unfitMessages
+		others  = unfitMessages{readsHeaders: readsHeaders}
 		reasons []schema.RowError
 	)
-	readsHeaders := in.Mode == rawMode || len(in.Metadata) > 0
 	for i := range messages {
 		if err := unfit(&messages[i], in.Mode, readsHeaders); err != nil {
-			reasons = append(reasons, schema.RowError{Row: len(others), Err: err})
-			others = append(others, received{&messages[i]})
+			reasons = append(reasons, schema.RowError{Row: len(reasons), Err: err})
+			others.messages = append(others.messages, received{&messages[i]})
 		} else {
 			fit = append(fit, received{&messages[i]})
 		}
 	}
 	chunk := in.reader.Chunk(fit)
 	chunk.Messages = len(messages)
-	if decode := chunk.Decode; len(others) > 0 {
+	if decode := chunk.Decode; len(reasons) > 0 {
 		chunk.Decode = func(out *components.Output) error {
 			out.Reject(components.Batch{Origin: &others}, reasons...)
 			return decode(out)
@@ -264,13 +276,24 @@ func (in *Input) chunk(messages []stomp.Incoming) components.Chunk {
 }
 
 // unfitMessages is the origin of the messages that never reach the decoder.
-type unfitMessages []received
+type unfitMessages struct {
+	messages     []received
+	readsHeaders bool
+}
 
-func (u *unfitMessages) Place(unit int) string { return (*u)[unit].Place() }
+func (u *unfitMessages) Place(unit int) string { return u.messages[unit].Place() }
 
-func (u *unfitMessages) Data(unit int) []byte { return (*u)[unit].Body() }
+// Data is the body if that is all that the job reads. Otherwise, or if no body
+// came, it is the header lines, an empty line and the body, as in the frame.
+func (u *unfitMessages) Data(unit int) []byte {
+	m := u.messages[unit]
+	if m.Kind != stomp.Hollow && !u.readsHeaders {
+		return m.Body()
+	}
+	return slices.Concat(m.Head, []byte{'\n'}, m.Body())
+}
 
-func (u *unfitMessages) AppendID(dst []byte, unit int) []byte { return (*u)[unit].AppendID(dst) }
+func (u *unfitMessages) AppendID(dst []byte, unit int) []byte { return u.messages[unit].AppendID(dst) }
 
 // Drain lets Read return what a topic has already delivered. Elsewhere the broker takes that back.
 func (in *Input) Drain(ctx context.Context) error {

@@ -1,12 +1,17 @@
 package jms_test
 
 import (
+	"encoding/base64"
+	"encoding/json"
+	"slices"
+	"strings"
 	"testing"
 
 	"github.com/go-stomp/stomp/v3"
 
 	"github.com/jobrun/jobrun/components/componenttest"
 	"github.com/jobrun/jobrun/internal/must"
+	"github.com/jobrun/jobrun/internal/testserver"
 )
 
 func TestStopLeavesTheRestOnTheQueue(t *testing.T) {
@@ -80,4 +85,72 @@ func TestASilentBrokerIsNoticed(t *testing.T) {
 	must.Await(t, "a second connection", func() bool { return proxy.Accepted() > 1 })
 	broker(t).Client().Send(t, "/queue/"+f.queue(), numbered(5, 10)...)
 	f.awaitSaved(reader, numbered(0, 10))
+}
+
+func TestAWildcardQueueIsReadFromItsBacklog(t *testing.T) {
+	f := newFolder(t, broker(t).URL)
+	broker(t).Client().Send(t, "/queue/"+f.queue()+".a", numbered(0, 700)...)
+	broker(t).Client().Send(t, "/queue/"+f.queue()+".b.c", numbered(700, 1400)...)
+	f.start("", `in: {type: jms_input, connection: mq, queue: "${q}.>", schema: {n: long}, stop: {rows: 1400, idle: 20s}}`, toFile).succeeds()
+	equal(t, slices.Sorted(slices.Values(f.lines("out.jsonl"))), slices.Sorted(slices.Values(numbered(0, 1400))))
+	equal(t, broker(t).Client().Drain(t, f.queue()+".a"), nil)
+	equal(t, broker(t).Client().Drain(t, f.queue()+".b.c"), nil)
+
+	f.start("", `in: {type: jms_input, connection: mq, queue: "${q}.*", selector: "size >", mode: content}`, toFile).fails("size >")
+	f.start(`username: guest, password: "${password}"`, `in: {type: jms_input, connection: mq, queue: "${q}.*", mode: content}`,
+		toFile).fails("not authorized")
+}
+
+func TestTheRejectOfAMessageWithoutAReadableBodyHasItsHeaders(t *testing.T) {
+	f := newFolder(t, broker(t).URL)
+	broker(t).Client().SendWith(t, "/queue/"+f.queue(), map[string]string{"persistent": "false", "order": "17"}, "", "caf\xe9")
+	f.start("", `in: {type: jms_input, connection: mq, queue: "${q}", mode: raw, stop: {rows: 2}}`, `drop: {type: discard, from: in}`,
+		`bad: {type: file_output, from: in.reject, path: bad.jsonl}`).succeeds()
+	var data []string
+	for _, line := range f.lines("bad.jsonl") {
+		var reject struct{ Data string }
+		must.Succeed(t, json.Unmarshal([]byte(line), &reject))
+		if encoded, found := strings.CutPrefix(reject.Data, "base64:"); found {
+			reject.Data = string(must.Get(base64.StdEncoding.DecodeString(encoded)))
+		}
+		data = append(data, reject.Data)
+	}
+	containEach(t, data, "order:17\n", "order:17\n")
+	containEach(t, data, "\n\n", "\n\ncaf\xe9")
+}
+
+// editDurable changes a durable subscription, which took topic a with side = 'a', so that it takes topic b with side = 'b'.
+func editDurable(t *testing.T, client testserver.STOMP, url, before, after string) {
+	t.Helper()
+	f := newFolder(t, url)
+	f.state = t.TempDir()
+	read := func(terms, stop string) *running {
+		terms = strings.ReplaceAll(terms, "${q}", f.queue())
+		return f.start(`client_id: "${q}"`,
+			`in: {type: jms_input, connection: mq, durable: d, schema: {n: long}, `+terms+`, stop: {`+stop+`}}`, toFile)
+	}
+	publish := func(side string, bodies []string) {
+		client.SendWith(t, "/topic/"+f.queue()+"."+side, map[string]string{"side": side}, bodies...)
+	}
+	read(before, "after: 1ms").succeeds()
+	publish("a", numbered(0, 3))
+	read(after, "after: 1ms").fails("has changed from")
+	read(before, "rows: 3, idle: 20s").succeeds()
+	read(after, "after: 1ms").succeeds()
+	publish("a", numbered(100, 101))
+	publish("b", numbered(3, 5))
+	read(after, "rows: 2, idle: 20s").succeeds()
+	equal(t, f.lines("out.jsonl"), numbered(0, 5))
+}
+
+func editDurables(t *testing.T, client testserver.STOMP, url string) {
+	t.Helper()
+	t.Run("selector", func(t *testing.T) {
+		editDurable(t, client, url, `topic: "${q}.*", selector: "side = 'a'"`, `topic: "${q}.*", selector: "side = 'b'"`)
+	})
+	t.Run("topic", func(t *testing.T) { editDurable(t, client, url, "topic: ${q}.a", "topic: ${q}.b") })
+}
+
+func TestAnEditedDurableIsRefusedUntilItsMessagesAreRead(t *testing.T) {
+	editDurables(t, broker(t).Client(), broker(t).URL)
 }

@@ -1,6 +1,7 @@
 package jms_test
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"log/slog"
@@ -46,12 +47,14 @@ type folder struct {
 	t      *testing.T
 	dir    string
 	params map[string]string
+	// state, if set, is the state folder of all its jobs. Otherwise each has its own.
+	state string
 }
 
 // newFolder gives its jobs a connection mq to ${url}, and a fresh name ${q}.
 func newFolder(t *testing.T, url string) *folder {
 	t.Helper()
-	return &folder{t, t.TempDir(), map[string]string{"url": url, "q": fresh(), "password": testserver.ActiveMQPassword}}
+	return &folder{t: t, dir: t.TempDir(), params: map[string]string{"url": url, "q": fresh(), "password": testserver.ActiveMQPassword}}
 }
 
 func (f *folder) queue() string { return f.params["q"] }
@@ -85,7 +88,7 @@ func (f *folder) load(connection string, components ...string) (*executor.Job, e
 		connection, strings.Join(components, "\n  "))
 	return executor.Load(filepath.Join(f.dir, "job.yaml"), executor.Options{
 		Types: slices.Concat(jms.Types(), file.Types(), transform.Types()),
-		Text:  []byte(text), Params: f.params, StateDir: f.t.TempDir(), Executors: 4,
+		Text:  []byte(text), Params: f.params, StateDir: cmp.Or(f.state, f.t.TempDir()), Executors: 4,
 		Log: slog.New(slog.NewTextHandler(f.t.Output(), &slog.HandlerOptions{Level: slog.LevelWarn})),
 	})
 }

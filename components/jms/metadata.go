@@ -121,7 +121,7 @@ func rawItem() item {
 }
 
 var errHollow = errors.New("the message came without a body, as a MapMessage, ObjectMessage, StreamMessage or empty TextMessage does over STOMP; " +
-	"the broker keeps a persistent one in its dead letter queue. Have the sender use a TextMessage or BytesMessage")
+	"the broker keeps a persistent one, and the reject has its headers. Have the sender use a TextMessage or BytesMessage")
 
 // unfit returns why a message can give no row in a mode, or nil.
 func unfit(m *stomp.Incoming, mode string, readsHeaders bool) error {

@@ -33,6 +33,7 @@ type Output struct {
 	bodies  bodies
 	uses    *schema.Used
 	lessons lessons
+	lookups queueLookups
 }
 
 // bodies makes one batch's messages, with any headers that they carry themselves.
@@ -152,8 +153,15 @@ func (o *Output) planContent(p *components.Plan) {
 // Prune asks only for the columns that go into a message.
 func (o *Output) Prune(func(string) *schema.Used) *schema.Used { return o.uses.Union(o.headers.uses) }
 
-// Open has nothing to do: the executor tries the connection.
-func (o *Output) Open(context.Context, *components.Run) error { return nil }
+// Open contacts no broker: the executor tries the connection.
+func (o *Output) Open(_ context.Context, run *components.Run) error {
+	o.lookups.connection, o.lookups.log = o.Connection, run.Log
+	return nil
+}
+
+func (o *Output) rowsChooseDestination() bool {
+	return len(o.headers.perRow) > 0 && o.headers.perRow[0].name == destinationHeader
+}
 
 // Stage makes the messages of a batch.
 func (o *Output) Stage(batch components.Batch, out *components.Output) (components.Delivery, error) {
@@ -218,5 +226,5 @@ func (m *message) fail(failed []schema.RowError, err error) []schema.RowError {
 	return failed
 }
 
-// Close has nothing to do: the pools close the connections, and with them any open transaction.
-func (o *Output) Close(context.Context) error { return nil }
+// Close leaves it to the pools to close the connections, and with them any open transaction.
+func (o *Output) Close(ctx context.Context) error { return o.lookups.finish(ctx) }

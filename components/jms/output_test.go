@@ -2,12 +2,16 @@ package jms_test
 
 import (
 	"fmt"
+	"net"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 
 	"github.com/go-stomp/stomp/v3"
+	"github.com/go-stomp/stomp/v3/frame"
 
+	"github.com/jobrun/jobrun/internal/must"
 	"github.com/jobrun/jobrun/internal/testserver"
 )
 
@@ -128,5 +132,87 @@ func TestRawMessagesMadeByAJob(t *testing.T) {
 func TestEmbeddedEndpointConfirms(t *testing.T) {
 	if sent := newFolder(t, "embedded").start("", numbers(5000), toQueue).succeeds().Components["out"].RowsOut; sent != 5000 {
 		t.Fatalf("%d rows were confirmed", sent)
+	}
+}
+
+func TestATransactionIsBoundedByBytes(t *testing.T) {
+	f := newFolder(t, "")
+	listener := must.Get(net.Listen("tcp", "127.0.0.1:0"))
+	var sessions sync.WaitGroup
+	var mu sync.Mutex
+	var committed []int
+	serve := func(socket net.Conn) {
+		defer socket.Close()
+		frames, replies, size := frame.NewReader(socket), frame.NewWriter(socket), 0
+		for request, err := frames.Read(); err == nil; request, err = frames.Read() {
+			size += len(request.Body)
+			if request.Command == frame.COMMIT {
+				mu.Lock()
+				committed, size = append(committed, size), 0
+				mu.Unlock()
+			}
+			if id := request.Header.Get(frame.Receipt); id != "" {
+				_ = replies.Write(frame.New(frame.RECEIPT, frame.ReceiptId, id))
+			} else if request.Command == frame.CONNECT {
+				_ = replies.Write(frame.New(frame.CONNECTED, frame.Version, "1.2", frame.Server, "ActiveMQ/5"))
+			}
+		}
+	}
+	sessions.Go(func() {
+		for socket, err := listener.Accept(); err == nil; socket, err = listener.Accept() {
+			sessions.Go(func() { serve(socket) })
+		}
+	})
+	f.params["url"] = "stomp://" + listener.Addr().String()
+	f.start("", numbers(200), `wide: {type: map, from: rows, columns: {messageContent: "repeat('x', 100000)"}}`,
+		`out: {type: jms_output, from: wide, connection: mq, queue: q, mode: content}`).succeeds()
+	must.Succeed(t, listener.Close())
+	sessions.Wait()
+	total := 0
+	for _, size := range committed {
+		total += size
+	}
+	if total != 200*100_000 || slices.Max(committed) > 4<<20 {
+		t.Fatalf("the transactions had %v bytes", committed)
+	}
+}
+
+func TestHeadersKeepEveryKindOfTimestamp(t *testing.T) {
+	f := newFolder(t, broker(t).URL)
+	f.start("", `rows: {type: generate, rows: 1, columns: {local: "cast('2024-03-31 02:30:00.000001' as timestamp_ntz)",
+      fine: "cast('2024-01-01T00:00:00.123456789Z' as timestamp(9))"}}`,
+		`out: {type: jms_output, from: rows, connection: mq, queue: "${q}", headers: {local: "{{local}}", fine: "{{fine}}"}}`).succeeds()
+	var got []string
+	broker(t).Client().Each(t, f.queue(), func(m *stomp.Message) { got = append(got, m.Header.Get("local"), m.Header.Get("fine")) })
+	equal(t, got, []string{"2024-03-31T02:30:00.000001", "2024-01-01T00:00:00.123456789Z"})
+}
+
+func TestAJobThatMustReadItsOwnMessagesIsRefused(t *testing.T) {
+	for _, c := range []struct {
+		input, between, output string
+		loops                  bool
+	}{
+		{"queue: a", "", "queue: a", true},
+		{"queue: /amq/queue/a", "", "queue: a", true},
+		{"topic: a.*", "type: map, add: {m: 1}", `topic: "a.{{message.text}}"`, true},
+		{"queue: a.>", "type: throttle, rate: 5", `queue: "a.{{tokens(message.text)}}"`, true},
+		{"queue: a, selector: n = 1", "", "queue: a", true},
+		{"queue: a, selector: n = 1", "", "queue: a, headers: {n: 2}", false},
+		{"queue: a", "", "topic: a", false},
+		{"queue: a.*", "", "queue: a.b.c", false},
+		{"queue: a.b", "", `queue: "a.{{message.text}}"`, false},
+		{"queue: a", "type: filter, where: message.priority < 3", "queue: a", false},
+	} {
+		job, from := []string{"in: {type: jms_input, connection: mq, mode: raw, " + c.input + "}"}, "in"
+		if c.between != "" {
+			job, from = append(job, "mid: {from: in, "+c.between+"}"), "mid"
+		}
+		for _, connection := range []string{"mq", `{type: jms, url: "stomp://127.0.0.1:1", properties: {host: other}}`} {
+			output := fmt.Sprintf("out: {type: jms_output, from: %s, connection: %s, mode: raw, %s}", from, connection, c.output)
+			_, err := newFolder(t, "stomp://127.0.0.1:1").load("", append(job, output)...)
+			if loops := c.loops && connection == "mq"; loops != (err != nil) || loops && !strings.Contains(err.Error(), "go round for ever") {
+				t.Errorf("%v through %s gave %v", c, connection, err)
+			}
+		}
 	}
 }

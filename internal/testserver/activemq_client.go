@@ -1,14 +1,30 @@
 package testserver
 
 import (
+	"strings"
 	"testing"
 	"time"
 
 	"github.com/go-stomp/stomp/v3"
+	"github.com/go-stomp/stomp/v3/frame"
 )
 
 // STOMP is a broker's STOMP port, reached through go-stomp's client, which shares no logic with jobrun's.
-type STOMP struct{ Addr string }
+type STOMP struct {
+	Addr    string
+	artemis bool
+}
+
+// address returns the broker's name for a destination, and the routing type that Artemis needs with it.
+func (s STOMP) address(destination string) (name, routing string) {
+	if !s.artemis {
+		return destination, ""
+	}
+	if name, isQueue := strings.CutPrefix(destination, "/queue/"); isQueue {
+		return name, "ANYCAST"
+	}
+	return strings.TrimPrefix(destination, "/topic/"), "MULTICAST"
+}
 
 // Client returns a way to fill and read the broker's queues.
 func (mq *ActiveMQ) Client() STOMP { return STOMP{Addr: mq.Addr} }
@@ -32,11 +48,28 @@ func (s STOMP) dial(t testing.TB) *stomp.Conn {
 // Send stores persistent text messages at a destination such as "/queue/orders".
 func (s STOMP) Send(t testing.TB, destination string, bodies ...string) {
 	t.Helper()
+	s.SendWith(t, destination, nil, bodies...)
+}
+
+// SendWith is Send with further headers, which replace its own.
+func (s STOMP) SendWith(t testing.TB, destination string, headers map[string]string, bodies ...string) {
+	t.Helper()
+	destination, routing := s.address(destination)
+	setHeaders := func(f *frame.Frame) error {
+		f.Header.Set("persistent", "true")
+		if routing != "" {
+			f.Header.Set("destination-type", routing)
+		}
+		for name, value := range headers {
+			f.Header.Set(name, value)
+		}
+		return nil
+	}
 	conn := s.dial(t)
 	defer conn.MustDisconnect() //nolint:errcheck // the commit was confirmed
 	transaction := conn.Begin()
 	for _, body := range bodies {
-		if err := transaction.Send(destination, "", []byte(body), stomp.SendOpt.NoContentLength, stomp.SendOpt.Header("persistent", "true")); err != nil {
+		if err := transaction.Send(destination, "", []byte(body), stomp.SendOpt.NoContentLength, setHeaders); err != nil {
 			t.Fatal(err)
 		}
 	}
@@ -61,7 +94,8 @@ func (s STOMP) Each(t testing.TB, queue string, visit func(*stomp.Message)) {
 	s.Send(t, "/queue/"+queue, last)
 	conn := s.dial(t)
 	defer conn.Disconnect() //nolint:errcheck // all is read by then
-	subscription, err := conn.Subscribe("/queue/"+queue, stomp.AckAuto)
+	name, _ := s.address("/queue/" + queue)
+	subscription, err := conn.Subscribe(name, stomp.AckAuto, stomp.SubscribeOpt.Header("subscription-type", "ANYCAST"))
 	if err != nil {
 		t.Fatal(err)
 	}

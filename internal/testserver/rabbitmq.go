@@ -2,9 +2,14 @@ package testserver
 
 import (
 	"fmt"
+	"net"
 	"os"
 	"path/filepath"
 	"testing"
+
+	"github.com/go-stomp/stomp/v3/frame"
+
+	"github.com/jobrun/jobrun/internal/must"
 )
 
 // RabbitMQ is a RabbitMQ broker with its STOMP plug-in, on loopback. Clients without a login are guest.
@@ -66,3 +71,28 @@ func (mq *RabbitMQ) kill() {
 
 // Client returns a way to fill and read the broker's queues.
 func (mq *RabbitMQ) Client() STOMP { return STOMP{Addr: mq.Addr} }
+
+// DeleteQueue deletes a durable queue, as the end of a durable subscription that names it as its own.
+func (mq *RabbitMQ) DeleteQueue(t testing.TB, queue string) {
+	t.Helper()
+	socket, err := net.Dial("tcp", mq.Addr)
+	must.Succeed(t, err)
+	defer socket.Close()
+	subscription := []string{frame.Id, "0", "durable", "true", "auto-delete", "false", "x-queue-name", queue, frame.Receipt, "0"}
+	replies := frame.NewReader(socket)
+	for _, request := range []*frame.Frame{
+		frame.New(frame.CONNECT, frame.AcceptVersion, "1.2"),
+		frame.New(frame.SUBSCRIBE, append(subscription, frame.Destination, "/topic/unused")...),
+		frame.New(frame.UNSUBSCRIBE, subscription...),
+	} {
+		must.Succeed(t, frame.NewWriter(socket).Write(request))
+		var reply *frame.Frame
+		for reply == nil || reply.Command == frame.MESSAGE {
+			reply, err = replies.Read()
+			must.Succeed(t, err)
+		}
+		if reply.Command == frame.ERROR {
+			t.Fatalf("deleting %s: %s", queue, reply.Body)
+		}
+	}
+}

@@ -34,6 +34,11 @@ const (
 	// A request is waited for at once. A message's receipt may come only after its commit.
 	requestReceipt = "request"
 	messageReceipt = "message"
+
+	destinationTypeHeader = "destination-type"
+	messageTypeHeader     = "amq-msg-type"
+	replyToHeader         = "reply-to"
+	timestampHeader       = "timestamp"
 )
 
 // Login says how to open a session.
@@ -42,6 +47,8 @@ type Login struct {
 	Headers []string
 	// HeartBeat is the time between signs of life. Zero turns them off.
 	HeartBeat time.Duration
+	// Literal sends a backslash as it is, which Artemis expects. See [WantsLiteral].
+	Literal bool
 }
 
 // Conn is a session. Alive, Err, Close and the methods of a subscription may be
@@ -49,8 +56,7 @@ type Login struct {
 type Conn struct {
 	socket net.Conn
 	frames reader
-	// classic and rabbit say that the broker is ActiveMQ Classic or RabbitMQ.
-	classic, rabbit bool
+	broker product
 	// patience is how long the broker may be silent, or zero for ever. Only the reading goroutine uses it.
 	patience time.Duration
 	// trickling says that the last read emptied the socket, and had hardly waited. It too is that goroutine's.
@@ -66,7 +72,8 @@ type Conn struct {
 	unconfirmed  atomic.Int64  // receipts of messages that are still to come
 	subscription atomic.Pointer[Subscription]
 
-	transaction int // the number of the open transaction, or zero before the first
+	// transaction is the id of the open transaction, or empty before the first.
+	transaction string
 	buffer      []byte
 }
 
@@ -93,7 +100,7 @@ func Connect(ctx context.Context, socket net.Conn, login Login) (*Conn, error) {
 func (c *Conn) login(login Login) (beat time.Duration, err error) {
 	interval := login.HeartBeat.Milliseconds()
 	headers := append([]string{frame.AcceptVersion, "1.2", frame.HeartBeat, fmt.Sprintf("%d,%d", missedBeats*interval, interval)}, login.Headers...)
-	_, writeErr := c.socket.Write(appendFrame(nil, frame.CONNECT, headers...))
+	_, writeErr := c.socket.Write(connectFrame(headers, login.Literal))
 	reply, err := c.frames.next() // it explains a failed write better, as by a TLS alert
 	switch {
 	case err != nil:
@@ -108,9 +115,7 @@ func (c *Conn) login(login Login) (beat time.Duration, err error) {
 	if version, _ := reply.Header(frame.Version); reply.Command != frame.CONNECTED || string(version) != "1.2" {
 		return 0, fmt.Errorf("%w 1.2", ErrNotSTOMP)
 	}
-	server, _ := reply.Header(frame.Server)
-	c.classic = bytes.HasPrefix(server, []byte("ActiveMQ/"))
-	c.rabbit = bytes.HasPrefix(server, []byte("RabbitMQ/"))
+	c.broker = productOf(reply)
 	if offer, found := reply.Header(frame.HeartBeat); found && interval > 0 {
 		sends, wants, err := frame.ParseHeartBeat(string(offer))
 		if err != nil {
@@ -195,7 +200,7 @@ func (c *Conn) receive() error {
 		switch f.Command {
 		case frame.MESSAGE:
 			if s := c.subscription.Load(); s != nil {
-				s.deliver(c.received(f))
+				s.deliver(s.received(f))
 			}
 		case frame.RECEIPT:
 			if id, _ := f.Header(frame.ReceiptId); string(id) == requestReceipt {
@@ -269,8 +274,7 @@ func signal(event chan struct{}) {
 	}
 }
 
-// appendFrame appends a frame without a body. The headers of CONNECT are escaped
-// like any others: the specification says not to, but ActiveMQ and RabbitMQ expect it.
+// appendFrame appends a frame without a body.
 func appendFrame(dst []byte, command string, headers ...string) []byte {
 	const headRoom = 128
 	buffer := bytes.NewBuffer(dst)

@@ -9,7 +9,7 @@ import (
 )
 
 // BrokerError is an ERROR frame. STOMP has no error codes, so its kind is told
-// from the words that ActiveMQ and RabbitMQ use.
+// from the words that the brokers use.
 type BrokerError struct {
 	Text string
 	// Login says that it was the answer to CONNECT.
@@ -23,6 +23,10 @@ func brokerError(f Frame) *BrokerError {
 	const maxDetail = 500
 	message, _ := f.Header(frame.Message)
 	detail, _, _ := bytes.Cut(f.Body[:min(len(f.Body), maxDetail)], []byte{'\n'})
+	if bytes.Contains(message, []byte("AMQ339011")) {
+		// Artemis gives no cause, but all the message's headers.
+		return &BrokerError{Text: "AMQ339011 Error sending message; the user may lack the send permission, or the address may be full"}
+	}
 	if !bytes.Contains(detail, message) {
 		detail = bytes.Join([][]byte{message, detail}, []byte(": "))
 	}
@@ -35,13 +39,20 @@ func (e *BrokerError) Final() bool {
 		return !e.says("already connected", "stopp", "shut", "maximum number", "is down")
 	}
 	return e.says("not authorized", "securityexception", "selector", "access_refused", "not_found",
-		"precondition_failed", "unknown destination", "invalid destination", "invalid header", "invalid subscription")
+		"precondition_failed", "unknown destination", "invalid destination", "invalid header", "invalid subscription",
+		"does not have permission", "destination does not exist", "not allowed to specify", "error unsubscribing")
 }
 
 // ClientIDTaken reports whether a login failed because another connection has its client id.
 func ClientIDTaken(err error) bool {
 	var refusal *BrokerError
 	return errors.As(err, &refusal) && refusal.Login && refusal.says("already connected")
+}
+
+// WantsLiteral reports whether a login was refused by Artemis, so that a backslash in it needs [Login.Literal].
+func WantsLiteral(err error) bool {
+	refusal, refused := errors.AsType[*BrokerError](err)
+	return refused && refusal.Login && refusal.says("security error occurred")
 }
 
 // TooLarge reports whether a message was over the broker's limit.

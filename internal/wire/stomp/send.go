@@ -32,17 +32,17 @@ func (c *Conn) Fill(ctx context.Context, messages iter.Seq[Outgoing]) error {
 		c.buffer = make([]byte, 0, 2*writeBytes)
 	}
 	frames := c.buffer
-	if c.transaction == 0 {
-		c.transaction++
-		frames = appendFrame(frames, frame.BEGIN, frame.Transaction, strconv.Itoa(c.transaction))
+	if c.transaction == "" {
+		c.transaction = c.nextTransaction()
+		frames = appendFrame(frames, frame.BEGIN, frame.Transaction, c.transaction)
 	}
-	start := AppendHeader([]byte(frame.SEND+"\n"), frame.Transaction, strconv.AppendInt(nil, int64(c.transaction), 10))
-	if !c.classic {
+	start := AppendHeader([]byte(frame.SEND+"\n"), frame.Transaction, []byte(c.transaction))
+	if c.broker != classic {
 		// RabbitMQ answers COMMIT before the messages are stored; only their own receipts say that they are.
 		start = AppendHeader(start, frame.Receipt, []byte(messageReceipt))
 	}
 	for m := range messages {
-		if !c.classic {
+		if c.broker != classic {
 			c.unconfirmed.Add(1)
 		}
 		if frames = c.appendMessage(append(frames, start...), m); len(frames) >= writeBytes {
@@ -54,44 +54,72 @@ func (c *Conn) Fill(ctx context.Context, messages iter.Seq[Outgoing]) error {
 	}
 	// After refusing one frame, brokers still commit the rest, so COMMIT must wait for any
 	// refusal. A receipt on the last SEND would cost a disk sync; one on the next BEGIN is free.
-	return c.request(frames, frame.BEGIN, frame.Transaction, strconv.Itoa(c.transaction+1))
+	err := c.request(frames, frame.BEGIN, frame.Transaction, c.nextTransaction())
+	if err == nil && c.broker == artemis {
+		// Artemis answers for each transaction by itself, so that receipt can overtake a refusal.
+		err = c.awaitMessages()
+	}
+	return err
 }
 
-// Commit returns once the broker has stored what Fill sent. After an error it may have stored any part.
-func (c *Conn) Commit(ctx context.Context) error {
-	defer c.watch(ctx)()
-	err := c.request(c.buffer, frame.COMMIT, frame.Transaction, strconv.Itoa(c.transaction))
-	c.transaction++
+// nextTransaction takes turns with two ids, since Artemis keeps a session for each id until the connection ends.
+func (c *Conn) nextTransaction() string {
+	if c.transaction == "1" {
+		return "2"
+	}
+	return "1"
+}
+
+// awaitMessages waits for the receipts of all messages that were sent.
+func (c *Conn) awaitMessages() (err error) {
 	for err == nil && c.unconfirmed.Load() > 0 {
 		err = c.await(c.confirmed)
 	}
 	return err
 }
 
+// Commit returns once the broker has stored what Fill sent. After an error it may have stored any part.
+func (c *Conn) Commit(ctx context.Context) error {
+	defer c.watch(ctx)()
+	if err := c.request(c.buffer, frame.COMMIT, frame.Transaction, c.transaction); err != nil {
+		return err
+	}
+	c.transaction = c.nextTransaction()
+	return c.awaitMessages()
+}
+
 // Probe returns the error that ActiveMQ would give for a message, and delivers nothing.
 // Other brokers judge a message only at its commit.
 func (c *Conn) Probe(ctx context.Context, m Outgoing) error {
-	if !c.classic {
+	if c.broker != classic {
 		return nil
 	}
 	if err := c.Fill(ctx, slices.Values([]Outgoing{m})); err != nil {
 		return err
 	}
 	defer c.watch(ctx)()
-	c.transaction++
-	return c.write(appendFrame(c.buffer, frame.ABORT, frame.Transaction, strconv.Itoa(c.transaction-1)))
+	abort := appendFrame(c.buffer, frame.ABORT, frame.Transaction, c.transaction)
+	c.transaction = c.nextTransaction()
+	return c.write(abort)
 }
 
 // appendMessage finishes a SEND frame. It is content-length that makes a BytesMessage.
 func (c *Conn) appendMessage(dst []byte, m Outgoing) []byte {
-	dst = append(dst, m.Head...)
+	if c.broker == rabbit && m.Expires != 0 {
+		dst = appendRabbitExpiration(dst, m.Expires)
+	}
+	if c.broker == artemis {
+		dst = appendArtemisHead(dst, m.Head)
+	} else {
+		dst = append(dst, m.Head...)
+	}
 	if m.Expires != 0 {
 		dst = append(strconv.AppendInt(append(dst, "expires:"...), m.Expires, 10), '\n')
 	}
 	switch {
-	case m.Text && c.classic && len(m.Body) > 0:
+	case m.Text && c.broker == classic && len(m.Body) > 0:
 		return append(appendJavaText(append(dst, '\n'), m.Body), 0)
-	case m.Text && c.classic:
+	case m.Text && len(m.Body) == 0 && (c.broker == classic || c.broker == artemis):
 		// Unmarked, empty text could not be told from a MapMessage when it is read.
 		dst = append(dst, messageTypeHeader+":text\n"...)
 	case m.Text && bytes.IndexByte(m.Body, 0) < 0:

@@ -1,16 +1,18 @@
 package stomp
 
 import (
+	"cmp"
 	"context"
 	"net"
+	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/go-stomp/stomp/v3/frame"
 )
 
 const (
-	subscriptionID    = "0"
-	messageTypeHeader = "amq-msg-type"
+	subscriptionID = "0"
 
 	// ackStride is the most messages that one ACK frame covers. ActiveMQ fetches one page of 200
 	// from a backlog for each frame, so a single ACK for a batch would hold the flow to 200 at a time.
@@ -36,19 +38,43 @@ type Incoming struct {
 	Kind Kind
 }
 
-func (c *Conn) received(f Frame) Incoming {
+func (s *Subscription) received(f Frame) Incoming {
 	m := Incoming{Frame: f, Kind: Text}
+	broker := s.conn.broker
 	if f.Sized {
 		if marked, _ := f.Header(messageTypeHeader); string(marked) != "text" {
 			m.Kind = Bytes
 		}
-	} else if c.classic && len(f.Body) == 0 {
+	} else if (broker == classic || broker == artemis) && len(f.Body) == 0 {
 		m.Kind = Hollow
 	}
-	if c.classic && m.Kind == Text {
+	switch {
+	case broker == classic && m.Kind == Text:
 		m.Body = fromJavaText(m.Body)
+	case broker == artemis:
+		if textFromArtemis(f.Head) && len(f.Body) > 0 {
+			m.Kind = Text
+		}
+		m.Head = s.keep(appendHeadFromArtemis(s.room(f.Head), f.Head, s.path))
+	case broker == rabbit:
+		m.Head = s.keep(appendHeadFromRabbit(s.room(f.Head), f.Head))
 	}
 	return m
+}
+
+// room returns free space for the translation of a head.
+func (s *Subscription) room(head []byte) []byte {
+	const growth = 64
+	if cap(s.heads) < len(head)+growth {
+		s.heads = make([]byte, 0, max(slabBytes, len(head)+growth))
+	}
+	return s.heads
+}
+
+// keep takes a translated head out of the free space.
+func (s *Subscription) keep(head []byte) []byte {
+	s.heads = head[len(head):]
+	return slices.Clip(head)
 }
 
 // Source says what to subscribe to.
@@ -69,60 +95,102 @@ type Subscription struct {
 	id      string
 	deliver func(Incoming)
 	deep    bool
+	source  Source
+	// path starts the destinations of Artemis's messages.
+	path string
+	// heads is free space for translated heads. Only the reading goroutine uses it.
+	heads []byte
 }
 
 // Subscribe calls deliver for each message, on the goroutine that reads the connection: while
 // it blocks, nothing else is read, and Close waits. Messages come again unless acknowledged.
+// A refusal may also come later, as the end of the connection.
 func (c *Conn) Subscribe(ctx context.Context, source Source, deliver func(Incoming)) (*Subscription, error) {
 	defer c.watch(ctx)()
-	s := &Subscription{conn: c, id: subscriptionID, deliver: deliver, deep: source.Prefetch >= deepPrefetch}
-	headers := []string{frame.Destination, source.Destination, frame.Ack, frame.AckClient}
+	s := &Subscription{conn: c, id: subscriptionID, source: source, deliver: deliver, deep: source.Prefetch >= deepPrefetch}
+	var headers []string
+	switch c.broker {
+	case classic:
+		headers = s.classicHeaders()
+	case artemis:
+		headers = s.artemisHeaders()
+	default:
+		s.id = cmp.Or(source.Durable, s.id) // RabbitMQ names the subscription's queue after the id
+		headers = append(s.durableHeaders(), frame.Destination, source.Destination, frame.Ack, frame.AckClient,
+			"prefetch-count", strconv.Itoa(source.Prefetch))
+	}
 	if source.Selector != "" {
 		headers = append(headers, "selector", source.Selector)
 	}
-	switch {
-	case c.classic:
-		headers = append(headers, "activemq.prefetchSize", strconv.Itoa(source.Prefetch))
-		if source.Exclusive {
-			headers = append(headers, "activemq.exclusive", "true")
-		}
-		if source.Durable != "" {
-			headers = append(headers, "activemq.subscriptionName", source.Durable)
-		}
-	case source.Durable != "":
-		// RabbitMQ names the subscription's queue after the id; the last header is Artemis's.
-		s.id = source.Durable
-		headers = append(headers, "durable", "true", "auto-delete", "false", "durable-subscription-name", source.Durable)
-		fallthrough
-	default:
-		headers = append(headers, "prefetch-count", strconv.Itoa(source.Prefetch))
-	}
+	headers = append(headers, frame.Id, s.id)
 	c.subscription.Store(s)
-	return s, c.request(nil, frame.SUBSCRIBE, append(headers, frame.Id, s.id)...)
+	if c.broker == classic && strings.HasPrefix(source.Destination, "/queue/") && strings.ContainsAny(source.Destination, "*>") {
+		// Asked for a receipt, ActiveMQ holds messages back until it has sent it,
+		// and then wakes only the queue of that very name, which a wildcard is not.
+		return s, c.write(appendFrame(nil, frame.SUBSCRIBE, headers...))
+	}
+	return s, c.request(nil, frame.SUBSCRIBE, headers...)
 }
 
-// Selects reports whether the broker applies selectors. RabbitMQ ignores them without a word.
-func (c *Conn) Selects() bool { return !c.rabbit }
+func (s *Subscription) classicHeaders() []string {
+	headers := []string{
+		frame.Destination, s.source.Destination, frame.Ack, frame.AckClient, "activemq.prefetchSize", strconv.Itoa(s.source.Prefetch),
+	}
+	if s.source.Exclusive {
+		headers = append(headers, "activemq.exclusive", "true")
+	}
+	if s.source.Durable != "" {
+		headers = append(headers, "activemq.subscriptionName", s.source.Durable)
+	}
+	return headers
+}
 
-// Excludes reports whether the broker lets in only one connection with a client id, and has exclusive subscriptions.
-func (c *Conn) Excludes() bool { return c.classic }
+// artemisHeaders has messages acknowledged one by one. Artemis skips a message that it cannot
+// turn into a frame, such as a StreamMessage, and a cumulative acknowledgement would remove it unseen.
+func (s *Subscription) artemisHeaders() []string {
+	const bytesPerMessage = 1 << 10 // Artemis counts what it sends ahead in bytes
+	address, kind, known := artemisAddress([]byte(s.source.Destination))
+	s.path = kind.path
+	headers := append(s.durableHeaders(), frame.Destination, string(address), frame.Ack, frame.AckClientIndividual,
+		"consumer-window-size", strconv.Itoa(s.source.Prefetch*bytesPerMessage))
+	if known {
+		headers = append(headers, "subscription-type", kind.routing)
+	}
+	return headers
+}
+
+// durableHeaders name a durable subscription to RabbitMQ and, with the last, to Artemis.
+func (s *Subscription) durableHeaders() []string {
+	if s.source.Durable == "" {
+		return nil
+	}
+	return []string{"durable", "true", "auto-delete", "false", "durable-subscription-name", s.source.Durable}
+}
 
 // Done is closed when the connection has ended.
 func (c *Conn) Done() <-chan struct{} { return c.life.Done() }
 
 // Ack acknowledges messages, which must be the oldest that are not yet acknowledged, and does not
-// wait for the broker. A Hollow one is refused instead, so that ActiveMQ keeps its contents as a dead letter.
+// wait for the broker. A Hollow one is refused instead, so that ActiveMQ Classic keeps its contents as a dead letter.
+// Artemis would delete a refused message, so there it gets no answer, and stays with the broker.
 func (s *Subscription) Ack(ctx context.Context, messages []Incoming) error {
 	defer s.conn.watch(ctx)()
 	var frames []byte
+	stride, idHeader := ackStride, frame.Ack
+	if s.conn.broker == artemis {
+		stride, idHeader = 1, frame.MessageId // its ack header is the same, but stands behind any property of that name
+	}
 	for i := range messages {
 		m, command := &messages[i], frame.ACK
-		if m.Kind == Hollow {
-			command = frame.NACK
-		} else if next := i + 1; next < len(messages) && next%ackStride != 0 && messages[next].Kind != Hollow {
+		if m.Kind == Hollow && s.conn.broker == artemis {
 			continue
 		}
-		id, _ := m.Header(frame.Ack)
+		if m.Kind == Hollow {
+			command = frame.NACK
+		} else if next := i + 1; next < len(messages) && next%stride != 0 && messages[next].Kind != Hollow {
+			continue
+		}
+		id, _ := m.Header(idHeader)
 		frames = append(AppendHeader(append(append(frames, command...), '\n'), frame.Id, id), '\n', 0)
 	}
 	return s.conn.write(frames)
@@ -132,6 +200,16 @@ func (s *Subscription) Ack(ctx context.Context, messages []Incoming) error {
 func (s *Subscription) Cancel(ctx context.Context) error {
 	defer s.conn.watch(ctx)()
 	return s.conn.request(nil, frame.UNSUBSCRIBE, frame.Id, s.id)
+}
+
+// Abandon is Cancel for a durable subscription whose name is to be used with another topic or selector.
+// Any messages in it are lost. ActiveMQ Classic keeps it until then, and the others delete it now.
+func (s *Subscription) Abandon(ctx context.Context) error {
+	if s.conn.broker == classic {
+		return s.Cancel(ctx)
+	}
+	defer s.conn.watch(ctx)()
+	return s.conn.request(nil, frame.UNSUBSCRIBE, append(s.durableHeaders(), frame.Id, s.id)...)
 }
 
 // Disconnect ends the session once the broker has acted on all acknowledgements.
