@@ -21,6 +21,7 @@ type node struct {
 	spelling string   // the text of an unquoted parameter that was read as a number or boolean
 	path     []string // set for a column, or a field inside one
 	column   int      // the index of a column
+	hoisted  *hoisted // set inside a lambda
 }
 
 func (n *node) is(ids ...arrow.Type) bool { return slices.Contains(ids, n.typ.ID()) }
@@ -100,6 +101,12 @@ const maxChain = 10_000
 
 // resolve is check without noting a column as used, since only a field of it may be.
 func (c *checker) resolve(tree *syntax) *node {
+	randoms := c.randoms
+	n := c.resolveKind(tree)
+	return c.hoist(tree, n, c.randoms != randoms)
+}
+
+func (c *checker) resolveKind(tree *syntax) *node {
 	outer := c.here
 	c.here = tree
 	c.depth++

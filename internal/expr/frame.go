@@ -26,6 +26,7 @@ type frame struct {
 	// names the row of the outer frame that each belongs to.
 	outer  *frame
 	owners []int32
+	lambdaState
 
 	now *vector // current_timestamp, once it has been asked for
 

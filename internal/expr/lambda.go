@@ -29,6 +29,9 @@ func (c *checker) lambda(argument, required int, values ...*node) *node {
 func (f *frame) within(inner *frame, body *node) *vector {
 	inner.outer, inner.rows = f, len(inner.owners)
 	v := body.eval(inner)
+	if inner.excess > 0 {
+		return inner.inSlices(body)
+	}
 	for row, err := range inner.errs {
 		if err != nil {
 			f.fail(int(inner.owners[row]), err)
@@ -40,7 +43,9 @@ func (f *frame) within(inner *frame, body *node) *vector {
 // eachElement evaluates a body for every element. The index may be nil.
 func (f *frame) eachElement(l lists, list *vector, element, index, body *node) *vector {
 	count := l.offsets[f.rows]
-	inner := &frame{owners: make([]int32, count), bound: map[*node]*vector{element: l.elements}}
+	inner := &frame{owners: make([]int32, count), bound: map[*node]*vector{}}
+	inner.outerValues = map[*hoisted]outerValue{}
+	inner.bind(element, l.elements)
 	indexes := make([]int32, count)
 	for row := range f.rows {
 		from, to := l.bounds(row)
@@ -48,7 +53,9 @@ func (f *frame) eachElement(l lists, list *vector, element, index, body *node) *
 			inner.owners[i], indexes[i] = int32(row), i-from
 		}
 	}
-	inner.bound[index] = &vector{mask: everyRow, values: indexes}
+	if index != nil {
+		inner.bind(index, &vector{mask: everyRow, values: indexes})
+	}
 	if idle := f.idleRows(list); idle != nil {
 		inner.skip = make([]bool, count)
 		for i, owner := range inner.owners {
@@ -64,7 +71,7 @@ func overElements(t arrow.DataType, list *node, run func(f *frame, l lists, list
 	return &node{typ: t, eval: func(f *frame) *vector {
 		v := list.eval(f)
 		offsets, elements := f.listParts(list.typ, v)
-		return run(f, lists{offsets, elements, elementType(list.typ)}, v)
+		return run(f, lists{offsets: offsets, elements: elements, element: elementType(list.typ)}, v)
 	}}
 }
 
@@ -80,6 +87,9 @@ func (c *checker) mapElements(list, element, index, body *node) *node {
 func (c *checker) convertElements(list *node, convert func(element *node) *node) *node {
 	element := placeholder(elementType(list.typ))
 	mapped := c.mapElements(list, element, nil, convert(element))
+	if list.hoisted != nil {
+		return hoist(mapped, list.hoisted.variables)
+	}
 	return fold(mapped.typ, []*node{list}, mapped.eval)
 }
 
@@ -128,6 +138,7 @@ func (c *checker) reduce(args []*node) *node {
 		// Each row's total so far is row places[row] of steps[latest[row]].
 		steps, latest, places := []*vector{start.eval(f)}, make([]int32, f.rows), sequence(f.rows)
 		var live []int32
+		outerValues := map[*hoisted]outerValue{}
 		idle := f.idleRows(list)
 		for row := range f.rows {
 			if idle != nil && idle[row] {
@@ -146,8 +157,11 @@ func (c *checker) reduce(args []*node) *node {
 				totals[i], elements[i] = places[row], l.offsets[row]+step
 				latest[row], places[row] = step+1, int32(i)
 			}
-			bound := map[*node]*vector{total: take(t, steps[step], totals), element: take(l.element, l.elements, elements)}
-			steps = append(steps, f.within(&frame{owners: live, bound: bound, seed: uint64(step)}, merge))
+			inner := &frame{owners: live, bound: map[*node]*vector{}, seed: uint64(step)}
+			inner.outerValues = outerValues
+			inner.bind(total, take(t, steps[step], totals))
+			inner.bind(element, take(l.element, l.elements, elements))
+			steps = append(steps, f.within(inner, merge))
 		}
 	})
 	if len(args) == 3 {

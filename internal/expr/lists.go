@@ -15,9 +15,15 @@ type lists struct {
 	offsets  []int32
 	elements *vector
 	element  arrow.DataType
+	owners   []int32 // if rows share lists, the list of each
 }
 
-func (l lists) bounds(row int) (from, to int32) { return l.offsets[row], l.offsets[row+1] }
+func (l lists) bounds(row int) (from, to int32) {
+	if l.owners != nil {
+		row = int(l.owners[row])
+	}
+	return l.offsets[row], l.offsets[row+1]
+}
 
 // order compares two of the elements.
 func (l lists) order() func(i, j int32) int {
@@ -30,8 +36,21 @@ func (c *checker) overLists(t arrow.DataType, args []*node, run func(f *frame, l
 	listType := args[0].typ
 	return c.apply(t, func(f *frame, args []*vector) *vector {
 		offsets, elements := f.listParts(listType, args[0])
-		return run(f, lists{offsets, elements, elementType(listType)}, args)
+		return run(f, lists{offsets: offsets, elements: elements, element: elementType(listType)}, args)
 	}, args...)
+}
+
+// searchLists is overLists for a function that gives one value for a list and a second argument.
+// It copies neither a constant list nor one from outside a lambda for each row.
+func (c *checker) searchLists(t arrow.DataType, list, second *node, run func(f *frame, l lists, args []*vector) *vector) *node {
+	return c.apply(t, func(f *frame, args []*vector) *vector {
+		l, column := lists{element: elementType(list.typ), owners: args[0].owners}, args[0].array
+		l.offsets, l.elements = (&frame{rows: column.Len()}).listParts(list.typ, &vector{mask: everyRow, array: column})
+		if args[0].mask == 0 {
+			l.owners = make([]int32, f.rows)
+		}
+		return run(f, l, args)
+	}, inPlace(list), second)
 }
 
 // pick gives for each row the element that choose names; -1 is a null.
@@ -102,22 +121,18 @@ func indexOfPosition(position, size int32) int32 {
 	return position - 1
 }
 
-// element does without overLists, which would copy a constant list for each row.
 func (c *checker) element(list, place *node, lenientForm string, indexOf func(place, size int32) int32) *node {
-	t := list.typ
-	return c.apply(elementType(t), func(f *frame, args []*vector) *vector {
-		mask, places, column := args[0].mask, read[int32](args[1]), args[0].array
-		offsets, elements := (&frame{rows: column.Len()}).listParts(t, &vector{mask: everyRow, array: column})
-		l := lists{offsets, elements, elementType(t)}
+	return c.searchLists(elementType(list.typ), list, place, func(f *frame, l lists, args []*vector) *vector {
+		places := read[int32](args[1])
 		return l.pick(f, args, func(row int) (int32, error) {
-			from, to := l.bounds(row & mask)
+			from, to := l.bounds(row)
 			index := indexOf(places.at(row), to-from)
 			if index < 0 || index >= to-from {
 				return 0, noElementError{places.at(row), to - from, lenientForm}
 			}
 			return from + index, nil
 		})
-	}, list, place)
+	})
 }
 
 // noElementError puts off its wording, since the lenient forms throw it away.
@@ -174,12 +189,13 @@ func (l lists) finder(values *vector) func(row int) int64 {
 }
 
 func (l lists) hasNull(row int) bool {
-	return l.elements.nulls != nil && slices.Contains(l.elements.nulls[l.offsets[row]:l.offsets[row+1]], true)
+	from, to := l.bounds(row)
+	return l.elements.nulls != nil && slices.Contains(l.elements.nulls[from:to], true)
 }
 
 func (c *checker) position(args []*node) *node {
 	args[0], args[1] = c.withElement(args[0], args[1])
-	return c.overLists(schema.Long, args, func(f *frame, l lists, args []*vector) *vector {
+	return c.searchLists(schema.Long, args[0], args[1], func(f *frame, l lists, args []*vector) *vector {
 		find := l.finder(args[1])
 		return compute(f, args, func(row int) (int64, error) { return find(row), nil })
 	})
@@ -187,7 +203,7 @@ func (c *checker) position(args []*node) *node {
 
 func (c *checker) contains(args []*node) *node {
 	args[0], args[1] = c.withElement(args[0], args[1])
-	return c.overLists(schema.Boolean, args, func(f *frame, l lists, args []*vector) *vector {
+	return c.searchLists(schema.Boolean, args[0], args[1], func(f *frame, l lists, args []*vector) *vector {
 		find := l.finder(args[1])
 		return compute(f, args, func(row int) (bool, error) {
 			found := find(row) > 0

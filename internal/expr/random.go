@@ -40,8 +40,8 @@ func scramble(x uint64) uint64 {
 // rowKeys returns for each row a number that depends only on the seed and on
 // the row's place, however the rows are batched. Without a seed it returns nil.
 func (f *frame) rowKeys() []uint64 {
-	if f.outer == nil && !f.seeded {
-		return nil
+	if f.keys != nil || f.outer == nil && !f.seeded {
+		return f.keys
 	}
 	keys := make([]uint64, f.rows)
 	if f.outer == nil {

@@ -28,6 +28,8 @@ type vector struct {
 	values any
 	texts  schema.Texts
 	array  arrow.Array // the same rows, where they exist in this form; always for lists and structs
+
+	owners []int32 // only from inPlace: the row of array that each row has
 }
 
 const everyRow = -1
