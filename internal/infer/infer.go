@@ -4,13 +4,11 @@ package infer
 import (
 	"bytes"
 	"errors"
-	"fmt"
 	"io"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
-	"unicode/utf8"
 
 	"github.com/apache/arrow/go/v15/arrow"
 	"gopkg.in/yaml.v3"
@@ -50,6 +48,7 @@ func Starter(path string, format components.Format) ([]byte, error) {
 		scalar("show"), mapping("type", "file_output", "from", "rows", "path", "-"),
 	}}}
 
+	given := format
 	var columns *yaml.Node
 	var nanoseconds bool
 	reopen := func(read func(io.Reader) error) error {
@@ -71,10 +70,10 @@ func Starter(path string, format components.Format) ([]byte, error) {
 			}
 			return err
 		}
-		job.HeadComment = fmt.Sprintf("The types suit the first %d rows. %s", SampleRows, advice)
-		row, err := guessColumns(format.Type, io.LimitReader(content, sampleBytes))
+		found, err := guessNested(content, format)
 		if err == nil {
-			columns = row.node(false)
+			job.HeadComment = "The types suit every row. " + advice
+			columns = found.write(job.Content[1], given)
 		}
 		return err
 	})
@@ -90,26 +89,6 @@ func Starter(path string, format components.Format) ([]byte, error) {
 	}
 	input.Content = append(input.Content, scalar("schema"), columns)
 	return marshal(job)
-}
-
-func guessColumns(format string, content io.Reader) (*shape, error) {
-	read := map[string]func(io.Reader, *shape) error{"json": readJSON, "xml": readXML}[format]
-	if read == nil {
-		return nil, fmt.Errorf("the format %s does not show its columns", format)
-	}
-	row := new(shape)
-	if err := read(content, row); err != nil {
-		return nil, err
-	}
-	for _, field := range row.fields {
-		if !utf8.ValidString(field.name) {
-			return nil, errors.New("the header is not UTF-8; name its character set, as in --encoding windows-1252")
-		}
-	}
-	if len(row.fields) == 0 {
-		return nil, fmt.Errorf("found no %s rows to take the columns from", format)
-	}
-	return row, nil
 }
 
 // ownColumns has file_input read the schema that a binary format carries.

@@ -18,7 +18,8 @@ const (
 	wrongElement = -2
 )
 
-var errNotUTF8 = errors.New("invalid JSON: a string is not valid UTF-8; check the encoding")
+// ErrNotUTF8 is the fault of a record in another encoding.
+var ErrNotUTF8 = errors.New("invalid JSON: a string is not valid UTF-8; check the encoding")
 
 func (p *parser) fail(fault error) int {
 	p.fault = fault
@@ -215,7 +216,7 @@ func (p *parser) text(start int) int {
 		switch c := in.At(i); {
 		case c == '"':
 			if seen&lex.Highs != 0 && !utf8.Valid(in.Slice(first, i)) {
-				return p.fail(errNotUTF8)
+				return p.fail(ErrNotUTF8)
 			}
 			return i + 1
 		case c != '\\':

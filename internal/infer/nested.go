@@ -1,0 +1,76 @@
+package infer
+
+import (
+	"fmt"
+	"io"
+	"strings"
+
+	"gopkg.in/yaml.v3"
+
+	"github.com/jobrun/jobrun/components"
+)
+
+// A JSON or XML file is read to its end, since a column may first turn up anywhere.
+
+// nestedJob is how a job reads a JSON or XML file.
+type nestedJob struct {
+	row *shape
+	// key and value are the format's setting that says where the rows are, if it needs one.
+	key, value string
+	remark     string
+	// explode names the list whose elements are the rows, where the file is read as one record to keep what lies around them.
+	explode string
+}
+
+func guessNested(content io.Reader, format components.Format) (job *nestedJob, err error) {
+	switch format.Type {
+	case "json":
+		job, err = guessJSON(content)
+	case "xml":
+		job, err = guessXML(content, format.Encoding)
+	default:
+		err = fmt.Errorf("the format %s does not show its columns", format.Type)
+	}
+	switch {
+	case err != nil:
+		return nil, err
+	case len(job.row.fields) == 0:
+		return nil, fmt.Errorf("found no %s rows to take the columns from", format.Type)
+	case len(job.row.fields) > mostFields:
+		return nil, fmt.Errorf("its rows have more than %d different keys, which seem to be data; "+
+			"declare the columns that you need, or read each row as text with paths", mostFields)
+	}
+	return job, nil
+}
+
+// write adds the settings and any further step to the job's components, and returns the schema.
+func (j *nestedJob) write(steps *yaml.Node, given components.Format) *yaml.Node {
+	dateFormat := j.row.dateFormat()
+	options := mapping("type", given.Type, "encoding", given.Encoding, "date_format", dateFormat)
+	if j.key != "" {
+		options.Content = append(options.Content, scalar(j.key), remarked(j.value, j.remark))
+	}
+	input := steps.Content[1]
+	input.Content = input.Content[:4] // its type and path
+	if len(options.Content) > 0 {
+		input.Content = append(input.Content, scalar("format"), options)
+	}
+	if j.explode != "" {
+		steps.Content = append(steps.Content[:2],
+			scalar("each"), mapping("type", "explode", "from", "rows", "column", j.explode),
+			scalar("show"), mapping("type", "file_output", "from", "each", "path", "-"))
+	}
+	return j.row.node(dateFormat != "")
+}
+
+// passesOver words a remark on what lies around the rows.
+func passesOver(names []string) string {
+	const most = 8
+	if len(names) > most {
+		names = append(names[:most:most], "and more")
+	}
+	if len(names) == 0 {
+		return ""
+	}
+	return "this passes over " + strings.Join(names, ", ")
+}
