@@ -147,7 +147,7 @@ func TestRowsInAnEnvelopeAreNotLostForARowOfNulls(t *testing.T) {
 }
 
 func TestInferCopesWithMixedValuesAndOddNames(t *testing.T) {
-	const rows = `{"a":"1","b":["1","{\"x\":1}"]}` + "\n" + `{"a":"{\"y\":1}","b":null}` + "\n"
+	const rows = `{"a":"1","b":"[1,{\"x\":1}]"}` + "\n" + `{"a":"{\"y\":1}","b":null}` + "\n"
 	w := newWorkspace(t)
 	w.write("[old] ${x}/*.jsonl", `{"a":1,"b":[1,{"x":1}]}`+"\n"+`{"a":{"y":1}}`)
 	w.run(w.write("inferred.yaml", w.run("infer", "[old] ${x}/*.jsonl").expect(0).stdout)).prints(rows)

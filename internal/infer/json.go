@@ -84,12 +84,14 @@ func findEnvelope(start []byte) (envelope, remark string) {
 		keys++
 	}
 	switch {
-	case errors.Is(err, io.ErrUnexpectedEOF) && len(start) == schema.MaxRecordBytes:
+	case envelope != "" && errors.Is(err, io.ErrUnexpectedEOF) && len(start) == schema.MaxRecordBytes:
 		return envelope, "the object is too large for one row, so its other members are passed over"
-	case err == nil && keys == 1 && string(bytes.TrimSpace(start[members.InputOffset():])) == "}":
+	case err != nil || envelope == "" || string(bytes.TrimSpace(start[members.InputOffset():])) != "}":
+		return "", ""
+	case keys == 1:
 		return envelope, ""
 	}
-	return "", ""
+	return "", fmt.Sprintf("The file is one row. For a row for each element of %q, explode it, or make it the envelope.", envelope)
 }
 
 // addJSON takes a value that the reader has checked.

@@ -49,6 +49,8 @@ func (j *nestedJob) write(steps *yaml.Node, given components.Format) *yaml.Node 
 	options := mapping("type", given.Type, "encoding", given.Encoding, "date_format", dateFormat)
 	if j.key != "" {
 		options.Content = append(options.Content, scalar(j.key), remarked(j.value, j.remark))
+	} else {
+		steps.Content[0].HeadComment = j.remark
 	}
 	input := steps.Content[1]
 	input.Content = input.Content[:4] // its type and path

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"slices"
 	"strings"
 
 	"github.com/jobrun/jobrun/internal/codec/xml"
@@ -35,10 +34,10 @@ func guessXML(content io.Reader, encoding string) (*nestedJob, error) {
 	if document.countNamed(record.name) > 1 {
 		job.value = record.path()
 	}
-	if rows := record.mainRows(); explode {
-		job.explode = record.fieldName(rows.name, false)
-	} else if rows != nil && !record.repeats && job.remark == "" {
-		job.remark = fmt.Sprintf("one row with everything; for a row for each %s, explode it or name it here", rows.name)
+	if tables := record.tables(); explode {
+		job.explode = record.fieldName(tables[0].name, false)
+	} else if tables != nil && !record.repeats && job.remark == "" {
+		job.remark = "one row with everything; for more rows, explode a list, or name an element further in"
 	}
 	return job, nil
 }
@@ -110,15 +109,6 @@ func (e *element) tables() (tables []*element) {
 		}
 	}
 	return tables
-}
-
-// mainRows returns the most frequent of the tables, or nil.
-func (e *element) mainRows() *element {
-	tables := e.tables()
-	if tables == nil {
-		return nil
-	}
-	return slices.MaxFunc(tables, func(a, b *element) int { return a.count - b.count })
 }
 
 // surroundings names what the document has outside this element.

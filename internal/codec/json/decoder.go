@@ -265,6 +265,9 @@ func (p *parser) records(i, depth int, enveloped bool) int {
 
 func (p *parser) record(i, depth int, enveloped bool) int {
 	if p.in.At(i) != '{' {
+		if end := p.skip(i, depth); end >= 0 && (depth > 0 || p.endsRecord(end)) {
+			return p.fail(errors.New("a row must be a JSON object, not " + schema.Quote(p.in.Slice(i, end))))
+		}
 		return p.unexpected(i, "an object")
 	}
 	if enveloped {

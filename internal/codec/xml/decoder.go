@@ -50,9 +50,10 @@ func newDecoder(target codec.Target, options Options) (*decoder, error) {
 // reading is the state of one Decode call. A bad value fails the scanner too.
 type reading struct {
 	scanner
-	rows *codec.RowSet
-	seen []bool
-	text []byte
+	rows  *codec.RowSet
+	seen  []bool
+	lists []occurrences // like seen, for each field
+	text  []byte
 	// held is the room that the message's rows and wide elements take.
 	held int
 	// passedOver says that the message has an undeclared element with attributes or children.
@@ -60,7 +61,8 @@ type reading struct {
 }
 
 func (d *decoder) Decode(messages [][]byte) codec.Decoded {
-	r := &reading{rows: codec.NewRowSet(d.target, len(messages), d.options.Dates), seen: make([]bool, d.fields)}
+	r := &reading{rows: codec.NewRowSet(d.target, len(messages), d.options.Dates)}
+	r.seen, r.lists = make([]bool, d.fields), make([]occurrences, d.fields)
 	doc := document{decoder: d}
 	return r.rows.Decode(len(messages), func(unit int) (int, error) {
 		message := messages[unit]
@@ -114,6 +116,9 @@ func (r *reading) record(columns *group, element *tag) {
 func (r *reading) group(g *group, builders []*schema.Builder, element *tag, depth int) bool {
 	seen := r.seen[g.first:][:len(g.fields)]
 	clear(seen)
+	for _, i := range g.lists {
+		r.lists[g.first+i].count = 0
+	}
 	start := r.pos
 	r.visit(g, builders, &g.root, element, depth)
 	if slices.Contains(seen, true) || r.err != nil {
@@ -131,7 +136,7 @@ func (r *reading) isBlank(element *tag, start int) bool {
 
 func (r *reading) endGroup(g *group, builders []*schema.Builder) {
 	for i, seen := range r.seen[g.first:][:len(g.fields)] {
-		if f := &g.fields[i]; !seen {
+		if f := &g.fields[i]; !seen || f.item != nil && r.lists[g.first+i].isNull() {
 			r.fail(r.rows.AppendNull(builders[i], &f.Field))
 		} else if f.item != nil {
 			builders[i].EndList()
@@ -146,7 +151,8 @@ func (r *reading) visit(g *group, builders []*schema.Builder, n *node, element *
 		r.pos = start
 		switch f := &g.fields[i]; {
 		case f.item != nil:
-			r.seen[g.first+i] = r.items(f.item, builders[i].Children[0], element, depth) || r.seen[g.first+i]
+			r.seen[g.first+i] = true
+			r.occurrence(&r.lists[g.first+i], f.item, builders[i].Children[0], element, depth)
 		case f.content != "":
 			if text := r.content(f.content, element, depth); len(text) > 0 && r.once(g, i) {
 				r.scalar(f, builders[i], text)
@@ -219,11 +225,16 @@ func (r *reading) once(g *group, i int) bool {
 	return r.err == nil
 }
 
+// isNull reports that an element is nil, and has no attribute that the field would lose.
+func (r *reading) isNull(f *field, element *tag) bool {
+	return r.isNil(element) && (f.members == nil || !f.members.root.hasAttributeOf(&r.scanner, element))
+}
+
 // value passes an element, and appends one value.
 func (r *reading) value(f *field, to *schema.Builder, element *tag, depth int) {
 	var child tag
 	switch {
-	case len(element.attributes) > 0 && r.isNil(element):
+	case len(element.attributes) > 0 && r.isNull(f, element):
 		r.skip(element, depth)
 		r.fail(r.rows.AppendNull(to, &f.Field))
 	case f.item != nil:
@@ -274,55 +285,4 @@ func (r *reading) scalar(f *field, to *schema.Builder, text []byte) {
 	} else if err := r.rows.AppendParsed(to, &f.Field, text); err != nil {
 		r.fail(err)
 	}
-}
-
-// items appends to a list whose element either wraps the items, or is one and repeats.
-// It returns false for a null list.
-func (r *reading) items(item *field, to *schema.Builder, element *tag, depth int) bool {
-	if len(element.attributes) > 0 && r.isNil(element) {
-		r.skip(element, depth)
-		return false
-	}
-	if r.isItem(item, element, depth) {
-		r.value(item, to, element, depth)
-		r.hold(item.bytes)
-		return true
-	}
-	var child tag
-	for r.nextItem(item, element, &child) {
-		r.value(item, to, &child, depth+1)
-		r.hold(item.bytes)
-	}
-	return true
-}
-
-// nextItem is child for an element that wraps items, and so has no place for text.
-func (r *reading) nextItem(item *field, wrapper, child *tag) bool {
-	r.text = r.text[:0]
-	found := r.child(wrapper, child, &r.text)
-	if text := trimSpace(r.text); len(text) > 0 {
-		r.fail(fmt.Errorf("column %q: found the text %s between the items of a list", item.Name, schema.Quote(text)))
-	}
-	return found
-}
-
-func (r *reading) isItem(item *field, element *tag, depth int) bool {
-	if r.holdsOnlyText(element, r.pos) {
-		return true
-	}
-	if item.members == nil {
-		return false
-	}
-	if slices.ContainsFunc(item.members.root.fills, item.members.isMarkup) {
-		return true
-	}
-	ahead := r.scanner
-	var child tag
-	for ahead.child(element, &child, nil) {
-		if item.members.root.element(child.name) >= 0 {
-			return true
-		}
-		ahead.skip(&child, depth+1)
-	}
-	return item.members.root.hasAttributeOf(&ahead, element)
 }

@@ -57,6 +57,7 @@ type field struct {
 type group struct {
 	fields []field
 	root   node
+	lists  []int // the fields that are lists
 	// first is the position of its fields among those of all groups.
 	first int
 	nodes map[nodeKey]*node
@@ -136,6 +137,9 @@ func planGroup(declared []arrow.Field, prefix string, paths map[string]string, t
 	}
 	for i, column := range declared {
 		g.fields = append(g.fields, planField(column, prefix+column.Name, total))
+		if g.fields[i].item != nil {
+			g.lists = append(g.lists, i)
+		}
 		_, isNested := column.Type.(arrow.NestedType)
 		var places []*node
 		if path, given := paths[column.Name]; given {
