@@ -13,6 +13,8 @@ import (
 const (
 	// BatchBytes is the most that one batch should hold, beyond the text of its values.
 	BatchBytes = 8 << 20
+	// partBytes is smaller, since the parts of a heavy file are all in flight at their full size.
+	partBytes = BatchBytes / 4
 	// WideBytes is the size from which a struct in a list can swell a record enough to be counted.
 	WideBytes = 256
 )
@@ -85,13 +87,13 @@ type Part struct {
 	start, weight int
 }
 
-// Divide cuts a block into parts of about BatchBytes. The block is never released, since they share its text.
+// Divide cuts a block into parts. The block is never released, since they share its text.
 func Divide(whole Divisible) []*Part {
 	part := &Part{whole: whole}
 	parts := []*Part{part}
 	for unit := range whole.Units() {
 		weight := whole.UnitWeight(unit)
-		if part.weight > 0 && part.weight+weight > BatchBytes {
+		if part.weight > 0 && part.weight+weight > partBytes {
 			part = &Part{whole: whole, start: unit}
 			parts = append(parts, part)
 		}

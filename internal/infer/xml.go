@@ -86,7 +86,11 @@ func (e *element) isStructured() bool { return len(e.children)+len(e.attributes.
 
 // isWrapper reports whether the element has nothing but one kind of child, which can be a row.
 func (e *element) isWrapper() bool {
-	return len(e.children) == 1 && !e.hasText && e.ownAttributes() == nil && (e.children[0].repeats || e.children[0].isStructured())
+	if len(e.children) != 1 || e.hasText || e.ownAttributes() != nil {
+		return false
+	}
+	child := e.children[0]
+	return child.repeats || child.isStructured() && !child.isMixed
 }
 
 // ownAttributes names the attributes, but for those that only say which standard a document follows.
@@ -159,7 +163,7 @@ func (e *element) shape() *shape {
 }
 
 // structure returns a field for each attribute and child, and for any text. Where text and children
-// are mixed, as in HTML, only the markup keeps their order; but a record keeps its columns.
+// are mixed, as in HTML, only the markup keeps their order; but a record also keeps its children.
 func (e *element) structure(isRecord bool) *shape {
 	s := new(shape)
 	add := func(name string, field *shape) {
@@ -169,12 +173,13 @@ func (e *element) structure(isRecord bool) *shape {
 	for _, attribute := range e.attributes.fields {
 		add(e.fieldName(attribute.name, true), new(*attribute))
 	}
-	if e.isMixed && !isRecord {
+	if e.isMixed {
 		add(xml.MarkupField, &shape{values: values{seen: true}})
-		return s
-	}
-	if e.hasText {
+	} else if e.hasText {
 		add(xml.TextField, &e.text)
+	}
+	if e.isMixed && !isRecord {
+		return s
 	}
 	for _, child := range e.children {
 		add(e.fieldName(child.name, false), child.shape())
