@@ -39,7 +39,7 @@ type Format struct {
 	GuardFormulas bool       `yaml:"guard_formulas" doc:"Writing csv: keep spreadsheets from running a cell as a formula."`
 
 	Root       string   `yaml:"root" doc:"xml: the outermost element. Writing uses events unless it is given, and reading takes any."`
-	Record     string   `yaml:"record" doc:"xml: the element that holds one row. Writing uses event unless it is given, and reading takes each child of the root."`
+	Record     string   `yaml:"record" doc:"xml: the element that holds one row. Writing uses event unless it is given. Reading takes each child of the root, and also a path such as channel/item."`
 	Attributes []string `yaml:"attributes" doc:"Writing xml: the columns that become attributes of the record element."`
 
 	Template *Template `yaml:"template" doc:"text: the text of one row, with {{column}} where a value stands. Writing takes any expression there."`
