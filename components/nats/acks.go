@@ -14,7 +14,7 @@ import (
 
 // What a reader tells a durable about a message. An empty body acknowledges it.
 var (
-	giveBack   = []byte("-NAK")
+	nak        = []byte("-NAK")
 	inProgress = []byte("+WPI")
 )
 
@@ -107,13 +107,13 @@ func (p *puller) leave(ctx context.Context, unread []message) error {
 		}
 	}
 	for _, m := range unread {
-		if err := p.conn.nc.Publish(m.Reply, giveBack); err != nil {
+		if err := p.conn.nc.Publish(m.Reply, nak); err != nil {
 			return components.Passing(err)
 		}
 	}
 	var err error
 	if len(unread) > 0 {
-		err = p.confirm(ctx, unread[len(unread)-1].Reply, giveBack)
+		err = p.confirm(ctx, unread[len(unread)-1].Reply, nak)
 	} else if last := p.lastAck.Load(); last != nil {
 		err = p.confirm(ctx, *last, nil)
 	}

@@ -69,7 +69,8 @@ func connect(ctx context.Context, options nats.Options, domain string, timeout t
 	}
 	defer context.AfterFunc(ctx, c.cut)()
 	var err error
-	if c.nc, err = options.Connect(); err != nil {
+	c.nc, err = options.Connect()
+	if err != nil {
 		if errors.Is(err, nats.ErrNoServers) {
 			err = cmp.Or(dialErr, err)
 		}
@@ -95,7 +96,8 @@ func isRefusal(err error) bool {
 func connectFault(err error) error {
 	switch {
 	case errors.Is(err, nats.ErrAuthorization), errors.Is(err, nats.ErrAuthExpired),
-		errors.Is(err, nats.ErrAuthRevoked), errors.Is(err, nats.ErrAccountAuthExpired), errors.Is(err, nats.ErrNkeysNotSupported):
+		errors.Is(err, nats.ErrAuthRevoked), errors.Is(err, nats.ErrAccountAuthExpired),
+		errors.Is(err, nats.ErrNkeysNotSupported):
 		return fmt.Errorf("%w; check the username and password, token, credentials or nkey", err)
 	case errors.Is(err, nats.ErrSecureConnWanted):
 		return errors.New("the connection asks for TLS, but the server does not offer it")
@@ -138,7 +140,8 @@ func (c *conn) takeRefusals() []error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	taken := c.refusals
-	if c.refusals = nil; len(taken) > 0 {
+	c.refusals = nil
+	if len(taken) > 0 {
 		c.lastRefusal = taken[len(taken)-1]
 	}
 	return taken
@@ -216,7 +219,7 @@ func requestFault(err error) error {
 			"and does the connection name the right domain? %w", err))
 	case !errors.As(err, &api):
 		return components.Passing(err)
-	case api.ErrorCode == jetstream.JSErrCodeJetStreamNotEnabled, api.ErrorCode == jetstream.JSErrCodeJetStreamNotEnabledForAccount:
+	case hasCode(err, jetstream.JSErrCodeJetStreamNotEnabled, jetstream.JSErrCodeJetStreamNotEnabledForAccount):
 		return err
 	case api.Code == 503, api.Code == 429, api.ErrorCode == codeDuplicatePending:
 		return components.Passing(err)

@@ -51,7 +51,8 @@ func (c *Connection) Plan(p *components.Plan) {
 	c.client.Name = "jobrun " + p.Job.Name
 	c.client.AllowReconnect, c.client.NoRandomize, c.client.PingInterval = false, true, pingInterval
 	c.client.SkipSubjectValidation = true // Stage has checked them, and more strictly
-	if c.job = p.Job.Name; !c.Embedded() && !c.streaming() {
+	c.job = p.Job.Name
+	if !c.Embedded() && !c.streaming() {
 		p.Partitions = 1
 	}
 	c.planOptions(p)
@@ -73,7 +74,8 @@ func (c *Connection) Plan(p *components.Plan) {
 	case c.streaming() && c.Embedded():
 		p.Fault("cluster_id", "the embedded server has JetStream but not NATS Streaming; remove cluster_id, or give a url")
 	case c.ClientID != "" && !c.streaming():
-		p.Fault("client_id", "client_id is for NATS Streaming; add cluster_id, or name a plain connection with options: {name: ...}")
+		p.Fault("client_id", "client_id is for NATS Streaming; "+
+			"add cluster_id, or name a plain connection with options: {name: ...}")
 	case !streamingID.MatchString(c.ClientID):
 		p.Fault("client_id", "client_id may hold only letters, digits, - and _")
 	case !streamingID.MatchString(c.ClusterID):

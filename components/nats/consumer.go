@@ -94,7 +94,8 @@ func (s *streamInput) createConsumer(
 		config.InactiveThreshold = min(config.InactiveThreshold, limit)
 	}
 	if s.in.Subject != "" && listsAllSubjects(settings) && !overlaps(s.in.Subject, settings.Subjects) {
-		return nil, fmt.Errorf("stream %s stores %q, and subject %q matches none of that", s.in.Stream, settings.Subjects, s.in.Subject)
+		return nil, fmt.Errorf("stream %s stores %q, and subject %q matches none of that",
+			s.in.Stream, settings.Subjects, s.in.Subject)
 	}
 	err = conn.ask(ctx, func(ctx context.Context) error {
 		consumer, err = stream.CreateOrUpdateConsumer(ctx, config)
@@ -109,7 +110,9 @@ func (s *streamInput) createConsumer(
 // newDurable returns the settings of a durable that is to be made. One that has expired gets its own again.
 func (s *streamInput) newDurable(stream *jetstream.StreamInfo, before *savedPosition) jetstream.ConsumerConfig {
 	// Each reader bounds what it pulls. A limit on unacknowledged messages would have to suit any number of them.
-	config := jetstream.ConsumerConfig{Durable: s.in.Durable, FilterSubject: s.in.Subject, AckWait: s.in.AckWait, MaxAckPending: -1}
+	config := jetstream.ConsumerConfig{
+		Durable: s.in.Durable, FilterSubject: s.in.Subject, AckWait: s.in.AckWait, MaxAckPending: -1,
+	}
 	if before != nil && before.StreamCreated.Equal(stream.Created) && before.Expiring != nil {
 		config = *before.Expiring
 	}
@@ -138,7 +141,8 @@ func (s *streamInput) durableConsumer(
 		consumer, err = s.createConsumer(ctx, conn, stream, s.newDurable(stream.CachedInfo(), before))
 		return consumer, true, err
 	case errors.Is(err, jetstream.ErrNotPullConsumer):
-		return nil, false, fmt.Errorf("durable %s is a push consumer; choose another name", s.in.Durable)
+		return nil, false, fmt.Errorf("durable %s is a push consumer; choose another name",
+			s.in.Durable)
 	case err != nil:
 		return nil, false, fmt.Errorf("durable %s: %w", s.in.Durable, err)
 	}
@@ -147,8 +151,10 @@ func (s *streamInput) durableConsumer(
 		return nil, false, fmt.Errorf("durable %s on stream %s %s; change or delete it, or choose another name", s.in.Durable, s.in.Stream, reason)
 	}
 	if config.AckPolicy == jetstream.AckAllPolicy && !s.in.owned {
-		return nil, false, fmt.Errorf("durable %s on stream %s takes one acknowledgement for all earlier messages, as a keyed job's does, so copies of this job could lose each other's; "+
-			"to go on where it is, give this input a new durable with `start_at: %d`, or add `single_copy: true` at the top of the job if only one ever runs",
+		return nil, false, fmt.Errorf("durable %s on stream %s takes one acknowledgement for all earlier messages, "+
+			"as a keyed job's does, so copies of this job could lose each other's; "+
+			"to go on where it is, give this input a new durable with `start_at: %d`, "+
+			"or add `single_copy: true` at the top of the job if only one ever runs",
 			s.in.Durable, s.in.Stream, consumer.CachedInfo().AckFloor.Stream+1)
 	}
 	if s.in.ackWaitGiven && config.AckWait != s.in.AckWait {

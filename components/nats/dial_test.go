@@ -144,6 +144,10 @@ func TestJetStreamInTheDomainBeyondALeafNode(t *testing.T) {
 	if len(hub.Stored("JOBRUN_S_d")) == 0 {
 		t.Error("the hub has no state")
 	}
+	newJob(t, connection, readStream("durable: e, stop: {rows: 1}")+"\nname: standby\nstate_in: bus").gives(0, ids(0, 0))
+	if len(hub.Stored("JOBRUN_standby")) == 0 {
+		t.Error("the hub has no state for state_in")
+	}
 	newJob(t, "url: "+leaf.URL, readStream(drainAll)).fails("stream S does not exist")
 	newJob(t, "url: "+leaf.URL+", domain: hob, options: {reconnect.max: 0}", readStream(drainAll)).fails("right domain")
 }

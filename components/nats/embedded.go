@@ -27,7 +27,8 @@ func startEmbedded(dir string) (io.Closer, error) {
 	}
 	e := &embedded{started, token}
 	// Start returns once the store is loaded. If that fails, nothing will ever listen.
-	if e.Start(); !e.JetStreamEnabled() || !e.ReadyForConnections(30*time.Second) {
+	e.Start()
+	if !e.JetStreamEnabled() || !e.ReadyForConnections(30*time.Second) {
 		e.Close()
 		return nil, errors.New("it cannot listen on loopback, or cannot use its store in " + dir)
 	}

@@ -83,7 +83,8 @@ func (in *Input) Plan(p *components.Plan) {
 	case in.Stream != "":
 		in.planJetStream(p)
 	default:
-		forbid(p, "needs a server that stores messages; add stream for JetStream, or cluster_id to the connection for NATS Streaming",
+		forbid(p, "needs a server that stores messages; "+
+			"add stream for JetStream, or cluster_id to the connection for NATS Streaming",
 			"durable", "start_at", "ack_wait")
 		if in.Buffer <= 0 {
 			p.Fault("buffer", "buffer must be above zero")
@@ -93,11 +94,16 @@ func (in *Input) Plan(p *components.Plan) {
 }
 
 func (in *Input) planStart(p *components.Plan) {
-	if sequence, err := strconv.ParseUint(in.StartAt, 10, 63); err == nil {
+	sequence, notSequence := strconv.ParseUint(in.StartAt, 10, 63)
+	at, notTime := time.Parse(time.RFC3339Nano, in.StartAt)
+	switch {
+	case notSequence == nil:
 		in.start.sequence = sequence
-	} else if at, err := time.Parse(time.RFC3339Nano, in.StartAt); err == nil {
+	case notTime == nil:
 		in.start.time = at
-	} else if in.start.onlyNew = in.StartAt == "new"; !in.start.onlyNew && in.StartAt != "first" {
+	case in.StartAt == "new":
+		in.start.onlyNew = true
+	case in.StartAt != "first":
 		p.Fault("start_at", "start_at is first, new, a sequence number, or a time with its zone such as 2027-01-02T03:00:00Z")
 	}
 }
@@ -145,9 +151,11 @@ func (in *Input) CrossCheck(p *components.Plan, all []*components.Plan) {
 			return
 		case !ok || in.Connection == nil || other.Connection != in.Connection:
 		case in.Connection.ClientID != "":
-			p.Fault("connection", "%s has the client id %q already; give each NATS Streaming input a connection with its own", plan.Name, in.Connection.ClientID)
+			p.Fault("connection", "%s has the client id %q already; give each NATS Streaming input a connection with its own",
+				plan.Name, in.Connection.ClientID)
 		case in.Stream != "" && in.Durable != "" && other.Stream == in.Stream && other.Durable == in.Durable:
-			p.Fault("durable", "%s reads this durable already, so each would get only some messages; choose another name", plan.Name)
+			p.Fault("durable", "%s reads this durable already, so each would get only some messages; "+
+				"choose another name", plan.Name)
 		}
 	}
 }

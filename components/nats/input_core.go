@@ -59,7 +59,8 @@ func (c *coreInput) open(ctx context.Context, run *components.Run) error {
 }
 
 func (s *subscription) subscribe(subject, group string) (err error) {
-	if s.sub, err = s.conn.nc.ChanQueueSubscribe(subject, group, s.arrivals); err != nil {
+	s.sub, err = s.conn.nc.ChanQueueSubscribe(subject, group, s.arrivals)
+	if err != nil {
 		return components.Passing(err)
 	}
 	refusals, err := s.conn.flush()

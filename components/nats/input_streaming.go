@@ -42,7 +42,8 @@ func (s *streamingInput) open(ctx context.Context, run *components.Run) (err err
 	if clientID == "" {
 		clientID = s.in.Connection.clientID(s.in.name)
 	}
-	if s.conn, err = s.in.Connection.dial(ctx, clientID, false); err != nil {
+	s.conn, err = s.in.Connection.dial(ctx, clientID, false)
+	if err != nil {
 		return err
 	}
 	inbox := components.NewInbox[*stan.Msg](2*streamingInFlight, math.MaxInt)
@@ -114,7 +115,8 @@ func (s *streamingInput) drain() error {
 
 func (s *streamingInput) close(ctx context.Context) error {
 	conn, sub := s.conn, s.sub
-	if s.conn, s.sub = nil, nil; conn == nil {
+	s.conn, s.sub = nil, nil
+	if conn == nil {
 		return nil
 	}
 	defer conn.Close()

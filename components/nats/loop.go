@@ -56,7 +56,8 @@ func (in *Input) checkStreamLoop(ctx context.Context, c *conn, info *jetstream.S
 		// The same stream, reached by another address or login.
 		opened := o.target.Load()
 		sameStream := opened != nil && o.Stream == in.Stream && opened.streamCreated.Equal(info.Created)
-		return (sameStream || in.Connection.sameSubjects(o.Connection)) && c.stores(ctx, info.Config, cmp.Or(in.Subject, ">"), o, 0)
+		return (sameStream || in.Connection.sameSubjects(o.Connection)) &&
+			c.stores(ctx, info.Config, cmp.Or(in.Subject, ">"), o, 0)
 	})
 }
 
@@ -73,7 +74,8 @@ func (in *Input) addWriters(reaches func(*Output) bool) error {
 	in.feedback.mu.Unlock()
 	for _, o := range writers {
 		if o.carriesRowsOf(in, map[*Input]bool{}) {
-			return fmt.Errorf("this input would read what %s publishes to %q, so its own rows would come back to it without end; "+
+			return fmt.Errorf("this input would read what %s publishes to %q, "+
+				"so its own rows would come back to it without end; "+
 				"publish to another subject, or give the input a subject that does not match that one", o.name, o.Subject.Text)
 		}
 	}
@@ -151,8 +153,10 @@ func (c *conn) stores(ctx context.Context, config jetstream.StreamConfig, filter
 	if takes(filter) {
 		return true
 	}
-	return depth < maxSourceDepth && slices.ContainsFunc(append(config.Sources, config.Mirror), func(source *jetstream.StreamSource) bool {
-		if source == nil || source.External != nil || len(source.SubjectTransforms) > 0 || !o.canPublish(cmp.Or(source.FilterSubject, ">")) {
+	sources := append(slices.Clone(config.Sources), config.Mirror)
+	return depth < maxSourceDepth && slices.ContainsFunc(sources, func(source *jetstream.StreamSource) bool {
+		if source == nil || source.External != nil || len(source.SubjectTransforms) > 0 ||
+			!o.canPublish(cmp.Or(source.FilterSubject, ">")) {
 			return false
 		}
 		origin, err := c.streamInfo(ctx, source.Name) // which this user may not be allowed to see

@@ -56,7 +56,8 @@ func (c *Connection) planOptions(p *components.Plan) {
 		},
 		"reconnect.max": func(value string) error {
 			reconnects, err := countOption(value, -1)
-			if retry.Attempts = reconnects + 1; reconnects < 0 {
+			retry.Attempts = reconnects + 1
+			if reconnects < 0 {
 				retry.For = -1
 			}
 			return err
@@ -82,7 +83,8 @@ func (c *Connection) planOptions(p *components.Plan) {
 		c.URLs = append(c.URLs, servers)
 	}
 	c.client.Secure = c.client.Secure || c.client.TLSHandshakeFirst
-	if retry.MaxDelay = retry.FirstDelay; retry != (components.Retry{}) {
+	retry.MaxDelay = retry.FirstDelay
+	if retry != (components.Retry{}) {
 		p.Retry = &retry
 	}
 }
@@ -96,7 +98,8 @@ func textOption[T ~string](field *T) func(string) error {
 
 func flagOption(field *bool) func(string) error {
 	return func(value string) (err error) {
-		if *field, err = strconv.ParseBool(value); err != nil {
+		*field, err = strconv.ParseBool(value)
+		if err != nil {
 			return errors.New("expected true or false")
 		}
 		return nil
@@ -109,7 +112,8 @@ func durationOption(field *time.Duration) func(string) error {
 		if _, err := strconv.Atoi(value); err == nil {
 			value += "ms"
 		}
-		if *field, err = time.ParseDuration(value); err != nil || *field <= 0 {
+		*field, err = time.ParseDuration(value)
+		if err != nil || *field <= 0 {
 			return errors.New("expected a number of milliseconds above zero, or a duration such as 2s")
 		}
 		return nil

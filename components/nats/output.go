@@ -34,7 +34,7 @@ type Output struct {
 	encoder components.Encoder
 	// filters match what the job's outputs publish to the stream. The first is this output's.
 	filters      []string
-	ownIDs       bool // the ids are the default ones
+	defaultIDs   bool // the ids are the default ones
 	behindStream bool
 	serial       atomic.Uint64 // numbers the rows whose source cannot name them
 	target       atomic.Pointer[target]
@@ -94,7 +94,8 @@ func (o *Output) Plan(p *components.Plan) {
 		o.planJetStream(p)
 	}
 	if o.AckWait > o.Connection.ResponseTimeout {
-		p.Fault("ack_wait", "ack_wait is longer than the connection's response_timeout of %s; raise that too", o.Connection.ResponseTimeout)
+		p.Fault("ack_wait", "ack_wait is longer than the connection's response_timeout of %s; raise that too",
+			o.Connection.ResponseTimeout)
 	} else if o.AckWait == 0 {
 		o.AckWait = o.Connection.ResponseTimeout
 	}
@@ -115,7 +116,7 @@ func (o *Output) planJetStream(p *components.Plan) {
 	}
 	switch id := &o.MessageID; id.Text {
 	case "":
-		o.ownIDs = true
+		o.defaultIDs = true
 	case "none":
 		id.Text = ""
 	default:
@@ -147,15 +148,17 @@ func (o *Output) CrossCheck(_ *components.Plan, all []*components.Plan) {
 // Open connects once, to learn the limits of the server and the stream.
 func (o *Output) Open(ctx context.Context, run *components.Run) error {
 	found := &target{runID: run.ID}
-	if o.ownIDs {
+	if o.defaultIDs {
 		var err error
-		if found.epoch, err = run.Epoch(); err != nil {
+		found.epoch, err = run.Epoch()
+		if err != nil {
 			return err
 		}
 	}
 	err := run.Borrow(ctx, func(borrowed components.Conn) error {
 		c := borrowed.(*conn)
-		if found.maxSize = int(c.nc.MaxPayload()); o.Stream == "" {
+		found.maxSize = int(c.nc.MaxPayload())
+		if o.Stream == "" {
 			return nil
 		}
 		return o.inspectStream(ctx, run, c, found)
@@ -194,8 +197,9 @@ func (o *Output) inspectStream(ctx context.Context, run *components.Run, c *conn
 		found.maxSize = min(found.maxSize, int(config.MaxMsgSize))
 	}
 	found.fast = config.AllowBatchPublish
-	found.mayFill = config.Discard == jetstream.DiscardNew && (config.MaxMsgs > 0 || config.MaxBytes > 0 || config.DiscardNewPerSubject)
-	if o.ownIDs && config.Retention == jetstream.LimitsPolicy { // the others keep nothing that has been read
+	found.mayFill = config.Discard == jetstream.DiscardNew &&
+		(config.MaxMsgs > 0 || config.MaxBytes > 0 || config.DiscardNewPerSubject)
+	if o.defaultIDs && config.Retention == jetstream.LimitsPolicy { // the others keep nothing that has been read
 		found.sent, err = o.findSent(ctx, run, c, stream, found.epoch)
 	}
 	return err

@@ -49,7 +49,8 @@ func (in *Input) subjectOf(partition string) string {
 
 // Own implements [components.Owner].
 func (in *Input) Own(partition int) {
-	if in.owned = true; in.partitioned != "" {
+	in.owned = true
+	if in.partitioned != "" {
 		number := strconv.Itoa(partition)
 		in.Subject, in.Durable = in.subjectOf(number), in.Durable+"-"+number
 	}
@@ -68,9 +69,11 @@ func (in *Input) checkPartitions(ctx context.Context, c *conn, stream jetstream.
 		switch at := slices.IndexFunc(tokens, partitionFunction.MatchString); {
 		case at < 0:
 		case at != given:
-			return fmt.Errorf("stream %s stores its messages as %q; put %s at that place in subject", in.Stream, transform.Destination, partitionToken)
+			return fmt.Errorf("stream %s stores its messages as %q; put %s at that place in subject",
+				in.Stream, transform.Destination, partitionToken)
 		case partitionFunction.FindStringSubmatch(tokens[at])[1] != strconv.Itoa(in.Partitions):
-			return fmt.Errorf("stream %s stores its messages as %q, but partitions is %d; make the numbers equal", in.Stream, transform.Destination, in.Partitions)
+			return fmt.Errorf("stream %s stores its messages as %q, but partitions is %d; make the numbers equal",
+				in.Stream, transform.Destination, in.Partitions)
 		}
 	}
 	beyond := in.subjectOf(strconv.Itoa(in.Partitions))
@@ -82,7 +85,8 @@ func (in *Input) checkPartitions(ctx context.Context, c *conn, stream jetstream.
 		return err
 	})
 	if err == nil && beyond != "" {
-		return fmt.Errorf("stream %s has messages on %q, but partitions are numbered from 0 to %d; raise partitions", in.Stream, beyond, in.Partitions-1)
+		return fmt.Errorf("stream %s has messages on %q, but partitions are numbered from 0 to %d; raise partitions",
+			in.Stream, beyond, in.Partitions-1)
 	}
 	return err
 }

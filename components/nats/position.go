@@ -49,7 +49,8 @@ func (p *position) add(m message) {
 	for ; end < len(p.Spans) && p.Spans[end][0] <= m.sequence+1; end++ {
 		merged = [2]uint64{min(merged[0], p.Spans[end][0]), max(merged[1], p.Spans[end][1])}
 	}
-	if p.Spans = slices.Replace(p.Spans, first, end, merged); len(p.Spans) > maxSpans {
+	p.Spans = slices.Replace(p.Spans, first, end, merged)
+	if len(p.Spans) > maxSpans {
 		p.Spans = p.Spans[1:]
 	}
 }

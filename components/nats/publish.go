@@ -18,14 +18,14 @@ const (
 	windowBytes    = 8 << 20
 )
 
-// window returns the next messages that are not settled.
+// window returns the next messages that are not done.
 func (s *staged) window(most int) []*outgoing {
 	window := make([]*outgoing, 0, min(most, len(s.messages)))
-	for s.next < len(s.messages) && s.messages[s.next].settled {
+	for s.next < len(s.messages) && s.messages[s.next].done {
 		s.next++
 	}
 	for i, bytes := s.next, 0; i < len(s.messages) && len(window) < most && bytes < windowBytes; i++ {
-		if m := &s.messages[i]; !m.settled {
+		if m := &s.messages[i]; !m.done {
 			window, bytes = append(window, m), bytes+m.size
 		}
 	}
@@ -47,7 +47,7 @@ func (s *staged) rejectRefused(refusals []error) (rejected int, err error) {
 		denied[subject] = refusal
 	}
 	for i := range s.messages {
-		if m := &s.messages[i]; !m.settled && denied[s.subjects.at(m.row)] != nil {
+		if m := &s.messages[i]; !m.done && denied[s.subjects.at(m.row)] != nil {
 			s.reject(m, denied[s.subjects.at(m.row)])
 			rejected++
 		}
@@ -58,7 +58,7 @@ func (s *staged) rejectRefused(refusals []error) (rejected int, err error) {
 // commitCore returns once the server has read the batch, which is all that core NATS confirms.
 func (s *staged) commitCore(c *conn) error {
 	for i := range s.messages {
-		if m := &s.messages[i]; !m.settled {
+		if m := &s.messages[i]; !m.done {
 			if err := s.publish(c, m, ""); err != nil {
 				return err
 			}
@@ -95,7 +95,7 @@ func (s *staged) publishStreaming(ctx context.Context, c *conn, window []*outgoi
 			return components.Passing(err)
 		}
 	}
-	// Only an unbroken run from the start is settled, so that a retry keeps the order.
+	// Only an unbroken run from the start is done, so that a retry keeps the order.
 	confirmed := make([]bool, len(window))
 	late := time.NewTimer(s.output.AckWait)
 	defer late.Stop()
@@ -111,8 +111,9 @@ func (s *staged) publishStreaming(ctx context.Context, c *conn, window []*outgoi
 			default:
 				s.reject(window[a.index], fmt.Errorf("%w; raise the server's max_channels", a.err))
 			}
-			for confirmed[a.index] = true; next < len(window) && confirmed[next]; next++ {
-				window[next].settled = true
+			confirmed[a.index] = true
+			for ; next < len(window) && confirmed[next]; next++ {
+				window[next].done = true
 			}
 		case <-c.refused:
 			if err := c.refusal(); err != nil {

@@ -52,7 +52,8 @@ type pubAck struct {
 
 func (s *staged) commitJetStream(ctx context.Context, c *conn) error {
 	err := s.publishAll(ctx, c)
-	if err == nil && s.attempts > 1 && s.output.ownIDs && s.repeatOvertakers() {
+	if err == nil && s.attempts > 1 && s.output.defaultIDs {
+		s.restoreOrder()
 		err = s.publishAll(ctx, c)
 	}
 	if err != nil {
@@ -65,32 +66,39 @@ func (s *staged) commitJetStream(ctx context.Context, c *conn) error {
 	return nil
 }
 
-// repeatOvertakers handles a stream that lost one message and stored later ones, as a cluster can
-// while it changes leader. It sends those again under new ids, so that they also follow it.
+// restoreOrder handles a stream that lost one message and stored later ones, as a cluster can while it changes leader.
+// It gives those new ids, so that they are stored again after it.
 // What an earlier run stored does not count, since a join may give the same rows in another order.
-func (s *staged) repeatOvertakers() bool {
+func (s *staged) restoreOrder() {
 	var highest uint64
 	for i, m := range s.messages {
 		if m.sequence > s.target.lastAtOpen && m.sequence < highest {
-			for s.next = i; i < len(s.messages); i++ {
-				if m := &s.messages[i]; s.bad[int(m.row)] == nil && !m.duplicate && (m.sequence == 0 || m.sequence > s.target.lastAtOpen) {
-					m.id, m.settled, m.sequence = m.id+"+", false, 0
-				}
-			}
-			return true
+			s.resendFrom(i)
+			return
 		}
 		highest = max(highest, m.sequence)
 	}
-	return false
+}
+
+func (s *staged) resendFrom(first int) {
+	s.next = first
+	for i := first; i < len(s.messages); i++ {
+		m := &s.messages[i]
+		storedBefore := m.duplicate || m.sequence != 0 && m.sequence <= s.target.lastAtOpen
+		if s.bad[int(m.row)] == nil && !storedBefore {
+			m.id, m.done, m.sequence = m.id+"+", false, 0
+		}
+	}
 }
 
 // publishAll uses fast ingest while all goes well. The plain way, with an answer for each message, finds out what did not.
 func (s *staged) publishAll(ctx context.Context, c *conn) error {
 	fast := s.target.fast && s.attempts == 1
 	// After a fault one message goes alone. A stream that came back amid many would store only the later ones.
-	for wary := s.attempts > 1; ; {
+	probe := s.attempts > 1
+	for {
 		most := windowMessages
-		if wary || s.target.mayFill && !fast {
+		if probe || s.target.mayFill && !fast {
 			most = 1
 		}
 		window := s.window(most)
@@ -101,11 +109,11 @@ func (s *staged) publishAll(ctx context.Context, c *conn) error {
 		if err != nil {
 			return err
 		}
-		wary = false
+		probe = false
 		// A stream that may fill would take the plain way one message at a time.
 		if fast && len(window) > 1 && (s.target.mayFill || !s.expectsDuplicates()) {
 			fast, err = s.publishFast(ctx, c, prefix, window)
-			wary = !fast
+			probe = !fast
 		} else {
 			err = s.publishPlain(ctx, c, prefix, window)
 		}
@@ -118,7 +126,7 @@ func (s *staged) publishAll(ctx context.Context, c *conn) error {
 // expectsDuplicates reports whether each message needs its own answer, since fast ingest does not say which ones it drops.
 // With the default ids, what an unfinished run has sent comes first.
 func (s *staged) expectsDuplicates() bool {
-	if s.output.ownIDs {
+	if s.output.defaultIDs {
 		return s.target.lastAtOpen > 0 && s.target.newInARow.Load() < windowMessages
 	}
 	return s.output.MessageID.Text != ""
@@ -176,7 +184,7 @@ func (s *staged) publishPlain(ctx context.Context, c *conn, prefix string, windo
 	late := time.NewTimer(s.output.AckWait)
 	defer late.Stop()
 	stored := []byte(`{"stream":"` + s.output.Stream + `",`)
-	// Only an unbroken run from the start is settled, so that a retry keeps the order.
+	// Only an unbroken run from the start is done, so that a retry keeps the order.
 	confirmed := make([]bool, len(window))
 	for next := 0; next < len(window); {
 		answer, err := s.await(ctx, c, prefix, late)
@@ -188,12 +196,13 @@ func (s *staged) publishPlain(ctx context.Context, c *conn, prefix string, windo
 			if err != nil || number < 1 || number > len(window) {
 				continue
 			}
-			if confirmed[number-1], err = s.readAck(answer, stored, window[number-1]); err != nil {
+			confirmed[number-1], err = s.readAck(answer, stored, window[number-1])
+			if err != nil {
 				return err
 			}
 		}
-		for ; next < len(window) && (confirmed[next] || window[next].settled); next++ {
-			window[next].settled = true
+		for ; next < len(window) && (confirmed[next] || window[next].done); next++ {
+			window[next].done = true
 		}
 	}
 	s.target.noteStored(window, window[len(window)-1].sequence)
@@ -215,7 +224,8 @@ func (t *target) noteStored(window []*outgoing, sequence uint64) {
 // readAck reports whether the answer confirms the message. The usual one starts as stored does.
 func (s *staged) readAck(answer *nats.Msg, stored []byte, m *outgoing) (bool, error) {
 	if rest, ok := bytes.CutPrefix(answer.Data, stored); ok {
-		if rest, ok = bytes.CutPrefix(bytes.TrimLeft(rest, " "), []byte(`"seq":`)); ok {
+		rest, ok = bytes.CutPrefix(bytes.TrimLeft(rest, " "), []byte(`"seq":`))
+		if ok {
 			if sequence, err := strconv.ParseUint(string(bytes.TrimSuffix(rest, []byte("}"))), 10, 64); err == nil {
 				m.sequence = sequence
 				return true, nil
@@ -279,7 +289,7 @@ func (s *staged) publishFast(ctx context.Context, c *conn, prefix string, window
 			duplicates = 0
 		}
 		for i, m := range taken {
-			m.settled, m.duplicate = true, m.id != "" && uint64(i) < duplicates
+			m.done, m.duplicate = true, m.id != "" && uint64(i) < duplicates
 		}
 		s.target.noteStored(taken, ack.Sequence)
 		return ack.Count == len(window), nil

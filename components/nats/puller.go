@@ -50,17 +50,18 @@ type puller struct {
 	// The fields below belong to the goroutine that pulls.
 
 	delivered uint64 // the consumer's own number for the last delivery
-	// next is the from of the next first delivery, unless broken says that one went elsewhere.
-	next   uint64
-	broken bool
-	offset offset    // of what has been put into the inbox
-	extra  []message // arrived, and not for this run
+	// next is the from of the next first delivery, unless discontinuous says that one went elsewhere.
+	next          uint64
+	discontinuous bool
+	offset        offset    // of what has been put into the inbox
+	surplus       []message // arrived, and not for this run
 }
 
 func newPuller(s *streamInput, conn *conn, stream jetstream.Stream, consumer jetstream.Consumer) *puller {
 	info := consumer.CachedInfo()
 	p := &puller{
-		source: s, progress: s.progress, conn: conn, stream: stream, consumer: consumer, config: info.Config, durable: s.in.Durable != "",
+		source: s, progress: s.progress, conn: conn, stream: stream, consumer: consumer,
+		config: info.Config, durable: s.in.Durable != "",
 		arrivals: make(chan *nats.Msg, 2*pullMessages), room: make(chan struct{}, 1),
 		inbox:     components.NewInbox[message](math.MaxInt, math.MaxInt),
 		delivered: info.Delivered.Consumer,
@@ -73,13 +74,15 @@ func newPuller(s *streamInput, conn *conn, stream jetstream.Stream, consumer jet
 }
 
 func (p *puller) start(ctx context.Context) (err error) {
-	if p.sub, err = p.conn.nc.ChanSubscribe(p.conn.nc.NewInbox(), p.arrivals); err != nil {
+	p.sub, err = p.conn.nc.ChanSubscribe(p.conn.nc.NewInbox(), p.arrivals)
+	if err != nil {
 		return components.Passing(err)
 	}
 	info := p.consumer.CachedInfo()
 	var unfinished []message
 	if p.durable {
-		if unfinished, err = p.join(ctx, info); err != nil {
+		unfinished, err = p.join(ctx, info)
+		if err != nil {
 			return err
 		}
 	}
@@ -123,14 +126,14 @@ func (p *puller) run(ctx context.Context) error {
 		burst = burst[:0]
 		for i, d := range deliveries {
 			if err == nil && d.number != p.delivered+1 {
-				p.broken = true
+				p.discontinuous = true
 				err = p.gap(ctx)
 			}
 			if err == nil && p.untilDrained() && d.sequence > p.progress.end {
 				err = io.EOF
 			}
 			if err != nil {
-				p.extra = append(p.extra, d.message)
+				p.surplus = append(p.surplus, d.message)
 				continue
 			}
 			burst = append(burst, p.chain(d))
@@ -184,11 +187,12 @@ func (p *puller) awaitRoom(ctx context.Context) (waited bool, err error) {
 // chain tells a message how far back nothing can be missing. First deliveries
 // come in stream order, so that is known while none has gone elsewhere.
 func (p *puller) chain(d delivery) message {
-	if p.delivered = d.number; d.count == 1 {
-		if !p.broken {
+	p.delivered = d.number
+	if d.count == 1 {
+		if !p.discontinuous {
 			d.from = min(p.next, d.sequence)
 		}
-		p.next, p.broken = d.sequence+1, false
+		p.next, p.discontinuous = d.sequence+1, false
 	}
 	return d.message
 }
@@ -286,13 +290,15 @@ func (p *puller) pull(ctx context.Context, want int, expiry time.Duration, recei
 		case <-p.conn.refused:
 			fault = p.conn.refusal()
 		case <-silence.C:
-			if ended = len(p.arrivals) == 0; !ended {
+			ended = len(p.arrivals) == 0
+			if !ended {
 				silence.Reset(time.Second)
 			}
 		case <-ctx.Done():
 			fault = context.Cause(ctx)
 		}
-		for burst = burst[:0]; msg != nil; {
+		burst = burst[:0]
+		for msg != nil {
 			if d, ok := parseDelivery(msg); ok {
 				burst = append(burst, d)
 				count, bytes = count+1, bytes-msg.Size()
@@ -300,7 +306,8 @@ func (p *puller) pull(ctx context.Context, want int, expiry time.Duration, recei
 			} else {
 				ended, fault = pullStatus(msg, count)
 			}
-			if msg = nil; !ended && len(p.arrivals) > 0 {
+			msg = nil
+			if !ended && len(p.arrivals) > 0 {
 				msg = <-p.arrivals
 			}
 		}
@@ -348,7 +355,7 @@ func (p *puller) close(ctx context.Context) error {
 		_ = p.conn.ask(ctx, func(ctx context.Context) error { return p.stream.DeleteConsumer(ctx, p.consumer.CachedInfo().Name) })
 		return nil
 	}
-	return p.leave(ctx, append(unread, p.extra...))
+	return p.leave(ctx, append(unread, p.surplus...))
 }
 
 // delivery is a message with what its reply subject says about this attempt to deliver it.
@@ -373,9 +380,12 @@ func parseDelivery(msg *nats.Msg) (d delivery, ok bool) {
 	}
 	var numbers [5]uint64
 	for i, n := 0, 0; i < len(rest) && n < len(numbers); i++ {
-		if digit := rest[i] - '0'; digit <= 9 {
+		switch digit := rest[i] - '0'; {
+		case digit <= 9:
 			numbers[n] = numbers[n]*10 + uint64(digit)
-		} else if n++; rest[i] != '.' {
+		case rest[i] == '.':
+			n++
+		default:
 			return d, false
 		}
 	}

@@ -29,7 +29,8 @@ type offset struct {
 	Waiting uint64 `json:"waiting,omitempty"`
 }
 
-// advance moves the offset to a message, unless that is a repeat. A server that has lost its last writes uses their sequences again.
+// advance moves the offset to a message, unless that is a repeat.
+// A server that has lost its last writes uses their sequences again.
 func (o *offset) advance(m message) {
 	if m.sequence > o.Sequence || m.time > o.Time || m.isSkip() {
 		*o = offset{m.sequence, m.time, m.waiting}
@@ -122,7 +123,7 @@ func (p *puller) audit(ctx context.Context, behind bool) (*jetstream.ConsumerInf
 		return nil, err
 	}
 	stream := current.CachedInfo()
-	alone := !p.broken && consumer.Delivered.Consumer == p.delivered
+	alone := !p.discontinuous && consumer.Delivered.Consumer == p.delivered
 	if alone && (behind || p.offset.Sequence >= p.sparseUntil()) {
 		p.skipTo(p.removed(stream, consumer.NumPending, 0))
 	}
@@ -141,12 +142,12 @@ func (p *puller) noteCaughtUp(stream *jetstream.StreamInfo, consumer *jetstream.
 
 // auditDrained counts what was lost at the end of the messages that the run was to read.
 func (p *puller) auditDrained(ctx context.Context) error {
-	if len(p.extra) == 0 {
+	if len(p.surplus) == 0 {
 		_, err := p.audit(ctx, p.offset.Waiting > 0)
 		return err
 	}
 	// A later message has come, so the server has passed all the others.
-	if !p.broken && !p.progress.shared.Load() {
+	if !p.discontinuous && !p.progress.shared.Load() {
 		end := p.progress.end
 		p.skipTo(offset{Sequence: end, Time: p.offset.Time}, minus(end, max(p.offset.Sequence, p.sparseUntil())))
 	}

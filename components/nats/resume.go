@@ -84,7 +84,8 @@ func (s *streamInput) lastPosition() (*savedPosition, error) {
 	if len(s.run.Saved) == 0 || s.in.Durable == "" {
 		return nil, nil
 	}
-	remedy := fmt.Sprintf("forget it with `jobrun state JOB --reset %s`, after which the durable goes on where the server has it", s.in.name)
+	remedy := fmt.Sprintf("forget it with `jobrun state JOB --reset %s`, after which the durable goes on where the server has it",
+		s.in.name)
 	saved := new(savedPosition)
 	if err := json.Unmarshal(s.run.Saved, saved); err != nil {
 		return nil, fmt.Errorf("the stored position is damaged (%w); %s", err, remedy)
@@ -112,10 +113,10 @@ func (p *puller) resume(ctx context.Context, before *savedPosition, made bool) {
 		if before.Offset != nil {
 			lost = max(lost, before.Offset.Waiting)
 		}
-		s.run.Dropped(int64(lost), fmt.Sprintf("stream %s is not the one that was read before, whose unread messages are gone", s.in.Stream))
+		s.run.Dropped(int64(lost), "stream "+s.in.Stream+" is not the one that was read before, which may have had more messages")
 		before = nil
 	case remade && !s.outlivesConsumer(stream, before):
-		s.run.Log.Warn("the durable has been deleted since the last run, so the old position does not apply", "durable", s.in.Durable)
+		s.run.Log.Warn("the durable was deleted after the last run, so the position does not apply", "durable", s.in.Durable)
 		before = nil
 	case remade && before.Shared:
 		before.Offset = nil // how far the others had come went with the durable

@@ -11,7 +11,8 @@ import (
 	"github.com/jobrun/jobrun/components"
 )
 
-// scan visits a stream's messages from just after one sequence up to another, through a consumer of its own with the given filter.
+// scan visits a stream's messages from just after one sequence up to another,
+// through a consumer of its own with the given filter.
 func (c *conn) scan(
 	ctx context.Context, stream jetstream.Stream, config jetstream.ConsumerConfig, after, last uint64,
 	visit func(sequence uint64, m jetstream.Msg) error,

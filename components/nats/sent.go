@@ -51,7 +51,9 @@ func (s *sentBefore) has(id string) bool {
 }
 
 // findSent reads back the ids of an epoch that an earlier run began, or else marks where this one begins.
-func (o *Output) findSent(ctx context.Context, run *components.Run, c *conn, stream jetstream.Stream, epoch string) (*sentBefore, error) {
+func (o *Output) findSent(
+	ctx context.Context, run *components.Run, c *conn, stream jetstream.Stream, epoch string,
+) (*sentBefore, error) {
 	dir, err := run.Dir()
 	if err != nil {
 		return nil, err
@@ -64,7 +66,7 @@ func (o *Output) findSent(ctx context.Context, run *components.Run, c *conn, str
 	}
 	err = s.readIDs(ctx, c, stream, o.filters[0])
 	if err != nil && !components.IsPassing(err) { // this user may not be allowed to read
-		run.Log.Warn("cannot read back what the unfinished run stored, so only the stream's duplicate window drops repeats", "error", err)
+		run.Log.Warn("cannot read back what the unfinished run stored, so only the duplicate window drops repeats", "error", err)
 		err = nil
 	}
 	slices.SortFunc(s.ids, byHash)

@@ -40,8 +40,8 @@ type outgoing struct {
 	body     []byte
 	id       string
 	size     int
-	// settled says that the server has confirmed it, or that it is rejected.
-	settled  bool
+	// done says that the server has confirmed it, or that it is rejected.
+	done     bool
 	sends    int32  // how often this run has published it
 	sequence uint64 // its place in the stream
 	// duplicate says that the stream dropped it, since it had the id before this run sent it.
@@ -59,7 +59,7 @@ type staged struct {
 	// bad holds the rows that will not be delivered, and why.
 	bad      map[int]error
 	attempts int
-	next     int // every message before this one is settled
+	next     int // every message before this one is done
 
 	encoded components.Messages
 	scratch []byte
@@ -83,7 +83,7 @@ func (o *Output) Stage(batch components.Batch, _ *components.Output) (components
 		ids = s.fill(&o.MessageID, checkHeaderValue, false)
 	}
 	s.encode()
-	if o.ownIDs {
+	if o.defaultIDs {
 		s.nameByOrigin()
 	} else if o.MessageID.Text != "" {
 		s.nameBy(ids)
@@ -102,9 +102,9 @@ func (s *staged) fail(row int, err error) {
 	}
 }
 
-// reject settles a message as one that cannot be delivered.
+// reject marks a message as one that cannot be delivered.
 func (s *staged) reject(m *outgoing, err error) {
-	m.settled = true
+	m.done = true
 	for row := m.row; row < m.end; row++ {
 		s.fail(int(row), err)
 	}
@@ -132,7 +132,8 @@ func checkHeaderValue(value []byte, _ bool) error {
 }
 
 func (s *staged) fillSubjects() {
-	if s.subjects = s.fill(&s.output.Subject, checkToken, false); s.subjects.offsets == nil {
+	s.subjects = s.fill(&s.output.Subject, checkToken, false)
+	if s.subjects.offsets == nil {
 		return
 	}
 	// Subjects that start so command the server, and are for the job to write, never for a row.
@@ -154,7 +155,8 @@ func (s *staged) encode() {
 	rows := s.batch.Len()
 	s.encodeRows(0, rows)
 	alike := s.subjects.offsets == nil && !slices.ContainsFunc(s.headers, func(h texts) bool { return h.offsets != nil })
-	if alike && s.bad == nil && s.output.MessageID.Text == "" || !slices.ContainsFunc(s.messages, func(m outgoing) bool { return m.end > m.row+1 }) {
+	manyRows := func(m outgoing) bool { return m.end > m.row+1 }
+	if alike && s.bad == nil && s.output.MessageID.Text == "" || !slices.ContainsFunc(s.messages, manyRows) {
 		return
 	}
 	s.messages = s.messages[:0]
@@ -174,7 +176,8 @@ func (s *staged) encode() {
 }
 
 func (s *staged) sameAddress(a, b int32) bool {
-	return s.subjects.at(a) == s.subjects.at(b) && !slices.ContainsFunc(s.headers, func(h texts) bool { return h.at(a) != h.at(b) })
+	return s.subjects.at(a) == s.subjects.at(b) &&
+		!slices.ContainsFunc(s.headers, func(h texts) bool { return h.at(a) != h.at(b) })
 }
 
 func (s *staged) encodeRows(start, end int) {
@@ -205,7 +208,7 @@ func (s *staged) encodeRows(start, end int) {
 			m.end--
 		}
 		if s.bad[int(m.row)] != nil {
-			m.settled = true
+			m.done = true
 		}
 		s.messages = append(s.messages, m)
 	}
@@ -215,7 +218,8 @@ func (s *staged) nameBy(ids texts) {
 	for i := range s.messages {
 		m := &s.messages[i]
 		// The client trims headers, which would make different ids the same.
-		if m.id = ids.at(m.row); m.id == "" || m.id != strings.TrimSpace(m.id) {
+		m.id = ids.at(m.row)
+		if m.id == "" || m.id != strings.TrimSpace(m.id) {
 			s.reject(m, fmt.Errorf("message_id %.100q is empty, or starts or ends with a space", m.id))
 		}
 	}
@@ -240,7 +244,8 @@ func (s *staged) nameByOrigin() {
 	for i := range s.messages {
 		m := &s.messages[i]
 		start := len(all)
-		if all = append(all, prefix...); s.batch.Origin != nil {
+		all = append(all, prefix...)
+		if s.batch.Origin != nil {
 			all = rows.Append(all, int(m.row))
 		}
 		if len(all) == start+len(prefix) {
@@ -261,15 +266,15 @@ func (s *staged) nameByOrigin() {
 	s.scratch, s.ends = all, ends
 }
 
-// leaveOutSent settles the messages that an unfinished run has stored.
+// leaveOutSent marks as duplicates the messages that an unfinished run has stored.
 func (s *staged) leaveOutSent() {
 	sent := s.target.sent
 	if sent == nil || len(sent.ids) == 0 {
 		return
 	}
 	for i := range s.messages {
-		if m := &s.messages[i]; !m.settled && sent.has(m.id) {
-			m.settled, m.duplicate = true, true
+		if m := &s.messages[i]; !m.done && sent.has(m.id) {
+			m.done, m.duplicate = true, true
 		}
 	}
 }
@@ -293,13 +298,15 @@ func (s *staged) headerSize(row int32) (size int) {
 func (s *staged) measure() {
 	for i := range s.messages {
 		m := &s.messages[i]
-		if m.size = s.headerSize(m.row); m.id != "" {
+		m.size = s.headerSize(m.row)
+		if m.id != "" {
 			m.size += len(jetstream.MsgIDHeader) + headerLineSize + len(m.id)
 		}
 		if m.size > 0 {
 			m.size += headerBlockSize
 		}
-		if m.size += len(m.body); m.size > s.target.maxSize {
+		m.size += len(m.body)
+		if m.size > s.target.maxSize {
 			s.reject(m, fmt.Errorf("the message has %d bytes, over the server's limit of %d", m.size, s.target.maxSize))
 		}
 	}
@@ -326,7 +333,8 @@ func (s *staged) publish(c *conn, m *outgoing, reply string) error {
 }
 
 func (s *staged) setHeader(slot int, name, value string) {
-	if s.values[slot] = value; value == "" {
+	s.values[slot] = value
+	if value == "" {
 		delete(s.msg.Header, name)
 	} else {
 		s.msg.Header[name] = s.values[slot : slot+1]

@@ -71,14 +71,14 @@ func (p *puller) recall(ctx context.Context, info *jetstream.ConsumerInfo) error
 			sparse = err == nil
 		}
 		if sequence%(1<<14) == 0 { // so that the server's queue stays short
-			if err := p.confirm(ctx, reply(sequence), giveBack); err != nil {
+			if err := p.confirm(ctx, reply(sequence), nak); err != nil {
 				return err
 			}
-		} else if err := p.conn.nc.Publish(reply(sequence), giveBack); err != nil {
+		} else if err := p.conn.nc.Publish(reply(sequence), nak); err != nil {
 			return components.Passing(err)
 		}
 	}
-	return p.confirm(ctx, reply(last), giveBack)
+	return p.confirm(ctx, reply(last), nak)
 }
 
 // collect pulls the recalled messages and sorts them, since those that had timed out already come first.
@@ -89,9 +89,10 @@ func (p *puller) collect(ctx context.Context, info *jetstream.ConsumerInfo) ([]m
 		before := len(recalled)
 		_, err := p.pull(ctx, info.NumAckPending-before, time.Second, func(deliveries []delivery) error {
 			for _, d := range deliveries {
-				p.broken = p.broken || d.number != p.delivered+1
+				p.discontinuous = p.discontinuous || d.number != p.delivered+1
 				// nats-server 2.9 can count back its last delivery when it is given a message back, so a repeat is recalled too.
-				if messages = append(messages, p.chain(d)); d.sequence <= info.Delivered.Stream || d.count > 1 {
+				messages = append(messages, p.chain(d))
+				if d.sequence <= info.Delivered.Stream || d.count > 1 {
 					recalled[d.sequence] = true
 				} else {
 					more = false
@@ -115,7 +116,7 @@ func (p *puller) collect(ctx context.Context, info *jetstream.ConsumerInfo) ([]m
 		return messages, p.gap(ctx)
 	}
 	// These are all there are, so whatever lies between them has been acknowledged.
-	p.next, p.broken = 0, false
+	p.next, p.discontinuous = 0, false
 	for i, m := range messages {
 		messages[i].from, p.next = p.next, m.sequence+1
 		messages[i].waiting = info.NumPending + minus(uint64(len(recalled)), uint64(i+1))

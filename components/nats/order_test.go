@@ -5,7 +5,7 @@ import (
 	"testing"
 )
 
-func TestOnlyWhatOvertookInThisRunIsSentAgain(t *testing.T) {
+func TestOnlyWhatThisRunStoredOutOfOrderIsSentAgain(t *testing.T) {
 	for _, c := range []struct {
 		sequences []uint64
 		want      []string
@@ -15,14 +15,14 @@ func TestOnlyWhatOvertookInThisRunIsSentAgain(t *testing.T) {
 	} {
 		s := &staged{target: &target{lastAtOpen: 10}}
 		for _, sequence := range c.sequences {
-			s.messages = append(s.messages, outgoing{sequence: sequence, settled: true})
+			s.messages = append(s.messages, outgoing{sequence: sequence, done: true})
 		}
-		repeats := s.repeatOvertakers()
+		s.restoreOrder()
 		var got []string
 		for _, m := range s.messages {
 			got = append(got, m.id)
 		}
-		if !slices.Equal(got, c.want) || repeats != slices.Contains(c.want, "+") {
+		if !slices.Equal(got, c.want) {
 			t.Errorf("after the sequences %v, the ids are %q, want %q", c.sequences, got, c.want)
 		}
 	}
