@@ -43,7 +43,8 @@ func sqlType(t arrow.DataType) string {
 		return "jsonb"
 	}
 	return map[arrow.Type]string{
-		arrow.BOOL: "boolean", arrow.INT32: "integer", arrow.INT64: "bigint", arrow.FLOAT32: "real", arrow.FLOAT64: "double precision",
+		arrow.BOOL: "boolean", arrow.INT32: "integer", arrow.INT64: "bigint",
+		arrow.FLOAT32: "real", arrow.FLOAT64: "double precision",
 		arrow.STRING: "text", arrow.BINARY: "bytea", arrow.DATE32: "date", arrow.TIMESTAMP: "timestamptz",
 	}[t.ID()]
 }

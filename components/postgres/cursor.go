@@ -91,6 +91,9 @@ func (c *cursor) run(ctx context.Context, session *conn, from *position, limit c
 		return err
 	}
 	batch := c.newRows(nil)
+	if scan != nil {
+		batch.step = scan.first
+	}
 	err = c.each(ctx, session, q, func(values [][]byte) (err error) {
 		if scan == nil {
 			err = batch.add(values)

@@ -89,7 +89,7 @@ func (c *column) textCheck() func(text []byte) error {
 		// The server refuses a text that is too long, unless the excess is all spaces.
 		length := c.modifier - 4
 		return func(text []byte) error {
-			if len(text) > length && utf8.RuneCount(text) > length {
+			if len(text) > length && text[len(text)-1] == ' ' && utf8.RuneCount(text) > length {
 				return fmt.Errorf("%s is too long for %s", schema.Quote(text), c.declaration)
 			}
 			return nil

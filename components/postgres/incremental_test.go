@@ -71,14 +71,13 @@ func lateCommits(b *bed) {
 	first("BEGIN; INSERT INTO t VALUES ('k')")
 	b.sql("INSERT INTO t SELECT 'l' FROM generate_series(1, 4)")
 	b.nextFails("stayed open for all of query_timeout", "query_timeout: 1s")
+	b.await("SELECT count(*) FROM pg_stat_activity WHERE application_name = 'jobrun'", "0")
 	done := make(chan struct{})
 	go func() {
 		defer close(done)
 		b.await("SELECT count(*) FROM pg_stat_activity WHERE application_name = 'jobrun' AND query LIKE 'WITH locks%'", "1")
 		first("COMMIT")
 	}()
-	shortWait = time.Minute
-	b.await("SELECT count(*) FROM pg_stat_activity WHERE application_name = 'jobrun'", "0")
 	b.next("kllll")
 	<-done
 	b.next("")
@@ -170,6 +169,16 @@ func anotherSource(b *bed) {
 	b.next("")
 	b.sql("DROP TABLE behind CASCADE; CREATE TABLE behind (name text, changed int); CREATE VIEW t AS TABLE behind")
 	b.nextFails("`jobrun state JOB --reset in`")
+}
+
+func aFurtherColumnRepeatsNoRow(b *bed) {
+	const input = "query: TABLE t, incremental: id"
+	b.sql("CREATE TABLE t (id int); INSERT INTO t VALUES (1)")
+	rt.Equal(b, b.read(input), []string{`{"id":1}`})
+	b.sql("ALTER TABLE t ADD n int")
+	rt.Equal(b, b.read(input), nil)
+	b.sql("INSERT INTO t VALUES (1, 1)")
+	rt.Equal(b, b.read(input), []string{`{"id":1,"n":1}`})
 }
 
 func positionsOfTheFirstRelease(b *bed) {

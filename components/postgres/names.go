@@ -21,6 +21,10 @@ func checkName(name string) error {
 
 func quoteName(name string) string { return `"` + strings.ReplaceAll(name, `"`, `""`) + `"` }
 
+func quoteText(text string) string {
+	return `E'` + strings.NewReplacer(`\`, `\\`, `'`, `''`).Replace(text) + `'`
+}
+
 func unquoteName(quoted string) string { return strings.ReplaceAll(quoted[1:len(quoted)-1], `""`, `"`) }
 
 // foldName returns what SQL makes of a name without quotes. The server folds only the letters of ASCII.

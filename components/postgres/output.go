@@ -173,6 +173,7 @@ func (o *Output) planEncoder(columns []column, staged bool) (err error) {
 
 func (o *Output) newWriter(ctx context.Context, t *transaction) (*writer, error) {
 	w := &writer{transaction: t, output: o}
+	t.outputs = append(t.outputs, o)
 	if o.statements.staging == "" {
 		return w, nil
 	}

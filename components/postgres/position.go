@@ -75,6 +75,8 @@ func (p *position) advance(s *step) {
 	}
 }
 
+func (w *watermark) equals(other watermark) bool { return w.Rows == other.Rows && w.Sum == other.Sum }
+
 // add counts further rows of the same value.
 func (w *watermark) add(more watermark) {
 	w.Rows += more.Rows

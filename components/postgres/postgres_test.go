@@ -70,6 +70,8 @@ func TestWithAServer(t *testing.T) {
 		"sequences move on":                  sequencesMoveOn,
 		"behind PgBouncer":                   behindPgBouncer,
 		"settings as in libpq":               settingsAsInLibpq,
+		"a type changed under a run":         aTypeChangedUnderARun,
+		"a further column repeats no row":    aFurtherColumnRepeatsNoRow,
 		"contract":                           contract,
 		"login":                              func(b *bed) { login(b, certs) },
 	} {
@@ -92,6 +94,8 @@ type bed struct {
 	report     *executor.Report
 	// settings are further lines at the top of the job.
 	settings string
+	// beforeReading, if set, is called once the outputs are open.
+	beforeReading func()
 
 	mu   sync.Mutex
 	kept map[string][]string
@@ -211,8 +215,14 @@ func (g *given) Plan(p *components.Plan) {
 	}
 }
 
-func (*given) Open(context.Context, *components.Run) error { return nil }
-func (*given) Close(context.Context) error                 { return nil }
+func (g *given) Open(context.Context, *components.Run) error {
+	if g.bed.beforeReading != nil {
+		g.bed.beforeReading()
+	}
+	return nil
+}
+
+func (*given) Close(context.Context) error { return nil }
 
 func (g *given) Read(context.Context, components.Limit) (components.Chunk, error) {
 	from := g.next

@@ -64,7 +64,8 @@ func (p *writePlan) orphanStatements(declarations []string, columns, format stri
 	}
 	return orphanStatements{
 		fill: fmt.Sprintf(`CREATE TEMPORARY TABLE jobrun_waiting (jobrun_place serial, %s);
-			COPY jobrun_waiting (%s) FROM STDIN (FORMAT %s); ANALYZE jobrun_waiting;`, strings.Join(declarations, ", "), columns, format),
+			COPY jobrun_waiting (%s) FROM STDIN (FORMAT %s); ANALYZE jobrun_waiting;`,
+			strings.Join(declarations, ", "), columns, format),
 		list: `WITH RECURSIVE jobrun_link(child, parent) AS (` + strings.Join(links, " UNION ALL ") + `), orphan(place) AS (
 			SELECT child FROM jobrun_link WHERE parent IS NULL UNION SELECT child FROM jobrun_link JOIN orphan ON parent = place)
 			SELECT string_agg(place::text, ' ') FROM orphan; DROP TABLE jobrun_waiting;`,
@@ -144,8 +145,8 @@ func (w *writer) writeLinked(ctx context.Context, encoded *codec.Messages, rows 
 
 func (w *writer) lacksReferred(reason error) bool {
 	refusal, ok := errors.AsType[serverError](reason)
-	return ok && refusal.is("23503") &&
-		slices.ContainsFunc(w.output.facts.selfReferences, func(r selfReference) bool { return r.constraint == refusal.ConstraintName })
+	isBroken := func(r selfReference) bool { return r.constraint == refusal.ConstraintName }
+	return ok && refusal.is("23503") && slices.ContainsFunc(w.output.facts.selfReferences, isBroken)
 }
 
 // heldRows joins the batches of a run that ends, with what a reject needs to say about each row.

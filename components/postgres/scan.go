@@ -67,7 +67,8 @@ type scan struct {
 	ties, ahead map[uint64]int
 	// remembered is the number of rows that are ahead after this pass.
 	remembered int
-	startsOver bool
+	// first is the step with which the first batch begins.
+	first step
 	// untracked is the first of the rows at the end of the batch that are settled, and not yet in its step.
 	// Most never need a hash, since only the last value counts.
 	untracked int
@@ -76,9 +77,6 @@ type scan struct {
 // beginScan opens the transaction, and returns the query for what follows a position.
 func (c *cursor) beginScan(ctx context.Context, session *conn, from *position) (*scan, query, error) {
 	s := &scan{start: from.Value, ties: map[uint64]int{}, ahead: maps.Clone(from.Ahead)}
-	for _, hash := range from.Hashes {
-		s.ties[hash]++
-	}
 	var err error
 	if s.source, s.bounds, err = c.findBounds(ctx, session, from); err != nil {
 		return nil, query{}, err
@@ -86,19 +84,9 @@ func (c *cursor) beginScan(ctx context.Context, session *conn, from *position) (
 	if _, err := session.exec(ctx, beginReading); err != nil {
 		return nil, query{}, err
 	}
-	comparison := ">="
-	if from.Rows > 0 && from.Hashes == nil {
-		same, err := c.hasSameTies(ctx, session, from)
-		if err != nil {
-			return nil, query{}, err
-		}
-		if same {
-			comparison = ">"
-		} else {
-			s.startsOver = true
-			c.in.run.Log.Warn("too many rows share the last value of the incremental column to tell the new ones, "+
-				"so all are read again", "value", from.Value)
-		}
+	comparison, err := c.knowTies(ctx, session, from, s)
+	if err != nil {
+		return nil, query{}, err
 	}
 	key, q := c.in.key, c.in.query
 	standing := fmt.Sprintf("CASE WHEN %s IS NULL THEN '%c'", key.name, settled)
@@ -123,21 +111,45 @@ func (c *cursor) beginScan(ctx context.Context, session *conn, from *position) (
 	return s, q, nil
 }
 
-// hasSameTies reports whether the rows at the watermark are just those that were read.
-func (c *cursor) hasSameTies(ctx context.Context, session *conn, from *position) (bool, error) {
-	ties := c.in.selecting(c.in.selected)
-	value := ties.placeholder(from.Value)
-	ties.text += " WHERE " + c.in.key.name + " = " + value
-	one, count, sum := c.newRows(nil), 0, uint64(0)
-	err := c.each(ctx, session, ties, func(values [][]byte) error {
+// knowTies readies the scan to leave out the rows at the watermark, and returns how the rows to ask for compare with that.
+func (c *cursor) knowTies(ctx context.Context, session *conn, from *position, s *scan) (comparison string, _ error) {
+	for _, hash := range from.Hashes {
+		s.ties[hash]++
+	}
+	otherColumns := from.Source != nil && from.Source.Columns != s.source.Columns
+	if from.Rows == 0 || from.Hashes != nil && !otherColumns {
+		return ">=", nil
+	}
+	now, err := c.readTies(ctx, session, from.Value)
+	switch {
+	case err != nil || now.equals(from.watermark):
+		return ">", err
+	case otherColumns && now.Rows == from.Rows: // the same rows, with other hashes
+		s.first = step{reached: now, startsOver: true}
+		return ">", nil
+	}
+	clear(s.ties)
+	s.first.startsOver = true
+	c.in.run.Log.Warn("the rows that share the last value of the incremental column are too many, or have other columns, "+
+		"to tell the new ones, so all are read again", "value", from.Value)
+	return ">=", nil
+}
+
+// readTies returns the watermark that the rows with a value now make.
+func (c *cursor) readTies(ctx context.Context, session *conn, value string) (watermark, error) {
+	q := c.in.selecting(c.in.selected)
+	placeholder := q.placeholder(value)
+	q.text += " WHERE " + c.in.key.name + " = " + placeholder
+	one := c.newRows(nil)
+	err := c.each(ctx, session, q, func(values [][]byte) error {
 		err := one.add(values)
 		if err == nil {
-			count, sum = count+1, sum+one.hash(0)
+			one.step.reach(value, one.hash(0))
 			one.dropLast()
 		}
 		return err
 	})
-	return count == from.Rows && sum == from.Sum, err
+	return one.step.reached, err
 }
 
 // add appends a row to the batch, unless it is known or left for later.
@@ -223,8 +235,8 @@ func (s *scan) endBatch(batch *rows) {
 		return
 	}
 	s.track(batch, batch.count())
-	batch.step.startsOver, batch.step.pending, batch.step.source = s.startsOver, s.pending, s.source
-	s.untracked, s.startsOver = 0, false
+	batch.step.pending, batch.step.source = s.pending, s.source
+	s.untracked = 0
 }
 
 // end also forgets the rows that were ahead, and have since been changed or deleted.

@@ -30,7 +30,8 @@ const listSequences = `SELECT s.seqrelid::regclass, attname, s.seqrelid, attlen,
 FROM pg_attribute a LEFT JOIN pg_attrdef d ON adrelid = attrelid AND adnum = attnum
 JOIN pg_sequence s ON s.seqrelid = CASE WHEN attidentity <> '' THEN pg_get_serial_sequence($1::text, attname)::regclass
 	WHEN pg_get_expr(adbin, adrelid) ~ '^nextval\(''.*''::regclass\)$' THEN
-		(SELECT min(refobjid::bigint)::oid FROM pg_depend WHERE classid = 'pg_attrdef'::regclass AND objid = d.oid AND refobjid <> adrelid)
+		(SELECT min(refobjid::bigint)::oid FROM pg_depend
+		WHERE classid = 'pg_attrdef'::regclass AND objid = d.oid AND refobjid <> adrelid)
 	END
 WHERE attrelid = $1::text::regclass AND NOT attisdropped AND atttypid IN ('int2'::regtype, 'int4'::regtype, 'int8'::regtype)`
 
@@ -38,7 +39,8 @@ func (f *tableFacts) findSequences(ctx context.Context, session *conn, table str
 	found, err := session.query(ctx, listSequences, table)
 	for _, row := range found {
 		f.sequences = append(f.sequences, sequence{
-			name: row[0], column: f.column(row[1]), oid: row[2], width: row[3], movable: row[4] == "t", unique: strings.Split(row[5], "\n"),
+			name: row[0], column: f.column(row[1]), oid: row[2], width: row[3], movable: row[4] == "t",
+			unique: strings.Split(row[5], "\n"),
 		})
 	}
 	return err
@@ -66,14 +68,16 @@ func (w *writer) blameSequence(ctx context.Context, refusal serverError) error {
 		switch {
 		case s.column != nil:
 		case refusal.is("23505") && slices.Contains(s.unique, refusal.ConstraintName):
-			return fmt.Errorf("sequence %s is behind the ids in table %s; move it on with setval: %w", s.name, w.output.table, refusal)
+			return fmt.Errorf("sequence %s is behind the ids in table %s; move it on with setval: %w",
+				s.name, w.output.table, refusal)
 		case refusal.is("22003") && s.width != "8" && s.movable:
 			outgrown, err := w.session.exec(ctx, guarded("SELECT abs(last_value) >= 2 ^ (8 * "+s.width+" - 1) FROM "+s.name+";"))
 			if err != nil {
 				return err
 			}
 			if outgrown == "t" {
-				return fmt.Errorf("sequence %s has outgrown its column in table %s; make that a bigint: %w", s.name, w.output.table, refusal)
+				return fmt.Errorf("sequence %s has outgrown its column in table %s; make that a bigint: %w",
+					s.name, w.output.table, refusal)
 			}
 		}
 	}

@@ -3,6 +3,7 @@ package postgres
 import (
 	"context"
 	"fmt"
+	"hash/crc32"
 	"maps"
 	"slices"
 	"strconv"
@@ -17,6 +18,8 @@ type source struct {
 	Database object `json:"database"`
 	// Tables are by oid. They are the table of the incremental column or, if that is computed or in a view, all that are read.
 	Tables map[string]object `json:"tables"`
+	// Columns sums up the columns that were read, on which the rows' hashes depend.
+	Columns uint32 `json:"columns"`
 	// Transactions is the next transaction id, which falls if a backup is restored.
 	Transactions int64 `json:"transactions"`
 }
@@ -48,6 +51,7 @@ func (c *cursor) findSource(ctx context.Context, session *conn) (*source, error)
 		return nil, err
 	}
 	s := &source{System: found[0][0], Database: object{Name: found[0][1], ID: found[0][2]}, Tables: map[string]object{}}
+	s.Columns = crc32.ChecksumIEEE([]byte(c.in.selected))
 	for _, table := range tables {
 		s.Tables[table[0]] = object{Name: table[1], ID: table[2]}
 	}
@@ -105,8 +109,8 @@ func (c *cursor) findRestart(ctx context.Context, session *conn, from *position)
 	if from.Rows == 0 || !slices.Contains(counters, c.in.key.DataTypeOID) {
 		return "", nil
 	}
-	same, err := c.hasSameTies(ctx, session, from)
-	if same || err != nil {
+	ties, err := c.readTies(ctx, session, from.Value)
+	if err != nil || ties.equals(from.watermark) {
 		return "", err
 	}
 	q := c.in.selecting("1")

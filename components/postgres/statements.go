@@ -121,7 +121,8 @@ func (p *writePlan) statements(format string) (s statements) {
 	s.write = fmt.Sprintf("COPY %s FROM STDIN (FORMAT %s);", staging, format)
 	rows := fmt.Sprintf("(SELECT jobrun_row, %s FROM %s) staged", strings.Join(values, ", "), staging)
 	if p.key == nil {
-		s.write += fmt.Sprintf("INSERT INTO %s (%s) OVERRIDING SYSTEM VALUE SELECT %[2]s FROM %s ORDER BY jobrun_row;", p.table, list, rows)
+		s.write += fmt.Sprintf("INSERT INTO %s (%s) OVERRIDING SYSTEM VALUE SELECT %[2]s FROM %s ORDER BY jobrun_row;",
+			p.table, list, rows)
 	} else {
 		s.write += p.upsert(names, rows)
 	}
@@ -146,7 +147,8 @@ func (p *writePlan) upsert(names []string, rows string) string {
 	}
 	with, where := "", ""
 	if p.facts.needsMore {
-		with, where = p.updateFirst(last, updated), "WHERE NOT EXISTS (SELECT FROM jobrun_found f WHERE f.jobrun_row = last.jobrun_row)"
+		with = p.updateFirst(last, updated)
+		where = "WHERE NOT EXISTS (SELECT FROM jobrun_found f WHERE f.jobrun_row = last.jobrun_row)"
 	}
 	return fmt.Sprintf(`%s INSERT INTO %s (%s) OVERRIDING SYSTEM VALUE SELECT %[3]s FROM %s last %s ORDER BY jobrun_row
 		ON CONFLICT (%s) DO %s;`, with, p.table, list, last, where, terms, action)

@@ -28,6 +28,8 @@ type tableFacts struct {
 	referrers      []referrer
 	selfReferences []selfReference
 	sequences      []sequence
+	// sameTypes is the condition that the columns still have the types for which the rows are encoded.
+	sameTypes string
 }
 
 // column is what the catalog says about a column. For a domain, the type is its base.
@@ -100,6 +102,9 @@ func describeTable(ctx context.Context, session *conn, table string, fields []ar
 	if err := f.findColumns(ctx, session, table, fields); err != nil {
 		return nil, err
 	}
+	if err := f.noteTypes(ctx, session, table); err != nil {
+		return nil, err
+	}
 	if f.family, err = session.list(ctx, listFamily, table); err != nil {
 		return nil, err
 	}
@@ -154,6 +159,20 @@ func (f *tableFacts) findColumns(ctx context.Context, session *conn, table strin
 	}
 	f.needsMore = f.isView || slices.ContainsFunc(found, func(row []string) bool { return row[8] == "t" && f.column(row[0]) == nil })
 	return nil
+}
+
+// noteTypes sets sameTypes. In COPY's binary format, a bigint would pass for a double precision. All text is encoded alike.
+func (f *tableFacts) noteTypes(ctx context.Context, session *conn, table string) error {
+	names := []string{"NULL"}
+	for _, c := range f.columns {
+		names = append(names, quoteText(c.name))
+	}
+	types := fmt.Sprintf(`(SELECT concat(array_agg(CASE WHEN atttypid NOT IN ('text'::regtype, 'varchar'::regtype)
+		THEN atttypid || ' ' || atttypmod END ORDER BY attname))
+		FROM pg_attribute WHERE attrelid = %s::regclass AND attname IN (%s))`, quoteText(table), strings.Join(names, ", "))
+	now, err := session.exec(ctx, "SELECT "+types)
+	f.sameTypes = types + " = " + quoteText(now)
+	return err
 }
 
 // column returns the column of that name if the input has it, or else nil.

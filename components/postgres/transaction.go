@@ -20,6 +20,8 @@ type transaction struct {
 	timeout time.Duration
 	// pooled says that a pooler such as PgBouncer stands between, which shows in its making up a process id.
 	pooled bool
+	// outputs have written in it.
+	outputs []*Output
 	// inDoubt says that COMMIT was sent, and no answer came.
 	inDoubt bool
 }
@@ -69,14 +71,23 @@ func (t *transaction) exec(ctx context.Context, statements string) error {
 }
 
 // commit first undoes a last statement that failed. That also shows a session which was lost while idle, before any doubt arises.
+// It then checks that no table has been altered since it was described, which the transaction's locks now prevent.
 func (t *transaction) commit(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, t.timeout)
 	defer cancel()
-	_, err := t.session.exec(ctx, "ROLLBACK TO written")
-	if err == nil {
-		err = t.session.commit(ctx, "")
-		t.inDoubt = components.IsPassing(err)
+	statements := "ROLLBACK TO written;"
+	for _, o := range t.outputs {
+		statements += "SELECT " + quoteText(o.table) + " WHERE NOT " + o.facts.sameTypes + ";"
 	}
+	altered, err := t.session.exec(ctx, statements)
+	if err != nil {
+		return err
+	}
+	if altered != "" {
+		return fmt.Errorf("the type of a column of table %s was changed while the job ran; run it again", altered)
+	}
+	err = t.session.commit(ctx, "")
+	t.inDoubt = components.IsPassing(err)
 	return err
 }
 

@@ -79,6 +79,19 @@ func nothingIsRounded(b *bed) {
 	}
 }
 
+func aTypeChangedUnderARun(b *bed) {
+	b.give("n: long, text: string", `[{"n":1,"text":"a"}]`)
+	b.bothWays(func() {
+		alter := b.session()
+		b.sql("CREATE TABLE t (n bigint, text varchar(5))")
+		b.beforeReading = func() { alter("ALTER TABLE t ALTER text TYPE text") }
+		b.succeed(b.write("table: t"))
+		b.beforeReading = func() { alter("ALTER TABLE t ALTER n TYPE float8") }
+		b.fail(b.write("table: t"), "was changed while the job ran")
+		b.sql("TABLE t", "1|a")
+	})
+}
+
 func arraysOfTwoDimensions(b *bed) {
 	const query = `query: "SELECT '{{1,2},{3,4}}'::float8[] AS m"`
 	b.read(query)

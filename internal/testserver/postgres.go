@@ -113,7 +113,7 @@ func newPostgres(t testing.TB) *Postgres {
 		"-D", "data", "-h", "127.0.0.1", "-p", strconv.Itoa(port), "--unix_socket_directories=", "--fsync=off",
 		// Defaults that differ from ours, on which nothing may depend.
 		"--timezone=Asia/Kolkata", "--datestyle=German", "--extra_float_digits=0", "--intervalstyle=sql_standard",
-		"--bytea_output=escape", "--max_prepared_transactions=2",
+		"--bytea_output=escape", "--max_prepared_transactions=2", "--wal_receiver_status_interval=1",
 	}
 	return p
 }
