@@ -17,7 +17,8 @@ components:
   out: {type: file_output, from: ids, path: "-", format: csv, header: false}`, codes, where))
 	}
 	w.run(job("[A, 07]", "code IN (:codes)")).prints("1\n4\n")
-	for given, want := range map[string]string{"A,B": "1\n2\n", "B, 07": "2\n4\n", `B,"C,D"`: "2\n3\n", "[A, B]": "1\n2\n", "'A','B'": "1\n2\n", "": ""} {
+	for given, want := range map[string]string{"A,B": "1\n2\n", "B, 07": "2\n4\n", `B,"C,D"`: "2\n3\n", "[A, B]": "1\n2\n",
+		"'A','B'": "1\n2\n", "": ""} {
 		w.run(job("[A]", "code IN (:codes)"), "--set", "codes="+given).prints(want)
 	}
 	w.run(job("[1]", "id NOT IN (:codes, 5)"), "--set", "codes=2,3").prints("1\n4\n")

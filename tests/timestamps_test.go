@@ -21,7 +21,8 @@ func TestLocalAndNanosecondTimesPassThroughEveryFormat(t *testing.T) {
 message Times { string local = 1; google.protobuf.Timestamp fine = 2; }`)
 	const declared = ", schema: " + timesSchema
 	for file, columns := range map[string]string{
-		"t.parquet": "", "t.arrow": "", "t.csv": declared, "t.jsonl": declared, "t.xml": declared, "t.txt, format: text": declared,
+		"t.parquet": "", "t.arrow": "", "t.csv": declared, "t.jsonl": declared, "t.xml": declared,
+		"t.txt, format: text": declared,
 		`t.log, format: {type: text, template: "{{local}} {{fine}}"}`: declared,
 		"t.bin, format: {type: protobuf, proto: times.proto}":         declared,
 	} {
@@ -34,7 +35,7 @@ message Times { string local = 1; google.protobuf.Timestamp fine = 2; }`)
   out: {type: file_output, from: swapped, path: t.bin, format: {type: protobuf, proto: times.proto}}`)).expect(2, "is an instant")
 }
 
-func TestLocalAndNanosecondTimesInPathsAndPreviews(t *testing.T) {
+func TestLocalAndNanosecondTimesInPathsAndTools(t *testing.T) {
 	w := newWorkspace(t)
 	w.write("in.csv", timesRows)
 	job := w.write("job.yaml", timesJob+`  out: {type: file_output, from: in, header: false, path: "by/{{date_format(local, 'MMdd-HHmm')}}.csv"}`)
@@ -43,9 +44,18 @@ func TestLocalAndNanosecondTimesInPathsAndPreviews(t *testing.T) {
 		t.Errorf("the files hold %q", got)
 	}
 	shown := w.run("preview", job).expect(0).stdout
-	for _, want := range []string{"timestamp_ntz", "timestamp(9)", "2024-03-31T02:30:00.000001 ", "1969-12-31T23:59:59.999999999Z"} {
+	for _, want := range []string{"timestamp_ntz", "timestamp(9)", "2024-03-31T02:30:00.000001 ",
+		"1969-12-31T23:59:59.999999999Z"} {
 		if !strings.Contains(shown, want) {
 			t.Errorf("the preview lacks %s:\n%s", want, shown)
 		}
 	}
+	cases := func(fine string) string {
+		return w.write("job.test.yaml", `cases:
+  - name: nothing changes
+    given: {in: [{local: "2024-03-31 02:30:00", fine: "2024-01-01T00:00:00.000000001Z"}]}
+    expect: {out: [{local: "2024-03-31T02:30:00", fine: "`+fine+`"}]}`)
+	}
+	w.run("test", cases("2024-01-01T00:00:00.000000001Z")).expect(0)
+	w.run("test", cases("2024-01-01T00:00:00.000000002Z")).expect(1)
 }

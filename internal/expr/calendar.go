@@ -142,7 +142,8 @@ func findUnit(name string) (unit, bool) {
 func (c *checker) unit(name string) unit {
 	u, ok := findUnit(name)
 	if !ok {
-		c.must(schema.Unknown("unit", name, strings.Fields("year quarter month week day hour minute second millisecond microsecond nanosecond")))
+		const units = "year quarter month week day hour minute second millisecond microsecond nanosecond"
+		c.must(schema.Unknown("unit", name, strings.Fields(units)))
 	}
 	return u
 }

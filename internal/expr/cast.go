@@ -28,7 +28,8 @@ func (c *checker) cast(n *node, to arrow.DataType) *node {
 	case n.is(arrow.STRUCT) && to.ID() == arrow.STRUCT:
 		return c.castStruct(n, to)
 	case schema.IsNTZ(n.typ) && isNumeric(to), isNumeric(n.typ) && schema.IsNTZ(to):
-		c.refuse("a timestamp_ntz has no zone, and so is no number of seconds since 1970; CAST through timestamp, which uses the job's zone")
+		c.refuse("a timestamp_ntz has no zone, and so is no number of seconds since 1970; " +
+			"CAST through timestamp, which uses the job's zone")
 	}
 	if via := stopover(n.typ, to); via != nil {
 		return c.cast(c.cast(n, via), to)
@@ -218,7 +219,8 @@ func advisePattern(err error, text []byte, kind string) error {
 	case err == nil, errors.Is(err, schema.ErrNanoRange):
 		return err
 	case errors.Is(err, schema.ErrHasZone):
-		return fmt.Errorf("%s has a time zone, which a timestamp_ntz cannot hold; CAST it to timestamp first", schema.Quote(text))
+		return fmt.Errorf("%s has a time zone, which a timestamp_ntz cannot hold; CAST it to timestamp first",
+			schema.Quote(text))
 	}
 	return fmt.Errorf("%s is not a valid %s with one meaning; write it as 2024-01-31, or give its pattern to to_%s", schema.Quote(text), kind, kind)
 }

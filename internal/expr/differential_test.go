@@ -163,7 +163,8 @@ func TestRowsStandAlone(t *testing.T) {
 // A function may refuse its arguments, but may not panic.
 func TestFunctionsTakeOrRefuseAnyArguments(t *testing.T) {
 	record := sample(t, 12)
-	values := strings.Split("k;bigint(k);x;w % 9;s;b;d;ts;ts::timestamp_ntz;ts::timestamp(9);nums;tags;who;NULL;2;'day';array(1, NULL);array();struct(1 AS a);"+
+	values := strings.Split("k;bigint(k);x;w % 9;s;b;d;ts;ts::timestamp_ntz;ts::timestamp(9);nums;tags;who;NULL;2;"+
+		"'day';array(1, NULL);array();struct(1 AS a);"+
 		"INTERVAL 1 DAY;binary(s);int(NULL);v -> v;array(nums)", ";")
 	var text string
 	defer func() {

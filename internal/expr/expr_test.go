@@ -94,7 +94,8 @@ func TestCalendarFunctionsUseTheJobsZone(t *testing.T) {
 }
 
 func TestLocalAndNanosecondTimesAreExactInEveryZone(t *testing.T) {
-	names := strings.NewReplacer("LOCAL", "TIMESTAMP_NTZ '2024-03-31 02:30:00.5'", "FINE", "TIMESTAMP '1969-12-31T23:59:58.123456789Z'")
+	names := strings.NewReplacer("LOCAL", "TIMESTAMP_NTZ '2024-03-31 02:30:00.5'", "FINE",
+		"TIMESTAMP '1969-12-31T23:59:58.123456789Z'")
 	for _, name := range []string{"UTC", "Europe/Paris", "America/St_Johns"} {
 		zone, err := time.LoadLocation(name)
 		if err != nil {

@@ -48,9 +48,11 @@ func (c *checker) choices(trees []*syntax, ofIn bool) []*node {
 			nodes = append(nodes, param.itemNodes()...)
 			continue
 		case ofIn && tree.isNull():
-			refuse(tree.at, "NULL in the list matches nothing, and makes NOT IN never true; test for it apart, with IS NULL or IS NOT NULL")
+			refuse(tree.at, "NULL in the list matches nothing, and makes NOT IN never true; "+
+				"test for it apart, with IS NULL or IS NOT NULL")
 		case ofIn && strings.Contains(param.Text, ","):
-			refuse(tree.at, "parameter %q has a comma, but is one value and not a list; give it a list as its default, as in %s: [A, B], "+
+			refuse(tree.at, "parameter %q has a comma, but is one value and not a list; "+
+				"give it a list as its default, as in %s: [A, B], "+
 				`or %[2]s: ["A,B"] for one value with a comma`, tree.text, tree.text)
 		}
 		nodes = append(nodes, c.check(tree))

@@ -49,7 +49,10 @@ func (l timeline) join(micros, nanos int64) (int64, error) {
 // local returns what the clocks show, in microseconds since 1970, and the nanoseconds after that.
 func (l timeline) local(value int64) (micros, nanos int64) {
 	micros, nanos = l.split(value)
-	return toLocal(micros, l.zone), nanos
+	if l.zone != time.UTC { // which saves a call for each row
+		micros = toLocal(micros, l.zone)
+	}
+	return micros, nanos
 }
 
 // moving makes a move that is written for microseconds keep the nanoseconds.
@@ -120,7 +123,8 @@ func (c *checker) keepingNanos(values []*node) []*node {
 func (c *checker) unifyToCompare(values ...*node) []*node {
 	values = c.keepingNanos(values)
 	mayNotFit := func(n *node) bool {
-		return !isNano(n) && (isTemporal(n.typ) || n.is(arrow.STRING) && n.value != nil) && c.cast(n, schema.TimestampNano).value == nil
+		return !isNano(n) && (isTemporal(n.typ) || n.is(arrow.STRING) && n.value != nil) &&
+			c.cast(n, schema.TimestampNano).value == nil
 	}
 	isNoTime := func(n *node) bool { return !assignable(n, schema.Timestamp) }
 	if !slices.ContainsFunc(values, isNano) || !slices.ContainsFunc(values, mayNotFit) || slices.ContainsFunc(values, isNoTime) {
@@ -192,7 +196,9 @@ func (c *checker) timeBetween(end, start *node) *node {
 func shifting(shift func(micros int64, zone *time.Location) int64) builder {
 	return func(c *checker, args []*node) *node {
 		moment := c.asTime(args[0])
-		move := moving(c.timeline(moment.typ), func(micros int64, zone *time.Location) (int64, error) { return shift(micros, zone), nil })
+		move := moving(c.timeline(moment.typ), func(micros int64, zone *time.Location) (int64, error) {
+			return shift(micros, zone), nil
+		})
 		return withPattern(moment.typ, findZone, move)(c, []*node{moment, args[1]})
 	}
 }
@@ -212,21 +218,21 @@ func (c *checker) convertZone(args []*node) *node {
 }
 
 // counting builds the functions that count units of so many microseconds since 1970.
-func counting(unit int64) builder {
+func counting(micros int64) builder {
 	return func(c *checker, args []*node) *node {
-		moment := c.instant(args[0])
-		line := c.timeline(moment.typ)
-		return c.apply(schema.Long, total1(func(value int64) int64 {
-			micros, _ := line.split(value)
-			return floorDiv(micros, unit)
-		}), moment)
+		moment, unit := c.instant(args[0]), micros
+		if isNano(moment) {
+			unit *= 1000
+		}
+		return c.apply(schema.Long, total1(func(value int64) int64 { return floorDiv(value, unit) }), moment)
 	}
 }
 
 // instant is asTime for a function that has no meaning without a zone.
 func (c *checker) instant(n *node) *node {
 	if schema.IsNTZ(n.typ) {
-		c.refuse("a timestamp_ntz has no zone, and so no distance from 1970; CAST it to timestamp first, which places it in the job's zone")
+		c.refuse("a timestamp_ntz has no zone, and so no distance from 1970; " +
+			"CAST it to timestamp first, which places it in the job's zone")
 	}
 	return c.asTime(n)
 }

@@ -31,17 +31,21 @@ func timeFunctions() []function {
 			func(c *checker, _ []*node) *node { return constantOf(schema.String, c.Zone.String()) }},
 		{"to_date(value any, [pattern string])", "Text read as a date, or the date of a timestamp.", "to_date('31/01/2024', 'dd/MM/yyyy')", `"2024-01-31"`, reading(date)},
 		{"try_to_date(value any, [pattern string])", "`to_date`, or null where it fails.", "try_to_date('2024-02-30')", "null", trying(reading(date))},
-		{"to_timestamp|to_timestamp_ltz(value any, [pattern string])", "Text read as a timestamp.", "to_timestamp('20240131 1015', 'yyyyMMdd HHmm')", `"2024-01-31T10:15:00Z"`, reading(timestamp)},
+		{"to_timestamp|to_timestamp_ltz(value any, [pattern string])", "Text read as a timestamp.",
+			"to_timestamp('20240131 1015', 'yyyyMMdd HHmm')", `"2024-01-31T10:15:00Z"`, reading(timestamp)},
 		{"try_to_timestamp(value any, [pattern string])", "`to_timestamp`, or null where it fails.", "try_to_timestamp('soon')", "null", trying(reading(timestamp))},
 		{"to_timestamp_ntz(value any, [pattern string])", "Text without a zone read as a `timestamp_ntz`.",
 			"to_timestamp_ntz('31.03.2024 02:30', 'dd.MM.yyyy HH:mm')", `"2024-03-31T02:30:00"`, reading(ntz)},
 		{"to_timestamp_nanos(value any, [pattern string])", "Text read as a `timestamp(9)`.",
 			"to_timestamp_nanos('2024 123456789', 'yyyy SSSSSSSSS')", `"2024-01-01T00:00:00.123456789Z"`, reading(nano)},
-		{"date_format|to_char(time time, pattern string)", "Written in a pattern.", "date_format(DATE '2024-01-31', 'EEE d MMM yyyy')", `"Wed 31 Jan 2024"`, (*checker).formatTime},
+		{"date_format|to_char(time time, pattern string)", "Written in a pattern.",
+			"date_format(DATE '2024-01-31', 'EEE d MMM yyyy')", `"Wed 31 Jan 2024"`, (*checker).formatTime},
 		{"make_date(year int, month int, day int)", "A date from its parts.", "make_date(2024, 2, 29)", `"2024-02-29"`, returns(date, map3(makeDate))},
-		{"make_timestamp|make_timestamp_ltz(year int, month int, day int, hour int, minute int, second number, [zone string])", "A timestamp from its parts.",
+		{"make_timestamp|make_timestamp_ltz(year int, month int, day int, hour int, minute int, second number, [zone string])",
+			"A timestamp from its parts.",
 			"make_timestamp(2024, 1, 31, 10, 15, 1.5, 'Europe/Paris')", `"2024-01-31T09:15:01.5Z"`, (*checker).makeTimestamp},
-		{"make_timestamp_ntz(year int, month int, day int, hour int, minute int, second number)", "A `timestamp_ntz` from its parts.",
+		{"make_timestamp_ntz(year int, month int, day int, hour int, minute int, second number)",
+			"A `timestamp_ntz` from its parts.",
 			"make_timestamp_ntz(2024, 1, 31, 10, 15, 1.5)", `"2024-01-31T10:15:01.5"`, (*checker).makeLocalTime},
 		{"make_dt_interval(days int = 0, hours int = 0, minutes int = 0, seconds number = 0)", "An interval of days and time.",
 			"TIMESTAMP '2024-01-31' + make_dt_interval(1, 2)", `"2024-02-01T02:00:00Z"`, intervalOf("day", "hour", "minute", "second")},
@@ -70,35 +74,48 @@ func timeFunctions() []function {
 		{"date_sub(date date, days int)", "So many days earlier.", "date_sub(DATE '2024-03-01', 1)", `"2024-02-29"`,
 			func(c *checker, args []*node) *node { return c.arithmetic("-", args[0], args[1]) }},
 		{"add_months(date date, months int)", "So many months later, or the last day of a shorter month.", "add_months(DATE '2024-01-31', 1)", `"2024-02-29"`, returns(date, map2(addMonths))},
-		{"timestampadd(unit string, count long, time time)", "So many units later: days and longer units on the calendar, shorter ones as elapsed time.", "timestampadd(HOUR, 2, TIMESTAMP '2024-01-31 23:00:00')", `"2024-02-01T01:00:00Z"`, (*checker).addUnits},
+		{"timestampadd(unit string, count long, time time)",
+			"So many units later: days and longer units on the calendar, shorter ones as elapsed time.",
+			"timestampadd(HOUR, 2, TIMESTAMP '2024-01-31 23:00:00')", `"2024-02-01T01:00:00Z"`, (*checker).addUnits},
 		{"datediff|date_diff(end date, start date)", "The days from `start` to `end`.", "datediff(DATE '2024-03-01', DATE '2024-02-01')", "29", returns(number, numberOperator("-", number))},
-		{"timestampdiff(unit string, start time, end time)", "The whole units from `start` to `end`, on the clocks of the job's zone.",
+		{"timestampdiff(unit string, start time, end time)",
+			"The whole units from `start` to `end`, on the clocks of the job's zone.",
 			"timestampdiff(MONTH, DATE '2024-01-31', DATE '2024-03-30')", "1", (*checker).unitsBetween},
-		{"months_between(end time, start time, round boolean = true)", "The months from `start` to `end`, with the rest in 31sts, to 8 digits.",
+		{"months_between(end time, start time, round boolean = true)",
+			"The months from `start` to `end`, with the rest in 31sts, to 8 digits.",
 			"months_between(DATE '2024-03-16', DATE '2024-01-01')", "2.48387097", (*checker).monthsBetween},
 		{"last_day(date date)", "The last day of the month.", "last_day(DATE '2024-02-01')", `"2024-02-29"`, returns(date, total1(lastDay))},
 		{"next_day(date date, weekday string)", "The next later date that is such a day.", "next_day(DATE '2024-01-31', 'Mon')", `"2024-02-05"`,
 			withPattern(date, findWeekday, func(days, wanted int32) (int32, error) { return addDays(days, (wanted-weekday(days)+6)%7+1) })},
 		{"trunc(date date, unit string)", "The first day of the `year`, `quarter`, `month` or `week`.", "trunc(DATE '2024-05-31', 'quarter')", `"2024-04-01"`,
 			withPattern(date, findTruncation, func(days int32, u unit) (int32, error) { return u.firstDay(days), nil })},
-		{"date_trunc(unit string, time time)", "The start of the unit, from `year` down to `microsecond`.", "date_trunc('hour', TIMESTAMP '2024-01-31 10:15:30')", `"2024-01-31T10:00:00Z"`, (*checker).truncateTime},
-		{"from_utc_timestamp(time time, zone string)", "Moved by the zone's offset, so that in UTC it reads as the zone's clocks did.",
+		{"date_trunc(unit string, time time)", "The start of the unit, from `year` down to `microsecond`.",
+			"date_trunc('hour', TIMESTAMP '2024-01-31 10:15:30')", `"2024-01-31T10:00:00Z"`, (*checker).truncateTime},
+		{"from_utc_timestamp(time time, zone string)",
+			"Moved by the zone's offset, so that in UTC it reads as the zone's clocks did.",
 			"from_utc_timestamp(TIMESTAMP '2024-07-01 10:00:00', 'Europe/Paris')", `"2024-07-01T12:00:00Z"`,
 			shifting(toLocal)},
-		{"to_utc_timestamp(time time, zone string)", "The inverse: the instant at which the zone's clocks showed this UTC reading.",
+		{"to_utc_timestamp(time time, zone string)",
+			"The inverse: the instant at which the zone's clocks showed this UTC reading.",
 			"to_utc_timestamp(TIMESTAMP '2024-07-01 12:00:00', '+02:00')", `"2024-07-01T10:00:00Z"`, shifting(schema.FromLocal)},
 		{"convert_timezone(from string, to any, [time any])",
-			"What the clocks of `to` show when those of `from` show a `timestamp_ntz`. With two arguments, `from` is the job's zone.",
-			"convert_timezone('Europe/Paris', 'Asia/Tokyo', TIMESTAMP_NTZ '2024-07-01 12:00:00')", `"2024-07-01T19:00:00"`, (*checker).convertZone},
+			"What the clocks of `to` show when those of `from` show a `timestamp_ntz`. " +
+				"With two arguments, `from` is the job's zone.",
+			"convert_timezone('Europe/Paris', 'Asia/Tokyo', TIMESTAMP_NTZ '2024-07-01 12:00:00')",
+			`"2024-07-01T19:00:00"`, (*checker).convertZone},
 		{"unix_timestamp|to_unix_timestamp([time any], [pattern string])", "The seconds since 1970 of a time, of text, or of now.", "unix_timestamp('1970-01-02 00:00:00')", "86400", (*checker).unixTimestamp},
 		{"from_unixtime(seconds long, pattern string = 'yyyy-MM-dd HH:mm:ss')", "Seconds since 1970, written in a pattern.", "from_unixtime(86400)", `"1970-01-02 00:00:00"`,
 			func(c *checker, args []*node) *node {
 				return c.formatTime([]*node{c.cast(args[0], timestamp), args[1]})
 			}},
-		{"unix_seconds(time time)", "The seconds since 1970.", "unix_seconds(TIMESTAMP '1970-01-01 00:00:01.5')", "1", counting(microsPerSecond)},
-		{"unix_millis(time time)", "The milliseconds since 1970.", "unix_millis(TIMESTAMP '1970-01-01 00:00:01.5')", "1500", counting(1000)},
-		{"unix_micros(time time)", "The microseconds since 1970.", "unix_micros(TIMESTAMP '1970-01-01 00:00:01.5')", "1500000", counting(1)},
-		{"unix_nanos(time time)", "The nanoseconds since 1970.", "unix_nanos(TIMESTAMP '1970-01-01 00:00:01.000000005')", "1000000005",
+		{"unix_seconds(time time)", "The seconds since 1970.", "unix_seconds(TIMESTAMP '1970-01-01 00:00:01.5')", "1",
+			counting(microsPerSecond)},
+		{"unix_millis(time time)", "The milliseconds since 1970.", "unix_millis(TIMESTAMP '1970-01-01 00:00:01.5')", "1500",
+			counting(1000)},
+		{"unix_micros(time time)", "The microseconds since 1970.", "unix_micros(TIMESTAMP '1970-01-01 00:00:01.5')",
+			"1500000", counting(1)},
+		{"unix_nanos(time time)", "The nanoseconds since 1970.", "unix_nanos(TIMESTAMP '1970-01-01 00:00:01.000000005')",
+			"1000000005",
 			func(c *checker, args []*node) *node {
 				return c.apply(schema.Long, unchanged, c.cast(c.instant(args[0]), nano))
 			}},
@@ -156,7 +173,7 @@ func (c *checker) formatTime(args []*node) *node {
 	prepare := prepared(c, args[1], func(text string) (*schema.DatePattern, error) {
 		pattern, err := schema.CompileDatePattern(text)
 		if err == nil && pattern.HasZone() && schema.IsNTZ(moment.typ) {
-			return nil, fmt.Errorf("date pattern %q has a zone, which a timestamp_ntz lacks; CAST the time to timestamp first", text)
+			return nil, fmt.Errorf("date pattern %q has a zone, which a timestamp_ntz lacks; CAST it to timestamp first", text)
 		}
 		return pattern, err
 	})
@@ -188,8 +205,8 @@ func (c *checker) makeLocalTime(args []*node) *node {
 		}
 		return int64(hour)*microsPerHour + int64(minute)*microsPerMinute + micros, nil
 	}), args[3], args[4], c.cast(args[5], schema.Decimal(16, 6)))
-	return c.apply(schema.TimestampNTZ, total2(func(days int32, micros int64) int64 { return int64(days)*microsPerDay + micros }),
-		c.apply(schema.Date, map3(makeDate), args[:3]...), clock)
+	join := total2(func(days int32, micros int64) int64 { return int64(days)*microsPerDay + micros })
+	return c.apply(schema.TimestampNTZ, join, c.apply(schema.Date, map3(makeDate), args[:3]...), clock)
 }
 
 func (c *checker) makeTimestamp(args []*node) *node {
@@ -271,15 +288,21 @@ func (c *checker) timePart(name string, value *node) *node {
 	}
 	switch {
 	case plain == "hour":
-		return c.apply(schema.Int, total1(func(value int64) int32 { return int32(within(value, microsPerDay) / microsPerHour) }), moment)
+		return c.apply(schema.Int, total1(func(value int64) int32 {
+			return int32(within(value, microsPerDay) / microsPerHour)
+		}), moment)
 	case plain == "minute":
-		return c.apply(schema.Int, total1(func(value int64) int32 { return int32(within(value, microsPerHour) / microsPerMinute) }), moment)
+		return c.apply(schema.Int, total1(func(value int64) int32 {
+			return int32(within(value, microsPerHour) / microsPerMinute)
+		}), moment)
 	case plain == "second" && line.nano:
 		return c.apply(schema.Decimal(11, 9), total1(func(value int64) decimal {
 			return decimalOf(within(value, microsPerMinute)*1000 + floorMod(value, 1000))
 		}), moment)
 	case plain == "second":
-		return c.apply(schema.Decimal(8, 6), total1(func(value int64) decimal { return decimalOf(within(value, microsPerMinute)) }), moment)
+		return c.apply(schema.Decimal(8, 6), total1(func(value int64) decimal {
+			return decimalOf(within(value, microsPerMinute))
+		}), moment)
 	}
 	c.must(schema.Unknown("part", name, append(sortedKeys(ofDate), "hour", "minute", "second")))
 	return nil
@@ -343,8 +366,9 @@ func (c *checker) unitsBetween(args []*node) *node {
 	return c.apply(schema.Long, map2(func(start, end int64) (int64, error) {
 		start, startNanos := first.local(start)
 		end, endNanos := last.local(end)
-		// The last microsecond counts only if it is whole.
-		end += int64(bit(end < start && endNanos > startNanos) - bit(end > start && endNanos < startNanos))
+		if endNanos != startNanos { // the last microsecond counts only if it is whole
+			end += int64(bit(end < start && endNanos > startNanos) - bit(end > start && endNanos < startNanos))
+		}
 		if u.months == 0 {
 			span, err := addElapsed(end, -start)
 			return span / u.micros, err

@@ -60,8 +60,8 @@ func Describe(options executor.Options, in io.Reader, out io.Writer) error {
 		return err
 	}
 	if i := slices.IndexFunc(columns.Fields(), hasNanos); i >= 0 {
-		return fmt.Errorf("column %q holds a timestamp(9), which a DataFrame cannot; CAST it to string or timestamp, or use unix_nanos",
-			columns.Field(i).Name)
+		return fmt.Errorf("column %q holds a timestamp(9), which a DataFrame cannot; "+
+			"CAST it to string or timestamp, or use unix_nanos", columns.Field(i).Name)
 	}
 	var stream bytes.Buffer
 	described, err := encode(request.service)

@@ -258,8 +258,8 @@ func (d *driver) checkNotBlank(s *stage) error {
 	}
 	for _, c := range d.channels {
 		if c.edge.Kind == jobfile.Table && slices.Contains(c.edge.From.Sources, s.root) {
-			return fmt.Errorf("%s: its table would come from %s, which is empty; set allow_empty: true there if this can be right",
-				c.edge.To.Name, s.root.Name)
+			return fmt.Errorf("%s: its table would come from %s, which is empty; "+
+				"set allow_empty: true there if this can be right", c.edge.To.Name, s.root.Name)
 		}
 	}
 	return nil

@@ -227,7 +227,8 @@ func TestForeignTypesBecomeOurs(t *testing.T) {
 	data := foreignStream(t, foreignRecord(t))
 	columns := must.Get(ReadSchema(bytes.NewReader(data)))
 	rt.Equal(t, []string{schema.Describe(columns.Fields())}, []string{"{small: int, huge: decimal(20,0), word: string, large: string, view: string, " +
-		"nanos: timestamp(9), day: date, clock: string, pair: list<int>, map: list<{key: string, value: long}>, nothing: string}"})
+		"nanos: timestamp(9), day: date, clock: string, pair: list<int>, " +
+		"map: list<{key: string, value: long}>, nothing: string}"})
 	rt.Equal(t, rt.Outcome(must.Get(NewDecoder(codec.Target{Schema: columns})), string(data)), []string{
 		`{"small":-128,"huge":18446744073709551615,"word":"a","large":"b","view":"longer than twelve bytes","nanos":"2024-01-31T10:00:00.000001Z",` +
 			`"day":"2024-01-31","clock":"10:11:12","pair":[1,null],"map":[{"key":"k","value":7}],"nothing":null}`,
@@ -251,14 +252,17 @@ func TestValuesAreConvertedExactlyOrRefused(t *testing.T) {
 		{arrow.FixedWidthTypes.Timestamp_ns, `"2024-01-31 10:00:00.000000001"`, "v: timestamp", "on_nanoseconds: truncate"},
 		{arrow.FixedWidthTypes.Timestamp_ns, `"1969-01-31 10:00:00.000000001"`, "v: string", `"1969-01-31T10:00:00.000000001Z"`},
 		{&arrow.TimestampType{Unit: arrow.Millisecond}, `"2024-01-31 10:00:00"`, "v: timestamp", `{"v":"2024-01-31T09:00:00Z"}`},
-		{&arrow.TimestampType{Unit: arrow.Millisecond}, `"2024-01-31 10:00:00"`, "v: timestamp_ntz", `{"v":"2024-01-31T10:00:00"}`},
+		{&arrow.TimestampType{Unit: arrow.Millisecond}, `"2024-01-31 10:00:00"`, "v: timestamp_ntz",
+			`{"v":"2024-01-31T10:00:00"}`},
 		{schema.TimestampNTZ, `"2024-01-31 10:00:00"`, "v: timestamp", `{"v":"2024-01-31T09:00:00Z"}`},
 		{schema.TimestampNTZ, `"2024-01-31 00:00:00"`, "v: date", `{"v":"2024-01-31"}`},
 		{schema.Timestamp, `"2024-01-31 10:00:00"`, "v: timestamp_ntz", "has a time zone"},
 		{schema.Timestamp, `"9999-01-31 10:00:00"`, "v: timestamp(9)", "outside the range"},
 		{schema.TimestampNano, `"1969-01-31 10:00:00.000000001"`, "v: timestamp(9)", `"1969-01-31T10:00:00.000000001Z"`},
-		{&arrow.TimestampType{Unit: arrow.Nanosecond}, `"1969-01-31 10:00:00.000000001"`, "v: timestamp(9)", `"1969-01-31T09:00:00.000000001Z"`},
-		{&arrow.TimestampType{Unit: arrow.Nanosecond}, `"1969-01-31 10:00:00.000000001"`, "v: timestamp_ntz", "declare timestamp(9)"},
+		{&arrow.TimestampType{Unit: arrow.Nanosecond}, `"1969-01-31 10:00:00.000000001"`, "v: timestamp(9)",
+			`"1969-01-31T09:00:00.000000001Z"`},
+		{&arrow.TimestampType{Unit: arrow.Nanosecond}, `"1969-01-31 10:00:00.000000001"`, "v: timestamp_ntz",
+			"declare timestamp(9)"},
 		{schema.Bytes, `"/w=="`, "v: string", "not valid UTF-8"},
 		{schema.String, `"12"`, "v: int", `{"v":12}`},
 		{schema.Long, `null`, "v: long not null", "is declared not null"},

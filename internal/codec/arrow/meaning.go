@@ -30,14 +30,16 @@ type disguise struct {
 	children []disguise
 }
 
-// disguiseDecimals rewrites a schema's narrow decimals as fixed-size bytes, whose width stands where a decimal has its precision.
+// disguiseDecimals rewrites a schema's narrow decimals as fixed-size bytes, whose width stands where a decimal has its
+// precision.
 func disguiseDecimals(parent *table, fields int) (disguises []disguise) {
 	for field := range parent.tables(fields) {
 		d := disguise{children: disguiseDecimals(field, fieldChildren)}
 		if field.GetByteSlot(slot(fieldTypeTag), 0) == tagDecimal {
 			t := field.child(fieldType)
 			if bits := t.GetInt32Slot(slot(decimalBits), usualDecimals); bits == 32 || bits == 64 {
-				d.decimal = schema.Decimal(int(t.GetInt32Slot(slot(decimalPrecision), 0)), int(t.GetInt32Slot(slot(decimalScale), 0)))
+				precision, scale := t.GetInt32Slot(slot(decimalPrecision), 0), t.GetInt32Slot(slot(decimalScale), 0)
+				d.decimal = schema.Decimal(int(precision), int(scale))
 				t.MutateInt32Slot(slot(decimalPrecision), bits/8)
 				field.MutateByteSlot(slot(fieldTypeTag), tagFixedSizeBinary)
 			}

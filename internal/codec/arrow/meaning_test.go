@@ -14,8 +14,10 @@ import (
 func TestTypesNewerThanTheLibraryAreRead(t *testing.T) {
 	data := must.Get(os.ReadFile("testdata/newer.arrows"))
 	columns := must.Get(ReadSchema(bytes.NewReader(data)))
-	rt.Equal(t, []string{schema.Describe(columns.Fields())}, []string{"{small: decimal(5,2), wide: decimal(18,3), coded: decimal(5,2), " +
-		"prices: list<{key: string, value: decimal(5,2)}>, views: list<long>, large: list<string>, half: float, id: string, ids: list<string>}"})
+	rt.Equal(t, []string{schema.Describe(columns.Fields())},
+		[]string{"{small: decimal(5,2), wide: decimal(18,3), coded: decimal(5,2), " +
+			"prices: list<{key: string, value: decimal(5,2)}>, views: list<long>, large: list<string>, " +
+			"half: float, id: string, ids: list<string>}"})
 	const id = `"00010203-0405-0607-0809-0a0b0c0d0e0f"`
 	message := bytes.Clone(data)
 	rt.Equal(t, rt.Rows(must.Get(NewDecoder(codec.Target{Schema: columns})).Decode([][]byte{message}).Record), []string{

@@ -46,7 +46,8 @@ func (c hadoopLZ4) DecodeWithError(dst, src []byte) ([]byte, error) {
 	return compress.Decode(c.Codec, dst, src)
 }
 
-// decodeFrames reports whether src is frames that fill dst. A frame is the size of its content, and then blocks, each after its own size.
+// decodeFrames reports whether src is frames that fill dst. A frame is the size of its content, and then blocks, each
+// after its own size.
 func (c hadoopLZ4) decodeFrames(dst, src []byte) bool {
 	var frame []byte // what the current frame has yet to fill
 	for len(src) >= 4 {

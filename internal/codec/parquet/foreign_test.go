@@ -21,7 +21,8 @@ import (
 )
 
 // oneColumn has the library write a file with one leaf.
-func oneColumn[T any](t *testing.T, column pqschema.Node, values []T, def, rep []int16, options ...library.WriterProperty) []byte {
+func oneColumn[T any](t *testing.T, column pqschema.Node, values []T, def, rep []int16,
+	options ...library.WriterProperty) []byte {
 	t.Helper()
 	root := must.Get(pqschema.NewGroupNode("row", library.Repetitions.Required, pqschema.FieldList{column}, -1))
 	var data bytes.Buffer
@@ -56,7 +57,8 @@ func (c otherEncoder) Encode(_, src []byte) []byte             { return c.encode
 func (c otherEncoder) EncodeLevel(_, src []byte, _ int) []byte { return c.encode(src) }
 
 // compressedBy writes a column of longs whose pages are marked with a compression and made by encode.
-func compressedBy(t *testing.T, compression compress.Compression, encode func([]byte) []byte, values []int64, def []int16) []byte {
+func compressedBy(t *testing.T, compression compress.Compression, encode func([]byte) []byte, values []int64,
+	def []int16) []byte {
 	own := must.Get(compress.GetCodec(compression))
 	compress.RegisterCodec(compression, otherEncoder{own, encode})
 	defer compress.RegisterCodec(compression, own)
@@ -66,7 +68,8 @@ func compressedBy(t *testing.T, compression compress.Compression, encode func([]
 
 func TestAPageOfNullsMayStoreNoValues(t *testing.T) {
 	codecs := compress.Codecs
-	for _, compression := range []compress.Compression{codecs.Snappy, codecs.Gzip, codecs.Brotli, codecs.Zstd, codecs.Lz4Raw, codecs.Lz4} {
+	for _, compression := range []compress.Compression{codecs.Snappy, codecs.Gzip, codecs.Brotli, codecs.Zstd, codecs.Lz4Raw,
+		codecs.Lz4} {
 		data := compressedBy(t, compression, func([]byte) []byte { return nil }, nil, []int16{0, 0})
 		rt.Equal(t, must.Get(read(data, codec.Target{})), []string{`{"v":null}`, `{"v":null}`})
 	}
@@ -100,7 +103,8 @@ func TestAnUnknownLogicalTypeIsReadAsItIsStored(t *testing.T) {
 }
 
 func TestTheFootersTotalOfRowsMayBeZeroButNotWrong(t *testing.T) {
-	data := oneColumn(t, pqschema.NewInt32Node("v", library.Repetitions.Repeated, -1), []int32{1, 2}, []int16{1, 1, 0}, []int16{0, 1, 0})
+	data := oneColumn(t, pqschema.NewInt32Node("v", library.Repetitions.Repeated, -1), []int32{1, 2}, []int16{1, 1, 0},
+		[]int16{0, 1, 0})
 	withTotal := func(rows int64) ([]string, error) {
 		return read(withFooter(data, func(footer []byte) []byte {
 			meta := must.Get(metadata.NewFileMetaData(footer, nil))
@@ -117,7 +121,8 @@ func TestTheFootersTotalOfRowsMayBeZeroButNotWrong(t *testing.T) {
 func TestAMapWithoutValuesIsAListOfItsKeys(t *testing.T) {
 	entries := must.Get(pqschema.NewGroupNode("key_value", library.Repetitions.Repeated,
 		pqschema.FieldList{pqschema.NewInt32Node("key", library.Repetitions.Required, -1)}, -1))
-	set := must.Get(pqschema.NewGroupNodeLogical("v", library.Repetitions.Required, pqschema.FieldList{entries}, pqschema.MapLogicalType{}, -1))
+	set := must.Get(pqschema.NewGroupNodeLogical("v", library.Repetitions.Required, pqschema.FieldList{entries},
+		pqschema.MapLogicalType{}, -1))
 	data := oneColumn(t, set, []int32{4, 5}, []int16{1, 1}, []int16{0, 1})
 	rt.Equal(t, must.Get(read(data, codec.Target{})), []string{`{"v":[4,5]}`})
 }

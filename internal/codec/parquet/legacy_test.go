@@ -41,6 +41,7 @@ func TestOlderWritersShapes(t *testing.T) {
 		`{"at":"1969-12-31T00:00:00.000001Z","bare":[1,2],"two":null}`,
 		`{"at":"9999-12-31T00:00:00.000001Z","bare":[],"two":[3]}`,
 	})
-	rt.Equal(t, must.Get(read(data.Bytes(), codec.Target{Schema: rt.Schema(t, "at: timestamp_ntz"), Zone: time.FixedZone("", 3600)})),
+	rt.Equal(t, must.Get(read(data.Bytes(), codec.Target{Schema: rt.Schema(t, "at: timestamp_ntz"),
+		Zone: time.FixedZone("", 3600)})),
 		[]string{`{"at":"1969-12-31T00:00:00.000001"}`, `{"at":"9999-12-31T00:00:00.000001"}`})
 }

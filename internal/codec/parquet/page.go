@@ -36,7 +36,8 @@ type pageHeader struct {
 }
 
 func newProtocol(data *bytes.Buffer) thrift.TProtocol {
-	return thrift.NewTCompactProtocolConf(&thrift.TMemoryBuffer{Buffer: data}, &thrift.TConfiguration{MaxMessageSize: int32(data.Len())})
+	limits := &thrift.TConfiguration{MaxMessageSize: int32(data.Len())}
+	return thrift.NewTCompactProtocolConf(&thrift.TMemoryBuffer{Buffer: data}, limits)
 }
 
 func parsePageHeader(data []byte) (h pageHeader, err error) {

@@ -37,7 +37,8 @@ func open(r io.ReaderAt, size int64, target codec.Target) (library *file.Reader,
 	if err != nil {
 		return nil, nil, err
 	}
-	library, err = file.NewParquetReader(io.NewSectionReader(r, 0, size), file.WithReadProps(properties), file.WithMetadata(footer))
+	library, err = file.NewParquetReader(io.NewSectionReader(r, 0, size), file.WithReadProps(properties),
+		file.WithMetadata(footer))
 	if err != nil {
 		return nil, nil, fmt.Errorf("%s (%s)", notParquet, err.Error())
 	}

@@ -1,4 +1,4 @@
-"""Writes the files beside it, with types and framings that the Go library cannot write. Needs pyarrow 19 or later."""
+"""Writes the files beside it, with types and framings that the Go library cannot write."""
 
 from decimal import Decimal
 
