@@ -44,6 +44,7 @@ linters:
             - github.com/jobrun/jobrun/internal/wire
             - github.com/jobrun/jobrun/internal/keyed
             - github.com/jobrun/jobrun/internal/tlsconf
+            - github.com/jobrun/jobrun/components/internal
             - github.com/jobrun/jobrun/components$
         jobfile:
           files: ["**/internal/jobfile/**", "!$test"]

@@ -8,19 +8,24 @@ import (
 	wire "github.com/jobrun/jobrun/internal/wire/eftl"
 )
 
+var _ loop.Sender = (*Output)(nil)
+
 // CrossCheck refuses an output whose messages must come back to it through an input.
 func (o *Output) CrossCheck(p *components.Plan, all []*components.Plan) {
-	for _, source := range loop.Sources(p, all) {
-		found, ok := source.Component.(subscriber)
-		if !ok {
-			continue
-		}
-		in := found.input()
-		if in.Control == nil && o.Connection.sameChannel(in.Connection) && in.matchesAll(p, loop.Unchanged(p, source)) {
-			p.Fault("connection", "%s subscribes to the messages that this output publishes, so each would go round for ever; "+
-				"publish to another channel, or give the input a matcher that these messages do not meet", source.Name)
-		}
+	if in := loop.Entry(p, all); in != nil {
+		p.Fault("connection", "%s subscribes to the messages that this output publishes, so each would go round for ever; "+
+			"publish to another channel, or give the input a matcher that these messages do not meet", in.Name)
 	}
+}
+
+// Reaches implements [loop.Sender].
+func (o *Output) Reaches(sink, source *components.Plan) bool {
+	found, ok := source.Component.(subscriber)
+	if !ok || o.Connection == nil || found.input().Connection == nil {
+		return false
+	}
+	in := found.input()
+	return in.Control == nil && o.Connection.sameChannel(in.Connection) && in.matchesAll(sink, loop.Unchanged(sink, source))
 }
 
 func (c *Connection) sameChannel(other *Connection) bool {

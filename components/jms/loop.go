@@ -1,7 +1,6 @@
 package jms
 
 import (
-	"cmp"
 	"slices"
 	"strings"
 
@@ -12,29 +11,29 @@ import (
 	"github.com/jobrun/jobrun/internal/wire/stomp"
 )
 
+var _ loop.Sender = (*Output)(nil)
+
 // CrossCheck refuses an output whose messages must come back to it through an input.
 func (o *Output) CrossCheck(p *components.Plan, all []*components.Plan) {
-	kind, template := queueKind, cmp.Or(o.Queue, o.Topic)
-	if o.Queue == nil {
-		kind = topicKind
+	if in := loop.Entry(p, all); in != nil {
+		kind, _ := o.target()
+		p.Fault(kind, "%s reads the %s to which this output sends, so each message would go round for ever; "+
+			"send to another, or give the input a selector that these messages do not meet", in.Name, kind)
 	}
-	for _, source := range loop.Sources(p, all) {
-		in, ok := source.Component.(*Input)
-		if !ok || template == nil || !o.Connection.sameBroker(in.Connection) {
-			continue
-		}
-		// A selector takes a message again if the copy has the same properties.
-		copied := o.Mode == rawMode && len(o.Headers) == 0 && loop.Unchanged(p, source) && !strings.Contains(in.Selector, "JMS")
-		if in.Selector != "" && !copied {
-			continue
-		}
-		if loop.Always(template, func(name string) bool {
-			return receives(in.source.Destination, o.Connection.directory.path(kind, name))
-		}) {
-			p.Fault(kind, "%s reads %s, to which this output sends, so each message would go round for ever; "+
-				"send to another %s, or give the input a selector that these messages do not meet", source.Name, in.source.Destination, kind)
-		}
+}
+
+// Reaches implements [loop.Sender].
+func (o *Output) Reaches(sink, source *components.Plan) bool {
+	in, ok := source.Component.(*Input)
+	kind, template := o.target()
+	if !ok || template == nil || o.Connection == nil || in.Connection == nil || !o.Connection.sameBroker(in.Connection) {
+		return false
 	}
+	// A selector takes a message again if the copy has the same properties.
+	copied := o.Mode == rawMode && len(o.Headers) == 0 && loop.Unchanged(sink, source) && !strings.Contains(in.Selector, "JMS")
+	return (in.Selector == "" || copied) && loop.Always(template, func(name string) bool {
+		return receives(in.source.Destination, o.Connection.directory.path(kind, name))
+	})
 }
 
 func (c *Connection) sameBroker(other *Connection) bool {

@@ -63,11 +63,18 @@ func (o *Output) Plan(p *components.Plan) {
 	}
 }
 
+func (o *Output) target() (kind string, template *components.Template) {
+	if o.Queue != nil {
+		return queueKind, o.Queue
+	}
+	return topicKind, o.Topic
+}
+
 func (o *Output) planHeaders(p *components.Plan) {
 	h := &o.headers
 	h.names, h.uses = map[string]bool{}, new(schema.Used)
-	if kind := chooseKind(p, o.Queue != nil, o.Topic != nil); kind != "" {
-		template := map[string]*components.Template{queueKind: o.Queue, topicKind: o.Topic}[kind]
+	if chooseKind(p, o.Queue != nil, o.Topic != nil) != "" {
+		kind, template := o.target()
 		h.addDestination(p, kind, destinationHeader, &destination{template, kind, o.Connection.directory})
 	}
 	if o.Mode != rawMode || p.Given("delivery") {

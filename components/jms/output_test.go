@@ -216,3 +216,16 @@ func TestAJobThatMustReadItsOwnMessagesIsRefused(t *testing.T) {
 		}
 	}
 }
+
+func TestABridgeThatRunsBothWaysIsRefused(t *testing.T) {
+	for back, loops := range map[string]bool{"a": true, "c": false} {
+		_, err := newFolder(t, "stomp://127.0.0.1:1").load("",
+			"here: {type: jms_input, connection: mq, queue: a, mode: raw}",
+			"forth: {type: jms_output, from: here, connection: mq, queue: b, mode: raw}",
+			"there: {type: jms_input, connection: mq, queue: b, mode: raw}",
+			"back: {type: jms_output, from: there, connection: mq, mode: raw, queue: "+back+"}")
+		if loops != (err != nil) || loops && !strings.Contains(err.Error(), "go round for ever") {
+			t.Errorf("back to %s gave %v", back, err)
+		}
+	}
+}

@@ -7,24 +7,52 @@ import (
 	"github.com/jobrun/jobrun/components"
 )
 
-// Sources returns the sources whose every message gives the sink a row while they are still reading.
-// If one of them is sure to receive what the sink sends, the job must loop.
-//
+// Sender is a sink whose messages an input may receive.
+type Sender interface {
+	// Reaches reports whether the source is sure to receive every message. Sink is the sender's own plan.
+	Reaches(sink, source *components.Plan) bool
+}
+
+// Entry returns the input that receives a sink's messages, if each of them must come back to the sink, and else nil.
+// The way back may lead through further outputs and inputs, as in a bridge that runs both ways.
+func Entry(sink *components.Plan, all []*components.Plan) *components.Plan {
+	// feeding grows by the sources whose messages all end up at the sink.
+	feeding := sources(sink, all)
+	for i := 0; i < len(feeding); i++ {
+		for _, other := range all {
+			sender, ok := other.Component.(Sender)
+			if !ok || other.Input == nil || !sender.Reaches(other, feeding[i]) {
+				continue
+			}
+			if other == sink {
+				return feeding[i]
+			}
+			for _, source := range sources(other, all) {
+				if !slices.Contains(feeding, source) {
+					feeding = append(feeding, source)
+				}
+			}
+		}
+	}
+	return nil
+}
+
+// sources returns the sources whose every message gives the sink a row while they are still reading.
 // A component on the way that picks among rows, as a filter does, can end a loop, and then there are none.
-func Sources(sink *components.Plan, all []*components.Plan) (sources []*components.Plan) {
+func sources(sink *components.Plan, all []*components.Plan) (found []*components.Plan) {
 	if sink.Input == components.StatusSchema {
 		return nil
 	}
 	for _, other := range all {
 		switch {
 		case slices.Contains(sink.Sources, other.Name):
-			sources = append(sources, other)
+			found = append(found, other)
 		case !slices.Contains(sink.Before, other.Name):
 		case other.GivesAtEnd || other.Input == components.StatusSchema || picksRows(other):
 			return nil
 		}
 	}
-	return sources
+	return found
 }
 
 // picksRows goes by the columns: a component that changes none is there to choose rows, unless it paces them.
@@ -34,7 +62,8 @@ func picksRows(p *components.Plan) bool {
 
 // Unchanged reports whether the sink gets the source's rows as they were read.
 func Unchanged(sink, source *components.Plan) bool {
-	return len(sink.Before) == len(sink.Sources) && slices.ContainsFunc(source.Ports, func(port components.Port) bool {
+	direct := slices.Contains(sink.Sources, source.Name) && len(sink.Before) == len(sink.Sources)
+	return direct && slices.ContainsFunc(source.Ports, func(port components.Port) bool {
 		return port.Name == components.MainPort && port.Schema == sink.Input
 	})
 }
