@@ -17,8 +17,10 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/jobrun/jobrun/executor"
+	"github.com/jobrun/jobrun/internal/jobfile"
 	"github.com/jobrun/jobrun/internal/state"
 	"github.com/jobrun/jobrun/internal/watch"
+	"github.com/jobrun/jobrun/schema"
 )
 
 // load returns the job, which knows of any state on a broker. One that does not load is nil, unless it is known to have some.
@@ -39,10 +41,15 @@ func (a *app) stateCommand() *cobra.Command {
 	var flags stateFlags
 	var reset bool
 	cmd := &cobra.Command{
-		Use:     "state JOB",
+		Use:     "state JOB [--reset [COMPONENT...]]",
 		Short:   "Show what a job has stored, or reset it",
-		Example: "  jobrun state nightly.yaml\n  jobrun state nightly.yaml --reset",
-		Args:    oneJob,
+		Example: "  jobrun state nightly.yaml\n  jobrun state nightly.yaml --reset totals\n  jobrun state nightly.yaml --reset",
+		Args: func(cmd *cobra.Command, args []string) error {
+			if reset && len(args) > 1 {
+				return nil
+			}
+			return oneJob(cmd, args)
+		},
 		RunE: func(cmd *cobra.Command, args []string) error {
 			name, folder, err := flags.locate(a, args[0])
 			if err != nil {
@@ -52,9 +59,12 @@ func (a *app) stateCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			if reset {
+			switch {
+			case len(args) > 1:
+				err = resetComponents(cmd.Context(), a.stderr, name, folder, job, args[1:])
+			case reset:
 				err = resetState(cmd.Context(), a.stderr, name, folder, job)
-			} else {
+			default:
 				err = printState(cmd.Context(), a.stdout, name, folder, job)
 			}
 			switch {
@@ -67,7 +77,8 @@ func (a *app) stateCommand() *cobra.Command {
 		},
 	}
 	flags.add(cmd)
-	cmd.Flags().BoolVar(&reset, "reset", false, "forget positions and held rows; stored rejects, the history and brokers' durables stay")
+	cmd.Flags().BoolVar(&reset, "reset", false,
+		"forget the positions and held rows of the named components, or of all; stored rejects, the history and brokers' durables stay")
 	return cmd
 }
 
@@ -91,6 +102,68 @@ func resetState(ctx context.Context, w io.Writer, name string, folder state.Fold
 	}
 	fmt.Fprintf(w, "%s: the next run starts afresh\n", name)
 	return nil
+}
+
+// resetComponents forgets the state of some components, in the folder and on any broker.
+func resetComponents(ctx context.Context, w io.Writer, name string, folder state.Folder, job *executor.Job, reset []string) (err error) {
+	unlock, err := folder.Lock()
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, unlock()) }()
+	var known, holding []string
+	crashed := false
+	edit := func(place state.Folder) error {
+		before, err := place.ReadCheckpoint()
+		if err != nil {
+			return err
+		}
+		known = slices.AppendSeq(known, maps.Keys(before.Components))
+		after, err := place.ResetComponents(reset)
+		if err != nil {
+			return err
+		}
+		for component, stored := range after.Components {
+			if stored.Snapshot != nil {
+				holding = append(holding, component)
+			}
+		}
+		crashed = crashed || !after.Finished
+		return nil
+	}
+	var nodes []*jobfile.Node
+	if job != nil {
+		nodes = job.Graph().Nodes
+		if err := job.EditBrokerState(ctx, edit); err != nil {
+			return err
+		}
+	}
+	if err := edit(folder); err != nil {
+		return err
+	}
+	for _, node := range nodes {
+		known = append(known, node.Name)
+		if !slices.Contains(holding, node.Name) {
+			continue
+		}
+		for _, source := range node.Sources {
+			if slices.Contains(reset, source.Name) {
+				fmt.Fprintf(w, "%s: %s still remembers the rows of %s; if they will be read again, reset it too\n", name, node.Name, source.Name)
+			}
+		}
+	}
+	if crashed {
+		fmt.Fprintf(w, "%s: the last run did not finish. A step that is reset gives up the rows that it held, and an output "+
+			"leaves any that it had not published in a hidden .jobrun-* folder beside it\n", name)
+	}
+	for _, component := range reset {
+		if slices.Contains(known, component) {
+			fmt.Fprintf(w, "%s: %s starts afresh in the next run\n", name, component)
+		} else {
+			err = errors.Join(err, schema.Unknown("component", component, slices.Compact(slices.Sorted(slices.Values(known)))))
+		}
+	}
+	return err
 }
 
 func printState(ctx context.Context, w io.Writer, name string, folder state.Folder, job *executor.Job) (err error) {
@@ -123,7 +196,7 @@ func printCheckpoint(table io.Writer, folder state.Folder) error {
 		return err
 	}
 	for _, journal := range checkpoint.Journals {
-		err := folder.ReadJournal(journal, func(record state.Record) error {
+		err := folder.ReadJournal(journal, checkpoint.Reset, func(record state.Record) error {
 			for component, saved := range record.Saved {
 				stored := checkpoint.Components[component]
 				stored.Saved = saved

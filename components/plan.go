@@ -61,6 +61,8 @@ type Plan struct {
 	AllowEmpty bool
 	// Replaces says that a sink destroys the output of earlier runs.
 	Replaces bool
+	// Writes says what a sink's rows do to those of earlier runs.
+	Writes WriteMode
 	// Prints says that a sink writes to standard output.
 	Prints bool
 	// Holds says that a sink takes its connection with [Run.Hold], so its deliveries get none, and no time limit.
@@ -69,11 +71,16 @@ type Plan struct {
 	Concurrent bool
 	// OrderKey makes a source's rows keep their order only where this is equal, like `order: {key: ...}`.
 	OrderKey *Expr
-	// KeepsState says that a step behind a durable stream is not flushed when the run stops, but goes on in the next.
+	// KeepsState says that a step is not flushed when the run ends, but goes on in the next.
+	// That holds behind a durable stream, and behind inputs that end and consume their rows.
 	KeepsState bool
+	// Provisional says that a step is flushed, and yet the next run goes on with what it held before that.
+	Provisional bool
 	// Fingerprint holds the settings that give stored state its meaning. State that was stored
 	// under another is refused. Setting it makes the job's `name` required.
 	Fingerprint string
+	// FormerFingerprint is what an earlier release gave as Fingerprint. State that was stored under it is accepted too.
+	FormerFingerprint string
 	// MaxBatchRows asks the sources upstream for chunks no larger than this.
 	MaxBatchRows int
 	// BatchWait asks the sources upstream to let a chunk fill for at least this long.
@@ -129,6 +136,16 @@ type Traits struct {
 	// Shared: a second copy of the job would get some of its messages, in place of this one.
 	Shared bool
 }
+
+// WriteMode says what a sink's rows do to those of earlier runs.
+type WriteMode int
+
+// The modes of a sink.
+const (
+	WriteAppend  WriteMode = iota // they stand beside them
+	WriteUpsert                   // they replace those with the same key
+	WriteReplace                  // they replace them all
+)
 
 // Port is a named output.
 type Port struct {

@@ -31,10 +31,19 @@ type checkpoints struct {
 
 // fingerprint sums up the settings under which a component's state has its meaning.
 func (n *node) fingerprint() string {
-	settings := n.Plan.Fingerprint
-	if n.journaled() {
-		settings = cmp.Or(settings, n.Written)
+	if n.journaled() || n.keepsState() {
+		return sumUp(cmp.Or(n.Plan.Fingerprint, n.Written))
 	}
+	return sumUp(n.Plan.Fingerprint)
+}
+
+// accepts reports whether stored state has its meaning for the node.
+func (n *node) accepts(stored state.Component) bool {
+	former := n.Plan.FormerFingerprint
+	return n.Type == stored.Type && (stored.Fingerprint == n.fingerprint() || former != "" && stored.Fingerprint == sumUp(former))
+}
+
+func sumUp(settings string) string {
 	if settings == "" {
 		return ""
 	}
@@ -44,10 +53,14 @@ func (n *node) fingerprint() string {
 
 // restore gives each component what the last run left, and repeats the journals if that run crashed.
 func (c *checkpoints) restore() (err error) {
-	if c.current, err = c.run.folder.ReadCheckpoint(); err != nil {
+	c.current, err = c.run.folder.ReadCheckpoint()
+	if err != nil {
 		return err
 	}
 	c.noteStored()
+	if err := c.claimState(); err != nil {
+		return err
+	}
 	// Only a run that did not succeed leaves its epoch behind.
 	c.current.Repeating = cmp.Or(c.current.Repeating, c.current.Epoch)
 	nodes := map[string]*node{}
@@ -61,12 +74,13 @@ func (c *checkpoints) restore() (err error) {
 	}
 	for _, journal := range c.current.Journals {
 		replay := replay{checkpoints: c, nodes: nodes, lastTick: c.current.Written, estimated: map[string]bool{}}
-		if err := c.run.folder.ReadJournal(journal, replay.record); err != nil {
+		if err := c.run.folder.ReadJournal(journal, c.current.Reset, replay.record); err != nil {
 			return err
 		}
 	}
 	for _, n := range c.run.nodes {
 		n.env.Saved = c.current.Components[n.Name].Saved
+		c.warnOfMissingTotals(n)
 	}
 	c.offerOwnValues()
 	return nil
@@ -74,13 +88,12 @@ func (c *checkpoints) restore() (err error) {
 
 func (c *checkpoints) restoreComponent(name string, n *node) error {
 	stored := c.current.Components[name]
-	matches := n != nil && n.Type == stored.Type && n.fingerprint() == stored.Fingerprint
+	matches := n != nil && n.accepts(stored)
 	switch {
-	case matches && stored.Snapshot != nil && n.journaled():
-		n.emitted.Store(stored.Snapshot.Emitted)
-		return named(name, c.run.folder.ReadSnapshot(stored.Snapshot, n.step.(components.Snapshotter).Restore))
+	case matches && stored.Snapshot != nil && n.step != nil:
+		return n.restoreSnapshot(stored.Snapshot)
 	case matches && stored.Snapshot == nil:
-		return nil
+		return named(name, c.run.folder.CheckFiles(name, stored))
 	case stored.Fingerprint == "" && c.current.Finished:
 		delete(c.current.Components, name) // only a help after a crash
 		return nil
@@ -89,38 +102,44 @@ func (c *checkpoints) restoreComponent(name string, n *node) error {
 	if n == nil {
 		change = "the job no longer has it"
 	}
-	return fmt.Errorf("%s holds state for the %s %q, but %s; undo the change or, %s", c.run.folder.Dir, stored.Type, name, change, state.ResetAdvice)
+	return fmt.Errorf("%s holds state for the %s %q, but %s; undo the change or, %s",
+		c.run.folder.Dir, stored.Type, name, change, state.ResetComponentAdvice(name))
 }
 
 func (c *checkpoints) set(n *node, change func(*state.Component)) {
 	stored := c.current.Components[n.Name]
 	stored.Type, stored.Fingerprint = n.Type, n.fingerprint()
-	if change(&stored); stored.Saved == nil && stored.Snapshot == nil {
+	change(&stored)
+	if stored.Saved == nil && stored.Snapshot == nil {
 		delete(c.current.Components, n.Name)
 	} else {
 		c.current.Components[n.Name] = stored
 	}
 }
 
-// capture takes the present state of the chosen nodes, none of which may be at work.
-func (c *checkpoints) capture(saves, snapshots func(*node) bool) error {
+// capture takes the present values of the chosen nodes, none of which may be at work.
+func (c *checkpoints) capture(chosen func(*node) bool) error {
 	for _, n := range c.run.nodes {
-		var err error
-		if saver, ok := n.Component.(components.Saver); ok && saves(n) {
-			c.set(n, func(stored *state.Component) {
-				stored.Saved, err = saver.Save()
-				stored.Saved = bytes.Clone(stored.Saved)
-			})
+		if saver, ok := n.Component.(components.Saver); ok && chosen(n) {
+			saved, err := saver.Save()
+			if err != nil {
+				return named(n.Name, err)
+			}
+			c.set(n, func(stored *state.Component) { stored.Saved = bytes.Clone(saved) })
 		}
-		if n.journaled() && snapshots != nil {
-			c.set(n, func(stored *state.Component) {
-				if stored.Snapshot = nil; snapshots(n) {
-					stored.Snapshot, err = n.takeSnapshot()
-				}
-			})
-		}
-		if err != nil {
-			return named(n.Name, err)
+	}
+	return nil
+}
+
+// captureSteps is capture for the snapshots of steps.
+func (c *checkpoints) captureSteps(chosen func(*node) bool, take func(*node) (*state.Snapshot, error)) error {
+	for _, n := range c.run.nodes {
+		if n.step != nil && chosen(n) {
+			snapshot, err := take(n)
+			if err != nil {
+				return named(n.Name, err)
+			}
+			c.set(n, func(stored *state.Component) { stored.Snapshot = snapshot })
 		}
 	}
 	return nil
@@ -148,19 +167,29 @@ func (c *checkpoints) begin() error {
 	defer c.mu.Unlock()
 	c.changeHands()
 	crashed := !c.current.Finished
-	if !crashed && !slices.ContainsFunc(c.run.flows, func(f *flow) bool { return f.journal != nil }) {
+	journals := slices.ContainsFunc(c.run.flows, func(f *flow) bool { return f.journal != nil })
+	snapshots := slices.ContainsFunc(c.run.nodes, func(n *node) bool { return n.keepsState() || n.Plan.Provisional })
+	// With a checkpoint before any journal or snapshot, a folder that has only those is known to be damaged.
+	if c.current.Written.IsZero() && (journals || snapshots) && c.run.partition == nil {
+		if err := c.run.folder.WriteCheckpoint(c.current); err != nil {
+			return err
+		}
+	}
+	if !crashed && !journals {
 		return nil
 	}
-	err := c.capture(
-		func(n *node) bool { return n.env.Checkpoints || crashed && n.env.Saved != nil },
-		func(*node) bool { return true })
+	if err := c.capture(func(n *node) bool { return n.env.Checkpoints || crashed && n.env.Saved != nil }); err != nil {
+		return err
+	}
+	err := c.captureSteps((*node).journaled, (*node).takeSnapshot)
 	if err != nil {
 		return err
 	}
-	c.current.Journals = nil
+	c.current.Journals, c.current.Reset = nil, nil
 	for _, f := range c.run.flows {
 		if j := f.journal; j != nil {
-			if j.file, err = c.run.folder.CreateJournal(); err != nil {
+			j.file, err = c.run.folder.CreateJournal()
+			if err != nil {
 				return err
 			}
 			c.current.Journals = append(c.current.Journals, j.file.Name)
@@ -208,10 +237,15 @@ func (c *checkpoints) fold(j *journal, t *task) error {
 func (c *checkpoints) commit(whole bool) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if err := c.capture(func(n *node) bool { return n.prepared }, (*node).keepsState); err != nil {
+	if err := c.capture(func(n *node) bool { return n.prepared }); err != nil {
 		return err
 	}
-	if c.current.Journals, c.current.Finished = nil, false; whole {
+	// Input that was not read whole comes again, so the steps behind it keep the state that they started with.
+	if err := c.captureSteps(func(n *node) bool { return whole || n.journaled() }, (*node).lastSnapshot); err != nil {
+		return err
+	}
+	c.current.Journals, c.current.Finished = nil, false
+	if whole {
 		c.current.Epoch = ""
 	}
 	if !slices.ContainsFunc(c.run.nodes, func(n *node) bool { return n.Plan.Traits.Durable && !n.source.caughtUp }) {
@@ -235,7 +269,7 @@ func (c *checkpoints) commit(whole bool) error {
 func (c *checkpoints) end() error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if err := c.capture(func(n *node) bool { return n.prepared }, nil); err != nil {
+	if err := c.capture(func(n *node) bool { return n.prepared }); err != nil {
 		return err
 	}
 	c.current.Finished = true

@@ -214,6 +214,7 @@ func (f *flow) finishNodes(chosen func(*node) bool) {
 		n.finished = true
 		switch {
 		case n.step != nil && !n.keepsState():
+			f.snapshotBeforeFlush(n)
 			f.flushPaced(n)
 		case n.sink != nil:
 			f.inTurn(n, n.prepare)
@@ -243,10 +244,6 @@ func (f *flow) finishReceiver(n *node) {
 		n.serves = true
 		close(n.received)
 	}
-}
-
-func (n *node) keepsState() bool {
-	return n.journaled() && n.Plan.KeepsState && !n.run.job.options.Preview
 }
 
 // inTurn has a node do something after all tasks so far, and waits until it has.

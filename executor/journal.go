@@ -68,14 +68,6 @@ func (t *task) record(n *node, ticked bool) (err error) {
 	return err
 }
 
-func (n *node) takeSnapshot() (*state.Snapshot, error) {
-	snapshot, err := n.run.folder.WriteSnapshot(n.step.(components.Snapshotter).Snapshot)
-	if err == nil {
-		snapshot.Emitted = n.emitted.Load()
-	}
-	return snapshot, err
-}
-
 // add puts the changes of consecutive tasks on disk.
 func (j *journal) add(tasks []*task) error {
 	if j.sealed {

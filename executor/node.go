@@ -7,6 +7,7 @@ import (
 
 	"github.com/jobrun/jobrun/components"
 	"github.com/jobrun/jobrun/internal/jobfile"
+	"github.com/jobrun/jobrun/internal/state"
 	"github.com/jobrun/jobrun/schema"
 )
 
@@ -45,6 +46,8 @@ type node struct {
 	// lanes lets a sink's commits overlap. It is nil where they may not.
 	lanes *lanes
 
+	// beforeFlush is the state that a step with provisional rows leaves to the next run.
+	beforeFlush *state.Snapshot
 	// emitted counts the rows that a step has made.
 	emitted   atomic.Int64
 	lastFault atomic.Pointer[error]

@@ -128,6 +128,9 @@ func (o *Output) planFiles(p *components.Plan) {
 		p.Fault("roll", "roll needs size or every, as in roll: {size: 100MB, every: 1h}")
 	}
 	p.Replaces = o.IfExists == "replace" && !fresh && !o.AllowEmpty
+	if o.IfExists == "replace" && !fresh {
+		p.Writes = components.WriteReplace
+	}
 	o.inPlace = o.stream && o.Roll == nil && o.layout.appendable()
 	if !o.inPlace || !fresh {
 		p.Indivisible = "each needs a file of its own that is complete whenever it dies; use a format that can be appended to, " +

@@ -82,6 +82,7 @@ func (o *Output) Plan(p *components.Plan) {
 	}
 	p.Holds = !o.stream
 	p.Replaces = o.Mode == "replace" && !o.AllowEmpty
+	p.Writes = map[string]components.WriteMode{"upsert": components.WriteUpsert, "replace": components.WriteReplace}[o.Mode]
 }
 
 // Open learns the table's types, and tries the statements on no rows so that any fault shows before reading starts.

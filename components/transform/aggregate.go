@@ -19,8 +19,11 @@ type Aggregate struct {
 	GroupBy components.Map[components.Expr] `yaml:"group_by" list:"true" doc:"What the rows of a group share: a list of columns or expressions, or a mapping that names them. They lead the output. Without it all rows are one group."`
 	Columns components.Map[components.Expr] `yaml:"columns" doc:"The further output columns: expressions over the group_by columns and count, sum, avg, min, max, min_by, max_by, first, last and stddev."`
 	Window  *Window                         `yaml:"window" doc:"Divides each group by event time, adds window_start and window_end, and gives each window as soon as it closes."`
+	Recall
 
 	held[*keyed.Aggregator]
+	// onlyChanged leaves out the groups of earlier runs that get no row in this one.
+	onlyChanged bool
 	// inputs are the keys, then each call's arguments and filter, and then the time.
 	inputs evaluators
 	calls  []expr.Call
@@ -113,7 +116,14 @@ func (a *Aggregate) Plan(p *components.Plan) {
 		calls[i] = describeCall(call)
 		settings = append(settings, calls[i].Args)
 	}
-	a.plan(p, func() *keyed.Aggregator { return keyed.NewAggregator(keys, calls, window) }, settings...)
+	fresh := func() *keyed.Aggregator {
+		state := keyed.NewAggregator(keys, calls, window)
+		if a.onlyChanged {
+			state.OnlyChanged()
+		}
+		return state
+	}
+	a.plan(p, fresh, settings...)
 	if window != nil {
 		a.keepOverRuns(p)
 	}
@@ -223,7 +233,7 @@ func (a *Aggregate) checkMemory() error {
 
 // Tick implements [components.Ticker].
 func (a *Aggregate) Tick(tick components.Tick, out *components.Output) error {
-	if a.Window == nil {
+	if a.Window == nil || a.inParts {
 		return nil
 	}
 	a.state.Tick(keyed.Tick(tick))

@@ -18,6 +18,7 @@ type Dedupe struct {
 	Time     *components.Expr  `yaml:"time" doc:"The timestamp that within measures. Without it, the time at which a stream's rows arrive."`
 	Lateness *time.Duration    `yaml:"lateness" min:"0s" doc:"How far in time a row may lag behind those before it. The default is within."`
 	Clock
+	Recall
 
 	held[*keyed.Seen]
 	inputs             evaluators // the keys, and then the time
@@ -90,7 +91,9 @@ func (d *Dedupe) Stage(batch components.Batch, out *components.Output) (componen
 
 // Tick implements [components.Ticker].
 func (d *Dedupe) Tick(tick components.Tick, _ *components.Output) error {
-	d.state.Tick(keyed.Tick(tick))
+	if !d.inParts {
+		d.state.Tick(keyed.Tick(tick))
+	}
 	return nil
 }
 

@@ -27,6 +27,8 @@ type held[S keyed.State] struct {
 	memory   int64
 	// behind is that of [keyed.Timing]. It is nil unless the step follows event time.
 	behind map[string][]string
+	// inParts says that the next run has further rows, so the end of an input says nothing about their times.
+	inParts bool
 
 	log    *slog.Logger
 	opened time.Time

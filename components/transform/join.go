@@ -23,6 +23,7 @@ type Join struct {
 	Within   time.Duration    `yaml:"within" required:"true" min:"1ms" doc:"The most that the times of a pair may differ, either way."`
 	Lateness *time.Duration   `yaml:"lateness" min:"0s" doc:"How far in time a row may lag behind those before it on its own side. The default is within."`
 	Clock
+	Recall
 
 	held[*keyed.Join]
 	name  string

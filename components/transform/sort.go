@@ -3,6 +3,7 @@ package transform
 import (
 	"context"
 	"math"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -50,6 +51,10 @@ func (s *Sort) Plan(p *components.Plan) {
 	}
 	s.plan(p, func() *keyed.Sorter { return keyed.NewSorter(s.Limit, s.memory, s.dir) }, settings...)
 	p.Output(p.Input)
+}
+
+func (s *Sort) descends() bool {
+	return slices.ContainsFunc(s.orders, func(order keyed.Order) bool { return order.Descending })
 }
 
 // cutOrder takes the direction and the place of nulls off the end of a sort key. The defaults are Spark's.

@@ -30,10 +30,19 @@ type Checkpoint struct {
 	Repeating  string               `json:"repeating,omitempty"`
 	Components map[string]Component `json:"components"`
 	Journals   []string             `json:"journals,omitempty"`
+	// Reset names the components whose part in those journals no longer counts.
+	Reset []string `json:"reset,omitempty"`
+	Owner Owner    `json:"owner,omitzero"`
 	// Holder is the ID of the folder whose run wrote a partition's checkpoint. PutBy has, for
 	// each other folder whose run was cut short, what its sinks had saved.
 	Holder string            `json:"holder,omitempty"`
 	PutBy  map[string]Values `json:"put_by,omitempty"`
+}
+
+// Owner says which job file stored a checkpoint, and in which state folder. Both paths are absolute.
+type Owner struct {
+	JobFile string `json:"job_file"`
+	Folder  string `json:"folder"`
 }
 
 // Values has what components have saved, by their names.
@@ -45,6 +54,8 @@ type Component struct {
 	Fingerprint string    `json:"fingerprint,omitempty"`
 	Saved       []byte    `json:"saved,omitempty"`
 	Snapshot    *Snapshot `json:"snapshot,omitempty"`
+	// HasFiles says that the component's own folder was not empty.
+	HasFiles bool `json:"has_files,omitempty"`
 }
 
 // Snapshot names the file with a step's state.
@@ -70,8 +81,8 @@ func ResetComponentAdvice(component string) string {
 	return fmt.Sprintf("to forget only that component's state, and perhaps repeat or lose rows, run `jobrun state JOB --reset %s`", component)
 }
 
-func damaged(path string, cause error) error {
-	return fmt.Errorf("the state file %s is damaged (%w); restore the state folder from a backup or, %s", path, cause, ResetAdvice)
+func damaged(path string, cause error, advice string) error {
+	return fmt.Errorf("the state file %s is damaged (%w); restore the state folder from a backup or, %s", path, cause, advice)
 }
 
 var errChecksum = errors.New("its checksum is wrong")
@@ -81,22 +92,25 @@ func (f Folder) ReadCheckpoint() (*Checkpoint, error) {
 	path := f.path(".checkpoint")
 	checkpoint := &Checkpoint{Finished: true, Components: map[string]Component{}}
 	text, err := os.ReadFile(path)
-	if errors.Is(err, fs.ErrNotExist) {
+	switch {
+	case errors.Is(err, fs.ErrNotExist) && f.expectsCheckpoint():
+		return nil, damaged(path, errMissing, ResetAdvice)
+	case errors.Is(err, fs.ErrNotExist):
 		return checkpoint, nil
-	} else if err != nil {
+	case err != nil:
 		return nil, err
 	}
 	var file checkpointFile
 	switch err := json.Unmarshal(text, &file); {
 	case err != nil:
-		return nil, damaged(path, err)
+		return nil, damaged(path, err, ResetAdvice)
 	case file.Format > Format:
 		return nil, fmt.Errorf("%s has format %d, from a newer release; this one reads up to %d, so upgrade jobrun", path, file.Format, Format)
 	case file.Format < 1 || file.CRC != crc32.ChecksumIEEE(file.State):
-		return nil, damaged(path, errChecksum)
+		return nil, damaged(path, errChecksum, ResetAdvice)
 	}
 	if err := json.Unmarshal(file.State, checkpoint); err != nil {
-		return nil, damaged(path, err)
+		return nil, damaged(path, err, ResetAdvice)
 	}
 	return checkpoint, nil
 }
@@ -104,6 +118,9 @@ func (f Folder) ReadCheckpoint() (*Checkpoint, error) {
 // WriteCheckpoint replaces the checkpoint in one step.
 func (f Folder) WriteCheckpoint(checkpoint *Checkpoint) error {
 	checkpoint.Written = time.Now().UTC()
+	if f.remote == nil {
+		f.noteFolders(checkpoint)
+	}
 	content, err := json.Marshal(checkpoint)
 	if err != nil {
 		return err
@@ -115,7 +132,10 @@ func (f Folder) WriteCheckpoint(checkpoint *Checkpoint) error {
 	if err := renameio.WriteFile(f.path(".checkpoint"), text, 0o600, renameio.WithTempDir(f.Dir)); err != nil {
 		return fmt.Errorf("writing the checkpoint: %w", err)
 	}
-	return syncDir(f.Dir)
+	if err := syncDir(f.Dir); err != nil {
+		return err
+	}
+	return f.markStored(checkpoint)
 }
 
 func (f Folder) partPath(name string) string {
@@ -200,19 +220,19 @@ func (c *byteCount) Write(data []byte) (int, error) {
 	return len(data), nil
 }
 
-// ReadSnapshot checks a snapshot and then hands it to read.
-func (f Folder) ReadSnapshot(snapshot *Snapshot, read func(io.Reader) error) error {
+// ReadSnapshot checks a step's snapshot and then hands it to read.
+func (f Folder) ReadSnapshot(step string, snapshot *Snapshot, read func(io.Reader) error) error {
 	path := f.partPath(snapshot.File)
 	file, err := os.Open(path)
 	if err != nil {
-		return damaged(path, err)
+		return damaged(path, err, ResetComponentAdvice(step))
 	}
 	defer file.Close()
 	sum := crc32.NewIEEE()
 	if size, err := io.Copy(sum, file); err != nil {
 		return err
 	} else if size != snapshot.Bytes || sum.Sum32() != snapshot.CRC {
-		return damaged(path, errChecksum)
+		return damaged(path, errChecksum, ResetComponentAdvice(step))
 	}
 	if err := read(bufio.NewReaderSize(io.NewSectionReader(file, 0, snapshot.Bytes), 256<<10)); err != nil {
 		return fmt.Errorf("restoring %s: %w", path, err)

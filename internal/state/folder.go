@@ -83,7 +83,11 @@ func (f Folder) Lock() (unlock func() error, err error) {
 
 // ComponentDir creates and returns a component's own folder.
 func (f Folder) ComponentDir(component string) (string, error) {
-	return makeDir(filepath.Join(f.path(".components"), fileName(component)))
+	return makeDir(f.componentPath(component))
+}
+
+func (f Folder) componentPath(component string) string {
+	return filepath.Join(f.path(".components"), fileName(component))
 }
 
 // SharedDir creates and returns a folder for something that outlives any one job, such as an embedded server.
@@ -92,16 +96,6 @@ func (f Folder) SharedDir(key string) (string, error) {
 }
 
 func makeDir(dir string) (string, error) { return dir, os.MkdirAll(dir, 0o700) }
-
-// Reset forgets the job's positions and held rows. Rejects and history stay. The caller holds the lock.
-func (f Folder) Reset() error {
-	for _, suffix := range []string{".checkpoint", ".parts", ".components", ".partitions", ".id"} {
-		if err := os.RemoveAll(f.path(suffix)); err != nil {
-			return err
-		}
-	}
-	return syncDir(f.Dir)
-}
 
 // syncDir makes new and renamed entries of a folder survive a power cut.
 func syncDir(dir string) error {

@@ -92,13 +92,13 @@ func (j *Journal) Append(record Record) (int, error) {
 // Close closes the file.
 func (j *Journal) Close() error { return j.file.Close() }
 
-// ReadJournal hands each record to apply. A last record that a crash cut short is
-// passed over: nothing in it had been acknowledged.
-func (f Folder) ReadJournal(name string, apply func(Record) error) error {
+// ReadJournal hands each record to apply, less what belongs to the components that have been reset.
+// A last record that a crash cut short is passed over: nothing in it had been acknowledged.
+func (f Folder) ReadJournal(name string, reset []string, apply func(Record) error) error {
 	path := f.partPath(name)
 	file, err := os.Open(path)
 	if err != nil {
-		return damaged(path, err)
+		return damaged(path, err, ResetAdvice)
 	}
 	defer file.Close()
 	for {
@@ -106,8 +106,9 @@ func (f Folder) ReadJournal(name string, apply func(Record) error) error {
 		if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
 			return nil
 		} else if err != nil {
-			return damaged(path, err)
+			return damaged(path, err, ResetAdvice)
 		}
+		record.forget(reset)
 		if err := apply(record); err != nil {
 			return err
 		}

@@ -7,7 +7,7 @@ import (
 
 // ComponentLists returns the files of JSON Lines in a component's own folder, such as that of the files it has read.
 func (f Folder) ComponentLists(component string) (paths []string) {
-	dir := filepath.Join(f.path(".components"), fileName(component))
+	dir := f.componentPath(component)
 	entries, _ := os.ReadDir(dir) // most components have no folder
 	for _, entry := range entries {
 		if filepath.Ext(entry.Name()) == ".jsonl" {

@@ -102,7 +102,7 @@ func (f Folder) Fetch(log Log) error {
 	})
 	if err == nil && r.checkpoint != "" {
 		if err = os.Rename(f.partPath(r.checkpoint), f.path(".checkpoint")); err != nil {
-			err = damaged(r.checkpoint, err)
+			err = damaged(r.checkpoint, err, ResetAdvice)
 		}
 	}
 	return err

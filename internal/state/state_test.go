@@ -24,7 +24,7 @@ func write(t *testing.T, path string, content []byte) {
 
 func readAll(f Folder, name string) ([]Record, error) {
 	records := []Record{}
-	err := f.ReadJournal(name, func(record Record) error {
+	err := f.ReadJournal(name, nil, func(record Record) error {
 		records = append(records, record)
 		return nil
 	})
