@@ -76,4 +76,6 @@ func TestInferSaysWhyItCannotReadJSONOrXML(t *testing.T) {
 	} {
 		w.run("infer", w.write(c.name, c.content)).expect(1, c.cause)
 	}
+	job := w.run("infer", w.write("b.json", "{\"a\":1}\n{\"a\":NaN}\n")).expect(0).stdout
+	expectText(t, job, "# The job will reject 1 of the records. The first is on line 2: invalid JSON: it has no bare NaN")
 }

@@ -22,6 +22,8 @@ func guessJSON(content io.Reader) (*nestedJob, error) {
 	job.value, job.remark = findEnvelope(start)
 	if job.value != "" {
 		job.key = "envelope"
+	} else {
+		job.warning = job.remark
 	}
 	decoder, err := json.NewDecoder(codec.Target{Schema: schema.Of(schema.Column("row", schema.String))},
 		json.Options{Envelope: job.value, Paths: map[string]string{"row": "$"}})
@@ -29,12 +31,16 @@ func guessJSON(content io.Reader) (*nestedJob, error) {
 		return nil, err
 	}
 	var firstReject error
+	rejects := 0
 	for splitter := json.NewSplitter(io.MultiReader(bytes.NewReader(start), content), decoder); ; {
 		block, err := splitter.Next()
 		switch {
 		case errors.Is(err, io.EOF) && len(job.row.fields) == 0 && firstReject != nil:
 			return nil, firstReject
 		case errors.Is(err, io.EOF):
+			if firstReject != nil {
+				job.warning = fmt.Sprintf("The job will reject %d of the records. The first is on %v", rejects, firstReject)
+			}
 			return job, nil
 		case err != nil:
 			return nil, err
@@ -43,6 +49,7 @@ func guessJSON(content io.Reader) (*nestedJob, error) {
 		if err != nil {
 			return nil, err
 		}
+		rejects += len(decoded.Rejects)
 		for _, reject := range decoded.Rejects {
 			err := fmt.Errorf("line %d: %w", block.Line(reject.Row), reject.Err)
 			if errors.Is(err, json.ErrNotUTF8) {

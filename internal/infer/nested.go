@@ -18,6 +18,8 @@ type nestedJob struct {
 	// key and value are the format's setting that says where the rows are, if it needs one.
 	key, value string
 	remark     string
+	// warning stands above the input.
+	warning string
 	// explode names the list whose elements are the rows, where the file is read as one record to keep what lies around them.
 	explode string
 }
@@ -49,9 +51,8 @@ func (j *nestedJob) write(steps *yaml.Node, given components.Format) *yaml.Node 
 	options := mapping("type", given.Type, "encoding", given.Encoding, "date_format", dateFormat)
 	if j.key != "" {
 		options.Content = append(options.Content, scalar(j.key), remarked(j.value, j.remark))
-	} else {
-		steps.Content[0].HeadComment = j.remark
 	}
+	steps.Content[0].HeadComment = j.warning
 	input := steps.Content[1]
 	input.Content = input.Content[:4] // its type and path
 	if len(options.Content) > 0 {

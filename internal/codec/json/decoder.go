@@ -63,6 +63,7 @@ func NewDecoder(target codec.Target, options Options) (*Decoder, error) {
 			}
 			p.columns = append(p.columns, column)
 			p.root = attach(p.root, paths[i], column)
+			p.hasRoutes = p.hasRoutes || len(paths[i]) > 1
 		}
 		if p.root == nil {
 			p.root = &node{kind: routeByName}
@@ -82,6 +83,8 @@ type parser struct {
 	root     *node
 	columns  []*node
 	rowBytes int
+	// hasRoutes says that a key of the root may lead to no column.
+	hasRoutes bool
 
 	in      lex.Text
 	end     int  // of the text

@@ -87,6 +87,7 @@ func TestValuesConvertOnlyWithOneMeaning(t *testing.T) {
 		{"a: long not null", `{}`, `reject 0: column a: the value is missing`},
 		{"a: double", `{"a":1}`, `{"a":1.0}`},
 		{"a: double", `{"a":-0.0}`, `{"a":-0.0}`},
+		{"a: double", `{"a":-Infinity}`, `reject 0: invalid JSON: it has no bare NaN or Infinity`},
 		{"a: double", `{"a":"NaN"}`, `{"a":"NaN"}`},
 		{"a: float", `{"a":0.1}`, `{"a":0.1}`},
 		{"a: decimal(5,2)", `{"a":-1.5}`, `{"a":-1.50}`},

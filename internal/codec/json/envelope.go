@@ -39,7 +39,7 @@ var (
 // unlessForeign returns the end of the row just read, or fails it if it is of another shape
 // than the schema's, so that its data would be lost for a row of nulls.
 func (p *parser) unlessForeign(start, end int) int {
-	if p.root.missing < len(p.root.children) && !p.isSole {
+	if p.root.missing < len(p.root.children) && !p.isSole && !p.hasRoutes {
 		return end
 	}
 	return p.checkShape(start, end)
@@ -47,10 +47,10 @@ func (p *parser) unlessForeign(start, end int) int {
 
 func (p *parser) checkShape(start, end int) int {
 	root := p.root
-	if end < 0 || root.kind != routeByName || root.missing == 0 || p.in.At(p.space(start+1)) == '}' {
+	if end < 0 || root.kind != routeByName || len(root.children) == 0 || p.in.At(p.space(start+1)) == '}' {
 		return end
 	}
-	hasColumns := slices.ContainsFunc(root.children, root.had)
+	hasColumns := slices.ContainsFunc(root.children, root.reached)
 	if hasColumns && !p.isSole {
 		return end
 	}
@@ -74,6 +74,14 @@ func (p *parser) checkShape(start, end int) int {
 
 // had reports whether the object that n has read last had the child, in any letter case.
 func (n *node) had(child *node) bool { return child.seen == n.visit || child.nearlySeen == n.visit }
+
+// reached reports whether the value that n has read last had a column at or under the child.
+func (n *node) reached(child *node) bool {
+	if n.kind != routeToAll && !n.had(child) {
+		return false
+	}
+	return child.kind < routeByName || slices.ContainsFunc(child.children, child.reached)
+}
 
 // envelopeIn returns the key of an undeclared array, or of the only member, that holds a column which the object lacks.
 func (p *parser) envelopeIn(object []byte) (envelope []byte) {

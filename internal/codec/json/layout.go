@@ -3,6 +3,7 @@ package json
 import (
 	"bytes"
 	standard "encoding/json"
+	"strings"
 
 	"github.com/jobrun/jobrun/internal/codec/lex"
 )
@@ -31,7 +32,10 @@ func layoutOf(data []byte, ended bool, envelope string) layout {
 		line, rest, whole = bytes.Cut(data, []byte{'\n'})
 	}
 	if len(data) > 0 && data[0] == '[' {
-		if i := skipSpace(data, 1); i < len(data) && (data[i] == '{' || data[i] == ']') || i >= len(line) && (whole || ended) {
+		// Anything else on the line would be no array of rows, as in "[INFO] start".
+		i := skipSpace(data, 1)
+		if i < len(data) && strings.IndexByte("{[]", data[i]) >= 0 || bytes.HasPrefix(data[i:], []byte("null")) ||
+			i >= len(line) && (whole || ended) {
 			return byBrackets
 		}
 	}
@@ -79,7 +83,7 @@ func decidedIf(sure bool, l layout) layout {
 // continues reports whether a line looks like the middle of an object.
 func continues(line []byte) bool {
 	if i := skipSpace(line, 0); i < len(line) {
-		return bytes.IndexByte([]byte(`",}]`), line[i]) >= 0 || i > 0 || line[len(line)-1] == ',' || len(line) == 1
+		return strings.IndexByte(`",}]`, line[i]) >= 0 || i > 0 || line[len(line)-1] == ',' || len(line) == 1
 	}
 	return false
 }

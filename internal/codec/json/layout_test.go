@@ -103,7 +103,13 @@ func TestAnObjectOfAnotherShapeIsAReject(t *testing.T) {
 		{columns, `{"\u0049D":1}`, `{"id":1,"sum":null}`},
 	})
 	checkCases(t, Options{Envelope: "data"}, false, []decodeCase{{columns, `{"error":"denied","data":null}`, none}})
-	checkCases(t, Options{Paths: map[string]string{"id": "$.a.b"}}, false, []decodeCase{{columns, `{"error":1,"id":2}`, none}})
+	checkCases(t, Options{Paths: map[string]string{"id": "$.a.b", "sum": "$.l[0]"}}, false, []decodeCase{
+		{columns, `{"error":1,"id":2}`, none},
+		{columns, `[{"a":{"b":1}},{"error":1,"a":null,"l":[]}]`, none},
+		{columns, `{"error":1,"a":{"c":1}}`, none},
+		{columns, `{"a":{"B":null}}`, `{"id":null,"sum":null}`},
+		{columns, `{"a":null,"l":[2]}`, `{"id":null,"sum":2.0}`},
+	})
 	checkCases(t, Options{EFTL: true}, false, []decodeCase{{columns, `{"error":1}`, none}})
 	checkCases(t, Options{}, true, []decodeCase{{columns, `{"error":1}`, `{"id":null,"sum":null} nulled 1`}})
 }

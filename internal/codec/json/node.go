@@ -196,6 +196,7 @@ func (n *node) finish(rows int) arrow.Array {
 func (n *node) absent() error {
 	switch {
 	case n.kind >= routeByName:
+		n.visit++ // which has none of the children
 		for _, child := range n.children {
 			if err := child.absent(); err != nil {
 				return err

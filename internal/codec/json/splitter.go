@@ -3,6 +3,7 @@ package json
 import (
 	"bytes"
 	standard "encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"slices"
@@ -60,7 +61,9 @@ func (s *splitter) Next() (codec.Block, error) {
 
 func (s *splitter) nextBlock() (*block, error) {
 	for r := s.reader; !r.Ended || len(r.Pending) > 0; {
-		if err := r.More(); err != nil {
+		if err := r.More(); errors.Is(err, lex.ErrTooLarge) {
+			return nil, fmt.Errorf("%w; if it is an object around the rows, name their key as envelope", err)
+		} else if err != nil {
 			return nil, err
 		}
 		if s.layout == undecided {

@@ -21,6 +21,8 @@ const (
 // ErrNotUTF8 is the fault of a record in another encoding.
 var ErrNotUTF8 = errors.New("invalid JSON: a string is not valid UTF-8; check the encoding")
 
+var errNotFinite = errors.New(`invalid JSON: it has no bare NaN or Infinity; write null, or a string such as "NaN"`)
+
 func (p *parser) fail(fault error) int {
 	p.fault = fault
 	return failed
@@ -163,10 +165,13 @@ func (p *parser) number(start int) int {
 		end = p.digits(i)
 		ok = ok && end > i
 	}
-	if !ok {
-		return p.unexpected(start, "a value")
+	switch {
+	case ok:
+		return end
+	case string(p.in.Slice(i, i+3)) == "NaN" || string(p.in.Slice(i, i+8)) == "Infinity":
+		return p.fail(errNotFinite)
 	}
-	return end
+	return p.unexpected(start, "a value")
 }
 
 func (p *parser) digits(i int) int {

@@ -78,14 +78,10 @@ func (d *decoder) Decode(messages [][]byte) codec.Decoded {
 			if !doc.step(&r.scanner, &t) {
 				continue
 			}
-			opened := r.pos
+			start := bytes.LastIndexByte(message[:r.pos], '<')
 			r.record(d.columns, &t)
 			r.hold(d.rowBytes)
-			if r.passedOver && r.err == nil {
-				doc.count(message[bytes.LastIndexByte(message[:opened], '<'):r.pos])
-			} else {
-				doc.count(nil)
-			}
+			doc.count(t.name, message[start:r.pos], r.passedOver && r.err == nil)
 		}
 		if !doc.started && errors.Is(r.err, errCut) {
 			return 0, fmt.Errorf("%s is not XML", schema.Quote(message))

@@ -21,9 +21,13 @@ type document struct {
 	text        []byte
 	// doubt says why the first record may really be what holds the records. It counts if no other follows.
 	doubt error
+	// kinds has the names of the records, unless Options.Record gives one.
+	kinds []kind
 }
 
-func (d *document) reset() { *d = document{decoder: d.decoder, open: d.open[:0], text: d.text} }
+func (d *document) reset() {
+	*d = document{decoder: d.decoder, open: d.open[:0], text: d.text, kinds: d.kinds[:0]}
+}
 
 func (d *document) ended() bool { return d.started && d.depth == 0 }
 
@@ -62,7 +66,7 @@ func (d *document) isRecord(name []byte) bool {
 		if i == 0 && step == "" { // the path starts with a slash
 			return name == nil
 		}
-		if !isNamed(name, step) {
+		if name == nil || step != "*" && !isNamed(name, step) {
 			return false
 		}
 		if len(around) == 0 {
@@ -108,12 +112,21 @@ func (d *document) enter(s *scanner, t *tag) {
 	}
 }
 
-// count notes a record. Its text may be nil if it has no undeclared element that could hold columns.
-func (d *document) count(record []byte) {
-	if d.records == 0 && record != nil {
+// count notes a record. MayHide is false if it is known to have no undeclared element that could hold columns.
+func (d *document) count(name, record []byte, mayHide bool) {
+	if d.records == 0 && mayHide {
 		d.doubt = d.decoder.hiddenRecords(record, d.depth == 0)
 	}
 	d.started, d.records = true, d.records+1
+	if d.decoder.recordPath != nil {
+		return
+	}
+	const mostKinds = 16
+	if i := slices.IndexFunc(d.kinds, func(k kind) bool { return bytes.Equal(k.name, name) }); i >= 0 {
+		d.kinds[i].repeats = true
+	} else if len(d.kinds) < mostKinds {
+		d.kinds = append(d.kinds, kind{name: name, first: record})
+	}
 }
 
 // finish checks what follows the root element, and that a wrong record name has not hidden every row.
@@ -134,5 +147,5 @@ func (d *document) finish(rest []byte) error {
 	if d.records == 1 {
 		return d.doubt
 	}
-	return nil
+	return d.decoder.strayRecord(d.kinds)
 }

@@ -147,10 +147,48 @@ type candidate struct {
 // rivals reports whether the elements have a column that the record lacks, or all of its columns.
 // One element that shares one column, as an order's customer has an id too, is no rival.
 func (c *candidate) rivals(own columnSet) bool {
-	for column := range c.held {
-		if !own[column] {
-			return true
+	return !own.hasAll(c.held) || len(c.held) == len(own) && (c.count > 1 || len(own) > 1)
+}
+
+// kind is the children of the root that have one name.
+type kind struct {
+	name, first []byte
+	repeats     bool
+}
+
+// strayRecord returns an error if a child of the root looks like a header or footer that would pass for
+// a row: no other has its name, and it is empty or has only some of the columns that another has.
+func (d *decoder) strayRecord(kinds []kind) error {
+	if len(kinds) < 2 {
+		return nil
+	}
+	held := make([]columnSet, len(kinds))
+	isRow := make([]bool, len(kinds)) // or else the decoder rejects it
+	for i, k := range kinds {
+		s := scanner{data: k.first}
+		var element tag
+		s.next(&element, nil)
+		isBlank := len(trimSpace(element.attributes)) == 0 && (&reading{scanner: s}).isBlank(&element, s.pos)
+		held[i] = d.survey(&s, &element, 1, nil)
+		isRow[i] = isBlank || held[i] != nil
+	}
+	for i, stray := range kinds {
+		for j, other := range kinds {
+			if isRow[i] && !stray.repeats && len(held[i]) < len(held[j]) && held[j].hasAll(held[i]) {
+				return fmt.Errorf("the element %s is unlike the %s beside it, and may be a header; "+
+					`say which are rows, with record: %s, or with record: "/*/*" for all`,
+					schema.Quote(stray.name), schema.Quote(other.name), other.name)
+			}
 		}
 	}
-	return len(c.held) == len(own) && (c.count > 1 || len(own) > 1)
+	return nil
+}
+
+func (s columnSet) hasAll(others columnSet) bool {
+	for column := range others {
+		if !s[column] {
+			return false
+		}
+	}
+	return true
 }

@@ -50,6 +50,17 @@ func TestAHeaderNeverHidesTheRecords(t *testing.T) {
 	})
 }
 
+func TestAHeaderOrFooterIsNotTakenForARow(t *testing.T) {
+	const columns, sale, row = "id: int, sum: int", "<sale><id>1</id><sum>5</sum></sale>", `{"id":1,"sum":5}`
+	checkDocuments(t, []documentCase{
+		{columns, "", "<all><head><id>9</id></head>" + sale + "</all>", "with record: sale"},
+		{columns, "", "<all><errors/>" + sale + sale + "</all>", "with record: sale"},
+		{columns, "", "<all>" + sale + sale + `<total sum="10"/></all>`, "with record: sale"},
+		{columns, "/*/*", "<all>" + sale + `<total sum="5"/></all>`, row + ` {"id":null,"sum":5}`},
+		{columns, "", "<all>" + sale + `<refund id="1" sum="5"/></all>`, row + " " + row},
+	})
+}
+
 func TestTheRootAndItsRecordsMayShareAName(t *testing.T) {
 	const two, rows = "<row><n>1</n></row><row><n>2</n></row>", `{"n":1} {"n":2}`
 	checkDocuments(t, []documentCase{

@@ -69,7 +69,7 @@ func (s *splitter) cut(data []byte, atEOF bool) (int, []byte, error) {
 		in.findEnd(&t)
 		if in.err == nil {
 			record = data[start:in.pos]
-			s.count(record)
+			s.count(t.name, record, true)
 			s.pending = append(s.pending, record)
 		} else if len(data) > schema.MaxRecordBytes {
 			return start, nil, fmt.Errorf("%w; if %s holds many rows, name their element as record", lex.ErrTooLarge, schema.Quote(t.name))
