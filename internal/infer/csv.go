@@ -23,11 +23,15 @@ import (
 // A CSV file is read to its end, since a footer or one leading zero may stand anywhere. Its top shows the delimiter,
 // title and header (table), and its rows the types and the footer (body). Then the job's own reader tries the result.
 
+// heldBytes is how much of a file is kept in memory. Of a pipe, which cannot be opened again, no more is read.
+const heldBytes = 64 << 20
+
 // csvFile can be read several times.
 type csvFile struct {
 	start []byte
-	// reopen is nil if start is the whole file.
-	reopen func(read func(io.Reader) error) error
+	// reopen is nil if start is all that can be read. Partial says that it is not the whole file.
+	reopen  func(read func(io.Reader) error) error
+	partial bool
 }
 
 func (f *csvFile) read(read func(io.Reader) error) error {
@@ -42,18 +46,21 @@ type csvJob struct {
 	options csv.Options
 	remarks map[string]string // by setting
 	columns *yaml.Node
+	partial bool // the file goes on beyond the rows that were read
 	// mayLackQuotes says that the delimiter is one that programs write without quoting, and few cells look quoted.
 	mayLackQuotes bool
 }
 
-// guessCSV takes the settings that are given as they are, and finds the others.
+// guessCSV takes the settings that are given as they are, and finds the others. Reopen is nil for a pipe.
 func guessCSV(content io.Reader, given components.Format, reopen func(func(io.Reader) error) error) (*csvJob, error) {
-	start, err := io.ReadAll(io.LimitReader(content, sampleBytes))
+	start, err := io.ReadAll(io.LimitReader(content, heldBytes))
 	if err != nil {
 		return nil, err
 	}
 	f := &csvFile{start: start}
-	if len(start) == sampleBytes {
+	if len(start) == heldBytes && reopen == nil {
+		f.start, f.partial = start[:bytes.LastIndexByte(start, '\n')+1], true
+	} else if len(start) == heldBytes {
 		f.reopen = reopen
 	}
 	if first, _, _ := bytes.Cut(start, []byte{'\n'}); bytes.Count(first, []byte{0})*4 > len(first) {
@@ -96,7 +103,7 @@ func (f *csvFile) guess(given csv.Options) (*csvJob, error) {
 	if t.doubt != nil {
 		return nil, quoteError{t.doubt}
 	}
-	job := &csvJob{options: t.options, remarks: map[string]string{}}
+	job := &csvJob{options: t.options, remarks: map[string]string{}, partial: f.partial}
 	job.options.SkipFooter = given.SkipFooter
 	if t.start > 0 {
 		job.options.SkipRows = t.lines[t.start].number - 1

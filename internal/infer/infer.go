@@ -7,28 +7,15 @@ import (
 	"io"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 
-	"github.com/apache/arrow/go/v15/arrow"
 	"gopkg.in/yaml.v3"
 
 	"github.com/jobrun/jobrun/components"
 	"github.com/jobrun/jobrun/components/file"
-	"github.com/jobrun/jobrun/internal/codec"
-	arrowcodec "github.com/jobrun/jobrun/internal/codec/arrow"
-	"github.com/jobrun/jobrun/internal/codec/parquet"
-	"github.com/jobrun/jobrun/internal/jobfile"
-	"github.com/jobrun/jobrun/schema"
 )
 
-// The sample ends after this many rows or bytes.
-const (
-	SampleRows  = 10_000
-	sampleBytes = 64 << 20
-)
-
-const advice = `Use decimal(p,s) for money, and add "not null" where a value is required.`
+const advice = `The types suit every row. Use decimal(p,s) for money, and add "not null" where a value is required.`
 
 // Starter returns a job that reads the file and prints its rows. Of format, Type and Encoding
 // count, and for CSV the settings that say where the cells are.
@@ -50,29 +37,31 @@ func Starter(path string, format components.Format) ([]byte, error) {
 
 	given := format
 	var columns *yaml.Node
-	var nanoseconds bool
 	reopen := func(read func(io.Reader) error) error {
 		return file.Sample(path, format, func(_ components.Format, content io.Reader) error { return read(content) })
 	}
-	err = file.Sample(path, format, func(format components.Format, content io.Reader) error {
+	err = file.Sample(path, format, func(format components.Format, content io.Reader) (err error) {
 		if format.Type == "csv" {
+			if info, err := os.Stat(path); err != nil || !info.Mode().IsRegular() {
+				reopen = nil
+			}
 			found, err := guessCSV(content, format, reopen)
 			if err == nil {
-				job.HeadComment = "The types suit every row. " + advice
+				job.HeadComment = advice
+				if found.partial {
+					job.HeadComment = strings.Replace(advice, "every row", "the start of the stream", 1)
+				}
 				input.Content, columns = append(input.Content, found.settings()...), found.columns
 			}
 			return err
 		}
 		if format.Binary() {
-			own, err := ownColumns(job)
-			if err == nil {
-				columns, nanoseconds = typeNode(arrow.StructOf(own.Fields()...)), hasNanoseconds(path, format.Type, content, own)
-			}
+			columns, err = binaryColumns(job, path, format.Type, reopen)
 			return err
 		}
 		found, err := guessNested(content, format)
 		if err == nil {
-			job.HeadComment = "The types suit every row. " + advice
+			job.HeadComment = advice
 			columns = found.write(job.Content[1], given)
 		}
 		return err
@@ -82,72 +71,8 @@ func Starter(path string, format components.Format) ([]byte, error) {
 	} else if err != nil {
 		return nil, err
 	}
-	if nanoseconds {
-		truncate := scalar("truncate")
-		truncate.LineComment = "timestamps hold microseconds; declare a string to keep every digit"
-		input.Content = append(input.Content, scalar("on_nanoseconds"), truncate)
-	}
 	input.Content = append(input.Content, scalar("schema"), columns)
 	return marshal(job)
-}
-
-// ownColumns has file_input read the schema that a binary format carries.
-func ownColumns(job *yaml.Node) (*arrow.Schema, error) {
-	text, err := marshal(job)
-	if err != nil {
-		return nil, err
-	}
-	graph, err := jobfile.Load("starter.yaml", jobfile.Options{Types: file.Types(), Text: text})
-	if faults := (jobfile.Faults{}); errors.As(err, &faults) {
-		return nil, errors.New(faults[0].Message)
-	} else if err != nil {
-		return nil, err
-	}
-	return graph.Sources[0].Plan.Ports[0].Schema, nil
-}
-
-// hasNanoseconds tries the first rows of a Parquet or Arrow file. Any other fault is left for the run to report.
-func hasNanoseconds(path, format string, content io.Reader, columns *arrow.Schema) bool {
-	f, err := os.Open(path)
-	if err != nil {
-		return false
-	}
-	defer f.Close()
-	var splitter codec.Splitter
-	if format == "parquet" {
-		size, _ := f.Seek(0, io.SeekEnd)
-		splitter, err = parquet.NewSplitter(f, size, codec.Target{Schema: columns})
-	} else {
-		splitter, err = arrowcodec.NewSplitter(content, codec.Target{Schema: columns})
-	}
-	tooFine := func(reject schema.RowError) bool { return errors.Is(reject.Err, schema.ErrNanoseconds) }
-	for rows := int64(0); err == nil && rows < SampleRows; {
-		var block codec.Block
-		var decoded codec.Decoded
-		if block, err = splitter.Next(); err == nil {
-			decoded, err = block.Decode()
-		}
-		if slices.ContainsFunc(decoded.Rejects, tooFine) {
-			return true
-		} else if err == nil {
-			rows += decoded.Record.NumRows() + int64(len(decoded.Rejects))
-		}
-	}
-	return errors.Is(err, schema.ErrNanoseconds)
-}
-
-func typeNode(t arrow.DataType) *yaml.Node {
-	switch t := t.(type) {
-	case *arrow.ListType:
-		return listOf(typeNode(t.Elem()))
-	case *arrow.StructType:
-		node := mapping()
-		for _, field := range t.Fields() {
-			node.Content = append(node.Content, scalar(field.Name), typeNode(field.Type))
-		}
-		return node
-	}
-	return scalar(schema.TypeName(t))
 }
 
 // mapping takes keys and values in turn, and leaves out the empty ones.

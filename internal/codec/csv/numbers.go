@@ -112,7 +112,8 @@ func CutAmount(text []byte) (a Amount, ok bool) {
 			continue
 		}
 		r, size := utf8.DecodeRune(text[i:])
-		if letters := len(text[i:]) - len(bytes.TrimLeftFunc(text[i:], isCapital)); letters <= 2 && bytes.HasPrefix(text[i+letters:], []byte{'$'}) {
+		letters := len(text[i:]) - len(bytes.TrimLeftFunc(text[i:], isCapital))
+		if letters <= 2 && bytes.HasPrefix(text[i+letters:], []byte{'$'}) {
 			r, size = '$', letters+1 // R$, US$
 		}
 		switch {

@@ -146,9 +146,12 @@ func (o Options) checkSyntax() (byte, *syntax, error) {
 	if strings.EqualFold(delimiter, "tab") {
 		delimiter = "\t"
 	}
-	if strings.ContainsAny(cmp.Or(delimiter, usualDelimiters), string([]byte{0, '\r', '\n', s.quote, s.escape})) {
-		return 0, nil, fmt.Errorf("delimiter %q cannot hold the quote, the escape or a line break; set another delimiter, quote or escape",
-			cmp.Or(delimiter, ","))
+	reserved := string([]byte{0, '\r', '\n', s.quote, s.escape})
+	if strings.ContainsAny(delimiter, reserved) {
+		return 0, nil, fmt.Errorf("delimiter %q cannot hold the quote, the escape or a line break", delimiter)
+	}
+	if delimiter == "" && strings.ContainsAny(usualDelimiters, reserved) {
+		return 0, nil, errors.New("the quote or escape is also a usual delimiter; set delimiter")
 	}
 	var first byte
 	if delimiter != "" {

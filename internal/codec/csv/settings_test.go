@@ -63,6 +63,29 @@ func TestEachSettingGivesTheSameRowsInFilesAndMessages(t *testing.T) {
 	}
 }
 
+func TestAResumedSplitterDropsOnlyTheFooter(t *testing.T) {
+	const row = "7||'a\nb'\n"
+	count := 3 * lex.BlockSize / len(row)
+	text := "title\nid||note\n" + strings.Repeat(row, count) + "the end\n"
+	files := must.Get(NewFiles(targetOf("{id: long}"), Options{Delimiter: "||", Quote: "'", SkipRows: 1, SkipFooter: 1}))
+	source := strings.NewReader(text)
+	first := files.Split(source)
+	rows := must.Get(must.Get(first.Next()).Decode()).Record.NumRows()
+	mark, ok := first.(codec.Resumer).Mark()
+	if !ok {
+		t.Fatal("there is no mark after the first block")
+	}
+	second := files.Split(strings.NewReader(text))
+	must.Succeed(t, second.(codec.Resumer).Resume(mark, strings.NewReader(text[len(text)-source.Len()-mark.Ahead:])))
+	for block, err := second.Next(); err == nil; block, err = second.Next() {
+		decoded := must.Get(block.Decode())
+		rows += decoded.Record.NumRows() + int64(len(decoded.Rejects))
+	}
+	if rows != int64(count) {
+		t.Errorf("got %d rows and rejects, want %d", rows, count)
+	}
+}
+
 func TestAccountingNumbersNeedTheirSetting(t *testing.T) {
 	target := targetOf("{n: 'decimal(8,2)'}")
 	for text, want := range map[string]string{
