@@ -149,7 +149,7 @@ func TestStateCarriesEveryTypeOfTimeOverAKill(t *testing.T) {
 	w := newWorkspace(t)
 	step := `type: aggregate, group_by: local, window: {time: ts, gap: 1s}, columns: {first: min(ts), last: last(local)}`
 	job := durableJob(`ts: "timestamp(9)", local: timestamp_ntz`, step)
-	w.write("job.yaml", strings.ReplaceAll(job, "HERE", "."))
+	w.write("job.yaml", "timezone: Europe/Paris"+strings.ReplaceAll(job, "HERE", "."))
 	s := startGoldenStream(w)
 	event := func(seconds string) []string {
 		return []string{`{"ts":"2022-01-01T00:00:` + seconds + `Z","local":"2022-03-27T02:30:00"}`}

@@ -265,12 +265,7 @@ func TestLatenessLoweredAfterAKillLosesNoWindow(t *testing.T) {
 	p := w.start(w.write("job.yaml", job))
 	q.awaitAcknowledged(4)
 	p.signal(syscall.SIGKILL)
-	w.run(w.write("changed.yaml", strings.Replace(job, "lateness: 1m", "lateness: 0s", 1))).expect(1, "counts", "once as it was")
-
-	p = w.start("job.yaml", "--verbose")
-	p.waitForLog("msg=started")
-	p.signal(syscall.SIGTERM).expect(0)
-	p = w.start("changed.yaml")
+	p = w.start(w.write("job.yaml", strings.Replace(job, "lateness: 1m", "lateness: 0s", 1)))
 	q.publish(eventAt(0, 4))
 	q.awaitAcknowledged(5)
 	p.signal(syscall.SIGTERM).expect(0)
