@@ -2,8 +2,10 @@ package postgres
 
 import (
 	"fmt"
+	"math/rand/v2"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"time"
 
@@ -36,6 +38,9 @@ func (b *bed) startOver(changed string) {
 func lateCommits(b *bed) {
 	defer func(wait time.Duration, ties int) { shortWait, maxTies = wait, ties }(shortWait, maxTies)
 	shortWait, maxTies = time.Millisecond, 3
+	b.sql(`CREATE ROLE reader LOGIN PASSWORD 'reader'; GRANT USAGE ON SCHEMA public TO reader;
+		ALTER DEFAULT PRIVILEGES IN SCHEMA public GRANT SELECT ON TABLES TO reader`)
+	b.connection += ", username: reader, password: reader"
 	first, second := b.session(), b.session()
 	for _, changed := range []string{"serial", "timestamptz DEFAULT now()"} {
 		b.startOver(changed)
@@ -87,6 +92,35 @@ func lateCommits(b *bed) {
 	first("BEGIN; SELECT txid_current()")
 	b.sql("INSERT INTO t SELECT 'm' FROM generate_series(1, 4)")
 	b.next("mmmm", "query_timeout: 10s")
+}
+
+// everyRowIsReadOnce mixes runs with transactions that commit in any order, ties, and values in the future.
+func everyRowIsReadOnce(b *bed) {
+	defer func(usual time.Duration) { shortWait = usual }(shortWait)
+	shortWait, b.settings = 0, "batch: {rows: 2}"
+	random := rand.New(rand.NewPCG(1, 2))
+	b.startOver("timestamptz")
+	sessions := []func(string){b.session(), b.session(), b.session()}
+	var got []string
+	for i := range 300 {
+		session := sessions[random.IntN(len(sessions))]
+		switch random.IntN(6) {
+		case 0:
+			got = append(got, b.read(byChange)...)
+		case 1, 2:
+			session("COMMIT")
+		default:
+			values := []string{"now()", "now()", "clock_timestamp()", "now() + interval '50 ms'", "'2207-01-01'", "'infinity'"}
+			session(fmt.Sprintf("BEGIN; INSERT INTO t VALUES ('%d', %s)", i/2, values[random.IntN(len(values))]))
+		}
+	}
+	for _, session := range sessions {
+		session("COMMIT")
+	}
+	b.await("SELECT count(*) FROM t WHERE changed BETWEEN now() AND '2200-01-01'", "0")
+	got = append(got, b.read(byChange)...)
+	slices.Sort(got)
+	b.sql(`SELECT format('{"name":"%s"}', name) COLLATE "C" FROM t ORDER BY 1`, got...)
 }
 
 func valuesBeyondTheClock(b *bed) {

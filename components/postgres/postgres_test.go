@@ -72,6 +72,7 @@ func TestWithAServer(t *testing.T) {
 		"settings as in libpq":               settingsAsInLibpq,
 		"a type changed under a run":         aTypeChangedUnderARun,
 		"a further column repeats no row":    aFurtherColumnRepeatsNoRow,
+		"every row is read once":             everyRowIsReadOnce,
 		"contract":                           contract,
 		"login":                              func(b *bed) { login(b, certs) },
 	} {

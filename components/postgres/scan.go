@@ -45,7 +45,7 @@ func (k keyColumn) plausibleAt(value string, zone *time.Location, forward string
 
 // The standings of a row, which the server sends after its values.
 const (
-	// settled: no row can still appear below it, so the watermark moves up to it.
+	// settled: no row can still appear below it, so the watermark moves up to it. Most rows are, so it is sent as a null.
 	settled = 's'
 	// atStart and atBound are settled, and have the value of the old watermark or the highest that the new can take.
 	// The server says so because equal values can be spelled differently, as 1.0 and 1.00 are.
@@ -89,12 +89,12 @@ func (c *cursor) beginScan(ctx context.Context, session *conn, from *position) (
 		return nil, query{}, err
 	}
 	key, q := c.in.key, c.in.query
-	standing := fmt.Sprintf("CASE WHEN %s IS NULL THEN '%c'", key.name, settled)
+	standing := "CASE"
 	if from.Rows > 0 {
 		standing += fmt.Sprintf(" WHEN %s = %s THEN '%c'", key.name, q.placeholder(from.Value), atStart)
 	}
 	if s.settled != nil {
-		standing += fmt.Sprintf(" WHEN %s < %s THEN '%c'", key.name, q.placeholder(*s.settled), settled)
+		standing += fmt.Sprintf(" WHEN %s < %s THEN NULL", key.name, q.placeholder(*s.settled))
 		standing += fmt.Sprintf(" WHEN %s = %s THEN '%c'", key.name, q.placeholder(*s.settled), atBound)
 	}
 	if s.newest != nil {
@@ -154,12 +154,15 @@ func (c *cursor) readTies(ctx context.Context, session *conn, value string) (wat
 
 // add appends a row to the batch, unless it is known or left for later.
 func (s *scan) add(batch *rows, values [][]byte) error {
-	standing := values[batch.width][0]
+	standing := byte(settled)
+	if sent := values[batch.width]; sent != nil {
+		standing = sent[0]
+	}
 	if err := batch.add(values[:batch.width]); err != nil {
 		return err
 	}
 	row := batch.count() - 1
-	if standing == settled && !batch.lacksKey(row) && (len(s.ahead) == 0 || s.ahead[batch.hash(row)] == 0) {
+	if standing == settled && (len(s.ahead) == 0 || s.ahead[batch.hash(row)] == 0) {
 		return nil
 	}
 	s.track(batch, row)
