@@ -5,67 +5,49 @@ linters:
   exclusions:
     presets: [std-error-handling]
   settings:
-    # Imports run one way; see docs/architecture.md. Each rule names what a layer may take from this module.
+    # Imports run downwards; see docs/architecture.md. Each rule names what a floor may take from this module.
     depguard:
       rules:
-        foundations:
-          files: ["**/schema/**", "**/pool/**", "**/internal/state/**", "**/internal/roster/**", "**/internal/tlsconf/**", "!$test"]
+        floor-0:
+          files: ["**/schema/**", "**/pool/**", "!$test"]
           list-mode: lax
           deny: &this-module [{pkg: github.com/jobrun/jobrun, desc: it is not below this package}]
-        columns:
-          files: ["**/internal/expr/**", "**/internal/keyed/**", "!$test"]
+        floor-1:
+          files: ["**/internal/**", "!$test"]
           list-mode: lax
           deny: *this-module
           allow:
             - github.com/jobrun/jobrun/schema
-        codecs:
-          files: ["**/internal/codec/**", "!$test"]
-          list-mode: lax
-          deny: *this-module
-          allow:
-            - github.com/jobrun/jobrun/schema
-            - github.com/jobrun/jobrun/internal/expr
-            - github.com/jobrun/jobrun/internal/codec
-        wire:
-          files: ["**/internal/wire/**", "!$test"]
-          list-mode: lax
-          deny: *this-module
-          allow:
-            - github.com/jobrun/jobrun/schema
-            - github.com/jobrun/jobrun/internal/codec
-        components:
+            - github.com/jobrun/jobrun/internal
+        floor-2: # families do not import each other
           files: ["**/components/**", "!$test", "!**/components/all/**", "!**/components/componenttest/**"]
           list-mode: lax
           deny: *this-module
           allow:
             - github.com/jobrun/jobrun/schema
-            - github.com/jobrun/jobrun/internal/expr
-            - github.com/jobrun/jobrun/internal/codec
-            - github.com/jobrun/jobrun/internal/wire
-            - github.com/jobrun/jobrun/internal/keyed
-            - github.com/jobrun/jobrun/internal/tlsconf
+            - github.com/jobrun/jobrun/internal
+            - github.com/jobrun/jobrun/components$
+            - github.com/jobrun/jobrun/components/cluster
+            - github.com/jobrun/jobrun/components/distribute
+            - github.com/jobrun/jobrun/components/dryrun
             - github.com/jobrun/jobrun/components/internal
-            - github.com/jobrun/jobrun/components$
-        jobfile:
-          files: ["**/internal/jobfile/**", "!$test"]
-          list-mode: lax
-          deny: *this-module
-          allow:
-            - github.com/jobrun/jobrun/schema
-            - github.com/jobrun/jobrun/internal/expr
-            - github.com/jobrun/jobrun/components$
-        executor:
+        floor-3: # it knows no component by name
           files: ["**/executor/**", "!$test"]
           list-mode: lax
           deny: *this-module
           allow:
             - github.com/jobrun/jobrun/schema
             - github.com/jobrun/jobrun/pool
-            - github.com/jobrun/jobrun/internal/codec
-            - github.com/jobrun/jobrun/internal/state
-            - github.com/jobrun/jobrun/internal/roster
-            - github.com/jobrun/jobrun/internal/jobfile
+            - github.com/jobrun/jobrun/internal
             - github.com/jobrun/jobrun/components$
+            - github.com/jobrun/jobrun/components/cluster
+            - github.com/jobrun/jobrun/executor
+        floor-4:
+          files: ["**/cli/**", "!$test"]
+          list-mode: lax
+          deny:
+            - {pkg: github.com/jobrun/jobrun/benchmarks, desc: it is not below this package}
+            - {pkg: github.com/jobrun/jobrun/cmd, desc: it is not below this package}
         arrow-18:
           files: ["$all", "!**/internal/codec/parquet/**", "!$test"]
           list-mode: lax

@@ -18,7 +18,7 @@ import (
 	"strings"
 	"syscall"
 
-	"github.com/jobrun/jobrun/internal/bench/chart"
+	"github.com/jobrun/jobrun/cli/bench/chart"
 )
 
 type options struct {

@@ -9,7 +9,7 @@ import (
 	"strings"
 	"text/tabwriter"
 
-	"github.com/jobrun/jobrun/internal/bench/chart"
+	"github.com/jobrun/jobrun/cli/bench/chart"
 )
 
 // ours is the name under which jobrun runs with its default settings.

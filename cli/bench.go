@@ -17,9 +17,9 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/jobrun/jobrun/cli/bench"
+	"github.com/jobrun/jobrun/cli/watch"
 	"github.com/jobrun/jobrun/executor"
-	"github.com/jobrun/jobrun/internal/bench"
-	"github.com/jobrun/jobrun/internal/watch"
 )
 
 type benchFlags struct {

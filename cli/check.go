@@ -10,9 +10,9 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/jobrun/jobrun/cli/trial"
+	"github.com/jobrun/jobrun/cli/watch"
 	"github.com/jobrun/jobrun/executor"
-	"github.com/jobrun/jobrun/internal/trial"
-	"github.com/jobrun/jobrun/internal/watch"
 )
 
 func (a *app) checkCommand() *cobra.Command {
@@ -66,7 +66,8 @@ func (a *app) check(ctx context.Context, path string, options executor.Options, 
 		return executor.ExitOK
 	}
 	for _, source := range job.Graph().Sources {
-		if learned := source.Plan.Learned; learned != "" {
+		if learner, ok := source.Component.(learner); ok && learner.LearnedSetting() != "" {
+			learned := learner.LearnedSetting()
 			fmt.Fprintf(a.stderr, "%s: %s has the %s\n", path, source.Name, watch.Printable(learned))
 		}
 	}
@@ -92,3 +93,9 @@ func onlyFaults(err error, ofKind func(executor.Fault) bool) bool {
 }
 
 func inData(f executor.Fault) bool { return f.InData }
+
+// learner is a source that may get a setting from its server.
+type learner interface {
+	// LearnedSetting returns it as a job file would have it, or nothing.
+	LearnedSetting() string
+}

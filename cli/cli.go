@@ -13,9 +13,9 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/jobrun/jobrun/cli/watch"
 	"github.com/jobrun/jobrun/components"
 	"github.com/jobrun/jobrun/executor"
-	"github.com/jobrun/jobrun/internal/watch"
 )
 
 // app is what every command shares.

@@ -7,7 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/jobrun/jobrun/internal/reference"
+	"github.com/jobrun/jobrun/cli/reference"
 )
 
 // release is set by the linker in release builds.

@@ -12,10 +12,10 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/jobrun/jobrun/cli/watch"
 	"github.com/jobrun/jobrun/executor"
-	"github.com/jobrun/jobrun/internal/jobfile"
+	"github.com/jobrun/jobrun/executor/jobfile"
 	"github.com/jobrun/jobrun/internal/state"
-	"github.com/jobrun/jobrun/internal/watch"
 )
 
 func (a *app) historyCommand() *cobra.Command {

@@ -6,7 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/jobrun/jobrun/internal/rvimport"
+	"github.com/jobrun/jobrun/cli/rvimport"
 )
 
 func (a *app) importCommand() *cobra.Command {

@@ -14,10 +14,10 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/jobrun/jobrun/cli/trial"
+	"github.com/jobrun/jobrun/cli/watch"
 	"github.com/jobrun/jobrun/executor"
-	"github.com/jobrun/jobrun/internal/jobfile"
-	"github.com/jobrun/jobrun/internal/trial"
-	"github.com/jobrun/jobrun/internal/watch"
+	"github.com/jobrun/jobrun/executor/jobfile"
 )
 
 type runFlags struct {
@@ -123,7 +123,7 @@ func (r *watchedRun) follow(job *executor.Job, address string) (*executor.Report
 		defer r.metrics.KeepWriting(r.flags.metricsFile, func(err error) { r.log.Warn("metrics are out of date", "error", err) })()
 	}
 	// Counts that are redrawn would erase rows that the job prints on the same terminal.
-	prints := slices.ContainsFunc(job.Graph().Nodes, func(n *jobfile.Node) bool { return n.Plan.Prints })
+	prints := slices.ContainsFunc(job.Graph().Nodes, func(n *jobfile.Node) bool { return n.Traits.Prints })
 	if watch.IsTerminal(r.stderr) && os.Getenv("TERM") != "dumb" && (!prints || isRegularFile(r.stdout)) {
 		defer r.progress.Follow(job)()
 	}

@@ -9,9 +9,9 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/jobrun/jobrun/cli/spark"
 	"github.com/jobrun/jobrun/executor"
-	"github.com/jobrun/jobrun/internal/jobfile"
-	"github.com/jobrun/jobrun/internal/spark"
+	"github.com/jobrun/jobrun/executor/jobfile"
 )
 
 const (

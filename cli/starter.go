@@ -8,9 +8,9 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/jobrun/jobrun/cli/infer"
 	"github.com/jobrun/jobrun/components"
 	"github.com/jobrun/jobrun/executor"
-	"github.com/jobrun/jobrun/internal/infer"
 	"github.com/jobrun/jobrun/jobs"
 )
 

@@ -16,9 +16,9 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/jobrun/jobrun/cli/trial"
+	"github.com/jobrun/jobrun/cli/watch"
 	"github.com/jobrun/jobrun/executor"
-	"github.com/jobrun/jobrun/internal/trial"
-	"github.com/jobrun/jobrun/internal/watch"
 	"github.com/jobrun/jobrun/schema"
 )
 

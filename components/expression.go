@@ -112,3 +112,6 @@ func (e *Expr) Eval(record arrow.Record) (arrow.Array, []schema.RowError) {
 func (e *Expr) Select(record arrow.Record) ([]int32, []schema.RowError) {
 	return e.compiled.Select(record)
 }
+
+// Random reports whether the expression may give another value each time for the same row.
+func (e *Expr) Random() bool { return e.compiled.Random() }

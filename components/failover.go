@@ -1,6 +1,7 @@
 package components
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"time"
@@ -8,8 +9,8 @@ import (
 	"github.com/jobrun/jobrun/internal/tlsconf"
 )
 
-// Patience returns how long to wait for one of so many servers: a silent one must leave the others their share of the caller's time.
-func (e *Endpoint) Patience(ctx context.Context, servers int) time.Duration {
+// AttemptTimeout returns how long to wait for one of so many servers, so that a silent one leaves the others their share.
+func (e *Endpoint) AttemptTimeout(ctx context.Context, servers int) time.Duration {
 	if deadline, set := ctx.Deadline(); set {
 		return min(e.ConnectTimeout, time.Until(deadline)/time.Duration(servers))
 	}
@@ -18,23 +19,24 @@ func (e *Endpoint) Patience(ctx context.Context, servers int) time.Duration {
 
 // TryEach calls connect for each of the servers in turn, until it succeeds or meets a fault that is not passing.
 // A failed TLS handshake is such a fault, however connect has marked it.
-func (e *Endpoint) TryEach(ctx context.Context, servers []string, connect func(ctx context.Context, server int) error) (faults error) {
+func (e *Endpoint) TryEach(ctx context.Context, servers []string, connect func(ctx context.Context, server int) error) error {
+	var faults error
 	for i, name := range servers {
-		attempt, cancel := context.WithTimeout(ctx, e.Patience(ctx, len(servers)-i))
+		attempt, cancel := context.WithTimeout(ctx, e.AttemptTimeout(ctx, len(servers)-i))
 		err := connect(attempt, i)
-		if cancel(); err == nil {
+		cancel()
+		if err == nil {
 			return nil
 		}
-		if refusal := tlsconf.Refusal(err); refusal != nil {
-			err = refusal
-		}
-		if err = fmt.Errorf("connecting to %s: %w", name, err); !IsPassing(err) {
+		err = fmt.Errorf("connecting to %s: %w", name, cmp.Or(tlsconf.Refusal(err), err))
+		if !IsPassing(err) {
 			return err
 		}
 		if faults != nil {
 			err = fmt.Errorf("%w; %w", faults, err)
 		}
-		if faults = err; ctx.Err() != nil {
+		faults = err
+		if ctx.Err() != nil {
 			break
 		}
 	}

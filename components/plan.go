@@ -2,6 +2,7 @@ package components
 
 import (
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/apache/arrow/go/v15/arrow"
@@ -30,16 +31,15 @@ type Plan struct {
 	Name      string
 	Component Component
 	Job       *Job
-	// Input has the columns of `from`. It is nil for a source or a connection.
+	// Input has the columns of `from`. A source or a connection has none.
 	Input *arrow.Schema
+	// Inputs has the plans of the components whose rows come straight to this one, tables and control links aside.
+	Inputs []*Plan
 	// Sources names the sources whose rows can reach this component, tables and control links aside.
 	Sources []string
 	// FromSources names those of them that lie behind `from`, and not behind a [Link].
 	FromSources []string
-	// Before names all the components whose rows can reach this one, tables and control links aside.
-	Before []string
-	// Upstream has each trait that any of those sources has.
-	Upstream Traits
+	Upstream    Upstream
 	// Given reports whether the job file has the key, such as "pool.max_idle".
 	Given func(key string) bool
 
@@ -47,54 +47,36 @@ type Plan struct {
 
 	Ports  []Port
 	Faults []Fault
-	// Traits describe a source.
-	Traits Traits
-	// Stop ends a source that would run until signalled.
-	Stop *Stop
-	// Textless says that a source's [Origin.Data] is nil, so a reject can show only the columns that were built.
-	Textless bool
-	// Learned is the setting that a source got from its server, spelled for a job file.
-	Learned string
-	// Overflows says that a source discards what its queue has no room for, so it is read ahead even in a trickle.
-	Overflows bool
-	// AllowEmpty lets a source have no rows although a sink Replaces.
-	AllowEmpty bool
-	// Replaces says that a sink destroys the output of earlier runs.
-	Replaces bool
-	// Writes says what a sink's rows do to those of earlier runs.
-	Writes WriteMode
-	// Prints says that a sink writes to standard output.
-	Prints bool
-	// Holds says that a sink takes its connection with [Run.Hold], so its deliveries get none, and no time limit.
-	Holds bool
-	// Concurrent says that a sink's commits may overlap where the job's `order` allows.
-	Concurrent bool
-	// OrderKey makes a source's rows keep their order only where this is equal, like `order: {key: ...}`.
-	OrderKey *Expr
-	// KeepsState says that a step is not flushed when the run ends, but goes on in the next.
-	// That holds behind a durable stream, and behind inputs that end and consume their rows.
-	KeepsState bool
-	// Provisional says that a step is flushed, and yet the next run goes on with what it held before that.
-	Provisional bool
 	// Fingerprint holds the settings that give stored state its meaning. State that was stored
 	// under another is refused. Setting it makes the job's `name` required.
 	Fingerprint string
 	// FormerFingerprint is what an earlier release gave as Fingerprint. State that was stored under it is accepted too.
 	FormerFingerprint string
-	// MaxBatchRows asks the sources upstream for chunks no larger than this.
-	MaxBatchRows int
-	// BatchWait asks the sources upstream to let a chunk fill for at least this long.
-	BatchWait time.Duration
-	// PacedRows is for a transform that holds rows back: they come in tasks no larger than this, also from files and sorts.
-	PacedRows int
-	// GivesAtEnd says that a step emits nothing before its input ends, so a pace behind it need not slow what feeds it.
-	GivesAtEnd bool
-	// Partitions is the number that a [Coordinator] has, or 0 if with these settings it is none.
-	Partitions int
-	// Indivisible says why a step or sink cannot run once for each partition, and what to do.
-	Indivisible string
 	// Retry replaces the job's retry policy, for a component or for all users of a connection.
 	Retry *Retry
+}
+
+// Upstream says which of the methods of [Delivers] hold for any of a component's sources.
+type Upstream struct{ Stream, Endless, Consumes, Durable bool }
+
+// Traits returns those of the planned component.
+func (p *Plan) Traits() Traits {
+	if tuner, ok := p.Component.(Tuner); ok {
+		return tuner.Traits()
+	}
+	return Traits{}
+}
+
+// Ancestors returns the plans of all the components whose rows can reach this one, tables and control links aside.
+func (p *Plan) Ancestors() map[*Plan]bool {
+	found := map[*Plan]bool{}
+	for next := slices.Clone(p.Inputs); len(next) > 0; next = next[1:] {
+		if !found[next[0]] {
+			found[next[0]] = true
+			next = append(next, next[0].Inputs...)
+		}
+	}
+	return found
 }
 
 // Job holds the settings that all components of a job share.
@@ -120,32 +102,6 @@ type Param struct {
 	IsList bool
 	Items  []Param
 }
-
-// Traits say how a source behaves, which decides how the rest of the job must.
-type Traits struct {
-	// Stream: messages are acknowledged as they go, so sinks must make each commit last.
-	Stream bool
-	// Endless: it runs until signalled.
-	Endless bool
-	// Consumes: a later run does not see these rows again.
-	Consumes bool
-	// Durable: a stream that keeps what is not acknowledged for the next run.
-	Durable bool
-	// Replayable: a durable stream that resumes from the position it saved, which makes results exact.
-	Replayable bool
-	// Shared: a second copy of the job would get some of its messages, in place of this one.
-	Shared bool
-}
-
-// WriteMode says what a sink's rows do to those of earlier runs.
-type WriteMode int
-
-// The modes of a sink.
-const (
-	WriteAppend  WriteMode = iota // they stand beside them
-	WriteUpsert                   // they replace those with the same key
-	WriteReplace                  // they replace them all
-)
 
 // Port is a named output.
 type Port struct {
@@ -205,12 +161,3 @@ func (p *Plan) Fault(key, format string, args ...any) {
 
 // Failed reports whether any fault has been found.
 func (p *Plan) Failed() bool { return len(p.Faults) > 0 }
-
-// Broker declares a source that reads from a broker until stop, which may be nil.
-func (p *Plan) Broker(stop *Stop) {
-	p.Stop = stop
-	p.Traits.Stream, p.Traits.Consumes, p.Traits.Endless = true, true, stop == nil
-	if stop != nil && *stop == (Stop{}) {
-		p.Fault("stop", "stop needs rows, idle, after or drained")
-	}
-}

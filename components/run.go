@@ -30,7 +30,7 @@ type Run struct {
 	// Epoch returns a short token that stays the same until a run of the job succeeds.
 	// With [RowIDs] it tells a repeat after a crash from the same input sent again on purpose.
 	Epoch func() (string, error)
-	// Borrow lends use a pooled connection of the component. An error destroys the connection.
+	// Borrow lends use a pooled connection of the component, and fails if that has none. An error destroys the connection.
 	Borrow func(ctx context.Context, use func(conn Conn) error) error
 	// Hold is Borrow for a connection that is kept over many batches, until release is called with any error
 	// that it gave. With spare it does not wait, and fails unless the pool has room for another borrower.

@@ -66,6 +66,7 @@ func (b *bed) load(job string, executors int) *executor.Job {
 			{Name: "numbers", New: func() components.Component { return &numbers{bed: b} }},
 			{Name: "parity", New: func() components.Component { return &parity{bed: b} }},
 			{Name: "total", New: func() components.Component { return &total{bed: b} }},
+			{Name: "ask", New: func() components.Component { return &ask{bed: b} }},
 			{Name: "copies", New: func() components.Component { return &copies{bed: b} }},
 			{Name: "keep", New: func() components.Component { return &keep{bed: b} }},
 			{Name: "exact", New: func() components.Component { return &exactKeep{keep{bed: b}} }},
@@ -141,10 +142,17 @@ type numbers struct {
 }
 
 func (s *numbers) Plan(p *components.Plan) {
-	if p.Output(numberSchema); s.Stream {
-		p.Broker(s.Stop)
-		p.Traits.Durable, p.Traits.Replayable = s.Durable, s.Durable
+	p.Output(numberSchema)
+}
+
+func (s *numbers) Delivers() components.Delivers {
+	switch {
+	case s.Stream && s.Durable:
+		return components.Delivers{Guarantee: components.Replayable, Stop: s.Stop}
+	case s.Stream:
+		return components.Delivers{Guarantee: components.AtMostOnce, Stop: s.Stop}
 	}
+	return components.Delivers{Guarantee: components.Ends}
 }
 
 func (s *numbers) Open(_ context.Context, run *components.Run) error {
@@ -171,7 +179,7 @@ func (s *numbers) Read(ctx context.Context, limit components.Limit) (components.
 	end := min(s.Rows, first+1+rand.Int64N(int64(min(limit.Rows, 20))))
 	s.next = end
 	s.bed.read.Add(end - first)
-	return components.Chunk{
+	chunk := components.Chunk{
 		Messages: int(end - first),
 		Decode:   func(out *components.Output) error { return s.decode(first, end, out) },
 		Done:     func() error { s.done = end; return nil },
@@ -182,7 +190,12 @@ func (s *numbers) Read(ctx context.Context, limit components.Limit) (components.
 			s.bed.acked.Store(end)
 			return nil
 		},
-	}, nil
+	}
+	if !s.Stream {
+		confirm := chunk.Ack
+		chunk.Ack, chunk.Done = nil, func() error { s.done = end; return confirm(ctx) }
+	}
+	return chunk, nil
 }
 
 func (s *numbers) decode(first, end int64, out *components.Output) error {
@@ -258,8 +271,10 @@ type total struct {
 
 func (s *total) Plan(p *components.Plan) {
 	p.Output(numberSchema)
-	p.KeepsState, p.Fingerprint = s.Keep != "", s.Keep
+	p.Fingerprint = s.Keep
 }
+
+func (s *total) Traits() components.Traits { return components.Traits{KeepsState: s.Keep != ""} }
 
 func (*total) Open(context.Context, *components.Run) error { return nil }
 func (*total) Close(context.Context) error                 { return nil }
@@ -300,7 +315,11 @@ type keep struct {
 type exactKeep struct{ keep }
 
 func (s *keep) Plan(p *components.Plan) {
-	s.name, p.Concurrent, p.Replaces = p.Name, true, s.Replaces
+	s.name = p.Name
+}
+
+func (s *keep) Traits() components.Traits {
+	return components.Traits{Concurrent: true, Replaces: s.Replaces}
 }
 
 func (s *keep) Open(_ context.Context, run *components.Run) error {

@@ -51,8 +51,7 @@ func sumUp(settings string) string {
 	return hex.EncodeToString(sum[:16])
 }
 
-// restore gives each component what the last run left, and repeats the journals if that run crashed.
-func (c *checkpoints) restore() (err error) {
+func (c *checkpoints) load() (err error) {
 	c.current, err = c.run.folder.ReadCheckpoint()
 	if err != nil {
 		return err
@@ -63,6 +62,11 @@ func (c *checkpoints) restore() (err error) {
 	}
 	// Only a run that did not succeed leaves its epoch behind.
 	c.current.Repeating = cmp.Or(c.current.Repeating, c.current.Epoch)
+	return nil
+}
+
+// restore gives each component what the last run left, and repeats the journals if that run crashed.
+func (c *checkpoints) restore() error {
 	nodes := map[string]*node{}
 	for _, n := range c.run.nodes {
 		nodes[n.Name] = n
@@ -168,7 +172,7 @@ func (c *checkpoints) begin() error {
 	c.changeHands()
 	crashed := !c.current.Finished
 	journals := slices.ContainsFunc(c.run.flows, func(f *flow) bool { return f.journal != nil })
-	snapshots := slices.ContainsFunc(c.run.nodes, func(n *node) bool { return n.keepsState() || n.Plan.Provisional })
+	snapshots := slices.ContainsFunc(c.run.nodes, func(n *node) bool { return n.keepsState() || n.Traits.Provisional })
 	// With a checkpoint before any journal or snapshot, a folder that has only those is known to be damaged.
 	if c.current.Written.IsZero() && (journals || snapshots) && c.run.partition == nil {
 		if err := c.run.folder.WriteCheckpoint(c.current); err != nil {
@@ -237,7 +241,7 @@ func (c *checkpoints) fold(j *journal, t *task) error {
 func (c *checkpoints) commit(whole bool) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if err := c.capture(func(n *node) bool { return n.prepared }); err != nil {
+	if err := c.capture(func(n *node) bool { return n.stage == prepared }); err != nil {
 		return err
 	}
 	// Input that was not read whole comes again, so the steps behind it keep the state that they started with.
@@ -248,7 +252,7 @@ func (c *checkpoints) commit(whole bool) error {
 	if whole {
 		c.current.Epoch = ""
 	}
-	if !slices.ContainsFunc(c.run.nodes, func(n *node) bool { return n.Plan.Traits.Durable && !n.source.caughtUp }) {
+	if !slices.ContainsFunc(c.run.nodes, func(n *node) bool { return n.Delivers.Durable() && !n.source.caughtUp }) {
 		c.current.Repeating = ""
 	}
 	if err := c.write(); err != nil {
@@ -256,8 +260,8 @@ func (c *checkpoints) commit(whole bool) error {
 	}
 	c.run.folder.Sweep(c.current)
 	for _, n := range c.run.nodes {
-		if settler, ok := n.Component.(components.Settler); ok && n.prepared {
-			if err := settler.Settled(c.current.Components[n.Name].Saved); err != nil {
+		if committer, ok := n.Component.(components.Committer); ok && n.stage == prepared {
+			if err := committer.Committed(c.current.Components[n.Name].Saved); err != nil {
 				return named(n.Name, err)
 			}
 		}
@@ -269,7 +273,7 @@ func (c *checkpoints) commit(whole bool) error {
 func (c *checkpoints) end() error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if err := c.capture(func(n *node) bool { return n.prepared }); err != nil {
+	if err := c.capture(func(n *node) bool { return n.stage == prepared }); err != nil {
 		return err
 	}
 	c.current.Finished = true

@@ -11,7 +11,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/jobrun/jobrun/components"
+	"github.com/jobrun/jobrun/components/cluster"
 	"github.com/jobrun/jobrun/internal/roster"
 	"github.com/jobrun/jobrun/internal/state"
 )
@@ -31,7 +31,7 @@ type crew struct {
 	leaseEnd atomic.Int64
 
 	// These are set before the first partition starts.
-	ledger components.Ledger
+	ledger cluster.Store
 	folder string
 	// working ends when the process is to take no more partitions, and stop those it has.
 	working context.Context
@@ -52,7 +52,7 @@ type crew struct {
 }
 
 func newCrew(r *run) *crew {
-	partitions := r.graph.Coordinator.Plan.Partitions
+	partitions := r.graph.Coordinator.Partitions()
 	return &crew{run: r, partitions: partitions, running: map[int]*partition{}, ended: make(chan *partition, partitions)}
 }
 
@@ -65,13 +65,13 @@ func (r *run) coordinator() *node {
 }
 
 // openLedger returns nil if there is none and it is not to be created.
-func (r *run) openLedger(create bool) (ledger components.Ledger, err error) {
+func (r *run) openLedger(create bool) (ledger cluster.Store, err error) {
 	n := r.coordinator()
 	if err := r.openServer(r.reading, n.server); err != nil {
 		return nil, named("connection "+n.server.Name, err)
 	}
 	err = (&backoff{node: n, starting: true}).retry(r.reading, func() (err error) {
-		ledger, err = n.Component.(components.Coordinator).Ledger(r.reading, create)
+		ledger, err = n.Component.(cluster.Coordinator).OpenStore(r.reading, create)
 		return err
 	})
 	if ledger != nil {
@@ -156,7 +156,7 @@ func (c *crew) outcome() error {
 }
 
 // readRoster returns the roster with its sequence.
-func readRoster(ctx context.Context, ledger components.Ledger, partitions int) (*roster.Roster, uint64, error) {
+func readRoster(ctx context.Context, ledger cluster.Store, partitions int) (*roster.Roster, uint64, error) {
 	list := roster.New(partitions)
 	sequence, text, err := ledger.Last(ctx, rosterLog)
 	if err == nil && sequence > 0 {
@@ -190,7 +190,7 @@ func (c *crew) beat(last bool) error {
 		if err != nil {
 			return err
 		}
-		if _, err := c.ledger.Append(ctx, rosterLog, sequence, text); errors.Is(err, components.ErrOvertaken) {
+		if _, err := c.ledger.Append(ctx, rosterLog, sequence, text); errors.Is(err, cluster.ErrFenced) {
 			continue
 		} else if err != nil || last {
 			return err
@@ -259,7 +259,7 @@ func (c *crew) follow(list *roster.Roster, targets []string) error {
 
 // applyStop holds the whole process to the input's `stop`. Work that a dead copy has left is waited for.
 func (c *crew) applyStop(list *roster.Roster) {
-	stop := c.run.graph.Coordinator.Plan.Stop
+	stop := c.run.graph.Coordinator.Delivers.Stop
 	for number, owner := range list.Owners {
 		if stop == nil || owner != c.run.id && !c.watch.Alive(owner) && !slices.Contains(c.self.Done, number) {
 			return
@@ -310,7 +310,7 @@ func (c *crew) retire(p *partition) {
 	case lost:
 		p.run.log.Warn("this process was silent for longer than takeover_after, and " + errTakenOver.Error())
 		for _, n := range p.run.nodes {
-			if n.Plan.Traits.Stream && !n.Plan.Traits.Durable {
+			if n.Delivers.Stream() && !n.Delivers.Durable() {
 				n.env.Dropped(1, "another copy took over, and no durable keeps the messages that this one held")
 			}
 		}

@@ -5,8 +5,6 @@ import (
 	"time"
 
 	"github.com/jobrun/jobrun/components"
-	"github.com/jobrun/jobrun/internal/jobfile"
-	"github.com/jobrun/jobrun/schema"
 )
 
 // Delegate does a part of a job's work in other processes. Its results come back through the job's sources.
@@ -18,16 +16,11 @@ type Delegate interface {
 	Close(ctx context.Context) error
 }
 
-// Delegate must be called before Run.
-func (j *Job) Delegate(to Delegate) { j.delegate = to }
-
-// Prune tells the components which of their columns are read, and returns those that each reads of
-// `from`. Run does this unless it has been done, so the graph may be rewired in between.
-func (j *Job) Prune() map[*jobfile.Node]*schema.Used {
-	if j.reads == nil {
-		j.reads = prune(j.graph)
-	}
-	return j.reads
+// Derive returns a job that runs another graph, whose components have been pruned. The delegate may be nil.
+func (j *Job) Derive(graph *Graph, delegate Delegate) *Job {
+	derived := newJob(graph, j.path, j.options, j.start)
+	derived.pruned, derived.delegate = true, delegate
+	return derived
 }
 
 func (r *run) awaitDelegate() error {
@@ -57,6 +50,9 @@ func (r *run) addCounts(counts map[string]ComponentReport) error {
 		n.nulled.Add(c.Nulled)
 		n.retries.Add(c.Retries)
 		n.bytes.Add(c.Bytes)
+		if n.source != nil && c.Bytes+c.RowsIn > 0 {
+			n.source.gaveInput = true
+		}
 		n.busy.total.Add(int64(c.BusySeconds * float64(time.Second)))
 		n.serial.total.Add(int64(c.SerialSeconds * float64(time.Second)))
 		if c.LastReject != "" {

@@ -22,17 +22,6 @@ type piece struct {
 	confirmed bool
 }
 
-func (n *node) openSink() error {
-	ctx := n.run.reading
-	if n.server != nil {
-		// A wrong address or password shows before anything is read.
-		if err := n.env.Borrow(ctx, func(components.Conn) error { return nil }); err != nil {
-			return err
-		}
-	}
-	return n.sink.Open(ctx, n.env)
-}
-
 func (t *task) stageDeliveries(n *node, batch components.Batch) error {
 	v := &t.visits[n.index]
 	v.sent.follow(&batch)
@@ -62,7 +51,8 @@ func (p *piece) sendAhead(from *pool.Pool[components.Conn]) {
 	}
 	conn := borrowed.Value()
 	if err := p.node.server.exchange(ctx, conn, func(ctx context.Context) error { return p.Send(ctx, conn) }); err != nil {
-		if borrowed.Destroy(); components.IsPassing(err) && ctx.Err() == nil {
+		borrowed.Destroy()
+		if components.IsPassing(err) && ctx.Err() == nil {
 			p.node.retrying(err)
 		}
 		return
@@ -79,7 +69,8 @@ func (p *piece) commit() {
 		p.confirmed = err == nil
 		return err
 	})
-	if p.awaitSend(); p.held != nil { // the run has failed
+	p.awaitSend()
+	if p.held != nil { // the run has failed
 		p.held.Destroy()
 	}
 }
@@ -95,11 +86,12 @@ func (p *piece) attempt() error {
 		return err
 	}
 	ctx, server := p.node.run.ctx, p.node.server
-	if server == nil || p.node.Plan.Holds || p.Send == nil && p.Commit == nil {
+	if server == nil || p.node.Traits.HoldsConnection || p.Send == nil && p.Commit == nil {
 		return p.deliver(ctx, nil, false)
 	}
 	borrowed, sent := p.held, p.held != nil
-	if p.held = nil; !sent {
+	p.held = nil
+	if !sent {
 		var err error
 		if borrowed, err = server.borrow(ctx, p.task.visits[p.node.index].executor); err != nil {
 			return err

@@ -32,6 +32,8 @@ type flow struct {
 
 	next atomic.Int64 // the number of the next task
 
+	// finishing lets one goroutine at a time tell nodes that their input has ended, so that each hears it once and
+	// after those that feed it. It guards node.stage, and is held while they flush. No task may wait for it.
 	finishing sync.Mutex
 }
 
@@ -40,9 +42,9 @@ func (f *flow) plan() {
 	f.limit = components.Limit{Rows: graph.Batch.Rows, Bytes: int(graph.Batch.Bytes), Wait: graph.Batch.Wait}
 	window := 2*graph.Executors + len(f.sources)
 	for _, n := range f.nodes {
-		f.limit.Wait = max(f.limit.Wait, n.Plan.BatchWait)
-		if n.Plan.MaxBatchRows > 0 {
-			f.limit.Rows = min(f.limit.Rows, n.Plan.MaxBatchRows)
+		f.limit.Wait = max(f.limit.Wait, n.Traits.BatchWait)
+		if n.Traits.MaxBatchRows > 0 {
+			f.limit.Rows = min(f.limit.Rows, n.Traits.MaxBatchRows)
 		}
 		if port, ok := n.Port(components.MainPort); ok && n.source != nil {
 			f.limit.Rows = min(f.limit.Rows, 1+components.MaxEmitBytes/(1+leastRowBytes(port.Schema.Fields())))
@@ -52,7 +54,7 @@ func (f *flow) plan() {
 			window = max(window, unorderedCommits+graph.Executors)
 		}
 		f.overlaps = f.overlaps || n.lanes != nil
-		if n.journaled() || n.Plan.Traits.Replayable {
+		if n.journaled() || n.Delivers.Guarantee == components.Replayable {
 			f.journal = &journal{flow: f}
 		}
 	}
@@ -63,7 +65,7 @@ func (f *flow) plan() {
 		}
 		// Cutting an output back is safe only if all its rows can come again.
 		if n.env != nil && f.journal != nil && n.streams() {
-			n.env.Checkpoints = !slices.ContainsFunc(n.sources, func(s *node) bool { return s.streams() && !s.Plan.Traits.Durable })
+			n.env.Checkpoints = !slices.ContainsFunc(n.sources, func(s *node) bool { return s.streams() && !s.Delivers.Durable() })
 		}
 	}
 }
@@ -98,8 +100,8 @@ func (f *flow) start() {
 func (f *flow) read() {
 	var readers, background sync.WaitGroup
 	over := make(chan struct{})
-	if f.ticks(false) {
-		f.submitTick(false) // a restored step must learn that no input is idle before it sees a row
+	if f.ticks(clockTask) {
+		f.submitTick(clockTask) // a restored step must learn that no input is idle before it sees a row
 	}
 	for _, n := range f.sources {
 		if n.streams() {
@@ -145,8 +147,8 @@ func (f *flow) readAll(n *node, open bool) (end outcome) {
 
 func (f *flow) markEnded(n *node) {
 	n.source.over.Store(true)
-	if !n.streams() && f.ticks(true) {
-		f.submitTick(true)
+	if !n.streams() && f.ticks(endedTask) {
+		f.submitTick(endedTask)
 	}
 }
 
@@ -156,14 +158,14 @@ func (f *flow) finishEnded() {
 	// a durable stream or a sink's rejects does, since its end belongs to the run's last checkpoint.
 	f.finishNodes(func(other *node) bool {
 		return other.sink == nil &&
-			!slices.ContainsFunc(other.sources, func(s *node) bool { return !s.source.over.Load() || s.Plan.Traits.Durable }) &&
+			!slices.ContainsFunc(other.sources, func(s *node) bool { return !s.source.over.Load() || s.Delivers.Durable() }) &&
 			!other.upstream(func(before *node) bool { return before.sink != nil })
 	})
 }
 
 // keepTime sends ticks and checkpoints through the flow until over is closed.
 func (f *flow) keepTime(over <-chan struct{}) {
-	ticks := f.ticks(false)
+	ticks := f.ticks(clockTask)
 	if !ticks && f.journal == nil {
 		return
 	}
@@ -176,31 +178,31 @@ func (f *flow) keepTime(over <-chan struct{}) {
 		case <-ticker.C:
 		}
 		if ticks {
-			f.submitTick(false)
+			f.submitTick(clockTask)
 		}
 		if f.journal != nil && f.journal.due() {
-			f.acquireAndSubmit(&task{checkpoint: true})
+			f.acquireAndSubmit(&task{kind: checkpointTask})
 		}
 	}
 }
 
-func (f *flow) ticks(sourceEnded bool) bool {
-	return slices.ContainsFunc(f.nodes, func(n *node) bool { return n.ticks(sourceEnded) })
+func (f *flow) ticks(kind taskKind) bool {
+	return slices.ContainsFunc(f.nodes, func(n *node) bool { return n.ticks(kind) })
 }
 
-// ticks reports whether the node is told of the clock, or of the end of a source.
-func (n *node) ticks(sourceEnded bool) bool {
+// ticks reports whether the node gets the tick of such a task.
+func (n *node) ticks(kind taskKind) bool {
 	_, ok := n.Component.(components.Ticker)
-	return ok && (n.step != nil || n.sink != nil) && (sourceEnded || n.streams())
+	return ok && (n.step != nil || n.sink != nil) && (kind == endedTask || kind == clockTask && n.streams())
 }
 
-func (f *flow) submitTick(sourceEnded bool) {
+func (f *flow) submitTick(kind taskKind) {
 	tick := &components.Tick{Now: time.Now(), Idle: map[string]time.Duration{}, Ended: map[string]bool{}}
 	for _, n := range f.sources {
 		tick.Idle[n.Name] = n.source.idle()
 		tick.Ended[n.Name] = !n.streams() && n.source.over.Load()
 	}
-	f.acquireAndSubmit(&task{tick: tick, sourceEnded: sourceEnded})
+	f.acquireAndSubmit(&task{kind: kind, tick: tick})
 }
 
 // finishNodes tells the chosen nodes that their input has ended, each after those that feed it.
@@ -208,10 +210,10 @@ func (f *flow) finishNodes(chosen func(*node) bool) {
 	f.finishing.Lock()
 	defer f.finishing.Unlock()
 	for _, n := range f.nodes {
-		if n.finished || n.turn == nil || !chosen(n) {
+		if n.stage != taking || n.turn == nil || !chosen(n) {
 			continue
 		}
-		n.finished = true
+		n.stage = finished
 		switch {
 		case n.step != nil && !n.keepsState():
 			f.snapshotBeforeFlush(n)
@@ -228,28 +230,10 @@ func (f *flow) finishNodes(chosen func(*node) bool) {
 	}
 }
 
-func (f *flow) finishReceiver(n *node) {
-	blank := n.checkNotBlank()
-	if blank != nil && n.serves && len(n.sources) == 1 { // nothing has arrived, so the next reload starts afresh
-		n.log.Warn("the old table stays in use", "reason", blank)
-		return
-	}
-	f.inTurn(n, func(*components.Output) error {
-		if blank != nil {
-			return blank
-		}
-		return n.receiver.Received(f.run.ctx)
-	})
-	if f.run.reading.Err() == nil && !n.serves {
-		n.serves = true
-		close(n.received)
-	}
-}
-
 // inTurn has a node do something after all tasks so far, and waits until it has.
 // What it emits goes on like the rows of any other task.
 func (f *flow) inTurn(n *node, action func(*components.Output) error) {
-	t := &task{actor: n, action: action, acted: make(chan struct{})}
+	t := &task{kind: actionTask, actor: n, action: action, acted: make(chan struct{})}
 	f.acquireAndSubmit(t)
 	<-t.acted
 }
@@ -259,14 +243,14 @@ func (f *flow) inTurn(n *node, action func(*components.Output) error) {
 func (f *flow) finish(whole bool) {
 	if f.journal != nil {
 		// From here on the steps empty themselves. A crash must find them full, and the sinks as they are now.
-		f.acquireAndSubmit(&task{sealsJournal: true})
+		f.acquireAndSubmit(&task{kind: sealTask})
 	}
 	f.drain()
 	f.finishNodes(func(n *node) bool {
 		if n.loadsAfter != nil {
 			<-n.loadsAfter.loaded
 		}
-		chosen := n.streams() || whole && (!n.Plan.Replaces || f.mayReplace(n))
+		chosen := n.streams() || whole && (!n.Traits.Replaces || f.mayReplace(n))
 		if !chosen && n.loaded != nil {
 			close(n.loaded)
 		}
@@ -311,41 +295,4 @@ func (f *flow) submit(t *task) {
 	} else {
 		f.run.work <- t.begin
 	}
-}
-
-// sequencer hands tasks that arrive in any order to one goroutine in their own.
-type sequencer struct {
-	arrivals chan *task
-	early    []*task // a ring: at most one window of numbers is in flight
-	next     int64
-}
-
-func newSequencer(window int) *sequencer {
-	return &sequencer{arrivals: make(chan *task, window), early: make([]*task, window)}
-}
-
-func (s *sequencer) add(t *task) { s.arrivals <- t }
-
-// again makes the task that was taken last the next one too.
-func (s *sequencer) again() { s.next-- }
-
-func (s *sequencer) close() { close(s.arrivals) }
-
-// take returns the next task. It returns nil once closed, or if the task is not there and wait is false.
-func (s *sequencer) take(wait bool) *task {
-	slot := &s.early[s.next%int64(len(s.early))]
-	for *slot == nil {
-		if !wait && len(s.arrivals) == 0 {
-			return nil
-		}
-		arrived, open := <-s.arrivals
-		if !open {
-			return nil
-		}
-		s.early[arrived.number%int64(len(s.early))] = arrived
-	}
-	t := *slot
-	*slot = nil
-	s.next++
-	return t
 }

@@ -15,8 +15,7 @@ import (
 	"time"
 
 	"github.com/jobrun/jobrun/components"
-	"github.com/jobrun/jobrun/internal/jobfile"
-	"github.com/jobrun/jobrun/schema"
+	"github.com/jobrun/jobrun/executor/jobfile"
 )
 
 // Options say how to load and run a job. Only Types is required.
@@ -66,8 +65,8 @@ type Job struct {
 	path    string
 	options Options
 	start   time.Time // the value of run_time()
-	// reads is set by Prune, and delegate by Delegate.
-	reads    map[*jobfile.Node]*schema.Used
+	// These are set by Derive.
+	pruned   bool
 	delegate Delegate
 
 	stopped context.Context
@@ -95,9 +94,13 @@ func Load(path string, options Options) (*Job, error) {
 	if options.Adjust != nil {
 		options.Adjust(graph)
 	}
+	return newJob(graph, path, options, start), nil
+}
+
+func newJob(graph *Graph, path string, options Options, start time.Time) *Job {
 	job := &Job{graph: graph, path: path, options: options, start: start}
 	job.stopped, job.stop = context.WithCancel(context.Background())
-	return job, nil
+	return job
 }
 
 // Name returns the name that identifies the job's lock and state.
@@ -131,20 +134,26 @@ func (j *Job) Progress() *Report {
 	return nil
 }
 
+// Suspender is a source that an operator can pause. Both methods may be called at any time.
+type Suspender interface {
+	Suspend()
+	Resume()
+}
+
 // Suspend pauses the sources that can be paused.
-func (j *Job) Suspend() { j.eachSuspender(components.Suspender.Suspend) }
+func (j *Job) Suspend() { j.eachSuspender(Suspender.Suspend) }
 
 // Resume undoes Suspend.
-func (j *Job) Resume() { j.eachSuspender(components.Suspender.Resume) }
+func (j *Job) Resume() { j.eachSuspender(Suspender.Resume) }
 
-func (j *Job) eachSuspender(call func(components.Suspender)) {
+func (j *Job) eachSuspender(call func(Suspender)) {
 	if r := j.run.Load(); r != nil && r.crew != nil {
 		for _, job := range r.crew.jobs() {
 			job.eachSuspender(call)
 		}
 	}
 	for _, source := range j.graph.Sources {
-		if suspender, ok := source.Component.(components.Suspender); ok {
+		if suspender, ok := source.Component.(Suspender); ok {
 			call(suspender)
 		}
 	}

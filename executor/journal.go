@@ -62,7 +62,7 @@ func (t *task) record(n *node, ticked bool) (err error) {
 		event := state.Event{Step: n.Name}
 		event.Tick, err = json.Marshal(t.tick)
 		v.events = append(v.events, event)
-	case n.journaled() && t.checkpoint:
+	case n.journaled() && t.kind == checkpointTask:
 		v.snapshot, err = n.takeSnapshot()
 	}
 	return err
@@ -113,8 +113,8 @@ func (j *journal) add(tasks []*task) error {
 		return err
 	}
 	last := tasks[len(tasks)-1]
-	j.sealed = last.sealsJournal
-	if last.checkpoint {
+	j.sealed = last.kind == sealTask
+	if last.kind == checkpointTask {
 		j.ticks = nil
 		return j.flow.run.checkpoints.fold(j, last)
 	}
@@ -129,9 +129,9 @@ func (j *journal) write(record state.Record) error {
 	j.ticks = nil
 	j.backlog.Add(int64(size))
 	for _, n := range j.flow.nodes {
-		settler, ok := n.Component.(components.Settler)
+		committer, ok := n.Component.(components.Committer)
 		if saved, changed := record.Saved[n.Name]; ok && changed && n.sink != nil {
-			if err := settler.Settled(saved); err != nil {
+			if err := committer.Committed(saved); err != nil {
 				return named(n.Name, err)
 			}
 		}

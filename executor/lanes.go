@@ -29,10 +29,10 @@ type lanes struct {
 }
 
 func newLanes(n *node) *lanes {
-	if _, saves := n.Component.(components.Saver); n.sink == nil || !n.Plan.Concurrent || saves {
+	if _, saves := n.Component.(components.Saver); n.sink == nil || !n.Traits.Concurrent || saves {
 		return nil
 	}
-	keyed := slices.ContainsFunc(n.sources, func(s *node) bool { return s.Plan.OrderKey != nil })
+	keyed := slices.ContainsFunc(n.sources, func(s *node) bool { return s.Delivers.OrderKey != nil })
 	if !keyed && n.run.graph.Order.Mode != "any" {
 		return nil
 	}
@@ -70,7 +70,7 @@ func (l *lanes) start() (stop func()) {
 func (l *lanes) dispatch(t *task) bool {
 	n := l.node
 	pieces := t.visits[n.index].pieces
-	acts := t.actor == n || t.tick != nil && n.ticks(t.sourceEnded)
+	acts := t.actor == n || n.ticks(t.kind)
 	if acts || t.visits[n.index].unfinished() || slices.ContainsFunc(pieces, func(p *piece) bool { return p.lane == everyLane }) {
 		l.running.Wait()
 		return false
@@ -81,7 +81,8 @@ func (l *lanes) dispatch(t *task) bool {
 		l.running.Add(1)
 		l.queues[p.lane] <- func() {
 			defer l.running.Done()
-			if p.commit(); left.Add(-1) == 0 {
+			p.commit()
+			if left.Add(-1) == 0 {
 				for _, done := range pieces {
 					done.collect()
 				}
@@ -125,14 +126,14 @@ type keyLanes struct {
 // newKeyLanes returns nil if the source has no key, or if one unit has rows for several lanes.
 func newKeyLanes(source *node, emitted []components.PortBatch) *keyLanes {
 	main := slices.IndexFunc(emitted, func(b components.PortBatch) bool { return b.Port == components.MainPort })
-	if source.Plan.OrderKey == nil || main < 0 {
+	if source.Delivers.OrderKey == nil || main < 0 {
 		return nil
 	}
 	batch := emitted[main].Batch
 	if slices.ContainsFunc(emitted[main+1:], func(b components.PortBatch) bool { return b.Port == components.MainPort }) {
 		return nil
 	}
-	keys, _ := source.Plan.OrderKey.Eval(batch.Record) // a key that fails is null, and nulls share a lane
+	keys, _ := source.Delivers.OrderKey.Eval(batch.Record) // a key that fails is null, and nulls share a lane
 	result := &keyLanes{origin: batch.Origin, byUnit: make(map[int32]uint8, batch.Len())}
 	var text []byte
 	for row := range batch.Len() {

@@ -6,7 +6,7 @@ import (
 	"log/slog"
 	"math"
 
-	"github.com/jobrun/jobrun/internal/jobfile"
+	"github.com/jobrun/jobrun/executor/jobfile"
 )
 
 var logLevels = map[string]slog.Level{

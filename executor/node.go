@@ -6,9 +6,8 @@ import (
 	"sync/atomic"
 
 	"github.com/jobrun/jobrun/components"
-	"github.com/jobrun/jobrun/internal/jobfile"
+	"github.com/jobrun/jobrun/executor/jobfile"
 	"github.com/jobrun/jobrun/internal/state"
-	"github.com/jobrun/jobrun/schema"
 )
 
 // node is a component in a running job. A component that takes a table or control link
@@ -51,12 +50,19 @@ type node struct {
 	// emitted counts the rows that a step has made.
 	emitted   atomic.Int64
 	lastFault atomic.Pointer[error]
-	// finished says that the node has been told of the end of its input, and serves that a receiver
-	// has had all of its link, whereupon received is closed. flow.finishing guards both.
-	finished, serves bool
-	received         chan struct{}
-	prepared         bool
+	stage     stage
+	// received is closed once a receiver has had all of its link for the first time.
+	received chan struct{}
 }
+
+// stage says how far a node is on the way to the end of the run. Until the flows have finished, flow.finishing guards it.
+type stage int
+
+const (
+	taking   stage = iota // more input may come
+	finished              // it has been told that its input has ended
+	prepared              // a sink or source is ready to publish
+)
 
 type edge struct {
 	*jobfile.Edge
@@ -134,9 +140,10 @@ func (r *run) newNode(declared *jobfile.Node) *node {
 	}
 	n.env = r.newEnv(declared.Name, n.log)
 	n.env.Epoch = func() (string, error) { return r.checkpoints.epoch(n.resumes()) }
+	logDrop := n.env.Dropped
 	n.env.Dropped = func(messages int64, reason string) {
 		n.dropped.Add(messages)
-		n.log.Warn("messages were dropped", "count", messages, "reason", reason)
+		logDrop(messages, reason)
 	}
 	n.env.Expect = func(bytes, rows int64) {
 		n.expectedBytes.Store(bytes)
@@ -146,11 +153,14 @@ func (r *run) newNode(declared *jobfile.Node) *node {
 	if n.server != nil {
 		n.env.Borrow, n.env.Hold = n.server.lend, n.server.hold
 	}
+	if n.server != nil && n.transform != nil {
+		n.env.Borrow = n.server.lendInTurn
+	}
 	return n
 }
 
 // streams reports whether the node is a stream or lies behind one.
-func (n *node) streams() bool { return n.Plan.Traits.Stream || n.Plan.Upstream.Stream }
+func (n *node) streams() bool { return n.Delivers.Stream() || n.Plan.Upstream.Stream }
 
 // journaled reports whether the node is a step whose input must be on disk before it is acknowledged.
 func (n *node) journaled() bool { return n.step != nil && n.Plan.Upstream.Durable }
@@ -158,7 +168,7 @@ func (n *node) journaled() bool { return n.step != nil && n.Plan.Upstream.Durabl
 // resumes reports whether each run goes on where the last one stopped, so that a row comes to the node twice only by a fault.
 func (n *node) resumes() bool {
 	return !n.upstream(func(before *node) bool {
-		return before.source != nil && !before.Plan.Traits.Durable || before.step != nil && !before.keepsState()
+		return before.source != nil && !before.Delivers.Durable() || before.step != nil && !before.keepsState()
 	})
 }
 
@@ -176,40 +186,4 @@ func (n *node) upstream(test func(*node) bool) bool {
 		})
 	}
 	return search(n)
-}
-
-// prune tells each component, last first, which of its columns are read.
-func prune(graph *jobfile.Graph) map[*jobfile.Node]*schema.Used {
-	textless := map[*jobfile.Node]bool{} // some of the rows that reach it have no line or message behind them
-	for _, n := range graph.Nodes {
-		textless[n] = slices.ContainsFunc(n.Inputs, func(e *jobfile.Edge) bool {
-			return !e.Aside() && (textless[e.From] || e.From.Plan.Textless || e.From.Role == jobfile.Step)
-		})
-	}
-	reads := map[*jobfile.Node]*schema.Used{}
-	for _, n := range slices.Backward(graph.Nodes) {
-		pruner, ok := n.Component.(components.Pruner)
-		if !ok {
-			continue
-		}
-		needed := pruner.Prune(func(port string) *schema.Used {
-			used := new(schema.Used)
-			if port == components.MainPort && n.Plan.OrderKey != nil {
-				used = n.Plan.OrderKey.Uses()
-			}
-			for _, output := range n.Outputs {
-				if output.Port == port && output.Kind == jobfile.Rows {
-					used = used.Union(reads[output.To])
-				} else if output.Port == port {
-					used = used.Union(output.Link.Used)
-				}
-			}
-			return used
-		})
-		// A reject that is kept must hold its whole row.
-		if keepsRejects := n.Reads(components.RejectPort) || n.Plan.Upstream.Stream; !keepsRejects || !textless[n] {
-			reads[n] = needed
-		}
-	}
-	return reads
 }

@@ -18,10 +18,10 @@ func (n *node) pacedRows() int {
 	var search func(*node)
 	search = func(at *node) {
 		for _, reader := range at.readers {
-			if reader.Plan.PacedRows > 0 {
-				rows = min(rows, reader.Plan.PacedRows)
+			if reader.Traits.PacedRows > 0 {
+				rows = min(rows, reader.Traits.PacedRows)
 			}
-			if !seen[reader] && !reader.Plan.GivesAtEnd && reader.receiver == nil {
+			if !seen[reader] && !reader.Traits.EmitsAtEnd && reader.receiver == nil {
 				seen[reader] = true
 				search(reader)
 			}
@@ -37,7 +37,7 @@ func (n *node) pacedRows() int {
 // submitPaced submits a chunk as tasks of at most so many rows, the last of which settles
 // it. The chunk of a durable stream stays whole, since a checkpoint cannot lie within it.
 func (s *source) submitPaced(chunk components.Chunk, rows int) {
-	if rows == 0 || s.node.Plan.Traits.Durable {
+	if rows == 0 || s.node.Delivers.Durable() {
 		s.submit(chunk)
 		return
 	}

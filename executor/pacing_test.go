@@ -54,9 +54,10 @@ type paced struct {
 }
 
 func (*paced) Plan(p *components.Plan) {
-	p.PacedRows = 5
 	p.Output(p.Input)
 }
+
+func (*paced) Traits() components.Traits { return components.Traits{PacedRows: 5} }
 
 func (s *paced) Apply(_ context.Context, batch components.Batch, out *components.Output) error {
 	s.seen()

@@ -8,6 +8,7 @@ import (
 	"strconv"
 
 	"github.com/jobrun/jobrun/components"
+	"github.com/jobrun/jobrun/components/cluster"
 	"github.com/jobrun/jobrun/internal/state"
 )
 
@@ -38,7 +39,7 @@ func (c *crew) newPartition(number int) (*partition, error) {
 	}
 	job.graph.Timeout = 0 // the process has one for all
 	for _, source := range job.graph.Sources {
-		if owner, ok := source.Component.(components.Owner); ok && (c.partitions == 1 || source.Plan.Partitions == c.partitions) {
+		if owner, ok := source.Component.(cluster.Owner); ok && (c.partitions == 1 || source.Partitions() == c.partitions) {
 			owner.Own(number)
 		}
 	}
@@ -67,7 +68,7 @@ func (p *partition) claim() error {
 	r := p.run
 	log := newPartitionLog(r, p.crew.ledger, p.number)
 	err := log.retry(r.reading, func() (err error) {
-		for err = components.ErrOvertaken; errors.Is(err, components.ErrOvertaken); {
+		for err = cluster.ErrFenced; errors.Is(err, cluster.ErrFenced); {
 			if log.stored, _, err = log.ledger.Last(r.reading, log.name); err == nil {
 				log.last, err = log.ledger.Append(r.reading, log.name, log.stored, []byte("claim-"+r.id+"\n"))
 			}
@@ -82,14 +83,14 @@ func (p *partition) claim() error {
 
 // partitionLog is the state.Log of one run. Each entry must follow the run's own last, so none gets in after another's claim.
 type partitionLog struct {
-	ledger components.Ledger
+	ledger cluster.Store
 	name   string
 	node   *node
 	// stored is where the log ended before this run, and last is where it ends now.
 	stored, last uint64
 }
 
-func newPartitionLog(r *run, ledger components.Ledger, number int) *partitionLog {
+func newPartitionLog(r *run, ledger cluster.Store, number int) *partitionLog {
 	return &partitionLog{ledger: ledger, name: strconv.Itoa(number), node: r.coordinator()}
 }
 
@@ -102,7 +103,7 @@ func (l *partitionLog) Append(entry []byte) (uint64, error) {
 	ctx := context.WithoutCancel(l.node.run.ctx)
 	err := l.retry(l.node.run.ctx, func() error {
 		sequence, err := l.ledger.Append(ctx, l.name, l.last, entry)
-		if errors.Is(err, components.ErrOvertaken) {
+		if errors.Is(err, cluster.ErrFenced) {
 			var found []byte
 			switch sequence, found, err = l.ledger.Last(ctx, l.name); {
 			case err != nil:

@@ -21,9 +21,9 @@ func (f *flow) mayReplace(sink *node) bool {
 		switch {
 		case lack == "":
 			hasRows = true
-		case n.Plan.Traits.Consumes:
+		case n.Delivers.Consumes():
 			incremental = true
-		case !n.Plan.AllowEmpty:
+		case !n.Delivers.AllowEmpty:
 			f.run.fail(fmt.Errorf("%s, and %s would replace its output with that; set allow_empty: true on %s if this can be right",
 				lack, sink.Name, n.Name))
 		}
@@ -33,8 +33,8 @@ func (f *flow) mayReplace(sink *node) bool {
 
 // checkAccepted fails the run if a sink that is about to replace its output has itself rejected every row.
 func (f *flow) checkAccepted(sink *node) {
-	allowed := !slices.ContainsFunc(sink.sources, func(s *node) bool { return !s.Plan.AllowEmpty })
-	if sink.Plan.Replaces && !sink.streams() && !allowed && sink.rejected.Load() >= max(sink.rowsIn.Load(), 1) {
+	allowed := !slices.ContainsFunc(sink.sources, func(s *node) bool { return !s.Delivers.AllowEmpty })
+	if sink.Traits.Replaces && !sink.streams() && !allowed && sink.rejected.Load() >= max(sink.rowsIn.Load(), 1) {
 		f.run.fail(fmt.Errorf("%s rejected every row (one was %s), and would replace its output with none; "+
 			"set allow_empty: true on its input if this can be right", sink.Name, *sink.lastReject.Load()))
 	}

@@ -53,7 +53,8 @@ func (b *backoff) wait(ctx context.Context, fault error) error {
 		return fault
 	}
 	policy := b.policy()
-	if b.failures++; b.failures == 1 {
+	b.failures++
+	if b.failures == 1 {
 		b.since = time.Now()
 	}
 	b.delay = min(max(2*b.delay, policy.FirstDelay), policy.MaxDelay)

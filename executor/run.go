@@ -16,12 +16,14 @@ import (
 	"time"
 
 	"github.com/jobrun/jobrun/components"
-	"github.com/jobrun/jobrun/internal/jobfile"
+	"github.com/jobrun/jobrun/executor/jobfile"
 	"github.com/jobrun/jobrun/internal/state"
 )
 
 // closeTimeout bounds each Close, and each acknowledgement of a source that has no connection.
 const closeTimeout = 10 * time.Second
+
+var errNoConnection = errors.New("it has no connection to borrow; give its settings a field of a connection's type")
 
 // run is one execution of a job.
 type run struct {
@@ -63,7 +65,7 @@ func newRun(ctx context.Context, job *Job, stateDir string) *run {
 	r.log = r.logger("")
 	r.ctx, r.fail = context.WithCancelCause(ctx)
 	r.checkpoints.run = r
-	r.endless = slices.ContainsFunc(r.graph.Sources, func(s *jobfile.Node) bool { return s.Plan.Traits.Endless })
+	r.endless = slices.ContainsFunc(r.graph.Sources, func(s *jobfile.Node) bool { return s.Delivers.Endless() })
 	for _, connection := range r.graph.Servers {
 		r.servers = append(r.servers, newServer(connection))
 	}
@@ -81,8 +83,15 @@ func newRun(ctx context.Context, job *Job, stateDir string) *run {
 func (r *run) newEnv(name string, log *slog.Logger) *components.Run {
 	return &components.Run{
 		ID: r.id, Executors: r.graph.Executors, Log: log, Share: r.share,
-		Epoch: func() (string, error) { return r.checkpoints.epoch(false) },
-		Dir:   func() (string, error) { return r.folder.ComponentDir(name) },
+		Epoch:  func() (string, error) { return r.checkpoints.epoch(false) },
+		Dir:    func() (string, error) { return r.folder.ComponentDir(name) },
+		Borrow: func(context.Context, func(components.Conn) error) error { return errNoConnection },
+		Hold:   func(context.Context, bool) (components.Conn, func(error), error) { return nil, nil, errNoConnection },
+		Dropped: func(messages int64, reason string) {
+			log.Warn("messages were dropped", "count", messages, "reason", reason)
+		},
+		Expect: func(int64, int64) {},
+		Lag:    func(int64) {},
 	}
 }
 
@@ -172,7 +181,9 @@ func (r *run) execute() error {
 	if r.crew != nil {
 		return r.crew.work()
 	}
-	r.job.Prune()
+	if !r.job.pruned {
+		r.graph.Prune(nil)
+	}
 	capacity := 0
 	for _, f := range r.flows {
 		f.plan()
@@ -211,7 +222,7 @@ func (r *run) execute() error {
 	if err := context.Cause(r.ctx); err != nil {
 		return err
 	}
-	if err := r.publish(whole); err != nil {
+	if err := r.commit(whole); err != nil {
 		return err
 	}
 	if !whole || !r.endless && slices.ContainsFunc(r.nodes, func(n *node) bool { return n.source != nil && n.source.outcome == interrupted }) {
@@ -237,152 +248,6 @@ func (r *run) eachFlow(phase func(*flow)) {
 		flows.Go(func() { phase(f) })
 	}
 	flows.Wait()
-}
-
-// open readies connections, steps, sinks and then sources, so that nothing is read that cannot be written.
-func (r *run) open() error {
-	for _, n := range r.nodes {
-		if n.step != nil {
-			r.closeLater(n.Name, n.step.Close)
-			if err := n.step.Open(r.reading, n.env); err != nil {
-				return named(n.Name, err)
-			}
-		}
-	}
-	if err := r.findState(); err != nil {
-		return err
-	}
-	r.closeLater("state", r.checkpoints.close)
-	if err := r.checkpoints.restore(); err != nil {
-		return err
-	}
-	for _, s := range r.servers {
-		name := "connection " + s.Name
-		if err := r.openServer(r.reading, s); err != nil {
-			return named(name, err)
-		}
-		r.closeLater(name, func(context.Context) error { s.closePools(); return nil })
-		if err := s.createPools(r.graph.Executors); err != nil {
-			return named(name, err)
-		}
-	}
-	for _, n := range r.nodes {
-		if n.sink != nil {
-			r.closeLater(n.Name, n.sink.Close)
-			if err := (&backoff{node: n, starting: true}).retry(r.reading, n.openSink); err != nil {
-				return named(n.Name, err)
-			}
-		}
-	}
-	for _, n := range r.nodes {
-		if n.source != nil {
-			r.closeLater(n.Name, n.source.close)
-			if err := (&backoff{node: n, starting: true}).retry(r.reading, n.source.reopen); err != nil {
-				return named(n.Name, err)
-			}
-		}
-	}
-	return r.checkpoints.begin()
-}
-
-func (r *run) openServer(ctx context.Context, s *server) error {
-	return s.Connection.Connection.Open(ctx, r.newEnv("connection."+s.Name, r.log.With("connection", s.Name)))
-}
-
-// publish makes the run's work take effect, in the order that components.Publisher describes.
-func (r *run) publish(whole bool) error {
-	each := func(chosen func(n *node, saves bool) bool) error {
-		for _, n := range r.nodes {
-			publisher, ok := n.Component.(components.Publisher)
-			if _, saves := n.Component.(components.Saver); !n.prepared || !chosen(n, saves) {
-				continue
-			}
-			if ok {
-				if err := (&backoff{node: n}).retry(r.ctx, func() error { return publisher.Publish(r.ctx) }); err != nil {
-					return named(n.Name, err)
-				}
-			}
-			n.committed.Store(true)
-		}
-		return nil
-	}
-	for _, n := range r.nodes {
-		if n.source != nil && (whole || n.streams()) && !r.job.options.Preview {
-			if err := n.prepare(new(components.Output)); err != nil {
-				return named(n.Name, err)
-			}
-		}
-	}
-	if err := each(func(n *node, saves bool) bool { return n.sink != nil && !saves }); err != nil {
-		return err
-	}
-	if err := r.checkpoints.commit(whole); err != nil {
-		return err
-	}
-	if err := each(func(n *node, saves bool) bool { return n.sink != nil && saves }); err != nil {
-		return err
-	}
-	if err := each(func(n *node, _ bool) bool { return n.source != nil }); err != nil {
-		return err
-	}
-	return r.checkpoints.end()
-}
-
-func (n *node) prepare(out *components.Output) error {
-	n.prepared = true
-	if publisher, ok := n.Component.(components.Publisher); ok {
-		return (&backoff{node: n}).retry(n.run.ctx, func() error { return publisher.Prepare(n.run.ctx, out) })
-	}
-	return nil
-}
-
-func (r *run) share(key string, start func(dir string) (io.Closer, error)) (io.Closer, error) {
-	if r.partition != nil {
-		return r.partition.crew.run.share(key, start)
-	}
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if value, ok := r.shared[key]; ok {
-		return value, nil
-	}
-	dir, err := r.folder.SharedDir(key)
-	if err != nil {
-		return nil, err
-	}
-	value, err := start(dir)
-	if err != nil {
-		return nil, err
-	}
-	r.shared[key] = value
-	r.closers = append(r.closers, func() error { return named(key, value.Close()) })
-	return value, nil
-}
-
-func (r *run) closeLater(name string, closer func(context.Context) error) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.closers = append(r.closers, func() error {
-		ctx, cancel := context.WithTimeout(context.WithoutCancel(r.ctx), closeTimeout)
-		defer cancel()
-		return named(name, guard(func() error { return closer(ctx) }))
-	})
-}
-
-// closeAll closes in the reverse order of opening, and goes on after a failure.
-// A server that is already gone is no failure: what it had not confirmed is sent again.
-func (r *run) closeAll() error {
-	r.mu.Lock()
-	closers := r.closers
-	r.mu.Unlock()
-	var failures []error
-	for _, closer := range slices.Backward(closers) {
-		if err := closer(); components.IsPassing(err) {
-			r.log.Warn("closed without a goodbye", "error", err)
-		} else {
-			failures = append(failures, err)
-		}
-	}
-	return errors.Join(failures...)
 }
 
 // guard turns a panic in a component into an error, so that the run still closes and reports.

@@ -9,7 +9,7 @@ import (
 	"sync/atomic"
 
 	"github.com/jobrun/jobrun/components"
-	"github.com/jobrun/jobrun/internal/jobfile"
+	"github.com/jobrun/jobrun/executor/jobfile"
 	"github.com/jobrun/jobrun/pool"
 )
 
@@ -20,8 +20,8 @@ type server struct {
 	*jobfile.Connection
 	settings *components.Endpoint
 	// token keeps this process's client ids apart from those of other copies of the job.
-	token string
-	dials atomic.Int64
+	token        string
+	dials, turns atomic.Int64
 
 	mu            sync.Mutex
 	pools         []*pool.Pool[components.Conn] // set once, before any borrowing
@@ -118,6 +118,18 @@ func (s *server) lend(ctx context.Context, use func(components.Conn) error) erro
 		err = use(conn)
 		release(err)
 	}
+	return err
+}
+
+// lendInTurn serves Run.Borrow for a transform, which runs on all executors and so draws on all their pools.
+func (s *server) lendInTurn(ctx context.Context, use func(components.Conn) error) error {
+	borrowed, err := s.borrow(ctx, int(s.turns.Add(1))%len(s.pools))
+	if err != nil {
+		return err
+	}
+	conn := borrowed.Value()
+	err = s.exchange(ctx, conn, func(context.Context) error { return use(conn) })
+	giveBack(borrowed, err)
 	return err
 }
 

@@ -13,7 +13,8 @@ func (f *flow) settleLoop() {
 	var group []*task
 	for t := f.settled.take(true); t != nil; t = f.settled.take(true) {
 		for group = group[:0]; t != nil; t = f.settled.take(false) {
-			if group = append(group, t); t.checkpoint || t.sealsJournal {
+			group = append(group, t)
+			if t.kind == checkpointTask || t.kind == sealTask {
 				break
 			}
 		}

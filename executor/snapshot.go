@@ -13,7 +13,7 @@ import (
 // keepsState reports whether the node is a step that is not flushed when the run ends, but goes on in the next.
 func (n *node) keepsState() bool {
 	inParts := n.step != nil && n.Plan.Upstream.Consumes && !n.streams()
-	return n.Plan.KeepsState && (n.journaled() || inParts) && !n.run.job.options.Preview
+	return n.Traits.KeepsState && (n.journaled() || inParts) && !n.run.job.options.Preview
 }
 
 func (n *node) takeSnapshot() (*state.Snapshot, error) {
@@ -36,12 +36,12 @@ func (n *node) restoreSnapshot(snapshot *state.Snapshot) error {
 // snapshotBeforeFlush stores a step whose flushed rows are provisional. Later steps
 // of that kind are stored with it, so that none of them remembers those rows.
 func (f *flow) snapshotBeforeFlush(step *node) {
-	if !step.Plan.Provisional {
+	if !step.Traits.Provisional {
 		return
 	}
 	for _, n := range f.nodes {
 		follows := n == step || n.upstream(func(before *node) bool { return before == step })
-		if follows && n.Plan.Provisional && n.beforeFlush == nil {
+		if follows && n.Traits.Provisional && n.beforeFlush == nil {
 			f.inTurn(n, func(*components.Output) (err error) {
 				n.beforeFlush, err = n.takeSnapshot()
 				return err
@@ -61,7 +61,7 @@ func (n *node) lastSnapshot() (*state.Snapshot, error) {
 // warnOfMissingTotals tells of running totals that start later than their input did.
 func (c *checkpoints) warnOfMissingTotals(n *node) {
 	resumes := func(source *node) bool { return c.current.Components[source.Name].Saved != nil }
-	if n.Plan.Provisional && c.current.Components[n.Name].Snapshot == nil && slices.ContainsFunc(n.sources, resumes) {
+	if n.Traits.Provisional && c.current.Components[n.Name].Snapshot == nil && slices.ContainsFunc(n.sources, resumes) {
 		n.log.Warn("the totals start with this run, and lack the rows that earlier runs have read")
 	}
 }

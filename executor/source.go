@@ -3,6 +3,7 @@ package executor
 import (
 	"cmp"
 	"context"
+	"errors"
 	"io"
 	"math"
 	"sync"
@@ -11,6 +12,9 @@ import (
 
 	"github.com/jobrun/jobrun/components"
 )
+
+var errAckAtEnd = errors.New("a source that declares the guarantee Ends cannot acknowledge, since its rows are not yet published; " +
+	"declare Acknowledged, or do that work in Publish")
 
 // healthyAfter is how long a new connection must last for its loss to count as a new fault.
 const healthyAfter = time.Second
@@ -92,8 +96,8 @@ func (s *source) readAll(open bool) (outcome, error) {
 	var watcher sync.WaitGroup
 	defer watcher.Wait()
 	defer stop()
-	s.left, s.gaveInput = math.MaxInt64, false
-	if condition := n.Plan.Stop; condition != nil {
+	s.left = math.MaxInt64
+	if condition := n.Delivers.Stop; condition != nil {
 		if condition.Rows > 0 {
 			s.left = condition.Rows
 		}
@@ -191,7 +195,7 @@ func (s *source) readChunks(ctx context.Context, retry *backoff) error {
 // A chunk without input, such as a status row, is not waited for: the source would pass for idle.
 func (s *source) trickles(chunk components.Chunk) bool {
 	n := s.node
-	return n.server != nil && n.streams() && !n.flow.overlaps && !n.Plan.Overflows && hasInput(chunk) && chunk.Messages < 256 && chunk.Bytes < 64<<10
+	return n.server != nil && n.streams() && !n.flow.overlaps && !n.Delivers.Overflows && hasInput(chunk) && chunk.Messages < 256 && chunk.Bytes < 64<<10
 }
 
 // next waits for a slot and then for a chunk. On success the caller holds the slot.
@@ -219,6 +223,9 @@ func (s *source) next(ctx context.Context, rows int) (components.Chunk, error) {
 	var chunk components.Chunk
 	err := guard(func() (err error) {
 		chunk, err = s.Read(ctx, limit)
+		if chunk.Ack != nil && !n.streams() {
+			return errAckAtEnd
+		}
 		return err
 	})
 	if err != nil {
@@ -239,7 +246,7 @@ func (s *source) submitAndWait(chunk components.Chunk) {
 
 func (s *source) newTask(chunk components.Chunk) *task {
 	// Where a broker keeps nothing, an acknowledgement takes nothing away and only lets more messages flow.
-	if traits := s.node.Plan.Traits; s.node.run.job.options.Preview && (traits.Durable || !traits.Stream) {
+	if s.node.run.job.options.Preview && s.node.Delivers.Durable() {
 		chunk.Ack = nil
 	}
 	s.left -= int64(chunk.Messages)

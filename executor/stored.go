@@ -7,13 +7,13 @@ import (
 	"os"
 	"time"
 
-	"github.com/jobrun/jobrun/components"
+	"github.com/jobrun/jobrun/components/cluster"
 	"github.com/jobrun/jobrun/internal/roster"
 	"github.com/jobrun/jobrun/internal/state"
 )
 
 // withLedger calls use if the job has state on a broker. It makes one attempt at each thing.
-func (j *Job) withLedger(ctx context.Context, use func(*run, components.Ledger) error) error {
+func (j *Job) withLedger(ctx context.Context, use func(*run, cluster.Store) error) error {
 	if j.graph.Coordinator == nil {
 		return nil
 	}
@@ -30,7 +30,7 @@ func (j *Job) withLedger(ctx context.Context, use func(*run, components.Ledger) 
 
 // BrokerState shows visit a copy of the state that each partition has on the broker, in place of running the job.
 func (j *Job) BrokerState(ctx context.Context, visit func(place string, copied state.Folder) error) error {
-	return j.withLedger(ctx, func(r *run, ledger components.Ledger) error {
+	return j.withLedger(ctx, func(r *run, ledger cluster.Store) error {
 		list, _, err := readRoster(ctx, ledger, r.crew.partitions)
 		if err != nil {
 			return err
@@ -61,7 +61,7 @@ func (j *Job) BrokerState(ctx context.Context, visit func(place string, copied s
 }
 
 // fetchPartition is partition.claim without the claim. A write to the folder fails if a run has written since.
-func fetchPartition(r *run, ledger components.Ledger, number int, into state.Folder) (err error) {
+func fetchPartition(r *run, ledger cluster.Store, number int, into state.Folder) (err error) {
 	log := newPartitionLog(r, ledger, number)
 	log.stored, _, err = ledger.Last(r.ctx, log.name)
 	if err != nil {
@@ -74,7 +74,7 @@ func fetchPartition(r *run, ledger components.Ledger, number int, into state.Fol
 // ResetBrokerState removes the state that the job has on a broker, in place of running it. While any
 // copy runs it returns an error that wraps ErrLocked. The caller holds the lock of the state folder.
 func (j *Job) ResetBrokerState(ctx context.Context) error {
-	return j.withLedger(ctx, func(r *run, ledger components.Ledger) error {
+	return j.withLedger(ctx, func(r *run, ledger cluster.Store) error {
 		if err := r.awaitNoCopies(ctx, ledger); err != nil {
 			return err
 		}
@@ -84,7 +84,7 @@ func (j *Job) ResetBrokerState(ctx context.Context) error {
 
 // EditBrokerState is ResetBrokerState for a smaller change, which edit makes to each partition's state.
 func (j *Job) EditBrokerState(ctx context.Context, edit func(state.Folder) error) error {
-	return j.withLedger(ctx, func(r *run, ledger components.Ledger) error {
+	return j.withLedger(ctx, func(r *run, ledger cluster.Store) error {
 		if err := r.awaitNoCopies(ctx, ledger); err != nil {
 			return err
 		}
@@ -102,7 +102,7 @@ func (j *Job) EditBrokerState(ctx context.Context, edit func(state.Folder) error
 }
 
 // awaitNoCopies waits until the copies in the roster are known to be dead, and fails if one is alive.
-func (r *run) awaitNoCopies(ctx context.Context, ledger components.Ledger) error {
+func (r *run) awaitNoCopies(ctx context.Context, ledger cluster.Store) error {
 	for watch := new(roster.Watch); ; time.Sleep(r.graph.TakeoverAfter / beatsPerLease) {
 		began := time.Now()
 		list, sequence, err := readRoster(ctx, ledger, 0)

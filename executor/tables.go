@@ -5,7 +5,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/jobrun/jobrun/internal/jobfile"
+	"github.com/jobrun/jobrun/components"
+	"github.com/jobrun/jobrun/executor/jobfile"
 )
 
 // awaitTables waits until the tables that a source's rows are looked up in have been read.
@@ -31,7 +32,7 @@ func (n *node) checkNotBlank() error {
 		return nil
 	}
 	for _, input := range n.sources {
-		if !input.source.gaveInput && input.server == nil && !input.Plan.AllowEmpty {
+		if !input.source.gaveInput && input.server == nil && !input.Delivers.AllowEmpty {
 			return fmt.Errorf("its table would come from %s, which is empty; set allow_empty: true there if this can be right", input.Name)
 		}
 	}
@@ -86,9 +87,9 @@ func (f *flow) reload(tables []*node, over <-chan struct{}) {
 		// Only now are the tables told that their input has ended, so one that was cut short never serves.
 		f.finishing.Lock()
 		for _, table := range tables {
-			table.finished = false
+			table.stage = taking
 			table.upstream(func(before *node) bool {
-				before.finished = false
+				before.stage = taking
 				return false
 			})
 		}
@@ -101,6 +102,7 @@ func (f *flow) reload(tables []*node, over <-chan struct{}) {
 func (f *flow) reread(sources []*node) bool {
 	for _, n := range sources {
 		n.source.over.Store(false)
+		n.source.gaveInput = false
 	}
 	for _, n := range sources {
 		if f.readAll(n, true) != inputEnded {
@@ -109,4 +111,30 @@ func (f *flow) reread(sources []*node) bool {
 		f.markEnded(n)
 	}
 	return true
+}
+
+func (f *flow) finishReceiver(n *node) {
+	blank, serves := n.checkNotBlank(), isClosed(n.received)
+	if blank != nil && serves && len(n.sources) == 1 { // nothing has arrived, so the next reload starts afresh
+		n.log.Warn("the old table stays in use", "reason", blank)
+		return
+	}
+	f.inTurn(n, func(*components.Output) error {
+		if blank != nil {
+			return blank
+		}
+		return n.receiver.Received(f.run.ctx)
+	})
+	if f.run.reading.Err() == nil && !serves {
+		close(n.received)
+	}
+}
+
+func isClosed(c <-chan struct{}) bool {
+	select {
+	case <-c:
+		return true
+	default:
+		return false
+	}
 }

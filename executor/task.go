@@ -9,32 +9,43 @@ import (
 	"github.com/apache/arrow/go/v15/arrow"
 
 	"github.com/jobrun/jobrun/components"
-	"github.com/jobrun/jobrun/internal/jobfile"
+	"github.com/jobrun/jobrun/executor/jobfile"
 	"github.com/jobrun/jobrun/internal/state"
 )
 
+// taskKind says what a task is for.
+type taskKind int
+
+const (
+	chunkTask      taskKind = iota // carries a source's chunk
+	clockTask                      // tells the Tickers behind a stream the time
+	endedTask                      // tells all Tickers that a source has ended
+	actionTask                     // has one node flush or prepare
+	checkpointTask                 // takes the steps' snapshots, which then replace the journal
+	sealTask                       // is the last that the journal records
+)
+
 // task is one unit of work. It visits every node of its flow, with or without rows,
-// so each step and sink knows whose turn it is. Most tasks carry a chunk.
+// so each step and sink knows whose turn it is.
 type task struct {
+	kind   taskKind
 	flow   *flow
 	number int64
 	began  time.Time
 
-	source *node
-	chunk  components.Chunk
-	keys   *keyLanes
-	// awaited says that the source reads no further until the task is settled.
+	// A chunkTask has these. Awaited says that the source reads no further until the task is settled.
+	source  *node
+	chunk   components.Chunk
+	keys    *keyLanes
 	awaited bool
 
-	tick        *components.Tick
-	sourceEnded bool
+	// A clockTask or endedTask has this.
+	tick *components.Tick
 
-	// actor runs action in its turn, and then closes acted.
+	// An actionTask has these. The actor runs action in its turn, and then closes acted.
 	actor  *node
 	action func(*components.Output) error
 	acted  chan struct{}
-
-	checkpoint, sealsJournal bool
 
 	visits    []visit
 	unvisited atomic.Int32
@@ -139,7 +150,7 @@ func (t *task) stage(n *node, batch components.Batch) error {
 	v := &t.visits[n.index]
 	switch {
 	case n.transform != nil:
-		return t.call(n, func(out *components.Output) error { return n.transform.Apply(n.run.ctx, batch, out) })
+		return t.apply(n, batch)
 	case n.sink != nil:
 		return t.stageDeliveries(n, batch)
 	case n.receiver != nil:
@@ -159,6 +170,20 @@ func (t *task) stage(n *node, batch components.Batch) error {
 		}
 		return err
 	})
+}
+
+// apply runs a transform, however many attempts that takes. Only the output of the last counts.
+func (t *task) apply(n *node, batch components.Batch) error {
+	var out components.Output
+	err := (&backoff{node: n}).retry(n.run.ctx, func() error {
+		for _, emitted := range out.Batches {
+			emitted.Batch.Record.Release()
+		}
+		out = components.Output{}
+		return n.transform.Apply(n.run.ctx, batch, &out)
+	})
+	t.collect(n, &out)
+	return err
 }
 
 // turnLoop does the part of a node's work that must follow source order.
@@ -203,7 +228,7 @@ func (t *task) takeTurn(n *node) error {
 	if t.actor == n {
 		return t.call(n, t.action)
 	}
-	ticked := t.tick != nil && n.ticks(t.sourceEnded)
+	ticked := n.ticks(t.kind)
 	if ticked {
 		if err := t.call(n, func(out *components.Output) error { return n.Component.(components.Ticker).Tick(*t.tick, out) }); err != nil {
 			return err

@@ -147,8 +147,6 @@ func (f *feed) add(rows []int64) {
 }
 
 func (f *feed) Plan(p *components.Plan) {
-	p.Broker(nil)
-	p.Traits.Durable = true
 	fields := []arrow.Field{schema.Column("n", schema.Long)}
 	if f.padded {
 		fields = append(fields, schema.Column("pad", schema.String))
@@ -189,3 +187,7 @@ func (f *feed) Read(ctx context.Context, limit components.Limit) (components.Chu
 }
 
 func (f *feed) Close(context.Context) error { return nil }
+
+func (*feed) Delivers() components.Delivers {
+	return components.Delivers{Guarantee: components.Acknowledged}
+}

@@ -46,7 +46,7 @@ func (c *Confirm) CrossCheck(p *components.Plan, all []*components.Plan) {
 	}
 	c.needed = len(explicit) > 0
 	for _, other := range all {
-		onTheWay := slices.Contains(p.Before, other.Name) &&
+		onTheWay := p.Ancestors()[other] &&
 			slices.ContainsFunc(other.Sources, func(source string) bool { return slices.Contains(explicit, source) })
 		if onTheWay && holdsRows(other) {
 			p.Fault("from", "%w", errHeld(other.Name))
@@ -59,7 +59,7 @@ func (c *Confirm) CrossCheck(p *components.Plan, all []*components.Plan) {
 // A step that passes rows on as they come, as dedupe does, keeps their columns too.
 func holdsRows(p *components.Plan) bool {
 	_, isStep := p.Component.(components.Step)
-	return p.GivesAtEnd || isStep && slices.ContainsFunc(p.Ports, func(port components.Port) bool {
+	return p.Traits().EmitsAtEnd || isStep && slices.ContainsFunc(p.Ports, func(port components.Port) bool {
 		return port.Name == components.MainPort && port.Schema != p.Input
 	})
 }

@@ -49,8 +49,8 @@ func (f *FTLInput) Plan(p *components.Plan) {
 		f.rows.jobID, f.rows.withJobID = f.JobID, columns
 		p.Ports[slices.IndexFunc(p.Ports, func(port components.Port) bool { return port.Name == components.MainPort })].Schema = columns
 	}
-	if f.SequenceKey != nil && f.SequenceKey.Compile(p, columns) {
-		p.OrderKey = f.SequenceKey
+	if f.SequenceKey != nil {
+		f.SequenceKey.Compile(p, columns)
 	}
 	if f.RetryDuration != nil {
 		p.Retry = cmp.Or(f.Connection.retry(), new(components.Retry))
@@ -93,7 +93,7 @@ func (f *FTLInput) planQueue(p *components.Plan) {
 	} else if f.Overflow != discardNone {
 		p.Fault("overflow", "%s needs a queue_size above zero", f.Overflow)
 	}
-	if p.Overflows = m.overflow != discardNone; p.Overflows && !p.Given("max_pending_acks") {
+	if m.overflow != discardNone && !p.Given("max_pending_acks") {
 		// The queue can overflow only if the server sends more than it and the job hold.
 		f.MaxPendingAcks += f.QueueSize + f.FlowLimit
 	}

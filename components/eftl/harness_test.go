@@ -259,7 +259,6 @@ type feeder struct {
 }
 
 func (f *feeder) Plan(p *components.Plan) {
-	p.Broker(nil)
 	p.Output(f.Schema)
 }
 
@@ -284,4 +283,8 @@ func (f *feeder) Read(ctx context.Context, _ components.Limit) (components.Chunk
 			return nil
 		}}, err
 	}
+}
+
+func (*feeder) Delivers() components.Delivers {
+	return components.Delivers{Guarantee: components.AtMostOnce}
 }

@@ -47,7 +47,6 @@ func (in *Input) Plan(p *components.Plan) { in.plan(p, nil) }
 
 // plan takes the fields of a built-in format, if the columns are not the user's.
 func (in *Input) plan(p *components.Plan, builtIn *arrow.Schema) {
-	p.Broker(in.Stop)
 	if in.Stop != nil && in.Stop.Drained {
 		p.Fault("stop", "an eFTL server does not tell how many messages are waiting; use stop: {idle: 5s}")
 	}
@@ -69,9 +68,7 @@ func (in *Input) plan(p *components.Plan, builtIn *arrow.Schema) {
 	}
 
 	_, commandsNameDurables := in.controlColumns[durableField]
-	p.Traits.Durable = subscription.Redelivers() || commandsNameDurables
-	p.Traits.Shared = p.Traits.Durable && !in.Connection.Embedded()
-	in.durable = p.Traits.Durable
+	in.durable = subscription.Redelivers() || commandsNameDurables
 	in.jobWideID = "jobrun-" + p.Job.Name + "-" + p.Name
 	in.mailbox.init(in.MaxPendingAcks)
 	in.client.wanted, in.client.idSuffix = in.ConnectOnStartup, in.Connection.uniqueSuffix()
@@ -80,7 +77,7 @@ func (in *Input) plan(p *components.Plan, builtIn *arrow.Schema) {
 	}
 }
 
-// Own implements [components.Owner]. All copies log in with one client id, so that the server
+// Own implements [cluster.Owner]. All copies log in with one client id, so that the server
 // throws out a former owner and delivers its unacknowledged messages to the new one.
 func (in *Input) Own(int) {
 	if !in.durable {

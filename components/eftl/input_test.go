@@ -7,7 +7,7 @@ import (
 	"sync/atomic"
 	"testing"
 
-	"github.com/jobrun/jobrun/components"
+	"github.com/jobrun/jobrun/components/cluster"
 	"github.com/jobrun/jobrun/executor"
 	"github.com/jobrun/jobrun/internal/must"
 	"github.com/jobrun/jobrun/internal/testserver"
@@ -281,7 +281,7 @@ components:
   two: {type: eftl_input, connection: feed, durable: b, durable_type: shared, schema: {n: long}}
   out: {type: collect, from: [one, two]}`, s.URL()))
 	for _, source := range r.Graph().Sources {
-		source.Component.(components.Owner).Own(0)
+		source.Component.(cluster.Owner).Own(0)
 	}
 	r.start().awaitStart()
 	s.publish(numbered(0, 1)...)

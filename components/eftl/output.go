@@ -19,7 +19,6 @@ type Output struct {
 
 // Plan implements components.Component.
 func (o *Output) Plan(p *components.Plan) {
-	p.Concurrent = true
 	var err error
 	if o.encoder, err = json.NewEncoder(p.Input, json.Options{EFTL: true}); err != nil {
 		p.Fault("from", "%w", err)

@@ -22,7 +22,7 @@ type rig struct {
 	dir, state string
 	path       string
 	settings   Output
-	traits     components.Traits
+	traits     components.Upstream
 	// checkpoint is the value that has reached the disk.
 	checkpoint []byte
 	runs       int
@@ -30,13 +30,13 @@ type rig struct {
 }
 
 var (
-	ends      = components.Traits{}
-	broker    = components.Traits{Stream: true, Consumes: true}
-	replaying = components.Traits{Stream: true, Consumes: true, Durable: true, Replayable: true}
+	ends      = components.Upstream{}
+	broker    = components.Upstream{Stream: true, Consumes: true}
+	replaying = components.Upstream{Stream: true, Consumes: true, Durable: true}
 	column    = schema.Of(schema.Column("n", schema.Long))
 )
 
-func newRig(t *testing.T, traits components.Traits, path string, settings Output) *rig {
+func newRig(t *testing.T, traits components.Upstream, path string, settings Output) *rig {
 	return &rig{t: t, dir: t.TempDir(), state: t.TempDir(), path: path, settings: settings, traits: traits}
 }
 
@@ -57,7 +57,7 @@ func (r *rig) plan(c components.Component) {
 func (r *rig) env() *components.Run {
 	r.runs++
 	return &components.Run{
-		ID: fmt.Sprint("run", r.runs), Executors: 2, Saved: r.checkpoint, Checkpoints: r.traits.Replayable, Log: slog.Default(),
+		ID: fmt.Sprint("run", r.runs), Executors: 2, Saved: r.checkpoint, Checkpoints: r.traits.Durable, Log: slog.Default(),
 		Dir: func() (string, error) { return r.state, nil }, Expect: func(int64, int64) {},
 	}
 }
@@ -189,7 +189,7 @@ func TestARolledFileAppearsOnlyOnceItsCheckpointHasSettled(t *testing.T) {
 			r.must(r.out.Tick(components.Tick{Now: time.Now().Add(time.Hour)}, nil))
 		}
 		settle := func() {
-			r.must(r.out.Settled(r.checkpoint))
+			r.must(r.out.Committed(r.checkpoint))
 			r.must(r.out.destination.(*writer).publisher.wait())
 		}
 		r.must(r.restart())
@@ -274,7 +274,7 @@ func TestALongStreamKeepsLittleState(t *testing.T) {
 	}
 	r.commit(values...)
 	r.save()
-	r.must(r.out.Settled(r.checkpoint))
+	r.must(r.out.Committed(r.checkpoint))
 	r.must(r.out.Tick(components.Tick{Now: time.Now().Add(time.Hour)}, nil))
 	r.save()
 	if journal, _ := sizeOf(filepath.Join(r.state, journalName)); journal+int64(len(r.checkpoint)) > 200 {

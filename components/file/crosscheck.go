@@ -36,7 +36,7 @@ func (in *Input) CrossCheck(p *components.Plan, all []*components.Plan) {
 func outputsAllowEmpty(source string, all []*components.Plan) (allowed bool) {
 	for _, p := range all {
 		if slices.Contains(p.Sources, source) {
-			if p.Replaces {
+			if p.Traits().Replaces {
 				return false
 			}
 			out, ok := p.Component.(*Output)

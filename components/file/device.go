@@ -125,7 +125,7 @@ func (d *device) Publish(ctx context.Context) error {
 // A device has nothing to save, and nothing to do between rows.
 
 func (d *device) Save() ([]byte, error)                          { return nil, nil }
-func (d *device) Settled([]byte) error                           { return nil }
+func (d *device) Committed([]byte) error                         { return nil }
 func (d *device) Tick(components.Tick, *components.Output) error { return nil }
 
 func (d *device) close() error {

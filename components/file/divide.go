@@ -11,6 +11,7 @@ import (
 	"sync/atomic"
 
 	"github.com/jobrun/jobrun/components"
+	"github.com/jobrun/jobrun/components/distribute"
 	"github.com/jobrun/jobrun/internal/codec"
 )
 
@@ -34,7 +35,7 @@ type verdict struct {
 	FirstReject      string
 }
 
-// CanDivide implements [components.Divider].
+// CanDivide implements [distribute.Divider].
 func (in *Input) CanDivide() error {
 	if slices.Contains(in.Path, standard) {
 		return errors.New("other machines cannot read this one's standard input; write it to a file that all can see")
@@ -42,7 +43,7 @@ func (in *Input) CanDivide() error {
 	return nil
 }
 
-// Divide implements [components.Divider]. Small files share a share, and large ones are cut where their format allows.
+// Divide implements [distribute.Divider]. Small files share a share, and large ones are cut where their format allows.
 func (in *Input) Divide(ctx context.Context, size int64) (shares [][]byte, err error) {
 	// Opening a file takes about as long as reading this much.
 	const leastSize = 32 << 10
@@ -134,7 +135,7 @@ func isUTF16(path string) bool {
 	return err != nil || first[0] >= 0xFE
 }
 
-// Rejoin implements [components.Divider].
+// Rejoin implements [distribute.Divider].
 func (in *Input) Rejoin(outcomes [][]byte) error {
 	for _, outcome := range outcomes {
 		var verdicts []verdict
@@ -163,8 +164,8 @@ type share struct {
 	verdicts  []verdict
 }
 
-// Share implements [components.Divider].
-func (in *Input) Share(described []byte) (components.Share, error) {
+// Share implements [distribute.Divider].
+func (in *Input) Share(described []byte) (distribute.Share, error) {
 	in.OnlyNew, in.MoveTo = false, "" // the process that divided the input keeps track of it
 	s := &share{Input: in}
 	return s, json.Unmarshal(described, &s.stretches)

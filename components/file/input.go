@@ -38,6 +38,7 @@ type Input struct {
 	splitters map[splitterKey]newSplitter
 	// mayBeMissing says that a path may match no file.
 	mayBeMissing bool
+	noRawData    bool
 
 	inputRun
 }
@@ -66,13 +67,13 @@ func (in *Input) Plan(p *components.Plan) {
 	for _, path := range in.Path {
 		// What a glob such as in/* matches has a format only once it is found.
 		if in.tellsNoFormat(string(path)) && path != standard && !parseGlob(string(path)).literal {
-			p.Textless = true
+			in.noRawData = true
 			continue
 		}
 		if format, err := in.formatOf(string(path)); err != nil {
 			p.Fault("path", "%w", err)
 		} else {
-			p.Textless = p.Textless || isColumnar(format)
+			in.noRawData = in.noRawData || isColumnar(format)
 			in.planSplitter(p, format)
 		}
 	}
@@ -108,7 +109,6 @@ func (in *Input) planPaths(p *components.Plan) {
 }
 
 func (in *Input) planIncremental(p *components.Plan) {
-	p.AllowEmpty, p.Traits.Consumes = in.AllowEmpty, in.incremental()
 	in.mayBeMissing = in.AllowEmpty || in.incremental()
 	if in.incremental() && !p.Given("settle") {
 		in.Settle = defaultSettle
@@ -133,8 +133,6 @@ func (in *Input) planIncremental(p *components.Plan) {
 	if in.Stop != nil && in.Stop.Idle > 0 {
 		in.Stop.Idle += in.Settle + 2*in.Poll // a file that has come is first seen, then left to settle, and then seen again
 	}
-	p.Broker(in.Stop)
-	p.Traits.Durable, p.Traits.Replayable = true, true
 }
 
 func (in *Input) formatOf(path string) (components.Format, error) {

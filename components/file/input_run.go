@@ -15,10 +15,10 @@ import (
 
 // inputRun is the state of a running input.
 type inputRun struct {
-	run      *components.Run
-	progress *progress // nil unless the input is incremental
-	settler  settler
-	queue    []candidate
+	run       *components.Run
+	progress  *progress // nil unless the input is incremental
+	committer committer
+	queue     []candidate
 	// ahead has the first files of the queue.
 	ahead   headStarts
 	current *reading
@@ -40,7 +40,7 @@ const (
 
 // Open implements [components.Source].
 func (in *Input) Open(ctx context.Context, run *components.Run) (err error) {
-	in.run, in.settler, in.queue = run, settler{quiet: in.Settle}, nil
+	in.run, in.committer, in.queue = run, committer{quiet: in.Settle}, nil
 	if in.incremental() && in.progress == nil {
 		if in.progress, err = openProgress(run, in.remembers(), string(in.MoveTo)); err != nil {
 			return err
@@ -87,7 +87,7 @@ func (in *Input) awaitSettled(ctx context.Context, files []candidate) ([]candida
 	if in.incremental() {
 		limit = incrementalPatience
 	}
-	settled, late, err := in.settler.await(ctx, files, limit)
+	settled, late, err := in.committer.await(ctx, files, limit)
 	for _, file := range late {
 		if !in.incremental() {
 			return nil, fmt.Errorf("%s is still changing after %s", file.path(), patience)
@@ -189,7 +189,7 @@ func (in *Input) lookAgain(ctx context.Context) error {
 	}
 	now := time.Now()
 	in.nextScan = now.Add(in.Poll)
-	files, _, _ = in.settler.split(files, now)
+	files, _, _ = in.committer.split(files, now)
 	return in.enqueue(files)
 }
 

@@ -27,6 +27,8 @@ type Output struct {
 	// device says that the path is not a file that can be staged, but standard output, a pipe or the like.
 	device bool
 	stream bool
+	// fresh says that no earlier run has used the names.
+	fresh bool
 	// inPlace says that rows go straight to their file, which happens only behind a stream.
 	inPlace bool
 	// always says that the file is written even if the run has no rows.
@@ -45,11 +47,11 @@ type Roll struct {
 }
 
 // destination is where the pieces of an output go: a device or a set of files.
-// It makes the output a Publisher, Saver, Settler and Ticker.
+// It makes the output a Publisher, Saver, Committer and Ticker.
 type destination interface {
 	components.Publisher
 	components.Saver
-	components.Settler
+	components.Committer
 	components.Ticker
 	write(ctx context.Context, pieces []piece) error
 	close() error
@@ -91,7 +93,6 @@ func (o *Output) absolute(name string) string {
 }
 
 func (o *Output) planDevice(p *components.Plan) {
-	p.Prints = o.Path.Text == standard || o.pattern == "/dev/stdout"
 	if o.Roll != nil {
 		p.Fault("roll", "roll is for files, not for standard output or a device")
 	}
@@ -127,15 +128,8 @@ func (o *Output) planFiles(p *components.Plan) {
 	case o.Roll.Size <= 0 && o.Roll.Every == 0:
 		p.Fault("roll", "roll needs size or every, as in roll: {size: 100MB, every: 1h}")
 	}
-	p.Replaces = o.IfExists == "replace" && !fresh && !o.AllowEmpty
-	if o.IfExists == "replace" && !fresh {
-		p.Writes = components.WriteReplace
-	}
+	o.fresh = fresh
 	o.inPlace = o.stream && o.Roll == nil && o.layout.appendable()
-	if !o.inPlace || !fresh {
-		p.Indivisible = "each needs a file of its own that is complete whenever it dies; use a format that can be appended to, " +
-			"no roll, and {{run_id}} in the path, or write to a stream and have a second job make the files"
-	}
 	o.always = o.Path.Fixed() && !parts && (!fresh || !p.Upstream.Consumes)
 	if o.stream && !o.inPlace && parts {
 		if o.Roll == nil {

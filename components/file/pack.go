@@ -6,7 +6,7 @@ import (
 	"github.com/jobrun/jobrun/components"
 )
 
-// Packing implements [components.Packer]. What it makes is the batch's pieces, each as name, data and whether it is packed.
+// Packing implements [distribute.Packer]. What it makes is the batch's pieces, each as name, data and whether it is packed.
 func (o *Output) Packing(runID string) func([]byte, components.Batch, *components.Output) []byte {
 	if o.direct() {
 		return nil

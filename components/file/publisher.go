@@ -64,9 +64,9 @@ func (w *writer) seal(files []*outFile) {
 	}
 }
 
-// Settled implements [components.Settler]. A file is published only now, since
+// Committed implements [components.Committer]. A file is published only now, since
 // until its last rows are in a checkpoint a crash would bring them again.
-func (w *writer) Settled(value []byte) error {
+func (w *writer) Committed(value []byte) error {
 	if !w.checkpoints() || value == nil {
 		return nil
 	}

@@ -7,8 +7,8 @@ import (
 	"time"
 )
 
-// settler tells the files that have stopped changing from those that are still being written.
-type settler struct {
+// committer tells the files that have stopped changing from those that are still being written.
+type committer struct {
 	quiet time.Duration
 	seen  map[storedPath]sighting
 }
@@ -19,7 +19,7 @@ type sighting struct {
 }
 
 // split returns the settled files, the others, and the time at which the first of those may be settled.
-func (s *settler) split(files []candidate, now time.Time) (settled, waiting []candidate, next time.Time) {
+func (s *committer) split(files []candidate, now time.Time) (settled, waiting []candidate, next time.Time) {
 	seen := map[storedPath]sighting{}
 	for _, file := range files {
 		last, known := s.seen[file.Path]
@@ -46,7 +46,7 @@ func (s *settler) split(files []candidate, now time.Time) (settled, waiting []ca
 
 // await returns the files, in their order, that settle within the limit, and those that do not.
 // A file that disappears meanwhile is in neither list.
-func (s *settler) await(ctx context.Context, files []candidate, limit time.Duration) (settled, late []candidate, err error) {
+func (s *committer) await(ctx context.Context, files []candidate, limit time.Duration) (settled, late []candidate, err error) {
 	deadline := time.Now().Add(limit)
 	ready := map[storedPath]candidate{}
 	for late = files; ; {

@@ -10,6 +10,7 @@ import (
 	"github.com/apache/arrow/go/v15/arrow"
 
 	"github.com/jobrun/jobrun/components"
+	"github.com/jobrun/jobrun/components/distribute"
 	"github.com/jobrun/jobrun/schema"
 )
 
@@ -41,7 +42,7 @@ func (o *Output) Stage(batch components.Batch, out *components.Output) (componen
 	if batch.Len() == 0 {
 		return components.Delivery{}, nil
 	}
-	if packed, ok := batch.Origin.(*components.Packed); ok {
+	if packed, ok := batch.Origin.(*distribute.Packed); ok {
 		return components.Delivery{Commit: func(ctx context.Context, _ components.Conn, _ *components.Output) error {
 			return o.write(ctx, unpack(packed.Bytes))
 		}}, nil

@@ -8,17 +8,17 @@ import (
 	"os"
 	"path/filepath"
 
-	"github.com/jobrun/jobrun/components"
+	"github.com/jobrun/jobrun/components/cluster"
 	"github.com/jobrun/jobrun/internal/wire/stomp"
 )
 
-// Own implements [components.Owner]. All copies log in with one client id, so ActiveMQ lets a new owner in
+// Own implements [cluster.Owner]. All copies log in with one client id, so ActiveMQ lets a new owner in
 // only when it has taken back the former one's messages. Readers with a selector leave the others to someone else.
 func (in *Input) Own(int) {
 	in.owned, in.source.Exclusive = in.keeps, in.Queue != "" && in.Selector == ""
 }
 
-// Exclude implements [components.Excluder].
+// Exclude implements [cluster.Excluder].
 func (in *Input) Exclude() {
 	in.Own(0)
 	in.excluding = true
@@ -54,7 +54,7 @@ func (in *Input) connectAlone(ctx context.Context) (*stomp.Conn, error) {
 	case err != nil:
 		return nil, err
 	case !conn.Excludes():
-		err = errors.New("this broker cannot keep a second copy of the job out, and two would each give partial results; " + components.CopiesAdvice)
+		err = errors.New("this broker cannot keep a second copy of the job out, and two would each give partial results; " + cluster.Advice)
 	default:
 		err = os.WriteFile(filepath.Join(dir, admittedMark), nil, 0o600)
 	}

@@ -54,8 +54,6 @@ type Input struct {
 func (in *Input) Plan(p *components.Plan) {
 	in.name = p.Name
 	in.keeps = in.Queue != "" || in.Durable != ""
-	p.Broker(in.Stop)
-	p.Traits.Durable, p.Traits.Shared = in.keeps, in.keeps
 	in.planSource(p)
 	if in.Mode == "" {
 		in.reader.PlanReader(p, &in.Input, in.Format.PlanDecoder(p, &in.Input), metadataItem)

@@ -47,8 +47,6 @@ type message struct {
 
 // Plan checks the destination, the headers and the columns that the mode needs.
 func (o *Output) Plan(p *components.Plan) {
-	p.Concurrent = true
-	p.MaxBatchRows = transactionRows
 	o.planHeaders(p)
 	if o.Mode != "" && p.Given("format") {
 		p.Fault("format", "format has no effect with mode: %s, which sends a column as it is; remove one of them", o.Mode)

@@ -52,9 +52,6 @@ func (c *Connection) Plan(p *components.Plan) {
 	c.client.AllowReconnect, c.client.NoRandomize, c.client.PingInterval = false, true, pingInterval
 	c.client.SkipSubjectValidation = true // Stage has checked them, and more strictly
 	c.job = p.Job.Name
-	if !c.Embedded() && !c.streaming() {
-		p.Partitions = 1
-	}
 	c.planOptions(p)
 	c.planServers(p)
 

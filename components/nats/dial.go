@@ -117,7 +117,7 @@ func (c *Connection) dialAny(ctx context.Context, options nats.Options, addresse
 	members := c.members(len(addresses))
 	var fault error
 	for i, m := range members {
-		options.Timeout = c.Patience(ctx, len(members)-i)
+		options.Timeout = c.AttemptTimeout(ctx, len(members)-i)
 		dialed, err := c.dialMember(ctx, options, m, *addresses[m.address])
 		if m.tlsName != "" && errors.As(err, new(x509.HostnameError)) { // the certificate may have the IP address instead
 			m.tlsName = ""

@@ -62,7 +62,6 @@ func (in *Input) Plan(p *components.Plan) {
 		return
 	}
 	in.name = p.Name
-	p.Broker(in.Stop)
 	in.PlanReader(p, &in.Input, in.Format.PlanDecoder(p, &in.Input), in.item)
 	in.planStart(p)
 	in.planPartitions(p)
@@ -121,7 +120,6 @@ func (in *Input) planJetStream(p *components.Plan) {
 		forbid(p, "needs durable; without one, messages are not acknowledged", "ack_wait")
 	}
 	in.ackWaitGiven = p.Given("ack_wait")
-	p.Traits.Durable, p.Traits.Replayable = in.Durable != "", in.Durable != ""
 	in.transport = &streamInput{in: in}
 }
 
@@ -133,7 +131,6 @@ func (in *Input) planStreaming(p *components.Plan) {
 	if in.AckWait%time.Second != 0 {
 		p.Fault("ack_wait", "NATS Streaming takes ack_wait in whole seconds")
 	}
-	p.Traits.Durable = in.Durable != ""
 	in.transport = &streamingInput{in: in}
 }
 

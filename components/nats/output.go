@@ -67,7 +67,7 @@ func (o *Output) Plan(p *components.Plan) {
 	if o.Connection == nil {
 		return
 	}
-	o.name, o.encoder, p.Concurrent = p.Name, o.Format.PlanEncoder(p), true
+	o.name, o.encoder = p.Name, o.Format.PlanEncoder(p)
 	o.behindStream = p.Upstream.Stream
 	if o.Subject.Compile(p) {
 		if err := o.Connection.checkSubject(o.Subject.Pattern(func(bool) string { return "x" }), false); err != nil {

@@ -36,18 +36,13 @@ func (in *Input) planPartitions(p *components.Plan) {
 	if in.partitioned != "" {
 		in.Subject = in.subjectOf("*")
 	}
-	if in.Stream != "" && in.Durable != "" {
-		p.Partitions = max(in.Partitions, 1)
-	}
-	// No other process can reach an embedded server.
-	p.Traits.Shared = (in.Durable != "" || in.QueueGroup != "") && !in.Connection.Embedded() || p.Partitions > 1
 }
 
 func (in *Input) subjectOf(partition string) string {
 	return strings.Replace(in.partitioned, partitionToken, partition, 1)
 }
 
-// Own implements [components.Owner].
+// Own implements [cluster.Owner].
 func (in *Input) Own(partition int) {
 	in.owned = true
 	if in.partitioned != "" {

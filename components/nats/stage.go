@@ -345,7 +345,7 @@ func (s *staged) commit(ctx context.Context, borrowed components.Conn, out *comp
 	var err error
 	s.attempts++
 	switch c, _ := borrowed.(*conn); {
-	case c == nil: // a rehearsal
+	case c == nil: // a mode
 	case c.streaming != nil:
 		err = s.commitStreaming(ctx, c)
 	case s.output.Stream != "":

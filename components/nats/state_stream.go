@@ -14,6 +14,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/jobrun/jobrun/components"
+	"github.com/jobrun/jobrun/components/cluster"
 )
 
 // A request that meets a change of leader is never answered, so it is soon sent again.
@@ -43,8 +44,8 @@ type stateStream struct {
 	stream jetstream.Stream // nil until it has been looked up on conn
 }
 
-// Ledger implements [components.Coordinator]. A new one is as safe as the stream that the job reads.
-func (in *Input) Ledger(ctx context.Context, create bool) (components.Ledger, error) {
+// Ledger implements [cluster.Coordinator]. A new one is as safe as the stream that the job reads.
+func (in *Input) OpenStore(ctx context.Context, create bool) (cluster.Store, error) {
 	s := &stateStream{
 		connection: in.Connection,
 		name:       "JOBRUN_" + in.Stream + "_" + in.Durable,
@@ -67,8 +68,8 @@ func (in *Input) Ledger(ctx context.Context, create bool) (components.Ledger, er
 	})
 }
 
-// Ledger implements [components.Coordinator]. On a cluster, a new one has three replicas.
-func (c *Connection) Ledger(ctx context.Context, create bool) (components.Ledger, error) {
+// Ledger implements [cluster.Coordinator]. On a cluster, a new one has three replicas.
+func (c *Connection) OpenStore(ctx context.Context, create bool) (cluster.Store, error) {
 	// nats-server 2.9 garbles the deliveries from a stream that has % in its name.
 	job := strings.NewReplacer("%", "=", ".", "=2E").Replace(url.QueryEscape(c.job))
 	s := &stateStream{connection: c, name: "JOBRUN_" + job, prefix: "$JOBRUN.job." + job + "."}
@@ -82,7 +83,7 @@ func (c *Connection) Ledger(ctx context.Context, create bool) (components.Ledger
 }
 
 // open connects, and calls findOrMake if the stream may be created.
-func (s *stateStream) open(ctx context.Context, create bool, findOrMake func() error) (_ components.Ledger, err error) {
+func (s *stateStream) open(ctx context.Context, create bool, findOrMake func() error) (_ cluster.Store, err error) {
 	s.conn, err = s.connection.dial(ctx, "", false)
 	if err != nil {
 		return nil, err
@@ -195,7 +196,7 @@ func (s *stateStream) Append(ctx context.Context, log string, after uint64, entr
 		}
 	})
 	if hasCode(err, jetstream.JSErrCodeStreamWrongLastSequence, codeSubjectBusy) {
-		return 0, components.ErrOvertaken
+		return 0, cluster.ErrFenced
 	}
 	return sequence, err
 }

@@ -55,7 +55,7 @@ func (in *Input) learnSchema(p *components.Plan) {
 		p.Fault("query", "query must be a SELECT with at least one column")
 		return
 	}
-	in.Schema, p.Learned = schema.Of(fields...), "schema: "+strings.TrimSpace(string(text))
+	in.Schema, in.learned = schema.Of(fields...), "schema: "+strings.TrimSpace(string(text))
 }
 
 // describeQuery returns the query's columns, and the type that holds the server's money.

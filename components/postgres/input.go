@@ -22,11 +22,11 @@ type Input struct {
 	AllowEmpty   bool            `yaml:"allow_empty" doc:"Go on when the query has no rows, even if that replaces an output with an empty one."`
 	QueryTimeout time.Duration   `yaml:"query_timeout" default:"1h" min:"1ms" doc:"The longest wait for the query's first or next rows."`
 
-	name     string
-	query    query
-	decoder  *rowDecoder
-	metadata *components.Metadata[int64]
-	zone     *time.Location
+	name, learned string
+	query         query
+	decoder       *rowDecoder
+	metadata      *components.Metadata[int64]
+	zone          *time.Location
 
 	run *components.Run
 	// selected lists the declared columns, as the decoder expects them, and then the incremental one, which is key.
@@ -72,9 +72,9 @@ func (in *Input) Plan(p *components.Plan) {
 	if in.Incremental == "" && p.Given("on_new_source") {
 		p.Fault("on_new_source", "on_new_source has no effect without incremental")
 	}
-	in.name, in.zone, p.AllowEmpty = p.Name, p.Job.Zone, in.AllowEmpty
+	in.name, in.zone = p.Name, p.Job.Zone
 	if in.Incremental != "" {
-		p.Traits.Consumes, p.Fingerprint = true, fmt.Sprintf("%q %q %q", in.query.text, in.query.params, in.Incremental)
+		p.Fingerprint = fmt.Sprintf("%q %q %q", in.query.text, in.query.params, in.Incremental)
 	}
 }
 

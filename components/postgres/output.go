@@ -80,9 +80,6 @@ func (o *Output) Plan(p *components.Plan) {
 	case o.Mode != "replace" && o.AllowEmpty:
 		p.Fault("allow_empty", "allow_empty has no effect without mode: replace")
 	}
-	p.Holds = !o.stream
-	p.Replaces = o.Mode == "replace" && !o.AllowEmpty
-	p.Writes = map[string]components.WriteMode{"upsert": components.WriteUpsert, "replace": components.WriteReplace}[o.Mode]
 }
 
 // Open learns the table's types, and tries the statements on no rows so that any fault shows before reading starts.

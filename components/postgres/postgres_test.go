@@ -211,9 +211,14 @@ type given struct {
 }
 
 func (g *given) Plan(p *components.Plan) {
-	if p.Output(g.bed.record.Schema()); g.bed.stream {
-		p.Broker(&components.Stop{Drained: true})
+	p.Output(g.bed.record.Schema())
+}
+
+func (g *given) Delivers() components.Delivers {
+	if g.bed.stream {
+		return components.Delivers{Guarantee: components.AtMostOnce, Stop: &components.Stop{Drained: true}}
 	}
+	return components.Delivers{Guarantee: components.Ends}
 }
 
 func (g *given) Open(context.Context, *components.Run) error {

@@ -36,7 +36,6 @@ type Input struct {
 
 // Plan implements components.Component.
 func (in *Input) Plan(p *components.Plan) {
-	p.Broker(in.Stop)
 	if in.Stop != nil && in.Stop.Drained {
 		p.Fault("stop", "Rendezvous keeps no messages, so none are waiting at the start; use stop: {idle: 5s}")
 	}

@@ -32,10 +32,6 @@ const batchTimer = 25 * time.Millisecond
 
 // Plan implements components.Component.
 func (o *Output) Plan(p *components.Plan) {
-	p.Concurrent = true
-	if o.Connection.Batch {
-		p.BatchWait = batchTimer
-	}
 	options := wire.EncoderOptions{Charset: o.Connection.charset, Types: map[string]string{}}
 	if o.Subject == nil || o.Subject.Text == "" {
 		o.Subject, options.Omit = nil, o.planSubjectColumn(p)

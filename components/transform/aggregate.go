@@ -79,9 +79,6 @@ func (a *Aggregate) planWindow(p *components.Plan, at eventTime) *keyed.Window {
 
 // Plan implements [components.Component].
 func (a *Aggregate) Plan(p *components.Plan) {
-	if len(a.GroupBy) == 0 {
-		p.Indivisible = "each would give its own part of the totals; add group_by with the key that decides the partition"
-	}
 	if len(a.GroupBy)+len(a.Columns) == 0 {
 		p.Fault("", "aggregate needs group_by, columns or both")
 	}

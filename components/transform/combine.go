@@ -5,13 +5,14 @@ import (
 	"slices"
 
 	"github.com/jobrun/jobrun/components"
+	"github.com/jobrun/jobrun/components/distribute"
 	"github.com/jobrun/jobrun/internal/expr"
 	"github.com/jobrun/jobrun/internal/keyed"
 	"github.com/jobrun/jobrun/schema"
 )
 
-// Combine implements [components.Combiner]. A group's first row is computed in both processes, so nothing may be random.
-func (a *Aggregate) Combine() components.Combination {
+// Combine implements [distribute.Combiner]. A group's first row is computed in both processes, so nothing may be random.
+func (a *Aggregate) Combine() distribute.Combination {
 	randomKey := func(key evaluator) bool { return key.(*components.Expr).Random() }
 	randomCall := func(call expr.Call) bool {
 		return slices.ContainsFunc(call.Args, (*expr.Expr).Random) || call.Filter != nil && call.Filter.Random()
@@ -27,7 +28,7 @@ func (a *Aggregate) Combine() components.Combination {
 	return c
 }
 
-// Absorb implements [components.Combiner].
+// Absorb implements [distribute.Combiner].
 func (a *Aggregate) Absorb(row int, rest []byte) { a.state.Absorb(row, rest) }
 
 type combination struct {

@@ -7,42 +7,43 @@ import (
 	"math"
 
 	"github.com/jobrun/jobrun/components"
+	"github.com/jobrun/jobrun/components/distribute"
 )
 
-// Partitioning implements [components.Partitioner]. Whether a row is late for its window depends on the rows of all keys.
-func (a *Aggregate) Partitioning() *components.Partitioning {
+// Partitioning implements [distribute.Partitioner]. Whether a row is late for its window depends on the rows of all keys.
+func (a *Aggregate) Partitioning() *distribute.Partitioning {
 	if a.Window != nil {
 		return nil
 	}
-	return partitionBy(a.inputs[:len(a.GroupBy)], components.GivesGroups)
+	return partitionBy(a.inputs[:len(a.GroupBy)], distribute.GroupOrder)
 }
 
-// Partitioning implements [components.Partitioner].
-func (d *Dedupe) Partitioning() *components.Partitioning {
+// Partitioning implements [distribute.Partitioner].
+func (d *Dedupe) Partitioning() *distribute.Partitioning {
 	if d.Within > 0 {
 		return nil
 	}
-	return partitionBy(d.inputs, components.GivesInput)
+	return partitionBy(d.inputs, distribute.InputOrder)
 }
 
-// Partitioning implements [components.Partitioner].
-func (s *Sort) Partitioning() *components.Partitioning {
-	p := partitionBy(s.keys, components.GivesSorted)
+// Partitioning implements [distribute.Partitioner].
+func (s *Sort) Partitioning() *distribute.Partitioning {
+	p := partitionBy(s.keys, distribute.KeyOrder)
 	if p == nil || s.Limit != math.MaxInt64 {
 		return nil
 	}
 	for _, order := range s.orders {
-		p.Orders = append(p.Orders, components.KeyOrder(order))
+		p.Directions = append(p.Directions, distribute.Direction(order))
 	}
 	return p
 }
 
 // partitionBy returns nil unless there are keys, and they come out the same each time they are computed.
-func partitionBy(keys evaluators, gives components.Giving) *components.Partitioning {
+func partitionBy(keys evaluators, gives distribute.Order) *distribute.Partitioning {
 	if len(keys) == 0 {
 		return nil
 	}
-	p := &components.Partitioning{Gives: gives}
+	p := &distribute.Partitioning{Order: gives}
 	for _, key := range keys {
 		key := key.(*components.Expr)
 		if key.Random() {
@@ -53,7 +54,7 @@ func partitionBy(keys evaluators, gives components.Giving) *components.Partition
 	return p
 }
 
-// CanDivide implements [components.Divider].
+// CanDivide implements [distribute.Divider].
 func (g *Generate) CanDivide() error {
 	if g.Rate != nil {
 		return errors.New("several processes cannot keep one rate; leave it out, or put a throttle before the output")
@@ -61,7 +62,7 @@ func (g *Generate) CanDivide() error {
 	return nil
 }
 
-// Divide implements [components.Divider].
+// Divide implements [distribute.Divider].
 func (g *Generate) Divide(_ context.Context, size int64) (shares [][]byte, err error) {
 	const bytesPerValue = 16
 	step := max(1, size/int64(bytesPerValue*max(1, len(g.Columns))), *g.Rows/maxGeneratedShares)
@@ -81,13 +82,13 @@ type generatedShare struct {
 	From, To  int64
 }
 
-// Share implements [components.Divider].
-func (g *Generate) Share(share []byte) (components.Share, error) {
+// Share implements [distribute.Divider].
+func (g *Generate) Share(share []byte) (distribute.Share, error) {
 	s := &generatedShare{Generate: g}
 	return s, json.Unmarshal(share, s)
 }
 
-// Rejoin implements [components.Divider].
+// Rejoin implements [distribute.Divider].
 func (*Generate) Rejoin([][]byte) error { return nil }
 
 func (s *generatedShare) Open(context.Context, *components.Run) error {

@@ -35,9 +35,6 @@ func (g *Generate) Plan(p *components.Plan) {
 	if g.Rate != nil {
 		g.pace.plan(p, *g.Rate)
 	}
-	p.Traits.Stream, p.Traits.Endless = g.Rows == nil, g.Rows == nil
-	p.AllowEmpty = true // no rows can only be what was asked for
-	p.Textless = true
 }
 
 // Open implements [components.Source].

@@ -25,6 +25,8 @@ type held[S keyed.State] struct {
 	// settings are those that give the state its meaning.
 	settings string
 	memory   int64
+	// These are for components.Traits.
+	kept, provisional bool
 	// behind is that of [keyed.Timing]. It is nil unless the step follows event time.
 	behind map[string][]string
 	// inParts says that the next run has further rows, so the end of an input says nothing about their times.
@@ -43,7 +45,7 @@ func (h *held[S]) CrossCheck(p *components.Plan, all []*components.Plan) {
 	}
 	for _, earlier := range all[:slices.Index(all, p)] {
 		h.behind[earlier.Name] = earlier.Sources
-		if join, ok := earlier.Component.(*Join); ok && slices.Contains(p.Before, earlier.Name) {
+		if join, ok := earlier.Component.(*Join); ok && p.Ancestors()[earlier] {
 			join.ordered = true
 		}
 	}
@@ -63,9 +65,11 @@ func (h *held[S]) plan(p *components.Plan, fresh func() S, settings ...any) {
 // keepOverRuns asks for the state to outlast a run that stops on a durable stream.
 func (h *held[S]) keepOverRuns(p *components.Plan) {
 	if p.Upstream.Durable {
-		p.KeepsState, p.Fingerprint = true, h.settings
+		h.kept, p.Fingerprint = true, h.settings
 	}
 }
+
+func (h *held[S]) Traits() components.Traits { return components.Traits{KeepsState: h.kept} }
 
 func (h *held[S]) Open(_ context.Context, run *components.Run) error {
 	h.state, h.log, h.opened = h.fresh(), run.Log, time.Now()
@@ -95,9 +99,8 @@ func errTooManyMatches(memory int64) error {
 		"check that the keys tell the rows apart", matchLimit(memory)>>20)
 }
 
-// refuseEndless declares a step that gives its rows at the end of its input, and reports it if there is no end.
+// refuseEndless reports a step that gives its rows at the end of its input, if there is no end.
 func refuseEndless(p *components.Plan, remedy string) {
-	p.GivesAtEnd = true
 	if p.Upstream.Endless {
 		p.Fault("", "it gives its rows when the input ends, and this input runs until it is signalled; %s", remedy)
 	}

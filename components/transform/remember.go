@@ -34,7 +34,7 @@ func (s surroundings) find(test func(*components.Plan) bool) *components.Plan {
 	return nil
 }
 
-func feeds(from, to *components.Plan) bool { return slices.Contains(to.Before, from.Name) }
+func feeds(from, to *components.Plan) bool { return to.Ancestors()[from] }
 
 func is[T any](p *components.Plan) bool {
 	_, ok := p.Component.(T)
@@ -58,7 +58,7 @@ func (s surroundings) after(test func(*components.Plan) bool) *components.Plan {
 
 func (s surroundings) writing(mode components.WriteMode) *components.Plan {
 	return s.after(func(p *components.Plan) bool {
-		return is[components.Sink](p) && !is[*Discard](p) && !p.Prints && p.Writes == mode
+		return is[components.Sink](p) && !is[*Discard](p) && !p.Traits().Prints && p.Traits().Writes == mode
 	})
 }
 
@@ -68,7 +68,8 @@ func (s surroundings) inParts() bool { return s.Upstream.Consumes && !s.Upstream
 // rereads returns an input whose rows may come again in the next run, or nil.
 func (s surroundings) rereads() *components.Plan {
 	return s.before(func(p *components.Plan) bool {
-		return is[components.Source](p) && (!p.Traits.Consumes || s.Upstream.Stream && !p.Traits.Durable)
+		source, ok := p.Component.(components.Source)
+		return ok && (!source.Delivers().Consumes() || s.Upstream.Stream && !source.Delivers().Durable())
 	})
 }
 
@@ -94,7 +95,7 @@ func (d *Dedupe) CrossCheck(p *components.Plan, all []*components.Plan) {
 	if !s.inParts() || !d.decide(s.getsNewRows() && !picksLatest) {
 		return
 	}
-	p.KeepsState, d.inParts = true, true
+	d.kept, d.inParts = true, true
 	if s.needsName() {
 		p.Fingerprint = d.settings
 	}
@@ -108,8 +109,8 @@ func (j *Join) CrossCheck(p *components.Plan, all []*components.Plan) {
 	if !s.inParts() {
 		return
 	}
-	p.KeepsState = j.decide(s.getsNewRows())
-	if p.KeepsState || j.Remember != nil && s.needsName() {
+	j.kept = j.decide(s.getsNewRows())
+	if j.kept || j.Remember != nil && s.needsName() {
 		p.Fingerprint = j.held.settings
 	}
 }
@@ -132,7 +133,7 @@ func (a *Aggregate) CrossCheck(p *components.Plan, all []*components.Plan) {
 	}
 	// A journal's snapshots do not say which groups have changed, and a later step must see them all.
 	a.onlyChanged = s.inParts() && a.Window == nil && replaced == nil && s.after(is[components.Step]) == nil
-	a.inParts, p.Provisional = s.inParts(), true
+	a.inParts, a.provisional = s.inParts(), true
 	if a.inParts { // a journaled step has a fingerprint already
 		p.Fingerprint = a.settings
 	}
@@ -164,7 +165,7 @@ func (a *Aggregate) refuseDoubts(s surroundings, overwritten *components.Plan) {
 func (s surroundings) totalsBypassed() *components.Plan {
 	return s.before(func(earlier *components.Plan) bool {
 		aggregate, ok := earlier.Component.(*Aggregate)
-		return ok && earlier.Provisional && s.before(func(p *components.Plan) bool {
+		return ok && aggregate.provisional && s.before(func(p *components.Plan) bool {
 			if feeds(earlier, p) {
 				return aggregate.Window != nil && is[*Sort](p)
 			}

@@ -32,7 +32,6 @@ type Sort struct {
 // Plan implements [components.Component].
 func (s *Sort) Plan(p *components.Plan) {
 	refuseEndless(p, "give the input a stop")
-	p.Indivisible = "each would sort only its own rows; remove partitions, or the sort"
 	s.columns, s.stored = p.Input, p.Upstream.Durable
 	settings := []any{schema.Describe(p.Input.Fields()), strconv.FormatInt(s.Limit, 10)}
 	for i := range s.By {

@@ -16,9 +16,9 @@ import (
 	"github.com/apache/arrow/go/v15/arrow"
 
 	"github.com/jobrun/jobrun/components"
+	"github.com/jobrun/jobrun/executor/jobfile"
 	"github.com/jobrun/jobrun/internal/codec"
 	"github.com/jobrun/jobrun/internal/codec/json"
-	"github.com/jobrun/jobrun/internal/jobfile"
 	"github.com/jobrun/jobrun/schema"
 )
 
@@ -30,7 +30,6 @@ type stepInput struct {
 }
 
 func (s *stepInput) Plan(p *components.Plan) {
-	p.Traits = components.Traits{Stream: s.Stream, Durable: s.Stream, Endless: s.Endless}
 	p.Output(s.Schema)
 }
 
@@ -295,4 +294,16 @@ func failsWith(t testing.TB, err error, parts ...string) {
 			t.Errorf("got the error %v, want one with %q", err, part)
 		}
 	}
+}
+
+func (s *stepInput) Delivers() components.Delivers {
+	switch {
+	case s.Endless && s.Stream:
+		return components.Delivers{Guarantee: components.Acknowledged}
+	case s.Endless:
+		return components.Delivers{Guarantee: components.AtMostOnce}
+	case s.Stream:
+		return components.Delivers{Guarantee: components.Acknowledged, Stop: &components.Stop{Drained: true}}
+	}
+	return components.Delivers{Guarantee: components.Ends}
 }

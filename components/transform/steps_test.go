@@ -168,7 +168,6 @@ func TestKeyedSettingsAreChecked(t *testing.T) {
 		"type: aggregate, group_by: v, window: {time: ts, size: 1s, slide: 2s}": "in no window",
 		"type: aggregate, group_by: v, window: {time: ts, size: 9h, slide: 1s}": "the limit is 10000",
 		"type: dedupe, time: ts":                                                "add within",
-		"type: dedupe, within: 1s":                                              "`time: ts`",
 		"type: dedupe, lateness: 1s":                                            "go with time",
 		"type: join, with: b, keys: v, time: ts, within: 1s":                    "{other_ts: ts}",
 		"type: join, with: b, keys: {v: s}, time: ts, within: 1s":               "v is int, but the other side's `s` is string",
@@ -177,4 +176,6 @@ func TestKeyedSettingsAreChecked(t *testing.T) {
 		_, err := stepJob{step: step + ", from: a", a: "v: int, ts: timestamp, s: string", traits: "endless: true"}.load()
 		failsWith(t, err, want)
 	}
+	_, err := stepJob{step: "type: dedupe, within: 1s, from: a", a: "ts: timestamp"}.load()
+	failsWith(t, err, "`time: ts`")
 }

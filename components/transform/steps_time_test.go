@@ -243,8 +243,8 @@ func TestOpenStateOutlastsARunOnADurableStream(t *testing.T) {
 		"type: aggregate, group_by: k": false,
 		"type: sort, by: k":            false,
 	} {
-		if p := startTimed(t, step+", from: a").node.Plan; p.KeepsState != keeps || (p.Fingerprint != "") != keeps {
-			t.Errorf("%s keeps its state: %t, under the fingerprint %q", step, p.KeepsState, p.Fingerprint)
+		if n := startTimed(t, step+", from: a").node; n.Traits.KeepsState != keeps || (n.Plan.Fingerprint != "") != keeps {
+			t.Errorf("%s keeps its state: %t, under the fingerprint %q", step, n.Traits.KeepsState, n.Plan.Fingerprint)
 		}
 	}
 }

@@ -20,7 +20,6 @@ type Throttle struct {
 // Plan implements [components.Component].
 func (t *Throttle) Plan(p *components.Plan) {
 	t.pace.plan(p, t.Rate)
-	p.PacedRows = t.pace.rowsIn(10 * time.Millisecond)
 	p.Output(p.Input)
 }
 

@@ -43,12 +43,13 @@ func sources(sink *components.Plan, all []*components.Plan) (found []*components
 	if sink.Input == components.StatusSchema {
 		return nil
 	}
+	before := sink.Ancestors()
 	for _, other := range all {
 		switch {
 		case slices.Contains(sink.Sources, other.Name):
 			found = append(found, other)
-		case !slices.Contains(sink.Before, other.Name):
-		case other.GivesAtEnd || other.Input == components.StatusSchema || picksRows(other):
+		case !before[other]:
+		case other.Traits().EmitsAtEnd || other.Input == components.StatusSchema || picksRows(other):
 			return nil
 		}
 	}
@@ -57,12 +58,12 @@ func sources(sink *components.Plan, all []*components.Plan) (found []*components
 
 // picksRows goes by the columns: a component that changes none is there to choose rows, unless it paces them.
 func picksRows(p *components.Plan) bool {
-	return p.PacedRows == 0 && slices.ContainsFunc(p.Ports, func(port components.Port) bool { return port.Schema == p.Input })
+	return p.Traits().PacedRows == 0 && slices.ContainsFunc(p.Ports, func(port components.Port) bool { return port.Schema == p.Input })
 }
 
 // Unchanged reports whether the sink gets the source's rows as they were read.
 func Unchanged(sink, source *components.Plan) bool {
-	direct := slices.Contains(sink.Sources, source.Name) && len(sink.Before) == len(sink.Sources)
+	direct := slices.Contains(sink.Sources, source.Name) && len(sink.Ancestors()) == len(sink.Sources)
 	return direct && slices.ContainsFunc(source.Ports, func(port components.Port) bool {
 		return port.Name == components.MainPort && port.Schema == sink.Input
 	})
