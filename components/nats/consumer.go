@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/jobrun/jobrun/components"
 )
 
 // findConsumer returns the consumer to read from, and whether it is new. Before is nil if there is no position.
@@ -139,6 +141,10 @@ func (s *streamInput) durableConsumer(
 	switch {
 	case errors.Is(err, jetstream.ErrConsumerNotFound):
 		consumer, err = s.createConsumer(ctx, conn, stream, s.newDurable(stream.CachedInfo(), before))
+		// The server may still be removing the one that expired, or another copy of the job has just made it.
+		if before != nil && hasCode(err, jetstream.JSErrCodeConsumerCreate) {
+			err = components.Passing(err)
+		}
 		return consumer, true, err
 	case errors.Is(err, jetstream.ErrNotPullConsumer):
 		return nil, false, fmt.Errorf("durable %s is a push consumer; choose another name",

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -86,6 +87,8 @@ func TestARerunToAnotherSubjectStoresEveryRow(t *testing.T) {
 			<-r.ended
 			j.write("url: "+server.URL, to("prod"))
 			reports(t, j.run(), 1000, 0)
+			prod := slices.DeleteFunc(server.Stored("S"), func(m *jetstream.RawStreamMsg) bool { return strings.Contains(m.Subject, "test") })
+			same(t, bodies(prod), numbered(idRow, 0, 999))
 		})
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"crypto/sha256"
 	"encoding/base64"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"slices"
@@ -230,19 +231,25 @@ func (s *staged) nameBy(ids texts) {
 func (s *staged) nameByOrigin() {
 	o := s.output
 	rows := components.RowIDs{Batch: s.batch}
-	// The server searches, stores and remembers every id, so the part that they share is cut to a hash.
+	// The server searches, stores and remembers every id, so all but the row's place is cut to a hash.
 	common := s.target.epoch + "\x00" + o.name + "\x00" + s.batch.Source
-	// A stream drops an id that it has seen on any subject, so a row that now goes to another needs another.
-	bySubject := !state.IsFormat1Epoch(s.target.epoch)
-	if bySubject && s.subjects.offsets == nil {
-		common, bySubject = common+"\x00"+s.subjects.data, false
+	seed, format1 := xxh3.HashString(common), state.IsFormat1Epoch(s.target.epoch)
+	prefix, subject := make([]byte, 0, 12), ""
+	if format1 {
+		hash := sha256.Sum256([]byte(common))
+		prefix = base64.RawURLEncoding.AppendEncode(prefix, hash[:9])
 	}
-	shared := sha256.Sum256([]byte(common))
-	prefix := base64.RawURLEncoding.EncodeToString(shared[:9])
 	serial := o.serial.Add(uint64(len(s.messages))) - uint64(len(s.messages))
 	all, ends := s.scratch[:0], s.ends[:0]
 	for i := range s.messages {
 		m := &s.messages[i]
+		// A stream drops an id that it has seen on any subject, so a row that now goes to another needs another.
+		if !format1 && (i == 0 || s.subjects.at(m.row) != subject) {
+			var hash [8]byte
+			subject = s.subjects.at(m.row)
+			binary.BigEndian.PutUint64(hash[:], xxh3.HashStringSeed(subject, seed))
+			prefix = base64.RawURLEncoding.AppendEncode(prefix[:0], hash[:])
+		}
 		start := len(all)
 		all = append(all, prefix...)
 		if s.batch.Origin != nil {
@@ -253,9 +260,6 @@ func (s *staged) nameByOrigin() {
 			all = strconv.AppendUint(append(all, '/'), serial+uint64(i), 10)
 		} else if m.end > m.row+1 {
 			all = rows.Append(append(all, '-'), int(m.end-1))
-		}
-		if bySubject {
-			all = strconv.AppendUint(append(all, '@'), xxh3.HashString(s.subjects.at(m.row))>>24, 32)
 		}
 		ends = append(ends, len(all))
 	}
