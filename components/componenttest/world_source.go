@@ -37,6 +37,7 @@ func (s Source) read(b *bench, publish func([]int64), rows []int64) ([]int64, *t
 		publish(rows)
 	}
 	c := newCollector()
+	close(c.holding) // so that not even the largest row is held
 	r := b.startCollector(c)
 	if !s.Ends {
 		publish(rows)
@@ -72,7 +73,10 @@ func (s Source) otherColumns(t *testing.T) {
 	r := b.start(in, map[string]any{"type": "partner"}, c)
 	if !s.Ends {
 		publish(span(0, 3))
-		r.await("the rows are read", func() bool { return r.ended() || r.job.Progress().Components["in"].RowsIn >= 3 })
+		r.await("the rows are read", func() bool {
+			counts := r.job.Progress().Components["in"]
+			return r.ended() || counts.RowsIn >= 3 || counts.Dropped > 0 // as when a whole file is set aside
+		})
 		r.job.Stop()
 	}
 	if r.end() == nil && r.report.ExitCode == executor.ExitOK || len(c.all()) > 0 {
