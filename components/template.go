@@ -3,6 +3,7 @@ package components
 import (
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/apache/arrow/go/v15/arrow"
 
@@ -19,6 +20,9 @@ type Template struct {
 	Dir string
 
 	parts []expr.TemplatePart
+	// spellFolder is set by [Template.SpellPartitions].
+	spellFolder func(dst, value []byte) []byte
+	isFolder    []bool
 }
 
 // Compile checks the template against p.Input. Each variable may stand alone in braces, as
@@ -34,6 +38,11 @@ func (t *Template) Compile(p *Plan, variables ...string) bool {
 // Fixed reports whether the template gives the same text for every row.
 func (t *Template) Fixed() bool {
 	return !slices.ContainsFunc(t.parts, func(part expr.TemplatePart) bool { return part.Expr != nil })
+}
+
+// Constant reports whether the template gives the same text for every row of a run, as it does with run_time().
+func (t *Template) Constant() bool {
+	return !slices.ContainsFunc(t.parts, func(part expr.TemplatePart) bool { return part.Expr != nil && !part.Expr.Constant() })
 }
 
 // Has reports whether the template holds the variable.
@@ -56,6 +65,15 @@ func (t *Template) Pattern(hole func(tokens bool) string) string {
 
 func (t *Template) spansTokens(part expr.TemplatePart) bool {
 	return part.Expr != nil && (part.Tokens || len(t.parts) == 1)
+}
+
+// SpellPartitions has spell write each value that stands in a path as name={{EXPR}}/. A null is given to it as no bytes.
+func (t *Template) SpellPartitions(spell func(dst, value []byte) []byte) {
+	t.spellFolder, t.isFolder = spell, make([]bool, len(t.parts))
+	for i := 1; i < len(t.parts)-1; i++ {
+		t.isFolder[i] = t.parts[i].Expr != nil && !t.parts[i].Tokens &&
+			strings.HasSuffix(t.parts[i-1].Literal, "=") && strings.HasPrefix(t.parts[i+1].Literal, "/")
+	}
 }
 
 // Uses returns the columns that the template reads.
@@ -98,12 +116,12 @@ func (t *Template) Fill(record arrow.Record, variables map[string]string, check 
 	var failed []schema.RowError
 	for row := range rows {
 		data, err := t.appendRow(filled.Data, columns, row, variables, check)
+		if cause := evalFaults[row]; cause != nil {
+			err = cause
+		}
 		if err == nil {
 			filled.Data = data
 		} else {
-			if cause := evalFaults[row]; cause != nil {
-				err = cause
-			}
 			failed = append(failed, schema.RowError{Row: row, Err: err})
 		}
 		filled.Offsets = append(filled.Offsets, int32(len(filled.Data)))
@@ -118,6 +136,14 @@ func (t *Template) appendRow(dst []byte, columns []arrow.Array, row int, variabl
 			dst = append(dst, variables[part.Variable]...)
 		case part.Expr == nil:
 			dst = append(dst, part.Literal...)
+		case t.isFolder != nil && t.isFolder[i]:
+			start := len(dst)
+			if !columns[i].IsNull(row) {
+				dst = schema.AppendText(dst, columns[i], row)
+			}
+			end := len(dst)
+			dst = t.spellFolder(dst, dst[start:end])
+			dst = append(dst[:start], dst[end:]...)
 		case columns[i].IsNull(row):
 			return nil, NullValueError{t.Text}
 		default:

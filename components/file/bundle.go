@@ -3,11 +3,11 @@ package file
 import (
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"time"
 
 	"github.com/jobrun/jobrun/components"
+	"github.com/jobrun/jobrun/internal/codec"
 )
 
 // Read implements [components.Source]. The format decides the size of a chunk, because
@@ -23,7 +23,20 @@ func (in *Input) Read(ctx context.Context, _ components.Limit) (components.Chunk
 			return components.Chunk{}, err
 		}
 	}
+	if in.screening != nil {
+		err := in.screenSome(ctx)
+		if err == nil {
+			return pause(), nil
+		} else if err != io.EOF { //nolint:errorlint // an error that wraps it is a cut file
+			return in.passOver(err)
+		}
+		in.screening.close()
+		in.screening = nil
+	}
 	err := in.readBlock(ctx, &b)
+	if in.Watch && err != nil && ctx.Err() == nil {
+		return in.passOver(err)
+	}
 	for err == nil && in.takesNextFile(&b) {
 		if err = in.openNext(ctx); err == nil && in.current != nil {
 			err = in.readBlock(ctx, &b)
@@ -47,11 +60,13 @@ type bundle struct {
 	// ended has the files of which no block is left.
 	ended []*reading
 	bytes int64
+	// weight is about what the batch will hold beyond the text of its values.
+	weight int
 }
 
 func (in *Input) takesNextFile(b *bundle) bool {
 	const mostFiles, mostBytes = 64, 384 << 10
-	if in.Watch || in.current != nil || len(in.queue) == 0 || len(b.ended) == mostFiles {
+	if in.Watch || in.current != nil || len(in.queue) == 0 || len(b.ended) == mostFiles || b.weight >= codec.BatchBytes {
 		return false
 	}
 	next := in.queue[0]
@@ -68,9 +83,9 @@ func (in *Input) takesNextFile(b *bundle) bool {
 func (in *Input) readBlock(ctx context.Context, b *bundle) error {
 	in.unpackAhead()
 	file := in.current
-	switch block, err := file.next(ctx); {
+	switch p, err := file.next(ctx); {
 	case err == nil:
-		b.parts, b.bytes = append(b.parts, part{file, block, file.blocks}), b.bytes+file.newBytes()
+		b.parts, b.bytes, b.weight = append(b.parts, p), b.bytes+file.newBytes(), b.weight+p.weight
 		if in.Watch || !file.endsHere() {
 			return nil
 		}
@@ -78,7 +93,7 @@ func (in *Input) readBlock(ctx context.Context, b *bundle) error {
 	case ctx.Err() != nil:
 		return err
 	default:
-		return fmt.Errorf("%s: %w", file.name, err)
+		return file.explain(err)
 	}
 	in.current = nil
 	b.ended, b.bytes = append(b.ended, file), b.bytes+max(0, max(file.read.Load(), file.Size)-file.reported)
@@ -92,7 +107,7 @@ func (in *Input) readBlock(ctx context.Context, b *bundle) error {
 
 func (in *Input) checkUnchanged(file *reading) error {
 	if in.incremental() && !in.Watch && !file.sameContent() {
-		return fmt.Errorf("%s changed while it was being read; if it is written slowly, raise settle", file.name)
+		return file.explain(errChanged)
 	}
 	return nil
 }
@@ -100,11 +115,17 @@ func (in *Input) checkUnchanged(file *reading) error {
 // confirm is called once the outputs have the bundle's rows.
 func (in *Input) confirm(b *bundle) error {
 	for _, p := range b.parts {
-		if p.block.Release(); in.Watch {
-			in.progress.mark(p.file.candidate, p.number)
+		p.block.Release()
+		if in.Watch {
+			in.progress.mark(p.file.candidate, p.end)
 		}
 	}
 	for _, file := range b.ended {
+		if file.readsLate && file.steady != nil && !in.Watch {
+			if err := file.steady.check(); err != nil {
+				return file.explain(err)
+			}
+		}
 		file.close()
 		in.draining.Delete(file)
 		if err := file.allRejected(); err != nil {

@@ -36,7 +36,7 @@ func readSchema(path string, format components.Format) (*arrow.Schema, error) {
 	return arrowcodec.ReadSchema(content)
 }
 
-func (r *reading) openParquet() error {
+func (r *reading) openParquet(target components.Target) error {
 	r.readsLate = true
 	f, err := r.openFile()
 	if err != nil {
@@ -59,7 +59,7 @@ func (r *reading) openParquet() error {
 		}
 		f = whole
 	}
-	r.splitter, err = parquet.NewSplitter(f, size, r.in.target)
+	r.splitter, err = parquet.NewSplitter(f, size, target)
 	return err
 }
 

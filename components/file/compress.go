@@ -18,11 +18,11 @@ func decompress(r io.Reader, compression string) (io.ReadCloser, error) {
 		return io.NopCloser(r), nil
 	}
 	d := decompressors.Get().(*decompressor)
-	d.compression = compression
+	d.compression, d.padded = compression, false
 	d.source.Reset(r)
 	var err error
 	if compression == "gzip" {
-		d.content, err = &d.gzip, d.gzip.Reset(d.source)
+		d.content, err = &d.gzip, d.startMember()
 	} else {
 		if d.zstd == nil {
 			d.zstd, _ = zstd.NewReader(nil, zstd.WithDecoderConcurrency(1)) // only an option can be wrong
@@ -42,6 +42,8 @@ type decompressor struct {
 	source      *bufio.Reader
 	gzip        gzip.Reader
 	zstd        *zstd.Decoder
+	// padded says that zeros have followed a gzip member, as they do on tape and in block storage.
+	padded bool
 }
 
 // decompressors are kept, since making one costs more than reading a small file.
@@ -49,10 +51,39 @@ var decompressors = sync.Pool{New: func() any { return &decompressor{source: buf
 
 func (d *decompressor) Read(p []byte) (int, error) {
 	n, err := d.content.Read(p)
+	for errors.Is(err, io.EOF) && d.compression == "gzip" {
+		if err := d.skipZeros(); err != nil {
+			return n, err
+		}
+		err = d.startMember()
+		if err == nil && n == 0 {
+			n, err = d.content.Read(p)
+		}
+	}
 	if err != nil && !errors.Is(err, io.EOF) {
 		err = damaged(d.compression, err)
 	}
 	return n, err
+}
+
+func (d *decompressor) startMember() error {
+	err := d.gzip.Reset(d.source)
+	d.gzip.Multistream(false)
+	return err
+}
+
+// skipZeros returns io.EOF if nothing else follows.
+func (d *decompressor) skipZeros() error {
+	for {
+		c, err := d.source.ReadByte()
+		if err != nil {
+			return err
+		}
+		if c != 0 {
+			return d.source.UnreadByte()
+		}
+		d.padded = true
+	}
 }
 
 func (d *decompressor) Close() error {

@@ -62,10 +62,20 @@ func (r *rig) env() *components.Run {
 	}
 }
 
+// kill frees the run's locks, as the kernel would.
+func (r *rig) kill() {
+	w := r.out.destination.(*writer)
+	_ = w.publisher.wait()
+	if w.journal != nil {
+		r.must(w.journal.close())
+	}
+	w.marks.folder.Close()
+}
+
 // restart drops the run, if there is one, without closing it.
 func (r *rig) restart() error {
 	if r.out != nil {
-		_ = r.out.destination.(*writer).publisher.wait()
+		r.kill()
 	}
 	out := r.settings
 	out.Path, r.out = components.Template{Text: r.path, Dir: r.dir}, &out
@@ -150,7 +160,7 @@ func TestTheNextRunFinishesAPublishThatWasCutShort(t *testing.T) {
 		moves := r.out.destination.(*writer).moves
 		r.must(moves[0].publish())
 		if ifExists == "append" {
-			r.must(os.WriteFile(string(moves[1].To), []byte("n\n1\n4"), 0o600))
+			r.cutOff(moves[1], len("4"))
 		}
 		r.must(r.restart())
 		r.finish()

@@ -55,10 +55,14 @@ func (o *Output) CrossCheck(p *components.Plan, all []*components.Plan) {
 	for _, other := range all {
 		switch component := other.Component.(type) {
 		case *Input:
+			for _, g := range component.globs() {
+				o.targets.inputs[g.resolved()] = other.Name
+			}
 			if component.matches(written) {
 				p.Fault("path", "%s would read this output as its input; write to a place that its path does not match", other.Name)
 			}
 		case *Output:
+			component.targets = o.targets
 			if other.Name < p.Name && component.layout != nil && component.glob() == written &&
 				(o.Path.Fixed() && component.Path.Fixed() || o.Path.Text == component.Path.Text) {
 				p.Fault("path", "%s writes the same files; use another path, or one output with a list in from", other.Name)

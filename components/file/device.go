@@ -80,7 +80,7 @@ func (d *device) write(ctx context.Context, pieces []piece) error {
 }
 
 func (d *device) writePiece(p piece) error {
-	separator := d.layout.pack(d.layout.separator)
+	separator := d.layout.dialect.pack(d.layout.separator)
 	if !d.started {
 		if err := d.start(); err != nil {
 			return err
@@ -91,7 +91,7 @@ func (d *device) writePiece(p piece) error {
 		return d.records.Write(p.record)
 	}
 	if !p.packed {
-		p.data = d.layout.pack(p.data)
+		p.data = d.layout.dialect.pack(p.data)
 	}
 	return writeAll(d.file, separator, p.data)
 }
@@ -118,7 +118,7 @@ func (d *device) Publish(ctx context.Context) error {
 		if d.records != nil {
 			return d.records.Close()
 		}
-		return writeAll(d.file, d.layout.pack(d.layout.footer))
+		return writeAll(d.file, d.layout.dialect.pack(d.layout.footer))
 	})
 }
 

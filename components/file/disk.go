@@ -137,13 +137,26 @@ func unlessMissing(err error) error {
 	return err
 }
 
-// appendState adds to a private file, and returns once the data is on disk.
-func appendState(path string, data []byte) error {
+func exists(path string) bool {
+	_, err := os.Lstat(path)
+	return !errors.Is(err, fs.ErrNotExist)
+}
+
+func inodeOf(info fs.FileInfo) uint64 { return info.Sys().(*syscall.Stat_t).Ino }
+
+func hasInode(path string, inode uint64) bool {
+	info, err := os.Stat(path)
+	return err == nil && inodeOf(info) == inode
+}
+
+// appendState adds to a private file. With sync it returns once the data is on disk.
+func appendState(path string, data []byte, sync bool) error {
 	f, err := os.OpenFile(path, os.O_WRONLY|os.O_APPEND, stateMode)
 	if err != nil {
 		return err
 	}
-	if _, err = f.Write(data); err == nil {
+	_, err = f.Write(data)
+	if err == nil && sync {
 		err = f.Sync()
 	}
 	return errors.Join(err, f.Close())

@@ -7,6 +7,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
+const getLock, setLock = unix.F_OFD_GETLK, unix.F_OFD_SETLK
+
 // startWriteBack sends a range to the disk without waiting, so that the last sync has little left to do.
 func startWriteBack(f *os.File, offset, length int64) {
 	// It is only a hint. A fault of the disk shows in that sync.
@@ -25,4 +27,18 @@ func reserve(f *os.File, offset, length int64) error {
 // renameIfFree moves a file in one step, unless the name is taken or the file system cannot do that.
 func renameIfFree(from, to string) bool {
 	return unix.Renameat2(unix.AT_FDCWD, from, unix.AT_FDCWD, to, unix.RENAME_NOREPLACE) == nil
+}
+
+// hasWriter asks for a read lease, which is refused while the file is open for writing. Only
+// the file's owner and root get an answer, and network file systems refuse for other reasons too.
+func hasWriter(f *os.File) bool {
+	_, err := unix.FcntlInt(f.Fd(), unix.F_SETLEASE, unix.F_RDLCK)
+	if err == nil {
+		_, _ = unix.FcntlInt(f.Fd(), unix.F_SETLEASE, unix.F_UNLCK) // closing the file ends it too
+	}
+	var system unix.Statfs_t
+	if !errors.Is(err, unix.EAGAIN) || unix.Fstatfs(int(f.Fd()), &system) != nil {
+		return false
+	}
+	return system.Type != unix.NFS_SUPER_MAGIC && system.Type != unix.CIFS_SUPER_MAGIC && system.Type != unix.SMB2_SUPER_MAGIC
 }

@@ -92,7 +92,7 @@ func (r *reading) divide(ctx context.Context, number int, size int64) ([]stretch
 	if err != nil {
 		return nil, err
 	}
-	defer func() { r.close(); r.splitter = nil }()
+	defer func() { r.close(); r.splitter, r.steady = nil, nil }()
 	if err := r.open(); err != nil {
 		return nil, err
 	}
@@ -101,14 +101,17 @@ func (r *reading) divide(ctx context.Context, number int, size int64) ([]stretch
 		return stretches, nil
 	}
 	for ctx.Err() == nil {
-		block, err := r.split()
+		p, err := r.split()
 		if errors.Is(err, io.EOF) {
 			return stretches, nil
 		} else if err != nil {
 			return nil, err
 		}
-		block.Release()
-		next := stretch{File: r.candidate, Number: number, From: r.blocks, Start: r.read.Load(), End: r.Size}
+		p.block.Release()
+		if p.end.Records > 0 {
+			continue
+		}
+		next := stretch{File: r.candidate, Number: number, From: r.Blocks, Start: r.read.Load(), End: r.Size}
 		if resumes {
 			mark, ok := resumer.Mark()
 			if next.Mark, next.Start = &mark, next.Start-int64(mark.Ahead); !ok {
@@ -150,8 +153,8 @@ func (in *Input) Rejoin(outcomes [][]byte) error {
 		}
 	}
 	for _, file := range in.divided {
-		if err := in.checkUnchanged(file); err != nil {
-			return err
+		if now, err := examine(file.path()); err != nil || !now.sameWrite(file.stamp) {
+			return file.explain(errChanged)
 		}
 	}
 	return in.confirm(&bundle{ended: in.divided})
@@ -213,11 +216,11 @@ func (r *reading) openStretch(s stretch) error {
 	if err := r.open(); err != nil {
 		return err
 	}
-	if now, err := examine(r.path()); err != nil || now.Size != r.Size || now.Modified != r.Modified {
+	if now, err := examine(r.path()); err != nil || !now.sameWrite(r.stamp) {
 		return errors.New("it has changed since the run began")
 	}
 	bounded := &boundedSplitter{Splitter: r.splitter, file: r, stretch: s, offset: &r.read}
-	r.splitter, r.skip = bounded, s.From
+	r.splitter, r.skip = bounded, blockOffset{Blocks: s.From}
 	if s.Mark == nil {
 		return nil
 	}
@@ -226,7 +229,7 @@ func (r *reading) openStretch(s stretch) error {
 		return err
 	}
 	r.closeLater(f)
-	r.blocks, bounded.offset = s.From, new(atomic.Int64)
+	r.Blocks, bounded.offset = s.From, new(atomic.Int64)
 	bounded.offset.Store(s.Start)
 	rest := countingReader{io.NewSectionReader(f, s.Start, r.Size-s.Start), bounded.offset}
 	return bounded.Splitter.(codec.Resumer).Resume(*s.Mark, fullReader{rest})
@@ -241,7 +244,7 @@ type boundedSplitter struct {
 }
 
 func (b *boundedSplitter) Next() (codec.Block, error) {
-	if b.To == 0 || b.file.blocks < b.To {
+	if b.To == 0 || b.file.Blocks < b.To {
 		return b.Splitter.Next()
 	}
 	// Rows would be lost or repeated if the next stretch began anywhere else.

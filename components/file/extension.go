@@ -12,9 +12,9 @@ import (
 
 var (
 	formatOfExtension = map[string]string{
-		".json": "json", ".jsonl": "json", ".ndjson": "json",
+		".json": "json", ".jsonl": "json", ".ndjson": "json", ".geojson": "json",
 		".csv": "csv", ".tsv": "csv", ".tab": "csv",
-		".xml":     "xml",
+		".xml": "xml", ".rss": "xml", ".atom": "xml",
 		".parquet": "parquet", ".parq": "parquet", ".pq": "parquet",
 		".arrow": "arrow", ".arrows": "arrow", ".feather": "arrow", ".ipc": "arrow",
 	}

@@ -108,6 +108,15 @@ type stamp struct {
 	Changed  int64 `json:"changed"`
 }
 
+func stampOf(stat *unix.Stat_t) stamp {
+	return stamp{Size: stat.Size, Modified: stat.Mtim.Nano(), Changed: stat.Ctim.Nano()}
+}
+
+// sameWrite reports whether two stamps differ by no more than a new name, owner or mode would make them.
+func (s stamp) sameWrite(other stamp) bool {
+	return s.Size == other.Size && s.Modified == other.Modified
+}
+
 // candidate is a file as it was when it was listed.
 type candidate struct {
 	Path storedPath `json:"path"`
@@ -116,8 +125,11 @@ type candidate struct {
 	stamp
 	// Hash is that of the content, once it is needed.
 	Hash string `json:"hash,omitempty"`
+	// RefusedUnder is set for a file that was set aside. It is read again once the input's settings have another hash.
+	RefusedUnder string `json:"refused_under,omitempty"`
 
 	regular bool
+	inode   uint64
 }
 
 func (c candidate) path() string { return string(c.Path) }
@@ -129,7 +141,8 @@ func examine(path string) (candidate, error) {
 	}
 	return candidate{
 		Path:    storedPath(path),
-		stamp:   stamp{Size: stat.Size, Modified: stat.Mtim.Nano(), Changed: stat.Ctim.Nano()},
+		stamp:   stampOf(&stat),
+		inode:   stat.Ino,
 		regular: stat.Mode&unix.S_IFMT == unix.S_IFREG,
 	}, nil
 }

@@ -32,7 +32,7 @@ func TestOnlyNewGoesByNameAndContent(t *testing.T) {
 	b.write("in/b.csv", "n\n2\n")
 	b.run(job...)
 	b.expect("out.csv", "n\n1\n2\n2\n")
-	b.fails("settings have changed", input("other/*.csv", "only_new: true"), output("out.csv"))
+	b.fails("path now leads to", input("other/*.csv", "only_new: true"), output("out.csv"))
 }
 
 func TestAFailedRunRemembersAndMovesNothing(t *testing.T) {
@@ -181,6 +181,32 @@ func TestAStreamPublishesRolledFilesWhileItRuns(t *testing.T) {
 		b.must(stop())
 		if files := b.list("out"); len(files) != 2 {
 			t.Errorf("the files are %q", files)
+		}
+	}
+}
+
+func TestWatchResumesInTheMiddleOfABlockOfWideRows(t *testing.T) {
+	const rows = 8000
+	var wide strings.Builder
+	for i := range 500 {
+		fmt.Fprintf(&wide, ", c%d: long", i)
+	}
+	watch := input("in", watching)
+	wideWatch := strings.Replace(watch, "n: long", "n: long"+wide.String(), 1)
+	for _, resumed := range []string{wideWatch, watch} {
+		b := newBed(t)
+		b.write("in/a.jsonl", numbers(0, rows))
+		confirmed := 0
+		b.fails("gone", wideWatch, b.sink(func(batch components.Batch) error {
+			if confirmed >= rows/4 {
+				return errors.New("the server is gone")
+			}
+			confirmed += batch.Len()
+			return nil
+		}))
+		b.runUntil(rows-confirmed, resumed, output("out.parquet/{{part}}.parquet"))
+		if confirmed == rows || b.rows("out.parquet") != numbers(confirmed, rows) {
+			t.Errorf("after %d rows came %.40s", confirmed, b.rows("out.parquet"))
 		}
 	}
 }

@@ -4,12 +4,12 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
+	"sync"
 	"time"
 
-	"github.com/apache/arrow/go/v15/arrow"
 	"github.com/bmatcuk/doublestar/v4"
 	"golang.org/x/text/encoding"
 
@@ -36,6 +36,9 @@ type Input struct {
 	metadata *components.Metadata[unit]
 	// splitters has an entry for each format met so far.
 	splitters map[splitterKey]newSplitter
+	// schemas has those of files that leave some columns to their folders.
+	schemas         sync.Map
+	schemaFromFiles bool
 	// mayBeMissing says that a path may match no file.
 	mayBeMissing bool
 	noRawData    bool
@@ -78,6 +81,7 @@ func (in *Input) Plan(p *components.Plan) {
 		}
 	}
 	if in.Schema == nil && !p.Failed() {
+		in.schemaFromFiles = true
 		if in.Schema, err = in.ownSchema(); err != nil {
 			p.Faults = append(p.Faults, components.Fault{Err: err, InData: !errors.Is(err, errNoSchema)})
 		}
@@ -97,7 +101,9 @@ func (in *Input) planPaths(p *components.Plan) {
 	if len(in.Path) == 0 {
 		p.Fault("path", "path needs at least one file")
 	}
+	checkLocal(p, "move_to", string(in.MoveTo))
 	for _, path := range in.Path {
+		checkLocal(p, "path", string(path))
 		if path == standard {
 			if in.incremental() {
 				p.Fault("path", "only_new, move_to and watch are for files, not for standard input")
@@ -108,13 +114,33 @@ func (in *Input) planPaths(p *components.Plan) {
 	}
 }
 
+var (
+	// urlScheme finds what is left of s3://bucket once it has been joined to a folder.
+	urlScheme = regexp.MustCompile(`^(|.*?/)([A-Za-z][A-Za-z0-9+.-]+):(/|$)`)
+	template  = regexp.MustCompile(`\{\{[^{}]*\}\}`)
+)
+
+// checkLocal refuses an absolute path that was not meant as the name of a local file.
+func checkLocal(p *components.Plan, key, path string) {
+	written := strings.TrimPrefix(path, p.Job.Dir+"/")
+	match := urlScheme.FindStringSubmatch(written)
+	if match != nil && (match[1] == "" || !exists(strings.TrimSuffix(path, written)+match[0])) {
+		p.Fault(key, "%s takes local files, not %s:// addresses; mount or copy the files, or pass them through a pipe with path: \"-\"",
+			key, match[2])
+	}
+	if found := template.FindString(written); found != "" {
+		p.Fault(key, "%s is filled in only in an output's path; here, use a wildcard or a parameter such as ${day}", found)
+	}
+}
+
 func (in *Input) planIncremental(p *components.Plan) {
 	in.mayBeMissing = in.AllowEmpty || in.incremental()
 	if in.incremental() && !p.Given("settle") {
 		in.Settle = defaultSettle
 	}
 	if in.OnlyNew || in.Watch {
-		p.Fingerprint = fmt.Sprintf("path %q", in.Path)
+		// The ledger itself tells whether the path still leads to its files.
+		p.Fingerprint, p.FormerFingerprint = "the files that were read", fmt.Sprintf("path %q", in.Path)
 	}
 	if in.MoveTo == standard {
 		p.Fault("move_to", "move_to needs a folder")
@@ -137,10 +163,15 @@ func (in *Input) planIncremental(p *components.Plan) {
 
 func (in *Input) formatOf(path string) (components.Format, error) {
 	format, err := formatOf(in.Format, path)
-	if format.Header == "false" || format.Header == "skip" { // otherwise the header shows the delimiter
+	if !hasHeader(format) { // otherwise the header shows the delimiter
 		useTabs(&format, path)
 	}
 	return format, err
+}
+
+// hasHeader reports whether a CSV file's first row is read as the names of its columns.
+func hasHeader(format components.Format) bool {
+	return format.Header != "false" && format.Header != "skip"
 }
 
 // planSplitter reports to p if the options or the schema do not suit the format.
@@ -153,7 +184,15 @@ func (in *Input) planSplitter(p *components.Plan, format components.Format) newS
 	if format.Type == "parquet" {
 		format.CheckFileOptions(p, false)
 	} else {
+		faults := len(p.Faults)
 		split = format.PlanSplitter(p, &in.Input)
+		if len(p.Faults) > faults && in.Schema != nil { // a template or a message type need not have what the folders have
+			content, retry := in.Input, &components.Plan{Name: p.Name, Job: p.Job, Given: p.Given}
+			content.Schema = in.withoutFolderColumns()
+			if without := format.PlanSplitter(retry, &content); content.Schema.NumFields() < in.Schema.NumFields() && !retry.Failed() {
+				split, p.Faults = without, p.Faults[:faults]
+			}
+		}
 	}
 	in.splitters[key] = split
 	return split
@@ -167,50 +206,6 @@ func (in *Input) splitterFor(format components.Format) (newSplitter, error) {
 		return nil, p.Faults[0].Err
 	}
 	return split, nil
-}
-
-var errNoSchema = errors.New("schema is required: list the columns and their types, as in schema: {id: long, name: string}")
-
-// ownSchema returns the columns of the first file, if its format carries them.
-func (in *Input) ownSchema() (*arrow.Schema, error) {
-	first := string(in.Path[0])
-	sample, found := in.sample()
-	if !found {
-		sample = first
-	}
-	format, err := in.formatOf(sample)
-	switch g := parseGlob(first); {
-	case !found && !g.literal && in.tellsNoFormat(first):
-		return nil, fmt.Errorf("%w, so the columns are unknown; declare a schema if there may be none", g.errNoMatch())
-	case err != nil || !isColumnar(format):
-		return nil, errNoSchema
-	case first == standard:
-		return nil, fmt.Errorf("%w (standard input is not read until the job runs)", errNoSchema)
-	case !found:
-		return nil, fmt.Errorf("%s: %w, so its columns are unknown; declare a schema if it may be missing", first, os.ErrNotExist)
-	}
-	columns, err := readSchema(sample, format)
-	if err != nil {
-		return nil, fmt.Errorf("%s: %w", sample, err)
-	}
-	return columns, nil
-}
-
-// sample returns the first file, or else one that an earlier run has moved away.
-func (in *Input) sample() (path string, found bool) {
-	globs := in.globs()
-	for _, g := range in.globs() {
-		if in.MoveTo != "" {
-			g.base = string(in.MoveTo)
-			globs = append(globs, g)
-		}
-	}
-	for _, g := range globs {
-		if files, _ := g.list(); len(files) > 0 && files[0].regular {
-			return files[0].path(), true
-		}
-	}
-	return "", false
 }
 
 func (in *Input) globs() []glob {

@@ -15,17 +15,19 @@ import (
 
 // inputRun is the state of a running input.
 type inputRun struct {
-	run       *components.Run
-	progress  *progress // nil unless the input is incremental
-	committer committer
-	queue     []candidate
+	run      *components.Run
+	progress *progress // nil unless the input is incremental
+	settler  settler
+	queue    []candidate
 	// ahead has the first files of the queue.
 	ahead   headStarts
 	current *reading
+	// screening is a second reading of the current file of a watch, which goes first.
+	screening *reading
 	// draining has the files that are split to their end, and stay open for their blocks.
 	draining sync.Map
 	// resume says where the last run stopped in the first file of the queue.
-	resume   int
+	resume   blockOffset
 	nextScan time.Time
 	prepared bool
 	// divided has the files that other processes read.
@@ -40,16 +42,17 @@ const (
 
 // Open implements [components.Source].
 func (in *Input) Open(ctx context.Context, run *components.Run) (err error) {
-	in.run, in.committer, in.queue = run, committer{quiet: in.Settle}, nil
+	in.run, in.queue = run, nil
+	in.settler = settler{quiet: in.Settle, awaitsClose: !in.incremental(), log: run.Log}
 	if in.incremental() && in.progress == nil {
-		if in.progress, err = openProgress(run, in.remembers(), string(in.MoveTo)); err != nil {
+		if in.progress, err = in.openProgress(run); err != nil {
 			return err
 		}
 		in.warnOfMissingFolders()
 	}
 	if in.Watch {
 		if last := in.progress.position.Current; last != nil && last.File.sameContent() {
-			in.resume = last.Blocks
+			in.resume = last.blockOffset
 			file, err := examineAgain([]candidate{last.File})
 			return errors.Join(err, in.enqueue(file))
 		}
@@ -80,17 +83,17 @@ func (in *Input) warnOfMissingFolders() {
 }
 
 func (in *Input) awaitSettled(ctx context.Context, files []candidate) ([]candidate, error) {
-	if in.Settle == 0 {
+	if in.Settle == 0 && !in.incremental() {
 		return files, nil
 	}
 	limit := in.Settle + patience
 	if in.incremental() {
 		limit = incrementalPatience
 	}
-	settled, late, err := in.committer.await(ctx, files, limit)
+	settled, late, err := in.settler.await(ctx, files, limit)
 	for _, file := range late {
 		if !in.incremental() {
-			return nil, fmt.Errorf("%s is still changing after %s", file.path(), patience)
+			return nil, fmt.Errorf("%s is still being written after %s", file.path(), patience)
 		}
 		in.run.Log.Info("a file has not settled, and is left for the next run", "file", file.path())
 	}
@@ -162,21 +165,38 @@ func (in *Input) openNext(ctx context.Context) error {
 	} else {
 		file = newReading(in, in.queue[0])
 	}
-	file.skip, file.good = in.resume, in.resume > 0
-	in.current, in.queue, in.resume = file, in.queue[1:], 0
-	if in.incremental() {
-		var err error
-		if file.Hash, err = hashFile(file.path()); unlessMissing(err) != nil {
-			return err
-		}
-		if !file.unchanged() {
-			file.close()
-			in.current = nil
-			in.run.Log.Info("a file has changed or gone since it was listed, and is left for later", "file", file.path())
-			in.progress.putBack(file.candidate)
-		}
+	file.skip, file.good = in.resume, in.resume != blockOffset{}
+	in.current, in.queue, in.resume = file, in.queue[1:], blockOffset{}
+	if !in.incremental() {
+		return nil
+	}
+	var err error
+	file.Hash, err = hashFile(file.path())
+	if unlessMissing(err) != nil && !errors.Is(err, fs.ErrPermission) { // which opening the file reports
+		return err
+	}
+	switch {
+	case !file.unchanged():
+		in.closeCurrent()
+		in.leaveForLater(file)
+	case in.Watch && file.skip == blockOffset{}:
+		in.screening = newReading(in, file.candidate)
 	}
 	return nil
+}
+
+func (in *Input) closeCurrent() {
+	for _, file := range []*reading{in.current, in.screening} {
+		if file != nil {
+			file.close()
+		}
+	}
+	in.current, in.screening = nil, nil
+}
+
+func (in *Input) leaveForLater(file *reading) {
+	in.run.Log.Info("a file has changed or gone since it was listed, and is left for later", "file", file.path())
+	in.progress.putBack(file.candidate)
 }
 
 func (in *Input) lookAgain(ctx context.Context) error {
@@ -189,13 +209,22 @@ func (in *Input) lookAgain(ctx context.Context) error {
 	}
 	now := time.Now()
 	in.nextScan = now.Add(in.Poll)
-	files, _, _ = in.committer.split(files, now)
+	files, _, _ = in.settler.split(files, now)
 	return in.enqueue(files)
 }
 
 // Prepare implements [components.Publisher].
 func (in *Input) Prepare(context.Context, *components.Output) error {
 	in.prepared = true
+	if in.progress == nil || in.Watch {
+		return nil
+	}
+	// The last row of a file that has grown since may have been cut. A file that was replaced is simply a new one.
+	for _, file := range in.progress.finished() {
+		if now, err := examine(file.path()); err == nil && now.inode == file.inode && now.Size > file.Size {
+			return newReading(in, file).explain(errChanged)
+		}
+	}
 	return nil
 }
 
@@ -209,22 +238,16 @@ func (in *Input) Publish(context.Context) error {
 
 // Save implements [components.Saver].
 func (in *Input) Save() ([]byte, error) {
-	switch {
-	case in.progress == nil:
+	if in.progress == nil {
 		return nil, nil
-	case !in.Watch && !in.prepared:
-		// Beside a stream there are checkpoints throughout, but these files count only at the end.
-		return []byte("{}"), nil
 	}
-	return in.progress.save()
+	// Beside a stream there are checkpoints throughout, but without a watch the files count only at the end.
+	return in.progress.save(in.Watch || in.prepared)
 }
 
 // Close implements [components.Source].
 func (in *Input) Close(context.Context) error {
-	if in.current != nil {
-		in.current.close()
-		in.current = nil
-	}
+	in.closeCurrent()
 	for _, file := range in.ahead.files {
 		file.close()
 	}

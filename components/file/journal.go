@@ -1,43 +1,53 @@
 package file
 
 import (
-	"bytes"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"path/filepath"
-	"strings"
+	"slices"
 
 	"github.com/zeebo/xxh3"
 )
 
 // journal lists what a run has begun, before it begins it, so that the next run can finish or undo it.
-// It lies in the state folder, and is removed when there is nothing left to do.
+// It is removed when there is nothing left to do.
 type journal struct {
-	dir  string
-	head journalEntry
+	// stateDir has the journal, or only its head if that says SelfContained.
+	stateDir string
+	head     journalEntry
 	// durable says that it must outlast a power cut, as it must behind a stream.
 	durable   bool
 	unwritten []byte
 	entries   int
 	lastStep  int64
-	writing   *os.File
+	// unsettled has the appends in place that may still have to be taken back.
+	unsettled []journalEntry
+	// A stream that stages its files keeps these open.
+	writing, lock *os.File
 }
 
 const (
 	journalName = "journal.jsonl"
-	// writingName holds the appends that a stream without checkpoints is in the middle of.
-	writingName = "writing.json"
+	// writingName holds the appends to staged files that a stream without checkpoints is in the middle of.
+	writingName   = "writing.json"
+	lockName      = "lock"
+	stagingPrefix = ".jobrun-"
 )
 
-// journalEntry is a line of the journal. The first describes the run, and each further one a file of a stream.
+// journalEntry is a line of the journal. The first describes the run. Each further
+// one is a file that a stream has staged, or an append that it makes in place.
 type journalEntry struct {
 	Run         string     `json:"run,omitempty"`
+	Root        storedPath `json:"root,omitempty"`
 	Staging     storedPath `json:"staging,omitempty"`
 	Checkpoints bool       `json:"checkpoints,omitempty"`
 	Shape       string     `json:"shape,omitempty"`
+	// Checksums says that the entries are appends in place. State format 1 has only the length of each file.
+	Checksums bool `json:"checksums,omitempty"`
+	// SelfContained says that the journal lies in the staging folder, so that any job on the Host can publish its files.
+	SelfContained bool   `json:"self_contained,omitempty"`
+	Host          string `json:"host,omitempty"`
 
 	// Path had this Length before the Step. Target is empty if the file is written in place.
 	Path   storedPath `json:"path,omitempty"`
@@ -45,7 +55,13 @@ type journalEntry struct {
 	Step   int64      `json:"step,omitempty"`
 	Length int64      `json:"length,omitempty"`
 	// New says that there was no such file.
-	New bool `json:"new,omitempty"`
+	New   bool   `json:"new,omitempty"`
+	Inode uint64 `json:"inode,omitempty"`
+	// Sums are the [checksums] of an append, whose first Lead bytes are no rows.
+	// Start has its first bytes as they are, which also prove a part of a stretch.
+	Sums  []byte `json:"sums,omitempty"`
+	Start []byte `json:"start,omitempty"`
+	Lead  int    `json:"lead,omitempty"`
 }
 
 // announcedAppend is torn if the file's length lies between From and To.
@@ -57,61 +73,93 @@ type announcedAppend struct {
 
 func shortHash(text string) uint32 { return uint32(xxh3.HashString(text)) }
 
-func startJournal(dir string, head journalEntry, durable bool) (*journal, error) {
-	j := &journal{dir: dir, head: head, durable: durable}
-	if !durable {
-		return j, os.WriteFile(j.path(), appendRecords(nil, head), stateMode)
+// start also makes the staging folder, once the state folder names it.
+func (j *journal) start() (err error) {
+	head, staging := appendRecords(nil, j.head), string(j.head.Staging)
+	if j.durable {
+		err = replaceState(filepath.Join(j.stateDir, journalName), head)
+	} else {
+		err = os.WriteFile(j.path(), head, stateMode)
 	}
-	var err error
-	if j.writing, err = os.OpenFile(filepath.Join(dir, writingName), os.O_WRONLY|os.O_CREATE|os.O_TRUNC, stateMode); err != nil {
-		return nil, err
+	if err != nil || staging == "" {
+		return err
 	}
-	return j, replaceState(j.path(), appendRecords(nil, head))
+	if err := os.Mkdir(staging, 0o700); err != nil {
+		return fmt.Errorf("writing in %s: %w", filepath.Dir(staging), errors.Unwrap(err))
+	}
+	if !j.durable {
+		return nil
+	}
+	lock, err := createLocked(filepath.Join(staging, lockName))
+	if err != nil {
+		return err
+	}
+	j.lock = lock.File
+	j.writing, err = os.OpenFile(filepath.Join(j.dir(), writingName), os.O_WRONLY|os.O_CREATE|os.O_TRUNC, stateMode)
+	if err != nil || !j.head.SelfContained {
+		return err
+	}
+	return replaceState(j.path(), head)
 }
 
-func (j *journal) path() string { return filepath.Join(j.dir, journalName) }
+func (j *journal) dir() string {
+	if j.head.SelfContained {
+		return string(j.head.Staging)
+	}
+	return j.stateDir
+}
+
+func (j *journal) path() string { return filepath.Join(j.dir(), journalName) }
 
 func (j *journal) add(entry journalEntry) {
 	j.unwritten, j.lastStep = appendRecords(j.unwritten, entry), entry.Step
 	j.entries++
 }
 
-func (j *journal) close() error {
-	if j.writing == nil {
+func (j *journal) write(sync bool) error {
+	if len(j.unwritten) == 0 {
 		return nil
 	}
-	writing := j.writing
-	j.writing = nil
-	return writing.Close()
+	err := appendState(j.path(), j.unwritten, sync)
+	j.unwritten = j.unwritten[:0]
+	return err
+}
+
+func (j *journal) close() (err error) {
+	for _, f := range []*os.File{j.writing, j.lock} {
+		if f != nil {
+			err = errors.Join(err, f.Close())
+		}
+	}
+	j.writing, j.lock = nil, nil
+	return err
 }
 
 // remove discards the journal and whatever is still staged.
 func (j *journal) remove() error {
+	// Without its lock file no other job takes the folder for an orphan.
+	if j.lock != nil {
+		_ = os.Remove(j.lock.Name()) // or else it goes with the folder
+	}
 	if err := errors.Join(j.close(), os.RemoveAll(string(j.head.Staging))); err != nil {
 		return err
 	}
 	for _, name := range []string{writingName, journalName} {
-		if err := unlessMissing(os.Remove(filepath.Join(j.dir, name))); err != nil {
+		if err := unlessMissing(os.Remove(filepath.Join(j.stateDir, name))); err != nil {
 			return err
 		}
 	}
 	if j.durable {
-		return syncPath(j.dir)
+		return syncPath(j.stateDir)
 	}
 	return nil
 }
 
-// announce records what is needed to take back the appends that a stream is about to make.
+// announce records what is needed to take back the appends that a stream is about to make to staged files.
 func (w *writer) announce(files []*outFile) error {
 	j := w.journal
-	if len(j.unwritten) > 0 {
-		if err := appendState(j.path(), j.unwritten); err != nil {
-			return err
-		}
-		j.unwritten = nil
-	}
-	if w.checkpoints() {
-		return nil
+	if err := j.write(true); err != nil || w.checkpoints() {
+		return err
 	}
 	appends := make([]announcedAppend, len(files))
 	for i, f := range files {
@@ -120,129 +168,23 @@ func (w *writer) announce(files []*outFile) error {
 	if _, err := j.writing.WriteAt(appendRecords(nil, appends), 0); err != nil {
 		return err
 	}
-	// A line that a power cut tears spoils no other, so plain lines do without the second sync.
-	if w.inPlace && w.layout.compression == "" && len(w.layout.newline) > 0 {
-		return nil
-	}
 	return j.writing.Sync()
 }
 
-// compactJournal drops the entries of files that are published or forgotten.
+// compactJournal drops the entries of files that are published, and of appends that are settled.
 func (w *writer) compactJournal() error {
 	const slack = 1000
 	j := w.journal
-	if j.entries < 2*len(w.files)+slack || !w.isSettled(j.lastStep) {
+	j.unsettled = slices.DeleteFunc(j.unsettled, func(e journalEntry) bool { return w.isSettled(e.Step) })
+	if j.entries < 2*(len(w.files)+len(j.unsettled))+slack || !w.inPlace && !w.isSettled(j.lastStep) {
 		return nil
 	}
-	entries := []journalEntry{j.head}
-	for _, f := range append(w.publisher.waiting(), w.openFiles()...) {
-		entries = append(entries, f.origin)
+	entries := append([]journalEntry{j.head}, j.unsettled...)
+	if !w.inPlace {
+		for _, f := range append(w.publisher.waiting(), w.openFiles()...) {
+			entries = append(entries, f.origin)
+		}
 	}
 	j.entries = len(entries)
 	return replaceState(j.path(), appendRecords(nil, entries...))
-}
-
-// recover publishes what an earlier run had committed, and takes back the rest.
-func (w *writer) recover(dir string, value []byte) error {
-	var saved savedOutput
-	if value != nil {
-		if err := json.Unmarshal(value, &saved); err != nil {
-			return damagedState("the checkpoint", err)
-		}
-	}
-	if err := publishAll(saved.Moves, w.root()); err != nil {
-		return err
-	}
-	entries, err := readRecords[journalEntry](filepath.Join(dir, journalName))
-	if err != nil || len(entries) == 0 {
-		return err
-	}
-	head, files := entries[0], entries[1:]
-	if head.Staging != "" && !strings.HasPrefix(filepath.Base(string(head.Staging)), ".jobrun-") {
-		return damagedState(filepath.Join(dir, journalName), errors.New("it names no staging folder"))
-	}
-	if saved.Run != head.Run {
-		saved = savedOutput{} // that run ended before its first checkpoint
-	}
-	// Another copy of the job may have appended to a file whose name is not this run's alone.
-	private := head.Staging != "" || w.Path.Has("run_id") || w.Path.Has("part")
-	switch {
-	case head.Checkpoints && (!w.run.Superseded || private && saved.Run != ""):
-		err = w.cutToCheckpoint(files, saved)
-	case !head.Checkpoints:
-		err = cutTornAppends(filepath.Join(dir, writingName))
-	}
-	if err != nil {
-		return err
-	}
-	for _, file := range files {
-		if err := w.recoverStaged(head, file); err != nil {
-			return err
-		}
-	}
-	return (&journal{dir: dir, head: head, durable: true}).remove()
-}
-
-func (w *writer) cutToCheckpoint(files []journalEntry, saved savedOutput) error {
-	lengths := map[storedPath]int64{}
-	for _, file := range files {
-		if _, known := lengths[file.Path]; !known && file.Step > saved.Step {
-			if lengths[file.Path] = file.Length; file.New {
-				if err := unlessMissing(os.Remove(string(file.Path))); err != nil {
-					return err
-				}
-			}
-		}
-	}
-	for _, file := range saved.Lengths {
-		if _, known := lengths[file.Path]; !known {
-			lengths[file.Path] = file.Length
-		}
-	}
-	for path, length := range lengths {
-		if err := cutBack(string(path), length); err != nil {
-			return err
-		}
-		// This run goes on with the last one's work, and must not replace it.
-		w.claimed[string(path)] = true
-	}
-	return nil
-}
-
-func cutTornAppends(path string) error {
-	data, err := os.ReadFile(path)
-	if err != nil {
-		return unlessMissing(err)
-	}
-	line, _, _ := bytes.Cut(data, []byte("\n")) // the rest is left over from a longer line
-	var appends []announcedAppend
-	if json.Unmarshal(line, &appends) != nil {
-		return nil // the line itself is torn, so its appends had not begun
-	}
-	for _, a := range appends {
-		size, err := sizeOf(string(a.Path))
-		if err == nil && size < a.To {
-			err = cutBack(string(a.Path), a.From)
-		}
-		if err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-func (w *writer) recoverStaged(head, file journalEntry) error {
-	if file.Target == "" {
-		return nil
-	}
-	info, err := os.Stat(string(file.Path))
-	switch {
-	case errors.Is(err, fs.ErrNotExist):
-	case err != nil || info.Size() == 0:
-		return err
-	case strings.HasSuffix(string(file.Path), spoolSuffix) && head.Shape != w.layout.shape():
-		return fmt.Errorf("%s holds rows for %s in another format or with other columns; run the job once as it was, to publish them",
-			head.Staging, file.Target)
-	}
-	return w.publishStaged(file)
 }

@@ -1,13 +1,9 @@
 package file
 
 import (
-	"bufio"
-	"bytes"
 	"errors"
 	"fmt"
 	"io"
-	"os"
-	"strings"
 
 	"github.com/apache/arrow/go/v15/arrow"
 	"golang.org/x/text/encoding"
@@ -26,10 +22,9 @@ type layout struct {
 	charset encoding.Encoding
 	// compression is empty, gzip or zstd.
 	compression string
-	// These are in the file's character set. Newline is empty if the format has no lines.
-	header, separator, footer, newline []byte
-	// heading is the header in UTF-8.
-	heading string
+	// These are in the file's character set.
+	header, separator, footer []byte
+	dialect                   dialect
 	// customQuotes says that CSV has a quote or escape setting, so counting quotes does not find the ends of rows.
 	customQuotes bool
 
@@ -63,14 +58,18 @@ func planLayout(p *components.Plan, given components.Format, path string, device
 		return nil
 	}
 	l.header, l.separator, l.footer = l.encoder.Frame()
-	l.heading = string(l.header)
-	if !format.Binary() || format.Type == "raw" {
-		l.newline = []byte("\n")
+	l.dialect = dialect{
+		Format: l.format, Compression: l.compression, Encoding: format.Encoding,
+		Lines: !format.Binary() || format.Type == "raw", Heading: string(l.header),
+	}
+	if l.format == "csv" {
+		l.dialect.Quote, l.dialect.Escape = quotesOf(format)
 	}
 	if err := l.useCharset(format.Encoding); err != nil {
 		p.Fault("format.encoding", "%w", err)
 		return nil
 	}
+	l.dialect.Start = l.start()
 	return l
 }
 
@@ -84,7 +83,7 @@ func (l *layout) useCharset(name string) (err error) {
 	if needsMark(l.charset) {
 		l.header = append([]byte(byteOrderMark), l.header...)
 	}
-	for _, text := range []*[]byte{&l.header, &l.separator, &l.footer, &l.newline} {
+	for _, text := range []*[]byte{&l.header, &l.separator, &l.footer} {
 		if *text, err = l.charset.NewEncoder().Bytes(*text); err != nil {
 			return fmt.Errorf("a column's name has a character that %s lacks", name)
 		}
@@ -128,61 +127,10 @@ func (l *layout) appendRows(dst []byte, record arrow.Record) ([]byte, []schema.R
 	return append(dst, rest...), failed
 }
 
-// pack returns bytes as the file holds them.
-func (l *layout) pack(data []byte) []byte {
-	if l.compression == "" || len(data) == 0 {
-		return data
-	}
-	return compress(nil, data, l.compression)
-}
-
 // start returns the first bytes of a file. Unlike an empty file, they are valid gzip or zstd.
 func (l *layout) start() []byte {
 	if l.compression == "" {
 		return l.header
 	}
 	return compress(nil, l.header, l.compression)
-}
-
-// continuation checks that rows can be added to a file that is not empty, and returns what must
-// come before them: the end of the last line, if that is missing.
-func (l *layout) continuation(path string, size int64) ([]byte, error) {
-	f, err := os.Open(path)
-	if err != nil {
-		return nil, err
-	}
-	defer f.Close()
-	if err := l.checkHeading(f); err != nil {
-		return nil, fmt.Errorf("cannot append to %s: %w", path, err)
-	}
-	if l.compression != "" || size < int64(len(l.newline)) || size == int64(len(l.header)) {
-		return nil, nil
-	}
-	last := make([]byte, len(l.newline))
-	if _, err := f.ReadAt(last, size-int64(len(last))); err != nil || bytes.Equal(last, l.newline) {
-		return nil, err
-	}
-	return l.newline, nil
-}
-
-func (l *layout) checkHeading(f *os.File) error {
-	text, decompressor, err := unwrap(f, components.Format{Type: l.format, Compression: l.compression}, l.charset)
-	if err != nil {
-		return err
-	}
-	defer decompressor.Close()
-	// Another program may have quoted the names, or ended the line otherwise.
-	plain := strings.NewReplacer(`"`, "", "\r", "", "\n", "")
-	lines, found := bufio.NewReader(io.LimitReader(text, schema.MaxRecordBytes)), ""
-	for range strings.Count(l.heading, "\n") {
-		line, err := lines.ReadString('\n')
-		if err != nil && !errors.Is(err, io.EOF) {
-			return err
-		}
-		found += line
-	}
-	if have, want := plain.Replace(found), plain.Replace(l.heading); have != want {
-		return fmt.Errorf("its columns are %.200q, but the job writes %.200q; use another path, or if_exists: replace", have, want)
-	}
-	return nil
 }

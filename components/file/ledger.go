@@ -7,6 +7,7 @@ import (
 	"io"
 	"io/fs"
 	"os"
+	"reflect"
 	"slices"
 	"sync"
 
@@ -16,9 +17,13 @@ import (
 // ledger lists the files that have been read, with their content. An entry is added only
 // after a checkpoint has recorded the file, so the ledger is never ahead of the output.
 type ledger struct {
-	path string
+	path  string
+	place *place
+	// settings is the input's settingsHash.
+	settings string
 
 	mu      sync.Mutex
+	last    int64 // the number of the last line
 	entries map[storedPath]ledgerEntry
 	lines   int // in the file, where a later line overrides an earlier one
 	present int // at least this many of the entries' files are still there
@@ -29,21 +34,77 @@ type ledgerEntry struct {
 	line int
 }
 
+// ledgerLine is a line of the file. Numbers count on when the file is rewritten, and the first
+// line has the Place, so that a line cannot go missing unnoticed. State format 1 has neither.
+type ledgerLine struct {
+	candidate
+	Number int64  `json:"number,omitempty"`
+	Place  *place `json:"place,omitempty"`
+}
+
 // goneKept is how many files are remembered although they are no longer there, in case they come again.
 const goneKept = 1000
 
-func openLedger(path string) (*ledger, error) {
-	files, err := readRecords[candidate](path)
-	l := &ledger{path: path, entries: make(map[storedPath]ledgerEntry, len(files))}
-	l.note(files)
-	return l, err
+// open reads the file, which must reach the line that the checkpoint knows of.
+func (l *ledger) open(listed int64, component string) error {
+	lines, err := readRecords[ledgerLine](l.path)
+	if err != nil {
+		return err
+	}
+	var stored *place
+	whole := true
+	for i, line := range lines {
+		if i == 0 {
+			stored = line.Place
+			whole = stored != nil || line.Number == 0
+		} else if stored != nil && line.Number != l.last+1 {
+			whole = false
+		}
+		l.last = line.Number
+	}
+	if !whole || l.last < listed {
+		return fmt.Errorf("%s, the list of the files that were read, is damaged: lines are missing, so files would be read again. "+
+			"Restore it, or move the files that were read away and run jobrun state JOB --reset %s", l.path, component)
+	}
+	moved, err := l.place.movesSince(stored)
+	if err != nil {
+		return err
+	}
+	l.entries = make(map[storedPath]ledgerEntry, len(lines))
+	for _, line := range lines {
+		line.Path = moved.apply(line.Path)
+		l.note(line.candidate)
+	}
+	if len(lines) > 0 && !reflect.DeepEqual(stored, l.place) {
+		return l.rewrite()
+	}
+	return nil
 }
 
-func (l *ledger) note(files []candidate) {
+func (l *ledger) note(file candidate) {
+	l.entries[file.Path] = ledgerEntry{file, l.lines}
+	l.lines++
+}
+
+func (l *ledger) lastNumber() int64 {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.last
+}
+
+// enter notes the files, and returns their lines.
+func (l *ledger) enter(files []candidate) (text []byte) {
 	for _, file := range files {
-		l.entries[file.Path] = ledgerEntry{file, l.lines}
-		l.lines++
+		file.Relative = ""
+		l.last++
+		line := ledgerLine{candidate: file, Number: l.last}
+		if l.lines == 0 {
+			line.Place = l.place
+		}
+		l.note(file)
+		text = appendRecords(text, line)
 	}
+	return text
 }
 
 // unread returns the files that have not been read with the content that they have now.
@@ -54,16 +115,17 @@ func (l *ledger) unread(files []candidate) ([]candidate, error) {
 	var unread, touched []candidate
 	for _, file := range files {
 		known, ok := l.entries[file.Path]
+		ok = ok && (known.RefusedUnder == "" || known.RefusedUnder == l.settings)
 		if ok && known.stamp == file.stamp {
 			continue
 		}
-		if ok && known.Size == file.Size {
+		if ok && known.Size == file.Size && known.Hash != "" {
 			hash, err := hashFile(file.path())
 			if unlessMissing(err) != nil {
 				return nil, err
 			}
 			if hash == known.Hash {
-				file.Hash = hash
+				file.Hash, file.RefusedUnder = hash, known.RefusedUnder
 				touched = append(touched, file)
 				continue
 			}
@@ -83,16 +145,18 @@ func (l *ledger) store(files []candidate) error {
 	if len(files) == 0 {
 		return nil
 	}
-	files = slices.Clone(files)
-	for i := range files {
-		files[i].Relative = ""
-	}
-	first := l.lines == 0
-	l.note(files)
+	first, last := l.lines == 0, l.last
+	text := l.enter(files)
+	var err error
 	if first || l.lines > 2*(l.present+goneKept) {
-		return l.rewrite()
+		err = l.rewrite()
+	} else {
+		err = appendState(l.path, text, true)
 	}
-	return appendState(l.path, appendRecords(nil, files...))
+	if err != nil {
+		l.last = last // no checkpoint may know of lines that are not there
+	}
+	return err
 }
 
 // rewrite drops the overridden lines, and all but the latest files that are gone.
@@ -114,8 +178,7 @@ func (l *ledger) rewrite() error {
 	}
 	clear(l.entries)
 	l.lines, l.present = 0, len(present)
-	l.note(files)
-	return replaceState(l.path, appendRecords(nil, files...))
+	return replaceState(l.path, l.enter(files))
 }
 
 func hashFile(path string) (string, error) {

@@ -1,7 +1,6 @@
 package file
 
 import (
-	"fmt"
 	"slices"
 	"sort"
 	"strconv"
@@ -19,6 +18,10 @@ type part struct {
 	file   *reading
 	block  codec.Block
 	number int // of the block in its file, from 1
+	// first is above zero for the later parts of a block that is too heavy for one batch: the number of records before it.
+	first  int
+	end    blockOffset
+	weight int
 }
 
 // unit is one record of a file.
@@ -63,7 +66,7 @@ func (o *origin) AppendID(dst []byte, number int) []byte {
 		return dst
 	}
 	dst = strconv.AppendInt(append(dst, '.'), int64(u.number), 36)
-	return strconv.AppendInt(append(dst, '.'), int64(u.index), 36)
+	return strconv.AppendInt(append(dst, '.'), int64(u.first+u.index), 36)
 }
 
 // namesByText is asked only for an output that needs ids, which has begun the epoch already.
@@ -81,7 +84,7 @@ func (in *Input) decode(parts []part, out *components.Output) error {
 	for next := 0; len(parts) > 0; {
 		decoded, firsts, err := decodeFirst(parts)
 		if err != nil {
-			return fmt.Errorf("%s: %w", parts[0].file.name, err)
+			return parts[0].file.explain(err)
 		}
 		count(parts, firsts, decoded)
 		for _, first := range firsts {

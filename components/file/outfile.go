@@ -14,6 +14,14 @@ type outFile struct {
 	// origin has the path to which bytes go, and for a staged file the target.
 	origin journalEntry
 	length int64
+	// resolved is the target without symbolic links.
+	resolved string
+
+	// A file that is written in place was last seen with this inode, or zero if it was missing.
+	// Announced has the bytes of the append that is under way.
+	inode     uint64
+	seam      seam
+	announced [][]byte
 
 	// queue has bytes that are ready for the disk, and loose the text that comes after them.
 	queue  [][]byte
@@ -43,7 +51,7 @@ func (f *outFile) enqueue(data []byte) {
 }
 
 func (f *outFile) packLoose(l *layout) {
-	f.enqueue(l.pack(f.loose))
+	f.enqueue(l.dialect.pack(f.loose))
 	f.loose = nil
 }
 
@@ -61,7 +69,7 @@ func (f *outFile) add(l *layout, p piece) {
 	f.borrowed = true
 }
 
-// flush writes the queue. If that fails, the file is as it was.
+// flush writes the queue of a staged file. If that fails, the file is as it was.
 func (f *outFile) flush(sync bool) (err error) {
 	file := f.handle
 	if file == nil {

@@ -21,7 +21,12 @@ type Output struct {
 	Roll       *Roll               `yaml:"roll" doc:"When to finish a file and start the next: a duration, a size, or a mapping with both. The path needs {{part}}."`
 	AllowEmpty bool                `yaml:"allow_empty" doc:"Replace the file even if the input has no rows or no files."`
 
+	name   string
 	layout *layout
+	// targets is shared by the outputs of a job.
+	targets *targets
+	// fixed says that all rows of a run go to the same path.
+	fixed bool
 	// pattern is the absolute path, with a hole for each value and variable.
 	pattern string
 	// device says that the path is not a file that can be staged, but standard output, a pipe or the like.
@@ -68,7 +73,14 @@ func (o *Output) Plan(p *components.Plan) {
 	if !o.Path.Compile(p, "run_id", "part") {
 		return
 	}
+	o.name, o.targets = p.Name, newTargets()
+	o.Path.SpellPartitions(appendFolderValue)
+	if o.Path.Constant() {
+		_, failed := o.fill(nil)
+		o.fixed = len(failed) == 0
+	}
 	o.pattern = o.absolute(o.Path.Pattern(func(bool) string { return hole }))
+	checkLocal(p, "path", o.pattern)
 	o.device = o.Path.Text == standard || isDevice(o.pattern)
 	o.stream = p.Upstream.Stream
 	if text := o.Path.Text; text == "" || strings.HasSuffix(text, "/") {
@@ -103,7 +115,7 @@ func (o *Output) planDevice(p *components.Plan) {
 
 func (o *Output) planFiles(p *components.Plan) {
 	parts := o.Path.Has("part")
-	fresh := parts || o.Path.Has("run_id") // no earlier run has used the names
+	fresh := parts || o.Path.Has("run_id")
 	switch {
 	case o.IfExists != "":
 	case !p.Upstream.Consumes:
@@ -130,7 +142,7 @@ func (o *Output) planFiles(p *components.Plan) {
 	}
 	o.fresh = fresh
 	o.inPlace = o.stream && o.Roll == nil && o.layout.appendable()
-	o.always = o.Path.Fixed() && !parts && (!fresh || !p.Upstream.Consumes)
+	o.always = o.fixed && !parts && (!fresh || !p.Upstream.Consumes)
 	if o.stream && !o.inPlace && parts {
 		if o.Roll == nil {
 			o.Roll = new(Roll)
@@ -148,7 +160,7 @@ func (o *Output) direct() bool {
 }
 
 // single reports whether a run that ends writes one file.
-func (o *Output) single() bool { return !o.stream && o.Roll == nil && o.Path.Fixed() }
+func (o *Output) single() bool { return !o.stream && o.Roll == nil && o.fixed }
 
 // root returns the folder that holds all files of the output.
 func (o *Output) root() string {
@@ -181,10 +193,15 @@ func (o *Output) Open(ctx context.Context, run *components.Run) error {
 // nameRun fills in what the path takes from the run.
 func (o *Output) nameRun(runID string) {
 	o.variables = map[string]string{"run_id": runID, "part": hole}
-	if o.Path.Fixed() {
-		names, _ := o.Path.Fill(array.NewRecord(schema.Of(), nil, 1), o.variables, nil)
+	if o.fixed {
+		names, _ := o.fill(o.variables)
 		o.fixedName = string(names.At(0))
 	}
+}
+
+// fill is for a path that takes nothing from the rows.
+func (o *Output) fill(variables map[string]string) (schema.Texts, []schema.RowError) {
+	return o.Path.Fill(array.NewRecord(schema.Of(), nil, 1), variables, checkPathValue)
 }
 
 // Close implements [components.Sink].

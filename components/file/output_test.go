@@ -72,7 +72,7 @@ func TestIfExists(t *testing.T) {
 
 	b.write("theirs.csv", "\uFEFF\"n\"\r\n7")
 	b.run(generate(1, "n: n"), output("theirs.csv", "if_exists: append"))
-	b.expect("theirs.csv", "\uFEFF\"n\"\r\n7\n0\n")
+	b.expect("theirs.csv", "\uFEFF\"n\"\r\n7\r\n0\r\n")
 
 	for _, name := range []string{"a.csv.gz", "a.jsonl.zst", "wide.csv"} {
 		settings := "if_exists: append"

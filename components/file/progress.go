@@ -36,33 +36,50 @@ type position struct {
 	Finished []candidate `json:"finished,omitempty"`
 	// Current is the file that a watch is in the middle of.
 	Current *bookmark `json:"current,omitempty"`
+	// Place is where those files lay.
+	Place *place `json:"place,omitempty"`
+	// Listed is the number of a line that the ledger has had, by which one that has lost lines is noticed.
+	Listed int64 `json:"listed,omitempty"`
 }
 
 type bookmark struct {
-	File   candidate `json:"file"`
-	Blocks int       `json:"blocks"`
+	File candidate `json:"file"`
+	blockOffset
 }
 
 // openProgress also retires the files that the last run finished but had no time for.
-func openProgress(run *components.Run, remember bool, moveTo string) (*progress, error) {
-	p := &progress{moveTo: moveTo, log: run.Log, busy: map[storedPath]bool{}}
+func (in *Input) openProgress(run *components.Run) (*progress, error) {
+	p := &progress{moveTo: string(in.MoveTo), log: run.Log, busy: map[storedPath]bool{}}
 	if run.Saved != nil {
 		if err := json.Unmarshal(run.Saved, &p.position); err != nil {
 			return nil, damagedState("the stored position", err)
 		}
 	}
-	if remember {
+	p.position.moveTo(in.place())
+	if in.remembers() {
 		dir, err := run.Dir()
 		if err != nil {
 			return nil, err
 		}
-		if p.ledger, err = openLedger(filepath.Join(dir, "read.jsonl")); err != nil {
+		p.ledger = &ledger{path: filepath.Join(dir, "read.jsonl"), place: in.place(), settings: in.settingsHash()}
+		if err := p.ledger.open(p.position.Listed, in.plan.Name); err != nil {
 			return nil, err
 		}
 	} else {
 		p.position.Finished = slices.DeleteFunc(p.position.Finished, p.sentAgain)
 	}
 	return p, p.retire(p.finished())
+}
+
+func (p *position) moveTo(now *place) {
+	moved, _ := now.movesSince(p.Place) // in doubt, the files are looked for where they were
+	for i := range p.Finished {
+		p.Finished[i].Path = moved.apply(p.Finished[i].Path)
+	}
+	if p.Current != nil {
+		p.Current.File.Path = moved.apply(p.Current.File.Path)
+	}
+	p.Place = now
 }
 
 // sentAgain reports whether a file had been moved before a crash, so that what has its name now is another, however alike.
@@ -93,22 +110,29 @@ func (p *progress) putBack(file candidate) {
 	delete(p.busy, file.Path)
 }
 
-func (p *progress) save() ([]byte, error) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	return json.Marshal(p.position)
+func (p *progress) save(withFiles bool) ([]byte, error) {
+	var saved position
+	if withFiles {
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		saved = p.position
+	}
+	if p.ledger != nil {
+		saved.Listed = p.ledger.lastNumber()
+	}
+	return json.Marshal(saved)
 }
 
-func (p *progress) mark(file candidate, blocks int) {
+func (p *progress) mark(file candidate, done blockOffset) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.position.Current = &bookmark{file, blocks}
+	p.position.Current = &bookmark{file, done}
 }
 
 func (p *progress) finish(file candidate) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.position = position{Finished: append(p.position.Finished, file)}
+	p.position.Finished, p.position.Current = append(p.position.Finished, file), nil
 }
 
 func (p *progress) finished() []candidate {

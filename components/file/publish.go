@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -39,13 +38,8 @@ type pendingMove struct {
 	To   storedPath `json:"to"`
 	// Append is set if the rows go to the end of an earlier file.
 	Append *pendingAppend `json:"append,omitempty"`
-}
-
-type pendingAppend struct {
-	// Base is the length of the earlier file, and Skip that of the new one's header.
-	Base int64  `json:"base"`
-	Skip int64  `json:"skip"`
-	Mend []byte `json:"mend,omitempty"`
+	// Keep says that a file which has come to the target meanwhile must not be replaced.
+	Keep bool `json:"keep,omitempty"`
 }
 
 // Prepare finishes every file, and for a run that ends finds out whether it can be published.
@@ -82,7 +76,7 @@ func (w *writer) Prepare(ctx context.Context, _ *components.Output) error {
 	}
 	moves := make([]pendingMove, len(files))
 	for i, f := range files {
-		if moves[i], err = w.planMove(finishedPath(f.path()), string(f.origin.Target)); err != nil {
+		if moves[i], err = w.planMove(finishedPath(f.path()), string(f.origin.Target), !w.fresh); err != nil {
 			return err
 		}
 	}
@@ -101,7 +95,7 @@ func (w *writer) finish(f *outFile, workers int) error {
 		}
 		return os.Remove(f.path())
 	case len(w.layout.footer) > 0:
-		f.enqueue(w.layout.pack(w.layout.footer))
+		f.enqueue(w.layout.dialect.pack(w.layout.footer))
 		if err := f.flush(false); err != nil {
 			return err
 		}
@@ -110,22 +104,26 @@ func (w *writer) finish(f *outFile, workers int) error {
 }
 
 // planMove does all for a move that can fail for lack of rights or room.
-func (w *writer) planMove(from, to string) (pendingMove, error) {
+// Contested says that another job may make the file before the move is carried out.
+func (w *writer) planMove(from, to string, contested bool) (pendingMove, error) {
 	m := pendingMove{From: storedPath(from), To: storedPath(to)}
-	old, mend, err := w.inspect(to)
+	old, joint, err := w.inspect(to)
 	if err != nil {
 		return m, err
 	}
+	if w.appends(to) && (old != nil || contested) {
+		m.Append = &pendingAppend{Skip: int64(len(w.layout.dialect.Start)), Dialect: &w.layout.dialect}
+	}
+	m.Keep = w.IfExists == "fail" && contested
 	if old == nil {
 		// The names of new folders reach the disk with those of the files.
 		return m, os.MkdirAll(filepath.Dir(to), folderMode)
 	}
-	if !w.appends(to) {
+	if m.Append == nil {
+		if err := checkNoStream(to); err != nil {
+			return m, err
+		}
 		return m, inheritRights(from, old)
-	}
-	m.Append = &pendingAppend{Base: old.Size(), Mend: mend}
-	if old.Size() > 0 {
-		m.Append.Skip = int64(len(w.layout.start()))
 	}
 	size, err := sizeOf(from)
 	if err != nil {
@@ -136,7 +134,7 @@ func (w *writer) planMove(from, to string) (pendingMove, error) {
 		return m, err
 	}
 	defer target.Close()
-	return m, reserve(target, old.Size(), size-m.Append.Skip+int64(len(mend)))
+	return m, reserve(target, old.Size(), size-m.Append.Skip+int64(len(joint.Lead)))
 }
 
 // inheritRights gives a file the mode and, as far as the user may, the owner of the one that it replaces.
@@ -186,27 +184,45 @@ func (w *writer) Publish(context.Context) error {
 // publishAll carries out the moves that are still to do, to files below root.
 func publishAll(moves []pendingMove, root string) error {
 	folders := map[string]bool{}
+	var appends []pendingMove
 	for _, m := range moves {
-		if _, err := os.Lstat(string(m.From)); errors.Is(err, fs.ErrNotExist) {
+		if !exists(string(m.From)) {
 			continue
 		}
-		if err := m.publish(); err != nil {
-			return fmt.Errorf("publishing %s: %w", m.To, err)
+		if m.Append != nil {
+			appends = append(appends, m)
+		} else if err := m.publish(); err != nil {
+			return err
 		}
 		folder := filepath.Dir(string(m.To))
 		for folders[folder] = true; len(folder) > len(root) && strings.HasPrefix(folder, root); folders[folder] = true {
 			folder = filepath.Dir(folder)
 		}
 	}
+	if err := each(appends, parallelSyncs, pendingMove.publish); err != nil {
+		return err
+	}
 	return syncFolders(folders)
 }
 
 func (m pendingMove) publish() error {
-	from, to := string(m.From), string(m.To)
-	if m.Append != nil {
-		if err := m.Append.do(from, to); !errors.Is(err, fs.ErrNotExist) {
-			return err
-		}
+	if err := m.do(string(m.From), string(m.To)); err != nil {
+		return fmt.Errorf("publishing %s: %w", m.To, err)
+	}
+	return nil
+}
+
+func (m pendingMove) do(from, to string) error {
+	switch {
+	case m.Append != nil:
+		return m.Append.do(from, to)
+	case renameIfFree(from, to):
+		return nil
+	case m.Keep && exists(to):
+		return errors.New("another file has come to that path; move it aside")
+	}
+	if err := checkNoStream(to); err != nil {
+		return err
 	}
 	err := move(from, to)
 	if errors.Is(err, fs.ErrNotExist) {
@@ -217,52 +233,13 @@ func (m pendingMove) publish() error {
 	return err
 }
 
-func (a *pendingAppend) do(from, to string) error {
-	source, err := os.Open(from)
-	if err != nil {
-		return err
-	}
-	defer source.Close()
-	size, err := sizeOf(from)
-	if err != nil {
-		return err
-	}
-	if size == a.Skip {
-		return os.Remove(from)
-	}
-	target, err := os.OpenFile(to, os.O_WRONLY|os.O_APPEND, 0)
-	if err != nil {
-		return err
-	}
-	defer target.Close()
-	base, err := sizeOf(to)
-	if err != nil {
-		return err
-	}
-	// What an interrupted attempt added is taken back. If there is more, it is another program's.
-	if base > a.Base && base <= a.Base+int64(len(a.Mend))+size-a.Skip {
-		if err := target.Truncate(a.Base); err != nil {
-			return err
-		}
-		base = a.Base
-	}
-	if err = writeAll(target, a.Mend); err == nil {
-		_, err = io.Copy(target, io.NewSectionReader(source, a.Skip, size-a.Skip))
-	}
-	if err == nil {
-		err = target.Sync()
-	}
-	if err != nil {
-		_ = target.Truncate(base) // the next run does it if this fails too
-		return err
-	}
-	return os.Remove(from)
-}
-
 func (w *writer) close() error {
 	failure := w.publisher.wait()
 	for _, f := range append(w.publisher.waiting(), w.openFiles()...) {
 		_ = f.close() // only a file that is discarded is still open
+	}
+	if w.marks.folder != nil {
+		w.marks.folder.Close()
 	}
 	journal := w.journal
 	w.journal = nil
@@ -275,7 +252,7 @@ func (w *writer) close() error {
 		return journal.close()
 	case w.stream:
 		// These rows have been acknowledged, and need not wait for the next run.
-		return errors.Join(journal.close(), w.recover(journal.dir, nil))
+		return errors.Join(journal.close(), w.recover(journal.stateDir, nil))
 	}
 	return journal.remove()
 }

@@ -134,7 +134,7 @@ func (w *writer) publishStaged(file journalEntry) error {
 	if _, err := os.Stat(finished); errors.Is(err, fs.ErrNotExist) {
 		return nil
 	}
-	move, err := w.planMove(finished, target)
+	move, err := w.planMove(finished, target, false)
 	if err != nil {
 		return fmt.Errorf("publishing: %w", err)
 	}

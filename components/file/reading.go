@@ -1,16 +1,19 @@
 package file
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
 	"sync/atomic"
 
+	"github.com/apache/arrow/go/v15/arrow"
 	"github.com/zeebo/xxh3"
 	"golang.org/x/text/encoding"
 
@@ -28,14 +31,19 @@ type reading struct {
 	// id is the start of its rows' ids. It costs a pass over the file, which most jobs never need.
 	id func() string
 
+	// format is set when the file is opened, and folders if its path has the values of some columns.
+	format  components.Format
+	folders *folderColumns
+	// steady is set for a regular file.
+	steady    *steadyFile
 	headStart *headStart // may be nil
 	// readsLate says that blocks read from the file when they are decoded.
-	readsLate bool
-	splitter  codec.Splitter
-	skip      int // blocks that an earlier run has done
-	blocks    int // returned or skipped so far
-	read      atomic.Int64
-	reported  int64
+	readsLate   bool
+	splitter    codec.Splitter
+	skip        blockOffset // what an earlier run has done
+	blockOffset             // what has been returned or skipped so far
+	read        atomic.Int64
+	reported    int64
 	// pending is the outcome of a read that looked ahead, or that the caller stopped waiting for.
 	pending chan nextBlock
 
@@ -49,8 +57,14 @@ type reading struct {
 	firstBlock  int
 }
 
+// blockOffset is a place in a file: after whole blocks, and after some records of the next if that is read in parts.
+type blockOffset struct {
+	Blocks  int `json:"blocks"`
+	Records int `json:"records,omitempty"`
+}
+
 type nextBlock struct {
-	block codec.Block
+	block part
 	err   error
 }
 
@@ -83,7 +97,7 @@ func (r *reading) identify() string {
 
 // next returns the next block, or io.EOF. A pipe may block for ever, so it is read on
 // a goroutine of its own, which ends when the pipe gives data or is closed.
-func (r *reading) next(ctx context.Context) (codec.Block, error) {
+func (r *reading) next(ctx context.Context) (part, error) {
 	if r.regular && r.pending == nil {
 		return r.split()
 	}
@@ -100,7 +114,7 @@ func (r *reading) next(ctx context.Context) (codec.Block, error) {
 		r.pending = nil
 		return next.block, next.err
 	case <-ctx.Done():
-		return nil, context.Cause(ctx)
+		return part{}, context.Cause(ctx)
 	}
 }
 
@@ -115,32 +129,89 @@ func (r *reading) endsHere() bool {
 	return errors.Is(err, io.EOF)
 }
 
-func (r *reading) split() (codec.Block, error) {
+func (r *reading) split() (part, error) {
 	if r.splitter == nil {
 		if err := r.open(); err != nil {
-			return nil, err
+			return part{}, err
 		}
 	}
 	for {
 		block, err := r.splitter.Next()
 		if err != nil {
-			return nil, err
+			return part{}, err
 		}
 		if sized, ok := block.(interface{ Size() int64 }); ok { // it has read nothing yet
 			r.read.Add(sized.Size())
 		}
-		if r.blocks++; r.blocks > r.skip {
-			return block, nil
+		p := part{file: r, number: r.Blocks + 1, first: r.Records}
+		if some, ok := block.(*codec.Part); ok && !some.Last {
+			r.Records = some.End
+		} else {
+			r.blockOffset = blockOffset{Blocks: p.number}
 		}
-		block.Release()
+		p.end = r.blockOffset
+		if cmp.Or(r.Blocks-r.skip.Blocks, r.Records-r.skip.Records) <= 0 {
+			block.Release()
+			continue
+		}
+		if p.number == r.skip.Blocks+1 && p.first < r.skip.Records {
+			block = blockTail{block, r.skip.Records - p.first}
+		}
+		if weigher, ok := block.(codec.Weigher); ok {
+			p.weight = weigher.Weight()
+		}
+		p.block = r.withFolders(block)
+		return p, nil
 	}
 }
 
-func (r *reading) open() error {
-	format, err := r.in.formatOf(r.path())
+// blockTail is a block without the first units, which an earlier run has done. Its schema made other parts of the block.
+type blockTail struct {
+	codec.Block
+	first int
+}
+
+func (b blockTail) Decode() (codec.Decoded, error) {
+	decoded, err := b.Block.Decode()
+	if err != nil {
+		return decoded, err
+	}
+	batch := components.Batch{Record: decoded.Record, Units: decoded.Units}
+	rows := []int32{}
+	for row := range batch.Len() {
+		if batch.Unit(row) >= b.first {
+			rows = append(rows, int32(row))
+		}
+	}
+	tail := batch.Take(rows, nil)
+	decoded.Record.Release()
+	decoded.Record, decoded.Units = tail.Record, tail.Units
+	decoded.Rejects = slices.DeleteFunc(decoded.Rejects, func(reject schema.RowError) bool { return reject.Row < b.first })
+	return decoded, nil
+}
+
+func (r *reading) withFolders(block codec.Block) codec.Block {
+	if r.folders == nil {
+		return block
+	}
+	return folderBlock{block, r.folders}
+}
+
+func (r *reading) open() (err error) {
+	if r.format, err = r.in.formatOf(r.path()); err != nil {
+		return err
+	}
+	columns, err := r.planFolderColumns()
 	if err != nil {
 		return err
 	}
+	return r.openAs(columns)
+}
+
+// openAs makes the splitter, for the given columns of the file's content.
+func (r *reading) openAs(columns *arrow.Schema) error {
+	format, target := r.format, r.in.target
+	target.Schema = columns
 	split, err := r.in.splitterFor(format)
 	if err != nil {
 		return err
@@ -148,7 +219,7 @@ func (r *reading) open() error {
 	var content io.Reader
 	switch {
 	case format.Type == "parquet":
-		return r.openParquet()
+		return r.openParquet(target)
 	case r.headStart != nil:
 		content = r.headStart.content()
 	default:
@@ -159,7 +230,7 @@ func (r *reading) open() error {
 	if r.regular {
 		content = fullReader{content}
 	}
-	r.splitter, err = split(content, r.in.target)
+	r.splitter, err = split(content, target)
 	return err
 }
 
@@ -174,10 +245,30 @@ func (r *reading) openFile() (f *os.File, err error) {
 		f, err = os.Open(r.path())
 		err = errors.Unwrap(err)
 	}
-	if err == nil {
-		r.closeLater(f)
+	if err != nil {
+		return nil, err
+	}
+	r.closeLater(f)
+	if !r.regular {
+		return f, nil
+	}
+	r.steady = &steadyFile{file: f, mayGrow: !r.in.incremental()}
+	r.steady.opened, err = stampOfOpen(f)
+	if err == nil && r.in.incremental() && !r.steady.opened.sameWrite(r.stamp) {
+		err = errChanged
 	}
 	return f, err
+}
+
+// explain names the file in an error, and blames a change of the file if there was one.
+func (r *reading) explain(err error) error {
+	if !errors.Is(err, errChanged) && r.steady != nil && errors.Is(r.steady.check(), errChanged) {
+		err = fmt.Errorf("%w (%w)", errChanged, err)
+	}
+	if errors.Is(err, errChanged) {
+		return fmt.Errorf("%s: %w; run the job once it is complete, or raise settle", r.name, err)
+	}
+	return fmt.Errorf("%s: %w", r.name, err)
 }
 
 func (r *reading) openContent(format components.Format) (io.Reader, error) {
@@ -189,8 +280,9 @@ func (r *reading) openContent(format components.Format) (io.Reader, error) {
 		return nil, damaged(format.Compression, errors.New("it is empty"))
 	}
 	var raw io.Reader = f
-	if r.in.incremental() {
-		raw = io.LimitReader(f, r.Size) // what is added later belongs to other content
+	if r.regular {
+		r.steady.cutRowsPass = !compressed(format) && (format.Type == "csv" || format.Type == "text" || format.Type == "raw")
+		raw = r.steady
 	}
 	content, decompressor, err := unwrap(countingReader{raw, &r.read}, format, r.in.charset)
 	if err == nil && r.regular { // a pipe may still be in a read when the input closes

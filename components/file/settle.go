@@ -4,38 +4,54 @@ import (
 	"context"
 	"errors"
 	"io/fs"
+	"log/slog"
 	"time"
 )
 
-// committer tells the files that have stopped changing from those that are still being written.
-type committer struct {
+// settler tells the files that have stopped changing from those that are still being written.
+type settler struct {
 	quiet time.Duration
 	seen  map[storedPath]sighting
+	// awaitsClose says that a quiet file is waited for while it is open for writing. Otherwise it is left for later.
+	awaitsClose bool
+	log         *slog.Logger
 }
 
 type sighting struct {
 	stamp stamp
 	since time.Time
+	// open says that it was quiet, but open for writing.
+	open bool
 }
 
 // split returns the settled files, the others, and the time at which the first of those may be settled.
-func (s *committer) split(files []candidate, now time.Time) (settled, waiting []candidate, next time.Time) {
+func (s *settler) split(files []candidate, now time.Time) (settled, waiting []candidate, next time.Time) {
 	seen := map[storedPath]sighting{}
 	for _, file := range files {
 		last, known := s.seen[file.Path]
 		if !known || last.stamp != file.stamp {
-			last = sighting{file.stamp, now}
+			last = sighting{stamp: file.stamp, since: now}
 			// The file system's clock may be another machine's, so it counts only at first sight.
 			if changed := time.Unix(0, file.Changed); !known && changed.Before(now) {
 				last.since = changed
 			}
 		}
 		due := last.since.Add(s.quiet)
-		if !file.regular || !due.After(now) {
+		quiet := !due.After(now)
+		if !file.regular || quiet && !isBeingWritten(file.path()) {
 			settled = append(settled, file)
 			continue
 		}
+		if quiet && !last.open {
+			s.log.Info("a file is not read while a program has it open for writing", "file", file.path())
+		}
+		last.open = quiet
 		seen[file.Path], waiting = last, append(waiting, file)
+		if quiet && !s.awaitsClose {
+			continue
+		} else if quiet {
+			due = now
+		}
 		if next.IsZero() || due.Before(next) {
 			next = due
 		}
@@ -46,7 +62,7 @@ func (s *committer) split(files []candidate, now time.Time) (settled, waiting []
 
 // await returns the files, in their order, that settle within the limit, and those that do not.
 // A file that disappears meanwhile is in neither list.
-func (s *committer) await(ctx context.Context, files []candidate, limit time.Duration) (settled, late []candidate, err error) {
+func (s *settler) await(ctx context.Context, files []candidate, limit time.Duration) (settled, late []candidate, err error) {
 	deadline := time.Now().Add(limit)
 	ready := map[storedPath]candidate{}
 	for late = files; ; {
@@ -56,7 +72,7 @@ func (s *committer) await(ctx context.Context, files []candidate, limit time.Dur
 		for _, file := range done {
 			ready[file.Path] = file
 		}
-		if len(late) == 0 || next.After(deadline) {
+		if next.IsZero() || next.After(deadline) {
 			break
 		}
 		// Files that came together settle together, and need not be looked at after each one.
@@ -85,7 +101,7 @@ func examineAgain(files []candidate) ([]candidate, error) {
 		} else if err != nil {
 			return nil, err
 		}
-		file.stamp, file.regular = now.stamp, now.regular
+		file.stamp, file.regular, file.inode = now.stamp, now.regular, now.inode
 		present = append(present, file)
 	}
 	return present, nil

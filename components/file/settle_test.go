@@ -8,7 +8,7 @@ import (
 func TestAFileWithAnOldTimeSettlesOnlyWhenItStopsGrowing(t *testing.T) {
 	start := time.Unix(1_000_000, 0)
 	for name, skew := range map[string]time.Duration{"one clock": 0, "a server that is ahead": time.Hour} {
-		s := committer{quiet: 5 * time.Second}
+		s := settler{quiet: 5 * time.Second}
 		for _, look := range []struct {
 			at, written time.Duration
 			settled     bool

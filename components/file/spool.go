@@ -231,7 +231,7 @@ func (l *layout) convert(from, to string, workers int) (err error) {
 		if _, err := io.Copy(file, spool); err != nil {
 			return err
 		}
-		return writeAll(file, l.pack(l.footer))
+		return writeAll(file, l.dialect.pack(l.footer))
 	}
 	records, err := l.newWriter(&writeBehind{file: file}, workers)
 	if err != nil {

@@ -2,6 +2,7 @@ package file
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -23,6 +24,10 @@ type piece struct {
 	packed bool
 	// record takes the place of data for a direct output.
 	record arrow.Record
+	// rows are those of the batch that have this name, if it comes from their values.
+	rows []int32
+	// refused is set by the commit if no file can have the name.
+	refused error
 }
 
 // packSize is the least that is worth compressing and writing by itself.
@@ -44,18 +49,35 @@ func (o *Output) Stage(batch components.Batch, out *components.Output) (componen
 	}
 	if packed, ok := batch.Origin.(*distribute.Packed); ok {
 		return components.Delivery{Commit: func(ctx context.Context, _ components.Conn, _ *components.Output) error {
-			return o.write(ctx, unpack(packed.Bytes))
+			pieces := unpack(packed.Bytes)
+			err := o.write(ctx, pieces)
+			for _, p := range pieces { // whose rows are not here to be rejected
+				err = cmp.Or(err, p.refused)
+			}
+			return err
 		}}, nil
 	}
 	s := o.stageRows(batch, out)
-	return components.Delivery{Commit: func(ctx context.Context, _ components.Conn, _ *components.Output) error {
+	return components.Delivery{Commit: func(ctx context.Context, _ components.Conn, out *components.Output) error {
 		if err := o.write(ctx, s.pieces); err != nil {
 			return err
 		}
+		out.Reject(batch, s.refusedRows()...)
 		clear(s.pieces)
 		stagedPool.Put(s)
 		return nil
 	}}, nil
+}
+
+func (s *staged) refusedRows() (failed []schema.RowError) {
+	for _, p := range s.pieces {
+		if p.refused != nil {
+			for _, row := range p.rows {
+				failed = append(failed, schema.RowError{Row: int(row), Err: p.refused})
+			}
+		}
+	}
+	return failed
 }
 
 // stageRows encodes a batch into pooled memory.
@@ -65,7 +87,7 @@ func (o *Output) stageRows(batch components.Batch, out *components.Output) *stag
 	switch {
 	case o.direct():
 		s.pieces = append(s.pieces, piece{name: o.fixedName, record: batch.Record})
-	case o.Path.Fixed():
+	case o.fixed:
 		s.failed = o.encode(s, o.fixedName, &rows{record: batch.Record}, 0, batch.Len())
 	default:
 		o.partition(s, batch.Record)
@@ -111,8 +133,12 @@ func (o *Output) partition(s *staged, record arrow.Record) {
 			}
 			continue
 		}
+		first := len(s.pieces)
 		for _, failure := range o.encode(s, g.name, grouped, end-len(g.rows), end) {
 			failed = append(failed, schema.RowError{Row: int(order[failure.Row]), Err: failure.Err})
+		}
+		for i := first; i < len(s.pieces); i++ {
+			s.pieces[i].rows = g.rows
 		}
 	}
 	slices.SortFunc(failed, func(a, b schema.RowError) int { return a.Row - b.Row })

@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"golang.org/x/sync/errgroup"
+	"golang.org/x/sys/unix"
 
 	"github.com/jobrun/jobrun/components"
 )
@@ -38,6 +39,9 @@ type writer struct {
 	claimed map[string]bool
 	// newFolders have names in them that are not yet on disk.
 	newFolders map[string]bool
+	// realRoot is the output's folder without symbolic links.
+	realRoot string
+	marks    streamMarks
 
 	publisher publisher
 	// moves is set by Prepare for a run that ends.
@@ -71,19 +75,31 @@ func (w *writer) open() error {
 	if err := makeFolder(root); err != nil {
 		return err
 	}
-	if !w.inPlace {
-		w.staging = filepath.Join(root, fmt.Sprintf(".jobrun-%s-%x", w.run.ID, shortHash(dir)))
+	w.realRoot, w.newFolders = realFolder(root), map[string]bool{}
+	if w.stream {
+		if err := w.adoptSpools(); err != nil {
+			return fmt.Errorf("finishing the files of an earlier run: %w", err)
+		}
 	}
-	head := journalEntry{Run: w.run.ID, Staging: storedPath(w.staging), Checkpoints: w.checkpoints(), Shape: w.layout.shape()}
-	if w.journal, err = startJournal(dir, head, w.stream); err != nil {
+	head := journalEntry{Run: w.run.ID, Checkpoints: w.checkpoints(), Shape: w.layout.shape()}
+	if w.inPlace {
+		head.Root, head.Checksums = storedPath(root), true
+		w.marks.folder, _ = openToRead(w.realRoot) // a folder that cannot be read shows no marks
+	} else {
+		w.staging = filepath.Join(root, fmt.Sprintf("%s%s-%x", stagingPrefix, w.run.ID, shortHash(dir)))
+		head.Staging, w.newFolders[root] = storedPath(w.staging), true
+		if w.stream && !w.checkpoints() {
+			head.SelfContained, head.Host = true, hostname()
+		}
+	}
+	w.journal = &journal{stateDir: dir, head: head, durable: w.stream}
+	if err := w.journal.start(); err != nil {
 		return err
 	}
-	w.newFolders = map[string]bool{}
-	if w.staging != "" {
-		if err := os.Mkdir(w.staging, 0o700); err != nil {
-			return fmt.Errorf("writing in %s: %w", root, errors.Unwrap(err))
+	if w.always { // before a row of another output can have the name
+		if _, _, err := w.claim(w.fixedName); err != nil {
+			return err
 		}
-		w.newFolders[root] = true
 	}
 	// A stream replaces nothing until it has rows or has ended well.
 	if w.stream && (!w.inPlace || w.IfExists == "replace") {
@@ -111,13 +127,16 @@ func (w *writer) write(_ context.Context, pieces []piece) error {
 	w.step++
 	now := time.Now()
 	var rolled []*outFile
-	for _, p := range pieces {
+	for i, p := range pieces {
 		if f := w.files[p.name]; f != nil && w.due(f, len(p.data), now) {
 			f.step, rolled = w.step, append(rolled, f)
-			delete(w.files, p.name)
+			w.forget(p.name)
 		}
 		f, err := w.fileFor(p.name, now)
-		if err != nil {
+		if err != nil && w.rejects(err) {
+			pieces[i].refused = err
+			continue
+		} else if err != nil {
 			return err
 		}
 		if p.record != nil {
@@ -133,6 +152,12 @@ func (w *writer) write(_ context.Context, pieces []piece) error {
 	}
 	w.seal(rolled)
 	return nil
+}
+
+// rejects reports whether a file that cannot be started rejects its rows, in place of failing the run.
+// A stream would meet the same rows again after every restart.
+func (w *writer) rejects(err error) bool {
+	return !w.fixed && (errors.As(err, new(unfitPathError)) || w.stream && errors.As(err, new(clashError)))
 }
 
 // due reports whether a file should roll before it takes more bytes.
@@ -155,29 +180,20 @@ func (w *writer) due(f *outFile, more int, now time.Time) bool {
 // fileFor returns the file for a filled path, which the current step is about to change.
 func (w *writer) fileFor(name string, now time.Time) (*outFile, error) {
 	f := w.files[name]
-	target := ""
-	if f != nil && w.inPlace && f.step < w.step {
-		// Log rotation may have moved or emptied it since the last commit.
-		size, err := sizeOf(f.path())
+	if f == nil {
+		w.made++
+		target, resolved, err := w.claim(name)
 		if err != nil {
 			return nil, err
 		}
-		if size != f.length {
-			f, target = nil, f.path()
-		}
-	}
-	if f == nil {
-		w.made++
-		if target == "" {
-			target = followLinks(w.absolute(strings.ReplaceAll(name, hole, w.part())))
-		}
-		var err error
-		if f, err = w.startFile(target); err != nil {
+		if f, err = w.startFile(target, resolved); err != nil {
+			w.targets.release(resolved)
 			return nil, err
 		}
+		f.resolved = resolved
 		f.started, f.origin.Step, f.origin.Length = now, w.step, f.length
 		w.files[name] = f
-		if w.checkpoints() || w.stream && !w.inPlace {
+		if w.stream && !w.inPlace {
 			w.journal.add(f.origin)
 		}
 	}
@@ -188,6 +204,28 @@ func (w *writer) fileFor(name string, now time.Time) (*outFile, error) {
 	return f, nil
 }
 
+// claim returns the file for a filled path, which no other part of the job then gets.
+func (w *writer) claim(name string) (target, resolved string, err error) {
+	path := w.absolute(strings.ReplaceAll(name, hole, w.part()))
+	target = followLinks(path)
+	if below, ok := strings.CutPrefix(path, w.root()+"/"); ok && target == path {
+		resolved = filepath.Join(w.realRoot, below)
+	} else {
+		resolved = realFolder(target)
+	}
+	staged := !w.stream || !w.inPlace && !w.Path.Has("part")
+	return target, resolved, w.targets.claim(resolved, targetOwner{w.name, name}, staged)
+}
+
+// forget is for a file that takes no more rows.
+func (w *writer) forget(name string) {
+	if resolved := w.files[name].resolved; w.stream {
+		w.targets.release(resolved)
+		w.marks.set(resolved, unix.F_UNLCK)
+	}
+	delete(w.files, name)
+}
+
 // part is unique because it holds the run's id, unless the path has that already.
 func (w *writer) part() string {
 	if w.Path.Has("run_id") {
@@ -196,12 +234,17 @@ func (w *writer) part() string {
 	return fmt.Sprintf("%s-%06d", w.run.ID, w.made)
 }
 
-func (w *writer) startFile(target string) (*outFile, error) {
+func (w *writer) startFile(target, resolved string) (*outFile, error) {
 	if w.inPlace {
-		return w.startInPlace(target)
+		return w.startInPlace(target, resolved)
 	}
 	if _, _, err := w.inspect(target); err != nil {
 		return nil, err
+	}
+	if w.always && w.IfExists == "replace" { // this is checked again in the end, but need not wait for it
+		if err := checkNoStream(target); err != nil {
+			return nil, err
+		}
 	}
 	path := filepath.Join(w.staging, strconv.FormatInt(w.made, 10))
 	if w.spooled() {
@@ -230,57 +273,48 @@ func (w *writer) spooled() bool {
 	return !w.direct() && (w.layout.newWriter != nil || w.stream && len(w.layout.footer) > 0)
 }
 
-func (w *writer) startInPlace(target string) (*outFile, error) {
-	if err := makeFolder(filepath.Dir(target)); err != nil {
-		return nil, err
-	}
-	old, mend, err := w.inspect(target)
-	if err != nil {
-		return nil, err
-	}
-	f := &outFile{origin: journalEntry{Path: storedPath(target)}}
-	switch {
-	case old == nil:
-		f.origin.New, w.newFolders[filepath.Dir(target)] = true, true
-	case w.appends(target):
-		f.length = old.Size()
-	default:
-		if err := os.Truncate(target, 0); err != nil {
-			return nil, err
-		}
-	}
-	if w.IfExists != "append" {
-		w.claimed[target] = true
-	}
-	if f.length == 0 {
-		mend = w.layout.start()
-	}
-	f.enqueue(mend)
-	return f, nil
-}
-
 func (w *writer) appends(target string) bool {
 	return w.layout.appendable() && (w.IfExists == "append" || w.claimed[target])
 }
 
-// inspect applies if_exists. It returns the file that is there, if any, and what an append must begin with.
-func (w *writer) inspect(target string) (old fs.FileInfo, mend []byte, err error) {
-	if old, err = os.Stat(target); err != nil {
-		return nil, nil, unlessMissing(err)
-	}
+// inspect applies if_exists. It returns the file that is there, if any, and how rows are joined to what it keeps.
+func (w *writer) inspect(target string) (old fs.FileInfo, joint seam, err error) {
+	joint = seam{Lead: w.layout.dialect.Start}
+	old, err = os.Stat(target)
 	switch {
+	case errors.Is(err, unix.ENOTDIR):
+		err = unfitPathError{fmt.Errorf("%s lies below a file, which is not a directory", target)}
+	case err != nil:
+		return nil, joint, unlessMissing(err)
 	case old.IsDir():
-		err = fmt.Errorf("%s is a folder; path needs the name of a file", target)
+		err = unfitPathError{fmt.Errorf("%s is a folder; path needs the name of a file", target)}
 	case !old.Mode().IsRegular():
-		err = fmt.Errorf("%s is not a regular file", target)
+		err = unfitPathError{fmt.Errorf("%s is not a regular file", target)}
 	case w.appends(target):
-		if old.Size() > 0 {
-			mend, err = w.layout.continuation(target, old.Size())
-		}
+		return w.inspectEnd(target)
 	case w.IfExists != "replace":
-		err = fmt.Errorf("%s exists; remove it, or set if_exists to replace", target)
+		err = errExists(target)
 	}
-	return old, mend, err
+	return old, joint, err
+}
+
+// inspectEnd waits for any append that another job is in the middle of.
+func (w *writer) inspectEnd(target string) (fs.FileInfo, seam, error) {
+	file, err := openLocked(target, 0)
+	if err != nil {
+		return nil, seam{Lead: w.layout.dialect.Start}, unlessMissing(err)
+	}
+	defer file.Close()
+	old, err := file.Stat()
+	if err != nil {
+		return nil, seam{}, err
+	}
+	joint, err := w.layout.dialect.seamOf(file.File, old.Size())
+	return old, joint, err
+}
+
+func errExists(target string) error {
+	return fmt.Errorf("%s exists; remove it, or set if_exists to replace", target)
 }
 
 // flush writes the files that have enough waiting, or all. Behind a stream it returns once they are on disk.
@@ -312,23 +346,30 @@ func (w *writer) flush(all bool) error {
 	if !w.stream {
 		return each(due, w.run.Executors, func(f *outFile) error { return f.flush(false) })
 	}
-	if err := w.announce(due); err != nil {
-		return err
+	flush := w.flushStaged
+	if w.inPlace {
+		flush = w.appendInPlace
 	}
-	finish := func(f *outFile) error { return f.flush(true) }
-	if !w.inPlace && len(due) > 1 {
-		// A batch may span a roll. If its later file were written and its earlier one not,
-		// the next run would publish those rows ahead of the ones before them.
-		if err := each(due, 1, func(f *outFile) error { return f.flush(false) }); err != nil {
-			return err
-		}
-		finish = func(f *outFile) error { return f.explain(syncPath(f.path())) }
-	}
-	if err := each(due, parallelSyncs, finish); err != nil {
+	if err := flush(due); err != nil {
 		return err
 	}
 	defer clear(w.newFolders)
 	return syncFolders(w.newFolders)
+}
+
+func (w *writer) flushStaged(due []*outFile) error {
+	if err := w.announce(due); err != nil {
+		return err
+	}
+	if len(due) == 1 {
+		return due[0].flush(true)
+	}
+	// A batch may span a roll. If its later file were written and its earlier one not,
+	// the next run would publish those rows ahead of the ones before them.
+	if err := each(due, 1, func(f *outFile) error { return f.flush(false) }); err != nil {
+		return err
+	}
+	return each(due, parallelSyncs, func(f *outFile) error { return f.explain(syncPath(f.path())) })
 }
 
 // Tick rolls the files whose time is up, and forgets those that no longer get rows.
@@ -342,11 +383,11 @@ func (w *writer) Tick(tick components.Tick, _ *components.Output) error {
 		switch {
 		case w.due(f, 0, tick.Now):
 			f.step, rolled = w.step, append(rolled, f)
-		case w.inPlace && !w.Path.Fixed() && tick.Now.Sub(f.touched) > forgetAfter && w.isSettled(f.step):
+		case w.inPlace && !w.fixed && tick.Now.Sub(f.touched) > forgetAfter && w.isSettled(f.step):
 		default:
 			continue
 		}
-		delete(w.files, name)
+		w.forget(name)
 	}
 	w.seal(oldestFirst(rolled))
 	if err := w.compactJournal(); err != nil {

@@ -1,0 +1,144 @@
+package file
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+)
+
+// pendingAppend adds a staged file to the end of its target, wherever that is by then.
+type pendingAppend struct {
+	// Skip is the length of the staged file's header.
+	Skip int64 `json:"skip"`
+	// Dialect is nil in state format 1. That has the target's length in Base, and the end of its last line in Mend.
+	Dialect *dialect `json:"dialect,omitempty"`
+	Base    int64    `json:"base,omitempty"`
+	Mend    []byte   `json:"mend,omitempty"`
+}
+
+// attempt is stored beside the staged file before its first byte is appended.
+type attempt struct {
+	At int64 `json:"at"`
+	seam
+}
+
+const attemptSuffix = ".attempt"
+
+// pageSize is the smallest step in which a write that is cut off by a kill or a power cut reaches a file.
+const pageSize = 4096
+
+var errOtherBytes = errors.New("the file has other bytes")
+
+// do appends the rows, or what is left of them after a crash, and removes the staged file.
+func (a *pendingAppend) do(from, to string) error {
+	last, err := a.lastAttempt(from)
+	if err != nil {
+		return err
+	}
+	if renameIfFree(from, to) {
+		return nil
+	}
+	source, err := os.Open(from)
+	if err != nil {
+		return err
+	}
+	defer source.Close()
+	target, err := createLocked(to)
+	if err != nil {
+		return err
+	}
+	defer target.Close()
+	err = errOtherBytes
+	if last != nil && last.At <= target.size {
+		err = a.write(source, target, *last)
+	}
+	if errors.Is(err, errOtherBytes) {
+		err = a.begin(source, target)
+	}
+	if err != nil {
+		return err
+	}
+	if err := target.syncUnlocked(); err != nil {
+		return err
+	}
+	return os.Remove(from)
+}
+
+// lastAttempt returns nil if there was none.
+func (a *pendingAppend) lastAttempt(from string) (*attempt, error) {
+	data, err := os.ReadFile(from + attemptSuffix)
+	switch {
+	case err == nil:
+		last := new(attempt)
+		return last, json.Unmarshal(data, last)
+	case a.Dialect == nil:
+		return &attempt{a.Base, seam{Lead: a.Mend}}, unlessMissing(err)
+	}
+	return nil, unlessMissing(err)
+}
+
+func (a *pendingAppend) begin(source *os.File, target lockedFile) (err error) {
+	next := attempt{target.size, seam{Lead: a.Mend}}
+	if a.Dialect != nil {
+		if next.seam, err = a.Dialect.seamOf(target.File, target.size); err != nil {
+			return err
+		}
+	}
+	if err := replaceState(source.Name()+attemptSuffix, appendRecords(nil, next)); err != nil {
+		return err
+	}
+	return a.write(source, target, next)
+}
+
+// write passes over the bytes of the attempt that the target already has, and appends the others.
+// It returns errOtherBytes if the attempt had left nothing there.
+func (a *pendingAppend) write(source *os.File, target lockedFile, begun attempt) error {
+	size, err := sizeOf(source.Name())
+	if err != nil || size == a.Skip && target.size > 0 {
+		return err
+	}
+	var spelling dialect
+	if a.Dialect != nil {
+		spelling = *a.Dialect
+	}
+	w := &resumingWriter{target: target, at: begun.At}
+	err = writeAll(w, begun.Lead)
+	if err == nil && size > a.Skip {
+		err = spelling.copyRows(w, io.NewSectionReader(source, a.Skip, size-a.Skip), begun.LineEnd)
+	}
+	first := begun.At + int64(len(begun.Lead))
+	switch {
+	case errors.Is(err, errOtherBytes) && w.at/pageSize > first/pageSize:
+		return fmt.Errorf("a crash left a part of its rows in the bytes %d to %d, and others have been written behind them; "+
+			"remove those bytes, or move the file aside", first, w.at)
+	case err != nil && w.at > target.size:
+		if now, _ := sizeOf(target.Name()); now == w.at { // or else a program that takes no lock has added to it
+			_ = target.Truncate(target.size) // the next run goes on from here if this fails too
+		}
+	}
+	return err
+}
+
+// resumingWriter compares what it is given with the file until that ends, and appends from there on.
+type resumingWriter struct {
+	target lockedFile
+	at     int64
+}
+
+func (w *resumingWriter) Write(p []byte) (int, error) {
+	there := make([]byte, min(int64(len(p)), max(0, w.target.size-w.at)))
+	if _, err := w.target.ReadAt(there, w.at); err != nil {
+		return 0, err
+	}
+	for i, c := range there {
+		if c != p[i] {
+			return i, errOtherBytes
+		}
+		w.at++
+	}
+	n, err := w.target.Write(p[len(there):])
+	w.at += int64(n)
+	return len(there) + n, err
+}

@@ -1,0 +1,282 @@
+package file
+
+import (
+	"bufio"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net/url"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/apache/arrow/go/v15/arrow"
+	"github.com/apache/arrow/go/v15/arrow/array"
+
+	"github.com/jobrun/jobrun/components"
+	"github.com/jobrun/jobrun/internal/codec"
+	"github.com/jobrun/jobrun/schema"
+)
+
+// Hive, Spark and DuckDB keep the value of a partition column in a folder called name=value, and often nowhere else.
+
+// nullFolder is the value that stands for null.
+const nullFolder = "__HIVE_DEFAULT_PARTITION__"
+
+// partitionFolders returns the names and the values, still escaped, of a file's folders, from the outermost.
+func partitionFolders(path string) (folders components.Map[string]) {
+	if !strings.Contains(path, "=") {
+		return nil
+	}
+	for segment := range strings.SplitSeq(filepath.Dir(path), "/") {
+		if name, value, ok := strings.Cut(segment, "="); ok && name != "" {
+			folders = append(folders, components.Entry[string]{Key: unescapeFolder(name), Value: value})
+		}
+	}
+	return folders
+}
+
+// unescapeFolder takes a percent sign that starts no escape for itself.
+func unescapeFolder(text string) string {
+	if plain, err := url.PathUnescape(text); err == nil {
+		return plain
+	}
+	return text
+}
+
+// appendFolderValue escapes what could not be in a folder's name, or would be read back as something else.
+func appendFolderValue(dst, value []byte) []byte {
+	if len(value) == 0 { // for which Spark has no other spelling either
+		return append(dst, nullFolder...)
+	}
+	for i, c := range value {
+		if c < ' ' || c == '%' || c == '/' || c == '=' || c == '\\' || i == 0 && string(value) == nullFolder {
+			dst = fmt.Appendf(dst, "%%%02X", c)
+		} else {
+			dst = append(dst, c)
+		}
+	}
+	return dst
+}
+
+// folderColumns fills the declared columns that a file has only in its path.
+type folderColumns struct {
+	declared codec.Target
+	// values has one row for each such column, and nil for the others.
+	values []arrow.Array
+}
+
+// planFolderColumns returns the columns to take from the file's content, and sets r.folders if the path has others.
+func (r *reading) planFolderColumns() (*arrow.Schema, error) {
+	declared := r.in.Schema
+	texts := map[int]string{}
+	for _, folder := range partitionFolders(r.path()) {
+		if i, err := schema.Find(declared.Fields(), folder.Key); err == nil {
+			texts[i] = folder.Value
+		}
+	}
+	if len(texts) == 0 || !r.regular {
+		return declared, nil
+	}
+	has, err := r.contentHas(texts)
+	if err != nil {
+		return nil, err
+	}
+	folders := &folderColumns{declared: r.in.target, values: make([]arrow.Array, declared.NumFields())}
+	var own []arrow.Field
+	for i, field := range declared.Fields() {
+		text, inPath := texts[i]
+		if !inPath || has(i) {
+			own = append(own, field)
+			continue
+		}
+		if folders.values[i], err = parseFolderValue(field, text, r.in.target.Times(nil)); err != nil {
+			return nil, fmt.Errorf("the folder %s=%s: %w", field.Name, text, err)
+		}
+		r.folders = folders
+		if r.format.Type == "json" || r.format.Type == "xml" { // in which any later row may have a value of its own
+			field.Nullable = true
+			own = append(own, field)
+		}
+	}
+	return r.in.sharedSchema(own), nil
+}
+
+func parseFolderValue(field arrow.Field, text string, times schema.TimeFormat) (arrow.Array, error) {
+	column := schema.NewBuilder(field.Type, 1)
+	isNull := text == nullFolder || field.Type.ID() != arrow.STRING && (text == "" || text == "NULL")
+	switch {
+	case isNull && !field.Nullable:
+		return nil, errors.New("it stands for null, but the column is declared not null")
+	case isNull:
+		column.AppendNull()
+	default:
+		if err := column.AppendFormatted([]byte(unescapeFolder(text)), &times); err != nil {
+			return nil, err
+		}
+	}
+	return column.Finish(), nil
+}
+
+// withoutFolderColumns returns the declared columns that the folders of the first file do not name.
+func (in *Input) withoutFolderColumns() *arrow.Schema {
+	fields, path := in.Schema.Fields(), string(in.Path[0])
+	if files := in.samples(); len(files) > 0 {
+		path = files[0].path()
+	}
+	for _, folder := range partitionFolders(path) {
+		if i, err := schema.Find(fields, folder.Key); err == nil {
+			fields = slices.Delete(fields, i, i+1)
+		}
+	}
+	return schema.Of(fields...)
+}
+
+// sharedSchema gives files with the same columns the same schema, by which their format shares its decoder.
+func (in *Input) sharedSchema(fields []arrow.Field) *arrow.Schema {
+	if len(fields) == in.Schema.NumFields() && slices.EqualFunc(fields, in.Schema.Fields(), arrow.Field.Equal) {
+		return in.Schema
+	}
+	columns := schema.Of(fields...)
+	shared, _ := in.schemas.LoadOrStore(columns.String(), columns)
+	return shared.(*arrow.Schema)
+}
+
+// contentHas tells which of the columns that a file's folders name, by their index, are in the file itself.
+func (r *reading) contentHas(named map[int]string) (func(column int) bool, error) {
+	fields := r.in.Schema.Fields()
+	among := func(present []arrow.Field) func(int) bool {
+		return func(column int) bool {
+			_, err := schema.Find(present, fields[column].Name)
+			return err == nil
+		}
+	}
+	if isColumnar(r.format) {
+		columns, err := readSchema(r.path(), r.format)
+		if err != nil { // as for a column of a type that the job leaves out; any real fault shows in reading
+			return r.hasByTrial(named), nil
+		}
+		return among(columns.Fields()), nil
+	}
+	switch r.format.Type {
+	case "xml":
+		return among(nil), nil
+	case "json":
+		return among(r.firstKeys()), nil
+	}
+	return r.hasByTrial(named), nil
+}
+
+// hasByTrial reads the start of the file with and without the columns.
+func (r *reading) hasByTrial(named map[int]string) func(column int) bool {
+	reads := func(with func(column int) bool) bool {
+		var fields []arrow.Field
+		for i, field := range r.in.Schema.Fields() {
+			_, inPath := named[i]
+			if field.Nullable = !inPath; !inPath || with(i) {
+				fields = append(fields, field)
+			}
+		}
+		return r.readsAs(r.in.sharedSchema(fields))
+	}
+	if r.byPosition() {
+		all := !reads(func(int) bool { return false })
+		return func(int) bool { return all }
+	}
+	return func(column int) bool { return reads(func(i int) bool { return i == column }) }
+}
+
+// byPosition reports whether the file's columns have no names.
+func (r *reading) byPosition() bool { return r.format.Type == "csv" && !hasHeader(r.format) }
+
+// readsAs reports whether the start of the file can be read with some columns.
+func (r *reading) readsAs(columns *arrow.Schema) bool {
+	trial := newReading(r.in, r.candidate)
+	defer trial.close()
+	trial.format = r.format
+	if trial.openAs(columns) != nil {
+		return false
+	}
+	block, err := trial.splitter.Next()
+	if err != nil {
+		return errors.Is(err, io.EOF)
+	}
+	defer block.Release()
+	if !r.byPosition() {
+		return true
+	}
+	decoded, err := block.Decode()
+	return err == nil && decoded.Record.NumRows() > 0
+}
+
+// firstKeys returns the keys of the first row of a JSON file, and the columns that are looked for elsewhere in it.
+func (r *reading) firstKeys() (keys []arrow.Field) {
+	for _, path := range r.format.Paths {
+		keys = append(keys, arrow.Field{Name: path.Key})
+	}
+	trial := newReading(r.in, r.candidate)
+	defer trial.close()
+	content, err := trial.openContent(r.format)
+	if err != nil {
+		return keys // reading the file will say why
+	}
+	text := bufio.NewReader(io.LimitReader(content, schema.MaxRecordBytes))
+	if _, err := text.ReadBytes('{'); err != nil || text.UnreadByte() != nil { // past the start of an array
+		return keys
+	}
+	var row map[string]json.RawMessage
+	_ = json.NewDecoder(text).Decode(&row) // a bad row has no keys
+	if inner, ok := row[r.format.Envelope]; ok {
+		row = nil
+		_ = json.Unmarshal(inner, &row)
+	}
+	for key := range row {
+		keys = append(keys, arrow.Field{Name: key})
+	}
+	return keys
+}
+
+// folderBlock is a block whose rows get the values of their folders.
+type folderBlock struct {
+	codec.Block
+	*folderColumns
+}
+
+func (b folderBlock) Decode() (codec.Decoded, error) {
+	decoded, err := b.Block.Decode()
+	if err != nil {
+		return decoded, err
+	}
+	read, rows := decoded.Record, int(decoded.Record.NumRows())
+	columns := make([]arrow.Array, len(b.values))
+	for i, field := range b.declared.Schema.Fields() {
+		if at := read.Schema().FieldIndices(field.Name); at != nil {
+			columns[i] = read.Column(at[0])
+		} else {
+			columns[i] = schema.Nulls(field.Type, rows)
+		}
+		if b.values[i] != nil && b.declared.Used.Has(field.Name) {
+			columns[i] = fillNulls(columns[i], b.values[i])
+		}
+	}
+	decoded.Record = array.NewRecord(b.declared.Schema, columns, int64(rows))
+	read.Release()
+	return decoded, nil
+}
+
+// fillNulls puts the one row of value wherever the column is null.
+func fillNulls(column, value arrow.Array) arrow.Array {
+	if column.NullN() == column.Len() {
+		return schema.Take(value, make([]int32, column.Len()))
+	}
+	filled := schema.NewBuilder(column.DataType(), column.Len())
+	for row := range column.Len() {
+		if column.IsNull(row) {
+			filled.AppendFrom(value, 0)
+		} else {
+			filled.AppendFrom(column, row)
+		}
+	}
+	return filled.Finish()
+}
