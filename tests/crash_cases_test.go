@@ -187,6 +187,9 @@ func TestAFileThatIsStillBeingCopiedIsReadWhole(t *testing.T) {
 		}
 		time.Sleep(20 * time.Millisecond) // the pace of the copy
 	}
+	if err := file.Close(); err != nil {
+		t.Fatal(err)
+	}
 	p.wait().expect(0)
 	if ids := w.idsIn("out.csv"); !slices.Equal(ids, idsUpTo(30)) {
 		t.Errorf("got the ids %v", ids)

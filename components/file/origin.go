@@ -59,7 +59,7 @@ func (o *origin) Data(number int) []byte {
 func (o *origin) AppendID(dst []byte, number int) []byte {
 	u := o.unit(number)
 	if text := u.block.Text(u.index); text != nil && o.namesByText() && u.file.regular {
-		dst = strconv.AppendUint(dst, xxh3.HashSeed(text, xxh3.HashString(u.file.path())), 32)
+		dst = strconv.AppendUint(dst, xxh3.HashSeed(text, u.file.pathHash), 32)
 	} else if id := u.file.id(); id != "" {
 		dst = append(dst, id...)
 	} else {

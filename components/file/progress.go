@@ -1,6 +1,7 @@
 package file
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -38,6 +39,8 @@ type position struct {
 	Current *bookmark `json:"current,omitempty"`
 	// Place is where those files lay.
 	Place *place `json:"place,omitempty"`
+	// FirstJob is the job's folder in its first run. The ids of rows go by it, so that a move does not change them.
+	FirstJob storedPath `json:"first_job,omitempty"`
 	// Listed is the number of a line that the ledger has had, by which one that has lost lines is noticed.
 	Listed int64 `json:"listed,omitempty"`
 }
@@ -79,7 +82,7 @@ func (p *position) moveTo(now *place) {
 	if p.Current != nil {
 		p.Current.File.Path = moved.apply(p.Current.File.Path)
 	}
-	p.Place = now
+	p.Place, p.FirstJob = now, cmp.Or(p.FirstJob, now.Job)
 }
 
 // sentAgain reports whether a file had been moved before a crash, so that what has its name now is another, however alike.

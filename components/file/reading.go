@@ -30,6 +30,8 @@ type reading struct {
 	name string
 	// id is the start of its rows' ids. It costs a pass over the file, which most jobs never need.
 	id func() string
+	// pathHash stays the same if the file is moved with the job.
+	pathHash uint64
 
 	// format is set when the file is opened, and folders if its path has the values of some columns.
 	format  components.Format
@@ -73,6 +75,7 @@ func newReading(in *Input, file candidate) *reading {
 	if file.Path == standard {
 		r.name = "stdin"
 	}
+	r.pathHash = xxh3.HashString(strings.TrimPrefix(file.path(), in.plan.Job.Dir+"/"))
 	r.id = sync.OnceValue(r.identify)
 	return r
 }
@@ -89,10 +92,12 @@ func (r *reading) identify() string {
 			return ""
 		}
 	}
+	path := r.Path
 	if r.in.Watch { // which may be sent the same file again, with no end of a run between
 		hash += strconv.FormatInt(r.Modified, 10)
+		path = path.moved(r.in.plan.Job.Dir, string(r.in.progress.position.FirstJob))
 	}
-	return strconv.FormatUint(xxh3.HashString(r.path()+"\x00"+hash), 36)
+	return strconv.FormatUint(xxh3.HashString(string(path)+"\x00"+hash), 36)
 }
 
 // next returns the next block, or io.EOF. A pipe may block for ever, so it is read on
