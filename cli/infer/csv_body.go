@@ -103,7 +103,8 @@ func (b *body) addHeld(n int) error {
 		_, reach := l.filled()
 		if reach > b.most || l.width() > b.most+1 {
 			return quoteError{fmt.Errorf("line %d has %d cells, but the table has %d columns; a value with %q in it needs quotes "+
-				"or --escape, and --skip-rows or --skip-footer drop lines that are no rows", l.number, l.width(), b.most, b.options.Delimiter)}
+				"or --escape, and --skip-rows or --skip-footer drop lines that are no rows",
+				l.number, l.width(), b.most, b.options.Delimiter)}
 		}
 		if l.width() < b.least {
 			if b.short == 0 {
@@ -121,8 +122,9 @@ func (b *body) addHeld(n int) error {
 }
 
 func (b *body) shortError(l *line) error {
-	return quoteError{fmt.Errorf("line %d: %s has %d of the table's %d cells; if it is a row, --short-rows=pad makes the rest null, "+
-		"and if it is not, --skip-rows or --skip-footer drop lines at either end", l.number, l.quoted(), l.width(), b.least)}
+	return quoteError{fmt.Errorf("line %d: %s has %d of the table's %d cells; if it is a row, "+
+		"--short-rows=pad makes the rest null, and if it is not, --skip-rows or --skip-footer drop lines at either end",
+		l.number, l.quoted(), l.width(), b.least)}
 }
 
 func (b *body) addCells(cells []csv.Cell) {

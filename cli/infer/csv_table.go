@@ -199,7 +199,8 @@ func (t *table) findHeader() {
 }
 
 func headerDoubt(l *line) error {
-	return fmt.Errorf("line %d: %s may be the header or a row; say which with --header=true or --header=false", l.number, l.quoted())
+	return fmt.Errorf("line %d: %s may be the header or a row; say which with --header=true or --header=false",
+		l.number, l.quoted())
 }
 
 // countYearsAboveOthers counts the years in a line whose columns hold other numbers.

@@ -74,9 +74,7 @@ func (s *values) allow(possible kinds) {
 // isText reports whether no further value can make the column anything but a string.
 func (s *values) isText() bool { return s.seen && s.possible == 0 }
 
-// addText takes a value that may be of any of the allowed kinds.
-func (s *values) addText(text string, allowed kinds) { s.add([]byte(text), allowed) }
-
+// add takes a value that may be of any of the allowed kinds.
 func (s *values) add(text []byte, allowed kinds) {
 	if s.isText() {
 		return

@@ -12,7 +12,8 @@ import (
 
 // This file writes with a syntax other than that of RFC 4180, or with every cell in quotes.
 
-var errEmptyRow = errors.New("with quote: none, a row without any value would be an empty line, which readers skip; set null_text")
+var errEmptyRow = errors.New("with quote: none, a row without any value would be an empty line, " +
+	"which readers skip; set null_text")
 
 func (e *Encoder) appendCustomRows(dst []byte, outputs []output, rows int) (_ []byte, failed []schema.RowError) {
 	var scratch []byte
@@ -105,12 +106,14 @@ func (e *Encoder) appendUnquoted(dst, lead, text []byte) ([]byte, error) {
 	}
 	end := len(dst)
 	if e.nullText != "" && string(dst[start:]) == e.nullText {
-		return nil, fmt.Errorf("%s is the null_text, and quote: none cannot tell the two apart; set another null_text", schema.Quote(text))
+		return nil, fmt.Errorf("%s is the null_text, and quote: none cannot tell the two apart; set another null_text",
+			schema.Quote(text))
 	}
 	// With the delimiter after it, a reader must find the end of the cell where it is.
 	dst = append(append(dst, e.delimiter), s.tail...)
 	if at, _ := e.dialect.findCellEnd(dst, start, false); at != end || bytes.IndexByte(dst[start:end], '\r') >= 0 {
-		return nil, fmt.Errorf(`%s holds the delimiter or a line break, which quote: none can write only with an escape, as in escape: '\'`,
+		return nil, fmt.Errorf(`%s holds the delimiter or a line break, which quote: none can write only with an escape, `+
+			`as in escape: '\'`,
 			schema.Quote(text))
 	}
 	return dst[:end], nil

@@ -32,8 +32,9 @@ type index struct {
 
 var indexes = sync.Pool{New: func() any { return new(index) }}
 
-var errBrokenQuote = errors.New(`a cell opens with a quote but does not end with one; a quote inside quotes is written twice (""), ` +
-	`so set escape: '\' if the file has \" for it, or quote: none if its quotes are plain text`)
+var errBrokenQuote = errors.New(`a cell opens with a quote but does not end with one; ` +
+	`a quote inside quotes is written twice (""), so set escape: '\' if the file has \" for it, ` +
+	`or quote: none if its quotes are plain text`)
 
 func (x *index) reset(d dialect) {
 	x.dialect, x.ends, x.records, x.broken = d, append(x.ends[:0], -1), append(x.records[:0], 0), x.broken[:0]

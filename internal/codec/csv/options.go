@@ -155,7 +155,8 @@ func (o Options) checkSyntax() (byte, *syntax, error) {
 	}
 	var first byte
 	if delimiter != "" {
-		if !strings.ContainsFunc(delimiter, func(r rune) bool { return r > unicode.MaxASCII || canDelimit(byte(r)) || r == '"' }) {
+		standsOut := func(r rune) bool { return r > unicode.MaxASCII || canDelimit(byte(r)) || r == '"' }
+		if !strings.ContainsFunc(delimiter, standsOut) {
 			return 0, nil, fmt.Errorf(`delimiter %q needs a character other than a letter or digit, as in ";", "||" or tab`, delimiter)
 		}
 		first, s.tail = delimiter[0], delimiter[1:]
