@@ -35,7 +35,7 @@ func (b *block) Decode() (codec.Decoded, error) {
 // DecodeUnits implements [codec.Divisible].
 func (b *block) DecodeUnits(from, to int) codec.Decoded {
 	p := b.decoder.begin(to - from)
-	p.isSole = b.isSole && len(b.records) == 1 && !b.records[0].inEnvelope
+	p.setSole(b.isSole && len(b.records) == 1 && !b.records[0].inEnvelope)
 	for unit, record := range b.records[from:to] {
 		p.message(unit, b.Text(from+unit), !record.inEnvelope)
 	}
@@ -68,7 +68,8 @@ func (b *block) mostRows() int { return min(b.chunk.Feeds+1, len(b.chunk.Data)/8
 // decodeLines numbers its units from first, and returns how many there are.
 func (b *block) decodeLines(p *parser, first int) int {
 	data := b.chunk.Data
-	p.in, p.end, p.isSole = lex.Terminate(data, 0), len(data), b.isSole
+	p.in, p.end = lex.Terminate(data, 0), len(data)
+	p.setSole(b.isSole)
 	records := make([]span, 0, b.mostRows())
 	for start := p.space(0); start < len(data); {
 		unit, before := first+len(records), p.progress()
@@ -79,6 +80,9 @@ func (b *block) decodeLines(p *parser, first int) int {
 			end = b.rejectAt(p, unit, before, start)
 		}
 		records = append(records, span{start: int32(start), end: int32(end)})
+		if p.in.At(end) == '\n' {
+			end++
+		}
 		start = p.space(end)
 	}
 	b.records = records

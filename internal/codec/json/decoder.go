@@ -85,6 +85,8 @@ type parser struct {
 	rowBytes int
 	// hasRoutes says that a key of the root may lead to no column.
 	hasRoutes bool
+	// suspectFrom is how many of the root's keys a row must lack for its shape to be checked.
+	suspectFrom int
 
 	in      lex.Text
 	end     int  // of the text
@@ -166,6 +168,7 @@ func (p *parser) atEnd(i int) int {
 
 func (d *Decoder) begin(rows int) *parser {
 	p := d.parsers.Get().(*parser)
+	p.setSole(false)
 	for _, column := range p.columns {
 		if column.used {
 			column.builder.Renew(rows)
@@ -184,7 +187,7 @@ func (d *Decoder) finish(p *parser) codec.Decoded {
 	}
 	result := p.result
 	result.Record = array.NewRecord(p.schema, columns, int64(p.rows))
-	p.result, p.rows, p.in, p.isSole = codec.Decoded{}, 0, lex.Text{}, false
+	p.result, p.rows, p.in = codec.Decoded{}, 0, lex.Text{}
 	if cap(p.padded)+cap(p.scratch) > lex.BlockSize {
 		p.padded, p.scratch = nil, nil
 	}

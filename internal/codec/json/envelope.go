@@ -18,7 +18,7 @@ func (p *parser) openEnvelope(i, depth int) (end int, found bool) {
 			return i, false
 		}
 		if c := p.in.At(i); (c == '{' || c == '[') && string(p.name(key)) == p.envelope {
-			p.isSole = false
+			p.setSole(false)
 			i, found = p.records(i, depth, false), true
 		} else {
 			i = p.skip(i, depth)
@@ -36,10 +36,17 @@ var (
 	errFound     = errors.New("found") // ends a visit of Members
 )
 
+func (p *parser) setSole(isSole bool) {
+	p.isSole, p.suspectFrom = isSole, len(p.root.children)
+	if isSole || p.hasRoutes {
+		p.suspectFrom = 0
+	}
+}
+
 // unlessForeign returns the end of the row just read, or fails it if it is of another shape
 // than the schema's, so that its data would be lost for a row of nulls.
 func (p *parser) unlessForeign(start, end int) int {
-	if p.root.missing < len(p.root.children) && !p.isSole && !p.hasRoutes {
+	if p.root.missing < p.suspectFrom {
 		return end
 	}
 	return p.checkShape(start, end)

@@ -262,10 +262,10 @@ func (r *reading) value(f *field, to *schema.Builder, element *tag, depth int) {
 }
 
 func (r *reading) holdsOnlyText(element *tag, start int) bool {
-	if rest := r.data[start:]; len(rest) > 1 && rest[0] == '<' && rest[1] != '!' && rest[1] != '?' {
+	again := scanner{data: r.data, pos: start}
+	if again.atTag() {
 		return false
 	}
-	again := scanner{data: r.data, pos: start}
 	var child tag
 	r.text = r.text[:0]
 	return !again.child(element, &child, &r.text) && len(trimSpace(r.text)) > 0

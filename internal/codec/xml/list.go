@@ -75,6 +75,9 @@ func (r *reading) items(item *field, to *schema.Builder, element *tag, depth int
 
 // nextItem is child for an element that wraps items, and so has no place for text.
 func (r *reading) nextItem(item *field, wrapper, child *tag) bool {
+	if r.atTag() {
+		return r.child(wrapper, child, nil)
+	}
 	r.text = r.text[:0]
 	found := r.child(wrapper, child, &r.text)
 	if text := trimSpace(r.text); len(text) > 0 {

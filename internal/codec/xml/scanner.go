@@ -82,6 +82,12 @@ func (s *scanner) next(t *tag, text *[]byte) bool {
 	return false
 }
 
+// atTag reports whether a tag comes next, with no text before it.
+func (s *scanner) atTag() bool {
+	rest := s.data[s.pos:]
+	return len(rest) > 1 && rest[0] == '<' && rest[1] != '!' && rest[1] != '?'
+}
+
 // endsName marks the bytes that cannot be part of a name.
 var endsName = [256]bool{' ': true, '\n': true, '\t': true, '\r': true, '>': true, '/': true, '<': true, '=': true, '"': true, '\'': true}
 

@@ -3,9 +3,11 @@ package xml
 import (
 	"bufio"
 	"bytes"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
+	"math/bits"
 	"regexp"
 	"strings"
 
@@ -30,7 +32,8 @@ func NewSplitter(r io.Reader, target codec.Target, options Options) (codec.Split
 		return nil, err
 	}
 	records.bare = true
-	if r, err = inUTF8(r, options.Encoding); err != nil {
+	r, err = inUTF8(r, options.Encoding)
+	if err != nil {
 		return nil, err
 	}
 	s := &splitter{document: document{decoder: records}}
@@ -115,6 +118,9 @@ func (b *block) UnitWeight(unit int) int {
 }
 
 func (b *block) Weight() (weight int) {
+	if b.decoder.elementBytes == 0 {
+		return len(b.records) * b.decoder.rowBytes
+	}
 	for unit := range b.records {
 		weight += b.UnitWeight(unit)
 	}
@@ -128,7 +134,7 @@ func (b *block) DecodeUnits(from, to int) codec.Decoded { return b.decoder.Decod
 func (s *scanner) findEnd(element *tag) {
 	var t tag
 	for open := 1; open > 0 && !element.isEmpty && s.err == nil; {
-		at := bytes.IndexByte(s.data[s.pos:], '<')
+		at := indexOfTag(s.data[s.pos:])
 		if at < 0 || s.pos+at+2 >= len(s.data) {
 			s.fail(errCut)
 			return
@@ -152,6 +158,17 @@ func (s *scanner) findEnd(element *tag) {
 			open++
 		}
 	}
+}
+
+// indexOfTag tries eight bytes at a time before it pays for a call, since most tags lie close together.
+func indexOfTag(data []byte) int {
+	for at := 0; at < 24 && at+8 <= len(data); at += 8 {
+		word := binary.LittleEndian.Uint64(data[at:]) ^ lex.Ones*'<'
+		if marks := (word - lex.Ones) &^ word & lex.Highs; marks != 0 {
+			return at + bits.TrailingZeros64(marks)>>3
+		}
+	}
+	return bytes.IndexByte(data, '<')
 }
 
 // inUTF8 follows the encoding that a file declares, unless the caller has converted it from a given one.
