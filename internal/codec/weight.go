@@ -104,13 +104,6 @@ func Divide(whole Divisible) []*Part {
 	return parts
 }
 
-// From returns the part without the units before the given one of its block.
-func (p *Part) From(unit int) *Part {
-	rest := *p
-	rest.start = min(max(p.start, unit), p.End)
-	return &rest
-}
-
 // Decode implements [Block].
 func (p *Part) Decode() (Decoded, error) { return p.whole.DecodeUnits(p.start, p.End), nil }
 

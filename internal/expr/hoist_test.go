@@ -77,6 +77,19 @@ func TestAnOuterValueFailsOnlyTheRowsWhoseElementsReachIt(t *testing.T) {
 	}
 }
 
+func TestNestedLambdasNeverHoldAllPairsOfElements(t *testing.T) {
+	const size = 4000
+	record := listRows(size)
+	compiled := must.Get(Compile("size(filter(l, x -> exists(l, y -> y > x)))", Scope{Schema: record.Schema()}))
+	var before, after runtime.MemStats
+	runtime.ReadMemStats(&before)
+	got := fmt.Sprint(showRows(compiled.Eval(record)))
+	runtime.ReadMemStats(&after)
+	if grown := after.Sys - before.Sys; got != "[3999]" || grown > size*size*8 {
+		t.Errorf("got %s, and memory grew by %d bytes", got, grown)
+	}
+}
+
 // Together the lists are too long to copy at once, and each alone is not.
 func TestALambdaInSlicesGivesWhatItDoesForEachRowAlone(t *testing.T) {
 	record := listRows(300, 0, 250, -1, 1, 350, 200)

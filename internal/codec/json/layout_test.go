@@ -70,6 +70,23 @@ func TestTheLayoutNeverMatters(t *testing.T) {
 	}
 }
 
+func TestReadingCanResumeInsideAnEnvelope(t *testing.T) {
+	const rows = lex.BlockSize / 10
+	file := `{"rows":[` + strings.Repeat(`{"rows":{"a":0},"a":1},`, rows-1) + `{"a":1}],"more":false}`
+	decoder := must.Get(NewDecoder(targetOf("a: int"), Options{Envelope: "rows"}))
+	source := strings.NewReader(file)
+	first, second := NewSplitter(source, decoder), NewSplitter(nil, decoder)
+	done := must.Get(must.Get(first.Next()).Decode()).Record.NumRows()
+	mark, _ := first.(codec.Resumer).Mark()
+	if err := second.(codec.Resumer).Resume(mark, strings.NewReader(file[len(file)-source.Len()-mark.Ahead:])); err != nil {
+		t.Fatal(err)
+	}
+	rest, rejects, err := rt.ReadFile(second, nil)
+	if err != nil || rejects != nil || int(done)+strings.Count(fmt.Sprint(rest), `{"a":1}`) != rows {
+		t.Errorf("read %d and then %d rows, with %v, %v", done, len(rest), rejects, err)
+	}
+}
+
 func TestALongLineOfRecordsMayFollowAShortOne(t *testing.T) {
 	const rows = lex.BlockSize / 3
 	got := readFile("a: int", Options{}, strings.NewReader("{\"a\":1}\n"+strings.Repeat(`{"a":1}`, rows)))
