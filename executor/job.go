@@ -147,9 +147,9 @@ func (j *Job) Suspend() { j.eachSuspender(Suspender.Suspend) }
 func (j *Job) Resume() { j.eachSuspender(Suspender.Resume) }
 
 func (j *Job) eachSuspender(call func(Suspender)) {
-	if r := j.run.Load(); r != nil && r.crew != nil {
-		for _, job := range r.crew.jobs() {
-			job.eachSuspender(call)
+	if r := j.run.Load(); r != nil && r.copies != nil {
+		for _, partition := range r.copies.runs() {
+			partition.job.eachSuspender(call)
 		}
 	}
 	for _, source := range j.graph.Sources {

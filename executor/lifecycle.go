@@ -77,7 +77,7 @@ func (n *node) open(opener components.Opener) error {
 
 func (r *run) share(key string, start func(dir string) (io.Closer, error)) (io.Closer, error) {
 	if r.partition != nil {
-		return r.partition.crew.run.share(key, start)
+		return r.partition.run.share(key, start)
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()

@@ -1,36 +1,75 @@
 package executor
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
-	"strconv"
+	"maps"
+	"slices"
+	"sync"
+	"time"
 
-	"github.com/jobrun/jobrun/components"
 	"github.com/jobrun/jobrun/components/cluster"
+	"github.com/jobrun/jobrun/executor/supervisor"
 	"github.com/jobrun/jobrun/internal/state"
 )
 
-// errTakenOver ends the run of a partition, and not the process.
-var errTakenOver = errors.New("another copy of the job has taken over")
+// copies is the part of a run that stands above its partitions. Such a run reads nothing itself.
+type copies struct {
+	supervisor.Supervisor
+	run *run
 
-// partition is this process's turn at one partition: an ordinary run whose state is in the ledger.
+	mu      sync.Mutex // guards the rest against reports
+	running map[int]*run
+	past    Report
+}
+
+// partition is this process's turn at one partition: an ordinary run whose state is on the broker.
 type partition struct {
-	crew   *crew
+	*copies
 	number int
-	run    *run
-	// handedOver says that the run was stopped for another copy's sake.
-	handedOver bool
-	err        error
+	own    *run
+}
+
+// supervise takes the place of run.execute.
+func (c *copies) supervise() error {
+	r := c.run
+	if err := r.findState(); err != nil {
+		return err
+	}
+	store, err := r.openStore(true)
+	if err != nil {
+		return r.notOpened(err)
+	}
+	folder, place, err := r.folder.ID(store.String())
+	if err != nil {
+		return err
+	} else if place != store.String() {
+		return fmt.Errorf("earlier runs kept this job's state in %s, and this one would use %s; undo the change or, %s",
+			place, store, state.ResetAdvice)
+	}
+	c.ID, c.Folder, c.Store, c.Log, c.Start = r.id, folder, store, r.log, c.newPartition
+	c.Lease, c.Endless, c.Stop = r.graph.TakeoverAfter, r.endless, r.graph.Coordinator.Delivers.Stop
+	// A step that empties itself when its run stops would give a part of its result.
+	c.Movable = !slices.ContainsFunc(r.nodes, func(n *node) bool { return n.journaled() && !n.keepsState() })
+	retry := backoff{node: r.coordinator()}
+	c.Retry = func(fault error, longest time.Duration) error {
+		if fault == nil {
+			retry.succeeded()
+			return nil
+		}
+		retry.delay = min(retry.delay, longest/2)
+		return named(retry.node.Name, retry.wait(r.ctx, fault))
+	}
+	return c.Work(r.ctx, r.reading, r.fail)
 }
 
 // newPartition loads the job again, since a component serves only one run.
-func (c *crew) newPartition(number int) (*partition, error) {
+func (c *copies) newPartition(number int) (supervisor.Run, error) {
 	parent := c.run
 	options := parent.job.options
 	options.Text, options.At = parent.graph.Text, parent.job.start
-	if options.Log != nil && c.partitions > 1 {
+	if options.Log != nil && c.Partitions > 1 {
 		options.Log = options.Log.With("partition", number)
 	}
 	job, err := Load(parent.job.path, options)
@@ -39,121 +78,78 @@ func (c *crew) newPartition(number int) (*partition, error) {
 	}
 	job.graph.Timeout = 0 // the process has one for all
 	for _, source := range job.graph.Sources {
-		if owner, ok := source.Component.(cluster.Owner); ok && (c.partitions == 1 || source.Partitions() == c.partitions) {
+		if owner, ok := source.Component.(cluster.Owner); ok && (c.Partitions == 1 || source.Partitions() == c.Partitions) {
 			owner.Own(number)
 		}
 	}
-	p := &partition{crew: c, number: number, run: newRun(parent.ctx, job, options.StateDir)}
-	p.run.crew, p.run.partition, p.run.folder = nil, p, parent.folder.Partition(number)
-	return p, nil
-}
-
-// toEnd runs the partition until it ends, is stopped or is lost.
-func (p *partition) toEnd() {
-	defer p.run.fail(nil)
-	defer context.AfterFunc(p.crew.working, p.run.job.Stop)()
-	p.err = p.run.supervise()
-	// A broker that throws this run out for the new owner's sake may be heard before the roster is.
-	thrownOut := p.err != nil && p.crew.lapsed() && p.crew.working.Err() == nil
-	if thrownOut && !errors.Is(p.err, errTakenOver) {
-		p.run.log.Info("the run ended while its lease had lapsed", "error", p.err)
-	}
-	if thrownOut || errors.Is(context.Cause(p.run.ctx), errTakenOver) {
-		p.err = errTakenOver
-	}
-}
-
-// claim shuts out the former owner, and only then fetches the state that it left.
-func (p *partition) claim() error {
-	r := p.run
-	log := newPartitionLog(r, p.crew.ledger, p.number)
-	err := log.retry(r.reading, func() (err error) {
-		for err = cluster.ErrFenced; errors.Is(err, cluster.ErrFenced); {
-			if log.stored, _, err = log.ledger.Last(r.reading, log.name); err == nil {
-				log.last, err = log.ledger.Append(r.reading, log.name, log.stored, []byte("claim-"+r.id+"\n"))
-			}
+	r := newRun(parent.ctx, job, options.StateDir)
+	r.copies, r.partition, r.folder = nil, &partition{c, number, r}, parent.folder.Partition(number)
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.Partitions == 1 && c.past.Components == nil {
+		r.id = parent.id
+		for _, n := range r.nodes {
+			n.env.ID = parent.id
 		}
-		return err
-	})
-	if err != nil {
-		return err
 	}
-	return r.folder.Fetch(log)
+	c.running[number] = r
+	return r.partition, nil
 }
 
-// partitionLog is the state.Log of one run. Each entry must follow the run's own last, so none gets in after another's claim.
-type partitionLog struct {
-	ledger cluster.Store
-	name   string
-	node   *node
-	// stored is where the log ended before this run, and last is where it ends now.
-	stored, last uint64
+func (c *copies) runs() []*run {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return slices.Collect(maps.Values(c.running))
 }
 
-func newPartitionLog(r *run, ledger cluster.Store, number int) *partitionLog {
-	return &partitionLog{ledger: ledger, name: strconv.Itoa(number), node: r.coordinator()}
+func (p *partition) ToEnd() error {
+	defer p.own.fail(nil)
+	err := p.own.watch()
+	if errors.Is(context.Cause(p.own.ctx), supervisor.ErrTakenOver) {
+		return supervisor.ErrTakenOver
+	}
+	return err
 }
 
-func (l *partitionLog) retry(ctx context.Context, attempt func() error) error {
-	return named(l.node.Name, (&backoff{node: l.node}).retry(ctx, attempt))
-}
+func (p *partition) Stop() { p.own.job.Stop() }
 
-func (l *partitionLog) Append(entry []byte) (uint64, error) {
-	// Rows that were confirmed before the run failed are still recorded, or they would be repeated.
-	ctx := context.WithoutCancel(l.node.run.ctx)
-	err := l.retry(l.node.run.ctx, func() error {
-		sequence, err := l.ledger.Append(ctx, l.name, l.last, entry)
-		if errors.Is(err, cluster.ErrFenced) {
-			var found []byte
-			switch sequence, found, err = l.ledger.Last(ctx, l.name); {
-			case err != nil:
-			case sequence <= l.last:
-				err = components.Passing(fmt.Errorf("%s has not caught up", l.ledger))
-			case !bytes.Equal(found, entry): // else an attempt that got no answer had been stored
-				err = errTakenOver
-			}
+func (p *partition) Abort(cause error) { p.own.fail(cause) }
+
+func (p *partition) Retire(lost bool) {
+	for _, n := range p.own.nodes {
+		if lost && n.Delivers.Stream() && !n.Delivers.Durable() {
+			n.env.Dropped(1, "another copy took over, and no durable keeps the messages that this one held")
 		}
-		if err == nil {
-			l.last = sequence
-		}
-		return err
-	})
-	return l.last, err
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	delete(p.running, p.number)
+	p.past.add(p.own.report().ended(lost))
 }
 
-func (l *partitionLog) Read(visit func(uint64, []byte) error) error {
-	if l.stored == 0 {
+// awaitLease holds a sink or a new subscription back while another copy might lead the partition, as after a long pause.
+func (r *run) awaitLease() error {
+	if r.partition == nil {
 		return nil
 	}
-	ctx, after := l.node.run.reading, uint64(0)
-	return l.retry(ctx, func() error {
-		return l.ledger.Read(ctx, l.name, after, l.stored, func(sequence uint64, entry []byte) error {
-			after = sequence
-			return visit(sequence, entry)
-		})
-	})
-}
-
-func (l *partitionLog) Trim(before uint64) {
-	if err := l.ledger.Trim(l.node.run.ctx, l.name, before); err != nil && l.node.run.ctx.Err() == nil {
-		l.node.log.Warn("old state stays until the next checkpoint", "error", err)
+	for r.partition.Lapsed() && r.ctx.Err() == nil {
+		time.Sleep(10 * time.Millisecond)
 	}
+	return context.Cause(r.ctx)
 }
-
-func (l *partitionLog) EntryLimit() int { return l.ledger.EntryLimit() }
 
 // What a sink saves is about files on one machine. When a partition passes to another state
-// folder, those values are put by for the folder that they belong to.
+// folder, those values are kept for the folder that they belong to.
 
 // offerOwnValues gives the sinks what they last saved in this folder.
 func (c *checkpoints) offerOwnValues() {
 	p := c.run.partition
-	if p == nil || c.current.Holder == p.crew.folder {
+	if p == nil || c.current.Holder == p.Folder {
 		return
 	}
 	for _, n := range c.run.nodes {
 		if n.sink != nil {
-			n.env.Saved, n.env.Superseded = c.current.PutBy[p.crew.folder][n.Name], true
+			n.env.Saved, n.env.Superseded = c.current.Unclaimed[p.Folder][n.Name], true
 		}
 	}
 }
@@ -161,7 +157,7 @@ func (c *checkpoints) offerOwnValues() {
 // changeHands is called once the sinks have used those values.
 func (c *checkpoints) changeHands() {
 	p, current := c.run.partition, c.current
-	if p == nil || current.Holder == p.crew.folder {
+	if p == nil || current.Holder == p.Folder {
 		return
 	}
 	theirs := state.Values{}
@@ -172,11 +168,11 @@ func (c *checkpoints) changeHands() {
 		}
 	}
 	if len(theirs) > 0 && !current.Finished {
-		if current.PutBy == nil {
-			current.PutBy = map[string]state.Values{}
+		if current.Unclaimed == nil {
+			current.Unclaimed = map[string]state.Values{}
 		}
-		current.PutBy[current.Holder] = theirs
+		current.Unclaimed[current.Holder] = theirs
 	}
-	delete(current.PutBy, p.crew.folder)
-	current.Holder = p.crew.folder
+	delete(current.Unclaimed, p.Folder)
+	current.Holder = p.Folder
 }

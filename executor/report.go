@@ -6,6 +6,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/jobrun/jobrun/executor/supervisor"
 	"github.com/jobrun/jobrun/internal/state"
 )
 
@@ -36,7 +37,7 @@ var (
 	// ErrLocked means that another run of the job holds its lock.
 	ErrLocked = state.ErrLocked
 	// ErrInterrupted means that a job that would have ended was stopped first.
-	ErrInterrupted = errors.New("interrupted before the input ended")
+	ErrInterrupted = supervisor.ErrInterrupted
 
 	errKilled = errors.New("the process was killed, or the machine went down; how far the run got is not known")
 )
@@ -188,8 +189,8 @@ func (r *run) report() *Report {
 	for _, s := range r.servers {
 		report.Connections[s.Name] = s.report()
 	}
-	if r.crew != nil {
-		r.crew.addTo(report)
+	if r.copies != nil {
+		r.copies.addTo(report)
 	}
 	return report
 }

@@ -44,8 +44,8 @@ type run struct {
 	// work feeds the executors. It has room for all that can be in flight, so a send never waits.
 	work chan func(executor int)
 
-	// A job whose copies take turns has a crew, and each run that the crew starts has a partition.
-	crew      *crew
+	// The run of a job whose copies take turns has copies, and each run that this starts has a partition.
+	copies    *copies
 	partition *partition
 
 	folder        state.Folder
@@ -71,7 +71,8 @@ func newRun(ctx context.Context, job *Job, stateDir string) *run {
 	}
 	r.buildNodes()
 	if r.graph.Coordinator != nil {
-		r.crew = newCrew(r)
+		r.copies = &copies{run: r, running: map[int]*run{}}
+		r.copies.Partitions = r.graph.Coordinator.Partitions()
 	}
 	var err error
 	if r.folder, err = state.Locate(stateDir, r.graph.Name); err != nil {
@@ -108,7 +109,7 @@ func (r *run) toEnd() (*Report, error) {
 	ifKilled := FailureReport(r.graph.Name, ExitKilled, errKilled)
 	ifKilled.RunID, ifKilled.Started = r.id, r.started.UTC()
 	endRun, historyErr := r.folder.BeginRun(ifKilled.Line())
-	report, err := r.conclude(r.supervise())
+	report, err := r.conclude(r.watch())
 	if historyErr == nil {
 		historyErr = endRun(report.Line())
 	}
@@ -125,8 +126,8 @@ func (r *run) conclude(err error) (*Report, error) {
 	return report, err
 }
 
-// supervise applies the time limits, and gives up on a component that ignores the end of the run.
-func (r *run) supervise() error {
+// watch applies the time limits, and gives up on a component that ignores the end of the run.
+func (r *run) watch() error {
 	reading, stopReading := context.WithCancel(r.ctx)
 	defer stopReading()
 	r.reading = reading
@@ -178,8 +179,8 @@ func (r *run) stuckOn() string {
 }
 
 func (r *run) execute() error {
-	if r.crew != nil {
-		return r.crew.work()
+	if r.copies != nil {
+		return r.copies.supervise()
 	}
 	if !r.job.pruned {
 		r.graph.Prune(nil)

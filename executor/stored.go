@@ -4,16 +4,72 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"os"
+	"slices"
 	"time"
 
 	"github.com/jobrun/jobrun/components/cluster"
-	"github.com/jobrun/jobrun/internal/roster"
+	"github.com/jobrun/jobrun/executor/supervisor"
 	"github.com/jobrun/jobrun/internal/state"
 )
 
-// withLedger calls use if the job has state on a broker. It makes one attempt at each thing.
-func (j *Job) withLedger(ctx context.Context, use func(*run, cluster.Store) error) error {
+// coordinator returns the source whose broker holds the state, or a node for the connection that does.
+func (r *run) coordinator() *node {
+	if at := slices.IndexFunc(r.nodes, func(n *node) bool { return n.Node == r.graph.Coordinator }); at >= 0 {
+		return r.nodes[at]
+	}
+	return r.newNode(r.graph.Coordinator)
+}
+
+// openStore returns nil if there is none and it is not to be created.
+func (r *run) openStore(create bool) (store cluster.Store, err error) {
+	n := r.coordinator()
+	if err := r.openServer(r.reading, n.server); err != nil {
+		return nil, named("connection "+n.server.Name, err)
+	}
+	err = (&backoff{node: n, starting: true}).retry(r.reading, func() (err error) {
+		store, err = n.Component.(cluster.Coordinator).OpenStore(r.reading, create)
+		return err
+	})
+	if store != nil {
+		r.closeLater(n.Name, func(context.Context) error { return store.Close() })
+	}
+	return store, named(n.Name, err)
+}
+
+// findState refuses to pass over state that a run left in the other place, and fetches that of a partition.
+func (r *run) findState() error {
+	switch {
+	case r.partition != nil:
+		log := r.newLog(r.partition.Store, r.partition.number)
+		if err := log.Fence(r.id); err != nil {
+			return err
+		}
+		return r.folder.Fetch(log)
+	case r.copies == nil && r.folder.HasID():
+		return fmt.Errorf("earlier runs kept this job's state on the broker, and this one would not; undo the change or, %s", state.ResetAdvice)
+	case r.copies == nil:
+		return nil
+	}
+	local, err := r.folder.ReadCheckpoint()
+	hasSnapshot := func(c state.Component) bool { return c.Snapshot != nil }
+	if err == nil && (!local.Finished || slices.ContainsFunc(slices.Collect(maps.Values(local.Components)), hasSnapshot)) {
+		return fmt.Errorf("%s holds state of this job, which now keeps it on the broker; undo the change or, %s", r.folder.Dir, state.ResetAdvice)
+	}
+	return err
+}
+
+func (r *run) newLog(store cluster.Store, partition int) *supervisor.Log {
+	n := r.coordinator()
+	retry := func(ctx context.Context, attempt func() error) error {
+		return named(n.Name, (&backoff{node: n}).retry(ctx, attempt))
+	}
+	return &supervisor.Log{Store: store, Partition: partition, Log: n.log, Running: r.ctx, Reading: r.reading, Retry: retry}
+}
+
+// withStore calls use if the job has state on a broker. It makes one attempt at each thing.
+func (j *Job) withStore(ctx context.Context, use func(*run, cluster.Store) error) error {
 	if j.graph.Coordinator == nil {
 		return nil
 	}
@@ -21,17 +77,17 @@ func (j *Job) withLedger(ctx context.Context, use func(*run, cluster.Store) erro
 	r := newRun(ctx, j, j.options.StateDir)
 	defer r.fail(nil)
 	r.reading = r.ctx
-	ledger, err := r.openLedger(false)
-	if ledger != nil {
-		err = use(r, ledger)
+	store, err := r.openStore(false)
+	if store != nil {
+		err = use(r, store)
 	}
 	return r.masked(errors.Join(err, r.closeAll()))
 }
 
 // BrokerState shows visit a copy of the state that each partition has on the broker, in place of running the job.
 func (j *Job) BrokerState(ctx context.Context, visit func(place string, copied state.Folder) error) error {
-	return j.withLedger(ctx, func(r *run, ledger cluster.Store) error {
-		list, _, err := readRoster(ctx, ledger, r.crew.partitions)
+	return j.withStore(ctx, func(r *run, store cluster.Store) error {
+		list, _, err := supervisor.ReadRoster(ctx, store, r.copies.Partitions)
 		if err != nil {
 			return err
 		}
@@ -41,7 +97,7 @@ func (j *Job) BrokerState(ctx context.Context, visit func(place string, copied s
 		}
 		defer os.RemoveAll(scratch)
 		for number, owner := range list.Owners {
-			place := ledger.String()
+			place := store.String()
 			if len(list.Owners) > 1 {
 				place += fmt.Sprintf(", partition %d", number)
 			}
@@ -49,7 +105,7 @@ func (j *Job) BrokerState(ctx context.Context, visit func(place string, copied s
 				place += ", owned by the run " + owner
 			}
 			copied := state.Folder{Dir: scratch}.Partition(number)
-			if err := fetchPartition(r, ledger, number, copied); err != nil {
+			if err := fetchPartition(r, store, number, copied); err != nil {
 				return err
 			}
 			if err := visit(place, copied); err != nil {
@@ -60,37 +116,35 @@ func (j *Job) BrokerState(ctx context.Context, visit func(place string, copied s
 	})
 }
 
-// fetchPartition is partition.claim without the claim. A write to the folder fails if a run has written since.
-func fetchPartition(r *run, ledger cluster.Store, number int, into state.Folder) (err error) {
-	log := newPartitionLog(r, ledger, number)
-	log.stored, _, err = ledger.Last(r.ctx, log.name)
-	if err != nil {
+// fetchPartition fences nobody. A write to the folder fails if a run has written since.
+func fetchPartition(r *run, store cluster.Store, number int, into state.Folder) error {
+	log := r.newLog(store, number)
+	if err := log.Find(); err != nil {
 		return err
 	}
-	log.last = log.stored
 	return into.Fetch(log)
 }
 
 // ResetBrokerState removes the state that the job has on a broker, in place of running it. While any
 // copy runs it returns an error that wraps ErrLocked. The caller holds the lock of the state folder.
 func (j *Job) ResetBrokerState(ctx context.Context) error {
-	return j.withLedger(ctx, func(r *run, ledger cluster.Store) error {
-		if err := r.awaitNoCopies(ctx, ledger); err != nil {
+	return j.withStore(ctx, func(r *run, store cluster.Store) error {
+		if err := r.awaitNoCopies(store); err != nil {
 			return err
 		}
-		return ledger.Erase(ctx)
+		return store.Erase(ctx)
 	})
 }
 
 // EditBrokerState is ResetBrokerState for a smaller change, which edit makes to each partition's state.
 func (j *Job) EditBrokerState(ctx context.Context, edit func(state.Folder) error) error {
-	return j.withLedger(ctx, func(r *run, ledger cluster.Store) error {
-		if err := r.awaitNoCopies(ctx, ledger); err != nil {
+	return j.withStore(ctx, func(r *run, store cluster.Store) error {
+		if err := r.awaitNoCopies(store); err != nil {
 			return err
 		}
-		for number := range r.crew.partitions {
+		for number := range r.copies.Partitions {
 			folder := r.folder.Partition(number)
-			if err := fetchPartition(r, ledger, number, folder); err != nil {
+			if err := fetchPartition(r, store, number, folder); err != nil {
 				return err
 			}
 			if err := edit(folder); err != nil {
@@ -101,29 +155,13 @@ func (j *Job) EditBrokerState(ctx context.Context, edit func(state.Folder) error
 	})
 }
 
-// awaitNoCopies waits until the copies in the roster are known to be dead, and fails if one is alive.
-func (r *run) awaitNoCopies(ctx context.Context, ledger cluster.Store) error {
-	for watch := new(roster.Watch); ; time.Sleep(r.graph.TakeoverAfter / beatsPerLease) {
-		began := time.Now()
-		list, sequence, err := readRoster(ctx, ledger, 0)
-		if err != nil && sequence == 0 { // a damaged roster is a reason to reset
-			return err
-		}
-		if r.folder.HasID() {
-			folder, _, err := r.folder.ID(ledger.String())
-			if err != nil {
-				return err
-			}
-			list.Succeed("", folder)
-		}
-		watch.Expire(list, began, time.Now())
-		if len(list.Members) == 0 {
-			return nil
-		}
-		for id := range list.Members {
-			if watch.Alive(id) {
-				return fmt.Errorf("%w: the run %s uses %s; stop every copy first", ErrLocked, id, ledger)
-			}
-		}
+func (r *run) awaitNoCopies(store cluster.Store) (err error) {
+	var folder string
+	if r.folder.HasID() {
+		folder, _, err = r.folder.ID(store.String())
 	}
+	if err != nil {
+		return err
+	}
+	return supervisor.AwaitNoCopies(r.ctx, store, folder, r.graph.TakeoverAfter)
 }

@@ -33,10 +33,10 @@ type Checkpoint struct {
 	// Reset names the components whose part in those journals no longer counts.
 	Reset []string `json:"reset,omitempty"`
 	Owner Owner    `json:"owner,omitzero"`
-	// Holder is the ID of the folder whose run wrote a partition's checkpoint. PutBy has, for
+	// Holder is the ID of the folder whose run wrote a partition's checkpoint. Unclaimed has, for
 	// each other folder whose run was cut short, what its sinks had saved.
-	Holder string            `json:"holder,omitempty"`
-	PutBy  map[string]Values `json:"put_by,omitempty"`
+	Holder    string            `json:"holder,omitempty"`
+	Unclaimed map[string]Values `json:"put_by,omitempty"`
 }
 
 // Owner says which job file stored a checkpoint, and in which state folder. Both paths are absolute.

@@ -26,7 +26,7 @@ func (f Folder) ResetComponents(names []string) (*Checkpoint, error) {
 			return nil, err
 		}
 		delete(checkpoint.Components, name)
-		for _, values := range checkpoint.PutBy {
+		for _, values := range checkpoint.Unclaimed {
 			delete(values, name)
 		}
 		if len(checkpoint.Journals) > 0 && !slices.Contains(checkpoint.Reset, name) {

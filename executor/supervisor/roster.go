@@ -1,6 +1,4 @@
-// Package roster decides which copy of a job owns which partition. The copies take turns to change one
-// shared Roster. It does no I/O, and compares no two machines' clocks.
-package roster
+package supervisor
 
 import (
 	"maps"
@@ -27,8 +25,8 @@ type Member struct {
 	Leaving bool  `json:"leaving,omitempty"`
 }
 
-// New returns the roster of a job that has never run.
-func New(partitions int) *Roster {
+// NewRoster returns the roster of a job that has never run.
+func NewRoster(partitions int) *Roster {
 	return &Roster{Owners: make([]string, partitions), Members: map[string]Member{}}
 }
 

@@ -7,7 +7,7 @@ import (
 )
 
 // addTo adds the runs of all partitions, past and present, to the process's report.
-func (c *crew) addTo(report *Report) {
+func (c *copies) addTo(report *Report) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for name, component := range report.Components {
@@ -17,15 +17,17 @@ func (c *crew) addTo(report *Report) {
 		}
 	}
 	for _, number := range slices.Sorted(maps.Keys(c.running)) {
-		present := c.running[number].run.report()
-		if report.add(present); present.Began {
+		present := c.running[number].report()
+		report.add(present)
+		if present.Began {
 			report.Status = StatusRunning
 		}
-		if c.partitions > 1 {
+		if c.Partitions > 1 {
 			report.Partitions = append(report.Partitions, number)
 		}
 	}
-	if report.add(&c.past); c.standby {
+	report.add(&c.past)
+	if c.StandsBy() {
 		report.Status = StatusStandby
 	}
 }
@@ -33,7 +35,8 @@ func (c *crew) addTo(report *Report) {
 // ended drops what is true only of a run that is under way. What a lost run had not committed is another's to write.
 func (r *Report) ended(lost bool) *Report {
 	for name, component := range r.Components {
-		if component.Lag, component.Retrying = 0, ""; lost {
+		component.Lag, component.Retrying = 0, ""
+		if lost {
 			component.Committed = nil
 		}
 		r.Components[name] = component

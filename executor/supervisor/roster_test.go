@@ -1,4 +1,4 @@
-package roster
+package supervisor
 
 import (
 	"fmt"
@@ -13,7 +13,7 @@ import (
 func TestPartitionsSettleEvenlyAsMembersComeAndGo(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 2))
 	for range 50 {
-		r := New(1 + random.IntN(24))
+		r := NewRoster(1 + random.IntN(24))
 		for step := range 12 {
 			ids := slices.Sorted(maps.Keys(r.Members))
 			if len(ids) > 1 && random.IntN(3) == 0 {
@@ -51,7 +51,7 @@ func TestPartitionsSettleEvenlyAsMembersComeAndGo(t *testing.T) {
 }
 
 func TestAMemberGetsNothingThatItHasFinishedOrWhileLeaving(t *testing.T) {
-	r := New(3)
+	r := NewRoster(3)
 	r.Members = map[string]Member{"a": {Done: []int{0, 2}}, "b": {Leaving: true}, "c": {Done: []int{1, 2}}}
 	if got := r.Balanced("b"); !slices.Equal(got, []string{"c", "a", ""}) {
 		t.Errorf("got %q", got)
