@@ -36,7 +36,8 @@ func TestInferLosesNothingOfJSON(t *testing.T) {
 		{"a record over lines after one on a line", "{\"a\":1}\n{\n\"b\":\n2}", `{"a":1,"b":null} {"a":null,"b":2}`, "b: long"},
 		{"an envelope", "{\"hits\":[\n{\"a\":1},\n{\"a\":2}]}", `{"a":1} {"a":2}`, "envelope: hits"},
 		{"an envelope with more", `{"page":1,"hits":[{"a":1}]}`, `{"page":1,"hits":[{"a":1}]}`, "make it the envelope"},
-		{"a late column", strings.Repeat("{}\n", 10_001) + `{"late":1}`, strings.Repeat(`{"late":null} `, 10_001) + `{"late":1}`, "late"},
+		{"a late column", strings.Repeat("{}\n", 10_001) + `{"late":1}`,
+			strings.Repeat(`{"late":null} `, 10_001) + `{"late":1}`, "late"},
 	})
 }
 
@@ -44,7 +45,7 @@ func TestInferLosesNothingOfXML(t *testing.T) {
 	checkInferred(t, "xml", []inferCase{
 		{"text beside an attribute", `<all><box><mass unit="kg">2</mass></box><box><mass>3</mass></box></all>`,
 			`{"mass":{"unit":"kg","#text":2}} {"mass":{"unit":null,"#text":3}}`, "record: box"},
-		{"names that differ by a prefix or as an attribute", `<all><o id="1"><id>02</id><url>a</url><x:url to="b"/><x:by>c</x:by></o></all>`,
+		{"names that clash", `<all><o id="1"><id>02</id><url>a</url><x:url to="b"/><x:by>c</x:by></o></all>`,
 			`{"@id":1,"id":"02","url":"a","x:url":{"to":"b"},"by":"c"}`, "record: o"},
 		{"a feed of one item", `<rss><channel><title>News</title><item><title>A</title></item></channel></rss>`,
 			`{"title":"A"}`, "record: item # this passes over title"},
@@ -56,7 +57,8 @@ func TestInferLosesNothingOfXML(t *testing.T) {
 			`{"a":[{"n":1},{"n":2}],"b":[{"n":3},{"n":4}]}`, "one row with everything"},
 		{"a root with the records' name", `<row><row><n>1</n></row><row><n>2</n></row></row>`, `{"n":1} {"n":2}`, "record: /row/row"},
 		{"markup in text", `<all><o><p>a <b>bold</b> word</p></o></all>`, `{"p":{"#xml":"a <b>bold</b> word"}}`, "#xml"},
-		{"a declared encoding", " <?xml version='1.0' encoding='ISO-8859-1'?><o><name>Zo\xeb</name></o>", `{"name":"Zoë"}`, "record: o"},
+		{"a declared encoding", " <?xml version='1.0' encoding='ISO-8859-1'?><o><name>Zo\xeb</name></o>",
+			`{"name":"Zoë"}`, "record: o"},
 	})
 }
 

@@ -56,7 +56,8 @@ func TestALambdaDoesNotCopyAnOuterListForEachElement(t *testing.T) {
 		column, failed := compiled.Eval(record)
 		runtime.ReadMemStats(&after)
 		const oneCopyForEach = 2 * size * size * 8
-		if got, used := fmt.Sprint(showRows(column, failed)), after.TotalAlloc-before.TotalAlloc; got != want || used > oneCopyForEach/10 {
+		got, used := fmt.Sprint(showRows(column, failed)), after.TotalAlloc-before.TotalAlloc
+		if got != want || used > oneCopyForEach/10 {
 			t.Errorf("%s gave %s with %d bytes, want %s", text, got, used, want)
 		}
 	}

@@ -114,5 +114,6 @@ func TestBlocksAreCutByTheBytesThatTheyWillHold(t *testing.T) {
 			t.Errorf("%q: %d rows, rejects on lines %v, and a batch of %d bytes", record, good, rejected, largest)
 		}
 	}
-	checkDocuments(t, []documentCase{{"l: [{" + wide + "}]", "", "<o><l>" + strings.Repeat("<i/>", 6000) + "</l></o>", "with its nulls"}})
+	swollen := "<o><l>" + strings.Repeat("<i/>", 6000) + "</l></o>"
+	checkDocuments(t, []documentCase{{"l: [{" + wide + "}]", "", swollen, "with its nulls"}})
 }
