@@ -304,3 +304,16 @@ func TestMessagesThatAChannelsLimitRemovedAreCounted(t *testing.T) {
 	s.Publish(t, "ids", numbered(idRow, 106, 110)...)
 	j.gives(0, ids(106, 110))
 }
+
+func TestAPurgeOfOneSubjectCountsWhatWasKnownToWait(t *testing.T) {
+	b := newBed(t, jetstream.StreamConfig{}, "subject: ids, durable: d, stop: {rows: 4}")
+	b.others(1, 3)
+	b.ids(1, 10)
+	b.others(4, 6)
+	b.gives(0, ids(1, 4))
+	b.purge(jetstream.WithPurgeSubject("ids"))
+	b.edit(drainIDs)
+	b.gives(6)
+	b.purge(jetstream.WithPurgeSubject("other"))
+	b.gives(0)
+}

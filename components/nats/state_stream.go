@@ -44,7 +44,7 @@ type stateStream struct {
 	stream jetstream.Stream // nil until it has been looked up on conn
 }
 
-// Ledger implements [cluster.Coordinator]. A new one is as safe as the stream that the job reads.
+// OpenStore implements [cluster.Coordinator]. A new one is as safe as the stream that the job reads.
 func (in *Input) OpenStore(ctx context.Context, create bool) (cluster.Store, error) {
 	s := &stateStream{
 		connection: in.Connection,
@@ -68,7 +68,7 @@ func (in *Input) OpenStore(ctx context.Context, create bool) (cluster.Store, err
 	})
 }
 
-// Ledger implements [cluster.Coordinator]. On a cluster, a new one has three replicas.
+// OpenStore implements [cluster.Coordinator]. On a cluster, a new one has three replicas.
 func (c *Connection) OpenStore(ctx context.Context, create bool) (cluster.Store, error) {
 	// nats-server 2.9 garbles the deliveries from a stream that has % in its name.
 	job := strings.NewReplacer("%", "=", ".", "=2E").Replace(url.QueryEscape(c.job))
