@@ -41,7 +41,9 @@ func TestAFileThatChangesWhileItIsReadFailsTheRun(t *testing.T) {
 	}{
 		{"cut", "a.csv", func(b *bed, file string) { b.must(os.Truncate(b.path(file), int64(len(content)-4))) }, true},
 		{"written anew", "a.csv", func(b *bed, file string) { b.write(file, strings.ReplaceAll(content, "7", "8")) }, true},
-		{"written anew and longer", "a.csv", func(b *bed, file string) { b.write(file, strings.ReplaceAll(content, "7", "77")) }, true},
+		{"written anew and longer", "a.csv", func(b *bed, file string) {
+			b.write(file, strings.ReplaceAll(content, "7", "77"))
+		}, true},
 		{"written anew", "a.parquet", func(b *bed, file string) { b.openToAppend(file, "more") }, true},
 		{"appended to", "a.csv", func(b *bed, file string) { b.openToAppend(file, "1\n2") }, false},
 		{"renamed over", "a.csv", func(b *bed, file string) { b.arrive("./"+file, "n\n1\n") }, false},
@@ -83,7 +85,8 @@ func TestAFileIsNotReadWhileItsSenderPauses(t *testing.T) {
 func TestAFileThatGrowsBeforeThePublishIsNeitherPublishedNorMoved(t *testing.T) {
 	b := newBed(t)
 	b.write("in/a.csv", "n\n12")
-	grow := strings.Replace(b.sink(func(components.Batch) error { return b.openToAppend("in/a.csv", "345\n").Close() }), "out:", "grow:", 1)
+	sink := b.sink(func(components.Batch) error { return b.openToAppend("in/a.csv", "345\n").Close() })
+	grow := strings.Replace(sink, "out:", "grow:", 1)
 	b.fails("changed while it was being read", input("in", "move_to: done", atOnce), output("out.csv"), grow)
 	b.expectFiles(".", "in/a.csv")
 }
@@ -101,11 +104,13 @@ func TestAWatchSetsABadFileAsideWhole(t *testing.T) {
 		}
 		b.write("in/0.csv", "n\n0\n")
 		b.write("in/9.csv", "n\nx\n9\n")
-		job := []string{input("in", watching, moves), output("out.csv"), "bad: {type: file_output, from: in.reject, path: bad.jsonl}"}
+		job := []string{input("in", watching, moves), output("out.csv"),
+			"bad: {type: file_output, from: in.reject, path: bad.jsonl}"}
 		if report := b.runUntil(len(bad)+3, job...); report.ExitCode != executor.ExitIncomplete {
 			t.Errorf("the exit code is %d", report.ExitCode)
 		}
-		for _, reason := range []string{"cut short", "header has no column", "every row was rejected", "4-damaged", "does not tell", "6-array"} {
+		for _, reason := range []string{"cut short", "header has no column", "every row was rejected",
+			"4-damaged", "does not tell", "6-array"} {
 			if !strings.Contains(b.read("bad.jsonl"), reason) {
 				t.Errorf("the rejects lack %q:\n%s", reason, b.read("bad.jsonl"))
 			}

@@ -79,10 +79,7 @@ func (r *reading) planFolderColumns() (*arrow.Schema, error) {
 	if len(texts) == 0 || !r.regular {
 		return declared, nil
 	}
-	has, err := r.contentHas(texts)
-	if err != nil {
-		return nil, err
-	}
+	has := r.contentHas(texts)
 	folders := &folderColumns{declared: r.in.target, values: make([]arrow.Array, declared.NumFields())}
 	var own []arrow.Field
 	for i, field := range declared.Fields() {
@@ -91,10 +88,11 @@ func (r *reading) planFolderColumns() (*arrow.Schema, error) {
 			own = append(own, field)
 			continue
 		}
-		if folders.values[i], err = parseFolderValue(field, text, r.in.target.Times(nil)); err != nil {
+		value, err := parseFolderValue(field, text, r.in.target.Times(nil))
+		if err != nil {
 			return nil, fmt.Errorf("the folder %s=%s: %w", field.Name, text, err)
 		}
-		r.folders = folders
+		r.folders, folders.values[i] = folders, value
 		if r.format.Type == "json" || r.format.Type == "xml" { // in which any later row may have a value of its own
 			field.Nullable = true
 			own = append(own, field)
@@ -144,7 +142,7 @@ func (in *Input) sharedSchema(fields []arrow.Field) *arrow.Schema {
 }
 
 // contentHas tells which of the columns that a file's folders name, by their index, are in the file itself.
-func (r *reading) contentHas(named map[int]string) (func(column int) bool, error) {
+func (r *reading) contentHas(named map[int]string) func(column int) bool {
 	fields := r.in.Schema.Fields()
 	among := func(present []arrow.Field) func(int) bool {
 		return func(column int) bool {
@@ -155,17 +153,41 @@ func (r *reading) contentHas(named map[int]string) (func(column int) bool, error
 	if isColumnar(r.format) {
 		columns, err := readSchema(r.path(), r.format)
 		if err != nil { // as for a column of a type that the job leaves out; any real fault shows in reading
-			return r.hasByTrial(named), nil
+			return r.hasByTrial(named)
 		}
-		return among(columns.Fields()), nil
+		return among(columns.Fields())
 	}
 	switch r.format.Type {
 	case "xml":
-		return among(nil), nil
+		return among(nil)
 	case "json":
-		return among(r.firstKeys()), nil
+		return among(r.firstKeys())
+	case "csv":
+		if hasHeader(r.format) && r.startsWithAllColumns() {
+			return among(fields)
+		}
 	}
-	return r.hasByTrial(named), nil
+	return r.hasByTrial(named)
+}
+
+// readStart lets read look at the file's text. If the file cannot be opened, reading it will say why.
+func (r *reading) readStart(read func(text *bufio.Reader)) {
+	trial := newReading(r.in, r.candidate)
+	defer trial.close()
+	if content, err := trial.openContent(r.format); err == nil {
+		read(bufio.NewReader(io.LimitReader(content, schema.MaxRecordBytes)))
+	}
+}
+
+// startsWithAllColumns spares the trials for a CSV file whose first line has all declared names, as in jobrun's own.
+func (r *reading) startsWithAllColumns() (all bool) {
+	r.readStart(func(text *bufio.Reader) {
+		line, _ := text.ReadString('\n')
+		names := strings.FieldsFunc(line, func(c rune) bool { return strings.ContainsRune(",;|\t\"\r\n", c) })
+		missing := func(field arrow.Field) bool { return !slices.Contains(names, field.Name) }
+		all = !slices.ContainsFunc(r.in.Schema.Fields(), missing)
+	})
+	return all
 }
 
 // hasByTrial reads the start of the file with and without the columns.
@@ -215,18 +237,12 @@ func (r *reading) firstKeys() (keys []arrow.Field) {
 	for _, path := range r.format.Paths {
 		keys = append(keys, arrow.Field{Name: path.Key})
 	}
-	trial := newReading(r.in, r.candidate)
-	defer trial.close()
-	content, err := trial.openContent(r.format)
-	if err != nil {
-		return keys // reading the file will say why
-	}
-	text := bufio.NewReader(io.LimitReader(content, schema.MaxRecordBytes))
-	if _, err := text.ReadBytes('{'); err != nil || text.UnreadByte() != nil { // past the start of an array
-		return keys
-	}
 	var row map[string]json.RawMessage
-	_ = json.NewDecoder(text).Decode(&row) // a bad row has no keys
+	r.readStart(func(text *bufio.Reader) {
+		if _, err := text.ReadBytes('{'); err == nil && text.UnreadByte() == nil { // past the start of an array
+			_ = json.NewDecoder(text).Decode(&row) // a bad row has no keys
+		}
+	})
 	if inner, ok := row[r.format.Envelope]; ok {
 		row = nil
 		_ = json.Unmarshal(inner, &row)

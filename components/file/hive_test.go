@@ -45,7 +45,8 @@ func TestPartitionsComeBackAsTheyWereWritten(t *testing.T) {
 			t.Errorf("the files are %q", b.list("out"))
 		}
 		for _, column := range []string{"s", "copy"} { // the file's own value, even a null, comes before its folder's
-			b.run(fmt.Sprintf(in, "out/**/*", column), "sorted: {type: sort, from: in, by: n}", "out: {type: file_output, from: sorted, path: back.jsonl}")
+			b.run(fmt.Sprintf(in, "out/**/*", column), "sorted: {type: sort, from: in, by: n}",
+				"out: {type: file_output, from: sorted, path: back.jsonl}")
 			b.expect("back.jsonl", strings.ReplaceAll(rows, `"s"`, `"`+column+`"`))
 		}
 	}

@@ -214,7 +214,8 @@ func (e journalEntry) undo(path string, which takeBack) error {
 		return nil // none of its rows are in this file
 	case end != file.size:
 		return fmt.Errorf("%s has rows in its bytes %d to %d that a crash left unconfirmed, and %w; "+
-			"those rows will be written again, so remove these bytes, or move the file aside", path, e.Length, end, errWrittenBehind)
+			"those rows will be written again, so remove these bytes, or move the file aside",
+			path, e.Length, end, errWrittenBehind)
 	case e.New:
 		return os.Remove(path)
 	}

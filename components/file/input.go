@@ -125,8 +125,8 @@ func checkLocal(p *components.Plan, key, path string) {
 	written := strings.TrimPrefix(path, p.Job.Dir+"/")
 	match := urlScheme.FindStringSubmatch(written)
 	if match != nil && (match[1] == "" || !exists(strings.TrimSuffix(path, written)+match[0])) {
-		p.Fault(key, "%s takes local files, not %s:// addresses; mount or copy the files, or pass them through a pipe with path: \"-\"",
-			key, match[2])
+		p.Fault(key, "%s takes local files, not %s:// addresses; mount or copy the files, "+
+			"or pass them through a pipe with path: \"-\"", key, match[2])
 	}
 	if found := template.FindString(written); found != "" {
 		p.Fault(key, "%s is filled in only in an output's path; here, use a wildcard or a parameter such as ${day}", found)
@@ -189,7 +189,8 @@ func (in *Input) planSplitter(p *components.Plan, format components.Format) newS
 		if len(p.Faults) > faults && in.Schema != nil { // a template or a message type need not have what the folders have
 			content, retry := in.Input, &components.Plan{Name: p.Name, Job: p.Job, Given: p.Given}
 			content.Schema = in.withoutFolderColumns()
-			if without := format.PlanSplitter(retry, &content); content.Schema.NumFields() < in.Schema.NumFields() && !retry.Failed() {
+			without := format.PlanSplitter(retry, &content)
+			if content.Schema.NumFields() < in.Schema.NumFields() && !retry.Failed() {
 				split, p.Faults = without, p.Faults[:faults]
 			}
 		}

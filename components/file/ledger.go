@@ -63,8 +63,9 @@ func (l *ledger) open(listed int64, component string) error {
 		l.last = line.Number
 	}
 	if !whole || l.last < listed {
-		return fmt.Errorf("%s, the list of the files that were read, is damaged: lines are missing, so files would be read again. "+
-			"Restore it, or move the files that were read away and run jobrun state JOB --reset %s", l.path, component)
+		return fmt.Errorf("%s, the list of the files that were read, is damaged: lines are missing, "+
+			"so files would be read again. Restore it, or move the files that were read away and run jobrun state JOB --reset %s",
+			l.path, component)
 	}
 	moved, err := l.place.movesSince(stored)
 	if err != nil {

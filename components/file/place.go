@@ -6,7 +6,8 @@ import (
 	"strings"
 )
 
-// place says where an incremental input found its files. It is stored beside their paths, so that they are known again after a move.
+// place says where an incremental input found its files. It is stored beside their paths,
+// so that they are known again after a move.
 type place struct {
 	Job storedPath `json:"job"`
 	// Folders has the base of each glob.
@@ -63,8 +64,9 @@ func (p *place) movesSince(old *place) (moves, error) {
 	}
 	for i, folder := range gone {
 		if len(gone) != len(added) || exists(string(folder)) {
-			return found, fmt.Errorf("path now leads to %s in place of %s. If the files there are new, keep the old folder in path "+
-				"for one run; if they are copies of those that were read, move the old folder away", added[0], folder)
+			return found, fmt.Errorf("path now leads to %s in place of %s. If the files there are new, "+
+				"keep the old folder in path for one run; if they are copies of those that were read, move the old folder away",
+				added[0], folder)
 		}
 		found[folder] = added[i]
 	}

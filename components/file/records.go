@@ -37,7 +37,8 @@ func readRecords[T any](path string) ([]T, error) {
 }
 
 func damagedState(what string, cause error) error {
-	return fmt.Errorf("%s is damaged (%w); restore the state folder, or reset this component with jobrun state JOB --reset COMPONENT", what, cause)
+	return fmt.Errorf("%s is damaged (%w); restore the state folder, or reset this component with jobrun state JOB --reset COMPONENT",
+		what, cause)
 }
 
 // storedPath is a path in stored state. JSON would change a name that is not UTF-8, so it is quoted first.

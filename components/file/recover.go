@@ -197,20 +197,15 @@ func (w *writer) recoverStaged(head, file journalEntry) error {
 	case err != nil || info.Size() == 0:
 		return err
 	case strings.HasSuffix(string(file.Path), spoolSuffix) && head.Shape != w.layout.shape():
-		return fmt.Errorf("%s holds rows for %s in another format or with other columns; run the job once as it was, to publish them",
-			head.Staging, file.Target)
+		return fmt.Errorf("%s holds rows for %s in another format or with other columns; "+
+			"run the job once as it was, to publish them", head.Staging, file.Target)
 	}
 	return w.publishStaged(file)
 }
 
-// lockStaging takes the lock that a stream holds on its staging folder for as long as it runs.
-// The file is open even if locking it has failed.
-func lockStaging(staging string) (*os.File, error) {
-	f, err := os.OpenFile(filepath.Join(staging, lockName), os.O_WRONLY, 0)
-	if err != nil {
-		return nil, err
-	}
-	return f, lockByte(f, unix.F_WRLCK, writerByte)
+// openStagingLock opens the file that a stream keeps locked for as long as it runs.
+func openStagingLock(staging string) (*os.File, error) {
+	return os.OpenFile(filepath.Join(staging, lockName), os.O_WRONLY, 0)
 }
 
 // readSpoolJournal returns the journal in a staging folder, with its paths as they are now.
@@ -224,10 +219,11 @@ func readSpoolJournal(staging string) ([]journalEntry, error) {
 
 // recoverSpool publishes the files of this output's own self-contained staging folder, unless another job is doing so.
 func (w *writer) recoverSpool(staging string) error {
-	lock, err := lockStaging(staging)
-	defer lock.Close()
-	if errors.Is(err, errLocked) {
-		return nil
+	if lock, err := openStagingLock(staging); err == nil { // a crash may have come before it was made
+		defer lock.Close()
+		if errors.Is(lockByte(lock, unix.F_WRLCK, writerByte), errLocked) {
+			return nil
+		}
 	}
 	entries, err := readSpoolJournal(staging)
 	if err != nil {
@@ -260,10 +256,14 @@ func (w *writer) adoptSpools() error {
 }
 
 func (w *writer) adoptSpool(staging string) error {
-	lock, lockErr := lockStaging(staging)
+	lock, err := openStagingLock(staging)
+	if err != nil {
+		return nil // it is another user's, or that of a run which ends
+	}
 	defer lock.Close()
-	if lock == nil || errors.Is(lockErr, errLocked) {
-		return nil // it is another user's, or that of a run which ends or is alive
+	lockErr := lockByte(lock, unix.F_WRLCK, writerByte)
+	if errors.Is(lockErr, errLocked) {
+		return nil // its run is alive
 	}
 	entries, err := readSpoolJournal(staging)
 	if err != nil {
@@ -273,7 +273,8 @@ func (w *writer) adoptSpool(staging string) error {
 	if len(entries) > 0 && lockErr == nil && entries[0].Host == hostname() && !slices.ContainsFunc(entries[1:], w.isForeign) {
 		return w.publishSpool(staging, entries)
 	}
-	w.run.Log.Warn("another run has left files unfinished; if it is over, run its job again as it was, to publish them", "folder", staging)
+	w.run.Log.Warn("another run has left files unfinished; if it is over, run its job again as it was, to publish them",
+		"folder", staging)
 	return nil
 }
 

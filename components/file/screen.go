@@ -50,7 +50,8 @@ func (in *Input) screenSome(ctx context.Context) error {
 	return nil
 }
 
-// passOver gives up the current file of a watch. One that has changed waits until it has settled again, and a bad one is set aside.
+// passOver gives up the current file of a watch. One that has changed waits until it has settled again,
+// and a bad one is set aside.
 func (in *Input) passOver(cause error) (components.Chunk, error) {
 	file := in.current
 	in.closeCurrent()

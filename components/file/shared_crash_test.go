@@ -207,7 +207,8 @@ func TestASpoolIsPublishedUnderAnotherNameOrState(t *testing.T) {
 func TestUnfinishedFilesMoveWithTheirFolder(t *testing.T) {
 	for _, path := range []string{"a.csv", "{{part}}.parquet"} {
 		for name, r := range map[string]*rig{
-			"ends": newRig(t, ends, path, Output{}), "broker": newRig(t, broker, path, Output{}), "replaying": newRig(t, replaying, path, Output{}),
+			"ends": newRig(t, ends, path, Output{}), "broker": newRig(t, broker, path, Output{}),
+			"replaying": newRig(t, replaying, path, Output{}),
 		} {
 			r.must(r.restart())
 			r.commit(0)

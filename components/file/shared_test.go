@@ -106,7 +106,8 @@ func TestJobsThatAppendToOneFileAtOnceKeepAllRows(t *testing.T) {
 func TestAFileThatAStreamAppendsToIsNotReplaced(t *testing.T) {
 	b := newBed(t)
 	b.write("in/a.jsonl", numbers(0, 1))
-	stop := b.start(input("in", watching), output("out/rows.jsonl"), "each: {type: file_output, from: in, path: 'by/{{n}}/rows.jsonl'}")
+	stop := b.start(input("in", watching), output("out/rows.jsonl"),
+		"each: {type: file_output, from: in, path: 'by/{{n}}/rows.jsonl'}")
 	b.await("out/rows.jsonl", numbers(0, 1))
 	b.await("by/0/rows.jsonl", numbers(0, 1))
 	batch := b.otherJob()
@@ -129,7 +130,8 @@ func TestTwoOutputsOfAJobNeverShareAFile(t *testing.T) {
 		{"out/{{other}}.csv", "out/{{region}}.csv"},
 		{"out/{{upper(region)}}-{{part}}.csv", "out/US-{{part}}.csv"},
 	} {
-		b.fails("give each its own path", in, output(paths[0]), fmt.Sprintf("twin: {type: file_output, from: in, path: %q}", paths[1]))
+		b.fails("give each its own path", in, output(paths[0]),
+			fmt.Sprintf("twin: {type: file_output, from: in, path: %q}", paths[1]))
 		b.expectFiles("out")
 	}
 	b.run(in, output("out/all.csv"), "twin: {type: file_output, from: in, path: 'out/{{region}}.csv'}")
@@ -153,7 +155,8 @@ func TestAPathThatIsAnotherRowsFileOrFolderIsAReject(t *testing.T) {
 				report := b.otherJob().runIn(mode, 3, "in: {type: file_input, path: in.csv, schema: {p: string}, "+mode+"}",
 					output("out/{{tokens(p)}}.jsonl"), "bad: {type: discard, from: out.reject}")
 				b.expectFiles("out", values[0]+".jsonl", "c.jsonl")
-				if out := report.Components["out"]; out.Rejected != 1 || out.RowsOut != 2 || !strings.Contains(out.LastReject, "in.csv:3") {
+				out := report.Components["out"]
+				if out.Rejected != 1 || out.RowsOut != 2 || !strings.Contains(out.LastReject, "in.csv:3") {
 					t.Errorf("%q %s: %+v", values, mode, out)
 				}
 			}
@@ -164,8 +167,10 @@ func TestAPathThatIsAnotherRowsFileOrFolderIsAReject(t *testing.T) {
 func TestAPathFromRunTimeIsReplacedEvenWithoutRows(t *testing.T) {
 	b := newBed(t)
 	for _, c := range []struct{ where, want string }{{"n = 0", "n\n0\n"}, {"n = 7", "n\n"}} {
-		text := "components:\n  in: {type: generate, rows: 1, columns: {n: n}}\n  some: {type: filter, from: in, where: " + c.where + "}\n" +
-			`  out: {type: file_output, from: some, path: "{{year(run_time())}}/{{date_format(run_time() - interval 1 day, 'MM-dd')}}.csv"}`
+		text := "components:\n  in: {type: generate, rows: 1, columns: {n: n}}\n" +
+			"  some: {type: filter, from: in, where: " + c.where + "}\n" +
+			`  out: {type: file_output, from: some, ` +
+			`path: "{{year(run_time())}}/{{date_format(run_time() - interval 1 day, 'MM-dd')}}.csv"}`
 		job := must.Get(executor.Load(b.path("job.yaml"), executor.Options{
 			Types: b.types, Text: []byte(text), StateDir: b.state, At: time.Date(2024, 3, 1, 0, 0, 0, 0, time.UTC),
 		}))
@@ -188,6 +193,7 @@ func TestAppendedRowsEndAsTheFilesOwnDo(t *testing.T) {
 			{"a.csv", "", "n,s\r0,x", "\r1,\"a\nb\"\r", same},
 			{"a.csv", "header: false", "0,\"x\ny\"\r\n", "1,\"a\nb\"\r\n", same},
 			{"a.csv", "encoding: utf-16le", "n,s\r\n", "1,\"a\nb\"\r\n", utf16},
+			{"a.csv", `quote: "'"`, "n,s\r\n", "1,'a\nb'\r\n", same},
 			{"a.csv.gz", "", "n,s\r\n0,x", "\r\n1,\"a\nb\"\r\n", same},
 			{"a.jsonl", "", "{\"n\":0}\r\n", `{"n":1,"s":"a\nb"}` + "\r\n", same},
 		} {

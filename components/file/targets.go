@@ -37,7 +37,8 @@ type clashError struct{ error }
 func (t *targets) claim(target string, owner targetOwner, staged bool) error {
 	for pattern, input := range t.inputs {
 		if doublestar.MatchUnvalidated(pattern, target) {
-			return clashError{fmt.Errorf("%s would read %s as its input; write to a place that its path does not match", input, target)}
+			return clashError{fmt.Errorf("%s would read %s as its input; write to a place that its path does not match",
+				input, target)}
 		}
 	}
 	t.mu.Lock()

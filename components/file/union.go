@@ -126,7 +126,8 @@ func unite(first, second []arrow.Field) []arrow.Field {
 // the first, and reading then rejects the values that do not fit it exactly.
 func wider(first, second arrow.DataType) arrow.DataType {
 	switch pair := [2]arrow.Type{first.ID(), second.ID()}; pair {
-	case [2]arrow.Type{arrow.INT32, arrow.INT64}, [2]arrow.Type{arrow.FLOAT32, arrow.FLOAT64}, [2]arrow.Type{arrow.INT32, arrow.FLOAT64}:
+	case [2]arrow.Type{arrow.INT32, arrow.INT64}, [2]arrow.Type{arrow.FLOAT32, arrow.FLOAT64},
+		[2]arrow.Type{arrow.INT32, arrow.FLOAT64}:
 		return second
 	case [2]arrow.Type{arrow.TIMESTAMP, arrow.TIMESTAMP}:
 		if schema.IsNTZ(first) || schema.IsNano(second) {
@@ -160,8 +161,8 @@ func (in *Input) checkColumns(file *reading) error {
 	}
 	known := in.Schema.Fields()
 	if all := unite(known, columns.Fields()); len(all) > len(known) {
-		return fmt.Errorf("%s: it has the column %q, which no file had when the job started; declare a schema, or start the job again with this file",
-			file.name, all[len(known)].Name)
+		return fmt.Errorf("%s: it has the column %q, which no file had when the job started; "+
+			"declare a schema, or start the job again with this file", file.name, all[len(known)].Name)
 	}
 	return nil
 }
