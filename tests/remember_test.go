@@ -2,10 +2,12 @@ package tests
 
 import (
 	"fmt"
+	"math/rand/v2"
 	"os"
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	rt "github.com/jobrun/jobrun/internal/codec/roundtrip"
 	"github.com/jobrun/jobrun/internal/must"
@@ -152,4 +154,24 @@ components:
 		s.stopAfter([]string{`{"k":"a","n":1}`})
 		rt.Equal(t, server.Query(t, "SELECT * FROM streamed ORDER BY k"), []string{"a|101", "b|5"})
 	})
+}
+
+func TestRunningTotalsAreExactThroughKillsAndInterrupts(t *testing.T) {
+	w, random := newWorkspace(t), rand.New(rand.NewPCG(1, 1))
+	w.write("job.yaml", newFilesJob(w)+`  once: {type: dedupe, from: in, keys: k}
+  sums: {type: aggregate, from: once, columns: {rows: count(*), n: sum(n)}}
+  out: {type: file_output, from: sums, path: out.csv, if_exists: replace}
+`)
+	began := time.Now()
+	deliver(w, "0,1").expect(0)
+	length := time.Since(began)
+	const rounds = 30
+	for round := 1; round <= rounds; round++ {
+		w.write(fmt.Sprintf("in/%03d.csv", round), fmt.Sprintf("k,n\n%d,1000\n%d,1\n", round-1, round))
+		p := w.start("job.yaml")
+		<-time.After(time.Duration(random.Float64() * 1.2 * float64(length))) // any moment must do
+		p.signal([]syscall.Signal{syscall.SIGKILL, syscall.SIGKILL, syscall.SIGTERM}[round%3])
+	}
+	w.run("job.yaml").expect(0)
+	expectFile(w, "out.csv", fmt.Sprintf("rows,n\n%d,%[1]d\n", rounds+1))
 }
