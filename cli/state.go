@@ -105,7 +105,9 @@ func resetState(ctx context.Context, w io.Writer, name string, folder state.Fold
 }
 
 // resetComponents forgets the state of some components, in the folder and on any broker.
-func resetComponents(ctx context.Context, w io.Writer, name string, folder state.Folder, job *executor.Job, reset []string) (err error) {
+func resetComponents(
+	ctx context.Context, w io.Writer, name string, folder state.Folder, job *executor.Job, reset []string,
+) (err error) {
 	unlock, err := folder.Lock()
 	if err != nil {
 		return err
@@ -148,7 +150,8 @@ func resetComponents(ctx context.Context, w io.Writer, name string, folder state
 		}
 		for _, source := range node.Sources {
 			if slices.Contains(reset, source.Name) {
-				fmt.Fprintf(w, "%s: %s still remembers the rows of %s; if they will be read again, reset it too\n", name, node.Name, source.Name)
+				fmt.Fprintf(w, "%s: %s still remembers the rows of %s; if they will be read again, reset it too\n",
+					name, node.Name, source.Name)
 			}
 		}
 	}

@@ -42,7 +42,8 @@ func (j *journal) due() bool {
 	backlog := j.backlog.Load()
 	// A partition's flows share one log, whose start an idle journal would keep for ever.
 	r := j.flow.run
-	if idle := backlog == 0 && (r.partition == nil || len(r.flows) == 1); idle || backlog < maxJournalBytes && time.Since(j.lastCheckpoint) < r.graph.CheckpointEvery {
+	idle := backlog == 0 && (r.partition == nil || len(r.flows) == 1)
+	if idle || backlog < maxJournalBytes && time.Since(j.lastCheckpoint) < r.graph.CheckpointEvery {
 		return false
 	}
 	j.backlog.Store(0)

@@ -56,8 +56,8 @@ func (r *replay) record(record state.Record) error {
 		case r.estimated[name]:
 			r.nodes[name].log.Warn("an earlier release did not store now() with its rows, so some may be in the window next to theirs")
 		default:
-			return fmt.Errorf("%s gives other rows than it gave for the same input before the last run crashed; run the job once as it was or, %s",
-				name, state.ResetComponentAdvice(name))
+			return fmt.Errorf("%s gives other rows than it gave for the same input before the last run crashed; "+
+				"run the job once as it was or, %s", name, state.ResetComponentAdvice(name))
 		}
 	}
 	return nil

@@ -74,7 +74,9 @@ func (e eventTime) Eval(record arrow.Record) (arrow.Array, []schema.RowError) {
 }
 
 // timing returns how event time moves for rows from these sources.
-func (h *held[S]) timing(p *components.Plan, at eventTime, sources []string, span, lateness time.Duration, clock Clock) keyed.Timing {
+func (h *held[S]) timing(
+	p *components.Plan, at eventTime, sources []string, span, lateness time.Duration, clock Clock,
+) keyed.Timing {
 	if h.behind == nil {
 		h.behind = map[string][]string{}
 	}
@@ -107,8 +109,8 @@ func (h *held[S]) logAwaited(tick components.Tick, sources []string) {
 const latePort = "late"
 
 func declareLate(p *components.Plan, port string, columns *arrow.Schema) {
-	reason := fmt.Sprintf("late: the row lags too far behind those before it; raise `lateness`, sort the input by time, or read %s.%s",
-		p.Name, port)
+	reason := fmt.Sprintf("late: the row lags too far behind those before it; "+
+		"raise `lateness`, sort the input by time, or read %s.%s", p.Name, port)
 	p.Ports = append(p.Ports, components.Port{Name: port, Schema: columns, Unread: components.UnreadIsReject, Reason: reason})
 }
 

@@ -156,7 +156,8 @@ func (a *Aggregate) refuseDoubts(s surroundings, overwritten *components.Plan) {
 		s.Fault("", "%s needs running totals, which %s would add again in each run; give each an aggregate of its own, or %s",
 			overwritten.Name, appended.Name, choice)
 	case earlier != nil:
-		s.Fault("", "%s needs running totals, but some rows are those of %s, which has them already; %s", overwritten.Name, earlier.Name, choice)
+		s.Fault("", "%s needs running totals, but some rows are those of %s, which has them already; %s",
+			overwritten.Name, earlier.Name, choice)
 	}
 }
 

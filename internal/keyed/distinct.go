@@ -55,6 +55,8 @@ type distinctCounter struct {
 	values table
 	// newest, by group, and older, by value, hold a value's number plus one.
 	newest, older paged[int32]
+	// listed has the groups of the snapshot that is being written or read, in its order.
+	listed []int32
 }
 
 func (d *distinctCounter) stage(columns []arrow.Array) staged {

@@ -47,6 +47,7 @@ func (a *Aggregator) save(e *encoder) {
 	}
 	a.groups.save(e, a.totals)
 	e.endList()
+	a.totals.saveCounted(e, a.groups.numbers().next)
 }
 
 func (a *Aggregator) load(d *decoder) {
@@ -57,6 +58,7 @@ func (a *Aggregator) load(d *decoder) {
 	for d.entry() {
 		a.groups.loadGroup(d, a.totals)
 	}
+	a.totals.loadCounted(d)
 }
 
 func (g *plainGroups) save(e *encoder, totals totals) {

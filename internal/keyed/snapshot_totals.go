@@ -117,7 +117,7 @@ func (l *lane) load(d *decoder, group int32) {
 }
 
 // The values go from the newest to the oldest. Their order decides how a sum of floats is rounded.
-func (c *distinctCounter) save(e *encoder, group int32) {
+func (c *distinctTotal) save(e *encoder, group int32) {
 	for value := *c.newest.at(group) - 1; value != none; value = *c.older.at(value) - 1 {
 		e.entry()
 		e.bytes(c.values.key(value))
@@ -125,12 +125,56 @@ func (c *distinctCounter) save(e *encoder, group int32) {
 	e.endList()
 }
 
-func (c *distinctCounter) load(d *decoder, group int32) {
+func (c *distinctTotal) load(d *decoder, group int32) {
 	link := c.newest.at(group)
 	for d.entry() {
 		value, _ := c.values.intern(d.bytes(), int64(group))
 		c.older.set(value, 0)
 		*link, link = value+1, c.older.at(value)
 		*c.at(group)++
+	}
+}
+
+// A count needs no order, so its values follow all the groups in a list of their own. Reading
+// them as they lie is several times faster than following each group's chain.
+func (c *distinctCounter) save(_ *encoder, group int32) { c.listed = append(c.listed, group) }
+
+func (c *distinctCounter) load(_ *decoder, group int32) { c.listed = append(c.listed, group) }
+
+// saveCounted writes those lists. A value names its group by its place in the snapshot.
+func (t totals) saveCounted(e *encoder, groups int32) {
+	for c := range t.distinctCounters {
+		places := make([]int32, groups)
+		for place, group := range c.listed {
+			places[group] = int32(place)
+		}
+		c.listed = nil
+		for value := range c.values.ids.next {
+			if key := c.values.key(value); len(key) > 0 { // a number that is free has no key
+				e.entry()
+				e.number(int64(places[c.values.tag(value)]))
+				e.bytes(key)
+			}
+		}
+		e.endList()
+	}
+}
+
+func (t totals) loadCounted(d *decoder) {
+	for c := range t.distinctCounters {
+		for d.entry() {
+			group := c.listed[d.number()]
+			value, _ := c.values.intern(d.bytes(), int64(group))
+			c.chain(group, value)
+		}
+		c.listed = nil
+	}
+}
+
+func (t totals) distinctCounters(yield func(*distinctCounter) bool) {
+	for _, total := range t {
+		if c, ok := total.(*distinctCounter); ok && !yield(c) {
+			return
+		}
 	}
 }

@@ -2,6 +2,7 @@ package keyed
 
 import (
 	"encoding/binary"
+	"iter"
 	"slices"
 	"time"
 
@@ -146,7 +147,14 @@ func (v version1) total(call Call) total1 {
 	name := call.Name
 	switch {
 	case call.Distinct && name != "min" && name != "max":
-		return v.distinct()
+		values := v.distinct()
+		return func(e *encoder, group int32) {
+			for value := range values(group) {
+				e.entry()
+				e.bytes(value)
+			}
+			e.endList()
+		}
 	case name == "count":
 		return v.fields("n")
 	case (name == "min" || name == "max") && isWord1(call.Args[0]):
@@ -213,15 +221,19 @@ func (v version1) picker(types ...arrow.DataType) total1 {
 	}
 }
 
-func (v version1) distinct() total1 {
+// distinct1 gives a group's distinct values, newest first.
+type distinct1 func(group int32) iter.Seq[[]byte]
+
+func (v version1) distinct() distinct1 {
 	v.records(8) // the counts
 	values, newest, older := v.table(), v.records(4), v.records(4)
-	return func(e *encoder, group int32) {
-		for value := newest.int32(group, 0); value != 0; value = older.int32(value-1, 0) {
-			e.entry()
-			e.bytes(values.key(value - 1))
+	return func(group int32) iter.Seq[[]byte] {
+		return func(yield func([]byte) bool) {
+			value := newest.int32(group, 0)
+			for value != 0 && yield(values.key(value-1)) {
+				value = older.int32(value-1, 0)
+			}
 		}
-		e.endList()
 	}
 }
 
@@ -240,8 +252,13 @@ func (a *Aggregator) upgrade(old version1, e *encoder) {
 		groups = old.panes(w.Slide < w.Size)
 	}
 	var totals []total1
+	var counted []distinct1
 	for _, call := range a.calls {
-		totals = append(totals, old.total(call))
+		if call.Distinct && call.Name == "count" {
+			counted = append(counted, old.distinct())
+		} else {
+			totals = append(totals, old.total(call))
+		}
 	}
 	if a.window != nil {
 		old.watermark(a.window.Timing, e)
@@ -249,12 +266,24 @@ func (a *Aggregator) upgrade(old version1, e *encoder) {
 	if old.err != nil {
 		return
 	}
+	var listed []int32
 	groups(e, func(group int32) {
+		listed = append(listed, group)
 		for _, total := range totals {
 			total(e, group)
 		}
 	})
 	e.endList()
+	for _, values := range counted {
+		for place, group := range listed {
+			for value := range values(group) {
+				e.entry()
+				e.number(int64(place))
+				e.bytes(value)
+			}
+		}
+		e.endList()
+	}
 }
 
 func (v version1) plainGroups() groups1 {
