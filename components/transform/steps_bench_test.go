@@ -64,6 +64,7 @@ func BenchmarkSnapshots(b *testing.B) {
 		{"groups", "type: aggregate, group_by: id" + totals},
 		{"distinct", "type: aggregate, group_by: symbol, columns: {n: count(distinct id)}"},
 		{"tumbling", "type: aggregate, group_by: id, window: {time: ts, size: 1m, lateness: 9999h}" + totals},
+		{"disorder", "type: aggregate, group_by: id, window: {time: timestamp_seconds(id*7919%100003), size: 1s, lateness: 9999h}" + totals},
 		{"sliding", "type: aggregate, group_by: id, window: {time: ts, size: 5m, slide: 1m, lateness: 9999h}" + totals},
 		{"session", "type: aggregate, group_by: id, window: {time: ts, gap: 5m, lateness: 9999h}" + totals},
 		{"dedupe", "type: dedupe, keys: id"},

@@ -85,30 +85,20 @@ const (
 )
 
 func (w *windows) save(e *encoder, totals totals) {
-	for due := range w.timers.all {
-		if due.row < 0 {
+	timers := w.timers.byID(w.groups.ids.next)
+	free := new(timer)
+	for _, id := range w.groups.ids.free {
+		timers[id] = free
+	}
+	for id, due := range timers {
+		switch {
+		case due == free:
+		case due == nil:
+			w.savePane(e, totals, int32(id), 0, paneSpent)
+		case due.row < 0:
 			w.savePane(e, totals, due.id, due.row-opening, paneOpen)
-		} else {
+		default:
 			w.savePane(e, totals, due.id, due.row, due.step)
-		}
-	}
-}
-
-func (s *sliding) save(e *encoder, totals totals) {
-	s.windows.save(e, totals)
-	if s.timers.len() == s.groups.len() {
-		return
-	}
-	done := make([]bool, s.groups.ids.next)
-	for _, id := range s.groups.ids.free {
-		done[id] = true
-	}
-	for due := range s.timers.all {
-		done[due.id] = true
-	}
-	for id := range s.groups.ids.next {
-		if !done[id] {
-			s.savePane(e, totals, id, 0, paneSpent)
 		}
 	}
 }
@@ -147,7 +137,7 @@ func (s *sliding) loadGroup(d *decoder, totals totals) {
 }
 
 func (s *sessions) save(e *encoder, totals totals) {
-	for due := range s.timers.all {
+	for due := range s.timers.all(s.lists.items.next) {
 		span, phase := s.spans.at(due.id), *s.phases.at(due.id)
 		if phase == absorbed {
 			continue
@@ -187,7 +177,7 @@ func (s *Seen) save(e *encoder) {
 			e.bytes(s.keys.key(id))
 		}
 	}
-	for due := range s.timers.all {
+	for due := range s.timers.all(s.keys.ids.next) {
 		e.entry()
 		e.bytes(s.keys.key(due.id))
 		e.word(due.at - s.within)
@@ -228,7 +218,7 @@ func (j *Join) save(e *encoder) {
 		side := &j.sides[i]
 		e.number(side.count)
 		side.time.save(e)
-		for due := range side.timers.all {
+		for due := range side.timers.all(j.lists.items.next) {
 			row := j.row(due.id)
 			e.entry()
 			e.bytes(j.lists.key(due.id))
@@ -239,7 +229,7 @@ func (j *Join) save(e *encoder) {
 		}
 		e.endList()
 	}
-	for due := range j.waiting.timers.all {
+	for due := range j.waiting.timers.all(j.waiting.ids.next) {
 		left, right := j.waiting.rowsOf(due.id)
 		e.entry()
 		e.word(due.at)

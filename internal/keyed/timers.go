@@ -1,5 +1,7 @@
 package keyed
 
+import "iter"
+
 // timer says that something falls due. Those with the same time come in the order of their rows, and then of their steps.
 type timer struct {
 	at, row  int64
@@ -71,16 +73,28 @@ func (q *timers) sink(t timer) {
 
 func (q *timers) len() int { return int(q.tail - q.head + q.heaped) }
 
-// all gives the timers, in no particular order.
-func (q *timers) all(yield func(due *timer) bool) {
+// byID returns the timer of each id below a limit, or nil. No id may have two. Going through
+// what they belong to in this order, and not in theirs, reads memory from end to end.
+func (q *timers) byID(limit int32) []*timer {
+	all := make([]*timer, limit)
 	for i := q.head; i < q.tail; i++ {
-		if !yield(q.queue.at(i)) {
-			return
-		}
+		due := q.queue.at(i)
+		all[due.id] = due
 	}
 	for i := range q.heaped {
-		if !yield(q.heap.at(i)) {
-			return
+		due := q.heap.at(i)
+		all[due.id] = due
+	}
+	return all
+}
+
+// all gives the timers in the order of byID.
+func (q *timers) all(limit int32) iter.Seq[*timer] {
+	return func(yield func(*timer) bool) {
+		for _, due := range q.byID(limit) {
+			if due != nil && !yield(due) {
+				return
+			}
 		}
 	}
 }
