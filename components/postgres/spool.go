@@ -14,6 +14,7 @@ import (
 	"github.com/jobrun/jobrun/components"
 	"github.com/jobrun/jobrun/internal/codec"
 	ipc "github.com/jobrun/jobrun/internal/codec/arrow"
+	"github.com/jobrun/jobrun/internal/spill"
 	"github.com/jobrun/jobrun/schema"
 )
 
@@ -33,12 +34,12 @@ func newSpool(run *components.Run) (*spool, error) {
 	if err != nil {
 		return nil, err
 	}
-	file, err := os.CreateTemp(dir, "rows")
+	file, err := spill.Create(dir)
 	if err != nil {
 		return nil, err
 	}
 	buffer := bufio.NewWriter(file)
-	return &spool{file, buffer, ipc.NewWriter(buffer, spoolSchema)}, os.Remove(file.Name())
+	return &spool{file, buffer, ipc.NewWriter(buffer, spoolSchema)}, nil
 }
 
 // spoolRecord leaves the data empty unless rejects are kept.
