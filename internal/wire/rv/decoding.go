@@ -151,24 +151,34 @@ func (s *decoding) appendValue(c *column, b *schema.Builder, f *Field) error {
 	switch c.kind {
 	case arrow.STRING, arrow.BINARY:
 		return s.appendText(c, b, f)
-	case arrow.INT64:
+	case arrow.INT64, arrow.INT32:
 		var n int64
-		if n, ok = f.exactLong(); ok && b != nil {
-			b.Int64s = append(b.Int64s, n)
+		n, ok = f.long()
+		if !ok {
+			n, ok = f.realAsLong()
 		}
-	case arrow.INT32:
-		n, isLong := f.exactLong()
-		if ok = isLong && n == int64(int32(n)); ok && b != nil {
+		switch {
+		case c.kind == arrow.INT32 && n != int64(int32(n)):
+			ok = false
+		case !ok || b == nil:
+		case c.kind == arrow.INT64:
+			b.Int64s = append(b.Int64s, n)
+		default:
 			b.Int32s = append(b.Int32s, int32(n))
 		}
-	case arrow.FLOAT64:
+	case arrow.FLOAT64, arrow.FLOAT32:
 		var x float64
-		if x, ok = f.exactReal(); ok && b != nil {
-			b.Float64s = append(b.Float64s, x)
+		x, ok = f.real()
+		if !ok {
+			x, ok = f.longAsReal()
 		}
-	case arrow.FLOAT32:
-		x, isReal := f.exactReal()
-		if ok = isReal && (x == float64(float32(x)) || math.IsNaN(x)); ok && b != nil {
+		switch {
+		case c.kind == arrow.FLOAT32 && x != float64(float32(x)) && !math.IsNaN(x):
+			ok = false
+		case !ok || b == nil:
+		case c.kind == arrow.FLOAT64:
+			b.Float64s = append(b.Float64s, x)
+		default:
 			b.Float32s = append(b.Float32s, float32(x))
 		}
 	case arrow.BOOL:

@@ -129,20 +129,14 @@ func (f *Field) real() (x float64, ok bool) {
 	return 0, false
 }
 
-// exactLong takes an integer, or a real that is a whole number.
-func (f *Field) exactLong() (n int64, ok bool) {
-	if f.Type != TypeReal {
-		return f.long()
-	}
+// realAsLong takes a real that is a whole number.
+func (f *Field) realAsLong() (n int64, ok bool) {
 	x, ok := f.real()
 	return int64(x), ok && sameNumber(int64(x), x)
 }
 
-// exactReal takes a real, or an integer that a double holds exactly.
-func (f *Field) exactReal() (x float64, ok bool) {
-	if f.Type == TypeReal {
-		return f.real()
-	}
+// longAsReal takes an integer that a double holds exactly.
+func (f *Field) longAsReal() (x float64, ok bool) {
 	n, ok := f.long()
 	return float64(n), ok && sameNumber(n, float64(n))
 }
