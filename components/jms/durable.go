@@ -79,7 +79,7 @@ func (in *Input) retire(ctx context.Context, conn *stomp.Conn, former durableTer
 	select {
 	case <-time.After(quietTime):
 		if err := subscription.Abandon(ctx); err != nil {
-			return classify(fmt.Errorf("deleting the empty durable subscription %q, to make it anew with this topic and selector; "+
+			return classify(fmt.Errorf("deleting the empty durable subscription %q, to make it anew with new settings; "+
 				"if the user may not, give durable a new name: %w", in.Durable, err))
 		}
 		return nil
@@ -93,9 +93,9 @@ func (in *Input) retire(ctx context.Context, conn *stomp.Conn, former durableTer
 	if former.Topic != in.source.Destination {
 		key, was = topicKind, former.Topic
 	}
-	refusal := fmt.Errorf("%s has changed from %q, and messages that the change would lose are waiting in the durable subscription %q; "+
-		"run the job as it was until they are read and then change it, or give durable a new name, which leaves them where they are",
-		key, was, in.Durable)
+	refusal := fmt.Errorf("%s has changed from %q, which would lose the messages that wait in the durable subscription %q; "+
+		"run the job as it was until they are read and then change it, "+
+		"or give durable a new name, which leaves them where they are", key, was, in.Durable)
 	// Waiting for the broker to let go of the client id keeps it free for the next run.
 	_ = conn.Disconnect(ctx)
 	return refusal

@@ -57,8 +57,8 @@ func (q *queueLookups) sift(ctx context.Context, d *delivery) error {
 			kept = append(kept, m)
 			continue
 		}
-		err := fmt.Errorf("RabbitMQ has no queue %s, and would discard messages for it; create it, or send to /queue/ and have it created",
-			schema.Quote(name))
+		err := fmt.Errorf("RabbitMQ has no queue %s, and would discard messages for it; "+
+			"create it, or send to /queue/ and have it created", schema.Quote(name))
 		if !d.sink.rowsChooseDestination() {
 			return err
 		}
@@ -129,7 +129,8 @@ func (q *queueLookups) lookUp(ctx context.Context, name string) error {
 	switch {
 	case errors.Is(err, stomp.ErrCannotLookUp):
 		q.warn.Do(func() {
-			q.log.Warn("RabbitMQ discards messages for a missing queue, and looking one up needs the configure permission", "queue", name)
+			q.log.Warn("RabbitMQ discards messages for a missing queue, and looking one up needs the configure permission",
+				"queue", name)
 		})
 	case err != nil && !errors.Is(err, stomp.ErrNoQueue):
 		return classify(fmt.Errorf("looking up the queue %q: %w", name, err))

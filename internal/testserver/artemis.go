@@ -74,12 +74,12 @@ func StartArtemis(t *testing.T) *Artemis {
 	t.Helper()
 	cache, _ := os.UserCacheDir() // without one, the jars are missing
 	jars := cmp.Or(os.Getenv("JOBRUN_TEST_ARTEMIS"), filepath.Join(cache, "jobrun-ci", "artemis"))
-	Require(t, filepath.Join(jars, "artemis-stomp-protocol.jar"), "the jars of internal/testserver/artemis.pom.xml, as it describes")
+	Require(t, filepath.Join(jars, "artemis-stomp-protocol.jar"), "the jars of internal/testserver/artemis.pom.xml")
 	Require(t, "javac", "Debian's default-jdk-headless package")
 	mq := &Artemis{Addr: fmt.Sprintf("127.0.0.1:%d", FreePort(t)), dir: t.TempDir(), jars: jars}
 	permit := func(roles string) (permissions string) {
-		for _, action := range []string{"send", "consume", "createAddress", "deleteAddress", "createDurableQueue", "deleteDurableQueue",
-			"createNonDurableQueue", "deleteNonDurableQueue"} {
+		for _, action := range []string{"send", "consume", "createAddress", "deleteAddress",
+			"createDurableQueue", "deleteDurableQueue", "createNonDurableQueue", "deleteNonDurableQueue"} {
 			permissions += fmt.Sprintf(`<permission type=%q roles=%q/>`, action, roles)
 		}
 		return permissions

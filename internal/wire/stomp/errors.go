@@ -25,7 +25,7 @@ func brokerError(f Frame) *BrokerError {
 	detail, _, _ := bytes.Cut(f.Body[:min(len(f.Body), maxDetail)], []byte{'\n'})
 	if bytes.Contains(message, []byte("AMQ339011")) {
 		// Artemis gives no cause, but all the message's headers.
-		return &BrokerError{Text: "AMQ339011 Error sending message; the user may lack the send permission, or the address may be full"}
+		return &BrokerError{Text: "AMQ339011 Error sending message; the user may lack the send permission, or the address be full"}
 	}
 	if !bytes.Contains(detail, message) {
 		detail = bytes.Join([][]byte{message, detail}, []byte(": "))

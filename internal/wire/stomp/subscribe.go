@@ -134,7 +134,8 @@ func (c *Conn) Subscribe(ctx context.Context, source Source, deliver func(Incomi
 
 func (s *Subscription) classicHeaders() []string {
 	headers := []string{
-		frame.Destination, s.source.Destination, frame.Ack, frame.AckClient, "activemq.prefetchSize", strconv.Itoa(s.source.Prefetch),
+		frame.Destination, s.source.Destination, frame.Ack, frame.AckClient,
+		"activemq.prefetchSize", strconv.Itoa(s.source.Prefetch),
 	}
 	if s.source.Exclusive {
 		headers = append(headers, "activemq.exclusive", "true")
