@@ -41,7 +41,7 @@ func (d *delivery) send(ctx context.Context, pooled components.Conn) error {
 	conn := pooled.(*stomp.Conn)
 	d.messages, d.refused = d.sink.lessons.sift(d.messages, d.refused)
 	if conn.DiscardsUnrouted() {
-		if err := d.sink.lookups.sift(ctx, d); err != nil {
+		if err := d.sink.lookups.sift(ctx, d, conn.Fresh()); err != nil {
 			return err
 		}
 	}

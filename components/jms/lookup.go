@@ -29,17 +29,23 @@ type queueLookups struct {
 	expires time.Time
 	// written is the queue that the job names, once it has had messages.
 	written string
+	// deleted stays set once that queue was found missing, since a later attempt would create it again.
+	deleted error
 }
 
 // sift removes the messages whose queue is missing, and rejects their rows.
 // If the job names the queue, and not a row, it returns an error instead.
-func (q *queueLookups) sift(ctx context.Context, d *delivery) error {
+func (q *queueLookups) sift(ctx context.Context, d *delivery, freshConn bool) error {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if time.Now().After(q.expires) {
+	expired := time.Now().After(q.expires)
+	// A fresh connection would create a deleted queue again, and so hide what the others have lost.
+	if expired || freshConn || q.deleted != nil {
 		if err := q.checkWritten(ctx); err != nil {
 			return err
 		}
+	}
+	if expired {
 		q.exists, q.expires = map[string]bool{}, time.Now().Add(lookupLife)
 	}
 	for _, m := range d.messages {
@@ -93,15 +99,15 @@ func (q *queueLookups) noteWritten(m message) {
 // checkWritten fails if the queue has been deleted under the job. The caller holds the lock.
 func (q *queueLookups) checkWritten(ctx context.Context) error {
 	name := q.written
-	if name == "" {
-		return nil
+	if name == "" || q.deleted != nil {
+		return q.deleted
 	}
 	if err := q.lookUp(ctx, name); err != nil || q.exists[name] {
 		return err
 	}
-	q.written = ""
-	return fmt.Errorf("the queue %q was deleted while the job was sending to it, and RabbitMQ has discarded what was sent since; "+
+	q.deleted = fmt.Errorf("the queue %q was deleted while the job was sending to it, and RabbitMQ has discarded what was sent since; "+
 		"see that it exists, and send those rows again", name)
+	return q.deleted
 }
 
 // finish is the last check of a run. A broker that has gone away after confirming everything is no fault.

@@ -1,6 +1,7 @@
 package jms_test
 
 import (
+	"slices"
 	"strconv"
 	"testing"
 
@@ -62,7 +63,7 @@ func TestRabbitMQ(t *testing.T) {
 		f.start("", numbers(1), fixed).succeeds()
 		f.start("", numbers(2), `out: {type: jms_output, from: rows, connection: mq, queue: "/amq/queue/${q}.{{n}}"}`, saveFails).succeeds()
 		containEach(t, f.lines("bad.jsonl"), "has no queue")
-		equal(t, client.Drain(t, f.queue()+".0"), []string{"first", `{"n":0}`, `{"n":0}`})
+		equal(t, slices.Sorted(slices.Values(client.Drain(t, f.queue()+".0"))), []string{"first", `{"n":0}`, `{"n":0}`})
 	})
 	t.Run("a timestamp counts seconds", func(t *testing.T) {
 		f := newFolder(t, url)

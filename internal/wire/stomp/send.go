@@ -62,6 +62,9 @@ func (c *Conn) Fill(ctx context.Context, messages iter.Seq[Outgoing]) error {
 	return err
 }
 
+// Fresh reports whether the connection has sent no message yet.
+func (c *Conn) Fresh() bool { return c.transaction == "" }
+
 // nextTransaction takes turns with two ids, since Artemis keeps a session for each id until the connection ends.
 func (c *Conn) nextTransaction() string {
 	if c.transaction == "1" {

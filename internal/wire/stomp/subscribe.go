@@ -216,7 +216,12 @@ func (s *Subscription) Abandon(ctx context.Context) error {
 // Disconnect ends the session once the broker has acted on all acknowledgements.
 func (c *Conn) Disconnect(ctx context.Context) error {
 	defer c.watch(ctx)()
-	err := c.request(nil, frame.DISCONNECT)
+	var earlier []byte
+	if s := c.subscription.Load(); s != nil && c.broker == artemis {
+		// Otherwise Artemis takes back what is unacknowledged only later, and out of order if the next run has begun.
+		earlier = appendFrame(nil, frame.UNSUBSCRIBE, frame.Id, s.id)
+	}
+	err := c.request(earlier, frame.DISCONNECT)
 	c.fail(net.ErrClosed)
 	return err
 }
