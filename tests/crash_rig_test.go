@@ -85,7 +85,7 @@ var (
 	statelessBranches = []crashBranch{{"plain", `{type: map, from: a, add: {twice: id * 2}}`, "[id]"}}
 	keyedBranches     = []crashBranch{
 		{"fresh", `{type: dedupe, from: a, keys: [k], time: ts, within: 2s, idle: -1}`, "[id]"},
-		{"bars", `{type: aggregate, from: a, group_by: [k], window: {time: ts, size: 5s, idle: -1},
+		{"bars", `{type: aggregate, from: a, group_by: [k], remember: false, window: {time: ts, size: 5s, idle: -1},
     columns: {n: count(*), total: sum(id), last: last(id)}}`, "[window_start, k]"},
 		{"pairs", `{type: join, from: a, with: b, keys: [k], time: ts, within: 700ms, idle: -1, how: inner, columns: {other: id}}
   alone: {type: discard, from: pairs.unmatched}`, "[id, other]"},
