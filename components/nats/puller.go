@@ -154,7 +154,7 @@ func (p *puller) run(ctx context.Context) error {
 		}
 		behind := waited || p.offset.Waiting > 0
 		if behind && p.offset.Sequence < p.sparseUntil() { // where the next delivery would hide a loss
-			if _, err := p.audit(ctx, true); err != nil {
+			if err := p.auditBacklog(ctx); err != nil {
 				return err
 			}
 		}

@@ -133,6 +133,19 @@ func (p *puller) audit(ctx context.Context, behind bool) (*jetstream.ConsumerInf
 	return consumer, nil
 }
 
+// auditBacklog is audit for a reader that is busy. It spares the server the second question while nothing has been removed.
+func (p *puller) auditBacklog(ctx context.Context) error {
+	current, err := p.conn.streamInfo(ctx, p.source.in.Stream)
+	if err != nil {
+		return components.Passing(err)
+	}
+	if state := current.CachedInfo().State; state.FirstSeq <= p.offset.Sequence+1 && state.NumDeleted == 0 {
+		return nil
+	}
+	_, err = p.audit(ctx, true)
+	return err
+}
+
 // noteCaughtUp moves the offset over the messages of other subjects, so that their removal is not taken for a loss.
 func (p *puller) noteCaughtUp(stream *jetstream.StreamInfo, consumer *jetstream.ConsumerInfo) {
 	if consumer.NumPending == 0 {
