@@ -1,52 +1,38 @@
 package components
 
 import (
+	"cmp"
 	"errors"
 	"io"
 	"reflect"
 	"slices"
 	"strings"
 
+	"github.com/apache/arrow/go/v15/arrow"
+
 	"github.com/jobrun/jobrun/internal/codec"
-	"github.com/jobrun/jobrun/internal/codec/csv"
 	"github.com/jobrun/jobrun/schema"
 )
 
 // Format is a setting that says how rows are spelled as bytes. Its key must be "format".
 // The Plan methods report faults under that key.
 type Format struct {
-	Type string `yaml:"type" short:"true" enum:"json,csv,xml,text,protobuf,arrow,parquet,raw" doc:"The format. Messages are json unless it is given, and files go by their extension."`
+	Type string `yaml:"type" short:"true" formats:"true" doc:"The format. Messages are json unless it is given, and files go by their extension."`
 
-	Encoding    string `yaml:"encoding" beside:"true" doc:"Text files: the character set, such as windows-1252, if it is not UTF-8 and the file has no byte-order mark."`
-	Compression string `yaml:"compression" beside:"true" enum:"none,gzip,zstd,snappy" doc:"Files: the compression, if the extension does not tell. Only Parquet takes snappy."`
-	DateFormat  string `yaml:"date_format" beside:"true" doc:"json, csv, xml, text: the pattern of dates and timestamps, such as dd/MM/yyyy."`
+	Encoding    string      `yaml:"encoding" beside:"true" use:"files" doc:"Text files: the character set, such as windows-1252, if it is not UTF-8 and the file has no byte-order mark."`
+	Compression string      `yaml:"compression" beside:"true" enum:"none,gzip,zstd,snappy" use:"files" doc:"Files: the compression, if the extension does not tell. Only Parquet takes snappy."`
+	DateFormat  string      `yaml:"date_format" beside:"true" doc:"json, csv, xml, text: the pattern of dates and timestamps, such as dd/MM/yyyy."`
+	Paths       Map[string] `yaml:"paths" doc:"Reading json or xml: where a column's value lies, such as $.a.b in JSON and a/b or a/@b in XML."`
 
-	Envelope string      `yaml:"envelope" doc:"json: the key that wraps each row. Siddhi's is event."`
-	Paths    Map[string] `yaml:"paths" doc:"Reading json or xml: where a column's value lies, such as $.a.b in JSON and a/b or a/@b in XML."`
-	Array    bool        `yaml:"array" doc:"Writing a json file: one array of all rows, in place of one row per line."`
+	// Each format's own options.
+	JSONOptions
+	CSVOptions
+	XMLOptions
+	TextOptions
+	ProtobufOptions
 
-	Delimiter     string     `yaml:"delimiter" beside:"true" doc:"csv: the character or characters between cells. Reading finds a comma, semicolon, tab or bar unless it is given."`
-	Quote         string     `yaml:"quote" beside:"true" doc:"csv: the character around a cell, if it is not the double quote; none if quotes are plain text; or, for writing, all to quote every value."`
-	Escape        string     `yaml:"escape" beside:"true" doc:"csv: the character, usually a backslash, that makes a quote, delimiter or line break part of a value."`
-	Header        csv.Header `yaml:"header" beside:"true" doc:"csv: true if the first row names the columns, false if it is data, or skip to ignore it and read the cells in the schema's order. Files have a header and messages do not, unless it is given."`
-	SkipRows      int        `yaml:"skip_rows" beside:"true" min:"0" doc:"Reading csv: how many lines to drop from the top, before the header."`
-	SkipFooter    int        `yaml:"skip_footer" beside:"true" min:"0" max:"10000" doc:"Reading csv: how many lines to drop from the end. Empty lines do not count."`
-	Trim          bool       `yaml:"trim" beside:"true" doc:"Reading csv: drop the spaces and tabs around each cell, but not those inside quotes."`
-	ShortRows     string     `yaml:"short_rows" beside:"true" enum:"reject,pad" doc:"Reading csv: with pad, the cells that a row lacks at its end are null. Unless it is given, such a row is a reject."`
-	NumberFormat  string     `yaml:"number_format" beside:"true" enum:"plain,accounting" doc:"Reading csv: accounting also reads numbers such as (3.10), 3.10- and $1,234.50."`
-	Decimal       string     `yaml:"decimal" beside:"true" doc:"csv: the decimal mark, a point or a comma."`
-	NullText      string     `yaml:"null_text" beside:"true" doc:"csv: the text that stands for null."`
-	GuardFormulas bool       `yaml:"guard_formulas" doc:"Writing csv: keep spreadsheets from running a cell as a formula."`
-
-	Root       string   `yaml:"root" doc:"xml: the outermost element. Writing uses events unless it is given, and reading takes any."`
-	Record     string   `yaml:"record" doc:"xml: the element that holds one row. Writing uses event unless it is given. Reading takes each child of the root, and also a path such as channel/item."`
-	Attributes []string `yaml:"attributes" doc:"Writing xml: the columns that become attributes of the record element."`
-
-	Template *Template `yaml:"template" doc:"text: the text of one row, with {{column}} where a value stands. Writing takes any expression there."`
-
-	Proto       Path   `yaml:"proto" doc:"protobuf: a .proto file, or a descriptor set made by protoc."`
-	Message     string `yaml:"message" doc:"protobuf: the message type, if the file has several."`
-	ImportPaths []Path `yaml:"import_paths" doc:"protobuf: further folders in which to look for imports."`
+	// extension is that of the file, if it is one of the format's own.
+	extension string
 }
 
 // The types by which formats meet files.
@@ -55,52 +41,75 @@ type (
 	Splitter = codec.Splitter
 	// FileEncoder writes a file as a header, the rows, and a footer.
 	FileEncoder = codec.TextEncoder
-)
-
-// formatUse is a set of the ways in which a format is used.
-type formatUse int
-
-const (
-	readMessages formatUse = 1 << iota
-	writeMessages
-	readFiles
-	writeFiles
-
-	reading = readMessages | readFiles
-	writing = writeMessages | writeFiles
-	files   = readFiles | writeFiles
-	always  = reading | writing
+	// FileWriter writes a file whose end lists what came before, so that it cannot be appended to.
+	FileWriter interface {
+		Write(record arrow.Record) error
+		Close() error
+	}
+	// NewFileWriter starts a file, and may use the given number of goroutines.
+	NewFileWriter = func(w io.Writer, workers int) (FileWriter, error)
 )
 
 // errReported stands for a fault that is already in the plan.
 var errReported = errors.New("the format has a fault")
 
-func (f *Format) name() string {
-	if f.Type == "" {
-		return "json"
+func (f *Format) name() string { return cmp.Or(f.Type, formats[0].name) }
+
+// entry returns an empty entry for an unknown format.
+func (f *Format) entry() formatEntry {
+	for _, entry := range formats {
+		if entry.name == f.name() {
+			return entry
+		}
 	}
-	return f.Type
+	return formatEntry{}
+}
+
+// ForFile returns the format of a file with an extension such as ".csv", in lower case.
+// Type stays empty if it was, and no format has the extension. No extension means the default format.
+func (f Format) ForFile(extension string) Format {
+	for _, entry := range formats {
+		if slices.Contains(entry.extensions, extension) && (f.Type == "" || f.Type == entry.name) {
+			f.Type, f.extension = entry.name, extension
+		}
+	}
+	if extension == "" {
+		f.Type = f.name()
+	}
+	return f
+}
+
+// Variant differs between two results of ForFile if their files are not read alike.
+func (f *Format) Variant() string { return f.Type + f.extension }
+
+// Traits returns what the format is like with its options.
+func (f *Format) Traits() FormatTraits {
+	entry := f.entry()
+	if entry.adjust != nil {
+		return entry.adjust(*f, entry.traits)
+	}
+	return entry.traits
 }
 
 // Binary reports whether the format gives bytes that need not be text.
-func (f *Format) Binary() bool { return formats[f.name()].binary }
+func (f *Format) Binary() bool { return f.entry().traits.Binary }
 
 // check reports the options that would have no effect, and returns false if there are any.
 func (f *Format) check(p *Plan, use formatUse) bool {
-	kind, known := formats[f.name()]
-	if !known {
+	entry := f.entry()
+	if entry.name == "" {
 		p.Fault("format.type", "unknown format %q", f.Type)
 		return false
 	}
-	faults := len(p.Faults)
-	for field, value := range reflect.ValueOf(*f).Fields() {
+	faults, values := len(p.Faults), reflect.ValueOf(*f)
+	for _, field := range reflect.VisibleFields(values.Type()) {
 		key := field.Tag.Get("yaml")
-		if key == "type" || value.IsZero() {
+		if key == "" || key == "type" || values.FieldByIndex(field.Index).IsZero() {
 			continue
 		}
-		switch uses := kind.options[key]; {
+		switch uses := entry.uses(field); {
 		case uses == 0:
-			p.Fault("format."+key, "%s does not belong to format %s; it is for %s", key, f.name(), formatsWith(key))
+			p.Fault("format."+key, "%s does not belong to format %s; it is for %s", key, f.name(), formatsWith(field))
 		case uses&use == 0:
 			p.Fault("format."+key, "%s has no effect here; it is for %s", key, uses)
 		}
@@ -108,29 +117,15 @@ func (f *Format) check(p *Plan, use formatUse) bool {
 	return len(p.Faults) == faults
 }
 
-func formatsWith(option string) string {
+func formatsWith(option reflect.StructField) string {
 	var names []string
-	for name, kind := range formats {
-		if kind.options[option] != 0 {
-			names = append(names, name)
+	for _, entry := range formats {
+		if entry.uses(option) != 0 {
+			names = append(names, entry.name)
 		}
 	}
 	slices.Sort(names)
 	return strings.Join(names, ", ")
-}
-
-func (u formatUse) String() string {
-	return map[formatUse]string{reading: "reading", writing: "writing", files: "files", writeFiles: "writing files"}[u]
-}
-
-// CheckFileOptions reports the options that do not belong to a file that is read or written
-// without PlanSplitter and PlanFileEncoder, as Parquet is.
-func (f *Format) CheckFileOptions(p *Plan, write bool) {
-	if write {
-		f.check(p, writeFiles)
-	} else {
-		f.check(p, readFiles)
-	}
 }
 
 // planFormat checks the options and calls plan. It reports any fault, and then returns false.
@@ -138,7 +133,7 @@ func planFormat[T any](f *Format, p *Plan, use formatUse, plan func(*Format, *Pl
 	if !f.check(p, use) {
 		return planned, false
 	}
-	if plan == nil {
+	if use&files == 0 && f.entry().encoder == nil {
 		p.Fault("format", "format %s is for files; messages cannot have it", f.name())
 		return planned, false
 	}
@@ -151,10 +146,11 @@ func planFormat[T any](f *Format, p *Plan, use formatUse, plan func(*Format, *Pl
 
 // planReader also sets in.Schema, if that is nil and the format brings its own.
 func (f *Format) planReader(p *Plan, in *Input, use formatUse) (formatReader, bool) {
-	reader, ok := planFormat(f, p, use, formats[f.name()].reader)
+	reader, ok := planFormat(f, p, use, f.entry().reader)
 	if ok && in.Schema == nil && reader.schema != nil {
 		var err error
-		if in.Schema, err = reader.schema(); err != nil {
+		in.Schema, err = reader.schema()
+		if err != nil {
 			p.Fault("format", "%w", err)
 			ok = false
 		}
@@ -176,13 +172,14 @@ func (f *Format) PlanDecoder(p *Plan, in *Input) func(Target) (Decoder, error) {
 	return reader.decoder
 }
 
-// PlanSplitter is PlanDecoder for files. The caller undoes Compression and Encoding.
+// PlanSplitter is PlanDecoder for files. The caller undoes Compression and Encoding,
+// and passes an *io.SectionReader if the format needs random access.
 func (f *Format) PlanSplitter(p *Plan, in *Input) func(io.Reader, Target) (Splitter, error) {
 	reader, ok := f.planReader(p, in, readFiles)
 	if !ok {
 		return func(io.Reader, Target) (Splitter, error) { return nil, errReported }
 	}
-	if in.Schema != nil {
+	if in.Schema != nil && reader.decoder != nil {
 		if _, err := reader.decoder(in.Target(p)); err != nil {
 			p.Fault("format", "%w", err)
 		}
@@ -192,16 +189,22 @@ func (f *Format) PlanSplitter(p *Plan, in *Input) func(io.Reader, Target) (Split
 
 // PlanEncoder returns the encoder that makes messages of p.Input, or nil after a fault.
 func (f *Format) PlanEncoder(p *Plan) Encoder {
-	if encoder, ok := planFormat(f, p, writeMessages, formats[f.name()].encoder); ok {
+	if encoder, ok := planFormat(f, p, writeMessages, f.entry().encoder); ok {
 		return encoder
 	}
 	return nil
 }
 
-// PlanFileEncoder is PlanEncoder for files. The caller applies Compression and Encoding.
-func (f *Format) PlanFileEncoder(p *Plan) FileEncoder {
-	if encoder, ok := planFormat(f, p, writeFiles, formats[f.name()].fileEncoder); ok {
-		return encoder
+// PlanFile is PlanEncoder for files. It returns an encoder, to whose bytes the caller applies Compression and
+// Encoding, or else what starts a writer; after a fault, neither. Streamed says that nobody can seek in the result.
+func (f *Format) PlanFile(p *Plan, streamed bool) (FileEncoder, NewFileWriter) {
+	entry := f.entry()
+	if entry.fileWriter != nil && (entry.fileEncoder == nil || !streamed && !f.Traits().streamed) {
+		newWriter, _ := planFormat(f, p, writeFiles, entry.fileWriter)
+		return nil, newWriter
 	}
-	return nil
+	if encoder, ok := planFormat(f, p, writeFiles, entry.fileEncoder); ok {
+		return encoder, nil
+	}
+	return nil, nil
 }

@@ -1,174 +1,124 @@
 package components
 
 import (
-	"errors"
+	"bufio"
 	"io"
-	"strings"
+	"reflect"
 	"sync"
 
 	"github.com/apache/arrow/go/v15/arrow"
-	"google.golang.org/protobuf/reflect/protoreflect"
-
-	"github.com/jobrun/jobrun/internal/codec"
-	ipc "github.com/jobrun/jobrun/internal/codec/arrow"
-	"github.com/jobrun/jobrun/internal/codec/csv"
-	"github.com/jobrun/jobrun/internal/codec/json"
-	"github.com/jobrun/jobrun/internal/codec/protobuf"
-	"github.com/jobrun/jobrun/internal/codec/raw"
-	"github.com/jobrun/jobrun/internal/codec/text"
-	"github.com/jobrun/jobrun/internal/codec/xml"
-	"github.com/jobrun/jobrun/schema"
 )
 
-// formatKind is what one format can do. Parquet, which needs whole files, has no functions here.
-type formatKind struct {
-	binary      bool
-	options     map[string]formatUse
-	reader      func(*Format, *Plan) (formatReader, error)
-	encoder     func(*Format, *Plan) (Encoder, error)
+// formats is the registry that files, messages, parse, serialize and infer all use. The first is the default.
+//
+// A new format is a package under internal/codec and an entry here. If it has options of its own,
+// it declares them in a struct beside its entry, and [Format] embeds that struct.
+var formats = []formatEntry{jsonFormat, csvFormat, xmlFormat, textFormat, protobufFormat, arrowFormat, parquetFormat, rawFormat}
+
+// FormatNames lists the values of [Format.Type].
+func FormatNames() []string {
+	var names []string
+	for _, entry := range formats {
+		names = append(names, entry.name)
+	}
+	return names
+}
+
+// formatEntry is all that the rest of jobrun knows of one format.
+type formatEntry struct {
+	name       string
+	extensions []string
+	// options is the struct of its own options. A tag such as use:"reading" limits where one has an effect.
+	options reflect.Type
+	// shared names the options that it takes from Format or from another format, apart from compression and encoding.
+	shared map[string]formatUse
+
+	traits FormatTraits
+	// adjust, if set, fills in the traits that depend on options.
+	adjust func(Format, FormatTraits) FormatTraits
+
+	reader func(*Format, *Plan) (formatReader, error)
+	// encoder is nil if the format is only for files.
+	encoder func(*Format, *Plan) (Encoder, error)
+	// A format has one of these or both. Only a file from a fileEncoder without a footer can be appended to.
 	fileEncoder func(*Format, *Plan) (FileEncoder, error)
+	fileWriter  func(*Format, *Plan) (NewFileWriter, error)
 }
 
 // formatReader reads one format with given options.
 type formatReader struct {
 	// schema, if set, gives the columns for an input that declares none.
-	schema   func() (*arrow.Schema, error)
+	schema func() (*arrow.Schema, error)
+	// decoder is nil if the format is only for files.
 	decoder  func(Target) (Decoder, error)
 	splitter func(io.Reader, Target) (Splitter, error)
 }
 
-var formats = map[string]formatKind{
-	"json": {
-		options: map[string]formatUse{
-			"encoding": files, "compression": files, "date_format": always,
-			"envelope": always, "paths": reading, "array": writeFiles,
-		},
-		reader: func(f *Format, p *Plan) (formatReader, error) {
-			return formatReader{
-				decoder: func(target Target) (Decoder, error) { return json.NewDecoder(target, f.json(p)) },
-				splitter: sharing(func(target Target) (func(io.Reader) Splitter, error) {
-					decoder, err := json.NewDecoder(target, f.json(p))
-					return func(r io.Reader) Splitter { return json.NewSplitter(r, decoder) }, err
-				}),
-			}, nil
-		},
-		encoder: func(f *Format, p *Plan) (Encoder, error) { return json.NewEncoder(p.Input, f.json(p)) },
-		fileEncoder: func(f *Format, p *Plan) (FileEncoder, error) {
-			if f.Array {
-				return json.NewArrayEncoder(p.Input, f.json(p))
+// FormatTraits is what files and transports must know of a format. They ask for a trait, never for a name.
+type FormatTraits struct {
+	// Binary says that the bytes need not be text.
+	Binary bool
+	// Verbatim says that a message is the value of a column as it is, and so is text if that is.
+	Verbatim bool
+	// ManyRows says that one message holds a whole batch.
+	ManyRows bool
+
+	// RandomAccess says that a file is read from an *io.SectionReader, which must stay open until its blocks are decoded.
+	RandomAccess bool
+	// CompressedInside says that the format applies Compression itself, and that its files are never wrapped in any.
+	CompressedInside bool
+	// WritesUTF8 says that a file cannot be written in another encoding.
+	WritesUTF8 bool
+	// ReadSchema is set if a file carries its columns. Such a file has no text for a row.
+	ReadSchema func(content io.Reader) (*arrow.Schema, error)
+	// RowsNameColumns says that each row names its own columns, so that a later one may have others.
+	RowsNameColumns bool
+	// FirstNames, if set, returns the columns that the first row or the header shows at a glance.
+	FirstNames func(text *bufio.Reader) []string
+	// Positional says that a file's columns have no names.
+	Positional bool
+	// CutRowsPass says that a row that was cut short cannot be told from a whole one.
+	CutRowsPass bool
+
+	// OneLine says that a written row is one line, apart from the line breaks that Quote or Escape protect. Either may be zero.
+	OneLine       bool
+	Quote, Escape byte
+	// CheckAppend, if set, refuses by its first line a file to which rows cannot be added.
+	CheckAppend func(firstLine string) error
+	// streamed chooses the fileEncoder of a format that has a fileWriter too.
+	streamed bool
+}
+
+// formatUse is a set of the ways in which a format is used.
+type formatUse int
+
+const (
+	readMessages formatUse = 1 << iota
+	writeMessages
+	readFiles
+	writeFiles
+
+	reading = readMessages | readFiles
+	writing = writeMessages | writeFiles
+	files   = readFiles | writeFiles
+	always  = reading | writing
+)
+
+var formatUseNames = map[formatUse]string{always: "", reading: "reading", writing: "writing", files: "files", writeFiles: "writing files"}
+
+func (u formatUse) String() string { return formatUseNames[u] }
+
+// uses returns where an option, which is a field of Format or of a struct in it, has an effect in this format.
+func (e formatEntry) uses(option reflect.StructField) formatUse {
+	key, holder := option.Tag.Get("yaml"), reflect.TypeFor[Format]().Field(option.Index[0]).Type
+	if holder == e.options || key == "compression" || key == "encoding" && !e.traits.Binary {
+		for use, name := range formatUseNames {
+			if name == option.Tag.Get("use") {
+				return use
 			}
-			return json.NewLinesEncoder(p.Input, f.json(p))
-		},
-	},
-	"csv": {
-		options: map[string]formatUse{
-			"encoding": files, "compression": files, "date_format": always,
-			"delimiter": always, "header": always, "decimal": always, "null_text": always, "guard_formulas": writing,
-			"quote": always, "escape": always, "skip_rows": reading, "skip_footer": reading, "trim": reading,
-			"short_rows": reading, "number_format": reading,
-		},
-		reader: func(f *Format, p *Plan) (formatReader, error) {
-			return formatReader{
-				decoder: func(target Target) (Decoder, error) { return csv.NewDecoder(target, f.csv(p)) },
-				splitter: sharing(func(target Target) (func(io.Reader) Splitter, error) {
-					files, err := csv.NewFiles(target, f.csv(p))
-					return files.Split, err
-				}),
-			}, nil
-		},
-		encoder:     func(f *Format, p *Plan) (Encoder, error) { return csv.NewEncoder(p.Input, f.csv(p)) },
-		fileEncoder: func(f *Format, p *Plan) (FileEncoder, error) { return csv.NewFileEncoder(p.Input, f.csv(p)) },
-	},
-	"xml": {
-		options: map[string]formatUse{
-			"encoding": files, "compression": files, "date_format": reading,
-			"root": always, "record": always, "paths": reading, "attributes": writing,
-		},
-		reader: func(f *Format, _ *Plan) (formatReader, error) {
-			options := f.xml()
-			var err error
-			options.Dates, err = f.datePattern()
-			return formatReader{
-				decoder:  func(target Target) (Decoder, error) { return xml.NewDecoder(target, options) },
-				splitter: func(r io.Reader, target Target) (Splitter, error) { return xml.NewSplitter(r, target, options) },
-			}, err
-		},
-		encoder:     func(f *Format, p *Plan) (Encoder, error) { return xml.NewEncoder(p.Input, f.xml()) },
-		fileEncoder: func(f *Format, p *Plan) (FileEncoder, error) { return xml.NewFileEncoder(p.Input, f.xml()) },
-	},
-	"text": {
-		options: map[string]formatUse{"encoding": files, "compression": files, "date_format": reading, "template": always},
-		reader: func(f *Format, _ *Plan) (formatReader, error) {
-			dates, err := f.datePattern()
-			options := text.Options{Dates: dates}
-			if f.Template != nil {
-				options.Template = f.Template.Text
-			}
-			return formatReader{
-				decoder:  func(target Target) (Decoder, error) { return text.NewDecoder(target, options) },
-				splitter: func(r io.Reader, target Target) (Splitter, error) { return text.NewSplitter(r, target, options) },
-			}, err
-		},
-		encoder: func(f *Format, p *Plan) (Encoder, error) {
-			if f.Template == nil {
-				return text.NewEncoder(p.Input)
-			}
-			return newTemplateEncoder(*f.Template, p)
-		},
-		fileEncoder: func(f *Format, p *Plan) (FileEncoder, error) {
-			if f.Template == nil {
-				return text.NewFileEncoder(p.Input)
-			}
-			template := *f.Template
-			template.Text = strings.TrimSuffix(template.Text, "\n")
-			records, err := newTemplateEncoder(template, p)
-			lines := 1 + strings.Count(records.Pattern(func(bool) string { return "" }), "\n")
-			return &codec.RecordWriter{Encoder: records, Append: codec.AppendLines(lines)}, err
-		},
-	},
-	"protobuf": {
-		binary:  true,
-		options: map[string]formatUse{"compression": files, "proto": always, "message": always, "import_paths": always},
-		reader: withMessageType(func(message protoreflect.MessageDescriptor, _ *Plan) (formatReader, error) {
-			return formatReader{
-				schema:   func() (*arrow.Schema, error) { return protobuf.Schema(message) },
-				decoder:  func(target Target) (Decoder, error) { return protobuf.NewDecoder(message, target) },
-				splitter: func(r io.Reader, target Target) (Splitter, error) { return protobuf.NewSplitter(r, message, target) },
-			}, nil
-		}),
-		encoder: withMessageType(func(message protoreflect.MessageDescriptor, p *Plan) (Encoder, error) {
-			return protobuf.NewEncoder(message, p.Input, p.Job.Zone)
-		}),
-		fileEncoder: withMessageType(func(message protoreflect.MessageDescriptor, p *Plan) (FileEncoder, error) {
-			return protobuf.NewFileEncoder(message, p.Input, p.Job.Zone)
-		}),
-	},
-	"arrow": {
-		binary:  true,
-		options: map[string]formatUse{"compression": files},
-		reader: func(*Format, *Plan) (formatReader, error) {
-			return formatReader{decoder: ipc.NewDecoder, splitter: ipc.NewSplitter}, nil
-		},
-		encoder:     func(_ *Format, p *Plan) (Encoder, error) { return ipc.NewEncoder(p.Input) },
-		fileEncoder: func(_ *Format, p *Plan) (FileEncoder, error) { return ipc.NewEncoder(p.Input) },
-	},
-	"parquet": {
-		binary:  true,
-		options: map[string]formatUse{"compression": files},
-	},
-	"raw": {
-		binary:  true,
-		options: map[string]formatUse{"compression": files},
-		reader: func(*Format, *Plan) (formatReader, error) {
-			return formatReader{
-				schema:   func() (*arrow.Schema, error) { return raw.Schema(), nil },
-				decoder:  raw.NewDecoder,
-				splitter: raw.NewSplitter,
-			}, nil
-		},
-		encoder:     func(_ *Format, p *Plan) (Encoder, error) { return raw.NewEncoder(p.Input) },
-		fileEncoder: func(_ *Format, p *Plan) (FileEncoder, error) { return raw.NewFileEncoder(p.Input) },
-	},
+		}
+	}
+	return e.shared[key]
 }
 
 // sharing prepares once for all files with the same target, so that small ones profit from what was learnt and can be joined.
@@ -178,81 +128,12 @@ func sharing(prepare func(Target) (func(io.Reader) Splitter, error)) func(io.Rea
 		split, ok := prepared.Load(target)
 		if !ok {
 			var err error
-			if split, err = prepare(target); err != nil {
+			split, err = prepare(target)
+			if err != nil {
 				return nil, err
 			}
 			prepared.Store(target, split)
 		}
 		return split.(func(io.Reader) Splitter)(r), nil
 	}
-}
-
-func (f *Format) json(p *Plan) json.Options {
-	return json.Options{Envelope: f.Envelope, Paths: f.paths(), DateFormat: f.DateFormat, Zone: p.Job.Zone}
-}
-
-func (f *Format) csv(p *Plan) csv.Options {
-	return csv.Options{
-		Delimiter: f.Delimiter, Header: f.Header, Decimal: f.Decimal, NullText: f.NullText,
-		DateFormat: f.DateFormat, Zone: p.Job.Zone, GuardFormulas: f.GuardFormulas,
-		Quote: f.Quote, Escape: f.Escape, SkipRows: f.SkipRows, SkipFooter: f.SkipFooter, Trim: f.Trim,
-		PadRows: f.ShortRows == "pad", Accounting: f.NumberFormat == "accounting",
-	}
-}
-
-func (f *Format) xml() xml.Options {
-	return xml.Options{Root: f.Root, Record: f.Record, Paths: f.paths(), Attributes: f.Attributes, Encoding: f.Encoding}
-}
-
-func (f *Format) paths() map[string]string {
-	paths := make(map[string]string, len(f.Paths))
-	for _, entry := range f.Paths {
-		paths[entry.Key] = entry.Value
-	}
-	return paths
-}
-
-func (f *Format) datePattern() (*schema.DatePattern, error) {
-	if f.DateFormat == "" {
-		return nil, nil
-	}
-	return schema.CompileDatePattern(f.DateFormat)
-}
-
-// withMessageType loads the protobuf message type for one of the table's functions.
-func withMessageType[T any](plan func(protoreflect.MessageDescriptor, *Plan) (T, error)) func(*Format, *Plan) (T, error) {
-	return func(f *Format, p *Plan) (none T, _ error) {
-		if f.Proto == "" {
-			return none, errors.New("protobuf needs its message type, as in format: {type: protobuf, proto: order.proto}")
-		}
-		var folders []string
-		for _, folder := range f.ImportPaths {
-			folders = append(folders, string(folder))
-		}
-		message, err := protobuf.Load(string(f.Proto), f.Message, folders)
-		if err != nil {
-			return none, err
-		}
-		return plan(message, p)
-	}
-}
-
-// templateEncoder writes the text format by a template.
-type templateEncoder struct{ Template }
-
-func newTemplateEncoder(template Template, p *Plan) (*templateEncoder, error) {
-	e := &templateEncoder{template}
-	if !e.Compile(p) {
-		return e, errReported
-	}
-	return e, nil
-}
-
-func (e *templateEncoder) Encode(record arrow.Record, out *Messages) []schema.RowError {
-	texts, failed := e.Fill(record, nil, nil)
-	for _, row := range schema.Without(int(record.NumRows()), failed) {
-		out.Data = append(out.Data, texts.At(int(row))...)
-		out.End(int(row))
-	}
-	return failed
 }

@@ -3,23 +3,20 @@ package infer
 import (
 	"errors"
 	"io"
-	"os"
 	"slices"
 
 	"github.com/apache/arrow/go/v15/arrow"
 	"gopkg.in/yaml.v3"
 
+	"github.com/jobrun/jobrun/components"
 	"github.com/jobrun/jobrun/components/file"
 	"github.com/jobrun/jobrun/executor/jobfile"
-	"github.com/jobrun/jobrun/internal/codec"
-	arrowcodec "github.com/jobrun/jobrun/internal/codec/arrow"
-	"github.com/jobrun/jobrun/internal/codec/parquet"
 	"github.com/jobrun/jobrun/schema"
 )
 
 // binaryColumns returns the schema that a binary format carries. Times without a zone, and Parquet's INT96,
 // are read as microseconds, so a column that holds finer ones becomes a timestamp(9).
-func binaryColumns(job *yaml.Node, path, format string, reopen func(func(io.Reader) error) error) (*yaml.Node, error) {
+func binaryColumns(job *yaml.Node, format components.Format, reopen func(func(io.Reader) error) error) (*yaml.Node, error) {
 	own, err := ownColumns(job)
 	if err != nil {
 		return nil, err
@@ -30,7 +27,7 @@ func binaryColumns(job *yaml.Node, path, format string, reopen func(func(io.Read
 		if arrow.TypeEqual(finer, field.Type) {
 			continue
 		}
-		err := reopen(func(content io.Reader) error { return findNanoseconds(path, format, content, schema.Of(field)) })
+		err := reopen(func(content io.Reader) error { return findNanoseconds(format, content, schema.Of(field)) })
 		if errors.Is(err, schema.ErrNanoseconds) { // any other fault is left for the run to report
 			fields[i].Type = finer
 		}
@@ -72,20 +69,10 @@ func withNanoseconds(t arrow.DataType) arrow.DataType {
 	return t
 }
 
-// findNanoseconds reads some columns of a Parquet or Arrow file until a time is too fine for them, or to io.EOF.
-func findNanoseconds(path, format string, content io.Reader, columns *arrow.Schema) error {
-	f, err := os.Open(path)
-	if err != nil {
-		return err
-	}
-	defer f.Close()
-	var splitter codec.Splitter
-	if format == "parquet" {
-		size, _ := f.Seek(0, io.SeekEnd)
-		splitter, err = parquet.NewSplitter(f, size, codec.Target{Schema: columns})
-	} else {
-		splitter, err = arrowcodec.NewSplitter(content, codec.Target{Schema: columns})
-	}
+// findNanoseconds reads some columns of a file until a time is too fine for them, or to io.EOF.
+func findNanoseconds(format components.Format, content io.Reader, columns *arrow.Schema) error {
+	split := format.PlanSplitter(&components.Plan{}, &components.Input{})
+	splitter, err := split(content, components.Target{Schema: columns})
 	if err != nil {
 		return err
 	}

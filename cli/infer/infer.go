@@ -56,7 +56,7 @@ func Starter(path string, format components.Format) ([]byte, error) {
 			return err
 		}
 		if format.Binary() {
-			columns, err = binaryColumns(job, path, format.Type, reopen)
+			columns, err = binaryColumns(job, format, reopen)
 			return err
 		}
 		found, err := guessNested(content, format)

@@ -75,8 +75,8 @@ func (in *Input) takesNextFile(b *bundle) bool {
 		const usualRatio = 4
 		return next.regular && usualRatio*(b.bytes+next.Size) <= mostBytes
 	}
-	// Parquet files would all be open at once.
-	return next.regular && b.bytes+next.Size <= mostBytes && format.Type != "parquet"
+	// Files that need random access would all be open at once.
+	return next.regular && b.bytes+next.Size <= mostBytes && !format.Traits().RandomAccess
 }
 
 // readBlock adds the next block of the current file, or its end, or both.

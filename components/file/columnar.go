@@ -2,18 +2,15 @@ package file
 
 import (
 	"io"
+	"os"
 
 	"github.com/apache/arrow/go/v15/arrow"
 
 	"github.com/jobrun/jobrun/components"
-	arrowcodec "github.com/jobrun/jobrun/internal/codec/arrow"
-	"github.com/jobrun/jobrun/internal/codec/parquet"
 )
 
 // isColumnar reports whether files carry their schema, and have no text for a row.
-func isColumnar(format components.Format) bool {
-	return format.Type == "parquet" || format.Type == "arrow"
-}
+func isColumnar(format components.Format) bool { return format.Traits().ReadSchema != nil }
 
 func readSchema(path string, format components.Format) (*arrow.Schema, error) {
 	f, err := openToRead(path)
@@ -21,57 +18,30 @@ func readSchema(path string, format components.Format) (*arrow.Schema, error) {
 		return nil, err
 	}
 	defer f.Close()
-	if format.Type == "parquet" {
-		size, err := sizeOf(path)
-		if err != nil {
-			return nil, err
-		}
-		return parquet.ReadSchema(f, size)
-	}
-	content, err := decompress(f, format.Compression)
+	content, closer, err := unwrap(f, format, nil)
 	if err != nil {
 		return nil, err
 	}
-	defer content.Close()
-	return arrowcodec.ReadSchema(content)
+	defer closer.Close()
+	return format.Traits().ReadSchema(content)
 }
 
-func (r *reading) openParquet(target components.Target) error {
-	r.readsLate = true
-	f, err := r.openFile()
-	if err != nil {
-		return err
-	}
+// seekable gives random access to a file. What comes through a pipe is copied to a nameless file, which the closer removes.
+func seekable(f *os.File) (*io.SectionReader, io.Closer, error) {
 	info, err := f.Stat()
 	if err != nil {
-		return err
+		return nil, nil, err
 	}
-	size := info.Size()
-	if !info.Mode().IsRegular() {
-		// Parquet is read from its end, so what comes through a pipe goes to a nameless file first.
-		whole, err := createNameless("")
-		if err != nil {
-			return err
-		}
-		r.closeLater(whole)
-		if size, err = io.Copy(whole, f); err != nil {
-			return err
-		}
-		f = whole
+	if info.Mode().IsRegular() {
+		return io.NewSectionReader(f, 0, info.Size()), io.NopCloser(nil), nil
 	}
-	r.splitter, err = parquet.NewSplitter(f, size, target)
-	return err
-}
-
-// recordFormat returns nil if the format is written as a header, rows and a footer, as an Arrow stream is.
-func recordFormat(format components.Format, columns *arrow.Schema, path string, device bool) func(io.Writer, int) (recordWriter, error) {
-	switch extension, _ := extensions(path); {
-	case format.Type == "parquet":
-		return func(w io.Writer, workers int) (recordWriter, error) {
-			return parquet.NewWriter(w, columns, format.Compression, workers)
-		}
-	case format.Type == "arrow" && extension != ".arrows" && !device && !compressed(format):
-		return func(w io.Writer, _ int) (recordWriter, error) { return arrowcodec.NewFileWriter(w, columns) }
+	whole, err := createNameless("")
+	if err != nil {
+		return nil, nil, err
 	}
-	return nil
+	size, err := io.Copy(whole, f)
+	if err != nil {
+		whole.Close()
+	}
+	return io.NewSectionReader(whole, 0, size), whole, err
 }

@@ -16,7 +16,7 @@ type device struct {
 	workers int
 
 	file    *os.File
-	records recordWriter
+	records components.FileWriter
 	// The header waits for the first row, so that a run that fails at once prints nothing.
 	started bool
 	// abandoned says that a call is still blocked, and owns the fields above.

@@ -14,7 +14,6 @@ import (
 	"golang.org/x/text/transform"
 
 	"github.com/jobrun/jobrun/components"
-	"github.com/jobrun/jobrun/internal/codec/csv"
 	"github.com/jobrun/jobrun/schema"
 )
 
@@ -34,17 +33,8 @@ type dialect struct {
 	Escape byte `json:"escape,omitempty"`
 }
 
-func quotesOf(format components.Format) (quote, escape byte) {
-	switch {
-	case len(format.Quote) == 1:
-		quote = format.Quote[0]
-	case format.Quote != csv.QuoteNone:
-		quote = '"'
-	}
-	if len(format.Escape) == 1 {
-		escape = format.Escape[0]
-	}
-	return quote, escape
+func (d dialect) traits() components.FormatTraits {
+	return (&components.Format{Type: d.Format}).Traits()
 }
 
 // seam says how rows are joined to what a file has.
@@ -96,7 +86,7 @@ func (d dialect) readSeam(f *os.File, size int64) (s seam, err error) {
 	if !d.Lines {
 		return s, nil
 	}
-	if d.Format == "csv" || d.Format == "json" {
+	if d.traits().OneLine {
 		if s.LineEnd, err = d.readTop(bufio.NewReader(content)); err != nil {
 			return s, err
 		}
@@ -130,8 +120,8 @@ func (d dialect) readTop(content *bufio.Reader) (lineEnd string, err error) {
 	if have, want := plain.Replace(line), plain.Replace(d.Heading); want != "" && have != want {
 		return "", fmt.Errorf("its columns are %.200q, but the job writes %.200q", have, want)
 	}
-	if d.Format == "json" && strings.HasPrefix(strings.TrimSpace(line), "[") {
-		return "", errors.New("it holds a JSON array, but the job writes one row per line")
+	if check := d.traits().CheckAppend; check != nil {
+		return lineEnd, check(line)
 	}
 	return lineEnd, nil
 }

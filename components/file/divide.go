@@ -97,7 +97,7 @@ func (r *reading) divide(ctx context.Context, number int, size int64) ([]stretch
 		return nil, err
 	}
 	resumer, resumes := r.splitter.(codec.Resumer)
-	if format.Type != "parquet" && (!resumes || compressed(format) || r.in.charset != nil || isUTF16(r.path())) {
+	if !format.Traits().RandomAccess && (!resumes || compressed(format) || r.in.charset != nil || isUTF16(r.path())) {
 		return stretches, nil
 	}
 	for ctx.Err() == nil {

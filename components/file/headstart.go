@@ -37,7 +37,7 @@ func (in *Input) unpackAhead() {
 	}
 	for _, file := range in.queue[len(in.ahead.files):min(len(in.queue), in.run.Executors, mostHeadStarts)] {
 		format, err := in.formatOf(file.path())
-		if err != nil || !compressed(format) || format.Type == "parquet" || !file.regular {
+		if err != nil || !compressed(format) || !file.regular {
 			return
 		}
 		r := newReading(in, file)

@@ -2,7 +2,6 @@ package file
 
 import (
 	"bufio"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -93,7 +92,7 @@ func (r *reading) planFolderColumns() (*arrow.Schema, error) {
 			return nil, fmt.Errorf("the folder %s=%s: %w", field.Name, text, err)
 		}
 		r.folders, folders.values[i] = folders, value
-		if r.format.Type == "json" || r.format.Type == "xml" { // in which any later row may have a value of its own
+		if r.format.Traits().RowsNameColumns { // so any later row may have a value of its own
 			field.Nullable = true
 			own = append(own, field)
 		}
@@ -157,37 +156,32 @@ func (r *reading) contentHas(named map[int]string) func(column int) bool {
 		}
 		return among(columns.Fields())
 	}
-	switch r.format.Type {
-	case "xml":
-		return among(nil)
-	case "json":
-		return among(r.firstKeys())
-	case "csv":
-		if hasHeader(r.format) && r.startsWithAllColumns() {
-			return among(fields)
-		}
+	first := r.firstNames()
+	if r.format.Traits().RowsNameColumns {
+		return among(first)
+	}
+	// This spares the trials for a file whose header has all declared names, as jobrun's own do.
+	missing := func(field arrow.Field) bool { return !slices.Contains(schema.Names(first), field.Name) }
+	if !slices.ContainsFunc(fields, missing) {
+		return among(fields)
 	}
 	return r.hasByTrial(named)
 }
 
-// readStart lets read look at the file's text. If the file cannot be opened, reading it will say why.
-func (r *reading) readStart(read func(text *bufio.Reader)) {
+// firstNames returns the columns that the start of the file shows. If it cannot be opened, reading it will say why.
+func (r *reading) firstNames() (names []arrow.Field) {
+	read := r.format.Traits().FirstNames
+	if read == nil {
+		return nil
+	}
 	trial := newReading(r.in, r.candidate)
 	defer trial.close()
 	if content, err := trial.openContent(r.format); err == nil {
-		read(bufio.NewReader(io.LimitReader(content, schema.MaxRecordBytes)))
+		for _, name := range read(bufio.NewReader(io.LimitReader(content, schema.MaxRecordBytes))) {
+			names = append(names, arrow.Field{Name: name})
+		}
 	}
-}
-
-// startsWithAllColumns spares the trials for a CSV file whose first line has all declared names, as in jobrun's own.
-func (r *reading) startsWithAllColumns() (all bool) {
-	r.readStart(func(text *bufio.Reader) {
-		line, _ := text.ReadString('\n')
-		names := strings.FieldsFunc(line, func(c rune) bool { return strings.ContainsRune(",;|\t\"\r\n", c) })
-		missing := func(field arrow.Field) bool { return !slices.Contains(names, field.Name) }
-		all = !slices.ContainsFunc(r.in.Schema.Fields(), missing)
-	})
-	return all
+	return names
 }
 
 // hasByTrial reads the start of the file with and without the columns.
@@ -202,15 +196,12 @@ func (r *reading) hasByTrial(named map[int]string) func(column int) bool {
 		}
 		return r.readsAs(r.in.sharedSchema(fields))
 	}
-	if r.byPosition() {
+	if r.format.Traits().Positional {
 		all := !reads(func(int) bool { return false })
 		return func(int) bool { return all }
 	}
 	return func(column int) bool { return reads(func(i int) bool { return i == column }) }
 }
-
-// byPosition reports whether the file's columns have no names.
-func (r *reading) byPosition() bool { return r.format.Type == "csv" && !hasHeader(r.format) }
 
 // readsAs reports whether the start of the file can be read with some columns.
 func (r *reading) readsAs(columns *arrow.Schema) bool {
@@ -225,32 +216,11 @@ func (r *reading) readsAs(columns *arrow.Schema) bool {
 		return errors.Is(err, io.EOF)
 	}
 	defer block.Release()
-	if !r.byPosition() {
+	if !r.format.Traits().Positional {
 		return true
 	}
 	decoded, err := block.Decode()
 	return err == nil && decoded.Record.NumRows() > 0
-}
-
-// firstKeys returns the keys of the first row of a JSON file, and the columns that are looked for elsewhere in it.
-func (r *reading) firstKeys() (keys []arrow.Field) {
-	for _, path := range r.format.Paths {
-		keys = append(keys, arrow.Field{Name: path.Key})
-	}
-	var row map[string]json.RawMessage
-	r.readStart(func(text *bufio.Reader) {
-		if _, err := text.ReadBytes('{'); err == nil && text.UnreadByte() == nil { // past the start of an array
-			_ = json.NewDecoder(text).Decode(&row) // a bad row has no keys
-		}
-	})
-	if inner, ok := row[r.format.Envelope]; ok {
-		row = nil
-		_ = json.Unmarshal(inner, &row)
-	}
-	for key := range row {
-		keys = append(keys, arrow.Field{Name: key})
-	}
-	return keys
 }
 
 // folderBlock is a block whose rows get the values of their folders.

@@ -35,7 +35,7 @@ type Input struct {
 	target   components.Target
 	metadata *components.Metadata[unit]
 	// splitters has an entry for each format met so far.
-	splitters map[splitterKey]newSplitter
+	splitters map[string]newSplitter
 	// schemas has those of files that leave some columns to their folders.
 	schemas         sync.Map
 	schemaFromFiles bool
@@ -46,10 +46,7 @@ type Input struct {
 	inputRun
 }
 
-type (
-	newSplitter = func(io.Reader, components.Target) (components.Splitter, error)
-	splitterKey struct{ format, delimiter string }
-)
+type newSplitter = func(io.Reader, components.Target) (components.Splitter, error)
 
 const defaultSettle = time.Second
 
@@ -60,7 +57,7 @@ func (in *Input) remembers() bool { return in.OnlyNew || in.Watch && in.MoveTo =
 
 // Plan implements [components.Component].
 func (in *Input) Plan(p *components.Plan) {
-	in.plan, in.splitters = p, map[splitterKey]newSplitter{}
+	in.plan, in.splitters = p, map[string]newSplitter{}
 	in.planPaths(p)
 	in.planIncremental(p)
 	var err error
@@ -94,7 +91,7 @@ func (in *Input) Plan(p *components.Plan) {
 
 func (in *Input) tellsNoFormat(path string) bool {
 	extension, _ := extensions(path)
-	return in.Format.Type == "" && formatOfExtension[extension] == ""
+	return in.Format.Type == "" && (extension == "" || in.Format.ForFile(extension).Type == "")
 }
 
 func (in *Input) planPaths(p *components.Plan) {
@@ -161,38 +158,22 @@ func (in *Input) planIncremental(p *components.Plan) {
 	}
 }
 
-func (in *Input) formatOf(path string) (components.Format, error) {
-	format, err := formatOf(in.Format, path)
-	if !hasHeader(format) { // otherwise the header shows the delimiter
-		useTabs(&format, path)
-	}
-	return format, err
-}
-
-// hasHeader reports whether a CSV file's first row is read as the names of its columns.
-func hasHeader(format components.Format) bool {
-	return format.Header != "false" && format.Header != "skip"
-}
+func (in *Input) formatOf(path string) (components.Format, error) { return formatOf(in.Format, path) }
 
 // planSplitter reports to p if the options or the schema do not suit the format.
 func (in *Input) planSplitter(p *components.Plan, format components.Format) newSplitter {
-	key := splitterKey{format.Type, format.Delimiter}
+	key := format.Variant()
 	if split, ok := in.splitters[key]; ok {
 		return split
 	}
-	var split newSplitter
-	if format.Type == "parquet" {
-		format.CheckFileOptions(p, false)
-	} else {
-		faults := len(p.Faults)
-		split = format.PlanSplitter(p, &in.Input)
-		if len(p.Faults) > faults && in.Schema != nil { // a template or a message type need not have what the folders have
-			content, retry := in.Input, &components.Plan{Name: p.Name, Job: p.Job, Given: p.Given}
-			content.Schema = in.withoutFolderColumns()
-			without := format.PlanSplitter(retry, &content)
-			if content.Schema.NumFields() < in.Schema.NumFields() && !retry.Failed() {
-				split, p.Faults = without, p.Faults[:faults]
-			}
+	faults := len(p.Faults)
+	split := format.PlanSplitter(p, &in.Input)
+	if len(p.Faults) > faults && in.Schema != nil { // a template or a message type need not have what the folders have
+		content, retry := in.Input, &components.Plan{Name: p.Name, Job: p.Job, Given: p.Given}
+		content.Schema = in.withoutFolderColumns()
+		without := format.PlanSplitter(retry, &content)
+		if content.Schema.NumFields() < in.Schema.NumFields() && !retry.Failed() {
+			split, p.Faults = without, p.Faults[:faults]
 		}
 	}
 	in.splitters[key] = split

@@ -282,7 +282,7 @@ func TestMistakesInTheJob(t *testing.T) {
 		{input("a.xlsx"), output("o.csv"), "use CSV"},
 		{input("a.dat"), output("o.csv"), "does not tell the format"},
 		{input("a.csv"), output("o.parquet.gz"), "compressed inside"},
-		{input("a.csv"), output("o.csv", "format: {compression: snappy}"), "only Parquet"},
+		{input("a.csv"), output("o.csv", "format: {compression: snappy}"), "does not take snappy"},
 		{input("a.csv", "format: {encoding: klingon}"), output("o.csv"), "unknown encoding"},
 		{input("in/[a.csv"), output("o.csv"), "not a valid glob"},
 		{input("-", "only_new: true"), output("o.csv"), "not for standard input"},

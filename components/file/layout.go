@@ -3,7 +3,6 @@ package file
 import (
 	"errors"
 	"fmt"
-	"io"
 
 	"github.com/apache/arrow/go/v15/arrow"
 	"golang.org/x/text/encoding"
@@ -16,6 +15,7 @@ import (
 // layout says how rows become the bytes of a file. It has either an encoder or newWriter.
 type layout struct {
 	format  string
+	traits  components.FormatTraits
 	columns *arrow.Schema
 
 	encoder components.FileEncoder
@@ -25,17 +25,9 @@ type layout struct {
 	// These are in the file's character set.
 	header, separator, footer []byte
 	dialect                   dialect
-	// customQuotes says that CSV has a quote or escape setting, so counting quotes does not find the ends of rows.
-	customQuotes bool
 
-	// newWriter starts a format that is written record by record, with the given number of goroutines.
-	newWriter func(w io.Writer, workers int) (recordWriter, error)
-}
-
-// recordWriter writes a file whose end lists what came before.
-type recordWriter interface {
-	Write(record arrow.Record) error
-	Close() error
+	// newWriter starts a format that is written record by record.
+	newWriter components.NewFileWriter
 }
 
 // planLayout returns nil after a fault.
@@ -45,25 +37,21 @@ func planLayout(p *components.Plan, given components.Format, path string, device
 		p.Fault("path", "%w", err)
 		return nil
 	}
-	useTabs(&format, path)
-	l := &layout{format: format.Type, columns: p.Input, customQuotes: format.Quote+format.Escape != ""}
-	if l.newWriter = recordFormat(format, p.Input, path, device); l.newWriter != nil {
-		format.CheckFileOptions(p, true)
+	l := &layout{format: format.Type, traits: format.Traits(), columns: p.Input}
+	l.encoder, l.newWriter = format.PlanFile(p, device || compressed(format))
+	if l.newWriter != nil {
 		return l
+	}
+	if l.encoder == nil {
+		return nil
 	}
 	if compressed(format) {
 		l.compression = format.Compression
 	}
-	if l.encoder = format.PlanFileEncoder(p); l.encoder == nil {
-		return nil
-	}
 	l.header, l.separator, l.footer = l.encoder.Frame()
 	l.dialect = dialect{
 		Format: l.format, Compression: l.compression, Encoding: format.Encoding,
-		Lines: !format.Binary() || format.Type == "raw", Heading: string(l.header),
-	}
-	if l.format == "csv" {
-		l.dialect.Quote, l.dialect.Escape = quotesOf(format)
+		Lines: !l.traits.Binary || l.traits.Verbatim, Heading: string(l.header), Quote: l.traits.Quote, Escape: l.traits.Escape,
 	}
 	if err := l.useCharset(format.Encoding); err != nil {
 		p.Fault("format.encoding", "%w", err)
@@ -77,8 +65,8 @@ func (l *layout) useCharset(name string) (err error) {
 	if l.charset, err = charsetOf(name); l.charset == nil {
 		return err
 	}
-	if l.format == "xml" {
-		return errors.New("XML is written as UTF-8, which every reader of XML takes")
+	if l.traits.WritesUTF8 {
+		return fmt.Errorf("%s is written as UTF-8, which all its readers take", l.format)
 	}
 	if needsMark(l.charset) {
 		l.header = append([]byte(byteOrderMark), l.header...)

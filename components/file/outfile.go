@@ -6,6 +6,8 @@ import (
 	"io/fs"
 	"os"
 	"time"
+
+	"github.com/jobrun/jobrun/components"
 )
 
 // outFile is one file that an output is writing. One of many is open only while it
@@ -38,7 +40,7 @@ type outFile struct {
 
 	// The only file of a run that ends stays open, and if it is direct it has records.
 	handle  *os.File
-	records recordWriter
+	records components.FileWriter
 }
 
 func (f *outFile) path() string { return string(f.origin.Path) }

@@ -222,17 +222,16 @@ func (r *reading) openAs(columns *arrow.Schema) error {
 		return err
 	}
 	var content io.Reader
-	switch {
-	case format.Type == "parquet":
-		return r.openParquet(target)
-	case r.headStart != nil:
+	if r.headStart != nil {
 		content = r.headStart.content()
-	default:
-		if content, err = r.openContent(format); err != nil {
-			return err
-		}
+	} else {
+		content, err = r.openContent(format)
 	}
-	if r.regular {
+	if err != nil {
+		return err
+	}
+	r.readsLate = format.Traits().RandomAccess
+	if r.regular && !r.readsLate {
 		content = fullReader{content}
 	}
 	r.splitter, err = split(content, target)
@@ -284,9 +283,16 @@ func (r *reading) openContent(format components.Format) (io.Reader, error) {
 	if r.regular && r.Size == 0 && compressed(format) {
 		return nil, damaged(format.Compression, errors.New("it is empty"))
 	}
+	if format.Traits().RandomAccess {
+		content, copied, err := seekable(f)
+		if err == nil {
+			r.closeLater(copied)
+		}
+		return content, err
+	}
 	var raw io.Reader = f
 	if r.regular {
-		r.steady.cutRowsPass = !compressed(format) && (format.Type == "csv" || format.Type == "text" || format.Type == "raw")
+		r.steady.cutRowsPass = !compressed(format) && format.Traits().CutRowsPass
 		raw = r.steady
 	}
 	content, decompressor, err := unwrap(countingReader{raw, &r.read}, format, r.in.charset)
@@ -297,7 +303,14 @@ func (r *reading) openContent(format components.Format) (io.Reader, error) {
 }
 
 // unwrap returns what a format reads: the content decompressed and, unless it is binary, as UTF-8.
+// For a format that needs random access, r is the file itself.
 func unwrap(r io.Reader, format components.Format, charset encoding.Encoding) (io.Reader, io.Closer, error) {
+	switch traits := format.Traits(); {
+	case traits.RandomAccess:
+		return seekable(r.(*os.File))
+	case traits.CompressedInside:
+		return r, io.NopCloser(nil), nil
+	}
 	content, err := decompress(r, format.Compression)
 	if err != nil || format.Binary() {
 		return content, content, err
@@ -309,8 +322,9 @@ func unwrap(r io.Reader, format components.Format, charset encoding.Encoding) (i
 	return text, content, err
 }
 
+// compressed reports whether a file is wrapped in a compression as a whole.
 func compressed(format components.Format) bool {
-	return format.Compression == "gzip" || format.Compression == "zstd"
+	return (format.Compression == "gzip" || format.Compression == "zstd") && !format.Traits().CompressedInside
 }
 
 func (r *reading) closeLater(c io.Closer) {

@@ -26,5 +26,8 @@ func Sample(path string, format components.Format, read func(components.Format, 
 		return err
 	}
 	defer decompressor.Close()
-	return read(format, fullReader{text})
+	if !format.Traits().RandomAccess {
+		text = fullReader{text}
+	}
+	return read(format, text)
 }

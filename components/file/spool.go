@@ -14,6 +14,7 @@ import (
 	"github.com/apache/arrow/go/v15/arrow/array"
 	"github.com/apache/arrow/go/v15/arrow/decimal128"
 
+	"github.com/jobrun/jobrun/components"
 	"github.com/jobrun/jobrun/schema"
 )
 
@@ -173,7 +174,7 @@ func (f *frame) values(b *schema.Builder, n int) {
 }
 
 // unspool passes the rows of a spool to w, in records of a useful size.
-func unspool(spool *os.File, columns *arrow.Schema, w recordWriter) error {
+func unspool(spool *os.File, columns *arrow.Schema, w components.FileWriter) error {
 	const recordBytes = 1 << 20
 	info, err := spool.Stat()
 	if err != nil {

@@ -156,7 +156,7 @@ type rows struct {
 // encodeLines encodes all rows in one call, which saves a call for each of many small
 // partitions. It gives up unless it can tell the rows apart as lines.
 func (r *rows) encodeLines(l *layout, s *staged) {
-	if !l.appendable() || l.charset != nil || l.format != "json" && l.format != "csv" || l.customQuotes {
+	if !l.appendable() || l.charset != nil || !l.traits.OneLine || l.traits.Escape != 0 {
 		return
 	}
 	var failed []schema.RowError
@@ -166,8 +166,9 @@ func (r *rows) encodeLines(l *layout, s *staged) {
 	r.text, r.ends = s.whole, make([]int, 1, r.record.NumRows()+1)
 	end, quotes := 0, 0
 	for line := range bytes.Lines(r.text) {
-		if end += len(line); l.format == "csv" {
-			quotes += bytes.Count(line, []byte(`"`))
+		end += len(line)
+		if l.traits.Quote != 0 {
+			quotes += bytes.Count(line, []byte{l.traits.Quote})
 		}
 		if quotes%2 == 0 { // else the line break is inside a cell
 			r.ends = append(r.ends, end)

@@ -103,9 +103,9 @@ func (o *Output) planHeaders(p *components.Plan) {
 func (o *Output) planFormat(p *components.Plan) {
 	encoder := o.Format.PlanEncoder(p)
 	// The raw format sends a column as it is, so the column says what it holds.
-	text := !o.Format.Binary() || o.Format.Type == "raw" && holdsText(p.Input)
-	if o.Format.Type == "arrow" && len(o.headers.perRow) > 0 {
-		p.Fault("format", "format arrow puts many rows in one message, so its destination and headers cannot depend on a row")
+	text := !o.Format.Binary() || o.Format.Traits().Verbatim && holdsText(p.Input)
+	if o.Format.Traits().ManyRows && len(o.headers.perRow) > 0 {
+		p.Fault("format", "format %s puts many rows in one message, so its destination and headers cannot depend on a row", o.Format.Type)
 	}
 	o.bodies = func(record arrow.Record) ([]message, []schema.RowError) {
 		encoded := components.Messages{Limit: batchMessageBytes}

@@ -164,7 +164,7 @@ func (in *Input) Open(ctx context.Context, run *components.Run) error {
 
 // Read returns the messages that have arrived.
 func (in *Input) Read(ctx context.Context, limit components.Limit) (components.Chunk, error) {
-	if in.Format.Type == "arrow" { // a large message is a full batch already, and joining two would copy both
+	if in.Format.Traits().ManyRows { // a large message is a full batch already, and joining two would copy both
 		limit.Bytes = min(limit.Bytes, 256<<10)
 	}
 	return in.transport.read(ctx, limit)

@@ -4,6 +4,8 @@ import (
 	"reflect"
 	"slices"
 	"strings"
+
+	"github.com/jobrun/jobrun/components"
 )
 
 // Field is one setting, as its struct tags declare it.
@@ -40,7 +42,7 @@ func Fields(t reflect.Type) []Field {
 			Key:       tag.Get("yaml"),
 			Doc:       tag.Get("doc"),
 			Default:   tag.Get("default"),
-			Enum:      strings.FieldsFunc(tag.Get("enum"), func(r rune) bool { return r == ',' }),
+			Enum:      enumOf(tag),
 			Min:       tag.Get("min"),
 			Max:       tag.Get("max"),
 			Required:  tag.Get("required") == "true",
@@ -55,6 +57,13 @@ func Fields(t reflect.Type) []Field {
 		})
 	}
 	return fields
+}
+
+func enumOf(tag reflect.StructTag) []string {
+	if tag.Get("formats") == "true" {
+		return components.FormatNames()
+	}
+	return strings.FieldsFunc(tag.Get("enum"), func(r rune) bool { return r == ',' })
 }
 
 // Outliers returns the settings within f that may also stand beside it.

@@ -6,6 +6,7 @@
 package csv
 
 import (
+	"bufio"
 	"cmp"
 	"errors"
 	"fmt"
@@ -45,6 +46,9 @@ func (h *Header) UnmarshalText(text []byte) error {
 // MarshalText is the inverse of UnmarshalText.
 func (h Header) MarshalText() ([]byte, error) { return []byte(h), nil }
 
+// Positional reports whether a file's cells are read in the schema's order, and not by their names.
+func (h Header) Positional() bool { return h == NoHeader || h == SkipHeader }
+
 // The values of Options.Quote that are not characters.
 const (
 	QuoteNone = "none"
@@ -78,6 +82,21 @@ type Options struct {
 	NullText string
 	// GuardFormulas puts an apostrophe before text that a spreadsheet would run.
 	GuardFormulas bool
+}
+
+// FirstWords returns what stands between the usual delimiters and quotes in the first line.
+func FirstWords(text *bufio.Reader) []string {
+	line, _ := text.ReadString('\n') // a fault shows when the file is read
+	return strings.FieldsFunc(line, func(c rune) bool { return strings.ContainsRune(usualDelimiters+"\"\r\n", c) })
+}
+
+// Quoting returns the characters that keep a line break in a cell from ending its row. Either may be zero.
+func (o Options) Quoting() (quote, escape byte) {
+	_, s, _ := o.checkSyntax() // a fault shows when the options are used
+	if s == nil {
+		return '"', 0
+	}
+	return s.quote, s.escape
 }
 
 // settings are checked options.
