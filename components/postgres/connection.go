@@ -10,12 +10,14 @@ import (
 	"net"
 	"net/url"
 	"os"
+	"path/filepath"
 	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 	"time"
 
+	"github.com/jackc/pgservicefile"
 	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/jobrun/jobrun/components"
@@ -119,10 +121,30 @@ func withSetting(text, key, value string) string {
 }
 
 // hasSSLMode reports whether an sslmode was given, wherever that was. Without one the library plans
-// to try TLS and then plain text, as it does for prefer, which only the text can tell from that.
+// to try TLS and then plain text, as it does for prefer, which only the settings themselves can tell from that.
 func hasSSLMode(config *pgconn.Config, text string) bool {
 	prefers := config.TLSConfig != nil && len(config.Fallbacks) > 0
-	return !prefers || regexp.MustCompile(`(^|[?&\s])sslmode\s*=`).MatchString(text) || os.Getenv("PGSSLMODE") != ""
+	if !prefers || settingOf(text, "sslmode", "PGSSLMODE") != "" {
+		return true
+	}
+	home, _ := os.UserHomeDir()
+	path := cmp.Or(settingOf(text, "servicefile", "PGSERVICEFILE"), filepath.Join(home, ".pg_service.conf"))
+	services, err := pgservicefile.ReadServicefile(path)
+	if err != nil {
+		return false
+	}
+	service, err := services.GetService(settingOf(text, "service", "PGSERVICE"))
+	return err == nil && service.Settings["sslmode"] != ""
+}
+
+// settingOf returns a setting of a connection string, or else the environment variable that stands for it.
+func settingOf(text, key, variable string) string {
+	found := regexp.MustCompile(`(?:^|[?&\s])` + key + `\s*=\s*(?:'([^']*)'|([^&\s]*))`).FindStringSubmatch(text)
+	if found == nil {
+		return os.Getenv(variable)
+	}
+	unescaped, _ := url.PathUnescape(found[2])
+	return cmp.Or(found[1], unescaped)
 }
 
 // Dial implements [components.Connection].

@@ -95,8 +95,8 @@ func (c *cursor) run(ctx context.Context, session *conn, from *position, limit c
 		batch.step = scan.first
 	}
 	err = c.each(ctx, session, q, func(values [][]byte) (err error) {
-		if scan == nil {
-			err = batch.add(values)
+		if scan == nil || scan.isSurelyNew(values) {
+			err = batch.add(values[:batch.width])
 		} else {
 			err = scan.add(batch, values)
 		}

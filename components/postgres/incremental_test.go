@@ -163,8 +163,12 @@ func valuesBeyondTheClock(b *bed) {
 
 	defer func(usual int) { maxTies = usual }(maxTies)
 	maxTies = 3
-	b.sql("INSERT INTO t SELECT 'n', 'NaN' FROM generate_series(1, 7)")
-	b.nextFails("leave them out in the query")
+	b.sql("INSERT INTO t SELECT 'n', 'NaN' FROM generate_series(1, 9000)")
+	b.settings = "memory: 1MiB"
+	b.nextFails("raise memory")
+	b.settings = ""
+	b.next(strings.Repeat("n", 9000))
+	b.next("")
 }
 
 func anotherSource(b *bed) {

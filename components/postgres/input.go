@@ -27,6 +27,7 @@ type Input struct {
 	decoder       *rowDecoder
 	metadata      *components.Metadata[int64]
 	zone          *time.Location
+	memory        int64
 
 	run *components.Run
 	// selected lists the declared columns, as the decoder expects them, and then the incremental one, which is key.
@@ -72,7 +73,7 @@ func (in *Input) Plan(p *components.Plan) {
 	if in.Incremental == "" && p.Given("on_new_source") {
 		p.Fault("on_new_source", "on_new_source has no effect without incremental")
 	}
-	in.name, in.zone = p.Name, p.Job.Zone
+	in.name, in.zone, in.memory = p.Name, p.Job.Zone, p.Job.Memory
 	if in.Incremental != "" {
 		p.Fingerprint = fmt.Sprintf("%q %q %q", in.query.text, in.query.params, in.Incremental)
 	}

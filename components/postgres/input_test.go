@@ -27,7 +27,7 @@ func reading(b *bed) {
 	}
 	b.fail(try("query: SELECT 1 AS id, schema: {ident: int}"), "the query lacks")
 	b.read(`query: "SELECT date 'infinity' AS until"`)
-	b.rejected("in the query")
+	b.rejected(`column "until": "infinity" is not a date of the years 1 to 9999; replace it in the query`)
 	b.fail(try("query: SHOW port"), "must be a SELECT")
 	b.fail(try("query: SELECT * FROM absent, schema: {id: int}"), `relation "absent" does not exist`)
 	b.fail(try(`query: "SELECT 1 / (9000 - n) AS id FROM generate_series(1, 9000) n", schema: {id: int}`), "division by zero")

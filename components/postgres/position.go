@@ -6,7 +6,8 @@ import (
 	"slices"
 )
 
-// maxTies bounds each of the sets of hashes that a position keeps. Tests lower it.
+// maxTies bounds the hashes that a position keeps for rows at the watermark, and for rows behind open transactions.
+// Tests lower it.
 var maxTies = 100_000
 
 // position is how far an incremental input has read. Every row below the watermark has been read. A later

@@ -37,18 +37,19 @@ type rows struct {
 const nullBit = 1 << 31
 
 func (r *rows) add(values [][]byte) error {
-	start := len(r.data)
+	data, ends := r.data, r.ends // in registers, since this runs for every row
 	for _, value := range values {
-		if len(r.data)-start+len(value) > schema.MaxRecordBytes {
+		if len(data)-len(r.data)+len(value) > schema.MaxRecordBytes {
 			return fmt.Errorf("a row of the query is over the limit of %d MiB", schema.MaxRecordBytes>>20)
 		}
-		r.data = append(r.data, value...)
-		end := uint32(len(r.data))
+		data = append(data, value...)
+		end := uint32(len(data))
 		if value == nil {
 			end |= nullBit
 		}
-		r.ends = append(r.ends, end)
+		ends = append(ends, end)
 	}
+	r.data, r.ends = data, ends
 	return nil
 }
 
@@ -158,9 +159,10 @@ func (d *rowDecoder) decode(r *rows) codec.Decoded {
 
 // explain rewords the reasons for a reject whose cause or remedy is another in a database than in a file.
 func (d *rowDecoder) explain(reason error, object []byte) error {
-	if cause, _, found := strings.Cut(reason.Error(), " in a known spelling"); found {
-		return fmt.Errorf("%s of the years 1 to 9999; replace it in the query, as with nullif(x, 'infinity'), "+
-			"or read it as a string", cause)
+	if spelling, ok := errors.AsType[*schema.SpellingError](reason); ok {
+		column := strings.TrimSuffix(reason.Error(), spelling.Error())
+		return fmt.Errorf("%s%s is not a %s of the years 1 to 9999; replace it in the query, as with nullif(x, 'infinity'), "+
+			"or read it as a string", column, spelling.Value, spelling.Kind)
 	}
 	return cmp.Or(d.checkDimensions(object), reason)
 }

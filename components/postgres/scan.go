@@ -57,6 +57,9 @@ const (
 	later = 'l'
 )
 
+// bytesPerRowAhead is the memory that a remembered hash takes: in the position, in the scan's copies, and as stored text.
+const bytesPerRowAhead = 128
+
 // scan is one pass of an incremental input over its query. It leaves out the rows that
 // earlier passes read, and works out the step that each batch makes.
 type scan struct {
@@ -65,8 +68,8 @@ type scan struct {
 	start  string // the old watermark
 	// ties and ahead count the known rows that have not come up yet.
 	ties, ahead map[uint64]int
-	// remembered is the number of rows that are ahead after this pass.
-	remembered int
+	// remembered is the number of rows that are ahead after this pass, and capacity is how many the job's memory holds.
+	remembered, capacity int
 	// first is the step with which the first batch begins.
 	first step
 	// untracked is the first of the rows at the end of the batch that are settled, and not yet in its step.
@@ -77,6 +80,7 @@ type scan struct {
 // beginScan opens the transaction, and returns the query for what follows a position.
 func (c *cursor) beginScan(ctx context.Context, session *conn, from *position) (*scan, query, error) {
 	s := &scan{start: from.Value, ties: map[uint64]int{}, ahead: maps.Clone(from.Ahead)}
+	s.capacity = int(c.in.memory / bytesPerRowAhead)
 	var err error
 	if s.source, s.bounds, err = c.findBounds(ctx, session, from); err != nil {
 		return nil, query{}, err
@@ -152,6 +156,11 @@ func (c *cursor) readTies(ctx context.Context, session *conn, value string) (wat
 	return one.step.reached, err
 }
 
+// isSurelyNew reports whether a row is settled, with no known row left that it could be. Nearly all are.
+func (s *scan) isSurelyNew(values [][]byte) bool {
+	return values[len(values)-1] == nil && len(s.ahead) == 0
+}
+
 // add appends a row to the batch, unless it is known or left for later.
 func (s *scan) add(batch *rows, values [][]byte) error {
 	standing := byte(settled)
@@ -162,7 +171,7 @@ func (s *scan) add(batch *rows, values [][]byte) error {
 		return err
 	}
 	row := batch.count() - 1
-	if standing == settled && (len(s.ahead) == 0 || s.ahead[batch.hash(row)] == 0) {
+	if standing == settled && s.ahead[batch.hash(row)] == 0 {
 		return nil
 	}
 	s.track(batch, row)
@@ -189,9 +198,9 @@ func (s *scan) add(batch *rows, values [][]byte) error {
 		batch.dropLast()
 	}
 	s.untracked = batch.count()
-	if s.remembered > 2*maxTies { // of which open transactions account for at most half
-		return fmt.Errorf("over %d rows have an incremental column that is infinite or in the future, such as %s, and no more "+
-			"can be remembered; leave them out in the query, or name a column that only grows", maxTies, values[batch.width-1])
+	if s.remembered > s.capacity+maxTies { // open transactions account for at most maxTies
+		return fmt.Errorf("over %d rows have an incremental column that is infinite or in the future, such as %s; raise memory "+
+			"to remember more, leave them out in the query, or name a column that only grows", s.capacity, values[batch.width-1])
 	}
 	return nil
 }

@@ -20,13 +20,18 @@ func settingsAsInLibpq(b *bed) {
 		return path
 	}
 	host, port, _ := strings.Cut(b.server.Address, ":")
-	b.Setenv("PGSERVICEFILE", write("services", fmt.Sprintf("[shop]\nhost=%s\nport=%s\nsslmode=require\n", host, port)))
+	address := fmt.Sprintf("host=%s\nport=%s\n", host, port)
+	b.Setenv("PGSERVICEFILE", write("services",
+		"[shop]\n"+address+"sslmode=require\n[prefers]\n"+address+"sslmode=prefer\n[silent]\n"+address))
 	b.Setenv("PGPASSFILE", write("passwords", fmt.Sprintf("%s:*:postgres:%s\n", b.server.Address, testserver.PostgresPassword)))
 	for url, encrypted := range map[string]bool{
-		b.server.URL + "?ssl=true":          true,
-		"postgres:///postgres?service=shop": true,
-		"service=shop dbname=postgres":      true,
-		b.server.URL + "?sslmode=prefer":    true,
+		b.server.URL + "?ssl=true":             true,
+		"postgres:///postgres?service=shop":    true,
+		"postgres:///postgres?service=prefers": true,
+		"service='prefers' dbname=postgres":    true,
+		"service=silent dbname=postgres":       false,
+		"service=shop dbname=postgres":         true,
+		b.server.URL + "?sslmode=prefer":       true,
 		fmt.Sprintf("postgres://127.0.0.1:%d,%s/postgres", testserver.FreePort(b), b.server.Address): false,
 	} {
 		b.connection = fmt.Sprintf("url: %q, username: postgres", url)
