@@ -7,6 +7,7 @@ import (
 	"hash/fnv"
 	"path/filepath"
 	"strconv"
+	"strings"
 )
 
 const fileRows = 2_000_000
@@ -14,9 +15,9 @@ const fileRows = 2_000_000
 func fileWorkloads() []workload {
 	return []workload{
 		{
-			name: "json-file", rows: fileRows,
+			name: "json-file", rows: fileRows, set: "orders",
 			prepare: func(r *rig, rows int) []contender {
-				f := fileTask{r, "json-file", r.ordersJSON(rows), "out.jsonl", rows}
+				f := fileTask{rig: r, name: "json-file", in: r.ordersJSON(rows), out: "out.jsonl", rows: rows}
 				return []contender{f.jobrun(), f.duckdb(), f.bento(), f.spark("spark warm", 2), f.spark("spark cold", 0), f.jobrunOnSpark()}
 			},
 			targets: []target{
@@ -26,9 +27,9 @@ func fileWorkloads() []workload {
 			},
 		},
 		{
-			name: "csv-group", rows: fileRows,
+			name: "csv-group", rows: fileRows, set: "orders",
 			prepare: func(r *rig, rows int) []contender {
-				f := fileTask{r, "csv-group", r.ordersCSV(rows), "out.csv", rows}
+				f := fileTask{rig: r, name: "csv-group", in: r.ordersCSV(rows), out: "out.csv", rows: rows}
 				return []contender{f.jobrun(), f.duckdb(), f.spark("spark warm", 2), f.spark("spark cold", 0), f.jobrunOnSpark()}
 			},
 			targets: []target{
@@ -37,33 +38,33 @@ func fileWorkloads() []workload {
 			},
 		},
 		{
-			name: "csv-parquet", rows: fileRows,
+			name: "csv-parquet", rows: fileRows, set: "orders",
 			prepare: func(r *rig, rows int) []contender {
-				f := fileTask{r, "csv-parquet", r.ordersCSV(rows), "out.parquet", rows}
+				f := fileTask{rig: r, name: "csv-parquet", in: r.ordersCSV(rows), out: "out.parquet", rows: rows}
 				return []contender{f.jobrun(), f.duckdb(), f.spark("spark warm", 2), f.spark("spark cold", 0)}
 			},
 			targets: []target{ahead("duckdb", cpu, 1), ahead("duckdb", wall, 0), ahead("spark warm", cpu, 4), ahead("spark cold", cpu, 0)},
 		},
 		{
-			name: "window", rows: fileRows,
+			name: "window", rows: fileRows, set: "orders",
 			prepare: func(r *rig, rows int) []contender {
-				f := fileTask{r, "window", r.ordersJSON(rows), "out.jsonl", rows}
+				f := fileTask{rig: r, name: "window", in: r.ordersJSON(rows), out: "out.jsonl", rows: rows}
 				return []contender{f.jobrun(), f.duckdb()}
 			},
 			targets: []target{ahead("duckdb", cpu, 1.5), ahead("duckdb", wall, 0)},
 		},
 		{
-			name: "lookup", rows: fileRows,
+			name: "lookup", rows: fileRows, set: "orders",
 			prepare: func(r *rig, rows int) []contender {
-				f := fileTask{r, "lookup", r.ordersAndCustomers(rows), "out.csv", rows}
+				f := fileTask{rig: r, name: "lookup", in: r.ordersAndCustomers(rows), out: "out.csv", rows: rows}
 				return []contender{f.jobrun(), f.duckdb()}
 			},
 			targets: []target{ahead("duckdb", cpu, 0.67), ahead("duckdb", wall, 0)},
 		},
 		{
-			name: "sort", rows: fileRows,
+			name: "sort", rows: fileRows, set: "orders",
 			prepare: func(r *rig, rows int) []contender {
-				f := fileTask{r, "sort", r.ordersCSV(rows), "out.csv", rows}
+				f := fileTask{rig: r, name: "sort", in: r.ordersCSV(rows), out: "out.csv", rows: rows}
 				return []contender{inOrder(f, f.jobrun()), inOrder(f, f.duckdb())}
 			},
 			targets: []target{ahead("duckdb", cpu, 0.67), ahead("duckdb", wall, 0)},
@@ -72,7 +73,7 @@ func fileWorkloads() []workload {
 			name: "cold-start", rows: 1000,
 			prepare: func(r *rig, rows int) []contender {
 				rows = min(rows, 1000)
-				f := fileTask{r, "json-file", r.ordersJSON(rows), "out.jsonl", rows}
+				f := fileTask{rig: r, name: "json-file", in: r.ordersJSON(rows), out: "out.jsonl", rows: rows}
 				return []contender{f.jobrun(), f.duckdb(), f.bento(), f.spark("spark cold", 0)}
 			},
 			targets: []target{ahead("bento", wall, 2), ahead("duckdb", wall, 0), ahead("spark cold", wall, 0)},
@@ -85,6 +86,8 @@ type fileTask struct {
 	*rig
 	name, in, out string
 	rows          int
+	// params are NAME=VALUE, for jobrun as parameters and for the peers in the environment.
+	params []string
 }
 
 func (f fileTask) contender(name, needs, output string, run func(dir string) sample) contender {
@@ -104,7 +107,7 @@ func inOrder(f fileTask, c contender) contender {
 	rows := c.output
 	c.output = func(dir string) string {
 		order := fnv.New64a()
-		for line := range bytes.Lines(f.read(filepath.Join(dir, f.out))) {
+		for line := range bytes.Lines(f.read(f.asText(filepath.Join(dir, f.out)))) {
 			id, _, _ := bytes.Cut(line, []byte(","))
 			order.Write(id)
 		}
@@ -113,14 +116,27 @@ func inOrder(f fileTask, c contender) contender {
 	return c
 }
 
+func (f fileTask) settings() []string {
+	return append([]string{"in=" + f.in, "out=" + f.out}, f.params...)
+}
+
+func (f fileTask) environment() []string {
+	variables := []string{"TZ=UTC"}
+	for _, setting := range f.settings() {
+		name, value, _ := strings.Cut(setting, "=")
+		variables = append(variables, strings.ToUpper(name)+"="+value)
+	}
+	return variables
+}
+
 func (f fileTask) command(dir string, command ...string) sample {
-	s, _ := f.time(dir, []string{"IN=" + f.in, "OUT=" + f.out}, command...)
+	s, _ := f.time(dir, f.environment(), command...)
 	return s
 }
 
 func (f fileTask) jobrun() contender {
 	return f.contender(ours, "", f.out, func(dir string) sample {
-		s, _ := f.job(dir, f.workloadFile(f.name+".yaml"), f.rows, "in="+f.in, "out="+f.out)
+		s, _ := f.job(dir, f.workloadFile(f.name+".yaml"), f.rows, f.settings()...)
 		return s
 	})
 }
@@ -146,7 +162,7 @@ func (r *rig) bentoCommand(settings string) []string {
 // A cold run includes the start of Spark, and a warm one follows others in the same session.
 func (f fileTask) spark(name string, warmRuns int) contender {
 	return f.contender(name, "spark-submit", "out/part-*", func(dir string) sample {
-		_, printed := f.time(dir, nil, f.sparkPython(), filepath.Join(f.root, "benchmarks", "peers", "spark_peer.py"), f.name, f.in, "out", "--warm", strconv.Itoa(warmRuns))
+		_, printed := f.time(dir, nil, f.sparkPython(), f.peerFile("spark_peer.py"), f.name, f.in, "out", "--warm", strconv.Itoa(warmRuns))
 		var runs struct {
 			Cold sample
 			Warm []sample

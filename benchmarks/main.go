@@ -1,7 +1,7 @@
 // Command benchmarks times jobrun beside the other tools that it finds on PATH,
 // checks that their outputs agree, and prints each ratio beside its target.
 //
-//	go run ./benchmarks [-only NAME,...] [-width] [-rows N] [-runs N] [-json FILE] [-svg FILE]
+//	go run ./benchmarks [-only NAME,...] [-shape NAME] [-writer NAME] [-width] [-rows N] [-runs N] [-json FILE] [-svg FILE]
 package main
 
 import (
@@ -25,6 +25,7 @@ type options struct {
 	only, without         []string
 	width                 bool
 	rows, runs            int
+	shape, writer         string
 	json, svg             string
 	scratch, jobrun, eftl string
 }
@@ -47,9 +48,11 @@ func parse(arguments []string) (o options, err error) {
 			return nil
 		}
 	}
-	flags.Func("only", "run these workloads, or with -width the cases that begin so (`NAME,...`)", list(&o.only))
+	flags.Func("only", "run these workloads or the sets visits and orders, or with -width the cases that begin so (`NAME,...`)", list(&o.only))
 	flags.Func("without", "leave out these peers, such as spark,bento (`NAME,...`)", list(&o.without))
 	flags.BoolVar(&o.width, "width", false, "time jobrun alone on other shapes of data, every format and every transform")
+	flags.StringVar(&o.shape, "shape", "repeated", "the `SHAPE` of the web log: repeated, unique or sparse")
+	flags.StringVar(&o.writer, "writer", "duckdb", "the `TOOL` that writes the web log as Parquet: duckdb, pyarrow or jobrun")
 	flags.IntVar(&o.rows, "rows", 0, "rows of input, in place of each workload's own number")
 	flags.IntVar(&o.runs, "runs", 3, "runs of each tool; the median counts")
 	flags.StringVar(&o.json, "json", "", "write every figure to this `FILE`")
@@ -63,6 +66,9 @@ func parse(arguments []string) (o options, err error) {
 	if flags.NArg() > 0 || o.runs < 1 || o.rows != 0 && o.rows < 100 {
 		return o, errors.New("benchmarks takes only flags, at least 1 run and at least 100 rows")
 	}
+	if _, known := shapes[o.shape]; !known || parquetWriters[o.writer] == nil {
+		return o, errors.New("-shape is repeated, unique or sparse, and -writer is duckdb, pyarrow or jobrun")
+	}
 	return o, nil
 }
 
@@ -71,18 +77,20 @@ func (o options) workloads() ([]workload, error) {
 		w, err := widthWorkload(o.only)
 		return []workload{w}, err
 	}
-	all := slices.Concat(fileWorkloads(), natsWorkloads(), serverWorkloads())
+	all := slices.Concat(visitWorkloads(), fileWorkloads(), natsWorkloads(), serverWorkloads())
 	var names []string
 	for _, w := range all {
 		names = append(names, w.name)
 	}
 	for _, name := range o.only {
-		if !slices.Contains(names, name) {
+		if !slices.ContainsFunc(all, func(w workload) bool { return w.answersTo(name) }) {
 			return nil, fmt.Errorf("no workload is named %q; there are %s", name, strings.Join(names, ", "))
 		}
 	}
-	return slices.DeleteFunc(all, func(w workload) bool { return o.only != nil && !slices.Contains(o.only, w.name) }), nil
+	return slices.DeleteFunc(all, func(w workload) bool { return o.only != nil && !slices.ContainsFunc(o.only, w.answersTo) }), nil
 }
+
+func (w workload) answersTo(name string) bool { return name == w.name || name != "" && name == w.set }
 
 // run goes on after a workload has failed, and reports all failures at the end. A missed target is no failure.
 func run(ctx context.Context, arguments []string, out io.Writer) error {
@@ -111,6 +119,7 @@ func run(ctx context.Context, arguments []string, out io.Writer) error {
 		}
 	}
 	printRatios(out, results)
+	printSummary(out, results)
 	if o.json != "" {
 		text, err := json.MarshalIndent(results, "", "  ")
 		failures = append(failures, err, os.WriteFile(o.json, append(text, '\n'), 0o666))

@@ -18,6 +18,8 @@ const ours = "jobrun"
 // A workload is one task, done by several contenders.
 type workload struct {
 	name string
+	// set is a name under which -only picks this workload with others.
+	set  string
 	rows int
 	// warmUp adds a round that does not count, for a server that compiles as it runs.
 	warmUp  bool
@@ -29,6 +31,8 @@ type contender struct {
 	name string
 	// needs is the program without which the contender is skipped.
 	needs string
+	// imports is likewise a module of the python3 on PATH.
+	imports string
 	// run does the task in an empty folder.
 	run func(dir string) sample
 	// output, if set, sums up what a run has left. It must be the same for all contenders of one group.
@@ -43,6 +47,8 @@ type sample struct {
 	CPUSeconds float64 `json:"cpu_seconds"`
 	PeakBytes  int64   `json:"peak_bytes"`
 	P99Seconds float64 `json:"p99_seconds,omitempty"`
+	// WithStartUp is the whole process, if the figures above leave out its start.
+	WithStartUp *sample `json:"with_start_up,omitempty"`
 }
 
 // A cost is something of which less is better.
@@ -154,7 +160,20 @@ func (r *rig) whyNot(c contender) string {
 	if _, err := exec.LookPath(c.needs); c.needs != "" && err != nil {
 		return "needs " + c.needs
 	}
+	if c.imports != "" {
+		const find = "import importlib.util, sys; sys.exit(importlib.util.find_spec(sys.argv[1]) is None)"
+		if err := exec.CommandContext(r.ctx, "python3", "-c", find, c.imports).Run(); err != nil {
+			return "needs a python3 with " + c.imports
+		}
+	}
 	return ""
+}
+
+// require skips the present workload if the writer of its input is absent.
+func (r *rig) require(writer contender) {
+	if why := r.whyNot(writer); why != "" {
+		r.Skipf("the writer of its input is absent (%s); try -writer jobrun", why)
+	}
 }
 
 func (res result) print(out io.Writer, contenders []contender) {

@@ -123,6 +123,10 @@ func (r *rig) workloadFile(name string) string {
 	return filepath.Join(r.root, "benchmarks", "workloads", name)
 }
 
+func (r *rig) peerFile(name string) string {
+	return filepath.Join(r.root, "benchmarks", "peers", name)
+}
+
 // time runs a command to its end, and returns what it took and printed.
 func (r *rig) time(dir string, env []string, command ...string) (s sample, printed []byte) {
 	ctx, cancel := context.WithTimeout(r.ctx, 15*time.Minute)
@@ -160,7 +164,7 @@ func watchPeak(pid int, ended <-chan struct{}) (peak int64) {
 	}
 }
 
-// job runs a job in dir with fresh state. Its input, orders, must read the given number of rows.
+// job runs a job in dir with fresh state. Its input, orders or visits, must read the given number of rows.
 func (r *rig) job(dir, path string, rows int, params ...string) (sample, executor.Report) {
 	state := r.TempDir()
 	reportPath := filepath.Join(state, "report.json")
@@ -171,8 +175,9 @@ func (r *rig) job(dir, path string, rows int, params ...string) (sample, executo
 	s, _ := r.time(dir, nil, command...)
 	var report executor.Report
 	r.must(json.Unmarshal(r.read(reportPath), &report))
-	if s.Rows = rows; report.Components["orders"].RowsIn != int64(rows) {
-		r.Fatalf("%s read %d rows, not %d", path, report.Components["orders"].RowsIn, rows)
+	s.Rows = rows
+	if read := report.Components["orders"].RowsIn + report.Components["visits"].RowsIn; read != int64(rows) {
+		r.Fatalf("%s read %d rows, not %d", path, read, rows)
 	}
 	return s, report
 }
