@@ -41,6 +41,8 @@ type Traits struct {
 	BatchWait time.Duration
 	// PacedRows is for a transform that holds rows back: they come in tasks no larger than this, also from files and sorts.
 	PacedRows int
+	// Coded says that the component takes [schema.Coded] columns as they are. For any other they are expanded.
+	Coded bool
 }
 
 // WriteMode says what a sink's rows do to those of earlier runs.

@@ -11,6 +11,7 @@ import (
 	"github.com/jobrun/jobrun/components"
 	"github.com/jobrun/jobrun/executor/jobfile"
 	"github.com/jobrun/jobrun/internal/state"
+	"github.com/jobrun/jobrun/schema"
 )
 
 // taskKind says what a task is for.
@@ -134,6 +135,9 @@ func (t *task) enter(n *node, executor int) {
 	t.do(n, &n.busy, func() error {
 		for _, batch := range t.gather(n) {
 			n.rowsIn.Add(int64(batch.Len()))
+			if !n.Traits.Coded {
+				batch.Record = schema.PlainRecord(batch.Record)
+			}
 			v.queue = append(v.queue, batch)
 		}
 		return t.work(n)

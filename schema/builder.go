@@ -132,6 +132,8 @@ func (b *Builder) AppendFrom(column arrow.Array, row int) {
 		b.Float64s = append(b.Float64s, column.Value(row))
 	case *array.Decimal128:
 		b.Decimals = append(b.Decimals, column.Value(row))
+	case *Coded:
+		b.AppendFrom(column.Dictionary.Values, int(column.Codes[row]))
 	case *array.String:
 		b.AppendString(column.Value(row))
 	case *array.Binary:

@@ -33,6 +33,8 @@ func take(column arrow.Array, rows []int32, used *Used) arrow.Array {
 	}
 	validity := takeValidity(column, rows)
 	switch column := column.(type) {
+	case *Coded:
+		return column.take(rows, validity)
 	case *array.Boolean:
 		values := make([]bool, len(rows))
 		for i, row := range rows {
@@ -69,9 +71,14 @@ func takeValidity(column arrow.Array, rows []int32) []byte {
 		}
 	}
 	validity := make([]byte, bitmapLen(len(rows)))
+	bitmap, offset := Validity(column)
 	for i, row := range rows {
-		if row >= 0 && column.IsValid(int(row)) {
+		switch at := uint(offset + int(row)); {
+		case row < 0:
+		case len(bitmap) == 0:
 			bitutil.SetBit(validity, i)
+		default:
+			validity[i>>3] |= bitmap[at>>3] >> (at & 7) & 1 << (i & 7)
 		}
 	}
 	return validity

@@ -109,6 +109,8 @@ func AppendText(dst []byte, column arrow.Array, row int) []byte {
 		return dst
 	}
 	switch column := column.(type) {
+	case *Coded:
+		return AppendText(dst, column.Dictionary.Values, int(column.Codes[row]))
 	case *array.String:
 		return append(dst, column.Value(row)...)
 	case *array.Int64:

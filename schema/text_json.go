@@ -18,6 +18,8 @@ func AppendJSON(dst []byte, column arrow.Array, row int) []byte {
 	}
 	quoted := false
 	switch column := column.(type) {
+	case *Coded:
+		return AppendJSON(dst, column.Dictionary.Values, int(column.Codes[row]))
 	case *array.String:
 		return AppendJSONString(dst, bytesOf(column.Value(row)))
 	case *array.List:

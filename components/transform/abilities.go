@@ -36,6 +36,9 @@ var (
 	_ distribute.Divider     = (*Generate)(nil)
 	_ dryrun.Rereader        = (*Generate)(nil)
 	_ components.Tuner       = (*Throttle)(nil)
+	_ components.Tuner       = (*Filter)(nil)
+	_ components.Tuner       = (*Map)(nil)
+	_ components.Tuner       = (*Discard)(nil)
 	_ dryrun.Sink            = (*Discard)(nil)
 )
 
@@ -60,6 +63,15 @@ func (a *Aggregate) Traits() components.Traits {
 
 // Traits implements [components.Tuner].
 func (*Sort) Traits() components.Traits { return components.Traits{EmitsAtEnd: true} }
+
+// Traits implements [components.Tuner].
+func (*Filter) Traits() components.Traits { return components.Traits{Coded: true} }
+
+// Traits implements [components.Tuner].
+func (*Map) Traits() components.Traits { return components.Traits{Coded: true} }
+
+// Traits implements [components.Tuner].
+func (*Discard) Traits() components.Traits { return components.Traits{Coded: true} }
 
 // NeedsAllPartitions implements [cluster.Singleton].
 func (a *Aggregate) NeedsAllPartitions() string {

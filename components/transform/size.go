@@ -13,6 +13,11 @@ import (
 func spanBytes(column arrow.Array, from, to int) int {
 	size := 8 * (to - from)
 	switch column := column.(type) {
+	case *schema.Coded:
+		offsets := schema.Offsets(column.Dictionary.Values)
+		for _, code := range column.Codes[from:to] {
+			size += int(offsets[code+1] - offsets[code])
+		}
 	case *array.String, *array.Binary:
 		offsets := schema.Offsets(column)
 		size += int(offsets[to] - offsets[from])

@@ -132,7 +132,7 @@ func listBytes(column arrow.Array, from, to int32, valueBytes int) (size int) {
 		for i := range column.NumField() {
 			size += listBytes(column.Field(i), from, to, valueBytes)
 		}
-	case *array.String, *array.Binary:
+	case *array.String, *array.Binary, *schema.Coded:
 		if to > from {
 			offsets := schema.TextsOf(column).Offsets
 			size = int(offsets[to] - offsets[from])
