@@ -135,9 +135,9 @@ type moment struct {
 	patterned bool
 }
 
-func (m moment) local() int64 { return int64(m.days)*microsPerDay + m.micros }
+func (m *moment) local() int64 { return int64(m.days)*microsPerDay + m.micros }
 
-func (m moment) instant(zone *time.Location) int64 {
+func (m *moment) instant(zone *time.Location) int64 {
 	local := m.local()
 	if m.zoned {
 		return local - int64(m.offset)*microsPerSecond
