@@ -47,11 +47,14 @@ func (n *node) blocker(source *node, known map[*node]*node) *node {
 		return found
 	}
 	for _, input := range n.inputs {
-		from := input.from
+		from, port := input.from, input.Port
+		if cut := input.Cut; cut != nil {
+			from, port = n.run.nodes[slices.Index(n.run.graph.Nodes, cut.From)], cut.Port
+		}
 		if !slices.Contains(from.sources, source) {
 			continue
 		}
-		if from != source && input.Port != components.RejectPort && from.rejectedAll() {
+		if from != source && port != components.RejectPort && from.rejectedAll() {
 			found = from
 		} else {
 			found = from.blocker(source, known)

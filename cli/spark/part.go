@@ -76,7 +76,7 @@ func (g *part) link(edge *jobfile.Edge, cut *channel, sources []*jobfile.Node) {
 		inputs = nil
 		for _, source := range edge.From.Sources {
 			fed := copied
-			fed.From, fed.Port = g.nodes[source], cut.port()
+			fed.From, fed.Port, fed.Cut = g.nodes[source], cut.port(), &copied
 			inputs = append(inputs, &fed)
 		}
 	}

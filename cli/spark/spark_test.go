@@ -154,6 +154,25 @@ func TestAnAggregateShufflesGroupsAndNotRows(t *testing.T) {
 	}
 }
 
+func TestRowsThatATransformEmitsInPartsKeepTheirOrder(t *testing.T) {
+	b := newBed(t, map[string]string{"job.yaml": `components:
+  made: {type: generate, rows: 4, columns: {id: n, k: 1, pad: "repeat('x', 20000)", items: "sequence(1, 400)"}}
+  table: {type: generate, rows: 400, columns: {k: 1, other: n}}
+  each: {type: explode, from: made, column: items}
+  found: {type: lookup, from: made, with: table, keys: [k], match: all}
+  a: {type: map, from: each, columns: {id: id, item: "cast(items as long)", size: length(pad)}}
+  b: {type: map, from: found, columns: {id: id, item: other * 2, size: length(pad) + 1}}
+  packed: {type: file_output, from: b, path: out/packed.csv}
+  both: {type: file_output, from: [a, b], path: out/both.csv}
+  once: {type: dedupe, from: [b, a], keys: [id, item]}
+  first: {type: file_output, from: once, path: out/first.csv}
+  totals: {type: aggregate, from: [a, b], group_by: [item], columns: {n: count(*), size: max(size)}}
+  groups: {type: file_output, from: totals, path: out/groups.csv}`})
+	if got := b.agree(); got.Components["both"].RowsIn != 3200 {
+		t.Errorf("both has %+v", got.Components["both"])
+	}
+}
+
 func TestAJobOfManyForksIsPlanned(t *testing.T) {
 	job := `components:
   made: {type: generate, rows: 5, columns: {id: n}}
@@ -256,6 +275,10 @@ func TestARunFailsAsALocalOneDoesAndPublishesNothing(t *testing.T) {
 		"too large a share": {"max_rejects: 40%\ncomponents:\n" + in + bad, "id,name\n1,a\nx,b\n", "above max_rejects (40%)"},
 		"no good row":       {"components:\n" + in + bad, "id,name\nx,b\n", "every row was rejected"},
 		"no rows":           {"components:\n" + in, "id,name\n", "has no rows"},
+		"a transform that rejects every row": {"components:\n" + strings.Replace(in, "from: in", "from: once", 1) + `
+  good: {type: validate, from: in, rules: {large: id > 9}}
+  once: {type: dedupe, from: good}
+  bad: {type: discard, from: good.reject}`, "id,name\n1,a\n", "good rejected every row"},
 		"a blank table": {"components:\n" + strings.Replace(in, "from: in", "from: named", 1) + `
   ids: {type: generate, rows: 3, columns: {id: 1}}
   names: {type: aggregate, from: in, group_by: [id], columns: {name: max(name)}}

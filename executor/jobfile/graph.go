@@ -82,6 +82,8 @@ type Edge struct {
 	Key  string // the setting that names the port, such as "from"
 	Kind LinkKind
 	Link *components.Link
+	// Cut is set if the rows are made in another process. It is the edge of the job that they would have come by.
+	Cut *Edge
 
 	at *yaml.Node
 }
