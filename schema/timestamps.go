@@ -65,6 +65,17 @@ func (f *TimeFormat) ParseTime(t arrow.DataType, text []byte) (int64, error) {
 	return f.fitMoment(t, m, text)
 }
 
+// ParseSplit is ParseTime for a type that counts microseconds, and returns the nanoseconds beyond them too.
+func (f *TimeFormat) ParseSplit(t arrow.DataType, text []byte) (micros, nanos int64, err error) {
+	m, err := f.read(text, "timestamp")
+	if err != nil {
+		return 0, 0, err
+	}
+	nanos, m.nanos = int64(m.nanos), 0
+	micros, err = f.fitMoment(t, m, text)
+	return micros, nanos, err
+}
+
 func (f *TimeFormat) fitMoment(t arrow.DataType, m moment, text []byte) (int64, error) {
 	if m.tooFine && !f.DropNanos {
 		return 0, badValue(text, "is finer than a nanosecond; an input drops the last digits with on_nanoseconds: truncate")

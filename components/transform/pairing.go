@@ -42,8 +42,7 @@ func (g *Pairing) planPairs(p *components.Plan, other *arrow.Schema) {
 			continue
 		}
 		if !sameKind(mine.Type(), theirs.Type()) {
-			theirs.Fault(p, fmt.Errorf("%s is %s, but the other side's %s is %s; cast one of them, as in {%[1]s: cast(%[3]s as %[2]s)}",
-				g.Keys[i].Key, schema.TypeName(mine.Type()), theirs.Text, schema.TypeName(theirs.Type())))
+			theirs.Fault(p, keysDiffer(g.Keys[i].Key, mine, theirs))
 		}
 		g.mine, g.theirs = append(g.mine, mine), append(g.theirs, theirs)
 		g.settings = append(g.settings, mine.Text, theirs.Text)
@@ -85,4 +84,16 @@ func sameKind(a, b arrow.DataType) bool {
 	scaleA, exactA := scale(a)
 	scaleB, exactB := scale(b)
 	return exactA && exactB && scaleA == scaleB || arrow.IsFloating(a.ID()) && arrow.IsFloating(b.ID()) || schema.TypeName(a) == schema.TypeName(b)
+}
+
+// keysDiffer advises a cast of the coarser of two times, since a cast of the finer would make different keys equal.
+func keysDiffer(key string, mine, theirs *components.Expr) error {
+	myType, theirType := schema.TypeName(mine.Type()), schema.TypeName(theirs.Type())
+	example := fmt.Sprintf("{%s: cast(%s as %s)}", key, theirs.Text, myType)
+	isCoarser := mine.Type().ID() == arrow.DATE32 || mine.Type().ID() == arrow.TIMESTAMP && schema.IsNano(theirs.Type())
+	if isCoarser && theirs.Type().ID() == arrow.TIMESTAMP {
+		example = fmt.Sprintf(`{"cast(%s as %s)": "%s"}`, mine.Text, theirType, theirs.Text)
+	}
+	return fmt.Errorf("%s is %s, but the other side's %s is %s; cast one of them, as in %s",
+		key, myType, theirs.Text, theirType, example)
 }

@@ -145,7 +145,7 @@ func (c *checker) conversion(from, to arrow.DataType) kernel {
 	}
 	switch {
 	case from.ID() == arrow.STRING:
-		return parsing(to, c.Zone)
+		return c.parsing(to)
 	case to.ID() == arrow.STRING && from.ID() == arrow.TIMESTAMP:
 		return source.printer()
 	case to.ID() == arrow.STRING:
@@ -178,7 +178,7 @@ func parser1[T any](parse func([]byte) (T, error)) kernel {
 	}
 }
 
-func parsing(to arrow.DataType, zone *time.Location) kernel {
+func (c *checker) parsing(to arrow.DataType) kernel {
 	switch to.ID() {
 	case arrow.BOOL:
 		return parser1(schema.ParseBoolean)
@@ -194,7 +194,7 @@ func parsing(to arrow.DataType, zone *time.Location) kernel {
 		precision, scale := digitsOf(to)
 		return parser1(func(text []byte) (decimal, error) { return parseRounding(text, precision, scale) })
 	case arrow.TIMESTAMP:
-		format := schema.TimeFormat{Zone: zone, DropNanos: true}
+		format := schema.TimeFormat{Zone: c.Zone, DropNanos: !c.coercing}
 		return parser1(func(text []byte) (int64, error) {
 			value, err := format.ParseTime(to, text)
 			return value, advisePattern(err, text, "timestamp")
@@ -218,6 +218,9 @@ func advisePattern(err error, text []byte, kind string) error {
 	switch {
 	case err == nil, errors.Is(err, schema.ErrNanoRange):
 		return err
+	case errors.Is(err, schema.ErrNanoseconds):
+		return fmt.Errorf("%s is finer than a microsecond; CAST it to timestamp(9) to keep the last digits, "+
+			"or to timestamp to drop them", schema.Quote(text))
 	case errors.Is(err, schema.ErrHasZone):
 		return fmt.Errorf("%s has a time zone, which a timestamp_ntz cannot hold; CAST it to timestamp first",
 			schema.Quote(text))

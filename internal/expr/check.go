@@ -33,6 +33,7 @@ type checker struct {
 	here      *syntax // what is being checked
 	depth     int
 	lenient   bool       // a kernel applied now gives null in place of a failure
+	coercing  bool       // a conversion applied now was not asked for, so it may drop no digits of a time
 	variables []variable // of the enclosing lambdas, innermost last
 	randoms   uint64     // calls of random functions so far
 	grouping  *grouping  // set where aggregates are allowed

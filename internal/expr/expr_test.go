@@ -326,3 +326,22 @@ func TestCaseChangesAsInUnicodesFullTables(t *testing.T) {
 		}
 	}
 }
+
+func TestATextColumnLosesNanosecondsOnlyWhenAskedTo(t *testing.T) {
+	record := table(t, 2, "s", "if(n = 0, '2024-01-31 10:15:30.000001', '2024-01-31 10:15:30.000001001')")
+	names := strings.NewReplacer("LOCAL", "TIMESTAMP_NTZ '2024-01-31 10:15:30.000001'", "INSTANT", "TIMESTAMP '2024-01-31 10:15:30.000001'")
+	for text, want := range map[string]string{
+		"s = INSTANT": "true false", "s > LOCAL": "false true", "s IN (INSTANT, DATE '2024-01-01')": "true false",
+		"s BETWEEN DATE '2024-01-01' and INSTANT": "true false",
+		"hour(s) + second(s)":                     "40 40", "unix_micros(s) % 10": "1 1", "unix_nanos(s) % 10000": "1000 1001",
+		"date_format(s, 'ss.SSS')": `"30.000" "30.000"`, "date_format(s, 'SSSSSSSSS')": `"000001000" !`,
+		"date_trunc('day', s) < INSTANT": "true true", "extract(SECOND FROM s)": "30.000001 !",
+		"coalesce(s, INSTANT) = INSTANT": "true !", "coalesce(s, LOCAL) = LOCAL": "true !", "s + INTERVAL 1 HOUR > INSTANT": "true !",
+		"coalesce(array(s), array(INSTANT))[0] = INSTANT": "true !",
+		"cast(s AS timestamp) = INSTANT":                  "true true", "to_timestamp(s) = INSTANT": "true true",
+	} {
+		if got := strings.Join(outcomes(t, compile(t, names.Replace(text), record), record), " "); got != want {
+			t.Errorf("%s gives %s, want %s", text, got, want)
+		}
+	}
+}

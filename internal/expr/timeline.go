@@ -94,6 +94,17 @@ func (c *checker) asTime(n *node, beside ...*node) *node {
 	return c.coerce(n, schema.Timestamp)
 }
 
+// asCoarseTime is asTime for a function whose result does not depend on nanoseconds, so text may have any.
+func (c *checker) asCoarseTime(n *node, beside ...*node) *node {
+	moment := c.asTime(n, beside...)
+	if isTextColumn(n) {
+		return c.cast(n, moment.typ)
+	}
+	return moment
+}
+
+func isTextColumn(n *node) bool { return n.is(arrow.STRING) && n.value == nil }
+
 func isNano(n *node) bool { return schema.IsNano(n.typ) }
 
 // hasNanos reports whether n is constant text that spells a time finer than a microsecond.
@@ -119,7 +130,8 @@ func (c *checker) keepingNanos(values []*node) []*node {
 	return values
 }
 
-// unifyToCompare is unify, except that a timestamp(9) can be compared with a time outside its range, such as 9999-12-31.
+// unifyToCompare is unify, except that a timestamp(9) can be compared with a time outside its range, such as 9999-12-31,
+// and text with nanoseconds with a time that has none.
 func (c *checker) unifyToCompare(values ...*node) []*node {
 	values = c.keepingNanos(values)
 	mayNotFit := func(n *node) bool {
@@ -128,7 +140,7 @@ func (c *checker) unifyToCompare(values ...*node) []*node {
 	}
 	isNoTime := func(n *node) bool { return !assignable(n, schema.Timestamp) }
 	if !slices.ContainsFunc(values, isNano) || !slices.ContainsFunc(values, mayNotFit) || slices.ContainsFunc(values, isNoTime) {
-		return c.unify(values...)
+		return c.withNanosOfText(values, c.unify(values...))
 	}
 	seconds := make([]*node, len(values))
 	for i, value := range values {
@@ -139,6 +151,28 @@ func (c *checker) unifyToCompare(values ...*node) []*node {
 		seconds[i] = c.cast(c.coerce(value, t), schema.Decimal(22, 9))
 	}
 	return seconds
+}
+
+// withNanosOfText turns values that were unified as microseconds into counts of nanoseconds, if any comes from a text column.
+func (c *checker) withNanosOfText(values, unified []*node) []*node {
+	t := unified[0].typ
+	if t.ID() != arrow.TIMESTAMP || schema.IsNano(t) || !slices.ContainsFunc(values, isTextColumn) {
+		return unified
+	}
+	count, format := schema.Decimal(22, 0), schema.TimeFormat{Zone: c.Zone}
+	inNanos := func(micros int64) decimal { return decimalOf(micros).Mul(decimalOf(1000)) }
+	parse := parser1(func(text []byte) (decimal, error) {
+		micros, nanos, err := format.ParseSplit(t, text)
+		return inNanos(micros).Add(decimalOf(nanos)), advisePattern(err, text, "timestamp")
+	})
+	for i, value := range values {
+		if isTextColumn(value) {
+			unified[i] = c.apply(count, parse, value)
+		} else {
+			unified[i] = c.apply(count, total1(inNanos), unified[i])
+		}
+	}
+	return unified
 }
 
 // timeConversion casts between the timestamp types. The job's zone relates a timestamp_ntz to an instant.
@@ -228,11 +262,11 @@ func counting(micros int64) builder {
 	}
 }
 
-// instant is asTime for a function that has no meaning without a zone.
+// instant is asCoarseTime for a function that has no meaning without a zone.
 func (c *checker) instant(n *node) *node {
 	if schema.IsNTZ(n.typ) {
 		c.refuse("a timestamp_ntz has no zone, and so no distance from 1970; " +
 			"CAST it to timestamp first, which places it in the job's zone")
 	}
-	return c.asTime(n)
+	return c.asCoarseTime(n)
 }

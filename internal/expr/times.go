@@ -117,7 +117,10 @@ func timeFunctions() []function {
 		{"unix_nanos(time time)", "The nanoseconds since 1970.", "unix_nanos(TIMESTAMP '1970-01-01 00:00:01.000000005')",
 			"1000000005",
 			func(c *checker, args []*node) *node {
-				return c.apply(schema.Long, unchanged, c.cast(c.instant(args[0]), nano))
+				if !isTextColumn(args[0]) {
+					args[0] = c.instant(args[0])
+				}
+				return c.apply(schema.Long, unchanged, c.coerce(args[0], nano))
 			}},
 		{"unix_date(date date)", "The days since 1970.", "unix_date(DATE '1970-01-02')", "1", returns(number, unchanged)},
 		{"timestamp_seconds(seconds number)", "The time so many seconds after 1970.", "timestamp_seconds(1.5)", `"1970-01-01T00:00:01.5Z"`, converting(timestamp)},
@@ -170,6 +173,9 @@ func (c *checker) unixTimestamp(args []*node) *node {
 
 func (c *checker) formatTime(args []*node) *node {
 	moment, zone := c.asTime(args[0]), c.Zone
+	if pattern := args[1].value; pattern != nil && !pattern.isNull(0) && !strings.Contains(read[string](pattern).at(0), "SSSSSSS") {
+		moment = c.asCoarseTime(args[0])
+	}
 	prepare := prepared(c, args[1], func(text string) (*schema.DatePattern, error) {
 		pattern, err := schema.CompileDatePattern(text)
 		if err == nil && pattern.HasZone() && schema.IsNTZ(moment.typ) {
@@ -280,7 +286,10 @@ func (c *checker) timePart(name string, value *node) *node {
 	if part, ok := ofDate[plain]; ok {
 		return c.apply(schema.Int, total1(func(days int32) int32 { return int32(part(days)) }), c.coerce(value, schema.Date))
 	}
-	moment := c.asTime(value)
+	moment := c.asCoarseTime(value)
+	if plain == "second" && c.here.text != "second" { // extract gives the fraction too
+		moment = c.asTime(value)
+	}
 	line := c.timeline(moment.typ)
 	within := func(value, span int64) int64 {
 		local, _ := line.local(value)
@@ -336,7 +345,10 @@ func (u unit) firstDay(days int32) int32 {
 }
 
 func (c *checker) truncateTime(args []*node) *node {
-	moment := c.asTime(args[1])
+	moment := c.asCoarseTime(args[1])
+	if name := args[0].value; name == nil || !name.isNull(0) && strings.HasPrefix(strings.ToLower(read[string](name).at(0)), "nano") {
+		moment = c.asTime(args[1])
+	}
 	line := c.timeline(moment.typ)
 	return withPattern(moment.typ, findTruncation, func(value int64, u unit) (int64, error) {
 		switch {
@@ -382,7 +394,7 @@ func (c *checker) unitsBetween(args []*node) *node {
 }
 
 func (c *checker) monthsBetween(args []*node) *node {
-	to, from := c.asTime(args[0], args[1]), c.asTime(args[1], args[0])
+	to, from := c.asCoarseTime(args[0], args[1]), c.asCoarseTime(args[1], args[0])
 	last, first := c.timeline(to.typ), c.timeline(from.typ)
 	split := func(line timeline, value int64) (months, day, seconds int64, endsMonth bool) {
 		days := line.dayOf(value)

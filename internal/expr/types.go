@@ -166,7 +166,9 @@ func isEmptyList(n *node) bool {
 // coerce is a cast that the writer did not ask for. A constant that does not
 // convert, such as a misspelt date, is refused at once.
 func (c *checker) coerce(n *node, to arrow.DataType) *node {
+	c.coercing = true
 	converted := c.cast(n, to)
+	c.coercing = false
 	if n.value != nil && converted.value == nil {
 		f := &frame{rows: 1}
 		converted.eval(f)
