@@ -41,7 +41,7 @@ func (in *Input) Delivers() components.Delivers {
 // Traits implements [components.Tuner].
 func (o *Output) Traits() components.Traits {
 	traits := components.Traits{Publishes: components.AfterCheckpoint, Prints: o.Path.Text == standard || o.pattern == "/dev/stdout"}
-	if o.IfExists == "replace" && !o.fresh && !o.device {
+	if o.IfExists == "replace" && !o.fresh && o.mode != toDevice {
 		traits.Writes, traits.Replaces = components.WriteReplace, !o.AllowEmpty
 	}
 	return traits
@@ -49,7 +49,7 @@ func (o *Output) Traits() components.Traits {
 
 // NeedsAllPartitions implements [cluster.Singleton].
 func (o *Output) NeedsAllPartitions() string {
-	if o.device || o.inPlace && o.fresh {
+	if o.mode == toDevice || o.mode == inPlace && o.fresh {
 		return ""
 	}
 	return "each needs a file of its own that is complete whenever it dies; use a format that can be appended to, " +

@@ -79,7 +79,7 @@ func (a *pendingAppend) lastAttempt(from string) (*attempt, error) {
 	return nil, unlessMissing(err)
 }
 
-func (a *pendingAppend) begin(source *os.File, target lockedFile) (err error) {
+func (a *pendingAppend) begin(source *os.File, target *lockedFile) (err error) {
 	next := attempt{target.size, seam{Lead: a.Mend}}
 	if a.Dialect != nil {
 		if next.seam, err = a.Dialect.seamOf(target.File, target.size); err != nil {
@@ -94,7 +94,7 @@ func (a *pendingAppend) begin(source *os.File, target lockedFile) (err error) {
 
 // write passes over the bytes of the attempt that the target already has, and appends the others.
 // It returns errOtherBytes if the attempt had left nothing there.
-func (a *pendingAppend) write(source *os.File, target lockedFile, begun attempt) error {
+func (a *pendingAppend) write(source *os.File, target *lockedFile, begun attempt) error {
 	size, err := sizeOf(source.Name())
 	if err != nil || size == a.Skip && target.size > 0 {
 		return err
@@ -113,17 +113,15 @@ func (a *pendingAppend) write(source *os.File, target lockedFile, begun attempt)
 	case errors.Is(err, errOtherBytes) && w.at/pageSize > first/pageSize:
 		return fmt.Errorf("a crash left a part of its rows in the bytes %d to %d, and others have been written behind them; "+
 			"remove those bytes, or move the file aside", first, w.at)
-	case err != nil && w.at > target.size:
-		if now, _ := sizeOf(target.Name()); now == w.at { // or else a program that takes no lock has added to it
-			_ = target.Truncate(target.size) // the next run goes on from here if this fails too
-		}
+	case err != nil:
+		target.takeBack()
 	}
 	return err
 }
 
 // resumingWriter compares what it is given with the file until that ends, and appends from there on.
 type resumingWriter struct {
-	target lockedFile
+	target *lockedFile
 	at     int64
 }
 

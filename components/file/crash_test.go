@@ -64,12 +64,13 @@ func (r *rig) env() *components.Run {
 
 // kill frees the run's locks, as the kernel would.
 func (r *rig) kill() {
-	w := r.out.destination.(*writer)
-	_ = w.publisher.wait()
-	if w.journal != nil {
-		r.must(w.journal.close())
+	switch w := r.out.destination.(type) {
+	case *rollingWriter:
+		w.publisher.Wait()
+		r.must(w.endJournal((*journal).close))
+	case *inPlaceWriter:
+		w.marks.folder.Close()
 	}
-	w.marks.folder.Close()
 }
 
 // restart drops the run, if there is one, without closing it.
@@ -157,8 +158,8 @@ func TestTheNextRunFinishesAPublishThatWasCutShort(t *testing.T) {
 		r.commit(3, 4, 5)
 		r.prepare()
 		r.save()
-		moves := r.out.destination.(*writer).moves
-		r.must(moves[0].publish())
+		moves := r.out.destination.(*stagedWriter).moves
+		r.must(moves[0].do(markSurvey{}))
 		if ifExists == "append" {
 			r.cutOff(moves[1], len("4"))
 		}
@@ -200,7 +201,7 @@ func TestARolledFileAppearsOnlyOnceItsCheckpointHasSettled(t *testing.T) {
 		}
 		settle := func() {
 			r.must(r.out.Committed(r.checkpoint))
-			r.must(r.out.destination.(*writer).publisher.wait())
+			r.out.destination.(*rollingWriter).publisher.Wait()
 		}
 		r.must(r.restart())
 		r.commit(0)
@@ -227,7 +228,7 @@ func TestWithoutCheckpointsEveryCommitIsKeptAndATornOneRemoved(t *testing.T) {
 		r.must(r.restart())
 		r.commit(1)
 		r.commit(22222, 33333)
-		f := r.out.destination.(*writer).openFiles()[0]
+		f := r.out.destination.(interface{ openFiles() []*outFile }).openFiles()[0]
 		r.must(os.Truncate(f.path(), f.length-3))
 		r.must(r.restart())
 		r.expect(0, 1)

@@ -48,7 +48,7 @@ func outputsAllowEmpty(source string, all []*components.Plan) (allowed bool) {
 
 // CrossCheck refuses files that the job would read, or write twice.
 func (o *Output) CrossCheck(p *components.Plan, all []*components.Plan) {
-	if o.device || o.layout == nil {
+	if o.mode == toDevice || o.layout == nil {
 		return
 	}
 	written := o.glob()
@@ -77,9 +77,8 @@ func (o *Output) glob() string {
 		path := followLinks(o.pattern)
 		return glob{filepath.Dir(path), filepath.Base(path), true}.resolved()
 	}
-	root := o.root()
-	rest := escapeGlob(strings.TrimPrefix(o.pattern, root))
-	return filepath.Join(escapeGlob(realFolder(root)), strings.ReplaceAll(rest, hole, "*"))
+	rest := escapeGlob(strings.TrimPrefix(o.pattern, o.root))
+	return filepath.Join(escapeGlob(realFolder(o.root)), strings.ReplaceAll(rest, hole, "*"))
 }
 
 // resolved returns the whole pattern, free of symbolic links as far as it exists.

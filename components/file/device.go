@@ -11,6 +11,7 @@ import (
 
 // device writes to what cannot be staged or cut back: standard output, a pipe, /dev/null.
 type device struct {
+	untimed
 	path    string
 	layout  *layout
 	workers int
@@ -122,11 +123,7 @@ func (d *device) Publish(ctx context.Context) error {
 	})
 }
 
-// A device has nothing to save, and nothing to do between rows.
-
-func (d *device) Save() ([]byte, error)                          { return nil, nil }
-func (d *device) Committed([]byte) error                         { return nil }
-func (d *device) Tick(components.Tick, *components.Output) error { return nil }
+func (d *device) Save() ([]byte, error) { return nil, nil }
 
 func (d *device) close() error {
 	if d.abandoned || d.file == nil || d.file == os.Stdout || d.file == os.Stderr {

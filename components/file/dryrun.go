@@ -19,6 +19,6 @@ func (in *Input) Reread(int64) bool {
 // Arrow files are encoded only as they are written.
 func (o *Output) OpenDry(ctx context.Context, run *components.Run) (dryrun.Mode, error) {
 	null := &device{path: os.DevNull, layout: o.layout, workers: run.Executors}
-	o.device, o.destination, o.variables = true, null, map[string]string{"run_id": run.ID, "part": hole}
+	o.mode, o.destination, o.variables = toDevice, null, map[string]string{"run_id": run.ID, "part": hole}
 	return dryrun.Mode{Commits: true, Finish: null.Publish}, null.open(ctx)
 }

@@ -2,240 +2,171 @@ package file
 
 import (
 	"bytes"
-	"encoding/binary"
-	"errors"
-	"fmt"
-	"hash/crc32"
-	"io"
+	"context"
 	"os"
 	"path/filepath"
 	"slices"
 	"sync"
+	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/jobrun/jobrun/components"
 )
 
-// A stream appends straight to a file that other jobs may append to as well. So that the next run can tell
-// this one's bytes from theirs after a crash, the journal gets checksums of each append before it is made.
+// inPlaceWriter appends a stream's rows straight to files that other jobs may append to as well. So that the next run
+// can tell this one's bytes from theirs after a crash, the journal gets checksums of each append before it is made.
+type inPlaceWriter struct {
+	streamFiles
+	marks streamMarks
 
-func (w *writer) startInPlace(target, resolved string) (*outFile, error) {
+	mu sync.Mutex // guards the journal and recent while files are appended to
+	// recent has the appends that a crash may still take back.
+	recent []journalEntry
+}
+
+// forgetAfter is how long a partition is kept track of without new rows.
+const forgetAfter = time.Minute
+
+func (w *inPlaceWriter) open(ctx context.Context) error {
+	w.start = w.startFile
+	if err := w.begin(journalEntry{Root: storedPath(w.root), Checksums: true}); err != nil {
+		return err
+	}
+	w.marks.folder, _ = openToRead(w.realRoot) // a folder that cannot be read shows no marks
+	if w.IfExists == "replace" {               // a stream replaces nothing until it has rows or has ended well
+		return nil
+	}
+	return w.Prepare(ctx, nil)
+}
+
+func (w *inPlaceWriter) startFile(f *outFile, target string) error {
 	old, seam, err := w.inspect(target)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	if err := makeFolder(filepath.Dir(target)); err != nil {
-		return nil, err
+		return err
 	}
-	f := &outFile{origin: journalEntry{Path: storedPath(target)}, seam: seam}
+	f.origin.Path, f.seam = storedPath(target), seam
 	switch {
 	case old == nil:
 	case w.appends(target):
 		f.length, f.inode = old.Size(), inodeOf(old)
 	default:
-		if err := checkNoStream(target); err != nil {
-			return nil, err
+		if err := (markSurvey{}).checkNoStream(target); err != nil {
+			return err
 		}
 		if err := os.Truncate(target, 0); err != nil {
-			return nil, err
+			return err
 		}
 		f.inode = inodeOf(old)
 	}
 	if w.IfExists != "append" {
-		w.claimed[target] = true
+		w.begun[target] = true
 	}
-	w.marks.set(resolved, unix.F_RDLCK)
-	return f, nil
+	w.marks.set(f.resolved, unix.F_RDLCK)
+	return nil
 }
 
-// appendInPlace returns once the queues of the files are on disk.
-func (w *writer) appendInPlace(files []*outFile) error {
-	if err := w.announceAppends(files...); err != nil {
+func (w *inPlaceWriter) write(_ context.Context, pieces []piece) error {
+	if err := w.add(pieces); err != nil {
 		return err
 	}
-	var mu sync.Mutex // guards the journal and newFolders
-	return each(files, parallelSyncs, func(f *outFile) error {
-		file, err := createLocked(f.path())
-		if err != nil {
-			return err
-		}
-		defer file.Close()
-		if file.size == 0 {
-			mu.Lock()
-			w.newFolders[filepath.Dir(f.path())] = true
-			mu.Unlock()
-		}
-		if file.size != f.length || file.size > 0 && file.inode != f.inode {
-			// Another job has appended, or log rotation has moved or emptied the file.
-			if f.seam, err = w.layout.dialect.seamOf(file.File, file.size); err != nil {
-				return err
-			}
-			f.length, f.inode = file.size, file.inode
-			mu.Lock()
-			err = w.announceAppends(f)
-			mu.Unlock()
-			if err != nil {
-				return err
-			}
-		}
-		return f.appendTo(file)
-	})
+	return w.flush(true, w.writeOut)
 }
 
-func (f *outFile) appendTo(file lockedFile) error {
-	for _, part := range f.announced {
-		n, err := file.Write(part)
-		f.length += int64(n)
-		if err != nil {
-			if now, _ := sizeOf(f.path()); now == f.length { // or else a program that takes no lock has added to it
-				_ = file.Truncate(file.size) // the next run does it if this fails too
-			}
+// writeOut returns once the queues of the files are on disk.
+func (w *inPlaceWriter) writeOut(files []*outFile) error {
+	if err := w.announce(files...); err != nil {
+		return err
+	}
+	return each(files, parallelSyncs, w.appendTo)
+}
+
+func (w *inPlaceWriter) appendTo(f *outFile) error {
+	file, err := createLocked(f.path())
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	if file.size != f.length || file.size > 0 && inodeOf(file.info) != f.inode {
+		// Another job has appended, or log rotation has moved or emptied the file.
+		if f.seam, err = w.layout.dialect.seamOf(file.File, file.size); err != nil {
+			return err
+		}
+		f.length, f.inode = file.size, inodeOf(file.info)
+		if err := w.announce(f); err != nil {
 			return err
 		}
 	}
-	f.inode, f.seam.Lead = file.inode, nil
+	if err := writeAll(file, f.announced...); err != nil {
+		file.takeBack()
+		return err
+	}
+	f.length, f.inode, f.seam.Lead = file.end, inodeOf(file.info), nil
 	f.queue, f.announced, f.queued, f.borrowed = nil, nil, 0, false
-	return file.syncUnlocked()
+	if err := file.syncUnlocked(); err != nil || file.size > 0 {
+		return err
+	}
+	return syncPath(filepath.Dir(f.path()))
 }
 
-// announceAppends settles which bytes go to the end of each file, and writes their checksums to the journal.
-func (w *writer) announceAppends(files ...*outFile) error {
+// announce decides which bytes go to the end of each file, and writes their checksums to the journal.
+func (w *inPlaceWriter) announce(files ...*outFile) error {
+	w.mu.Lock()
+	defer w.mu.Unlock()
 	for _, f := range files {
-		parts := append([][]byte{f.seam.Lead}, f.queue...)
+		f.announced = append([][]byte{f.seam.Lead}, f.queue...)
 		if f.seam.LineEnd != "" && f.queued > 0 {
 			var rows bytes.Buffer
 			if err := w.layout.dialect.copyRows(&rows, bytes.NewReader(slices.Concat(f.queue...)), f.seam.LineEnd); err != nil {
 				return err
 			}
-			parts = [][]byte{f.seam.Lead, rows.Bytes()}
+			f.announced = [][]byte{f.seam.Lead, rows.Bytes()}
 		}
-		f.announced = slices.DeleteFunc(parts, func(part []byte) bool { return len(part) == 0 })
 		entry := journalEntry{
 			Path: f.origin.Path, Step: w.step, Length: f.length, New: f.inode == 0,
 			Inode: f.inode, Lead: len(f.seam.Lead), Sums: checksums(f.length, f.announced), Start: firstBytes(f.announced),
 		}
 		w.journal.add(entry)
-		w.journal.unsettled = append(w.journal.unsettled, entry)
+		w.recent = append(w.recent, entry)
 	}
 	// A line that a power cut tears spoils no other, so plain lines that are never taken back do without the sync.
-	return w.journal.write(w.checkpoints() || w.layout.compression != "" || !w.layout.dialect.Lines)
+	return w.journal.write(w.run.Checkpoints || w.layout.compression != "" || !w.layout.dialect.Lines)
 }
 
-var castagnoli = crc32.MakeTable(crc32.Castagnoli)
-
-// sumSize is that of a stretch's length and CRC.
-const sumSize = 2 + 4
-
-// checksums describes an append in stretches that end wherever a crash can cut it off: after a write, or after a page.
-func checksums(offset int64, parts [][]byte) (sums []byte) {
-	for _, part := range parts {
-		for len(part) > 0 {
-			n := min(len(part), int(pageSize-offset%pageSize))
-			sums = binary.LittleEndian.AppendUint16(sums, uint16(n))
-			sums = binary.LittleEndian.AppendUint32(sums, crc32.Checksum(part[:n], castagnoli))
-			part, offset = part[n:], offset+int64(n)
+// Tick forgets the partitions that no longer get rows, and the appends that are final.
+func (w *inPlaceWriter) Tick(tick components.Tick, _ *components.Output) error {
+	for name, f := range w.files {
+		if !w.fixed && tick.Now.Sub(f.touched) > forgetAfter && w.isFinal(f.step) {
+			w.targets.release(f.resolved)
+			w.marks.set(f.resolved, unix.F_UNLCK)
+			delete(w.files, name)
 		}
 	}
-	return sums
+	w.recent = slices.DeleteFunc(w.recent, func(e journalEntry) bool { return w.isFinal(e.Step) })
+	if !w.journal.isLong(len(w.files) + len(w.recent)) {
+		return nil
+	}
+	return w.journal.rewrite(w.recent)
 }
 
-func firstBytes(parts [][]byte) (start []byte) {
-	const most = 256
-	for _, part := range parts {
-		start = append(start, part[:min(len(part), most-len(start))]...)
-	}
-	return start
-}
+// Save implements [components.Saver].
+func (w *inPlaceWriter) Save() ([]byte, error) { return w.save(w.openFiles) }
 
-// provenEnd returns how far the file has the bytes of an append, and whether that is all of them.
-func (e journalEntry) provenEnd(file io.ReaderAt) (end int64, whole bool, err error) {
-	end = e.Length
-	page := make([]byte, pageSize)
-	if n, err := file.ReadAt(page[:len(e.Start)], end); errors.Is(err, io.EOF) && bytes.HasPrefix(e.Start, page[:n]) {
-		return end + int64(n), false, nil
-	}
-	for sums := e.Sums; len(sums) >= sumSize; sums = sums[sumSize:] {
-		stretch := page[:min(binary.LittleEndian.Uint16(sums), pageSize)]
-		_, err := file.ReadAt(stretch, end)
-		if err != nil && !errors.Is(err, io.EOF) {
-			return end, false, err
-		}
-		if err != nil || crc32.Checksum(stretch, castagnoli) != binary.LittleEndian.Uint32(sums[2:]) {
-			return end, false, nil
-		}
-		end += int64(len(stretch))
-	}
-	return end, true, nil
-}
-
-// takeBack says which of a crashed run's appends are removed.
-type takeBack int
-
-const (
-	// ifTorn is for a stream without checkpoints, whose rows may have been acknowledged once they were written.
-	ifTorn takeBack = iota
-	// evenIfWhole is for appends after a checkpoint, whose rows come again.
-	evenIfWhole
-)
-
-// undoAppends removes the appends that came after a step, the last one first.
-func undoAppends(appends []journalEntry, step int64, which takeBack) error {
-	latest := map[storedPath]int64{}
-	for _, e := range slices.Backward(appends) {
-		// An append that was announced again was not made as first announced.
-		if e.Step <= step || latest[e.Path] == e.Step {
-			continue
-		}
-		latest[e.Path] = e.Step
-		if err := e.undo(string(e.Path), which); err != nil {
-			return err
-		}
-		if rotated := e.rotatedTo(); rotated != "" {
-			if err := e.undo(rotated, which); !errors.Is(err, errWrittenBehind) && err != nil {
-				return err
-			}
-		}
-	}
-	return nil
-}
-
-var errWrittenBehind = errors.New("others have been written behind them")
-
-func (e journalEntry) undo(path string, which takeBack) error {
-	file, err := openLocked(path, 0)
-	if err != nil {
-		return unlessMissing(err)
-	}
-	defer file.Close()
-	end, whole, err := e.provenEnd(file)
-	switch {
-	case err != nil || whole && which == ifTorn:
-		return err
-	case end != file.size && end <= e.Length+int64(e.Lead):
-		return nil // none of its rows are in this file
-	case end != file.size:
-		return fmt.Errorf("%s has rows in its bytes %d to %d that a crash left unconfirmed, and %w; "+
-			"those rows will be written again, so remove these bytes, or move the file aside",
-			path, e.Length, end, errWrittenBehind)
-	case e.New:
-		return os.Remove(path)
-	}
-	if err := file.Truncate(e.Length); err != nil {
+// Prepare implements [components.Publisher].
+func (w *inPlaceWriter) Prepare(context.Context, *components.Output) error {
+	if err := w.ensureFile(); err != nil {
 		return err
 	}
-	return file.Sync()
+	return w.flush(true, w.writeOut)
 }
 
-// rotatedTo returns the name that the file of an append now has in its folder, if that is another.
-func (e journalEntry) rotatedTo() string {
-	if e.New || hasInode(string(e.Path), e.Inode) {
-		return ""
-	}
-	folder := filepath.Dir(string(e.Path))
-	entries, _ := os.ReadDir(folder) // a file that cannot be found keeps its rows
-	for _, entry := range entries {
-		if info, err := entry.Info(); err == nil && info.Mode().IsRegular() && inodeOf(info) == e.Inode {
-			return filepath.Join(folder, entry.Name())
-		}
-	}
-	return ""
+// Publish implements [components.Publisher]. The rows are in their files already.
+func (w *inPlaceWriter) Publish(context.Context) error { return w.endJournal((*journal).remove) }
+
+func (w *inPlaceWriter) close() error {
+	w.marks.folder.Close()
+	return w.endJournal(w.abandon)
 }

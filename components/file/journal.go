@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"slices"
 
 	"github.com/zeebo/xxh3"
 )
@@ -21,8 +20,6 @@ type journal struct {
 	unwritten []byte
 	entries   int
 	lastStep  int64
-	// unsettled has the appends in place that may still have to be taken back.
-	unsettled []journalEntry
 	// A stream that stages its files keeps these open.
 	writing, lock *os.File
 }
@@ -96,10 +93,10 @@ func (j *journal) start() (err error) {
 	}
 	j.lock = lock.File
 	j.writing, err = os.OpenFile(filepath.Join(j.dir(), writingName), os.O_WRONLY|os.O_CREATE|os.O_TRUNC, stateMode)
-	if err != nil || !j.head.SelfContained {
-		return err
+	if err == nil && j.head.SelfContained {
+		err = j.rewrite(nil)
 	}
-	return replaceState(j.path(), head)
+	return errors.Join(err, syncPath(filepath.Dir(staging)))
 }
 
 func (j *journal) dir() string {
@@ -156,9 +153,8 @@ func (j *journal) remove() error {
 }
 
 // announce records what is needed to take back the appends that a stream is about to make to staged files.
-func (w *writer) announce(files []*outFile) error {
-	j := w.journal
-	if err := j.write(true); err != nil || w.checkpoints() {
+func (j *journal) announce(files []*outFile) error {
+	if err := j.write(true); err != nil || j.head.Checkpoints {
 		return err
 	}
 	appends := make([]announcedAppend, len(files))
@@ -171,20 +167,23 @@ func (w *writer) announce(files []*outFile) error {
 	return j.writing.Sync()
 }
 
-// compactJournal drops the entries of files that are published, and of appends that are settled.
-func (w *writer) compactJournal() error {
+// isLong reports whether the journal is worth rewriting, if about so many of its entries are still needed.
+func (j *journal) isLong(needed int) bool {
 	const slack = 1000
-	j := w.journal
-	j.unsettled = slices.DeleteFunc(j.unsettled, func(e journalEntry) bool { return w.isSettled(e.Step) })
-	if j.entries < 2*(len(w.files)+len(j.unsettled))+slack || !w.inPlace && !w.isSettled(j.lastStep) {
+	return j.entries >= 2*needed+slack
+}
+
+func (j *journal) rewrite(entries []journalEntry) error {
+	j.entries = len(entries)
+	return replaceState(j.path(), appendRecords(appendRecords(nil, j.head), entries...))
+}
+
+// endJournal calls end unless the journal has been ended, or was never begun.
+func (s *fileSet) endJournal(end func(*journal) error) error {
+	j := s.journal
+	if j == nil {
 		return nil
 	}
-	entries := append([]journalEntry{j.head}, j.unsettled...)
-	if !w.inPlace {
-		for _, f := range append(w.publisher.waiting(), w.openFiles()...) {
-			entries = append(entries, f.origin)
-		}
-	}
-	j.entries = len(entries)
-	return replaceState(j.path(), appendRecords(nil, entries...))
+	s.journal = nil
+	return end(j)
 }

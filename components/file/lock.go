@@ -4,8 +4,10 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"iter"
 	"os"
 	"path/filepath"
+	"syscall"
 	"time"
 
 	"github.com/zeebo/xxh3"
@@ -33,12 +35,26 @@ func lockByte(f *os.File, kind int16, offset int64) error {
 // lockedFile is a file to which no other job appends until it is unlocked or closed.
 type lockedFile struct {
 	*os.File
-	size  int64
-	inode uint64
+	// info and size are as of locking, and end is the size after the writes since.
+	info      fs.FileInfo
+	size, end int64
+}
+
+func (f *lockedFile) Write(p []byte) (int, error) {
+	n, err := f.File.Write(p)
+	f.end += int64(n)
+	return n, err
+}
+
+// takeBack removes what was written, unless a program that takes no lock has added to it. If it fails, recovery deals with the bytes.
+func (f *lockedFile) takeBack() {
+	if now, err := f.Stat(); err == nil && now.Size() == f.end {
+		_ = f.Truncate(f.size)
+	}
 }
 
 // openLocked waits for its turn at the file that the path names. The flags are added to those for appending.
-func openLocked(path string, flags int) (lockedFile, error) {
+func openLocked(path string, flags int) (*lockedFile, error) {
 	const longestWait, longestPause = 10 * time.Minute, 20 * time.Millisecond
 	deadline := time.Now().Add(longestWait)
 	for pause := 50 * time.Microsecond; time.Now().Before(deadline); pause = min(2*pause, longestPause) {
@@ -48,33 +64,29 @@ func openLocked(path string, flags int) (lockedFile, error) {
 		}
 		time.Sleep(pause)
 	}
-	return lockedFile{}, fmt.Errorf("another process has kept %s locked for %s; end it, and run the job again", path, longestWait)
+	return nil, fmt.Errorf("another process has kept %s locked for %s; end it, and run the job again", path, longestWait)
 }
 
-func tryLocked(path string, flags int) (lockedFile, error) {
+func tryLocked(path string, flags int) (*lockedFile, error) {
 	f, err := os.OpenFile(path, os.O_RDWR|os.O_APPEND|flags, fileMode)
 	if err != nil {
-		return lockedFile{}, err
+		return nil, err
 	}
-	err = lockByte(f, unix.F_WRLCK, writerByte)
-	if errors.Is(err, errLocked) {
-		f.Close()
-		return lockedFile{}, err
-	}
-	var stat unix.Stat_t
-	err = unix.Fstat(int(f.Fd()), &stat)
-	if err == nil && stat.Nlink == 0 && !hasInode(path, stat.Ino) { // the last holder has removed it
+	lockErr := lockByte(f, unix.F_WRLCK, writerByte)
+	info, err := f.Stat()
+	// The last holder may have removed the file.
+	if errors.Is(lockErr, errLocked) || err == nil && info.Sys().(*syscall.Stat_t).Nlink == 0 && !hasInode(path, inodeOf(info)) {
 		err = errLocked
 	}
 	if err != nil {
 		f.Close()
-		return lockedFile{}, err
+		return nil, err
 	}
-	return lockedFile{f, stat.Size, stat.Ino}, nil
+	return &lockedFile{f, info, info.Size(), info.Size()}, nil
 }
 
 // createLocked is openLocked for a file that may be missing, as may its folder.
-func createLocked(path string) (lockedFile, error) {
+func createLocked(path string) (*lockedFile, error) {
 	f, err := openLocked(path, os.O_CREATE)
 	if !errors.Is(err, fs.ErrNotExist) {
 		return f, err
@@ -86,7 +98,7 @@ func createLocked(path string) (lockedFile, error) {
 }
 
 // syncUnlocked lets the next job append while this one waits for the disk.
-func (f lockedFile) syncUnlocked() error {
+func (f *lockedFile) syncUnlocked() error {
 	_ = lockByte(f.File, unix.F_UNLCK, writerByte) // closing frees it in any case
 	return f.Sync()
 }
@@ -107,21 +119,38 @@ func (m streamMarks) set(target string, kind int16) {
 	}
 }
 
+// markSurvey looks for marks on several files at one moment. It has the folders that bear none.
+type markSurvey map[string]bool
+
 // checkNoStream refuses to replace a file that bears a running stream's mark.
-func checkNoStream(target string) error {
+func (unmarked markSurvey) checkNoStream(target string) error {
 	resolved := realFolder(target)
-	for below, folder := resolved, filepath.Dir(resolved); folder != below; below, folder = folder, filepath.Dir(folder) {
-		f, err := openToRead(folder)
-		if err != nil {
-			continue
-		}
-		lock := unix.Flock_t{Type: unix.F_WRLCK, Start: markByte(folder, resolved), Len: 1}
-		err = unix.FcntlFlock(f.Fd(), getLock, &lock)
-		f.Close()
-		if err == nil && lock.Type != unix.F_UNLCK {
+	for folder := range foldersAbove(resolved) {
+		unmarked[folder] = unmarked[folder] || !isLocked(folder, 0, 0)
+		if !unmarked[folder] && isLocked(folder, markByte(folder, resolved), 1) {
 			return fmt.Errorf("a running job appends to %s, and replacing it would lose that job's rows; "+
 				"use another path, or if_exists: append", target)
 		}
 	}
 	return nil
+}
+
+// isLocked takes a length of zero for all bytes.
+func isLocked(path string, start, length int64) bool {
+	f, err := openToRead(path)
+	if err != nil {
+		return false
+	}
+	defer f.Close()
+	lock := unix.Flock_t{Type: unix.F_WRLCK, Start: start, Len: length}
+	return unix.FcntlFlock(f.Fd(), getLock, &lock) == nil && lock.Type != unix.F_UNLCK
+}
+
+// foldersAbove yields the folders in which a path lies, the innermost first.
+func foldersAbove(path string) iter.Seq[string] {
+	return func(yield func(string) bool) {
+		for folder := filepath.Dir(path); folder != path && yield(folder); {
+			path, folder = folder, filepath.Dir(folder)
+		}
+	}
 }

@@ -6,18 +6,16 @@ import (
 	"io/fs"
 	"os"
 	"time"
-
-	"github.com/jobrun/jobrun/components"
 )
 
-// outFile is one file that an output is writing. One of many is open only while it
+// outFile is one file that an output is writing. It is open only while it
 // is flushed, so the number of partitions is not bound by the number of open files.
 type outFile struct {
 	// origin has the path to which bytes go, and for a staged file the target.
 	origin journalEntry
 	length int64
-	// resolved is the target without symbolic links.
-	resolved string
+	// name is the filled path, and resolved the target without symbolic links.
+	name, resolved string
 
 	// A file that is written in place was last seen with this inode, or zero if it was missing.
 	// Announced has the bytes of the append that is under way.
@@ -37,10 +35,6 @@ type outFile struct {
 	started, touched time.Time
 	// step is the last commit or tick that changed the file.
 	step int64
-
-	// The only file of a run that ends stays open, and if it is direct it has records.
-	handle  *os.File
-	records components.FileWriter
 }
 
 func (f *outFile) path() string { return string(f.origin.Path) }
@@ -72,45 +66,22 @@ func (f *outFile) add(l *layout, p piece) {
 }
 
 // flush writes the queue of a staged file. If that fails, the file is as it was.
-func (f *outFile) flush(sync bool) (err error) {
-	file := f.handle
-	if file == nil {
-		if file, err = f.open(); err != nil {
-			return err
-		}
-		defer func() { err = errors.Join(err, f.explain(file.Close())) }()
-	}
-	if err = writeAll(file, f.queue...); err != nil {
-		_ = file.Truncate(f.length) // the next run does it if this fails too
-	} else if sync {
-		err = file.Sync()
-	} else {
-		writeBack(file, f.length, f.length+f.queued)
-	}
+func (f *outFile) flush() error {
+	file, err := os.OpenFile(f.path(), os.O_WRONLY|os.O_CREATE|os.O_APPEND, fileMode)
 	if err != nil {
 		return f.explain(err)
 	}
-	f.length += f.queued
-	f.queue, f.queued, f.borrowed = nil, 0, false
-	return nil
+	w := &writeBehind{file, f.length}
+	if err := writeAll(w, f.queue...); err != nil {
+		_ = file.Truncate(f.length) // the next run does it if this fails too
+		file.Close()
+		return f.explain(err)
+	}
+	f.length, f.queue, f.queued, f.borrowed = w.written, nil, 0, false
+	return f.explain(file.Close())
 }
 
-func (f *outFile) open() (*os.File, error) {
-	file, err := os.OpenFile(f.path(), os.O_WRONLY|os.O_CREATE|os.O_APPEND, fileMode)
-	return file, f.explain(err)
-}
-
-// close ends a file that has stayed open.
-func (f *outFile) close() (err error) {
-	if f.records != nil {
-		err = f.records.Close()
-	}
-	if f.handle != nil {
-		err = errors.Join(err, f.handle.Close())
-	}
-	f.records, f.handle = nil, nil
-	return err
-}
+func (f *outFile) sync() error { return f.explain(syncPath(f.path())) }
 
 // explain names the file that the user knows in place of a staged one.
 func (f *outFile) explain(err error) error {
@@ -120,24 +91,20 @@ func (f *outFile) explain(err error) error {
 	return err
 }
 
-// writeBack starts sending to the disk each stretch that a write from start to end has completed.
+// writeBehind starts sending to the disk each stretch of a file that its writes have completed.
 // Smaller stretches cost more in the kernel than the shorter last sync saves.
-func writeBack(file *os.File, start, end int64) {
-	const stretch = 4 << 20
-	if from, to := start/stretch*stretch, end/stretch*stretch; to > from {
-		startWriteBack(file, from, to-from)
-	}
-}
-
-// writeBehind is a file that calls writeBack as it grows.
 type writeBehind struct {
 	file    *os.File
 	written int64
 }
 
 func (w *writeBehind) Write(p []byte) (int, error) {
+	const stretch = 4 << 20
 	n, err := w.file.Write(p)
-	writeBack(w.file, w.written, w.written+int64(n))
+	from := w.written / stretch * stretch
 	w.written += int64(n)
+	if to := w.written / stretch * stretch; to > from {
+		startWriteBack(w.file, from, to-from)
+	}
 	return n, err
 }

@@ -1,6 +1,7 @@
 package file
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"path/filepath"
@@ -29,13 +30,11 @@ type Output struct {
 	fixed bool
 	// pattern is the absolute path, with a hole for each value and variable.
 	pattern string
-	// device says that the path is not a file that can be staged, but standard output, a pipe or the like.
-	device bool
-	stream bool
+	// root is the folder that holds all files of the output.
+	root string
+	mode writeMode
 	// fresh says that no earlier run has used the names.
 	fresh bool
-	// inPlace says that rows go straight to their file, which happens only behind a stream.
-	inPlace bool
 	// always says that the file is written even if the run has no rows.
 	always bool
 
@@ -45,22 +44,39 @@ type Output struct {
 	destination
 }
 
+// writeMode says which destination an output has.
+type writeMode int
+
+const (
+	staged   writeMode = iota // a run that ends publishes all its files together
+	rolling                   // a stream publishes each file when it is full
+	inPlace                   // a stream appends straight to its files
+	toDevice                  // standard output, a pipe or the like gets rows as they come
+)
+
 // Roll says when a file is finished. The first limit that is reached counts.
 type Roll struct {
 	Every time.Duration   `yaml:"every" min:"1ms" short:"true" doc:"How long a file takes rows after its first. Behind a stream the default is 1h."`
 	Size  components.Size `yaml:"size" short:"true" doc:"The largest size of a file. For Parquet and Arrow files, that of the rows before compression."`
 }
 
-// destination is where the pieces of an output go: a device or a set of files.
+// destination is where the pieces of an output go: a device, or the staged, rolling or in-place writer.
 // It makes the output a Publisher, Saver, Committer and Ticker.
 type destination interface {
 	components.Publisher
 	components.Saver
 	components.Committer
 	components.Ticker
+	open(ctx context.Context) error
 	write(ctx context.Context, pieces []piece) error
 	close() error
 }
+
+// untimed is for a destination that waits neither for checkpoints nor for the clock.
+type untimed struct{}
+
+func (untimed) Committed([]byte) error                         { return nil }
+func (untimed) Tick(components.Tick, *components.Output) error { return nil }
 
 const (
 	defaultRollEvery = time.Hour
@@ -81,16 +97,22 @@ func (o *Output) Plan(p *components.Plan) {
 	}
 	o.pattern = o.absolute(o.Path.Pattern(func(bool) string { return hole }))
 	checkLocal(p, "path", o.pattern)
-	o.device = o.Path.Text == standard || isDevice(o.pattern)
-	o.stream = p.Upstream.Stream
+	before, _, open := strings.Cut(o.pattern, hole)
+	if !open {
+		before = followLinks(before)
+	}
+	o.root = filepath.Dir(before)
+	if o.Path.Text == standard || isDevice(o.pattern) {
+		o.mode = toDevice
+	}
 	if text := o.Path.Text; text == "" || strings.HasSuffix(text, "/") {
 		p.Fault("path", "path needs the name of a file, as in out/orders.jsonl")
 		return
 	}
-	if o.layout = planLayout(p, o.Format, o.pattern, o.device); o.layout == nil {
+	if o.layout = planLayout(p, o.Format, o.pattern, o.mode == toDevice); o.layout == nil {
 		return
 	}
-	if o.device {
+	if o.mode == toDevice {
 		o.planDevice(p)
 	} else {
 		o.planFiles(p)
@@ -108,7 +130,7 @@ func (o *Output) planDevice(p *components.Plan) {
 	if o.Roll != nil {
 		p.Fault("roll", "roll is for files, not for standard output or a device")
 	}
-	if o.stream && o.layout.newWriter != nil {
+	if p.Upstream.Stream && o.layout.newWriter != nil {
 		p.Fault("format", "%s is complete only at its end, so a stream must write it to files with {{part}} in their path", o.layout.format)
 	}
 }
@@ -141,34 +163,25 @@ func (o *Output) planFiles(p *components.Plan) {
 		p.Fault("roll", "roll needs size or every, as in roll: {size: 100MB, every: 1h}")
 	}
 	o.fresh = fresh
-	o.inPlace = o.stream && o.Roll == nil && o.layout.appendable()
 	o.always = o.fixed && !parts && (!fresh || !p.Upstream.Consumes)
-	if o.stream && !o.inPlace && parts {
-		if o.Roll == nil {
-			o.Roll = new(Roll)
-		}
-		if o.Roll.Every == 0 {
-			o.Roll.Every = defaultRollEvery
-		}
+	switch {
+	case !p.Upstream.Stream:
+		o.mode = staged
+	case o.Roll == nil && o.layout.appendable():
+		o.mode = inPlace
+	default:
+		o.mode = rolling
+	}
+	if o.mode == rolling && parts {
+		o.Roll = cmp.Or(o.Roll, new(Roll))
+		o.Roll.Every = cmp.Or(o.Roll.Every, defaultRollEvery)
 	}
 }
 
 // direct reports whether records go straight into one Parquet or Arrow file.
 // Otherwise they are spooled, and each file is written when it is finished.
 func (o *Output) direct() bool {
-	return o.layout.newWriter != nil && (o.device || o.single())
-}
-
-// single reports whether a run that ends writes one file.
-func (o *Output) single() bool { return !o.stream && o.Roll == nil && o.fixed }
-
-// root returns the folder that holds all files of the output.
-func (o *Output) root() string {
-	fixed, _, open := strings.Cut(o.pattern, hole)
-	if !open {
-		fixed = followLinks(fixed)
-	}
-	return filepath.Dir(fixed)
+	return o.layout.newWriter != nil && (o.mode == toDevice || o.mode == staged && o.Roll == nil && o.fixed)
 }
 
 // Open implements [components.Sink].
@@ -176,15 +189,19 @@ func (o *Output) Open(ctx context.Context, run *components.Run) error {
 	if o.destination != nil {
 		return nil
 	}
-	if o.device {
-		d := newDevice(o, run)
-		o.destination = d
-		return d.open(ctx)
-	}
 	o.nameRun(run.ID)
-	w := &writer{Output: o, run: run, files: map[string]*outFile{}, claimed: map[string]bool{}}
-	o.destination = w
-	if err := w.open(); err != nil {
+	files := &fileSet{Output: o, run: run, files: map[string]*outFile{}, begun: map[string]bool{}}
+	switch o.mode {
+	case staged:
+		o.destination = &stagedWriter{fileSet: files}
+	case rolling:
+		o.destination = &rollingWriter{streamFiles: streamFiles{fileSet: files}}
+	case inPlace:
+		o.destination = &inPlaceWriter{streamFiles: streamFiles{fileSet: files}}
+	case toDevice:
+		o.destination = newDevice(o, run)
+	}
+	if err := o.open(ctx); err != nil {
 		return fmt.Errorf("opening %s: %w", strings.ReplaceAll(o.pattern, hole, "*"), err)
 	}
 	return nil

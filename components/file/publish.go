@@ -1,7 +1,6 @@
 package file
 
 import (
-	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -10,8 +9,6 @@ import (
 	"path/filepath"
 	"strings"
 	"syscall"
-
-	"github.com/jobrun/jobrun/components"
 )
 
 // spoolSuffix marks a staged file that is converted to the file of the same name without it.
@@ -42,85 +39,60 @@ type pendingMove struct {
 	Keep bool `json:"keep,omitempty"`
 }
 
-// Prepare finishes every file, and for a run that ends finds out whether it can be published.
-func (w *writer) Prepare(ctx context.Context, _ *components.Output) error {
-	if err := w.ensureFile(); err != nil {
-		return err
+func parseSaved(value []byte) (saved savedOutput, err error) {
+	if value == nil {
+		return saved, nil
 	}
-	if err := w.flush(true); err != nil || w.inPlace {
-		return err
+	if err := json.Unmarshal(value, &saved); err != nil {
+		return saved, damagedState("the checkpoint", err)
 	}
-	w.step++
-	files := w.openFiles()
-	for _, f := range files {
-		f.step = w.step
-	}
-	clear(w.files)
-	w.seal(files)
-	if w.stream {
-		return nil
-	}
-	files = w.publisher.waiting()
-	workers := max(1, w.run.Executors/max(1, len(files)))
-	err := each(files, w.run.Executors, func(f *outFile) error {
-		if ctx.Err() != nil {
-			return context.Cause(ctx)
-		}
-		return f.explain(w.finish(f, workers))
-	})
-	if err != nil {
-		return err
-	}
-	if err := each(files, parallelSyncs, func(f *outFile) error { return f.explain(syncPath(finishedPath(f.path()))) }); err != nil {
-		return err
-	}
-	moves := make([]pendingMove, len(files))
-	for i, f := range files {
-		if moves[i], err = w.planMove(finishedPath(f.path()), string(f.origin.Target), !w.fresh); err != nil {
-			return err
-		}
-	}
-	w.moves = moves
-	return syncFolders(w.newFolders)
+	return saved, nil
 }
 
 func finishedPath(path string) string { return strings.TrimSuffix(path, spoolSuffix) }
 
-// finish completes a staged file of a run that ends.
-func (w *writer) finish(f *outFile, workers int) error {
-	switch {
-	case w.spooled():
-		if err := w.layout.convert(f.path(), finishedPath(f.path()), workers); err != nil {
+// publishStaged takes a stream's file from wherever a crash left it to its target.
+func (s *fileSet) publishStaged(file journalEntry) error {
+	path, finished := string(file.Path), finishedPath(string(file.Path))
+	if finished != path && exists(path) {
+		if err := s.layout.convert(path, finished, s.run.Executors); err != nil {
 			return err
 		}
-		return os.Remove(f.path())
-	case len(w.layout.footer) > 0:
-		f.enqueue(w.layout.dialect.pack(w.layout.footer))
-		if err := f.flush(false); err != nil {
+		if err := syncPath(finished); err != nil {
+			return err
+		}
+		if err := os.Remove(path); err != nil {
 			return err
 		}
 	}
-	return f.close()
+	if !exists(finished) {
+		return nil
+	}
+	move, err := s.planMove(finished, string(file.Target), false, markSurvey{})
+	if err != nil {
+		return fmt.Errorf("publishing: %w", err)
+	}
+	return publishAll([]pendingMove{move}, s.root)
 }
 
 // planMove does all for a move that can fail for lack of rights or room.
 // Contested says that another job may make the file before the move is carried out.
-func (w *writer) planMove(from, to string, contested bool) (pendingMove, error) {
+func (s *fileSet) planMove(from, to string, contested bool, marks markSurvey) (pendingMove, error) {
 	m := pendingMove{From: storedPath(from), To: storedPath(to)}
-	old, joint, err := w.inspect(to)
+	old, joint, err := s.inspect(to)
 	if err != nil {
 		return m, err
 	}
-	if w.appends(to) && (old != nil || contested) {
-		m.Append = &pendingAppend{Skip: int64(len(w.layout.dialect.Start)), Dialect: &w.layout.dialect}
+	if s.appends(to) && (old != nil || contested) {
+		m.Append = &pendingAppend{Skip: int64(len(s.layout.dialect.Start)), Dialect: &s.layout.dialect}
 	}
-	m.Keep = w.IfExists == "fail" && contested
+	m.Keep = s.IfExists == "fail" && contested
 	if old == nil {
 		// The names of new folders reach the disk with those of the files.
 		return m, os.MkdirAll(filepath.Dir(to), folderMode)
 	}
 	if m.Append == nil {
-		if err := checkNoStream(to); err != nil {
+		if err := marks.checkNoStream(to); err != nil {
 			return m, err
 		}
 		return m, inheritRights(from, old)
@@ -148,42 +120,15 @@ func inheritRights(path string, old fs.FileInfo) error {
 	return os.Chmod(path, old.Mode().Perm())
 }
 
-// Save implements [components.Saver].
-func (w *writer) Save() ([]byte, error) {
-	saved := savedOutput{Run: w.run.ID}
-	switch {
-	case w.published:
-		return nil, nil
-	case len(w.moves) > 0:
-		saved.Moves, w.promised = w.moves, true
-	case w.checkpoints():
-		saved.Step = w.publisher.lastChange(w.files)
-		for _, f := range append(w.publisher.waiting(), w.openFiles()...) {
-			saved.Lengths = append(saved.Lengths, savedLength{f.origin.Path, f.length})
-		}
-	default:
-		return nil, nil
-	}
-	return json.Marshal(saved)
-}
-
-// Publish implements [components.Publisher].
-func (w *writer) Publish(context.Context) error {
-	if w.stream {
-		w.release(w.step)
-		if err := w.publisher.wait(); err != nil {
-			return err
-		}
-	} else if err := publishAll(w.moves, w.root()); err != nil {
-		return fmt.Errorf("%w; the next run publishes the rest", err)
-	}
-	w.published = true
-	return w.journal.remove()
-}
-
 // publishAll carries out the moves that are still to do, to files below root.
 func publishAll(moves []pendingMove, root string) error {
-	folders := map[string]bool{}
+	folders, marks := map[string]bool{}, markSurvey{}
+	publish := func(m pendingMove) error {
+		if err := m.do(marks); err != nil {
+			return fmt.Errorf("publishing %s: %w", m.To, err)
+		}
+		return nil
+	}
 	var appends []pendingMove
 	for _, m := range moves {
 		if !exists(string(m.From)) {
@@ -191,28 +136,24 @@ func publishAll(moves []pendingMove, root string) error {
 		}
 		if m.Append != nil {
 			appends = append(appends, m)
-		} else if err := m.publish(); err != nil {
+		} else if err := publish(m); err != nil {
 			return err
 		}
-		folder := filepath.Dir(string(m.To))
-		for folders[folder] = true; len(folder) > len(root) && strings.HasPrefix(folder, root); folders[folder] = true {
-			folder = filepath.Dir(folder)
+		for folder := range foldersAbove(string(m.To)) {
+			folders[folder] = true
+			if !strings.HasPrefix(folder, root+"/") {
+				break
+			}
 		}
 	}
-	if err := each(appends, parallelSyncs, pendingMove.publish); err != nil {
+	if err := each(appends, parallelSyncs, publish); err != nil {
 		return err
 	}
 	return syncFolders(folders)
 }
 
-func (m pendingMove) publish() error {
-	if err := m.do(string(m.From), string(m.To)); err != nil {
-		return fmt.Errorf("publishing %s: %w", m.To, err)
-	}
-	return nil
-}
-
-func (m pendingMove) do(from, to string) error {
+func (m pendingMove) do(marks markSurvey) error {
+	from, to := string(m.From), string(m.To)
 	switch {
 	case m.Append != nil:
 		return m.Append.do(from, to)
@@ -221,7 +162,7 @@ func (m pendingMove) do(from, to string) error {
 	case m.Keep && exists(to):
 		return errors.New("another file has come to that path; move it aside")
 	}
-	if err := checkNoStream(to); err != nil {
+	if err := marks.checkNoStream(to); err != nil {
 		return err
 	}
 	err := move(from, to)
@@ -231,28 +172,4 @@ func (m pendingMove) do(from, to string) error {
 		}
 	}
 	return err
-}
-
-func (w *writer) close() error {
-	failure := w.publisher.wait()
-	for _, f := range append(w.publisher.waiting(), w.openFiles()...) {
-		_ = f.close() // only a file that is discarded is still open
-	}
-	if w.marks.folder != nil {
-		w.marks.folder.Close()
-	}
-	journal := w.journal
-	w.journal = nil
-	switch {
-	case journal == nil || w.published:
-		return nil
-	case w.made == 0:
-	case w.promised || w.checkpoints() || failure != nil:
-		// Only the next run can tell which checkpoint reached the disk.
-		return journal.close()
-	case w.stream:
-		// These rows have been acknowledged, and need not wait for the next run.
-		return errors.Join(journal.close(), w.recover(journal.stateDir, nil))
-	}
-	return journal.remove()
 }

@@ -17,27 +17,25 @@ import (
 )
 
 // recover publishes what an earlier run had committed, and takes back the rest.
-func (w *writer) recover(dir string, value []byte) error {
-	var saved savedOutput
-	if value != nil {
-		if err := json.Unmarshal(value, &saved); err != nil {
-			return damagedState("the checkpoint", err)
-		}
+func (s *fileSet) recover(dir string, value []byte) error {
+	saved, err := parseSaved(value)
+	if err != nil {
+		return err
 	}
 	entries, err := readRecords[journalEntry](filepath.Join(dir, journalName))
 	if err != nil {
 		return err
 	}
 	if len(entries) == 0 {
-		return publishAll(saved.Moves, w.root())
+		return publishAll(saved.Moves, s.root)
 	}
 	if staging := entries[0].Staging; staging != "" && !strings.HasPrefix(filepath.Base(string(staging)), stagingPrefix) {
 		return damagedState(filepath.Join(dir, journalName), errors.New("it names no staging folder"))
 	}
-	if old := entries[0].root(); w.hasMoved(entries[0]) {
-		relocate(entries, &saved, old, w.root())
+	if old := entries[0].root(); s.hasMoved(entries[0]) {
+		relocate(entries, &saved, old, s.root)
 	}
-	if err := publishAll(saved.Moves, w.root()); err != nil {
+	if err := publishAll(saved.Moves, s.root); err != nil {
 		return err
 	}
 	head, files := entries[0], entries[1:]
@@ -45,10 +43,10 @@ func (w *writer) recover(dir string, value []byte) error {
 		saved = savedOutput{} // that run ended before its first checkpoint
 	}
 	if head.SelfContained {
-		err = w.recoverSpool(string(head.Staging))
+		err = s.recoverSpool(string(head.Staging), true)
 		head.Staging = ""
 	} else {
-		err = w.recoverFiles(dir, head, files, saved)
+		err = s.recoverFiles(dir, head, files, saved)
 	}
 	if err != nil {
 		return err
@@ -56,13 +54,13 @@ func (w *writer) recover(dir string, value []byte) error {
 	return (&journal{stateDir: dir, head: head, durable: true}).remove()
 }
 
-func (w *writer) recoverFiles(dir string, head journalEntry, files []journalEntry, saved savedOutput) (err error) {
+func (s *fileSet) recoverFiles(dir string, head journalEntry, files []journalEntry, saved savedOutput) (err error) {
 	// Another copy of the job may have gone on with a file whose name is not this run's alone.
-	private := head.Staging != "" || w.fresh
+	private := head.Staging != "" || s.fresh
 	switch {
-	case head.Checkpoints && w.run.Superseded && (!private || saved.Run == ""):
+	case head.Checkpoints && s.run.Superseded && (!private || saved.Run == ""):
 	case head.Checkpoints:
-		w.goOnWith(files, saved)
+		s.goOnWith(files, saved)
 		if head.Checksums {
 			err = undoAppends(files, saved.Step, evenIfWhole)
 		} else {
@@ -77,7 +75,7 @@ func (w *writer) recoverFiles(dir string, head journalEntry, files []journalEntr
 		return err
 	}
 	for _, file := range files {
-		if err := w.recoverStaged(head, file); err != nil {
+		if err := s.recoverStaged(head, file); err != nil {
 			return err
 		}
 	}
@@ -85,12 +83,12 @@ func (w *writer) recoverFiles(dir string, head journalEntry, files []journalEntr
 }
 
 // goOnWith keeps this run from replacing the files of the one whose work it goes on with.
-func (w *writer) goOnWith(files []journalEntry, saved savedOutput) {
+func (s *fileSet) goOnWith(files []journalEntry, saved savedOutput) {
 	for _, file := range files {
-		w.claimed[string(file.Path)] = true
+		s.begun[string(file.Path)] = true
 	}
 	for _, file := range saved.Lengths {
-		w.claimed[string(file.Path)] = true
+		s.begun[string(file.Path)] = true
 	}
 }
 
@@ -103,11 +101,11 @@ func (e journalEntry) root() string {
 }
 
 // hasMoved reports whether the output's folder has been moved, as with the job's own, since the run that head describes.
-func (w *writer) hasMoved(head journalEntry) bool {
+func (s *fileSet) hasMoved(head journalEntry) bool {
 	if head.Staging == "" {
 		return head.Root != "" && !exists(string(head.Root))
 	}
-	return !exists(string(head.Staging)) && exists(filepath.Join(w.root(), filepath.Base(string(head.Staging))))
+	return !exists(string(head.Staging)) && exists(filepath.Join(s.root, filepath.Base(string(head.Staging))))
 }
 
 func (p storedPath) moved(from, to string) storedPath {
@@ -187,7 +185,7 @@ func cutTornAppends(path string, head journalEntry) error {
 	return nil
 }
 
-func (w *writer) recoverStaged(head, file journalEntry) error {
+func (s *fileSet) recoverStaged(head, file journalEntry) error {
 	if file.Target == "" {
 		return nil
 	}
@@ -196,58 +194,21 @@ func (w *writer) recoverStaged(head, file journalEntry) error {
 	case errors.Is(err, fs.ErrNotExist):
 	case err != nil || info.Size() == 0:
 		return err
-	case strings.HasSuffix(string(file.Path), spoolSuffix) && head.Shape != w.layout.shape():
+	case strings.HasSuffix(string(file.Path), spoolSuffix) && head.Shape != s.layout.shape():
 		return fmt.Errorf("%s holds rows for %s in another format or with other columns; "+
 			"run the job once as it was, to publish them", head.Staging, file.Target)
 	}
-	return w.publishStaged(file)
-}
-
-// openStagingLock opens the file that a stream keeps locked for as long as it runs.
-func openStagingLock(staging string) (*os.File, error) {
-	return os.OpenFile(filepath.Join(staging, lockName), os.O_WRONLY, 0)
-}
-
-// readSpoolJournal returns the journal in a staging folder, with its paths as they are now.
-func readSpoolJournal(staging string) ([]journalEntry, error) {
-	entries, err := readRecords[journalEntry](filepath.Join(staging, journalName))
-	if len(entries) > 0 {
-		relocate(entries, new(savedOutput), entries[0].root(), filepath.Dir(staging))
-	}
-	return entries, err
-}
-
-// recoverSpool publishes the files of this output's own self-contained staging folder, unless another job is doing so.
-func (w *writer) recoverSpool(staging string) error {
-	if lock, err := openStagingLock(staging); err == nil { // a crash may have come before it was made
-		defer lock.Close()
-		if errors.Is(lockByte(lock, unix.F_WRLCK, writerByte), errLocked) {
-			return nil
-		}
-	}
-	entries, err := readSpoolJournal(staging)
-	if err != nil {
-		return err
-	}
-	return w.publishSpool(staging, entries)
-}
-
-func (w *writer) publishSpool(staging string, entries []journalEntry) error {
-	if len(entries) > 0 {
-		if err := w.recoverFiles(staging, entries[0], entries[1:], savedOutput{}); err != nil {
-			return err
-		}
-	}
-	return os.RemoveAll(staging)
+	return s.publishStaged(file)
 }
 
 // adoptSpools publishes the acknowledged rows that dead runs have left in the output's folder. Their state
 // is not this output's if it, or a job without a name, has been renamed, or if the state folder was lost.
-func (w *writer) adoptSpools() error {
-	names, _ := os.ReadDir(w.root()) // a folder may allow writing and not listing
+func (s *fileSet) adoptSpools() error {
+	names, _ := os.ReadDir(s.root) // a folder may allow writing and not listing
 	for _, name := range names {
-		if name.IsDir() && strings.HasPrefix(name.Name(), stagingPrefix) {
-			if err := w.adoptSpool(filepath.Join(w.root(), name.Name())); err != nil {
+		staging := filepath.Join(s.root, name.Name())
+		if name.IsDir() && strings.HasPrefix(name.Name(), stagingPrefix) && staging != string(s.journal.head.Staging) {
+			if err := s.recoverSpool(staging, false); err != nil {
 				return err
 			}
 		}
@@ -255,32 +216,41 @@ func (w *writer) adoptSpools() error {
 	return nil
 }
 
-func (w *writer) adoptSpool(staging string) error {
-	lock, err := openStagingLock(staging)
-	if err != nil {
+// recoverSpool publishes the files of a self-contained staging folder. Own says that this output's state names it.
+func (s *fileSet) recoverSpool(staging string, own bool) error {
+	lock, lockErr := os.OpenFile(filepath.Join(staging, lockName), os.O_WRONLY, 0)
+	if lockErr == nil {
+		defer lock.Close()
+		lockErr = lockByte(lock, unix.F_WRLCK, writerByte)
+	} else if !own {
 		return nil // it is another user's, or that of a run which ends
 	}
-	defer lock.Close()
-	lockErr := lockByte(lock, unix.F_WRLCK, writerByte)
 	if errors.Is(lockErr, errLocked) {
-		return nil // its run is alive
+		return nil // its run is alive, or another job is publishing it
 	}
-	entries, err := readSpoolJournal(staging)
+	entries, err := readRecords[journalEntry](filepath.Join(staging, journalName))
 	if err != nil {
 		return err
 	}
-	// Only the machine that held a lock can be sure to see it.
-	if len(entries) > 0 && lockErr == nil && entries[0].Host == hostname() && !slices.ContainsFunc(entries[1:], w.isForeign) {
-		return w.publishSpool(staging, entries)
+	if len(entries) > 0 {
+		relocate(entries, new(savedOutput), entries[0].root(), filepath.Dir(staging))
 	}
-	w.run.Log.Warn("another run has left files unfinished; if it is over, run its job again as it was, to publish them",
-		"folder", staging)
-	return nil
+	// Only the machine that held a lock can be sure to see it.
+	if !own && (len(entries) == 0 || lockErr != nil || entries[0].Host != hostname() || slices.ContainsFunc(entries[1:], s.isForeign)) {
+		s.run.Log.Warn("another run has left files unfinished; if it is over, run its job again as it was, to publish them", "folder", staging)
+		return nil
+	}
+	if len(entries) > 0 {
+		if err := s.recoverFiles(staging, entries[0], entries[1:], savedOutput{}); err != nil {
+			return err
+		}
+	}
+	return os.RemoveAll(staging)
 }
 
 // isForeign reports whether the output's path could not give a file its name.
-func (w *writer) isForeign(file journalEntry) bool {
-	return !doublestar.MatchUnvalidated(w.glob(), realFolder(string(file.Target)))
+func (s *fileSet) isForeign(file journalEntry) bool {
+	return !doublestar.MatchUnvalidated(s.glob(), realFolder(string(file.Target)))
 }
 
 func hostname() string {

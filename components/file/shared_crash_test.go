@@ -17,7 +17,7 @@ import (
 func (r *rig) cutOff(m pendingMove, bytes int) {
 	r.t.Helper()
 	staged, before := must.Get(os.ReadFile(string(m.From))), must.Get(sizeOf(string(m.To)))
-	r.must(m.publish())
+	r.must(m.do(markSurvey{}))
 	r.must(os.WriteFile(string(m.From), staged, 0o600))
 	r.must(cutBack(string(m.To), before+int64(bytes)))
 }
@@ -131,7 +131,7 @@ func TestAPendingAppendKeepsWhatAnotherJobAddedSinceTheCrash(t *testing.T) {
 			r.prepare()
 			r.save()
 			if written >= 0 {
-				r.cutOff(r.out.destination.(*writer).moves[0], written)
+				r.cutOff(r.out.destination.(*stagedWriter).moves[0], written)
 			}
 			r.otherJob(1000)
 			switch name {

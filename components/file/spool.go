@@ -217,26 +217,44 @@ func unspool(spool *os.File, columns *arrow.Schema, w components.FileWriter) err
 func errDamagedSpool(spool *os.File) error { return fmt.Errorf("%s is damaged", spool.Name()) }
 
 // convert writes the finished file for a spool. The spool of a text format lacks only its footer.
-func (l *layout) convert(from, to string, workers int) (err error) {
+func (l *layout) convert(from, to string, workers int) error {
 	spool, err := os.Open(from)
 	if err != nil {
 		return err
 	}
 	defer spool.Close()
-	file, err := os.OpenFile(to, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, fileMode)
+	if l.newWriter != nil {
+		records, err := l.createRecords(to, workers)
+		if err != nil {
+			return err
+		}
+		return errors.Join(unspool(spool, l.columns, records), records.Close())
+	}
+	file, err := os.Create(to)
 	if err != nil {
 		return err
 	}
-	defer func() { err = errors.Join(err, file.Close()) }()
-	if l.newWriter == nil {
-		if _, err := io.Copy(file, spool); err != nil {
-			return err
-		}
-		return writeAll(file, l.dialect.pack(l.footer))
+	_, err = io.Copy(file, spool)
+	return errors.Join(err, writeAll(file, l.dialect.pack(l.footer)), file.Close())
+}
+
+// createRecords starts a file that is written record by record. Closing the writer closes the file.
+func (l *layout) createRecords(path string, workers int) (components.FileWriter, error) {
+	file, err := os.Create(path)
+	if err != nil {
+		return nil, err
 	}
 	records, err := l.newWriter(&writeBehind{file: file}, workers)
 	if err != nil {
-		return err
+		file.Close()
+		return nil, err
 	}
-	return errors.Join(unspool(spool, l.columns, records), records.Close())
+	return recordFile{records, file}, nil
 }
+
+type recordFile struct {
+	components.FileWriter
+	file *os.File
+}
+
+func (r recordFile) Close() error { return errors.Join(r.FileWriter.Close(), r.file.Close()) }

@@ -33,14 +33,14 @@ type piece struct {
 // packSize is the least that is worth compressing and writing by itself.
 const packSize = 32 << 10
 
-// staged is a batch as pieces, with the memory that they share.
-type staged struct {
+// encoded is a batch as pieces, with the memory that they share.
+type encoded struct {
 	pieces              []piece
 	whole, text, packed []byte
 	failed              []schema.RowError
 }
 
-var stagedPool = sync.Pool{New: func() any { return new(staged) }}
+var encodedPool = sync.Pool{New: func() any { return new(encoded) }}
 
 // Stage implements [components.Sink].
 func (o *Output) Stage(batch components.Batch, out *components.Output) (components.Delivery, error) {
@@ -64,12 +64,12 @@ func (o *Output) Stage(batch components.Batch, out *components.Output) (componen
 		}
 		out.Reject(batch, s.refusedRows()...)
 		clear(s.pieces)
-		stagedPool.Put(s)
+		encodedPool.Put(s)
 		return nil
 	}}, nil
 }
 
-func (s *staged) refusedRows() (failed []schema.RowError) {
+func (s *encoded) refusedRows() (failed []schema.RowError) {
 	for _, p := range s.pieces {
 		if p.refused != nil {
 			for _, row := range p.rows {
@@ -81,8 +81,8 @@ func (s *staged) refusedRows() (failed []schema.RowError) {
 }
 
 // stageRows encodes a batch into pooled memory.
-func (o *Output) stageRows(batch components.Batch, out *components.Output) *staged {
-	s := stagedPool.Get().(*staged)
+func (o *Output) stageRows(batch components.Batch, out *components.Output) *encoded {
+	s := encodedPool.Get().(*encoded)
 	s.pieces, s.text, s.packed, s.failed = s.pieces[:0], s.text[:0], s.packed[:0], nil
 	switch {
 	case o.direct():
@@ -97,7 +97,7 @@ func (o *Output) stageRows(batch components.Batch, out *components.Output) *stag
 }
 
 // partition encodes the rows of each path, in order of first appearance.
-func (o *Output) partition(s *staged, record arrow.Record) {
+func (o *Output) partition(s *encoded, record arrow.Record) {
 	names, failed := o.Path.Fill(record, o.variables, checkPathValue)
 	type group struct {
 		name string
@@ -155,7 +155,7 @@ type rows struct {
 
 // encodeLines encodes all rows in one call, which saves a call for each of many small
 // partitions. It gives up unless it can tell the rows apart as lines.
-func (r *rows) encodeLines(l *layout, s *staged) {
+func (r *rows) encodeLines(l *layout, s *encoded) {
 	if !l.appendable() || l.charset != nil || !l.traits.OneLine || l.traits.Escape != 0 {
 		return
 	}
@@ -196,7 +196,7 @@ func (r *rows) appendTo(dst []byte, l *layout, from, to int) ([]byte, []schema.R
 }
 
 // encode adds some rows as one piece, or as several if one would be coarse beside the size of a rolled file.
-func (o *Output) encode(s *staged, name string, r *rows, from, to int) (failed []schema.RowError) {
+func (o *Output) encode(s *encoded, name string, r *rows, from, to int) (failed []schema.RowError) {
 	start := len(s.text)
 	s.text, failed = r.appendTo(s.text, o.layout, from, to)
 	size := len(s.text) - start

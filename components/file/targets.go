@@ -2,7 +2,6 @@ package file
 
 import (
 	"fmt"
-	"path/filepath"
 	"strings"
 	"sync"
 
@@ -33,8 +32,8 @@ type unfitPathError struct{ error }
 // clashError says that another part of the job has the file. That is a mistake in the job, and fails a run that ends.
 type clashError struct{ error }
 
-// claim reserves a file. With staged it also reserves the folders above it, which are not made until the run ends.
-func (t *targets) claim(target string, owner targetOwner, staged bool) error {
+// claim reserves a file. With atEnd it also reserves the folders above it, which are not made until the run ends.
+func (t *targets) claim(target string, owner targetOwner, atEnd bool) error {
 	for pattern, input := range t.inputs {
 		if doublestar.MatchUnvalidated(pattern, target) {
 			return clashError{fmt.Errorf("%s would read %s as its input; write to a place that its path does not match",
@@ -51,15 +50,17 @@ func (t *targets) claim(target string, owner targetOwner, staged bool) error {
 		return unfitPathError{fmt.Errorf("%s is the folder of other rows, so it cannot be a file", target)}
 	}
 	var folders []string
-	for below, folder := target, filepath.Dir(target); folder != below && !t.folders[folder]; {
+	for folder := range foldersAbove(target) {
+		if t.folders[folder] {
+			break
+		}
 		if _, taken := t.files[folder]; taken {
 			return unfitPathError{fmt.Errorf("%s is the file of other rows, so it cannot be a folder", folder)}
 		}
 		folders = append(folders, folder)
-		below, folder = folder, filepath.Dir(folder)
 	}
 	t.files[target] = owner
-	if staged {
+	if atEnd {
 		for _, folder := range folders {
 			t.folders[folder] = true
 		}
