@@ -52,7 +52,7 @@ generated rows, and outputs are encoded and discarded. Without a job, it runs a 
 			ctx, stop := signal.NotifyContext(cmd.Context(), os.Interrupt, syscall.SIGTERM)
 			defer stop()
 			context.AfterFunc(ctx, stop) // a second signal ends the process
-			switch err := a.bench(ctx, args, &flags); {
+			switch err := a.benchParts(ctx, args, flags); {
 			case ctx.Err() != nil:
 				return exitError{executor.ExitInterrupted, bench.ErrInterrupted}
 			case errors.Is(err, executor.ErrLocked):
@@ -119,6 +119,31 @@ func (f *benchFlags) complete(a *app, cmd *cobra.Command, hasJob bool) (err erro
 		f.Runs = 1
 	} else if !given("runs") && !hasJob {
 		f.Runs = 3
+	}
+	return err
+}
+
+// benchParts measures each subjob that has components, or else the job or the suite.
+func (a *app) benchParts(ctx context.Context, job []string, flags benchFlags) error {
+	if len(job) == 0 {
+		return a.bench(ctx, job, &flags)
+	}
+	parts, err := partsOf(job[0], flags.Job)
+	if len(parts) > 1 && (flags.Live || flags.json+flags.html+flags.baseline != "" || len(flags.Samples) > 0) {
+		return errors.New("--live, --json, --html, --baseline and --sample are for one subjob; name it with --only")
+	}
+	for _, part := range parts {
+		flags.Job = part.Options
+		if len(parts) > 1 {
+			fmt.Fprintf(a.stdout, "== %s\n", watch.Printable(part.Name))
+		}
+		if flags.Live && part.Path == job[0] { // a subjob keeps its state with the job's
+			_, folder, _ := flags.locate(a, job[0])
+			flags.Job.StateDir = folder.Dir
+		}
+		if err := a.bench(ctx, []string{part.Path}, &flags); err != nil {
+			return err
+		}
 	}
 	return err
 }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
+	"maps"
 	"strings"
 	"time"
 
@@ -18,18 +19,27 @@ import (
 
 // jobFlags are taken by every command that loads a job.
 type jobFlags struct {
-	set []string
-	at  string
+	set, files []string
+	at, only   string
 }
 
 func (f *jobFlags) add(cmd *cobra.Command) {
 	cmd.Flags().StringArrayVar(&f.set, "set", nil, "give a parameter, as `NAME=VALUE`, or NAME=A,B for a list; may be repeated")
+	cmd.Flags().StringArrayVar(&f.files, "params", nil, "read parameters from a YAML or .properties `FILE`; may be repeated, and --set wins")
+	cmd.Flags().StringVar(&f.only, "only", "", "take only the subjob of this `NAME`")
 	cmd.Flags().StringVar(&f.at, "at", "", "the `TIME` that run_time() gives, such as 2027-01-31T00:00:00Z")
 	cmd.ValidArgsFunction = completeJobs
 }
 
 func (f *jobFlags) options(a *app) (executor.Options, error) {
-	options := executor.Options{Types: a.types, Params: map[string]string{}}
+	options := executor.Options{Types: a.types, Params: map[string]string{}, Only: f.only}
+	for _, path := range f.files {
+		params, err := readParams(path)
+		if err != nil {
+			return options, fmt.Errorf("--params: %w", err)
+		}
+		maps.Copy(options.Params, params)
+	}
 	for _, pair := range f.set {
 		name, value, ok := strings.Cut(pair, "=")
 		if !ok || name == "" {

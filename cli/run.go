@@ -22,6 +22,7 @@ import (
 
 type runFlags struct {
 	stateFlags
+	resume                      bool
 	log                         logFlags
 	executors                   int
 	timeout                     time.Duration
@@ -47,6 +48,7 @@ func (a *app) runCommandWith(load loadFunc) *cobra.Command {
 	}
 	flags.add(cmd)
 	flags.log.add(cmd)
+	cmd.Flags().BoolVar(&flags.resume, "resume", false, "go on from the subjob that failed, with the parameters and the time of that run")
 	cmd.Flags().IntVar(&flags.executors, "executors", 0, "how many batches are worked on at once (default: the job's setting, or the number of CPUs)")
 	cmd.Flags().DurationVar(&flags.timeout, "timeout", 0, "fail the run after this long, such as 10m")
 	cmd.Flags().StringVar(&flags.report, "report", "", "write the outcome and counts to `FILE` as JSON, however the run ends")
@@ -75,6 +77,8 @@ func (a *app) run(cmd *cobra.Command, path string, flags *runFlags) error {
 		err = fmt.Errorf("%s holds test cases; run them with `jobrun test %[1]s`", path)
 	case flags.listen != "" && listenErr != nil:
 		err = listenErr
+	case flags.resume && flags.only != "":
+		err = errors.New("--resume and --only exclude each other")
 	case flags.timeout < 0:
 		err = errors.New("--timeout must be positive")
 	case cmd.Flags().Changed("executors") && (flags.executors < 1 || flags.executors > 1024):
@@ -85,6 +89,7 @@ func (a *app) run(cmd *cobra.Command, path string, flags *runFlags) error {
 	}
 	handler, flushLog := watch.Summarise(handler)
 	r.log = slog.New(handler)
+	options.Resume = flags.resume
 	options.StateDir, options.Executors, options.Timeout, options.Log = flags.dir, flags.executors, flags.timeout, r.log
 	if flags.listen != "" || flags.metricsFile != "" {
 		options.OnConfirmed = r.metrics.Confirmed

@@ -59,14 +59,15 @@ func (a *app) stateCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			switch {
-			case len(args) > 1:
-				err = resetComponents(cmd.Context(), a.stderr, name, folder, job, args[1:])
-			case reset:
-				err = resetState(cmd.Context(), a.stderr, name, folder, job)
-			default:
-				err = printState(cmd.Context(), a.stdout, name, folder, job)
-			}
+			err = eachState(name, folder, job, flags.only, args[1:], func(name string, folder state.Folder, job *executor.Job) error {
+				switch {
+				case len(args) > 1:
+					return resetComponents(cmd.Context(), a.stderr, name, folder, job, args[1:])
+				case reset:
+					return resetState(cmd.Context(), a.stderr, name, folder, job)
+				}
+				return printState(cmd.Context(), a.stdout, name, folder, job)
+			})
 			switch {
 			case errors.Is(err, state.ErrLocked):
 				return exitError{executor.ExitLocked, err}

@@ -41,17 +41,19 @@ func (a *app) previewCommand() *cobra.Command {
 			}
 			ctx, stop := signal.NotifyContext(cmd.Context(), os.Interrupt, syscall.SIGTERM)
 			defer stop()
-			previewed, err := trial.Preview(ctx, args[0], options, append(points, args[1:]...), rows, wait)
-			if errors.As(err, new(trial.RunError)) {
-				return exitError{executor.ExitFailed, err}
+			points = append(points, args[1:]...)
+			parts, err := partsOf(args[0], options)
+			shown := 0
+			for _, part := range parts {
+				at := pointsIn(part, points)
+				if err == nil && (len(points) == 0 || len(at) > 0) {
+					fmt.Fprint(a.stdout, "\n"[:min(shown, 1)])
+					shown++
+					err = a.preview(ctx, part, at, rows, wait)
+				}
 			}
-			for i, sample := range previewed.Samples {
-				fmt.Fprint(a.stdout, "\n"[:min(i, 1)])
-				printSample(a.stdout, sample)
-			}
-			for _, first := range previewed.Rejects {
-				reason, origin := first.Rows.Column(1).ValueStr(0), first.Rows.Column(2).ValueStr(0)
-				fmt.Fprintln(a.stderr, watch.Printable(fmt.Sprintf("%s has rows, the first from %s: %s", first.Point, origin, reason)))
+			if err == nil && shown == 0 {
+				return fmt.Errorf("no subjob has %s; write SUBJOB/COMPONENT, as `jobrun graph` shows them", points[0])
 			}
 			return err
 		},
@@ -61,6 +63,23 @@ func (a *app) previewCommand() *cobra.Command {
 	cmd.Flags().StringSliceVar(&points, "component", nil, "a component or port to show, like an argument")
 	cmd.Flags().DurationVar(&wait, "wait", 3*time.Second, "how long to listen to a stream")
 	return cmd
+}
+
+func (a *app) preview(ctx context.Context, part executor.Part, at []string, rows int, wait time.Duration) error {
+	previewed, err := trial.Preview(ctx, part.Path, part.Options, at, rows, wait)
+	if errors.As(err, new(trial.RunError)) {
+		return exitError{executor.ExitFailed, err}
+	}
+	for i, sample := range previewed.Samples {
+		fmt.Fprint(a.stdout, "\n"[:min(i, 1)])
+		sample.Point = strings.TrimPrefix(part.Name+"/"+sample.Point, "/")
+		printSample(a.stdout, sample)
+	}
+	for _, first := range previewed.Rejects {
+		reason, origin := first.Rows.Column(1).ValueStr(0), first.Rows.Column(2).ValueStr(0)
+		fmt.Fprintln(a.stderr, watch.Printable(fmt.Sprintf("%s has rows, the first from %s: %s", first.Point, origin, reason)))
+	}
+	return err
 }
 
 func printSample(w io.Writer, sample trial.Sample) {

@@ -150,7 +150,8 @@ func (c *checkpoints) captureSteps(chosen func(*node) bool, take func(*node) (*s
 }
 
 func (c *checkpoints) empty() bool {
-	return len(c.current.Components) == 0 && len(c.current.Journals) == 0 && c.current.Epoch == "" && c.current.Repeating == ""
+	return len(c.current.Components) == 0 && len(c.current.Journals) == 0 && c.current.Epoch == "" && c.current.Repeating == "" &&
+		c.current.Completed.Turn == ""
 }
 
 // noteStored is called when current is what the folder holds. That a run is unfinished is something, too.
@@ -251,6 +252,9 @@ func (c *checkpoints) commit(whole bool) error {
 	c.current.Journals, c.current.Finished = nil, false
 	if whole {
 		c.current.Epoch = ""
+	}
+	if turn := c.run.job.options.turn; turn != "" && whole && !c.run.interrupted() {
+		c.current.Completed = c.run.report().completed(turn)
 	}
 	if !slices.ContainsFunc(c.run.nodes, func(n *node) bool { return n.Delivers.Durable() && !n.source.caughtUp }) {
 		c.current.Repeating = ""

@@ -11,11 +11,13 @@ import (
 	"errors"
 	"log/slog"
 	"runtime"
+	"slices"
 	"sync/atomic"
 	"time"
 
 	"github.com/jobrun/jobrun/components"
 	"github.com/jobrun/jobrun/executor/jobfile"
+	"github.com/jobrun/jobrun/executor/subjob"
 )
 
 // Options say how to load and run a job. Only Types is required.
@@ -44,6 +46,16 @@ type Options struct {
 	// OnConfirmed is told how many rows of a source were confirmed, and how long after they were read.
 	// It may be called from several goroutines, and must not wait.
 	OnConfirmed func(source string, rows int, latency time.Duration)
+	// Resume goes on with the last run of a job with subjobs, from the one that failed. Only names the one subjob to run.
+	Resume bool
+	Only   string
+
+	// These are set for a subjob. Callers are the job files that lead to it, and turn names this run of it.
+	selection jobfile.Selection
+	paramDirs map[string]string
+	callers   []string
+	isSubjob  bool
+	turn      string
 }
 
 type (
@@ -65,6 +77,7 @@ type Job struct {
 	path    string
 	options Options
 	start   time.Time // the value of run_time()
+	parts   []Part
 	// These are set by Derive.
 	pruned   bool
 	delegate Delegate
@@ -77,11 +90,42 @@ type Job struct {
 
 // Load reads and checks a job file. It contacts a server only for the columns of a query that has no schema.
 func Load(path string, options Options) (*Job, error) {
-	start := cmp.Or(options.At, time.Now()).UTC().Truncate(time.Microsecond)
+	var err error
+	if options.Resume {
+		options, err = resuming(path, options)
+	}
+	if err != nil {
+		return nil, err
+	}
+	options.At = cmp.Or(options.At, time.Now()).UTC().Truncate(time.Microsecond)
+	graph, err := loadGraph(path, options)
+	if err != nil {
+		return nil, err
+	}
+	job := newJob(graph, path, options, options.At)
+	switch {
+	case job.HasSubjobs():
+		err = job.checkSubjobs()
+	case options.Only != "":
+		err = errors.New("--only is for a job with subjobs")
+	}
+	if err != nil {
+		return nil, err
+	}
+	return job, nil
+}
+
+func loadGraph(path string, options Options) (*Graph, error) {
+	types := options.Types
+	if options.selection.Name != "" {
+		types = slices.Concat(types, subjob.Types)
+	}
 	graph, err := jobfile.Load(path, jobfile.Options{
-		Types:      options.Types,
+		Types:      types,
 		Params:     options.Params,
-		Start:      start,
+		ParamDirs:  options.paramDirs,
+		Subjob:     options.selection,
+		Start:      options.At,
 		Text:       options.Text,
 		Unfinished: options.Unfinished,
 		Changes:    options.Changes,
@@ -94,7 +138,7 @@ func Load(path string, options Options) (*Job, error) {
 	if options.Adjust != nil {
 		options.Adjust(graph)
 	}
-	return newJob(graph, path, options, start), nil
+	return graph, nil
 }
 
 func newJob(graph *Graph, path string, options Options, start time.Time) *Job {
@@ -150,6 +194,11 @@ func (j *Job) eachSuspender(call func(Suspender)) {
 	if r := j.run.Load(); r != nil && r.copies != nil {
 		for _, partition := range r.copies.runs() {
 			partition.job.eachSuspender(call)
+		}
+	}
+	if r := j.run.Load(); r != nil && r.sequence != nil {
+		if current := r.sequence.running(); current != nil {
+			current.eachSuspender(call)
 		}
 	}
 	for _, source := range j.graph.Sources {

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"strings"
 
 	"github.com/jobrun/jobrun/executor/jobfile"
 	"github.com/jobrun/jobrun/internal/state"
@@ -37,7 +38,7 @@ func (r *run) isNamesake(other, own string) bool {
 		return false
 	}
 	name, err := jobfile.Name(other, r.job.options.Params)
-	return err != nil || name == r.graph.Name
+	return err != nil || name == r.graph.Name || strings.HasPrefix(r.graph.Name, name+"/")
 }
 
 func sameFile(a, b string) bool {

@@ -55,6 +55,11 @@ func (r *Report) add(other *Report) {
 	r.Began, r.RejectsFile = r.Began || other.Began, cmp.Or(r.RejectsFile, other.RejectsFile)
 	r.StoredRejects += other.StoredRejects
 	r.Checkpoints += other.Checkpoints
+	for _, name := range other.Order {
+		if _, known := r.Components[name]; !known {
+			r.Order = append(r.Order, name)
+		}
+	}
 	for name, component := range other.Components {
 		r.Components[name] = r.Components[name].plus(component)
 	}
@@ -64,6 +69,9 @@ func (r *Report) add(other *Report) {
 }
 
 func (a ComponentReport) plus(b ComponentReport) ComponentReport {
+	a.Type, a.Role, a.writesRows = cmp.Or(a.Type, b.Type), cmp.Or(a.Role, b.Role), a.writesRows || b.writesRows
+	a.ExpectedBytes += b.ExpectedBytes
+	a.ExpectedRows += b.ExpectedRows
 	a.RowsIn += b.RowsIn
 	a.RowsOut += b.RowsOut
 	a.Rejected += b.Rejected

@@ -3,9 +3,11 @@ package executor
 import (
 	"encoding/json"
 	"errors"
+	"slices"
 	"sync/atomic"
 	"time"
 
+	"github.com/jobrun/jobrun/executor/subjob"
 	"github.com/jobrun/jobrun/executor/supervisor"
 	"github.com/jobrun/jobrun/internal/state"
 )
@@ -57,6 +59,8 @@ type Report struct {
 	Checkpoints   int64                       `json:"checkpoints,omitempty"`
 	Components    map[string]ComponentReport  `json:"components"`
 	Connections   map[string]ConnectionReport `json:"connections"`
+	// Subjobs says how far each subjob is. Their components are named SUBJOB/COMPONENT.
+	Subjobs []subjob.Result `json:"subjobs,omitempty"`
 	// Partitions are those that this process is running.
 	Partitions []int `json:"partitions,omitempty"`
 	// Began says that every component had opened.
@@ -97,6 +101,8 @@ type ComponentReport struct {
 	// ExpectedBytes and ExpectedRows are what a source will read in all, where it knows.
 	ExpectedBytes int64 `json:"-"`
 	ExpectedRows  int64 `json:"-"`
+
+	writesRows bool
 }
 
 // ConnectionReport sums up the pools of one connection.
@@ -149,7 +155,7 @@ func (r *Report) exitCode(err error) int {
 	for _, component := range r.Components {
 		lost += component.Dropped + component.Nulled
 	}
-	if lost > 0 {
+	if lost > 0 || slices.ContainsFunc(r.Subjobs, func(s subjob.Result) bool { return s.Incomplete }) {
 		return ExitIncomplete
 	}
 	return ExitOK
@@ -189,6 +195,9 @@ func (r *run) report() *Report {
 	for _, s := range r.servers {
 		report.Connections[s.Name] = s.report()
 	}
+	if r.sequence != nil {
+		r.sequence.addTo(report)
+	}
 	if r.copies != nil {
 		r.copies.addTo(report)
 	}
@@ -201,6 +210,7 @@ func (n *node) report() ComponentReport {
 		Dropped: n.dropped.Load(), Nulled: n.nulled.Load(), Retries: n.retries.Load(), Bytes: n.bytes.Load(), Lag: n.lag.Load(),
 		BusySeconds: n.busy.seconds(), SerialSeconds: n.serial.seconds(), BlockedSeconds: n.blocked.seconds(),
 		ExpectedBytes: n.expectedBytes.Load(), ExpectedRows: n.expectedRows.Load(), Duplicates: n.duplicates.Load(),
+		writesRows: n.writesRows(),
 	}
 	if n.sink != nil {
 		report.Committed = new(n.committed.Load())

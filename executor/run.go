@@ -17,6 +17,7 @@ import (
 
 	"github.com/jobrun/jobrun/components"
 	"github.com/jobrun/jobrun/executor/jobfile"
+	"github.com/jobrun/jobrun/executor/subjob"
 	"github.com/jobrun/jobrun/internal/state"
 )
 
@@ -47,6 +48,9 @@ type run struct {
 	// The run of a job whose copies take turns has copies, and each run that this starts has a partition.
 	copies    *copies
 	partition *partition
+	// The run of a job with subjobs has a sequence. One of a subjob has completedBefore if a run that was killed had done its work.
+	sequence        *sequence
+	completedBefore state.Completed
 
 	folder        state.Folder
 	checkpoints   checkpoints
@@ -69,7 +73,14 @@ func newRun(ctx context.Context, job *Job, stateDir string) *run {
 	for _, connection := range r.graph.Servers {
 		r.servers = append(r.servers, newServer(connection))
 	}
-	r.buildNodes()
+	if job.HasSubjobs() {
+		r.sequence = &sequence{run: r, shown: r.graph.Nodes}
+		for _, outline := range r.graph.Subjobs {
+			r.sequence.results = append(r.sequence.results, subjob.Result{Name: outline.Name, Status: subjob.Waiting})
+		}
+	} else {
+		r.buildNodes()
+	}
 	if r.graph.Coordinator != nil {
 		r.copies = &copies{run: r, running: map[int]*run{}}
 		r.copies.Partitions = r.graph.Coordinator.Partitions()
@@ -106,10 +117,17 @@ func (r *run) toEnd() (*Report, error) {
 	if err != nil {
 		return r.conclude(err)
 	}
+	work := r.watch
+	if r.sequence != nil {
+		work = r.sequence.toEnd
+	}
+	if r.job.options.isSubjob { // the job above it has the line in the history
+		return r.conclude(errors.Join(work(), unlock()))
+	}
 	ifKilled := FailureReport(r.graph.Name, ExitKilled, errKilled)
 	ifKilled.RunID, ifKilled.Started = r.id, r.started.UTC()
 	endRun, historyErr := r.folder.BeginRun(ifKilled.Line())
-	report, err := r.conclude(r.watch())
+	report, err := r.conclude(work())
 	if historyErr == nil {
 		historyErr = endRun(report.Line())
 	}
@@ -193,6 +211,10 @@ func (r *run) execute() error {
 	if err := r.open(); err != nil {
 		return r.notOpened(err)
 	}
+	if done := r.checkpoints.current.Completed; done.Turn != "" && done.Turn == r.job.options.turn {
+		r.completedBefore = done // opening has finished what that run had left
+		return nil
+	}
 	r.opened.Store(true)
 	r.log.Info("started", "job", r.graph.Name, "executors", r.graph.Executors)
 	if err := r.awaitDelegate(); err != nil {
@@ -226,10 +248,15 @@ func (r *run) execute() error {
 	if err := r.commit(whole); err != nil {
 		return err
 	}
-	if !whole || !r.endless && slices.ContainsFunc(r.nodes, func(n *node) bool { return n.source != nil && n.source.outcome == interrupted }) {
+	if !whole || r.interrupted() {
 		return ErrInterrupted
 	}
 	return nil
+}
+
+// interrupted reports whether a job that would have ended was stopped first.
+func (r *run) interrupted() bool {
+	return !r.endless && slices.ContainsFunc(r.nodes, func(n *node) bool { return n.source != nil && n.source.outcome == interrupted })
 }
 
 // notOpened returns the outcome of a run that ended with err before it had read anything.

@@ -70,6 +70,9 @@ func Load(path string, options executor.Options, settings Settings) (*executor.J
 	if err != nil {
 		return nil, err
 	}
+	if job.HasSubjobs() {
+		return nil, errors.New("a job with subjobs cannot run on Spark; run it with `jobrun run`, and have a command subjob start `jobrun spark`")
+	}
 	if d.plan, err = newPlan(job); err != nil {
 		return nil, err
 	}

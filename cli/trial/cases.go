@@ -27,6 +27,7 @@ const (
 // Case gives rows to a job's inputs and says what must come out.
 type Case struct {
 	Name   string                            `yaml:"name" required:"true" doc:"What the case shows."`
+	Subjob string                            `yaml:"subjob" doc:"The subjob that the case is about, if several have components."`
 	Params components.Map[string]            `yaml:"params" doc:"Parameters, as with --set."`
 	At     string                            `yaml:"at" doc:"The value of run_time()."`
 	Given  components.Map[[]components.JSON] `yaml:"given" doc:"The rows of each input."`
@@ -74,7 +75,7 @@ func ReadCases(testFile string) (job string, cases []Case, err error) {
 // Run returns nil if the job gives the expected rows, and else an error that shows the difference.
 // It contacts no server and writes nothing.
 func (c Case) Run(ctx context.Context, path string, options executor.Options) error {
-	options.Offline, options.Timeout, options.Params = true, caseTimeout, maps.Clone(options.Params)
+	options.Offline, options.Params = true, maps.Clone(options.Params)
 	for _, param := range c.Params {
 		options.Params[param.Key] = param.Value
 	}
@@ -89,6 +90,30 @@ func (c Case) Run(ctx context.Context, path string, options executor.Options) er
 	if err != nil {
 		return err
 	}
+	if whole.HasSubjobs() {
+		return c.runPart(ctx, whole.Parts())
+	}
+	return c.runJob(ctx, whole, path, options)
+}
+
+func (c Case) runPart(ctx context.Context, parts []executor.Part) error {
+	var names []string
+	for _, part := range parts {
+		names = append(names, part.Name)
+		if part.Name != c.Subjob && (c.Subjob != "" || len(parts) > 1) {
+			continue
+		}
+		// What a query or a loop would give must be declared under params, and given by the case.
+		if part.Job == nil {
+			return part.Faults
+		}
+		return c.runJob(ctx, part.Job, part.Path, part.Options)
+	}
+	return fmt.Errorf("give the case the key subjob, with one of %s", strings.Join(names, ", "))
+}
+
+func (c Case) runJob(ctx context.Context, whole *executor.Job, path string, options executor.Options) error {
+	options.Timeout = caseTimeout
 	inputs, err := c.inputs(whole.Graph())
 	if err != nil {
 		return err

@@ -55,7 +55,7 @@ func (l *loader) planStateIn(top *entry) {
 	keeper := byName(l, top, at, "connection", l.connections)
 	reader := slices.IndexFunc(l.graph.Sources, func(s *Node) bool { return s.Delivers.Stream() && s.Connection != nil })
 	switch {
-	case keeper == nil || reader < 0 && l.options.Substitute != nil:
+	case keeper == nil || reader < 0 && (l.options.Substitute != nil || l.graph.Subjob != nil):
 	case partitionCount(keeper.Connection) == 0:
 		l.fault(at, "state_in takes a nats connection with JetStream that other machines can reach, and %s is none", keeper.Name)
 	case l.graph.SingleCopy:

@@ -71,6 +71,8 @@ func (l *loader) sortedFaults() Faults {
 			faults[i].Message = quotedText.ReplaceAllString(faults[i].Message, components.Mask)
 		}
 		faults[i].Text = l.secrets.maskLine(l.line(faults[i].Line))
+		in := l.fileAt(faults[i].Line)
+		faults[i].File, faults[i].Line = in.path, faults[i].Line-in.before
 	}
 	return faults
 }

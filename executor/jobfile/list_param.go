@@ -11,15 +11,15 @@ import (
 	"github.com/jobrun/jobrun/components"
 )
 
-// readListParam reads a parameter whose default is a list, and reports whether it has a value.
-func (l *loader) readListParam(key, defaults *yaml.Node) bool {
+// readListParam reads a parameter whose default is a list.
+func (l *loader) readListParam(key, defaults *yaml.Node) {
 	var items []components.Param
 	given, isGiven := l.options.Params[key.Value]
 	if isGiven {
 		texts, err := splitList(given)
 		if err != nil {
 			l.fault(key, "--set %s: %v", key.Value, err)
-			return false
+			return
 		}
 		for _, text := range texts {
 			items = append(items, components.Param{Text: text, Quoted: slices.ContainsFunc(defaults.Content, isQuoted)})
@@ -28,17 +28,16 @@ func (l *loader) readListParam(key, defaults *yaml.Node) bool {
 		for _, item := range defaults.Content {
 			if !isListItem(item) {
 				l.fault(item, "parameter %q: a list holds plain values, as in [A, B], and no null", key.Value)
-				return false
+				return
 			}
 			text, ok := l.text(&entry{}, item)
 			if !ok {
-				return false
+				return
 			}
 			items = append(items, components.Param{Text: text, Quoted: isQuoted(item) && text == item.Value})
 		}
 	}
 	l.job.Params[key.Value] = components.Param{Text: joinList(items), IsList: true, Items: items}
-	return true
 }
 
 func isListItem(node *yaml.Node) bool { return node.Kind == yaml.ScalarNode && !isNull(node) }

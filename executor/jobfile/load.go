@@ -28,6 +28,9 @@ const maxComponents = 1000
 type Options struct {
 	Types  []components.Type
 	Params map[string]string
+	// ParamDirs has the folder at which a relative path in a parameter starts, if that is not the working folder.
+	ParamDirs map[string]string
+	Subjob    Selection
 	// Start is the value of run_time().
 	Start time.Time
 	// Text, if not nil, is read in place of the file.
@@ -50,8 +53,12 @@ type Graph struct {
 	// For state_in it stands for that connection, and is not among Nodes.
 	Coordinator *Node
 	Secrets     *Secrets
-	// Text is the job file as it was read.
-	Text []byte
+	// Text is the job file as it was read, and Values has its parameters.
+	Text   []byte
+	Values map[string]components.Param
+	// Subjobs outlines a job that has them. Subjob is the one that was selected, and Nodes are then its own.
+	Subjobs []Outline
+	Subjob  *Subjob
 }
 
 // Connection is a named connection. One that is given inline has its component's name.
@@ -65,7 +72,11 @@ type Connection struct {
 type loader struct {
 	path, fullPath, workingDir string
 	options                    Options
-	lines                      []string
+	root                       *yaml.Node
+	files                      []file
+	lines                      []string // of all files
+	unread                     map[string]declaredParam
+	reading                    []string // the parameters that are being read, each for the sake of the one before
 	normalized                 map[*yaml.Node]*yaml.Node
 	expanded                   int
 	unsetParams                map[string]bool
@@ -89,7 +100,7 @@ func Load(path string, options Options) (*Graph, error) {
 	if len(l.faults) > 0 {
 		return nil, l.sortedFaults()
 	}
-	l.graph.Secrets = &l.secrets
+	l.graph.Secrets, l.graph.Values = &l.secrets, l.job.Params
 	return l.graph, nil
 }
 
@@ -140,6 +151,7 @@ func begin(path string, options Options) (*loader, *yaml.Node, error) {
 	l := &loader{
 		path: path, fullPath: fullPath, workingDir: workingDir, options: options,
 		normalized: map[*yaml.Node]*yaml.Node{}, unsetParams: map[string]bool{}, defaults: map[string]string{},
+		unread: map[string]declaredParam{}, files: []file{{path: path, dir: filepath.Dir(fullPath)}},
 		job: &components.Job{
 			Dir: filepath.Dir(fullPath), Start: options.Start, Offline: options.Offline || options.NoServers,
 			Params: map[string]components.Param{}, Schemas: map[string]*arrow.Schema{},
@@ -148,6 +160,8 @@ func begin(path string, options Options) (*loader, *yaml.Node, error) {
 	}
 	root := l.parse(text)
 	if root != nil && root.Kind == yaml.MappingNode {
+		l.root = root
+		l.include(root, []string{resolved(fullPath)})
 		l.readParams(root)
 		return l, root, nil
 	}
@@ -158,29 +172,37 @@ func begin(path string, options Options) (*loader, *yaml.Node, error) {
 }
 
 func (l *loader) read(root *yaml.Node) {
-	if lookup(root, "components") == nil && !slices.Contains([]string{".yaml", ".yml"}, strings.ToLower(filepath.Ext(l.path))) {
+	hasSubjobs := lookup(root, string(Main)) != nil || lookup(root, string(OnFailure)) != nil || lookup(root, string(Finally)) != nil
+	if lookup(root, "components") == nil && !hasSubjobs && !slices.Contains([]string{".yaml", ".yml"}, strings.ToLower(filepath.Ext(l.path))) {
 		l.faults = nil
 		l.faultAt(fileStart, "this is not a job file, since it has no components; if it is data, `jobrun infer` writes a job that reads it")
 		return
 	}
+	hasComponents := !hasSubjobs || l.selectSubjob(root)
 	top := &entry{name: root, settings: root}
 	l.decodeStructs(top, root, root, reflect.ValueOf(&l.graph.Settings).Elem())
 	named := l.graph.Name != ""
 	if !named {
 		l.graph.Name = defaultName(l.fullPath)
 	}
-	l.job.Name, l.job.Memory = l.graph.Name, int64(l.graph.Memory)
-	var err error
-	if l.job.Zone, err = time.LoadLocation(l.graph.Timezone); err != nil || l.graph.Timezone == "Local" {
-		l.job.Zone = time.UTC
-		l.fault(top.locate("timezone"), "%s", top.asWritten(fmt.Sprintf("unknown timezone %q; use a name such as UTC or Europe/Paris", l.graph.Timezone)))
+	if l.graph.Subjob != nil {
+		l.graph.Name += "/" + l.options.Subjob.Name
 	}
+	l.job.Name, l.job.Memory = l.graph.Name, int64(l.graph.Memory)
+	l.readZone()
 	for key, value := range pairs(l.section(root, "schemas")) {
 		l.job.Schemas[key.Value] = l.schemaOf(&entry{}, value)
 	}
 	for key, value := range pairs(l.section(root, "connections")) {
 		l.connections[key.Value] = l.readConnection(key, value)
 	}
+	if hasComponents {
+		l.readComponents(top, named)
+	}
+}
+
+func (l *loader) readComponents(top *entry, named bool) {
+	root := top.settings
 	var declared []*Node
 	for key, value := range pairs(l.section(root, "components")) {
 		if len(declared) == maxComponents {
@@ -191,7 +213,7 @@ func (l *loader) read(root *yaml.Node) {
 		declared = append(declared, l.nodes[key.Value])
 	}
 	if len(declared) == 0 && len(l.faults) == 0 {
-		l.fault(top.locate("components"), "a job needs at least one input and one output")
+		l.fault(top.locate("components"), "a job needs components, with at least one input and one output, or subjobs")
 	}
 	l.planGraph(append(declared, l.attach(root)...))
 	l.planOrderKey()
@@ -206,10 +228,15 @@ func (l *loader) read(root *yaml.Node) {
 	}
 }
 
-func defaultName(fullPath string) string {
-	if resolved, err := filepath.EvalSymlinks(fullPath); err == nil {
-		fullPath = resolved
+func resolved(path string) string {
+	if target, err := filepath.EvalSymlinks(path); err == nil {
+		return target
 	}
+	return path
+}
+
+func defaultName(fullPath string) string {
+	fullPath = resolved(fullPath)
 	sum := sha256.Sum256([]byte(fullPath))
 	return fmt.Sprintf("%s-%x", strings.TrimSuffix(filepath.Base(fullPath), filepath.Ext(fullPath)), sum[:4])
 }

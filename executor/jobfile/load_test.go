@@ -122,7 +122,7 @@ func TestEachMistakeGetsOneMessageAtItsPlace(t *testing.T) {
 	for _, c := range []struct{ job, want string }{
 		{"", "1:1: the job file is empty"},
 		{"- a", "1:1: a job file is a mapping"},
-		{"name: x", `1:1: "components" is required`},
+		{"name: x", `1:1: a job needs components`},
 		{withProbe("txet: a"), `6:5: unknown key "txet"; did you mean "text"?`},
 		{withProbe("count: 10"), `6:12: count: "10": must be at most 9`},
 		{withProbe("wait: 5"), `6:11: wait: "5": expected a duration with a unit`},

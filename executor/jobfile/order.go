@@ -91,7 +91,7 @@ func (l *loader) planOrderKey() {
 			}
 		}
 	}
-	if !fits {
+	if !fits && l.graph.Subjob == nil { // the key may be meant for another subjob
 		l.planFaults(&entry{}, trial)
 	}
 }

@@ -48,6 +48,9 @@ func (s *Secrets) add(secret string) {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	if slices.Contains(s.texts, secret) {
+		return
+	}
 	quoted := strconv.Quote(secret)
 	for _, form := range []string{secret, url.QueryEscape(secret), quoted[1 : len(quoted)-1]} {
 		s.texts = appendNew(s.texts, form)
@@ -68,6 +71,15 @@ func (s *Secrets) addURL(address string) {
 		if plain, err := url.PathUnescape(secret); err == nil {
 			s.add(plain)
 		}
+	}
+}
+
+// Adopt adds the secrets of another job, such as one that this job runs.
+func (s *Secrets) Adopt(other *Secrets) {
+	other.mu.RLock()
+	defer other.mu.RUnlock()
+	for _, text := range other.texts {
+		s.add(text)
 	}
 }
 

@@ -27,10 +27,14 @@ type Settings struct {
 	SingleCopy      bool            `yaml:"single_copy" doc:"Promises that only one copy of the job ever runs. Its keyed steps then keep their state in the state folder, and may follow any shared input."`
 	StateIn         string          `yaml:"state_in" doc:"Names a nats connection in whose JetStream the job keeps its state. Of several copies one then works, and the others stand by. A keyed job on a JetStream durable does this by itself."`
 	TakeoverAfter   time.Duration   `yaml:"takeover_after" default:"10s" min:"1s" doc:"With state in JetStream: how long a copy of the job may be silent before another takes over."`
-	Params          yaml.Node       `yaml:"params" doc:"Parameters with their defaults, which --set overrides. Null means required."`
+	Params          yaml.Node       `yaml:"params" doc:"Parameters with their defaults, which --set overrides. Null means required, a list makes a list parameter, and {expr: ...} computes the default."`
 	Schemas         yaml.Node       `yaml:"schemas" doc:"Schemas by name."`
 	Connections     yaml.Node       `yaml:"connections" doc:"Connections by name."`
-	Components      yaml.Node       `yaml:"components" required:"true" doc:"The inputs, transforms and outputs by name."`
+	Include         yaml.Node       `yaml:"include" doc:"Files whose params, schemas and connections the job has too. Its own entries win, and then those of the last file."`
+	Components      yaml.Node       `yaml:"components" doc:"The inputs, transforms and outputs by name. A job has these or subjobs."`
+	Main            yaml.Node       `yaml:"subjobs" doc:"Subjobs by name, which run in order."`
+	OnFailure       yaml.Node       `yaml:"on_failure" doc:"Subjobs that run if one of the others has failed."`
+	Finally         yaml.Node       `yaml:"finally" doc:"Subjobs that run last, whatever became of the others."`
 }
 
 // Order says which rows may overtake each other.

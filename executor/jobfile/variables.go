@@ -14,42 +14,8 @@ import (
 
 	"gopkg.in/yaml.v3"
 
-	"github.com/jobrun/jobrun/components"
 	"github.com/jobrun/jobrun/schema"
 )
-
-// errReported stands for a fault that is reported elsewhere, such as a missing parameter.
-var errReported = errors.New("already reported")
-
-func (l *loader) readParams(root *yaml.Node) {
-	var declared []string
-	for key, value := range pairs(l.section(root, "params")) {
-		declared = append(declared, key.Value)
-		if value.Kind == yaml.SequenceNode {
-			if !l.readListParam(key, value) {
-				l.unsetParams[key.Value] = true
-			}
-			continue
-		}
-		if text, ok := l.options.Params[key.Value]; ok {
-			l.job.Params[key.Value] = components.Param{Text: text, Quoted: isQuoted(value) && !strings.Contains(value.Value, "${")}
-			continue
-		}
-		l.unsetParams[key.Value] = true
-		if isNull(value) {
-			l.fault(key, "parameter %q has no default; give it with --set %s=VALUE", key.Value, key.Value)
-		} else if text, ok := l.text(&entry{}, value); ok {
-			delete(l.unsetParams, key.Value)
-			l.defaults[key.Value] = value.Value
-			l.job.Params[key.Value] = components.Param{Text: text, Quoted: isQuoted(value) && text == value.Value}
-		}
-	}
-	for _, name := range slices.Sorted(maps.Keys(l.options.Params)) {
-		if !slices.Contains(declared, name) {
-			l.fault(root, "--set: %v (a job declares its parameters under params)", schema.Unknown("parameter", name, declared))
-		}
-	}
-}
 
 // checkBound keeps an entry from being planned if it may bind a parameter that has no value, which is reported already.
 func (l *loader) checkBound(e *entry, node *yaml.Node) {
@@ -143,6 +109,7 @@ func (l *loader) variable(name string) (string, error) {
 		content, err := readAtMost(absolute(l.job.Dir, path), MaxBytes+1)
 		return strings.TrimRight(string(content), "\r\n"), err
 	}
+	l.readParam(name)
 	if param, ok := l.job.Params[name]; ok {
 		return param.Text, nil
 	}
@@ -156,19 +123,23 @@ func (l *loader) variable(name string) (string, error) {
 var shellStart = regexp.MustCompile(`^(~|\$([A-Za-z_]\w*))/`)
 
 // pathStart returns the folder at which a relative path starts: the working folder if
-// the path begins with a value from the command line, and else the job file's.
+// the path begins with a value from the command line, and else that of the file in which it stands.
 func (l *loader) pathStart(e *entry, node *yaml.Node) string {
 	// Taken as it stands, such a path would make a folder that is dangerous to remove.
 	text, _ := l.expand(node.Value) // reading the value has reported any fault
 	if match := shellStart.FindStringSubmatch(text); match != nil {
 		l.settingFault(e, node, "only a shell expands %s; write ${env:%s}, or ./%[1]s for a folder of that name", match[1], cmp.Or(match[2], "HOME"))
 	}
+	return l.startOf(node)
+}
+
+func (l *loader) startOf(node *yaml.Node) string {
 	for name := range l.options.Params {
 		if strings.HasPrefix(node.Value, "${"+name+"}") {
-			return l.workingDir
+			return cmp.Or(l.options.ParamDirs[name], l.workingDir)
 		}
 	}
-	return l.job.Dir
+	return l.fileAt(node.Line).dir
 }
 
 func absolute(dir, path string) string {

@@ -33,6 +33,8 @@ type Checkpoint struct {
 	// Reset names the components whose part in those journals no longer counts.
 	Reset []string `json:"reset,omitempty"`
 	Owner Owner    `json:"owner,omitzero"`
+	// Completed is set with the commit of a subjob, so that a job that is killed just then knows that it is done.
+	Completed Completed `json:"completed,omitzero"`
 	// Holder is the ID of the folder whose run wrote a partition's checkpoint. Unclaimed has, for
 	// each other folder whose run was cut short, what its sinks had saved.
 	Holder    string            `json:"holder,omitempty"`

@@ -1,0 +1,139 @@
+package subjob
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"syscall"
+	"time"
+
+	"github.com/jobrun/jobrun/components"
+	"github.com/jobrun/jobrun/executor/jobfile"
+	"github.com/jobrun/jobrun/schema"
+)
+
+// Types are the components that a sql, query or command subjob is made of. So each kind is
+// an ordinary run, with its retries, time limit and report.
+var Types = []components.Type{
+	{Name: jobfile.KindSQL + " subjob", New: func() components.Component { return new(statements) }},
+	{Name: jobfile.KindQuery + " subjob", New: func() components.Component { return new(queryRows) }},
+	{Name: jobfile.KindCommand + " subjob", New: func() components.Component { return new(command) }},
+}
+
+// Database is a connection that can run the statements of a sql subjob.
+type Database interface {
+	// PlanStatements reports mistakes to p. Its result runs the statements in one transaction,
+	// and returns a passing fault only if nothing can have been committed.
+	PlanStatements(p *components.Plan, statements []components.Expr) func(context.Context, components.Conn) (rows int64, err error)
+}
+
+// action is a source without rows, whose Read does the work.
+type action struct{ run *components.Run }
+
+func (*action) Delivers() components.Delivers { return components.Delivers{Guarantee: components.Ends} }
+
+func (a *action) Open(_ context.Context, run *components.Run) error {
+	a.run = run
+	return nil
+}
+
+func (*action) Close(context.Context) error { return nil }
+
+func endOr(err error) (components.Chunk, error) {
+	if err == nil {
+		err = io.EOF
+	}
+	return components.Chunk{}, err
+}
+
+type statements struct {
+	action
+	Connection components.Connection `yaml:"connection" required:"true"`
+	SQL        []components.Expr     `yaml:"sql" required:"true"`
+
+	execute func(context.Context, components.Conn) (int64, error)
+	changed int64
+}
+
+func (s *statements) Plan(p *components.Plan) {
+	if database, ok := s.Connection.(Database); ok {
+		s.execute = database.PlanStatements(p, s.SQL)
+	} else {
+		p.Fault("connection", "sql needs a connection to a database")
+	}
+}
+
+func (s *statements) Read(ctx context.Context, _ components.Limit) (components.Chunk, error) {
+	return endOr(s.run.Borrow(ctx, func(conn components.Conn) (err error) {
+		s.changed, err = s.execute(ctx, conn)
+		return err
+	}))
+}
+
+type command struct {
+	action
+	Command []string `yaml:"command" required:"true"`
+
+	dir string
+}
+
+// commandGrace is how long a command may take to end once it has been told to.
+const commandGrace = 5 * time.Second
+
+func (c *command) Plan(p *components.Plan) { c.dir = p.Job.Dir }
+
+func (c *command) Read(ctx context.Context, _ components.Limit) (components.Chunk, error) {
+	program := exec.CommandContext(ctx, c.Command[0], c.Command[1:]...)
+	program.Dir, program.Stdout, program.Stderr, program.WaitDelay = c.dir, os.Stdout, os.Stderr, commandGrace
+	program.Cancel = func() error { return program.Process.Signal(syscall.SIGTERM) }
+	if err := program.Run(); err != nil {
+		return endOr(fmt.Errorf("%s: %w", c.Command[0], err))
+	}
+	return endOr(nil)
+}
+
+// maxItems bounds the rows of a query, all of which are kept for resuming.
+const maxItems = 100_000
+
+var errTooManyItems = errors.New("there are more than 100,000 of them, which is the limit; let one subjob handle many rows or files")
+
+// queryRows is a sink that keeps each row as parameters.
+type queryRows struct{ rows []Bindings }
+
+func (*queryRows) Plan(*components.Plan)                       {}
+func (*queryRows) Open(context.Context, *components.Run) error { return nil }
+func (*queryRows) Close(context.Context) error                 { return nil }
+
+func (q *queryRows) Stage(batch components.Batch, _ *components.Output) (components.Delivery, error) {
+	rows := make([]Bindings, batch.Len())
+	for row := range rows {
+		rows[row] = Bindings{}
+		for i, name := range schema.Names(batch.Record.Schema().Fields()) {
+			param, err := jobfile.ParamOf(batch.Record.Column(i), row)
+			if err != nil {
+				return components.Delivery{}, fmt.Errorf("column %s: %w", name, err)
+			}
+			rows[row][name] = param
+		}
+	}
+	return components.Delivery{Commit: func(context.Context, components.Conn, *components.Output) error {
+		q.rows = append(q.rows, rows...)
+		if len(q.rows) > maxItems {
+			return errTooManyItems
+		}
+		return nil
+	}}, nil
+}
+
+// find returns the component of a type in a graph, or nil.
+func find[T any](graph *jobfile.Graph) *T {
+	for _, node := range graph.Nodes {
+		if found, ok := any(node.Component).(*T); ok {
+			return found
+		}
+	}
+	return nil
+}
