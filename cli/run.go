@@ -151,19 +151,19 @@ func isRegularFile(stream any) bool {
 
 // refuse ends a run that never began.
 func (r *watchedRun) refuse(err error) error {
-	name, _, _ := r.flags.locate(r.app, r.path)
-	name = cmp.Or(name, strings.TrimSuffix(filepath.Base(r.path), filepath.Ext(r.path)))
 	code := executor.ExitBadJob
 	if onlyFaults(err, inData) {
 		code = executor.ExitFailed
 	}
-	return r.end(executor.FailureReport(name, code, err), err)
+	return r.end(executor.FailureReport("", code, err), err)
 }
 
 // end writes the report and the metrics, and says what went wrong.
 func (r *watchedRun) end(report *executor.Report, err error) error {
 	if report.RunID == "" { // the executor has not seen it
-		if _, folder, err := r.flags.locate(r.app, r.path); err == nil {
+		name, folder, err := r.flags.locate(r.app, r.path)
+		report.Job = cmp.Or(report.Job, name, strings.TrimSuffix(filepath.Base(r.path), filepath.Ext(r.path)))
+		if err == nil {
 			_ = addToHistory(folder, report) // the run's own fault is the one to tell
 		}
 	}

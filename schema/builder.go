@@ -30,6 +30,27 @@ type Builder struct {
 // NewBuilder returns an empty builder with room for the given number of rows.
 func NewBuilder(t arrow.DataType, rows int) *Builder {
 	b := &Builder{Type: t, kind: t.ID()}
+	b.allocate(rows)
+	if nested, ok := t.(arrow.NestedType); ok {
+		for _, field := range nested.Fields() {
+			b.Children = append(b.Children, NewBuilder(field.Type, rows))
+		}
+	}
+	return b
+}
+
+// Renew empties a builder and gives it new memory, with room for the given
+// number of rows. What Finish returned stays valid. For a batch of a few rows
+// this is much cheaper than a new builder.
+func (b *Builder) Renew(rows int) {
+	b.allocate(rows)
+	b.structs, b.nulls = 0, b.nulls[:0]
+	for _, child := range b.Children {
+		child.Renew(rows)
+	}
+}
+
+func (b *Builder) allocate(rows int) {
 	switch b.kind {
 	case arrow.BOOL:
 		b.Bools = make([]bool, 0, rows)
@@ -44,14 +65,8 @@ func NewBuilder(t arrow.DataType, rows int) *Builder {
 	case arrow.DECIMAL128:
 		b.Decimals = make([]decimal128.Num, 0, rows)
 	case arrow.STRING, arrow.BINARY, arrow.LIST:
-		b.Offsets = make([]int32, 1, rows+1)
+		b.Data, b.Offsets = nil, make([]int32, 1, rows+1)
 	}
-	if nested, ok := t.(arrow.NestedType); ok {
-		for _, field := range nested.Fields() {
-			b.Children = append(b.Children, NewBuilder(field.Type, rows))
-		}
-	}
-	return b
 }
 
 // Len returns the number of rows appended.
@@ -248,29 +263,4 @@ func (b *RecordBuilder) Truncate(rows int) {
 // Finish returns the record. Every column must have the same number of rows.
 func (b *RecordBuilder) Finish() arrow.Record {
 	return array.NewRecord(b.Schema, finishAll(b.Columns), -1)
-}
-
-// Renew empties a builder and gives it new memory, with room for the given
-// number of rows. What Finish returned stays valid. For a batch of a few rows
-// this is much cheaper than a new builder.
-func (b *Builder) Renew(rows int) {
-	renew(&b.Bools, rows)
-	renew(&b.Int32s, rows)
-	renew(&b.Int64s, rows)
-	renew(&b.Float32s, rows)
-	renew(&b.Float64s, rows)
-	renew(&b.Decimals, rows)
-	if b.Offsets != nil {
-		b.Data, b.Offsets = nil, make([]int32, 1, rows+1)
-	}
-	b.structs, b.nulls = 0, b.nulls[:0]
-	for _, child := range b.Children {
-		child.Renew(rows)
-	}
-}
-
-func renew[T any](values *[]T, rows int) {
-	if *values != nil {
-		*values = make([]T, 0, rows)
-	}
 }

@@ -53,3 +53,16 @@ func Unknown(kind, name string, valid []string) error {
 	}
 	return fmt.Errorf("unknown %s %q; choose from %s", kind, name, strings.Join(valid, ", "))
 }
+
+// IndexOf is [Find] for callers that search one schema for each of many columns. It gives -1 for a missing name.
+func IndexOf(s *arrow.Schema, name string) int {
+	if exact := s.FieldIndices(name); exact != nil {
+		return exact[0]
+	}
+	for i := range s.NumFields() {
+		if strings.EqualFold(s.Field(i).Name, name) {
+			return i
+		}
+	}
+	return -1
+}

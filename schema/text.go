@@ -3,6 +3,7 @@ package schema
 import (
 	"encoding/base64"
 	"fmt"
+	"hash/crc32"
 	"strconv"
 	"time"
 	"unicode/utf8"
@@ -133,4 +134,13 @@ func AppendText(dst []byte, column arrow.Array, row int) []byte {
 		return base64.StdEncoding.AppendEncode(dst, column.Value(row))
 	}
 	return AppendJSON(dst, column, row)
+}
+
+// AppendChecksum adds a few letters and digits that depend on every value of a row.
+func AppendChecksum(dst []byte, record arrow.Record, row int) []byte {
+	start := len(dst)
+	for _, column := range record.Columns() {
+		dst = append(AppendText(dst, column, row), 0)
+	}
+	return strconv.AppendUint(dst[:start], uint64(crc32.ChecksumIEEE(dst[start:])), 36)
 }

@@ -58,8 +58,8 @@ func OrderOf(text []byte) (order DateOrder, open bool) {
 	return MonthFirst, false
 }
 
-// settle puts day and month in their places, or reports that it cannot know them.
-func (s *spelling) settle(order DateOrder) bool {
+// resolveOrder puts day and month in their places, or reports that it cannot know them.
+func (s *spelling) resolveOrder(order DateOrder) bool {
 	if !s.eitherWay {
 		return true
 	}

@@ -113,7 +113,7 @@ func (f *TimeFormat) read(text []byte, kind string) (moment, error) {
 		}
 		return moment{}, &SpellingError{Quote(text), kind}
 	}
-	if s.shortYear || !s.settle(order) {
+	if s.shortYear || !s.resolveOrder(order) {
 		return moment{}, fmt.Errorf("%s %w", Quote(text), ErrAmbiguousDate)
 	}
 	m, ok := s.moment()

@@ -106,15 +106,6 @@ func (f *TimeFormat) ConvertTime(value int64, from, to arrow.DataType) (int64, e
 	return converted, nil
 }
 
-// FromTime returns an instant as a value of a timestamp type. A timestamp_ntz refuses it.
-func (f *TimeFormat) FromTime(t arrow.DataType, instant time.Time) (int64, error) {
-	value, err := f.fit(t, instant.UnixMicro(), int64(instant.Nanosecond()%1000), true)
-	if err != nil {
-		return 0, fmt.Errorf("%q %w", instant.UTC().Format(time.RFC3339Nano), err)
-	}
-	return value, nil
-}
-
 // fit makes a value of type t from microseconds and further nanoseconds, which are an instant if zoned.
 func (f *TimeFormat) fit(t arrow.DataType, micros, rest int64, zoned bool) (int64, error) {
 	switch {

@@ -53,8 +53,6 @@ type subject struct {
 	options    executor.Options
 	// dry is nil for a job that uses its connections.
 	dry *dryRun
-	// ownState says that the job uses its real state folder, and not a new one for each run.
-	ownState bool
 	// counted, if set, is the one input whose rows count.
 	counted string
 }
@@ -82,7 +80,7 @@ func ForJob(ctx context.Context, path string, options Options) (*Bench, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &subject{name: filepath.Base(path), path: path, options: options.Job, ownState: options.Live}
+	s := &subject{name: filepath.Base(path), path: path, options: options.Job}
 	if b.subjects = []*subject{s}; options.Live {
 		s.name += ", live"
 	} else if s.dry, err = newDryRun(ctx, job.Graph(), options, b.scratch); err != nil {
@@ -164,7 +162,7 @@ func (b *Bench) runOnce(ctx context.Context, s *subject, settings settings) (_ *
 	}
 	r, options := new(run), s.options
 	options.OnConfirmed, options.Adjust = r.confirmed, settings.apply
-	if !s.ownState {
+	if !b.options.Live { // each run gets a new state folder
 		options.StateDir = filepath.Join(b.scratch, "state")
 		defer func() { err = errors.Join(err, os.RemoveAll(options.StateDir)) }()
 	}

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strconv"
 
+	"github.com/jobrun/jobrun/cli/substitute"
 	"github.com/jobrun/jobrun/components"
 	"github.com/jobrun/jobrun/components/dryrun"
 	"github.com/jobrun/jobrun/executor"
@@ -124,8 +125,11 @@ func (d *discarder) Traits() components.Traits {
 	return traits
 }
 
-func (d *discarder) Prune(used func(string) *schema.Used) *schema.Used {
-	if pruner, ok := d.sink.(components.Pruner); ok {
+func (d *discarder) Prune(used func(string) *schema.Used) *schema.Used { return prune(d.sink, used) }
+
+// prune has a component leave out the columns that nothing reads, if it can.
+func prune(component any, used func(string) *schema.Used) *schema.Used {
+	if pruner, ok := component.(components.Pruner); ok {
 		return pruner.Prune(used)
 	}
 	return nil
@@ -174,7 +178,7 @@ type feed struct {
 	planned *components.Plan
 	// generic says that it cannot, so the tape has the rows as JSON.
 	generic bool
-	reader  components.Reader[message]
+	reader  substitute.JSONReader
 
 	tape   *tape
 	player *player
@@ -192,17 +196,8 @@ func newFeed(planned *components.Plan) (*feed, error) {
 		return f, errors.New("an input without a main port can be measured only with --live")
 	}
 	f.generic, f.Columns, spare.Ports = true, planned.Ports[main].Schema, nil
-	newDecoder := func(target components.Target) (components.Decoder, error) {
-		return json.NewDecoder(target, json.Options{})
-	}
-	f.reader.PlanReader(&spare, &components.Input{Schema: f.Columns}, newDecoder, nil)
-	f.Chunk = func(first int64, bodies [][]byte) components.Chunk {
-		messages := make([]message, len(bodies))
-		for i, body := range bodies {
-			messages[i] = message{body, first + int64(i)}
-		}
-		return f.reader.Chunk(messages)
-	}
+	f.reader.PlanRows(&spare, f.Columns)
+	f.Chunk = func(first int64, bodies [][]byte) components.Chunk { return f.reader.Rows("message", first, bodies) }
 	var err error
 	f.Encoder, err = json.NewEncoder(f.Columns, json.Options{})
 	return f, err
@@ -226,10 +221,7 @@ func (f *feed) Prune(used func(string) *schema.Used) *schema.Used {
 	if f.generic {
 		return f.reader.Prune(used)
 	}
-	if pruner, ok := f.planned.Component.(components.Pruner); ok {
-		return pruner.Prune(used)
-	}
-	return nil
+	return prune(f.planned.Component, used)
 }
 
 func (f *feed) Open(context.Context, *components.Run) (err error) {
@@ -257,12 +249,3 @@ func (f *feed) Close(context.Context) error {
 	}
 	return f.player.file.Close()
 }
-
-type message struct {
-	body   []byte
-	number int64
-}
-
-func (m message) Body() []byte               { return m.body }
-func (m message) Place() string              { return fmt.Sprint("message ", m.number) }
-func (m message) AppendID(dst []byte) []byte { return strconv.AppendInt(dst, m.number, 10) }

@@ -8,7 +8,7 @@ import (
 
 	"github.com/apache/arrow/go/v15/arrow"
 
-	"github.com/jobrun/jobrun/cli/trial"
+	"github.com/jobrun/jobrun/cli/substitute"
 	"github.com/jobrun/jobrun/executor"
 	"github.com/jobrun/jobrun/schema"
 )
@@ -17,7 +17,7 @@ import (
 func readSample(ctx context.Context, path string, columns *arrow.Schema, options Options, scratch string) (arrow.Record, error) {
 	state := filepath.Join(scratch, "sample")
 	defer os.RemoveAll(state)
-	rows := &trial.Capture{Limit: int(options.Rows)}
+	rows := &substitute.Capture{Limit: int(options.Rows)}
 	job, err := executor.Load("sample", executor.Options{
 		Types: options.Job.Types, Params: map[string]string{"file": path}, StateDir: state,
 		Text:    []byte(`{params: {file: null}, components: {sample: {type: file_input, path: "${file}", schema: ` + schemaText(columns.Fields()) + `}}}`),

@@ -14,6 +14,7 @@ import (
 
 	"github.com/apache/arrow/go/v15/arrow"
 
+	"github.com/jobrun/jobrun/cli/substitute"
 	"github.com/jobrun/jobrun/components"
 	"github.com/jobrun/jobrun/executor"
 	"github.com/jobrun/jobrun/executor/jobfile"
@@ -119,15 +120,16 @@ func (s *service) load(options executor.Options, in io.Reader, out io.Writer) (*
 		return nil, nil, err
 	}
 	options.Substitute = func(p *components.Plan) components.Component {
+		base := substitute.Base{Ports: p.Ports}
 		switch {
 		case p.Name == s.Input:
-			return &frameSource{inertSource: inertSource{p.Ports}, stream: s.Output == "", in: in, out: out}
+			return &frameSource{Base: base, stream: s.Output == "", in: in, out: out}
 		case runs[p.Name] || slices.ContainsFunc(options.Attach, func(a executor.Attached) bool { return a.Name == p.Name }):
 			return nil
 		case jobfile.RoleOf(p.Component) == jobfile.Source:
-			return inertSource{p.Ports}
+			return substitute.Empty{Base: base}
 		}
-		return inert{p.Ports}
+		return inert{base}
 	}
 	columns := schema.Of()
 	if link != nil {
@@ -154,7 +156,7 @@ func (s *service) load(options executor.Options, in io.Reader, out io.Writer) (*
 	return job, columns, nil
 }
 
-// choose settles the input, and returns the components that run and the port that is given back, if any.
+// choose picks the input, and returns the components that run and the port that is given back, if any.
 func (s *service) choose(graph *executor.Graph) (runs map[string]bool, link *jobfile.Edge, err error) {
 	ends := graph.Nodes
 	if s.Output != "" {

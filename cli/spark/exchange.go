@@ -10,6 +10,7 @@ import (
 
 	"github.com/apache/arrow/go/v15/arrow"
 
+	"github.com/jobrun/jobrun/cli/substitute"
 	"github.com/jobrun/jobrun/components"
 	ipc "github.com/jobrun/jobrun/internal/codec/arrow"
 	"github.com/jobrun/jobrun/schema"
@@ -17,7 +18,7 @@ import (
 
 // frameSource stands for the DataFrame. It has the columns of the input that it replaces.
 type frameSource struct {
-	inertSource
+	substitute.Base
 	// stream makes outputs keep each batch as they confirm it.
 	stream bool
 	in     io.Reader
@@ -35,9 +36,9 @@ type frame struct {
 }
 
 func (s *frameSource) Plan(p *components.Plan) {
-	p.Ports = s.ports
-	main := slices.IndexFunc(s.ports, func(port components.Port) bool { return port.Name == components.MainPort })
-	s.target = components.Target{Schema: s.ports[main].Schema, Zone: p.Job.Zone}
+	p.Ports = s.Ports
+	main := slices.IndexFunc(s.Ports, func(port components.Port) bool { return port.Name == components.MainPort })
+	s.target = components.Target{Schema: s.Ports[main].Schema, Zone: p.Job.Zone}
 }
 
 func (s *frameSource) Delivers() components.Delivers {
@@ -114,7 +115,7 @@ func (s *frameSource) checkColumns(batch []byte) error {
 
 // frameSink gives rows back to Spark. Its commits come before the batch is confirmed, and the next is not sent until then.
 type frameSink struct {
-	inertSink
+	substitute.Base
 	columns *arrow.Schema
 	out     io.Writer
 }
@@ -130,7 +131,7 @@ func (s *frameSink) Stage(batch components.Batch, _ *components.Output) (compone
 
 // rejectSink takes the rejects that nothing else does. A worker has no lasting place to set them aside.
 type rejectSink struct {
-	inertSink
+	substitute.Base
 	skip bool
 }
 

@@ -13,6 +13,7 @@ import (
 	"github.com/apache/arrow/go/v15/arrow"
 	"github.com/apache/arrow/go/v15/arrow/array"
 
+	"github.com/jobrun/jobrun/cli/substitute"
 	"github.com/jobrun/jobrun/components"
 	"github.com/jobrun/jobrun/components/distribute"
 	"github.com/jobrun/jobrun/schema"
@@ -24,7 +25,7 @@ const chunkRows, chunkBytes = 8192, 4 << 20
 // feed takes the place of a source. It gives the rows that other processes made in that source's
 // time, in order of position, with a port for each channel.
 type feed struct {
-	inertSource
+	substitute.Empty
 	plan    *plan
 	started bool
 	// packed and waiting are the pieces that have not been read, by their first position.

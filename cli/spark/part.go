@@ -3,11 +3,11 @@ package spark
 import (
 	"cmp"
 	"context"
-	"io"
 	"maps"
 	"slices"
 	"strconv"
 
+	"github.com/jobrun/jobrun/cli/substitute"
 	"github.com/jobrun/jobrun/components"
 	"github.com/jobrun/jobrun/executor/jobfile"
 )
@@ -106,31 +106,8 @@ func (g *part) dropUnusedServers() {
 }
 
 // inert stands for a component that does not run in this process. It drops what it is given.
-type inert struct{ ports []components.Port }
+type inert struct{ substitute.Base }
 
-func (i inert) Plan(p *components.Plan)                                         { p.Ports = i.ports }
 func (inert) Apply(context.Context, components.Batch, *components.Output) error { return nil }
 func (inert) Receive(context.Context, components.Batch) error                   { return nil }
 func (inert) Received(context.Context) error                                    { return nil }
-
-// inertSource is a source without rows.
-type inertSource struct{ ports []components.Port }
-
-func (i inertSource) Plan(p *components.Plan)                   { p.Ports = i.ports }
-func (inertSource) Open(context.Context, *components.Run) error { return nil }
-func (inertSource) Close(context.Context) error                 { return nil }
-
-func (inertSource) Delivers() components.Delivers {
-	return components.Delivers{Guarantee: components.Ends, AllowEmpty: true}
-}
-
-func (inertSource) Read(context.Context, components.Limit) (components.Chunk, error) {
-	return components.Chunk{}, io.EOF
-}
-
-// inertSink has the methods of a sink with nothing to set up.
-type inertSink struct{}
-
-func (inertSink) Plan(*components.Plan)                       {}
-func (inertSink) Open(context.Context, *components.Run) error { return nil }
-func (inertSink) Close(context.Context) error                 { return nil }

@@ -9,6 +9,7 @@ import (
 	"github.com/apache/arrow/go/v15/arrow"
 	"github.com/zeebo/xxh3"
 
+	"github.com/jobrun/jobrun/cli/substitute"
 	"github.com/jobrun/jobrun/components"
 	"github.com/jobrun/jobrun/components/distribute"
 	ipc "github.com/jobrun/jobrun/internal/codec/arrow"
@@ -20,7 +21,7 @@ const pieceBytes, heldBytes = 1 << 20, 32 << 20
 
 // writer is the sink in which a channel starts.
 type writer struct {
-	inertSink
+	substitute.Base
 	*channel
 	// send takes a piece for one partition, which is 0 unless the channel is shuffled.
 	send func(partition int, piece []byte) error

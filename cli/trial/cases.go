@@ -13,6 +13,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/jobrun/jobrun/cli/substitute"
 	"github.com/jobrun/jobrun/components"
 	"github.com/jobrun/jobrun/executor"
 	"github.com/jobrun/jobrun/executor/jobfile"
@@ -118,9 +119,9 @@ func (c Case) runJob(ctx context.Context, whole *executor.Job, path string, opti
 	if err != nil {
 		return err
 	}
-	captures := map[string]*Capture{}
+	captures := map[string]*substitute.Capture{}
 	for _, expected := range c.Expect {
-		captures[expected.Key] = &Capture{Limit: math.MaxInt}
+		captures[expected.Key] = &substitute.Capture{Limit: math.MaxInt}
 	}
 	options.Changes, err = watchAt(whole.Graph(), captures, func(node *jobfile.Node, p *components.Plan) components.Component {
 		// A plain file, such as a lookup table beside the job, is read unless the case has rows for it.
@@ -158,19 +159,19 @@ func (c Case) runJob(ctx context.Context, whole *executor.Job, path string, opti
 	return errors.Join(differences...)
 }
 
-func (c Case) inputs(graph *executor.Graph) (map[string][]givenRow, error) {
+func (c Case) inputs(graph *executor.Graph) (map[string][][]byte, error) {
 	var names []string
 	for _, source := range graph.Sources {
 		names = append(names, source.Name)
 	}
-	inputs := map[string][]givenRow{}
+	inputs := map[string][][]byte{}
 	for _, input := range c.Given {
 		if !slices.Contains(names, input.Key) {
 			return nil, fmt.Errorf("given: %w", schema.Unknown("input", input.Key, names))
 		}
 		inputs[input.Key] = nil
-		for i, row := range input.Value {
-			inputs[input.Key] = append(inputs[input.Key], givenRow{string(row), fmt.Sprintf("given row %d", i+1)})
+		for _, row := range input.Value {
+			inputs[input.Key] = append(inputs[input.Key], []byte(row))
 		}
 	}
 	return inputs, nil

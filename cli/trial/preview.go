@@ -9,6 +9,7 @@ import (
 
 	"github.com/apache/arrow/go/v15/arrow"
 
+	"github.com/jobrun/jobrun/cli/substitute"
 	"github.com/jobrun/jobrun/components"
 	"github.com/jobrun/jobrun/executor"
 	"github.com/jobrun/jobrun/executor/jobfile"
@@ -46,13 +47,13 @@ func Preview(ctx context.Context, path string, options executor.Options, at []st
 	ctx, enough := context.WithCancelCause(ctx)
 	defer enough(nil)
 	var waiting atomic.Int32
-	captures := map[string]*Capture{}
+	captures := map[string]*substitute.Capture{}
 	for _, node := range graph.Nodes {
-		captures[jobfile.PortName(node.Name, components.RejectPort)] = &Capture{Limit: 1}
+		captures[jobfile.PortName(node.Name, components.RejectPort)] = &substitute.Capture{Limit: 1}
 	}
 	for _, point := range at {
 		waiting.Add(1)
-		captures[point] = &Capture{Limit: rows, Full: func() {
+		captures[point] = &substitute.Capture{Limit: rows, Full: func() {
 			if waiting.Add(-1) == 0 {
 				enough(errEnough)
 			}

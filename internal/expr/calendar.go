@@ -111,39 +111,22 @@ type unit struct{ months, micros int64 }
 // nanosecond is the one unit that has neither.
 var nanosecond = unit{}
 
+var units = map[string]unit{
+	"year": {months: 12}, "quarter": {months: 3}, "month": {months: 1},
+	"week": {micros: 7 * microsPerDay}, "day": {micros: microsPerDay},
+	"hour": {micros: microsPerHour}, "minute": {micros: microsPerMinute}, "second": {micros: microsPerSecond},
+	"millisecond": {micros: 1000}, "microsecond": {micros: 1}, "nanosecond": nanosecond,
+}
+
 func findUnit(name string) (unit, bool) {
-	switch strings.TrimSuffix(strings.ToLower(name), "s") {
-	case "year":
-		return unit{months: 12}, true
-	case "quarter":
-		return unit{months: 3}, true
-	case "month":
-		return unit{months: 1}, true
-	case "week":
-		return unit{micros: 7 * microsPerDay}, true
-	case "day":
-		return unit{micros: microsPerDay}, true
-	case "hour":
-		return unit{micros: microsPerHour}, true
-	case "minute":
-		return unit{micros: microsPerMinute}, true
-	case "second":
-		return unit{micros: microsPerSecond}, true
-	case "millisecond":
-		return unit{micros: 1000}, true
-	case "microsecond":
-		return unit{micros: 1}, true
-	case "nanosecond":
-		return nanosecond, true
-	}
-	return unit{}, false
+	u, ok := units[strings.TrimSuffix(strings.ToLower(name), "s")]
+	return u, ok
 }
 
 func (c *checker) unit(name string) unit {
 	u, ok := findUnit(name)
 	if !ok {
-		const units = "year quarter month week day hour minute second millisecond microsecond nanosecond"
-		c.must(schema.Unknown("unit", name, strings.Fields(units)))
+		c.must(schema.Unknown("unit", name, sortedKeys(units)))
 	}
 	return u
 }

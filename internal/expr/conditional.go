@@ -36,7 +36,7 @@ func conditionalFunctions() []function {
 func (c *checker) zero(t arrow.DataType) *node { return c.cast(constantOf(schema.Int, int32(0)), t) }
 
 // connect checks AND and OR. The deciding value, false for AND and true for OR,
-// settles a row whatever the other side is, so the right side skips those rows.
+// decides a row whatever the other side is, so the right side skips those rows.
 func (c *checker) connect(deciding bool, left, right *node) *node {
 	left, right = c.condition(left), c.condition(right)
 	return fold(schema.Boolean, []*node{left, right}, func(f *frame) *vector {
@@ -80,20 +80,20 @@ func (c *checker) choose(args []*node) *node {
 	results = c.unify(append(results, args[len(args)-1])...)
 	t := results[0].typ
 	return fold(t, slices.Concat(conditions, results), func(f *frame) *vector {
-		settled, others := make([]bool, f.rows), make([]bool, f.rows)
+		decided, others := make([]bool, f.rows), make([]bool, f.rows)
 		which := make([]int32, f.rows) // counts the conditions that a row has passed by
 		sources := make([]*vector, len(results))
 		for i, condition := range conditions {
-			holds := f.rowsWith(f.evalUnless(settled, condition), true)
+			holds := f.rowsWith(f.evalUnless(decided, condition), true)
 			for row := range which {
-				takes := bit(holds[row]) &^ bit(settled[row])
+				takes := bit(holds[row]) &^ bit(decided[row])
 				others[row] = takes == 0
-				settled[row] = bit(settled[row])|takes != 0
-				which[row] += bit(!settled[row])
+				decided[row] = bit(decided[row])|takes != 0
+				which[row] += bit(!decided[row])
 			}
 			sources[i] = f.evalUnless(others, results[i])
 		}
-		sources[len(conditions)] = f.evalUnless(settled, results[len(conditions)])
+		sources[len(conditions)] = f.evalUnless(decided, results[len(conditions)])
 		return gather(t, sources, which, nil)
 	})
 }
@@ -116,13 +116,13 @@ func (c *checker) coalesce(args []*node) *node {
 		if sources[0].nulls == nil {
 			return sources[0]
 		}
-		settled, which := make([]bool, f.rows), make([]int32, f.rows)
+		decided, which := make([]bool, f.rows), make([]int32, f.rows)
 		for i, next := range args[1:] {
 			for row := range which {
-				settled[row] = bit(settled[row])|bit(!sources[i].isNull(row)) != 0
-				which[row] += bit(!settled[row])
+				decided[row] = bit(decided[row])|bit(!sources[i].isNull(row)) != 0
+				which[row] += bit(!decided[row])
 			}
-			sources = append(sources, f.evalUnless(settled, next))
+			sources = append(sources, f.evalUnless(decided, next))
 		}
 		return gather(t, sources, which, nil)
 	})

@@ -80,15 +80,11 @@ func decodeBase64(dst []byte, text string) ([]byte, error) {
 }
 
 func (c *checker) hex(args []*node) *node {
-	upper := functionsByName()["upper"].build
+	write, t := printer(func(dst []byte, data string) []byte { return hex.AppendEncode(dst, asBytes(data)) }), schema.Bytes
 	if isNumeric(args[0].typ) {
-		return upper(c, []*node{c.apply(schema.String, printer(func(dst []byte, n int64) []byte {
-			return strconv.AppendUint(dst, uint64(n), 16)
-		}), c.cast(args[0], schema.Long))})
+		write, t = printer(func(dst []byte, n int64) []byte { return strconv.AppendUint(dst, uint64(n), 16) }), schema.Long
 	}
-	return upper(c, []*node{c.apply(schema.String, printer(func(dst []byte, data string) []byte {
-		return hex.AppendEncode(dst, asBytes(data))
-	}), c.cast(args[0], schema.Bytes))})
+	return functionsByName()["upper"].build(c, []*node{c.apply(schema.String, write, c.cast(args[0], t))})
 }
 
 func decodeHex(dst []byte, text string) ([]byte, error) {

@@ -119,3 +119,6 @@ func (e *Expr) Select(record arrow.Record) (rows []int32, failed []schema.RowErr
 	}
 	return rows[:count], failed
 }
+
+// Constant reports whether the expression was worked out when it was compiled, so that every row of a run gets the same value.
+func (e *Expr) Constant() bool { return e.root.value != nil }

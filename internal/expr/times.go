@@ -1,10 +1,10 @@
 package expr
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"math"
-	"slices"
 	"strings"
 	"time"
 
@@ -317,16 +317,10 @@ func (c *checker) timePart(name string, value *node) *node {
 	return nil
 }
 
+var shortUnits = map[string]string{"yyyy": "year", "yy": "year", "mm": "month", "mon": "month", "dd": "day"}
+
 func findTruncation(name string) (unit, error) {
-	switch lower := strings.ToLower(name); {
-	case slices.Contains([]string{"yyyy", "yy"}, lower):
-		name = "year"
-	case slices.Contains([]string{"mm", "mon"}, lower):
-		name = "month"
-	case lower == "dd":
-		name = "day"
-	}
-	if u, ok := findUnit(name); ok {
+	if u, ok := findUnit(cmp.Or(shortUnits[strings.ToLower(name)], name)); ok {
 		return u, nil
 	}
 	return unit{}, errors.New(schema.Quote([]byte(name)) + " is not a unit such as year, quarter, month, week, day or hour")
