@@ -1,6 +1,7 @@
 package transform
 
 import (
+	"context"
 	"time"
 
 	"github.com/jobrun/jobrun/components"
@@ -84,4 +85,17 @@ func (a *Aggregate) NeedsAllPartitions() string {
 // NeedsAllPartitions implements [cluster.Singleton].
 func (*Sort) NeedsAllPartitions() string {
 	return "each would sort only its own rows; remove partitions, or the sort"
+}
+
+// Reread implements [dryrun.Rereader]. It drops the rate, which would be all that is measured.
+func (g *Generate) Reread(rows int64) bool {
+	if g.Rate = nil; g.Rows == nil {
+		g.Rows = &rows
+	}
+	return true
+}
+
+// OpenDry implements [dryrun.Sink].
+func (*Discard) OpenDry(context.Context, *components.Run) (dryrun.Mode, error) {
+	return dryrun.Mode{}, nil
 }

@@ -96,14 +96,14 @@ func (s *Sort) Stage(batch components.Batch, out *components.Output) (components
 	batch, values := s.keys.evalOrReject(batch, out)
 	keys := keyed.EncodeKeys(values, batch.Len(), s.orders)
 	defer keys.Release()
-	run := s.state.Stage(keys, func(rows []int32) *keyed.Rows {
+	block, count := s.state.Stage(keys, func(rows []int32) *keyed.Rows {
 		record := batch.Record
 		if rows != nil {
 			record = schema.TakeRecord(record, rows, s.used)
 		}
 		return keyed.EncodeRows(usedOnly(record.Columns(), s.columns.Fields(), s.used), int(record.NumRows()))
 	})
-	return func(*components.Output) error { return s.state.Add(run) }, nil
+	return func(*components.Output) error { return s.state.Add(block, count) }, nil
 }
 
 // Flush implements [components.Step].

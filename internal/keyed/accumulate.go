@@ -23,17 +23,14 @@ type Arguments struct {
 	Filter arrow.Array
 }
 
-// accumulator keeps the running result of one call for each group. A new group's state is zero.
+// accumulator keeps the running result of one call for each group.
 type accumulator interface {
 	// stage needs no state and is safe for concurrent use.
 	stage(columns []arrow.Array) staged
-	grow(groups int32)
 	// merge adds one group's state to another's.
 	merge(to, from int32)
-	clear(group int32)
 	// result lists the groups whose value does not fit its type.
 	result(groups []int32) (arrow.Array, []schema.RowError)
-	size() int64
 	save(e *encoder, group int32)
 	load(d *decoder, group int32)
 }
@@ -48,7 +45,7 @@ type staged struct {
 
 // ResultType checks the types of a call's arguments and returns the type of its result, which is Spark's.
 func ResultType(call Call) (arrow.DataType, error) {
-	total, err := newAccumulator(call)
+	total, err := newAccumulator(call, new(totals))
 	if err != nil {
 		return nil, err
 	}
@@ -56,32 +53,33 @@ func ResultType(call Call) (arrow.DataType, error) {
 	return column.DataType(), nil
 }
 
-func newAccumulator(call Call) (accumulator, error) {
+// newAccumulator makes room for a call in the records of t.
+func newAccumulator(call Call, t *totals) (accumulator, error) {
 	name, args := call.Name, call.Args
 	if call.Distinct && name != "min" && name != "max" {
-		return newDistinct(call)
+		return newDistinct(call, t)
 	}
 	switch name {
 	case "count":
-		return new(counter), nil
+		return newCounter(t), nil
 	case "min", "max":
-		return newExtreme(args[0], name == "max"), nil
+		return newPicker(t, name == "max", nil, newLane(t, args[0])), nil
 	case "min_by", "max_by":
-		return &picker{greatest: name == "max_by", values: newLane(args[0]), ranks: newLane(args[1])}, nil
+		return newPicker(t, name == "max_by", newLane(t, args[0]), newLane(t, args[1])), nil
 	case "first", "last":
-		return &picker{greatest: name == "last", values: newLane(args[0])}, nil
+		return newPicker(t, name == "last", newLane(t, args[0]), nil), nil
 	}
 	switch kind := args[0].ID(); {
 	case !arrow.IsInteger(kind) && !arrow.IsFloating(kind) && kind != arrow.DECIMAL128:
 		return nil, fmt.Errorf("%s needs a number, but this is %s; use cast", name, schema.TypeName(args[0]))
 	case name == "stddev":
-		return new(deviation), nil
+		return &deviation{newField[moments](t, "www")}, nil
 	case arrow.IsInteger(kind):
-		return &wholeSum{mean: name == "avg"}, nil
+		return &wholeSum{newField[wholeTotal](t, "nnn"), name == "avg"}, nil
 	case arrow.IsFloating(kind):
-		return &floatSum{mean: name == "avg"}, nil
+		return &floatSum{newField[floatTotal](t, "wn"), name == "avg"}, nil
 	}
-	return newDecimalSum(args[0].(*arrow.Decimal128Type), name == "avg"), nil
+	return newDecimalSum(t, args[0].(*arrow.Decimal128Type), name == "avg"), nil
 }
 
 func stageCall(total accumulator, args Arguments) staged {
@@ -99,11 +97,13 @@ func stageCall(total accumulator, args Arguments) staged {
 }
 
 // counter is count(*), and count of the rows in which no argument is null.
-type counter struct{ paged[int64] }
+type counter struct{ field[int64] }
+
+func newCounter(t *totals) *counter { return &counter{newField[int64](t, "n")} }
 
 func (c *counter) stage(columns []arrow.Array) staged {
 	return staged{AnyNull(columns), func(groups []int32, _ int64) {
-		counts := c.paged
+		counts := c.view()
 		for _, group := range groups {
 			if group != none {
 				*counts.at(group)++

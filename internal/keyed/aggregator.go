@@ -22,7 +22,7 @@ type Aggregator struct {
 	keys   []arrow.Field
 	calls  []Call
 	window *Window
-	totals totals
+	totals *totals
 	groups grouping
 	time   *watermark // nil without a window
 	rows   int64
@@ -43,8 +43,8 @@ type grouping interface {
 	numbers() *numbers
 	size() int64
 	// save writes an entry for each group, and loadGroup reads one.
-	save(e *encoder, totals totals)
-	loadGroup(d *decoder, totals totals)
+	save(e *encoder, totals *totals)
+	loadGroup(d *decoder, totals *totals)
 }
 
 // finished lists groups on their way out.
@@ -62,47 +62,12 @@ func (f *finished) add(id int32, key []byte, start, end int64) {
 	f.starts, f.ends = append(f.starts, start), append(f.ends, end)
 }
 
-// totals are the accumulators of all calls.
-type totals []accumulator
-
-func (t totals) grow(groups int32) {
-	for _, total := range t {
-		total.grow(groups)
-	}
-}
-
-func (t totals) merge(to, from int32) {
-	for _, total := range t {
-		total.merge(to, from)
-	}
-}
-
-func (t totals) clear(groups ...int32) {
-	for _, total := range t {
-		for _, group := range groups {
-			total.clear(group)
-		}
-	}
-}
-
-// distinctValues returns how many values the DISTINCT calls keep.
-func (t totals) distinctValues() (count int) {
-	for _, total := range t {
-		switch total := total.(type) {
-		case *distinctCounter:
-			count += total.values.len()
-		case *distinctTotal:
-			count += total.values.len()
-		}
-	}
-	return count
-}
-
 // NewAggregator returns an aggregator without rows. The calls must have passed [ResultType]. Window may be nil.
 func NewAggregator(keys []arrow.Field, calls []Call, window *Window) *Aggregator {
-	a := &Aggregator{keys: keys, calls: calls, window: window, totals: make(totals, len(calls))}
-	for i, call := range calls {
-		a.totals[i], _ = newAccumulator(call)
+	a := &Aggregator{keys: keys, calls: calls, window: window, totals: new(totals)}
+	for _, call := range calls {
+		total, _ := newAccumulator(call, a.totals)
+		a.totals.calls = append(a.totals.calls, total)
 	}
 	if window == nil {
 		a.groups = &plainGroups{single: len(keys) == 0}
@@ -140,7 +105,7 @@ type GroupBatch struct {
 // Stage does the work that needs no state. Times are needed only with a window.
 func (a *Aggregator) Stage(from Arrival, rows int, keys []arrow.Array, times []int64, args []Arguments) *GroupBatch {
 	batch := &GroupBatch{from, EncodeKeys(keys, rows, nil), times, make([]staged, len(args))}
-	for i, total := range a.totals {
+	for i, total := range a.totals.calls {
 		batch.calls[i] = stageCall(total, args[i])
 	}
 	return batch
@@ -233,7 +198,7 @@ func (a *Aggregator) Next(ended bool, most int) Groups {
 	}
 	groups.Columns = append(groups.Columns, Decode(a.keys, done.keys)...)
 	a.totals.grow(a.groups.numbers().next)
-	for _, total := range a.totals {
+	for _, total := range a.totals.calls {
 		column, failed := total.result(done.ids)
 		groups.Columns, groups.Failed = append(groups.Columns, column), append(groups.Failed, failed...)
 	}
@@ -242,13 +207,7 @@ func (a *Aggregator) Next(ended bool, most int) Groups {
 }
 
 // Size returns the bytes of state.
-func (a *Aggregator) Size() int64 {
-	size := a.groups.size()
-	for _, total := range a.totals {
-		size += total.size()
-	}
-	return size
-}
+func (a *Aggregator) Size() int64 { return a.groups.size() + a.totals.size() }
 
 // plainGroups has one group for each key, complete when the input ends.
 type plainGroups struct {

@@ -5,7 +5,7 @@ type Rests struct {
 	plainGroups
 	// Firsts lists the rows of the last batch that were left out. Groups are numbered from 0 in that order.
 	Firsts []int32
-	totals totals
+	totals *totals
 	summed paged[bool]
 	rest   encoder // scratch
 }
@@ -13,9 +13,9 @@ type Rests struct {
 // OnlyRests changes an aggregator that has no window and no rows yet. It returns nil
 // if some result depends on the order of the rows, or on all their values.
 func (a *Aggregator) OnlyRests() *Rests {
-	for _, total := range a.totals {
+	for _, total := range a.totals.calls {
 		switch total := total.(type) {
-		case *counter, *wholeSum, *floatSum, *decimalSum, *deviation, *extreme:
+		case *counter, *wholeSum, *floatSum, *decimalSum, *deviation:
 		case *picker:
 			if total.values != nil {
 				return nil

@@ -9,26 +9,31 @@ import (
 	"github.com/jobrun/jobrun/schema"
 )
 
-func newDistinct(call Call) (accumulator, error) {
-	switch call.Distinct = false; call.Name {
+func newDistinct(call Call, t *totals) (accumulator, error) {
+	call.Distinct = false
+	counted := &distinctCounter{counter: newCounter(t), newest: newField[int32](t, "")}
+	t.distinct = append(t.distinct, counted)
+	switch call.Name {
 	case "count":
-		return new(distinctCounter), nil
+		t.counted = append(t.counted, counted)
+		return counted, nil
 	case "sum", "avg", "stddev":
-		_, err := newAccumulator(call)
-		return &distinctTotal{call: call}, err
+		_, err := ResultType(call)
+		return &distinctTotal{counted, call}, err
 	}
 	return nil, fmt.Errorf("DISTINCT works with count, sum, avg and stddev, not with %s", call.Name)
 }
 
 // distinctTotal keeps each group's distinct values, and applies a call to them when the result is due.
 type distinctTotal struct {
-	distinctCounter
+	*distinctCounter
 	call Call
 }
 
 func (d *distinctTotal) result(groups []int32) (arrow.Array, []schema.RowError) {
-	total, _ := newAccumulator(d.call)
-	total.grow(int32(len(groups)))
+	results := new(totals)
+	total, _ := newAccumulator(d.call, results)
+	results.grow(int32(len(groups)))
 	var values [][]byte
 	var owners []int32
 	add := func() {
@@ -51,10 +56,11 @@ func (d *distinctTotal) result(groups []int32) (arrow.Array, []schema.RowError) 
 
 // distinctCounter is count(DISTINCT ...). Values are tagged with their group, and chained for each group.
 type distinctCounter struct {
-	counter
+	*counter
 	values table
 	// newest, by group, and older, by value, hold a value's number plus one.
-	newest, older paged[int32]
+	newest field[int32]
+	older  paged[int32]
 	// listed has the groups of the snapshot that is being written or read, in its order.
 	listed []int32
 }
@@ -77,11 +83,6 @@ func (d *distinctCounter) chain(group, value int32) {
 	*d.at(group)++
 }
 
-func (d *distinctCounter) grow(groups int32) {
-	d.counter.grow(groups)
-	d.newest.grow(groups)
-}
-
 func (d *distinctCounter) merge(to, from int32) {
 	for value := *d.newest.at(from) - 1; value != none; value = *d.older.at(value) - 1 {
 		if copied, added := d.values.intern(d.values.key(value), int64(to)); added {
@@ -90,14 +91,8 @@ func (d *distinctCounter) merge(to, from int32) {
 	}
 }
 
-func (d *distinctCounter) clear(group int32) {
+func (d *distinctCounter) forget(group int32) {
 	for value := *d.newest.at(group) - 1; value != none; value = *d.older.at(value) - 1 {
 		d.values.remove(value)
 	}
-	d.counter.clear(group)
-	d.newest.clear(group)
-}
-
-func (d *distinctCounter) size() int64 {
-	return d.counter.size() + d.values.size() + d.newest.size() + d.older.size()
 }

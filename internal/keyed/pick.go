@@ -16,7 +16,11 @@ type picker struct {
 	greatest      bool
 	ranks, values *lane
 	// rows holds twice the number of the chosen row, plus one if its value is null. Zero means none.
-	rows paged[int64]
+	rows field[int64]
+}
+
+func newPicker(t *totals, greatest bool, values, ranks *lane) *picker {
+	return &picker{greatest: greatest, ranks: ranks, values: values, rows: newField[int64](t, "")}
 }
 
 func (p *picker) stage(columns []arrow.Array) staged {
@@ -29,7 +33,7 @@ func (p *picker) stage(columns []arrow.Array) staged {
 		ranks, skip = p.ranks.stage(columns[last]), AnyNull(columns[last:])
 	}
 	return staged{skip, func(groups []int32, firstRow int64) {
-		if ranks.words != nil && values.words != nil && nulls == nil {
+		if ranks.words != nil && values.rows == nil && nulls == nil {
 			p.addWords(groups, firstRow, ranks.words, values.words)
 			return
 		}
@@ -47,18 +51,21 @@ func (p *picker) stage(columns []arrow.Array) staged {
 	}}
 }
 
-// addWords is the common case, such as min_by(price, ts), without a branch that depends on the data.
+// addWords is the common case, such as max(price) or min_by(price, ts), without a branch that depends on the data.
 func (p *picker) addWords(groups []int32, firstRow int64, ranks, values []int64) {
-	rows, keptRanks, keptValues, greatest := p.rows, p.ranks.words, p.values.words, bit(p.greatest)
+	rows, keptRanks, greatest := p.rows.view(), p.ranks.words.view(), bit(p.greatest)
 	for row, group := range groups {
 		if group == none {
 			continue
 		}
-		chosen, rank, value := rows.at(group), keptRanks.at(group), keptValues.at(group)
+		chosen, rank := rows.at(group), keptRanks.at(group)
 		wins := -(bit(*chosen == 0) | (bit(ranks[row] < *rank) ^ greatest))
 		*chosen ^= (*chosen ^ 2*(firstRow+int64(row))) & wins
 		*rank ^= (*rank ^ ranks[row]) & wins
-		*value ^= (*value ^ values[row]) & wins
+		if values != nil {
+			value := p.values.words.at(group)
+			*value ^= (*value ^ values[row]) & wins
+		}
 	}
 }
 
@@ -78,7 +85,8 @@ func (p *picker) merge(to, from int32) {
 		return
 	}
 	*mine = theirs
-	p.each(func(l *lane) { l.copy(to, from) })
+	p.ranks.copy(to, from)
+	p.values.copy(to, from)
 }
 
 func (p *picker) result(groups []int32) (arrow.Array, []schema.RowError) {
@@ -88,96 +96,12 @@ func (p *picker) result(groups []int32) (arrow.Array, []schema.RowError) {
 	}), nil
 }
 
-func (p *picker) each(use func(l *lane)) {
-	if p.ranks != nil {
-		use(p.ranks)
-	}
-	if p.values != nil {
-		use(p.values)
-	}
-}
-
-func (p *picker) grow(groups int32) {
-	p.rows.grow(groups)
-	p.each(func(l *lane) {
-		if l.narrow {
-			l.words.grow(groups)
-		}
-	})
-}
-
-func (p *picker) clear(group int32) {
-	p.rows.clear(group)
-	p.each(func(l *lane) {
-		if !l.narrow {
-			l.cells.set(group, nil)
-		}
-	})
-}
-
-func (p *picker) size() int64 {
-	size := p.rows.size()
-	p.each(func(l *lane) { size += l.words.size() + l.cells.size() })
-	return size
-}
-
-// extreme is min and max of a type that fits in a word, in half the memory of a picker.
-type extreme struct {
-	*lane
-	known paged[bool]
-	// flip is zero for max, and all ones for min, which reverses the order.
-	flip int64
-}
-
-func newExtreme(t arrow.DataType, greatest bool) accumulator {
-	if ranks := newLane(t); !ranks.narrow {
-		return &picker{greatest: greatest, ranks: ranks}
-	}
-	return &extreme{lane: newLane(t), flip: bit(greatest) - 1}
-}
-
-func (e *extreme) stage(columns []arrow.Array) staged {
-	words := e.lane.stage(columns[0]).words
-	return staged{AnyNull(columns), func(groups []int32, _ int64) {
-		kept, known, flip := e.words, e.known, e.flip
-		for row, group := range groups {
-			if group != none {
-				keepExtreme(kept.at(group), known.at(group), words[row], flip)
-			}
-		}
-	}}
-}
-
-func keepExtreme(kept *int64, known *bool, word, flip int64) {
-	old := word ^ (word^*kept)&-bit(*known)
-	*kept, *known = max(old^flip, word^flip)^flip, true
-}
-
-func (e *extreme) merge(to, from int32) {
-	if *e.known.at(from) {
-		keepExtreme(e.words.at(to), e.known.at(to), *e.words.at(from), e.flip)
-	}
-}
-
-func (e *extreme) result(groups []int32) (arrow.Array, []schema.RowError) {
-	return e.column(groups, func(group int32) bool { return *e.known.at(group) }), nil
-}
-
-func (e *extreme) grow(groups int32) {
-	e.words.grow(groups)
-	e.known.grow(groups)
-}
-
-func (e *extreme) clear(group int32) { e.known.clear(group) }
-
-func (e *extreme) size() int64 { return e.words.size() + e.known.size() }
-
 // lane holds one value for each group, in a form that keeps its order: a word if the
 // type is narrow enough, or else encoded.
 type lane struct {
 	typ    arrow.DataType
 	narrow bool
-	words  paged[int64]
+	words  field[int64]
 	cells  cells
 }
 
@@ -187,9 +111,13 @@ type laneInput struct {
 	rows  *Rows
 }
 
-func newLane(t arrow.DataType) *lane {
-	kind := t.ID()
-	return &lane{typ: t, narrow: arrow.IsInteger(kind) || arrow.IsFloating(kind) || kind == arrow.DATE32 || kind == arrow.TIMESTAMP}
+func newLane(t *totals, typ arrow.DataType) *lane {
+	if kind := typ.ID(); arrow.IsInteger(kind) || arrow.IsFloating(kind) || kind == arrow.DATE32 || kind == arrow.TIMESTAMP {
+		return &lane{typ: typ, narrow: true, words: newField[int64](t, "w")}
+	}
+	l := &lane{typ: typ}
+	t.texts = append(t.texts, &l.cells)
+	return l
 }
 
 func (l *lane) stage(column arrow.Array) laneInput {
@@ -241,9 +169,11 @@ func (l *lane) compare(a, b int32) int {
 }
 
 func (l *lane) copy(to, from int32) {
-	if l.narrow {
+	switch {
+	case l == nil:
+	case l.narrow:
 		*l.words.at(to) = *l.words.at(from)
-	} else {
+	default:
 		l.cells.set(to, l.cells.get(from))
 	}
 }

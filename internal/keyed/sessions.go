@@ -8,7 +8,7 @@ package keyed
 type sessions struct {
 	gap    int64
 	time   *watermark
-	totals totals
+	totals *totals
 	lists  lists
 	spans  paged[session]
 	phases paged[phase]

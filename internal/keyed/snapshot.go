@@ -1,24 +1,21 @@
 package keyed
 
 import (
-	"bufio"
 	"bytes"
 	"cmp"
 	"encoding/binary"
 	"errors"
 	"io"
-	"math"
+
+	"github.com/jobrun/jobrun/internal/spill"
 )
 
 // snapshotVersion changes with the encoding, which docs/state.md describes. A snapshot lists what a step
 // remembers, and says nothing of the tables that hold it, so those can change without a new version.
 const snapshotVersion = 2
 
-// Errors of [Load].
-var (
-	ErrDamaged = errors.New("the stored state is damaged")
-	ErrForeign = errors.New("the stored state was written by a newer release, or for other settings")
-)
+// ErrForeign is an error of [Load], as is [spill.ErrDamaged].
+var ErrForeign = errors.New("the stored state was written by a newer release, or for other settings")
 
 // State is what a snapshot can hold.
 type State interface {
@@ -31,45 +28,42 @@ type State interface {
 
 // Save writes state, with a text that describes the settings which give it meaning.
 func Save(w io.Writer, settings string, state State) error {
-	e := newEncoder(w)
-	e.frames.piece(binary.LittleEndian.AppendUint32(nil, snapshotVersion))
-	e.frames.frame([]byte(settings))
+	e := &encoder{frames: spill.NewWriter(w)}
+	e.frames.Piece(binary.LittleEndian.AppendUint32(nil, snapshotVersion))
+	e.frames.Frame([]byte(settings))
 	state.save(e)
 	return e.finish()
 }
 
 // Load reads what Save of this or an earlier release wrote for the same settings. After an error the state is of no use.
 func Load(r io.Reader, settings string, state State) error {
-	frames := &frameReader{from: bufio.NewReaderSize(r, chunkBytes)}
-	version := frames.int32()
-	if version > snapshotVersion || string(frames.frame()) != settings {
-		return cmp.Or(frames.err, ErrForeign)
+	frames := spill.NewReader(r)
+	version := version1{frames}.int32()
+	if version > snapshotVersion || string(frames.Frame()) != settings {
+		return cmp.Or(frames.Err, ErrForeign)
 	}
 	if version == 1 {
 		var upgraded bytes.Buffer
-		e := newEncoder(&upgraded)
+		e := &encoder{frames: spill.NewWriter(&upgraded)}
 		state.upgrade(version1{frames}, e)
-		if err := cmp.Or(frames.err, e.finish()); err != nil {
+		if err := cmp.Or(frames.Err, e.finish()); err != nil {
 			return err
 		}
-		frames = &frameReader{from: bufio.NewReader(&upgraded)}
+		frames = spill.NewReader(&upgraded)
 	}
-	d := &decoder{frames: frames, data: frames.frame()}
+	d := &decoder{frames: frames, data: frames.Frame()}
 	state.load(d)
 	if len(d.data) > 0 {
 		d.fail()
 	}
-	return cmp.Or(frames.err, d.err)
+	return cmp.Or(frames.Err, d.err)
 }
 
 // encoder writes the values of a snapshot. A frame ends only before an entry of a list.
 type encoder struct {
 	data   []byte
-	frames frameWriter
-}
-
-func newEncoder(w io.Writer) *encoder {
-	return &encoder{frames: frameWriter{to: bufio.NewWriter(w)}}
+	frames *spill.Writer
+	err    error
 }
 
 // entry starts an entry of a list, and endList follows the last.
@@ -83,13 +77,13 @@ func (e *encoder) entry() {
 func (e *encoder) endList() { e.flag(false) }
 
 func (e *encoder) endFrame() {
-	e.frames.frame(e.data)
+	e.frames.Frame(e.data)
 	e.data = e.data[:0]
 }
 
 func (e *encoder) finish() error {
 	e.endFrame()
-	return e.frames.flush()
+	return cmp.Or(e.err, e.frames.Flush())
 }
 
 func (e *encoder) flag(set bool) { e.data = append(e.data, byte(bit(set))) }
@@ -99,8 +93,6 @@ func (e *encoder) number(n int64) { e.data = binary.AppendVarint(e.data, n) }
 
 func (e *encoder) word(n int64) { e.data = binary.LittleEndian.AppendUint64(e.data, uint64(n)) }
 
-func (e *encoder) float(f float64) { e.word(int64(math.Float64bits(f))) }
-
 func (e *encoder) bytes(value []byte) {
 	e.data = append(binary.AppendVarint(e.data, int64(len(value))), value...)
 }
@@ -108,16 +100,16 @@ func (e *encoder) bytes(value []byte) {
 // decoder reads what an encoder wrote. After an error all values are zero, and all lists empty.
 type decoder struct {
 	data   []byte
-	frames *frameReader
+	frames *spill.Reader
 	err    error
 }
 
-func (d *decoder) fail() { d.data, d.err = nil, cmp.Or(d.err, ErrDamaged) }
+func (d *decoder) fail() { d.data, d.err = nil, cmp.Or(d.err, spill.ErrDamaged) }
 
 // entry reports whether a list has another entry.
 func (d *decoder) entry() bool {
 	if len(d.data) == 0 && d.err == nil {
-		d.data = d.frames.frame()
+		d.data = d.frames.Frame()
 	}
 	return d.flag()
 }
@@ -153,7 +145,5 @@ func (d *decoder) word() int64 {
 	}
 	return 0
 }
-
-func (d *decoder) float() float64 { return math.Float64frombits(uint64(d.word())) }
 
 func (d *decoder) bytes() []byte { return d.take(d.number()) }

@@ -5,6 +5,8 @@ import (
 	"cmp"
 	"slices"
 	"time"
+
+	"github.com/jobrun/jobrun/internal/spill"
 )
 
 // This file stores each step's state. Timers, chains and hash tables are left out, and built again by loading.
@@ -61,7 +63,7 @@ func (a *Aggregator) load(d *decoder) {
 	a.totals.loadCounted(d)
 }
 
-func (g *plainGroups) save(e *encoder, totals totals) {
+func (g *plainGroups) save(e *encoder, totals *totals) {
 	for id := g.collected; id < g.ids.next; id++ {
 		e.entry()
 		e.bytes(g.key(id))
@@ -69,7 +71,7 @@ func (g *plainGroups) save(e *encoder, totals totals) {
 	}
 }
 
-func (g *plainGroups) loadGroup(d *decoder, totals totals) {
+func (g *plainGroups) loadGroup(d *decoder, totals *totals) {
 	id, _ := g.intern(d.bytes(), 0)
 	totals.load(d, id)
 	if g.onlyChanged {
@@ -84,7 +86,7 @@ const (
 	paneSpent = -2 // earlier panes give all the windows that it has left
 )
 
-func (w *windows) save(e *encoder, totals totals) {
+func (w *windows) save(e *encoder, totals *totals) {
 	timers := w.timers.byID(w.groups.ids.next)
 	free := new(timer)
 	for _, id := range w.groups.ids.free {
@@ -103,7 +105,7 @@ func (w *windows) save(e *encoder, totals totals) {
 	}
 }
 
-func (w *windows) savePane(e *encoder, totals totals, id int32, firstRow int64, progress int32) {
+func (w *windows) savePane(e *encoder, totals *totals, id int32, firstRow int64, progress int32) {
 	e.entry()
 	e.bytes(w.groups.key(id))
 	e.word(w.groups.tag(id))
@@ -112,9 +114,9 @@ func (w *windows) savePane(e *encoder, totals totals, id int32, firstRow int64, 
 	totals.save(e, id)
 }
 
-func (w *windows) loadGroup(d *decoder, totals totals) { w.loadPane(d, totals) }
+func (w *windows) loadGroup(d *decoder, totals *totals) { w.loadPane(d, totals) }
 
-func (w *windows) loadPane(d *decoder, totals totals) (id, progress int32) {
+func (w *windows) loadPane(d *decoder, totals *totals) (id, progress int32) {
 	key, pane, firstRow, progress := d.bytes(), d.word(), d.number(), int32(d.number())
 	id, _ = w.groups.intern(key, pane)
 	totals.load(d, id)
@@ -130,14 +132,14 @@ func (w *windows) loadPane(d *decoder, totals totals) (id, progress int32) {
 }
 
 // A pane can be chained only once all are there, which the next collect sees to.
-func (s *sliding) loadGroup(d *decoder, totals totals) {
+func (s *sliding) loadGroup(d *decoder, totals *totals) {
 	if id, progress := s.loadPane(d, totals); progress != paneOpen {
 		s.unchained = append(s.unchained, id)
 	}
 }
 
-func (s *sessions) save(e *encoder, totals totals) {
-	for due := range s.timers.all(s.lists.items.next) {
+func (s *sessions) save(e *encoder, totals *totals) {
+	for _, due := range s.timers.all(s.lists.items.next) {
 		span, phase := s.spans.at(due.id), *s.phases.at(due.id)
 		if phase == absorbed {
 			continue
@@ -152,7 +154,7 @@ func (s *sessions) save(e *encoder, totals totals) {
 	}
 }
 
-func (s *sessions) loadGroup(d *decoder, totals totals) {
+func (s *sessions) loadGroup(d *decoder, totals *totals) {
 	key, span, firstRow, isEmitted := d.bytes(), session{start: d.word(), end: d.word()}, d.number(), d.flag()
 	prev, next := s.around(key, span.start)
 	id := s.lists.insert(key, 0, prev, next)
@@ -177,7 +179,7 @@ func (s *Seen) save(e *encoder) {
 			e.bytes(s.keys.key(id))
 		}
 	}
-	for due := range s.timers.all(s.keys.ids.next) {
+	for _, due := range s.timers.all(s.keys.ids.next) {
 		e.entry()
 		e.bytes(s.keys.key(due.id))
 		e.word(due.at - s.within)
@@ -218,7 +220,7 @@ func (j *Join) save(e *encoder) {
 		side := &j.sides[i]
 		e.number(side.count)
 		side.time.save(e)
-		for due := range side.timers.all(j.lists.items.next) {
+		for _, due := range side.timers.all(j.lists.items.next) {
 			row := j.row(due.id)
 			e.entry()
 			e.bytes(j.lists.key(due.id))
@@ -229,7 +231,7 @@ func (j *Join) save(e *encoder) {
 		}
 		e.endList()
 	}
-	for due := range j.waiting.timers.all(j.waiting.ids.next) {
+	for _, due := range j.waiting.timers.all(j.waiting.ids.next) {
 		left, right := j.waiting.rowsOf(due.id)
 		e.entry()
 		e.word(due.at)
@@ -269,28 +271,20 @@ func (j *Join) load(d *decoder) {
 
 // Each block is in order, and comes back as a run of its own.
 func (s *Sorter) save(e *encoder) {
-	for _, run := range slices.Concat(s.files, s.held) {
-		for blocks := run.read(); e.frames.err == nil; {
-			var block []byte
-			block, e.frames.err = blocks.next()
-			if block == nil {
-				break
-			}
-			e.entry()
-			e.bytes(block)
-		}
-	}
+	e.err = s.EachBlock(func(block []byte) {
+		e.entry()
+		e.bytes(block)
+	})
 	e.endList()
 }
 
 func (s *Sorter) load(d *decoder) {
 	for d.entry() {
-		block := bytes.Clone(d.bytes())
-		run := &Run{blocks: [][]byte{block}}
-		for rest := block; len(rest) > 0; run.rows++ {
-			_, _, rest = splitEntry(rest)
+		block, count := bytes.Clone(d.bytes()), 0
+		for rest := block; len(rest) > 0; count++ {
+			_, _, rest = spill.SplitEntry(rest)
 		}
-		if err := s.Add(run); err != nil {
+		if err := s.Add(block, count); err != nil {
 			d.data, d.err = nil, err
 		}
 	}

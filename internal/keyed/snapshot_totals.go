@@ -2,79 +2,42 @@ package keyed
 
 // This file stores one group's running result for each kind of accumulator. Loading needs a group that is clear.
 
-func (t totals) save(e *encoder, group int32) {
-	for _, total := range t {
+func (t *totals) save(e *encoder, group int32) {
+	for _, total := range t.calls {
 		total.save(e, group)
 	}
 }
 
-func (t totals) load(d *decoder, group int32) {
+func (t *totals) load(d *decoder, group int32) {
 	t.grow(group + 1)
-	for _, total := range t {
+	for _, total := range t.calls {
 		total.load(d, group)
 	}
 }
 
-func (c *counter) save(e *encoder, group int32) { e.number(*c.at(group)) }
-
-func (c *counter) load(d *decoder, group int32) { *c.at(group) = d.number() }
-
-func (s *wholeSum) save(e *encoder, group int32) {
-	t := s.at(group)
-	e.number(int64(t.low))
-	e.number(t.high)
-	e.number(t.count)
-}
-
-func (s *wholeSum) load(d *decoder, group int32) {
-	*s.at(group) = wholeTotal{low: uint64(d.number()), high: d.number(), count: d.number()}
-}
-
-func (s *floatSum) save(e *encoder, group int32) {
-	t := s.at(group)
-	e.float(t.sum)
-	e.number(t.count)
-}
-
-func (s *floatSum) load(d *decoder, group int32) {
-	*s.at(group) = floatTotal{sum: d.float(), count: d.number()}
-}
-
-func (s *decimalSum) save(e *encoder, group int32) {
-	t := s.at(group)
-	e.number(int64(t.low))
-	e.number(int64(t.middle))
-	e.number(t.high)
-	e.number(t.count)
-}
-
-func (s *decimalSum) load(d *decoder, group int32) {
-	*s.at(group) = decimalTotal{low: uint64(d.number()), middle: uint64(d.number()), high: d.number(), count: d.number()}
-}
-
-func (s *deviation) save(e *encoder, group int32) {
-	m := s.at(group)
-	e.float(m.count)
-	e.float(m.mean)
-	e.float(m.squares)
-}
-
-func (s *deviation) load(d *decoder, group int32) {
-	*s.at(group) = moments{count: d.float(), mean: d.float(), squares: d.float()}
-}
-
-func (x *extreme) save(e *encoder, group int32) {
-	known := *x.known.at(group)
-	e.flag(known)
-	if known {
-		x.lane.save(e, group)
+func (e *encoder) field(kind rune, value int64) {
+	if kind == 'n' {
+		e.number(value)
+	} else {
+		e.word(value)
 	}
 }
 
-func (x *extreme) load(d *decoder, group int32) {
-	if d.flag() {
-		*x.known.at(group) = true
-		x.lane.load(d, group)
+func (f field[T]) save(e *encoder, group int32) {
+	words := f.totals.record(group)[f.offset:]
+	for i, kind := range f.stored {
+		e.field(kind, words[i])
+	}
+}
+
+func (f field[T]) load(d *decoder, group int32) {
+	words := f.totals.record(group)[f.offset:]
+	for i, kind := range f.stored {
+		if kind == 'n' {
+			words[i] = d.number()
+		} else {
+			words[i] = d.word()
+		}
 	}
 }
 
@@ -142,8 +105,8 @@ func (c *distinctCounter) save(_ *encoder, group int32) { c.listed = append(c.li
 func (c *distinctCounter) load(_ *decoder, group int32) { c.listed = append(c.listed, group) }
 
 // saveCounted writes those lists. A value names its group by its place in the snapshot.
-func (t totals) saveCounted(e *encoder, groups int32) {
-	for c := range t.distinctCounters {
+func (t *totals) saveCounted(e *encoder, groups int32) {
+	for _, c := range t.counted {
 		places := make([]int32, groups)
 		for place, group := range c.listed {
 			places[group] = int32(place)
@@ -160,21 +123,13 @@ func (t totals) saveCounted(e *encoder, groups int32) {
 	}
 }
 
-func (t totals) loadCounted(d *decoder) {
-	for c := range t.distinctCounters {
+func (t *totals) loadCounted(d *decoder) {
+	for _, c := range t.counted {
 		for d.entry() {
 			group := c.listed[d.number()]
 			value, _ := c.values.intern(d.bytes(), int64(group))
 			c.chain(group, value)
 		}
 		c.listed = nil
-	}
-}
-
-func (t totals) distinctCounters(yield func(*distinctCounter) bool) {
-	for _, total := range t {
-		if c, ok := total.(*distinctCounter); ok && !yield(c) {
-			return
-		}
 	}
 }

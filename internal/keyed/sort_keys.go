@@ -1,8 +1,9 @@
 package keyed
 
 import (
-	"encoding/binary"
 	"slices"
+
+	"github.com/jobrun/jobrun/internal/spill"
 )
 
 // sortRows puts row numbers in the order of their keys, and keeps that of equal keys.
@@ -23,7 +24,7 @@ func sortRows(keys *Rows, entries, spare []uint64, depth int) {
 	}
 	depth += common
 	for i, entry := range entries {
-		entries[i] = leadingWord(keys.At(int(uint32(entry)))[depth:])&^(1<<32-1) | uint64(uint32(entry))
+		entries[i] = spill.LeadingWord(keys.At(int(uint32(entry)))[depth:])&^(1<<32-1) | uint64(uint32(entry))
 	}
 	sortUpperHalves(entries, spare)
 	for start, end := 0, 1; start < len(entries); start, end = end, end+1 {
@@ -46,16 +47,6 @@ func commonPrefix(a, b []byte) int {
 		n++
 	}
 	return n
-}
-
-// leadingWord returns the first eight bytes, padded with zeros, as a number that compares like them.
-func leadingWord(key []byte) uint64 {
-	if cap(key) >= 8 {
-		return binary.BigEndian.Uint64(key[:8]) &^ (^uint64(0) >> (8 * uint(len(key))))
-	}
-	var padded [8]byte
-	copy(padded[:], key)
-	return binary.BigEndian.Uint64(padded[:])
 }
 
 // sortUpperHalves sorts entries whose lower halves ascend already.

@@ -18,7 +18,7 @@ import (
 
 // wholeSum is sum and avg of int and long.
 type wholeSum struct {
-	paged[wholeTotal]
+	field[wholeTotal]
 	mean bool
 }
 
@@ -35,14 +35,14 @@ func (t *wholeTotal) add(other wholeTotal) {
 func (s *wholeSum) stage(columns []arrow.Array) staged {
 	return staged{AnyNull(columns), func(groups []int32, _ int64) {
 		if columns[0].DataType().ID() == arrow.INT32 {
-			addWholes(s.paged, groups, schema.Values[int32](columns[0]))
+			addWholes(s.view(), groups, schema.Values[int32](columns[0]))
 		} else {
-			addWholes(s.paged, groups, schema.Values[int64](columns[0]))
+			addWholes(s.view(), groups, schema.Values[int64](columns[0]))
 		}
 	}}
 }
 
-func addWholes[T int32 | int64](totals paged[wholeTotal], groups []int32, values []T) {
+func addWholes[T int32 | int64](totals view[wholeTotal], groups []int32, values []T) {
 	for row, group := range groups {
 		if value := int64(values[row]); group != none {
 			totals.at(group).add(wholeTotal{uint64(value), value >> 63, 1})
@@ -119,7 +119,7 @@ func convert[From int32 | int64 | float32, To int64 | float64](column arrow.Arra
 
 // floatSum is sum and avg of float and double.
 type floatSum struct {
-	paged[floatTotal]
+	field[floatTotal]
 	mean bool
 }
 
@@ -133,7 +133,7 @@ func (t *floatTotal) add(other floatTotal) { t.sum, t.count = t.sum+other.sum, t
 func (s *floatSum) stage(columns []arrow.Array) staged {
 	values := asDoubles(columns[0])
 	return staged{AnyNull(columns), func(groups []int32, _ int64) {
-		totals := s.paged
+		totals := s.view()
 		for row, group := range groups {
 			if group != none {
 				totals.at(group).add(floatTotal{values[row], 1})
@@ -156,7 +156,7 @@ func (s *floatSum) result(groups []int32) (arrow.Array, []schema.RowError) {
 
 // decimalSum is sum and avg of decimals.
 type decimalSum struct {
-	paged[decimalTotal]
+	field[decimalTotal]
 	mean bool
 	typ  *arrow.Decimal128Type
 	// shift gives a mean its further digits.
@@ -174,12 +174,13 @@ func (t *decimalTotal) add(other decimalTotal) {
 	*t = decimalTotal{low, middle, t.high + other.high + int64(carry), t.count + other.count}
 }
 
-func newDecimalSum(of *arrow.Decimal128Type, mean bool) *decimalSum {
+func newDecimalSum(t *totals, of *arrow.Decimal128Type, mean bool) *decimalSum {
 	digits, scale := of.Precision+10, of.Scale
 	if mean {
 		digits, scale = of.Precision+4, min(of.Scale+4, schema.MaxPrecision)
 	}
 	return &decimalSum{
+		field: newField[decimalTotal](t, "nnnn"),
 		mean:  mean,
 		typ:   &arrow.Decimal128Type{Precision: min(digits, schema.MaxPrecision), Scale: scale},
 		shift: decimal128.GetScaleMultiplier(int(scale - of.Scale)).BigInt(),
@@ -189,7 +190,7 @@ func newDecimalSum(of *arrow.Decimal128Type, mean bool) *decimalSum {
 func (s *decimalSum) stage(columns []arrow.Array) staged {
 	values := schema.Values[decimal128.Num](columns[0])
 	return staged{AnyNull(columns), func(groups []int32, _ int64) {
-		totals := s.paged
+		totals := s.view()
 		for row, group := range groups {
 			if value := values[row]; group != none {
 				totals.at(group).add(decimalTotal{value.LowBits(), uint64(value.HighBits()), value.HighBits() >> 63, 1})
@@ -244,7 +245,7 @@ func (s *decimalSum) divide(t *decimalTotal, n, part *big.Int) (mean decimal128.
 
 // deviation is the standard deviation of a sample, by Welford's method, which keeps
 // its digits when the values lie close together.
-type deviation struct{ paged[moments] }
+type deviation struct{ field[moments] }
 
 type moments struct{ count, mean, squares float64 }
 

@@ -1,6 +1,6 @@
 package keyed
 
-import "iter"
+import "slices"
 
 // timer says that something falls due. Those with the same time come in the order of their rows, and then of their steps.
 type timer struct {
@@ -88,15 +88,9 @@ func (q *timers) byID(limit int32) []*timer {
 	return all
 }
 
-// all gives the timers in the order of byID.
-func (q *timers) all(limit int32) iter.Seq[*timer] {
-	return func(yield func(*timer) bool) {
-		for _, due := range q.byID(limit) {
-			if due != nil && !yield(due) {
-				return
-			}
-		}
-	}
+// all is byID without the gaps.
+func (q *timers) all(limit int32) []*timer {
+	return slices.DeleteFunc(q.byID(limit), func(due *timer) bool { return due == nil })
 }
 
 func (q *timers) size() int64 { return q.queue.size() + q.heap.size() }

@@ -7,12 +7,18 @@ import (
 	"time"
 
 	"github.com/apache/arrow/go/v15/arrow"
+
+	"github.com/jobrun/jobrun/internal/spill"
 )
 
 // version1 reads a snapshot of version 1, which was the memory of the first release's tables on a
 // little-endian machine, one piece for each value or page. Every size and offset here is that release's,
 // and none may come from a live type.
-type version1 struct{ *frameReader }
+type version1 struct{ *spill.Reader }
+
+func (v version1) int64() int64 { return int64(binary.LittleEndian.Uint64(v.Piece(8))) }
+
+func (v version1) int32() int32 { return int32(binary.LittleEndian.Uint32(v.Piece(4))) }
 
 // records1 is an array whose records have a fixed size, in pages of 1024. Those beyond its end are zero.
 type records1 struct {
@@ -23,7 +29,7 @@ type records1 struct {
 func (v version1) records(size int) records1 {
 	r := records1{size: size}
 	for range v.int64() {
-		r.pages = append(r.pages, v.piece(1024*size))
+		r.pages = append(r.pages, v.Piece(1024*size))
 	}
 	return r
 }
@@ -44,7 +50,7 @@ func (r records1) int32(i int32, offset int) int32 {
 }
 
 func (v version1) int32s() (values []int32) {
-	for value := range slices.Chunk(v.piece(4*int(v.int64())), 4) {
+	for value := range slices.Chunk(v.Piece(4*int(v.int64())), 4) {
 		values = append(values, int32(binary.LittleEndian.Uint32(value)))
 	}
 	return values
@@ -58,7 +64,7 @@ func (v version1) strings() func(i int32) []byte {
 	v.int64() // and those in use
 	var chunks [][]byte
 	for range v.int64() {
-		chunks = append(chunks, v.frame())
+		chunks = append(chunks, v.Frame())
 	}
 	return func(i int32) []byte {
 		if cell := cells.at(i); cell[15] != 255 {
@@ -131,9 +137,9 @@ func (v version1) watermark(timing Timing, e *encoder) {
 			e.word(t)
 		}
 	}
-	times(v.piece(24))
+	times(v.Piece(24))
 	for range timing.Sources {
-		clock := v.piece(40)
+		clock := v.Piece(40)
 		times(clock[:32])
 		e.flag(clock[32] != 0)
 		e.flag(clock[33] != 0)
@@ -160,8 +166,9 @@ func (v version1) total(call Call) total1 {
 	case (name == "min" || name == "max") && isWord1(call.Args[0]):
 		words, known := v.records(8), v.records(1)
 		return func(e *encoder, group int32) {
-			e.flag(known.at(group)[0] != 0)
+			e.number(int64(known.at(group)[0])) // in place of the number of the row, which does not matter
 			if known.at(group)[0] != 0 {
+				e.flag(false)
 				e.word(words.int64(group, 0))
 			}
 		}
@@ -188,11 +195,7 @@ func (v version1) fields(kinds string) total1 {
 	records := v.records(8 * len(kinds))
 	return func(e *encoder, group int32) {
 		for i, kind := range kinds {
-			if kind == 'n' {
-				e.number(records.int64(group, 8*i))
-			} else {
-				e.word(records.int64(group, 8*i))
-			}
+			e.field(kind, records.int64(group, 8*i))
 		}
 	}
 }
@@ -263,7 +266,7 @@ func (a *Aggregator) upgrade(old version1, e *encoder) {
 	if a.window != nil {
 		old.watermark(a.window.Timing, e)
 	}
-	if old.err != nil {
+	if old.Err != nil {
 		return
 	}
 	var listed []int32
@@ -354,7 +357,7 @@ func (s *Seen) upgrade(old version1, e *encoder) {
 	if s.time != nil {
 		old.watermark(s.time.Timing, e)
 	}
-	if old.err != nil {
+	if old.Err != nil {
 		return
 	}
 	if s.within == 0 {
@@ -385,7 +388,7 @@ func (j *Join) upgrade(old version1, e *encoder) {
 		e.number(old.int64())
 		old.watermark(side.time.Timing, e)
 		timers := old.timers()
-		if old.err != nil {
+		if old.Err != nil {
 			return
 		}
 		for _, due := range timers {
@@ -411,7 +414,7 @@ func (j *Join) upgrade(old version1, e *encoder) {
 }
 
 func (s *Sorter) upgrade(old version1, e *encoder) {
-	for block := old.frame(); len(block) > 0; block = old.frame() {
+	for block := old.Frame(); len(block) > 0; block = old.Frame() {
 		e.entry()
 		e.bytes(block)
 	}

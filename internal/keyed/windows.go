@@ -12,7 +12,7 @@ type windows struct {
 	length, slide int64
 	calendar
 	time   *watermark
-	totals totals
+	totals *totals
 	groups table
 	timers timers
 	tags   []int64 // scratch

@@ -1,4 +1,4 @@
-// Package spill keeps on disk what does not fit in memory.
+// Package spill keeps on disk what does not fit in memory: it has nameless files, checksummed frames and sorted runs.
 package spill
 
 import "os"

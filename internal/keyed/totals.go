@@ -1,0 +1,91 @@
+package keyed
+
+import "unsafe"
+
+// totals holds the running results of all calls. Those of one group lie side by side in a record
+// of words, so that a row costs one cache miss, and not one for each call. A new group's record is zero.
+type totals struct {
+	calls []accumulator
+	width int // of a record, in words
+	pages [][]int64
+	// These hold what does not fit in a record.
+	texts    []*cells
+	distinct []*distinctCounter
+	counted  []*distinctCounter // those of distinct that are a count
+}
+
+func (t *totals) record(group int32) []int64 {
+	return t.pages[group>>pageBits][int(group&(pageLen-1))*t.width:][:t.width]
+}
+
+func (t *totals) grow(groups int32) {
+	for len(t.pages)<<pageBits < int(groups) {
+		t.pages = append(t.pages, make([]int64, pageLen*t.width))
+	}
+}
+
+func (t *totals) merge(to, from int32) {
+	for _, call := range t.calls {
+		call.merge(to, from)
+	}
+}
+
+func (t *totals) clear(groups ...int32) {
+	for _, group := range groups {
+		for _, texts := range t.texts {
+			texts.set(group, nil)
+		}
+		for _, call := range t.distinct {
+			call.forget(group)
+		}
+		clear(t.record(group))
+	}
+}
+
+func (t *totals) size() int64 {
+	size := 8 * pageLen * int64(len(t.pages)*t.width)
+	for _, texts := range t.texts {
+		size += texts.size()
+	}
+	for _, call := range t.distinct {
+		size += call.values.size() + call.older.size()
+	}
+	return size
+}
+
+// distinctValues returns how many values the DISTINCT calls keep.
+func (t *totals) distinctValues() (count int) {
+	for _, call := range t.distinct {
+		count += call.values.len()
+	}
+	return count
+}
+
+// field is a T in each record. T holds no pointers.
+type field[T any] struct {
+	totals *totals
+	offset int
+	// stored says how a snapshot holds each of its words: as a number (n), or as a word (w).
+	stored string
+}
+
+// newField widens the records, of which there must be none yet.
+func newField[T any](t *totals, stored string) field[T] {
+	f := field[T]{t, t.width, stored}
+	t.width += int(unsafe.Sizeof(*new(T))+7) / 8
+	return f
+}
+
+func (f field[T]) at(group int32) *T { return f.view().at(group) }
+
+// view keeps in registers what a loop needs to reach a field. It is valid until the totals grow.
+type view[T any] struct {
+	pages         [][]int64
+	width, offset int
+}
+
+func (f field[T]) view() view[T] { return view[T]{f.totals.pages, f.totals.width, f.offset} }
+
+func (v view[T]) at(group int32) *T {
+	return (*T)(unsafe.Pointer(&v.pages[group>>pageBits][int(group&(pageLen-1))*v.width+v.offset]))
+}
