@@ -5,6 +5,8 @@ import (
 	"slices"
 	"sync"
 	"time"
+
+	"github.com/jobrun/jobrun/internal/wake"
 )
 
 // Inbox is a bounded queue between the goroutine that receives messages and a
@@ -12,7 +14,7 @@ import (
 // job is idle and large when it is busy.
 type Inbox[T any] struct {
 	maxItems, maxBytes int
-	arrived, freed     chan struct{} // each holds at most one wake-up
+	arrived, freed     wake.Signal
 
 	mu    sync.Mutex
 	items []T
@@ -23,14 +25,7 @@ type Inbox[T any] struct {
 
 // NewInbox returns an inbox that is full once it reaches either limit.
 func NewInbox[T any](maxItems, maxBytes int) *Inbox[T] {
-	return &Inbox[T]{maxItems: maxItems, maxBytes: maxBytes, arrived: make(chan struct{}, 1), freed: make(chan struct{}, 1)}
-}
-
-func wake(c chan struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
-	}
+	return &Inbox[T]{maxItems: maxItems, maxBytes: maxBytes, arrived: wake.New(), freed: wake.New()}
 }
 
 // Offer adds an item of the given size unless the inbox is full.
@@ -42,7 +37,7 @@ func (in *Inbox[T]) Offer(item T, size int) bool {
 	}
 	in.items, in.sizes, in.bytes = append(in.items, item), append(in.sizes, size), in.bytes+size
 	if len(in.items) == 1 {
-		wake(in.arrived)
+		in.arrived.Send()
 	}
 	return true
 }
@@ -66,7 +61,7 @@ func (in *Inbox[T]) End(err error) {
 	if in.err == nil {
 		in.err = err
 	}
-	wake(in.arrived)
+	in.arrived.Send()
 }
 
 // Take waits for an item, and returns the oldest ones up to the limit.
@@ -122,6 +117,6 @@ func (in *Inbox[T]) Poll(limit Limit) []T {
 		in.items, in.sizes = in.items[count:], in.sizes[count:]
 	}
 	in.bytes -= bytes
-	wake(in.freed)
+	in.freed.Send()
 	return taken
 }

@@ -6,6 +6,7 @@ import (
 	"sync"
 
 	"github.com/jobrun/jobrun/components"
+	"github.com/jobrun/jobrun/internal/wake"
 	wire "github.com/jobrun/jobrun/internal/wire/eftl"
 )
 
@@ -27,7 +28,7 @@ type mailbox struct {
 	overflow              string
 	flowLimit, maxBatches int // of the messages and batches in flight; zero is no limit
 
-	posted, freed chan struct{} // each holds at most one wake-up
+	posted, freed wake.Signal
 
 	mu     sync.Mutex
 	events []wire.Event
@@ -44,14 +45,7 @@ type mailbox struct {
 
 func (m *mailbox) init(capacity int) {
 	m.capacity, m.overflow = capacity, discardNone
-	m.posted, m.freed = make(chan struct{}, 1), make(chan struct{}, 1)
-}
-
-func wake(c chan struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
-	}
+	m.posted, m.freed = wake.New(), wake.New()
 }
 
 // update changes the mailbox under its lock, and has Read look at it again.
@@ -59,7 +53,7 @@ func (m *mailbox) update(change func()) {
 	m.mu.Lock()
 	change()
 	m.mu.Unlock()
-	wake(m.posted)
+	m.posted.Send()
 }
 
 // put queues events, and returns those that the overflow policy discarded. If ctx ends while it waits, the rest are left out.
@@ -94,7 +88,7 @@ func (m *mailbox) put(ctx context.Context, events []wire.Event) (discarded []wir
 
 func (m *mailbox) setUnbounded(unbounded bool) {
 	m.update(func() { m.unbounded = unbounded })
-	wake(m.freed)
+	m.freed.Send()
 }
 
 // ready returns how many events Read could take now. The caller holds the lock.
@@ -135,7 +129,7 @@ func (m *mailbox) take(limit components.Limit, current []*wire.Subscription) (ev
 	if len(events) > 0 {
 		m.messages, m.batches = m.messages+len(events), m.batches+1
 	}
-	wake(m.freed)
+	m.freed.Send()
 	return events, bytes
 }
 

@@ -5,9 +5,9 @@ import (
 	"fmt"
 
 	"github.com/jobrun/jobrun/components"
+	"github.com/jobrun/jobrun/components/internal/outbox"
 	"github.com/jobrun/jobrun/internal/codec/json"
 	wire "github.com/jobrun/jobrun/internal/wire/eftl"
-	"github.com/jobrun/jobrun/schema"
 )
 
 // Output publishes rows as eFTL messages.
@@ -29,30 +29,25 @@ func (o *Output) Plan(p *components.Plan) {
 func (o *Output) Open(context.Context, *components.Run) error { return nil }
 
 // Stage implements components.Sink.
-func (o *Output) Stage(batch components.Batch, out *components.Output) (components.Delivery, error) {
-	var messages components.Messages
-	out.Reject(batch, o.encoder.Encode(batch.Record, &messages)...)
-	next := 0 // the first message that is not confirmed
-	var oversize []schema.RowError
+func (o *Output) Stage(batch components.Batch, _ *components.Output) (components.Delivery, error) {
+	type message = outbox.Message[struct{}]
+	box := &outbox.Outbox[struct{}]{Batch: batch}
+	box.Encode(o.encoder, nil, nil)
 	commit := func(ctx context.Context, pooled components.Conn, out *components.Output) error {
 		conn := pooled.(*wire.Conn)
-		for next < len(messages.Ends) {
-			end := next
-			for end < len(messages.Ends) && len(messages.At(end)) <= conn.MaxBody() {
-				end++
+		box.RejectWhere(func(m *message) error {
+			if m.Size > conn.MaxBody() {
+				return fmt.Errorf("the message has %d bytes, and the eFTL channel takes at most %d", m.Size, conn.MaxBody())
 			}
-			if end == next {
-				err := fmt.Errorf("the message has %d bytes, and the eFTL channel takes at most %d", len(messages.At(next)), conn.MaxBody())
-				oversize = append(oversize, schema.RowError{Row: int(messages.Rows[next]), Err: err})
-				next++
-				continue
-			}
-			confirmed, err := conn.Publish(ctx, end-next, func(i int) []byte { return messages.At(next + i) })
-			if next += confirmed; err != nil {
-				return classify(err)
-			}
+			return nil
+		})
+		window := box.Window(outbox.Limit{})
+		confirmed, err := conn.Publish(ctx, len(window), func(i int) []byte { return window[i].Body })
+		outbox.Confirm(window[:confirmed])
+		if err != nil {
+			return classify(err)
 		}
-		out.Reject(batch, oversize...)
+		box.Finish(out)
 		return nil
 	}
 	return components.Delivery{Commit: commit}, nil

@@ -18,6 +18,7 @@ import (
 
 	"github.com/jobrun/jobrun/components"
 	"github.com/jobrun/jobrun/internal/tlsconf"
+	"github.com/jobrun/jobrun/internal/wake"
 )
 
 // conn is one connection to a server. It never reconnects.
@@ -33,7 +34,7 @@ type conn struct {
 	life context.Context
 	end  context.CancelCauseFunc
 	// refused wakes whoever waits for an answer that permissions will keep from coming.
-	refused chan struct{}
+	refused wake.Signal
 	// lastRefusal is the newest that takeRefusals has returned.
 	lastRefusal error
 
@@ -47,7 +48,7 @@ type dialerFunc func(network, address string) (net.Conn, error)
 func (f dialerFunc) Dial(network, address string) (net.Conn, error) { return f(network, address) }
 
 func connect(ctx context.Context, options nats.Options, domain string, timeout time.Duration) (*conn, error) {
-	c := &conn{timeout: timeout, refused: make(chan struct{}, 1)}
+	c := &conn{timeout: timeout, refused: wake.New()}
 	c.life, c.end = context.WithCancelCause(context.Background())
 	var dialErr error // the client reports only that no server is available
 	options.SkipHostLookup = true
@@ -64,7 +65,7 @@ func connect(ctx context.Context, options nats.Options, domain string, timeout t
 			c.mu.Lock()
 			defer c.mu.Unlock()
 			c.refusals = append(c.refusals, err)
-			wake(c.refused)
+			c.refused.Send()
 		}
 	}
 	defer context.AfterFunc(ctx, c.cut)()

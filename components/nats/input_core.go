@@ -10,6 +10,7 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/jobrun/jobrun/components"
+	"github.com/jobrun/jobrun/internal/wake"
 )
 
 // coreInput reads a subject of core NATS, which neither waits for a reader nor delivers again.
@@ -29,7 +30,7 @@ type subscription struct {
 	// It bounds only the count, so pump moves the messages on to the inbox, which bounds bytes.
 	arrivals chan *nats.Msg
 	inbox    *components.Inbox[message]
-	finish   chan struct{} // tells pump that no more will arrive
+	finish   wake.Signal // tells pump that no more will arrive
 	pumping  sync.WaitGroup
 
 	// Of the messages that arrived, pump has taken these, and found no room in the inbox for those.
@@ -44,7 +45,7 @@ func (c *coreInput) open(ctx context.Context, run *components.Run) error {
 		return err
 	}
 	s := &subscription{
-		conn: conn, run: run, arrivals: make(chan *nats.Msg, 1<<16), finish: make(chan struct{}, 1),
+		conn: conn, run: run, arrivals: make(chan *nats.Msg, 1<<16), finish: wake.New(),
 		inbox: components.NewInbox[message](math.MaxInt, int(c.in.Buffer)),
 	}
 	if err := s.subscribe(c.in.Subject, c.in.QueueGroup); err != nil {
@@ -133,7 +134,7 @@ func (c *coreInput) drain() error {
 		s.pumping.Wait()
 		return nil
 	}
-	wake(s.finish)
+	s.finish.Send()
 	s.pumping.Wait()
 	s.overflow = int64(s.conn.nc.Stats().InMsgs) - s.taken // a closed subscription no longer tells
 	s.reportDrops()
@@ -144,7 +145,7 @@ func (c *coreInput) close(context.Context) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if s := c.current; s != nil {
-		wake(s.finish)
+		s.finish.Send()
 		s.pumping.Wait()
 		c.current = nil
 		return s.conn.Close()

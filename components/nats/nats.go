@@ -27,11 +27,3 @@ func Types() []components.Type {
 		},
 	}
 }
-
-// wake leaves one wake-up in a channel that has room for one.
-func wake(c chan struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
-	}
-}

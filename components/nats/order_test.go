@@ -15,12 +15,12 @@ func TestOnlyWhatThisRunStoredOutOfOrderIsSentAgain(t *testing.T) {
 	} {
 		s := &staged{target: &target{lastAtOpen: 10}}
 		for _, sequence := range c.sequences {
-			s.messages = append(s.messages, outgoing{sequence: sequence, done: true})
+			s.Messages = append(s.Messages, outgoing{Meta: tracking{sequence: sequence}})
 		}
 		s.restoreOrder()
 		var got []string
-		for _, m := range s.messages {
-			got = append(got, m.id)
+		for _, m := range s.Messages {
+			got = append(got, m.Meta.id)
 		}
 		if !slices.Equal(got, c.want) {
 			t.Errorf("after the sequences %v, the ids are %q, want %q", c.sequences, got, c.want)

@@ -9,6 +9,7 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/jobrun/jobrun/components"
+	"github.com/jobrun/jobrun/components/internal/outbox"
 )
 
 // A window is as much as is published before waiting for its confirmation. It stays
@@ -17,20 +18,6 @@ const (
 	windowMessages = 4096
 	windowBytes    = 8 << 20
 )
-
-// window returns the next messages that are not done.
-func (s *staged) window(most int) []*outgoing {
-	window := make([]*outgoing, 0, min(most, len(s.messages)))
-	for s.next < len(s.messages) && s.messages[s.next].done {
-		s.next++
-	}
-	for i, bytes := s.next, 0; i < len(s.messages) && len(window) < most && bytes < windowBytes; i++ {
-		if m := &s.messages[i]; !m.done {
-			window, bytes = append(window, m), bytes+m.size
-		}
-	}
-	return window
-}
 
 // rejectRefused rejects the messages whose subject permissions deny, and returns how many they are.
 // A refusal that no row can be blamed for is an error.
@@ -46,22 +33,14 @@ func (s *staged) rejectRefused(refusals []error) (rejected int, err error) {
 		}
 		denied[subject] = refusal
 	}
-	for i := range s.messages {
-		if m := &s.messages[i]; !m.done && denied[s.subjects.at(m.row)] != nil {
-			s.reject(m, denied[s.subjects.at(m.row)])
-			rejected++
-		}
-	}
-	return rejected, nil
+	return s.RejectWhere(func(m *outgoing) error { return denied[s.subjects.at(m.Row)] }), nil
 }
 
 // commitCore returns once the server has read the batch, which is all that core NATS confirms.
 func (s *staged) commitCore(c *conn) error {
-	for i := range s.messages {
-		if m := &s.messages[i]; !m.done {
-			if err := s.publish(c, m, ""); err != nil {
-				return err
-			}
+	for _, m := range s.Window(outbox.Limit{}) {
+		if err := s.publish(c, m, ""); err != nil {
+			return err
 		}
 	}
 	refusals, err := c.flush()
@@ -72,12 +51,12 @@ func (s *staged) commitCore(c *conn) error {
 }
 
 func (s *staged) commitStreaming(ctx context.Context, c *conn) error {
-	for window := s.window(windowMessages); len(window) > 0; window = s.window(windowMessages) {
+	return s.Send(outbox.Limit{Messages: windowMessages, Bytes: windowBytes}, func(window []*outgoing) error {
 		if err := s.publishStreaming(ctx, c, window); err != nil {
 			return fmt.Errorf("publishing to NATS Streaming: %w", err)
 		}
-	}
-	return nil
+		return nil
+	})
 }
 
 func (s *staged) publishStreaming(ctx context.Context, c *conn, window []*outgoing) error {
@@ -87,33 +66,27 @@ func (s *staged) publishStreaming(ctx context.Context, c *conn, window []*outgoi
 	}
 	answers := make(chan answer, len(window))
 	for i, m := range window {
-		_, err := c.streaming.PublishAsync(s.subjects.at(m.row), m.body, func(_ string, err error) { answers <- answer{i, err} })
+		_, err := c.streaming.PublishAsync(s.subjects.at(m.Row), m.Body, func(_ string, err error) { answers <- answer{i, err} })
 		if errors.Is(err, nats.ErrMaxPayload) { // with its envelope
-			s.reject(m, fmt.Errorf("the message is over the server's limit of %d bytes", s.target.maxSize))
-			answers <- answer{i, nil}
+			s.Reject(m, fmt.Errorf("the message is over the server's limit of %d bytes", s.target.maxSize))
 		} else if err != nil {
 			return components.Passing(err)
 		}
 	}
-	// Only an unbroken run from the start is done, so that a retry keeps the order.
-	confirmed := make([]bool, len(window))
 	late := time.NewTimer(s.output.AckWait)
 	defer late.Stop()
-	for next := 0; next < len(window); {
+	for s.Waiting() {
 		select {
 		case a := <-answers:
 			switch {
 			case a.err == nil:
+				window[a.index].Confirm()
 			case a.err.Error() != "too many channels":
 				return components.Passing(a.err)
 			case s.subjects.offsets == nil:
 				return fmt.Errorf("%w; raise the server's max_channels", a.err)
 			default:
-				s.reject(window[a.index], fmt.Errorf("%w; raise the server's max_channels", a.err))
-			}
-			confirmed[a.index] = true
-			for ; next < len(window) && confirmed[next]; next++ {
-				window[next].done = true
+				s.Reject(window[a.index], fmt.Errorf("%w; raise the server's max_channels", a.err))
 			}
 		case <-c.refused:
 			if err := c.refusal(); err != nil {

@@ -16,6 +16,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/jobrun/jobrun/components"
+	"github.com/jobrun/jobrun/components/internal/outbox"
 )
 
 // ackInbox receives a stream's answers on one connection. The client's asynchronous publisher
@@ -71,24 +72,25 @@ func (s *staged) commitJetStream(ctx context.Context, c *conn) error {
 // What an earlier run stored does not count, since a join may give the same rows in another order.
 func (s *staged) restoreOrder() {
 	var highest uint64
-	for i, m := range s.messages {
-		if m.sequence > s.target.lastAtOpen && m.sequence < highest {
+	for i, m := range s.Messages {
+		if m.Meta.sequence > s.target.lastAtOpen && m.Meta.sequence < highest {
 			s.resendFrom(i)
 			return
 		}
-		highest = max(highest, m.sequence)
+		highest = max(highest, m.Meta.sequence)
 	}
 }
 
 func (s *staged) resendFrom(first int) {
-	s.next = first
-	for i := first; i < len(s.messages); i++ {
-		m := &s.messages[i]
-		storedBefore := m.duplicate || m.sequence != 0 && m.sequence <= s.target.lastAtOpen
-		if s.bad[int(m.row)] == nil && !storedBefore {
-			m.id, m.done, m.sequence = m.id+"+", false, 0
+	for i := first; i < len(s.Messages); i++ {
+		m := &s.Messages[i]
+		if m.Duplicate || m.Meta.sequence != 0 && m.Meta.sequence <= s.target.lastAtOpen {
+			m.Skip()
+		} else {
+			m.Meta.id, m.Meta.sequence = m.Meta.id+"+", 0
 		}
 	}
+	s.Rewind(first)
 }
 
 // publishAll uses fast ingest while all goes well. The plain way, with an answer for each message, finds out what did not.
@@ -101,7 +103,7 @@ func (s *staged) publishAll(ctx context.Context, c *conn) error {
 		if probe || s.target.mayFill && !fast {
 			most = 1
 		}
-		window := s.window(most)
+		window := s.Window(outbox.Limit{Messages: most, Bytes: windowBytes})
 		if len(window) == 0 {
 			return nil
 		}
@@ -184,28 +186,23 @@ func (s *staged) publishPlain(ctx context.Context, c *conn, prefix string, windo
 	late := time.NewTimer(s.output.AckWait)
 	defer late.Stop()
 	stored := []byte(`{"stream":"` + s.output.Stream + `",`)
-	// Only an unbroken run from the start is done, so that a retry keeps the order.
-	confirmed := make([]bool, len(window))
-	for next := 0; next < len(window); {
+	for s.Waiting() {
 		answer, err := s.await(ctx, c, prefix, late)
 		if err != nil {
 			return err
 		}
-		if answer != nil {
-			number, err := strconv.Atoi(answer.Subject[len(prefix):])
-			if err != nil || number < 1 || number > len(window) {
-				continue
-			}
-			confirmed[number-1], err = s.readAck(answer, stored, window[number-1])
-			if err != nil {
-				return err
-			}
+		if answer == nil {
+			continue
 		}
-		for ; next < len(window) && (confirmed[next] || window[next].done); next++ {
-			window[next].done = true
+		number, err := strconv.Atoi(answer.Subject[len(prefix):])
+		if err != nil || number < 1 || number > len(window) {
+			continue
+		}
+		if err := s.readAck(answer, stored, window[number-1]); err != nil {
+			return err
 		}
 	}
-	s.target.noteStored(window, window[len(window)-1].sequence)
+	s.target.noteStored(window, window[len(window)-1].Meta.sequence)
 	return nil
 }
 
@@ -214,41 +211,40 @@ func (t *target) noteStored(window []*outgoing, sequence uint64) {
 	if sequence > t.lastStored.Load() {
 		t.lastStored.Store(sequence)
 	}
-	if slices.ContainsFunc(window, func(m *outgoing) bool { return m.duplicate }) {
+	if slices.ContainsFunc(window, func(m *outgoing) bool { return m.Duplicate }) {
 		t.newInARow.Store(0)
 	} else {
 		t.newInARow.Add(int64(len(window)))
 	}
 }
 
-// readAck reports whether the answer confirms the message. The usual one starts as stored does.
-func (s *staged) readAck(answer *nats.Msg, stored []byte, m *outgoing) (bool, error) {
-	if rest, ok := bytes.CutPrefix(answer.Data, stored); ok {
-		rest, ok = bytes.CutPrefix(bytes.TrimLeft(rest, " "), []byte(`"seq":`))
-		if ok {
-			if sequence, err := strconv.ParseUint(string(bytes.TrimSuffix(rest, []byte("}"))), 10, 64); err == nil {
-				m.sequence = sequence
-				return true, nil
-			}
-		}
+// readAck confirms or rejects the message, if the answer is a stream's. The usual one starts as stored does.
+func (s *staged) readAck(answer *nats.Msg, stored []byte, m *outgoing) error {
+	rest, ours := bytes.CutPrefix(answer.Data, stored)
+	rest, usual := bytes.CutPrefix(bytes.TrimLeft(rest, " "), []byte(`"seq":`))
+	if sequence, err := strconv.ParseUint(string(bytes.TrimSuffix(rest, []byte("}"))), 10, 64); ours && usual && err == nil {
+		m.Meta.sequence = sequence
+		m.Confirm()
+		return nil
 	}
 	var ack pubAck
 	switch {
 	case answer.Header.Get("Status") == "503":
-		return false, components.Passing(fmt.Errorf("no stream is taking subject %q", s.subjects.at(m.row)))
+		return components.Passing(fmt.Errorf("no stream is taking subject %q", s.subjects.at(m.Row)))
 	case json.Unmarshal(answer.Data, &ack) != nil || ack.Stream == "" && ack.Error == nil:
-		return m.sequence != 0, nil // from a subscriber that replies to whatever it gets
+		// It is from a subscriber that replies to whatever it gets.
 	case ack.Error == nil && ack.Stream != s.output.Stream:
-		return false, fmt.Errorf("subject %q belongs to stream %s", s.subjects.at(m.row), ack.Stream)
+		return fmt.Errorf("subject %q belongs to stream %s", s.subjects.at(m.Row), ack.Stream)
 	case ack.Error == nil:
 		// After a retry, the stream may have the message from this very run.
-		m.sequence, m.duplicate = ack.Sequence, ack.Duplicate && (m.sends == 1 || ack.Sequence <= s.target.lastAtOpen)
-		return true, nil
+		m.Meta.sequence, m.Duplicate = ack.Sequence, ack.Duplicate && (m.Meta.sends == 1 || ack.Sequence <= s.target.lastAtOpen)
+		m.Confirm()
 	case slices.Contains([]jetstream.ErrorCode{codeMessageTooLarge, codeHeaderTooLarge}, ack.Error.ErrorCode):
-		s.reject(m, errors.New(ack.Error.Description))
-		return false, nil
+		s.Reject(m, errors.New(ack.Error.Description))
+	default:
+		return requestFault(ack.Error)
 	}
-	return false, requestFault(ack.Error)
+	return nil
 }
 
 // publishFast sends the window as one batch that the stream ends at its first gap, and reports
@@ -289,7 +285,8 @@ func (s *staged) publishFast(ctx context.Context, c *conn, prefix string, window
 			duplicates = 0
 		}
 		for i, m := range taken {
-			m.done, m.duplicate = true, m.id != "" && uint64(i) < duplicates
+			m.Duplicate = m.Meta.id != "" && uint64(i) < duplicates
+			m.Confirm()
 		}
 		s.target.noteStored(taken, ack.Sequence)
 		return ack.Count == len(window), nil

@@ -17,6 +17,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/jobrun/jobrun/components"
+	"github.com/jobrun/jobrun/internal/wake"
 )
 
 // One pull asks for this much, and is sent once less than this waits for the job.
@@ -42,7 +43,7 @@ type puller struct {
 	inbox    *components.Inbox[message]
 	// unread and unreadBytes measure the inbox, and room says that they fell.
 	unread, unreadBytes atomic.Int64
-	room                chan struct{}
+	room                wake.Signal
 	lastAck             atomic.Pointer[string]
 	stop                context.CancelFunc
 	running             sync.WaitGroup
@@ -62,7 +63,7 @@ func newPuller(s *streamInput, conn *conn, stream jetstream.Stream, consumer jet
 	p := &puller{
 		source: s, progress: s.progress, conn: conn, stream: stream, consumer: consumer,
 		config: info.Config, durable: s.in.Durable != "",
-		arrivals: make(chan *nats.Msg, 2*pullMessages), room: make(chan struct{}, 1),
+		arrivals: make(chan *nats.Msg, 2*pullMessages), room: wake.New(),
 		inbox:     components.NewInbox[message](math.MaxInt, math.MaxInt),
 		delivered: info.Delivered.Consumer,
 		filtered:  filtered(stream.CachedInfo().Config, info.Config),
@@ -262,7 +263,7 @@ func (p *puller) take(ctx context.Context, limit components.Limit) ([]message, e
 	}
 	p.unread.Add(-int64(len(messages)))
 	p.unreadBytes.Add(-int64(bytes))
-	wake(p.room)
+	p.room.Send()
 	return messages, err
 }
 
