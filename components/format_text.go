@@ -49,10 +49,7 @@ var jsonFormat = formatEntry{
 	},
 	encoder: func(f *Format, p *Plan) (Encoder, error) { return json.NewEncoder(p.Input, f.json(p)) },
 	fileEncoder: func(f *Format, p *Plan) (FileEncoder, error) {
-		if f.Array {
-			return json.NewArrayEncoder(p.Input, f.json(p))
-		}
-		return json.NewLinesEncoder(p.Input, f.json(p))
+		return json.NewFileEncoder(p.Input, f.json(p), f.Array)
 	},
 }
 

@@ -15,7 +15,7 @@ func (in *Input) Simulate(*components.Plan) (dryrun.Simulation, bool) {
 	if columns == nil {
 		return dryrun.Simulation{}, false
 	}
-	encoder, err := json.NewEncoder(columns, json.Options{EFTL: true})
+	encoder, err := json.NewEncoder(columns, wire.Body)
 	return dryrun.Simulation{Columns: columns, Encoder: encoder, Chunk: func(first int64, bodies [][]byte) components.Chunk {
 		from := &origin{events: make([]wire.Event, len(bodies))}
 		for i, body := range bodies {

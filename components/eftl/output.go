@@ -20,7 +20,7 @@ type Output struct {
 // Plan implements components.Component.
 func (o *Output) Plan(p *components.Plan) {
 	var err error
-	if o.encoder, err = json.NewEncoder(p.Input, json.Options{EFTL: true}); err != nil {
+	if o.encoder, err = json.NewEncoder(p.Input, wire.Body); err != nil {
 		p.Fault("from", "%w", err)
 	}
 }

@@ -6,6 +6,7 @@ import (
 
 	"github.com/jobrun/jobrun/components"
 	"github.com/jobrun/jobrun/internal/codec/json"
+	wire "github.com/jobrun/jobrun/internal/wire/eftl"
 	"github.com/jobrun/jobrun/schema"
 )
 
@@ -18,7 +19,7 @@ type payloadDecoder struct {
 }
 
 func newPayloadDecoder() (components.Decoder, error) {
-	checker, err := json.NewDecoder(components.Target{Schema: schema.Of()}, json.Options{EFTL: true})
+	checker, err := json.NewDecoder(components.Target{Schema: schema.Of()}, wire.Body)
 	return payloadDecoder{checker}, err
 }
 

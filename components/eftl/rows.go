@@ -43,14 +43,14 @@ func (r *rowMaker) plan(p *components.Plan, in *components.Input, builtIn *arrow
 			fields[i].Name = strings.TrimPrefix(fields[i].Name, "_")
 		}
 		in.Schema, target.Schema, target.SetNull = schema.Of(fields...), builtIn, false
-		r.decoder, err = json.NewDecoder(target, json.Options{EFTL: true})
+		r.decoder, err = json.NewDecoder(target, wire.Body)
 	case in.Schema == nil:
 		in.Schema = payloadSchema
 		r.decoder, err = newPayloadDecoder()
 	default:
 		r.target = target
-		if _, err = json.NewEncoder(in.Schema, json.Options{EFTL: true}); err == nil {
-			r.decoder, err = json.NewDecoder(target, json.Options{EFTL: true})
+		if _, err = json.NewEncoder(in.Schema, wire.Body); err == nil {
+			r.decoder, err = json.NewDecoder(target, wire.Body)
 		}
 	}
 	if err != nil {
@@ -66,7 +66,7 @@ func (r *rowMaker) prune(used *schema.Used) {
 	if r.target.Used = used; r.jobID != nil {
 		r.target.Used = used.Union(r.jobID.Uses())
 	}
-	if pruned, err := json.NewDecoder(r.target, json.Options{EFTL: true}); err == nil {
+	if pruned, err := json.NewDecoder(r.target, wire.Body); err == nil {
 		r.decoder = pruned
 	}
 }

@@ -28,6 +28,12 @@ func (t Target) Times(pattern *schema.DatePattern) schema.TimeFormat {
 	return schema.TimeFormat{Zone: t.Zone, Pattern: pattern, DropNanos: t.DropNanos}
 }
 
+// TimesIn is Times for a date_format, which may be empty.
+func (t Target) TimesIn(dateFormat string) (schema.TimeFormat, error) {
+	times, err := schema.NewTimeFormat(dateFormat, t.Zone)
+	return t.Times(times.Pattern), err
+}
+
 // Decoded is the result of decoding some units of input: messages, lines or records.
 type Decoded struct {
 	// Record shares no memory with the input.

@@ -17,6 +17,7 @@ import (
 	"github.com/jobrun/jobrun/internal/codec/json"
 	"github.com/jobrun/jobrun/internal/must"
 	"github.com/jobrun/jobrun/internal/orders"
+	"github.com/jobrun/jobrun/internal/wire/eftl"
 	"github.com/jobrun/jobrun/schema"
 )
 
@@ -143,7 +144,7 @@ func BenchmarkReadJSON(b *testing.B) {
 		b.Fatal(err)
 	}
 	run("all-columns", lines, whole, json.Options{})
-	run("eftl", bytes.Join(orders.New(1).EFTL(20_000), []byte{'\n'}), whole, json.Options{EFTL: true})
+	run("eftl", bytes.Join(orders.New(1).EFTL(20_000), []byte{'\n'}), whole, eftl.Body)
 	for name, file := range map[string][]byte{
 		"array":  array,
 		"pretty": pretty.Bytes(),
@@ -214,7 +215,7 @@ func benchmarkWrite(b *testing.B, encoderFor func(*arrow.Schema) codec.TextEncod
 }
 
 func BenchmarkWriteJSON(b *testing.B) {
-	benchmarkWrite(b, func(s *arrow.Schema) codec.TextEncoder { return must.Get(json.NewLinesEncoder(s, json.Options{})) })
+	benchmarkWrite(b, func(s *arrow.Schema) codec.TextEncoder { return must.Get(json.NewFileEncoder(s, json.Options{}, false)) })
 }
 
 func BenchmarkWriteCSV(b *testing.B) {
@@ -229,4 +230,8 @@ func BenchmarkOneMessage(b *testing.B) {
 	for b.Loop() {
 		encoder.Encode(decoder.Decode(message).Record, new(codec.Messages))
 	}
+}
+
+func BenchmarkWriteEFTL(b *testing.B) {
+	benchmarkWrite(b, func(s *arrow.Schema) codec.TextEncoder { return must.Get(json.NewFileEncoder(s, eftl.Body, false)) })
 }

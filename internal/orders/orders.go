@@ -13,6 +13,7 @@ import (
 	"github.com/jobrun/jobrun/internal/codec"
 	"github.com/jobrun/jobrun/internal/codec/csv"
 	"github.com/jobrun/jobrun/internal/codec/json"
+	"github.com/jobrun/jobrun/internal/wire/eftl"
 	"github.com/jobrun/jobrun/schema"
 )
 
@@ -113,7 +114,7 @@ func (g *Generator) Record(rows int) arrow.Record {
 func (g *Generator) JSON(rows int) [][]byte { return g.messages(rows, json.Options{}) }
 
 // EFTL returns the next orders as the bodies of eFTL messages.
-func (g *Generator) EFTL(rows int) [][]byte { return g.messages(rows, json.Options{EFTL: true}) }
+func (g *Generator) EFTL(rows int) [][]byte { return g.messages(rows, eftl.Body) }
 
 func (g *Generator) messages(rows int, options json.Options) [][]byte {
 	var out codec.Messages
@@ -127,7 +128,7 @@ func (g *Generator) messages(rows int, options json.Options) [][]byte {
 
 // WriteJSONLines writes the next orders as a file.
 func (g *Generator) WriteJSONLines(w io.Writer, rows int) error {
-	return g.write(w, rows, g.schema, must(json.NewLinesEncoder(g.schema, json.Options{})))
+	return g.write(w, rows, g.schema, must(json.NewFileEncoder(g.schema, json.Options{}, false)))
 }
 
 // WriteCSV writes the flat columns of the next orders as a file with a header.

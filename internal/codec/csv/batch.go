@@ -34,7 +34,7 @@ func newPlan(target codec.Target, options Options, inFile bool) (*plan, error) {
 	if options.Quote == QuoteAll {
 		return nil, errors.New("quote: all is for writing; reading takes cells with and without quotes")
 	}
-	s.times.DropNanos = target.DropNanos
+	s.times = target.Times(s.times.Pattern)
 	p := &plan{settings: s, target: target, fields: target.Schema.Fields()}
 	p.nested = make([]*json.Decoder, len(p.fields))
 	for i, field := range p.fields {

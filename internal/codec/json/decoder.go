@@ -1,5 +1,5 @@
 // Package json turns JSON into rows and back, directed by a schema. The same
-// scanner reads messages, files and the dialect of eFTL.
+// scanner reads messages, files and any [Dialect].
 package json
 
 import (
@@ -26,8 +26,8 @@ type Options struct {
 	DateFormat string
 	// Zone is the zone in which DateFormat writes timestamps. Nil is UTC.
 	Zone *time.Location
-	// EFTL selects eFTL's types: doubles, dates and bytes are wrapped in objects, and nothing converts.
-	EFTL bool
+	// Dialect is nil for plain JSON.
+	Dialect *Dialect
 }
 
 // Decoder reads messages that hold an object, or an array of objects.
@@ -40,11 +40,10 @@ type Decoder struct {
 
 // NewDecoder returns a decoder, or the fault in the options.
 func NewDecoder(target codec.Target, options Options) (*Decoder, error) {
-	times, err := schema.NewTimeFormat(options.DateFormat, target.Zone)
+	times, err := target.TimesIn(options.DateFormat)
 	if err != nil {
 		return nil, err
 	}
-	times.DropNanos = target.DropNanos
 	paths, err := parsePaths(target.Schema.Fields(), options.Paths)
 	if err != nil {
 		return nil, err
@@ -53,11 +52,11 @@ func NewDecoder(target codec.Target, options Options) (*Decoder, error) {
 	d := &Decoder{envelope: options.Envelope, rowBytes: codec.RowBytes(fields), elementBytes: codec.ElementBytes(fields)}
 	d.parsers.New = func() any {
 		p := &parser{
-			schema: target.Schema, setNull: target.SetNull, envelope: options.Envelope, eftl: options.EFTL,
+			schema: target.Schema, setNull: target.SetNull, envelope: options.Envelope, dialect: options.Dialect,
 			times: times, rowBytes: d.rowBytes,
 		}
 		for i, field := range fields {
-			column := newNode(field, field.Name, target.Used.Has(field.Name), target.Used.Field(field.Name), options.EFTL)
+			column := newNode(field, field.Name, target.Used.Has(field.Name), target.Used.Field(field.Name), options.Dialect)
 			if column.used {
 				column.bind(schema.NewBuilder(column.built, 0))
 			}
@@ -78,7 +77,7 @@ type parser struct {
 	schema   *arrow.Schema
 	setNull  bool
 	envelope string
-	eftl     bool
+	dialect  *Dialect
 	times    schema.TimeFormat
 	root     *node
 	columns  []*node

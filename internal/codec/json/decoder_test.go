@@ -16,7 +16,7 @@ import (
 func targetOf(text string) codec.Target { return codec.Target{Schema: must.Get(schema.Parse(text))} }
 
 func encode(record arrow.Record, options Options) string {
-	text, rejects := must.Get(NewLinesEncoder(record.Schema(), options)).AppendRows(nil, record)
+	text, rejects := must.Get(NewFileEncoder(record.Schema(), options, false)).AppendRows(nil, record)
 	for _, reject := range rejects {
 		text = fmt.Appendf(text, "reject %d: %v\n", reject.Row, reject.Err)
 	}
@@ -194,7 +194,7 @@ func TestARowCostsNoAllocation(t *testing.T) {
 }
 
 func TestEFTLTypesFitOnlyTheirOwnColumns(t *testing.T) {
-	checkCases(t, Options{EFTL: true}, true, []decodeCase{
+	checkCases(t, EFTL, true, []decodeCase{
 		{"a: long", `{"a":1e+15}`, `{"a":1000000000000000}`},
 		{"a: long", `{"a":"1"}`, `{"a":null} nulled 1`},
 		{"a: long", `{"a":{"_d_":1.5}}`, `{"a":null} nulled 1`},
@@ -212,7 +212,7 @@ func TestEFTLTypesFitOnlyTheirOwnColumns(t *testing.T) {
 }
 
 func TestEFTLWritesWhatItReads(t *testing.T) {
-	options := Options{EFTL: true}
+	options := EFTL
 	target := targetOf("{b: boolean, f: list<double>, t: timestamp, d: date, o: bytes, n: 'decimal(5,2)', m: [{k: int}], none: int}")
 	const message = `{"b":1,"f":[{"_d_":1.0},{"_d_":"NaN"}],"t":{"_m_":1700000000123},"d":{"_m_":-86400000},"o":{"_o_":"AAE="},"n":"1.50","m":[{"k":1},{}]}`
 	if got := encode(decode(target, options, message).Record, options); got != message {

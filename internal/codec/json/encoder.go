@@ -18,7 +18,7 @@ import (
 type Encoder struct {
 	fields        []field
 	before, after string // the envelope
-	eftl          bool
+	dialect       *Dialect
 	times         schema.TimeFormat
 	writers       sync.Pool
 }
@@ -28,6 +28,7 @@ type field struct {
 	key      lex.Literal // with a comma before it, and a colon after
 	path     string
 	children []field
+	print    Printer // of the dialect
 }
 
 // NewEncoder returns an encoder for messages, or says why the schema or options do not suit.
@@ -36,13 +37,14 @@ func NewEncoder(s *arrow.Schema, options Options) (*Encoder, error) {
 		return nil, errors.New("paths apply only to reading; to write nested objects, make struct columns in a map step")
 	}
 	times, err := schema.NewTimeFormat(options.DateFormat, options.Zone)
-	if err == nil && options.EFTL {
-		err = checkEFTL(s.Fields(), "")
+	if err == nil && options.Dialect != nil {
+		err = options.Dialect.Check(s.Fields(), "")
 	}
 	if err != nil {
 		return nil, err
 	}
-	e := &Encoder{fields: newFields(s.Fields(), ""), eftl: options.EFTL, times: times}
+	e := &Encoder{dialect: options.Dialect, times: times}
+	e.fields = e.newFields(s.Fields(), "")
 	e.writers.New = func() any { return &writer{Encoder: e} }
 	if options.Envelope != "" {
 		e.before, e.after = "{"+string(schema.AppendJSONString(nil, []byte(options.Envelope)))+":", "}"
@@ -50,23 +52,27 @@ func NewEncoder(s *arrow.Schema, options Options) (*Encoder, error) {
 	return e, nil
 }
 
-func newFields(declared []arrow.Field, prefix string) []field {
+func (e *Encoder) newFields(declared []arrow.Field, prefix string) []field {
 	fields := make([]field, len(declared))
 	for i, f := range declared {
-		fields[i] = newField(f.Type, prefix+f.Name)
+		fields[i] = e.newField(f.Type, prefix+f.Name)
 		fields[i].key = lex.NewLiteral("," + string(schema.AppendJSONString(nil, []byte(f.Name))) + ":")
 	}
 	return fields
 }
 
-func newField(t arrow.DataType, path string) field {
+func (e *Encoder) newField(t arrow.DataType, path string) field {
 	f := field{path: path}
 	switch t := t.(type) {
 	case *arrow.StructType:
-		f.children = newFields(t.Fields(), path+".")
+		f.children = e.newFields(t.Fields(), path+".")
 	case *arrow.ListType:
-		f.children = []field{newField(t.Elem(), path)}
+		f.children = []field{e.newField(t.Elem(), path)}
 		f.children[0].key = lex.NewLiteral(",")
+	default:
+		if e.dialect != nil {
+			f.print = e.dialect.Printer(t)
+		}
 	}
 	return f
 }
@@ -83,9 +89,7 @@ const (
 	oddFloat // some row is not finite
 	object
 	list
-	eftlBoolean
-	eftlDate
-	eftlTimestamp
+	inDialect
 )
 
 // column is a field in one batch.
@@ -93,7 +97,6 @@ type column struct {
 	*field
 	schema.Printer
 	style    style
-	wrapper  byte
 	texts    schema.Texts // or only the offsets, of a list
 	values   arrow.Array
 	children []column
@@ -118,28 +121,22 @@ func (e *Encoder) load(columns []column, fields []field, arrays func(int) arrow.
 			c.style, c.texts.Offsets = list, schema.Offsets(values)
 			c.children = e.load(c.children, c.field.children, func(int) arrow.Array { return values.ListValues() })
 		default:
-			if c.style = e.scalarStyle(c); e.eftl {
-				c.wrapper = wrapperOf(values.DataType())
-			}
+			c.style = c.scalarStyle()
 		}
 	}
 	return columns
 }
 
-func (e *Encoder) scalarStyle(c *column) style {
+func (c *column) scalarStyle() style {
 	switch id := c.values.DataType().ID(); {
+	case c.print != nil:
+		return inDialect
 	case id == arrow.FLOAT64 && !allFinite(schema.Values[float64](c.values)),
 		id == arrow.FLOAT32 && !allFinite(schema.Values[float32](c.values)):
 		return oddFloat
-	case e.eftl && id == arrow.BOOL:
-		return eftlBoolean
-	case e.eftl && id == arrow.DATE32:
-		return eftlDate
-	case e.eftl && id == arrow.TIMESTAMP && !schema.IsNTZ(c.values.DataType()):
-		return eftlTimestamp
 	case c.Patterned():
 		return patterned
-	case id == arrow.DATE32 || id == arrow.TIMESTAMP || id == arrow.BINARY || e.eftl && id == arrow.DECIMAL128:
+	case id == arrow.DATE32 || id == arrow.TIMESTAMP || id == arrow.BINARY:
 		return quoted
 	}
 	return bare
@@ -208,14 +205,12 @@ func (w *writer) values(dst []byte, columns []column, row int) []byte {
 	for i := range columns {
 		c := &columns[i]
 		if c.IsNull(row) {
-			if !w.eftl {
+			if w.dialect == nil {
 				dst = append(c.key.Append(dst), "null"...)
 			}
 			continue
 		}
-		if dst = c.key.Append(dst); c.wrapper != 0 {
-			dst = append(dst, '{', '"', '_', c.wrapper, '_', '"', ':')
-		}
+		dst = c.key.Append(dst)
 		switch c.style {
 		case bare:
 			dst = c.Append(dst, row)
@@ -225,13 +220,16 @@ func (w *writer) values(dst []byte, columns []column, row int) []byte {
 			dst = append(lex.AppendShort(append(dst, '"'), &c.texts, row), '"')
 		case anyString:
 			dst = schema.AppendJSONString(dst, c.texts.At(row))
+		case inDialect:
+			var err error
+			dst, err = c.print(dst, c.values, row)
+			if err != nil {
+				w.fault = &lex.ColumnError{Column: c.path, Err: err}
+			}
 		case object:
 			dst = w.members(dst, c.children, row)
 		default:
 			dst = w.rarerValue(dst, c, row)
-		}
-		if c.wrapper != 0 {
-			dst = append(dst, '}')
 		}
 	}
 	return dst
@@ -242,8 +240,8 @@ func (w *writer) rarerValue(dst []byte, c *column, row int) []byte {
 	switch c.style {
 	case list:
 		for i := int(c.texts.Offsets[row]); i < int(c.texts.Offsets[row+1]); i++ {
-			if w.eftl && c.children[0].IsNull(i) {
-				w.fault = &lex.ColumnError{Column: c.path, Err: errNullElement}
+			if w.dialect != nil && c.children[0].IsNull(i) {
+				w.fault = &lex.ColumnError{Column: c.path, Err: w.dialect.NullElement}
 			}
 			dst = w.values(dst, c.children, i)
 		}
@@ -252,19 +250,6 @@ func (w *writer) rarerValue(dst []byte, c *column, row int) []byte {
 		dst = c.Append(dst, row)
 		text := dst[start:]
 		return append(dst[:start], schema.AppendJSONString(dst, text)[len(dst):]...)
-	case eftlBoolean:
-		if c.values.(*array.Boolean).Value(row) {
-			return append(dst, '1')
-		}
-		return append(dst, '0')
-	case eftlDate:
-		return schema.AppendLong(dst, int64(c.values.(*array.Date32).Value(row))*millisPerDay)
-	case eftlTimestamp:
-		millis, exact := eftlMillis(c.values.DataType(), int64(c.values.(*array.Timestamp).Value(row)))
-		if !exact {
-			w.fault = &lex.ColumnError{Column: c.path, Err: errSubMillisecond}
-		}
-		return schema.AppendLong(dst, millis)
 	}
 	return schema.AppendJSON(dst, c.values, row)
 }
@@ -289,22 +274,10 @@ type FileEncoder struct {
 	array   bool
 }
 
-// NewLinesEncoder returns an encoder for JSON Lines.
-func NewLinesEncoder(s *arrow.Schema, options Options) (*FileEncoder, error) {
-	return newFileEncoder(s, options, false)
-}
-
-// NewArrayEncoder returns an encoder for a file that is one JSON array.
-func NewArrayEncoder(s *arrow.Schema, options Options) (*FileEncoder, error) {
-	return newFileEncoder(s, options, true)
-}
-
-func newFileEncoder(s *arrow.Schema, options Options, array bool) (*FileEncoder, error) {
+// NewFileEncoder returns an encoder for JSON Lines, or for a file that is one JSON array.
+func NewFileEncoder(s *arrow.Schema, options Options, array bool) (*FileEncoder, error) {
 	encoder, err := NewEncoder(s, options)
-	if err != nil {
-		return nil, err
-	}
-	return &FileEncoder{encoder, array}, nil
+	return &FileEncoder{encoder, array}, err
 }
 
 // Frame implements codec.TextEncoder.

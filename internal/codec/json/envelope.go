@@ -117,7 +117,7 @@ func (p *parser) envelopeIn(object []byte) (envelope []byte) {
 		}
 		return nil
 	})
-	if p.eftl || !inArray && members > 1 {
+	if p.dialect != nil || !inArray && members > 1 {
 		return nil
 	}
 	return envelope

@@ -158,7 +158,7 @@ func decoderCheck() func(*testing.T, []byte) {
 }
 
 func eftlCheck() func(*testing.T, []byte) {
-	target, options := targetOf(fuzzSchema), Options{EFTL: true}
+	target, options := targetOf(fuzzSchema), EFTL
 	target.SetNull = true
 	decoder := must.Get(NewDecoder(target, options))
 	return func(t *testing.T, message []byte) {

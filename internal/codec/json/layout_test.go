@@ -127,7 +127,7 @@ func TestAnObjectOfAnotherShapeIsAReject(t *testing.T) {
 		{columns, `{"a":{"B":null}}`, `{"id":null,"sum":null}`},
 		{columns, `{"a":null,"l":[2]}`, `{"id":null,"sum":2.0}`},
 	})
-	checkCases(t, Options{EFTL: true}, false, []decodeCase{{columns, `{"error":1}`, none}})
+	checkCases(t, EFTL, false, []decodeCase{{columns, `{"error":1}`, none}})
 	checkCases(t, Options{}, true, []decodeCase{{columns, `{"error":1}`, `{"id":null,"sum":null} nulled 1`}})
 }
 

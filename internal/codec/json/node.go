@@ -25,9 +25,9 @@ const (
 	kindTimestamp
 	kindOtherTime // timestamp_ntz and timestamp(9)
 	kindBytes
+	kindScanned // by a dialect's scanner
 	kindStruct
 	kindList
-	kindWrapped // in one of eFTL's wrappers
 
 	// These have no column of their own, but lead to those in their children.
 	routeByName
@@ -60,6 +60,7 @@ type node struct {
 
 	calendar lex.Calendar
 	keys     keyTable
+	scan     Scanner
 
 	places       map[step]int // of a route's children
 	step         step         // from the parent
@@ -72,20 +73,20 @@ type node struct {
 	nulls        arrow.Array    // the last batch's stand-in for an unused column
 }
 
-func newNode(field arrow.Field, path string, used bool, usedFields *schema.Used, eftl bool) *node {
+func newNode(field arrow.Field, path string, used bool, usedFields *schema.Used, dialect *Dialect) *node {
 	n := &node{
 		kind: kinds[field.Type.ID()], used: used, required: !field.Nullable,
 		step: step{name: field.Name}, path: path, dataType: field.Type, built: field.Type,
 	}
 	switch t := field.Type.(type) {
 	case *arrow.ListType:
-		n.children = []*node{newNode(schema.Column("", t.Elem()), path, used, nil, eftl)}
+		n.children = []*node{newNode(schema.Column("", t.Elem()), path, used, nil, dialect)}
 		n.children[0].element = true
 		n.elementBytes = codec.ValueBytes(t.Elem())
 	case *arrow.StructType:
 		var built []arrow.Field
 		for _, inner := range t.Fields() {
-			child := newNode(inner, path+"."+inner.Name, used && usedFields.Has(inner.Name), usedFields.Field(inner.Name), eftl)
+			child := newNode(inner, path+"."+inner.Name, used && usedFields.Has(inner.Name), usedFields.Field(inner.Name), dialect)
 			n.children = append(n.children, child)
 			if n.partial = n.partial || !child.used || child.partial; child.used {
 				built = append(built, schema.Column(inner.Name, child.built))
@@ -101,11 +102,19 @@ func newNode(field arrow.Field, path string, used bool, usedFields *schema.Used,
 		if n.kind == kindTimestamp && !schema.IsTimestamp(t) {
 			n.kind = kindOtherTime
 		}
-		if eftl && wrapperOf(t) != 0 {
-			n.kind = kindWrapped
+		if dialect != nil && dialect.Scanner(t) != nil {
+			n.kind, n.scan = kindScanned, dialect.Scanner(t)
 		}
 	}
 	return n
+}
+
+// target returns the builder for the next value. That of an unused node keeps none.
+func (n *node) target() *schema.Builder {
+	if !n.used {
+		n.builder.Truncate(0)
+	}
+	return n.builder
 }
 
 // attach adds a column at the end of a path from n, which may be nil, and returns what replaces n.

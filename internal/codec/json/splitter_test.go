@@ -117,7 +117,7 @@ func TestAHugeRecordIsRefused(t *testing.T) {
 
 func TestAnArrayFileIsValidJSON(t *testing.T) {
 	record := decode(targetOf("a: int"), Options{}, `{"a":1}`, `{"a":2}`).Record
-	encoder := must.Get(NewArrayEncoder(record.Schema(), Options{}))
+	encoder := must.Get(NewFileEncoder(record.Schema(), Options{}, true))
 	header, separator, footer := encoder.Frame()
 	file, _ := encoder.AppendRows(header, record)
 	file, _ = encoder.AppendRows(append(file, separator...), record.NewSlice(1, 2))

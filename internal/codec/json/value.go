@@ -27,7 +27,7 @@ func (p *parser) value(n *node, i, depth int) int {
 		}
 		return end + 1
 	case kindLong, kindInt, kindDouble, kindFloat, kindDecimal:
-		if number, end := in.Number(i, '.'); end >= 0 && isPlainNumber(in, i, end) && n.addNumber(number) {
+		if number, end := in.Number(i, '.'); end >= 0 && IsPlainNumber(in, i, end) && n.addNumber(number) {
 			return end
 		}
 	case kindBoolean:
@@ -57,12 +57,12 @@ func (p *parser) value(n *node, i, depth int) int {
 			}
 			return i + 12
 		}
-	case kindWrapped:
-		if end := p.usualWrapper(n, i); end >= 0 && depth < schema.MaxDepth {
+	case kindScanned:
+		if end := n.scan(in, i, n.target()); end >= 0 && depth < schema.MaxDepth {
 			return end
 		}
 	case kindStruct, routeByName:
-		if c != '{' || p.eftl && depth > 0 && p.isWrapper(i) {
+		if c != '{' || p.dialect != nil && depth > 0 && p.dialect.IsScalar(in, i) {
 			break
 		}
 		if i = p.object(n, i, depth); n.used {
@@ -119,8 +119,8 @@ func (n *node) shortNumber(in lex.Text, i int) int {
 	return i
 }
 
-// isPlainNumber reports that digits have no exponent, and no leading zero, which JSON forbids.
-func isPlainNumber(in lex.Text, start, end int) bool {
+// IsPlainNumber reports that digits have no exponent, and no leading zero, which JSON forbids.
+func IsPlainNumber(in lex.Text, start, end int) bool {
 	if in.At(start) == '-' {
 		start++
 	}
@@ -201,8 +201,8 @@ func (p *parser) convert(n *node, i, depth int) int {
 		return end
 	}
 	var err error
-	if p.eftl {
-		err = p.convertEFTL(n, i, end)
+	if p.dialect != nil {
+		err = p.convertInDialect(n, i, end)
 	} else {
 		err = p.convertPlain(n, i, end)
 	}
@@ -232,10 +232,7 @@ func (p *parser) parse(n *node, start, end int) error {
 	if err != nil {
 		return err
 	}
-	if !n.used {
-		n.builder.Truncate(0)
-	}
-	return n.builder.AppendFormatted(text, &p.times)
+	return n.target().AppendFormatted(text, &p.times)
 }
 
 func (p *parser) wrongType(n *node, start, end int) error {
