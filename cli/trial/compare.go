@@ -67,24 +67,25 @@ func compare(expected []components.JSON, got arrow.Record, zone *time.Location) 
 
 func compareRow(decoder components.Decoder, expected []byte, got arrow.Record, row int) (differences []string) {
 	want := decoder.Decode([][]byte{expected})
-	if len(want.Rejects) > 0 {
-		return []string{"the expected row does not fit the columns: " + want.Rejects[0].Err.Error()}
-	}
 	isReject := got.Schema().Equal(components.RejectSchema)
 	err := json.Members(expected, func(key, _ []byte) error {
 		i, err := schema.Find(got.Schema().Fields(), string(key))
-		if err != nil {
+		if err != nil || len(want.Rejects) > 0 {
 			return err
 		}
 		wanted, found := Cell(want.Record.Column(i), 0), Cell(got.Column(i), row)
 		// The wording of a reason may change, so a part of it is enough.
-		if partOfReason := isReject && got.ColumnName(i) == "reason" && strings.Contains(found, wanted[1:len(wanted)-1]); wanted != found && !partOfReason {
+		partOfReason := isReject && got.ColumnName(i) == "reason" && strings.Contains(found, wanted[1:len(wanted)-1])
+		if wanted != found && !partOfReason {
 			differences = append(differences, fmt.Sprintf("%s: expected %s, got %s", key, wanted, found))
 		}
 		return nil
 	})
-	if err != nil {
+	switch {
+	case err != nil: // a misspelt name says more than the decoder's complaint about it
 		return []string{err.Error()}
+	case len(want.Rejects) > 0:
+		return []string{"the expected row does not fit the columns: " + want.Rejects[0].Err.Error()}
 	}
 	return differences
 }
