@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/apache/arrow/go/v15/arrow"
+	"github.com/apache/arrow/go/v15/arrow/array"
 
 	"github.com/jobrun/jobrun/components"
 	"github.com/jobrun/jobrun/executor/jobfile"
@@ -51,6 +52,10 @@ func (t *task) arrivals(n *node) []components.Batch {
 			if input.Kind != jobfile.Rows {
 				emitted.Batch.Link = input.Key
 			}
+			if input.Order != nil {
+				emitted.Batch.Record = reorder(emitted.Batch.Record, input.Order)
+				v.owned = append(v.owned, emitted.Batch.Record)
+			}
 			waiting = append(waiting, heldBatch{Batch: emitted.Batch, input: i})
 		}
 	}
@@ -73,6 +78,14 @@ func (t *task) arrivals(n *node) []components.Batch {
 		}
 	}
 	return batches
+}
+
+func reorder(record arrow.Record, order []int) arrow.Record {
+	fields, columns := make([]arrow.Field, len(order)), make([]arrow.Array, len(order))
+	for i, from := range order {
+		fields[i], columns[i] = record.Schema().Field(from), record.Column(from)
+	}
+	return array.NewRecord(schema.Of(fields...), columns, record.NumRows())
 }
 
 func inOrder(batches []components.Batch) bool {

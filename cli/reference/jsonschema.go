@@ -2,6 +2,7 @@ package reference
 
 import (
 	"encoding/json"
+	"maps"
 	"reflect"
 	"slices"
 
@@ -26,7 +27,16 @@ func mappingOf(values any) object { return object{"type": "object", "additionalP
 // JSONSchema describes job files for completion and checking in editors.
 func JSONSchema(types []components.Type) ([]byte, error) {
 	job := objectSchema(jobfile.Fields(reflect.TypeFor[jobfile.Settings]()))
-	sections := object{"params": scalar, "schemas": ref("columnType"), "connections": ref("connection"), "components": ref("component")}
+	subjob := objectSchema(slices.Concat(jobfile.Fields(reflect.TypeFor[jobfile.Subjob]()), jobfile.OwnSettings()))
+	text := anyOf(object{"type": "string"}, object{"type": "array", "items": scalar})
+	maps.Copy(subjob["properties"].(object), object{
+		"components": mappingOf(ref("component")), "connection": anyOf(object{"type": "string"}, ref("connection")),
+		"sql": text, "query": text, "command": text, "for_each": anyOf(text, object{"type": "object"}),
+	})
+	job["properties"].(object)["include"] = text
+	param := anyOf(scalar, object{"type": "array", "items": scalar}, object{"type": "object", "required": []string{"expr"}})
+	sections := object{"subjobs": ref("subjob"), "on_failure": ref("subjob"), "finally": ref("subjob"),
+		"params": param, "schemas": ref("columnType"), "connections": ref("connection"), "components": ref("component")}
 	for key, entry := range sections {
 		property := job["properties"].(object)[key].(object)
 		property["additionalProperties"] = entry
@@ -34,6 +44,7 @@ func JSONSchema(types []components.Type) ([]byte, error) {
 	job["$schema"], job["title"] = "http://json-schema.org/draft-07/schema#", "jobrun job"
 	job["definitions"] = object{
 		"component":  byType(slices.Concat(inGroup(types, inputs), inGroup(types, transforms), inGroup(types, outputs))),
+		"subjob":     subjob,
 		"connection": byType(inGroup(types, connections)),
 		"columnType": anyOf(
 			object{"type": "string", "examples": []string{"string", "long", "int", "double", "boolean", "timestamp", "date", "decimal(12,2)", "list<string>"}},

@@ -77,6 +77,7 @@ func (g *part) link(edge *jobfile.Edge, cut *channel, sources []*jobfile.Node) {
 		for _, source := range edge.From.Sources {
 			fed := copied
 			fed.From, fed.Port, fed.Cut = g.nodes[source], cut.port(), &copied
+			fed.Order = nil // the writer has had the columns in the order of the link
 			inputs = append(inputs, &fed)
 		}
 	}
@@ -94,7 +95,7 @@ func (c *channel) port() string { return "channel " + strconv.Itoa(c.number) }
 // attach adds a sink for the rows that enter an edge of the job.
 func (g *part) attach(name string, at *jobfile.Edge, sink components.Sink) {
 	n := &jobfile.Node{Name: name, Role: jobfile.Sink, Component: sink, Plan: &components.Plan{Name: name}}
-	edge := &jobfile.Edge{From: g.nodes[at.From], Port: at.Port, To: n, Key: "from", Link: new(components.Link)}
+	edge := &jobfile.Edge{From: g.nodes[at.From], Port: at.Port, To: n, Key: "from", Link: new(components.Link), Order: at.Order}
 	n.Inputs, edge.From.Outputs, g.Nodes = []*jobfile.Edge{edge}, append(edge.From.Outputs, edge), append(g.Nodes, n)
 }
 

@@ -37,6 +37,10 @@ type Join struct {
 
 // Plan implements [components.Component].
 func (j *Join) Plan(p *components.Plan) {
+	if len(j.Keys) == 0 {
+		p.Fault("", "a join needs keys: the columns that must be equal on both sides")
+		return
+	}
 	j.name, j.input, j.stream = p.Name, p.Input, p.Upstream.Stream
 	if j.WithTime == nil {
 		j.WithTime = new(j.Time)

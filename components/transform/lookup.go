@@ -52,7 +52,9 @@ func (l *Lookup) Receive(_ context.Context, batch components.Batch) error {
 	keys, rows := keyed.EncodeKeys(keyColumns, batch.Len(), nil), keyed.EncodeRows(columns[len(l.theirs):], batch.Len())
 	defer keys.Release()
 	defer rows.Release()
-	if row := l.loading.Add(keys, rows, keyed.AnyNull(keyColumns)); row >= 0 {
+	if row := l.loading.Add(keys, rows, keyed.AnyNull(keyColumns)); row >= 0 && len(l.Keys) == 0 {
+		return fmt.Errorf("%s has more than one row; give the lookup keys, or set `match` to first, last or all", tablePlace(batch, row))
+	} else if row >= 0 {
 		return fmt.Errorf("%s repeats the key %s; mend the table, or set `match` to first, last or all",
 			tablePlace(batch, row), describeKey(textsOf(l.Keys), keyColumns, row))
 	}

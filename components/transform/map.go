@@ -4,6 +4,8 @@ import (
 	"context"
 	"slices"
 
+	"github.com/apache/arrow/go/v15/arrow"
+
 	"github.com/jobrun/jobrun/components"
 	"github.com/jobrun/jobrun/schema"
 )
@@ -18,8 +20,11 @@ type Map struct {
 }
 
 // Plan implements [components.Component].
-func (m *Map) Plan(p *components.Plan) {
-	m.rows.input = p.Input
+func (m *Map) Plan(p *components.Plan) { m.plan(p, p.Input) }
+
+// plan lets the expressions read these columns, which start with the input's.
+func (m *Map) plan(p *components.Plan, columns *arrow.Schema) {
+	m.rows.input = columns
 	switch edits := len(m.Add)+len(m.Drop) > 0; {
 	case edits && len(m.Columns) > 0:
 		p.Fault("columns", "columns names the whole result, so it cannot go with add or drop")

@@ -14,9 +14,10 @@ const unmatchedPort = "unmatched"
 
 // Pairing holds the settings that lookup and join share.
 type Pairing struct {
-	Keys    components.Map[components.Expr] `yaml:"keys" list:"true" required:"true" doc:"What must be equal: a list of columns that both sides have, or {mine: theirs}, where each may be an expression. A null key matches nothing."`
-	How     string                          `yaml:"how" default:"left" enum:"left,inner" doc:"left passes a row without a match, with nulls. inner does not, and then the port unmatched must be read. That port has those rows either way."`
-	Columns components.Map[components.Expr] `yaml:"columns" list:"true" doc:"The columns to add from the other side: a list, or {name: expression}. The default is all but its keys."`
+	Keys      components.Map[components.Expr] `yaml:"keys" list:"true" doc:"What must be equal: a list of columns that both sides have, or {mine: theirs}, where each may be an expression. A null key matches nothing. Without keys, a lookup adds the table's only row to every row."`
+	How       string                          `yaml:"how" default:"left" enum:"left,inner" doc:"left passes a row without a match, with nulls. inner does not, and then the port unmatched must be read, or unmatched be drop. That port has those rows either way."`
+	Columns   components.Map[components.Expr] `yaml:"columns" list:"true" doc:"The columns to add from the other side: a list, or {name: expression}. The default is all but its keys."`
+	Unmatched string                          `yaml:"unmatched" enum:"drop" doc:"With how: inner, drop lets the rows without a match go, so that nothing need read the port unmatched."`
 
 	// mine and theirs are the keys of each side, and values gives the added columns.
 	mine, theirs, values evaluators
@@ -67,8 +68,10 @@ func (g *Pairing) planPairs(p *components.Plan, other *arrow.Schema) {
 	g.settings = append(g.settings, textsOf(g.Columns), schema.Describe(p.Input.Fields()), schema.Describe(other.Fields()))
 	p.Output(g.output)
 	unread := components.UnreadIsFine
-	if g.inner() {
+	if g.inner() && g.Unmatched == "" {
 		unread = components.UnreadIsFault
+	} else if !g.inner() && g.Unmatched != "" {
+		p.Fault("unmatched", "unmatched: drop needs how: inner")
 	}
 	p.Port(unmatchedPort, p.Input, unread)
 }

@@ -151,7 +151,7 @@ func (l *loader) decode(e *entry, node *yaml.Node, field Field, into reflect.Val
 	case *components.Expr:
 		l.decodeExpr(e, node, target)
 	case *components.Template:
-		target.Text, _ = l.text(e, node)
+		target.Text, _ = l.text(e, l.withPlainItems(node))
 		target.At = textStart(node)
 		l.checkBound(e, node)
 		if field.Path {

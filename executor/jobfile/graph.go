@@ -38,6 +38,12 @@ func RoleOf(component components.Component) Role {
 	return ""
 }
 
+// Specializer is a component whose role depends on its settings.
+type Specializer interface {
+	// Specialize is called before Plan, and returns the component that is planned and run.
+	Specialize() components.Component
+}
+
 // LinkKind says how rows arrive over an edge. See components.Link.
 type LinkKind string
 
@@ -84,6 +90,8 @@ type Edge struct {
 	Link *components.Link
 	// Cut is set if the rows are made in another process. It is the edge of the job that they would have come by.
 	Cut *Edge
+	// Order, if not nil, has the port's column for each of the link's, which stand in another order.
+	Order []int
 
 	at *yaml.Node
 }
@@ -293,19 +301,30 @@ func (l *loader) connect(edge *Edge) {
 		e.broken = true
 	case first == nil:
 		edge.Link.Schema = port.Schema
-	case !slices.EqualFunc(first.Fields(), port.Schema.Fields(), sameColumn):
-		l.settingFault(e, edge.at, "%s has the columns %s, but the first link has %s; make them equal with a map",
-			name, schema.Describe(port.Schema.Fields()), schema.Describe(first.Fields()))
 	default:
-		fields := first.Fields()
-		for i := range fields {
-			fields[i].Nullable = fields[i].Nullable || port.Schema.Field(i).Nullable
-		}
-		edge.Link.Schema = schema.Of(fields...)
+		l.unite(edge, name, port.Schema)
 	}
 }
 
-func sameColumn(a, b arrow.Field) bool { return a.Name == b.Name && arrow.TypeEqual(a.Type, b.Type) }
+// unite adds a further port to a link. It must have the columns of the first, in any order.
+func (l *loader) unite(edge *Edge, name string, columns *arrow.Schema) {
+	fields := edge.Link.Schema.Fields()
+	order := make([]int, len(fields))
+	for i, field := range fields {
+		at := columns.FieldIndices(field.Name)
+		if len(at) == 0 || !arrow.TypeEqual(columns.Field(at[0]).Type, field.Type) || len(fields) != columns.NumFields() {
+			l.settingFault(edge.To.entry, edge.at, "%s has the columns %s, but the first link has %s; make them equal with a map",
+				name, schema.Describe(columns.Fields()), schema.Describe(edge.Link.Schema.Fields()))
+			return
+		}
+		order[i] = at[0]
+		fields[i].Nullable = field.Nullable || columns.Field(at[0]).Nullable
+	}
+	edge.Link.Schema = schema.Of(fields...)
+	if !slices.IsSorted(order) {
+		edge.Order = order
+	}
+}
 
 func appendNew[T comparable](list []T, item T) []T {
 	if slices.Contains(list, item) {

@@ -376,6 +376,10 @@ func (l *loader) readComponent(name, settings *yaml.Node) *Node {
 		l.gatherOutliers(e, field)
 	}
 	l.decodeStructs(e, name, e.settings, append(targets, own)...)
+	if specializer, ok := node.Component.(Specializer); ok {
+		node.Component = specializer.Specialize()
+		node.Role = RoleOf(node.Component)
+	}
 	node.LogLevel, node.Connection, node.Written = logged.LogLevel, e.connection, flatten(settings)
 	return node
 }

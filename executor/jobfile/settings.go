@@ -83,5 +83,5 @@ type Logged struct {
 
 // Linked has the key that every component but an input takes as well.
 type Linked struct {
-	From components.Link `yaml:"from" required:"true" doc:"Where the rows come from: NAME, NAME.PORT, or a list of these with equal columns."`
+	From components.Link `yaml:"from" required:"true" doc:"Where the rows come from: NAME, NAME.PORT, or a list of these with the same columns, in any order."`
 }

@@ -87,8 +87,12 @@ var CountFields = []arrow.Field{
 	schema.Column("rejected", schema.Long), schema.Column("status", schema.String),
 }
 
-// ownSettings are the settings of a job that a subjob may have for itself.
 var ownSettings = []string{"executors", "order", "timeout", "retry_for", "max_rejects", "memory", "batch"}
+
+// OwnSettings returns the settings of a job that a subjob may have for itself.
+func OwnSettings() []Field {
+	return slices.DeleteFunc(Fields(reflect.TypeFor[Settings]()), func(f Field) bool { return !slices.Contains(ownSettings, f.Key) })
+}
 
 var subjobName = regexp.MustCompile(`^[^./\x00-\x1f]{1,100}$`)
 
@@ -301,4 +305,16 @@ func mappingOf(at *yaml.Node, keysAndValues ...any) *yaml.Node {
 		set(mapping, scalarAt(at, fmt.Sprint(pair[0])), pair[1].(*yaml.Node))
 	}
 	return mapping
+}
+
+// withPlainItems returns a template in which the braces that a loop or a query has given are text.
+func (l *loader) withPlainItems(node *yaml.Node) *yaml.Node {
+	plain := *node
+	for name, param := range l.options.Subjob.Bound {
+		if strings.Contains(param.Text, "{") {
+			text := strings.NewReplacer("{", "{{chr(123)}}", "$", "{{chr(36)}}").Replace(param.Text)
+			plain.Value = strings.ReplaceAll(plain.Value, "${"+name+"}", text)
+		}
+	}
+	return &plain
 }

@@ -55,6 +55,7 @@ func families() []family {
 		{"Dates and times", timeFunctions()},
 		{"Lists and structs", nestedFunctions()},
 		{"Hashes, encodings and formats", encodingFunctions()},
+		{"Rows", rowFunctions()},
 		{"Random values", randomFunctions()},
 	}
 }

@@ -5,10 +5,13 @@ import (
 	"testing"
 	"time"
 
+	"github.com/apache/arrow/go/v15/arrow"
 	"github.com/apache/arrow/go/v15/arrow/array"
 
 	"github.com/jobrun/jobrun/schema"
 )
+
+var firstRow = schema.Of(schema.Column(RowNumberColumn, schema.Long))
 
 // valueOf returns as JSON what an expression without columns gives, or else its fault.
 func valueOf(text string, scope Scope) string {
@@ -16,7 +19,7 @@ func valueOf(text string, scope Scope) string {
 	if err != nil {
 		return "refused: " + err.Error()
 	}
-	column, failed := e.Eval(array.NewRecord(schema.Of(), nil, 1))
+	column, failed := e.Eval(array.NewRecord(firstRow, []arrow.Array{schema.WrapValues(schema.Long, []int64{1}, nil)}, 1))
 	if failed != nil {
 		return "failed: " + failed[0].Err.Error()
 	}
@@ -27,7 +30,7 @@ func TestEveryFunctionGivesWhatItsExampleSays(t *testing.T) {
 	seen := map[string]bool{}
 	for _, family := range families() {
 		for _, fn := range family.functions {
-			if got := valueOf(fn.example, Scope{RunTime: time.Now()}); got != fn.gives {
+			if got := valueOf(fn.example, Scope{Schema: firstRow, RunTime: time.Now()}); got != fn.gives {
 				t.Errorf("%s = %s, want %s", fn.example, got, fn.gives)
 			}
 			if name := fn.names()[0]; !strings.Contains(strings.ToLower(fn.example), name) {
