@@ -60,9 +60,9 @@ func (c *cursor) above(ctx context.Context, session *conn, value *string, ending
 	q := c.in.selecting(key.name)
 	where := key.plausible
 	if value != nil {
-		where += " AND " + key.name + " > " + q.placeholder(*value)
+		where += " AND " + key.name + " > " + q.Placeholder(*value)
 	}
-	return session.list(ctx, q.text+" WHERE "+where+" "+ending, q.params...)
+	return session.list(ctx, q.Text+" WHERE "+where+" "+ending, q.Params...)
 }
 
 // settle moves b.settled as far up to b.newest as the open transactions allow.

@@ -13,6 +13,7 @@ import (
 	"gopkg.in/yaml.v3"
 
 	"github.com/jobrun/jobrun/components"
+	"github.com/jobrun/jobrun/components/internal/sqldb"
 	"github.com/jobrun/jobrun/schema"
 )
 
@@ -88,8 +89,8 @@ const (
 )
 
 // describe returns a query's columns without running it.
-func (c *conn) describe(ctx context.Context, q query) ([]pgconn.FieldDescription, error) {
-	described, err := c.pg.Prepare(ctx, "", q.text, nil)
+func (c *conn) describe(ctx context.Context, q sqldb.Query) ([]pgconn.FieldDescription, error) {
+	described, err := c.pg.Prepare(ctx, "", q.Text, nil)
 	if err != nil {
 		return nil, classify(err)
 	}
@@ -157,8 +158,8 @@ func (in *Input) shape(described []pgconn.FieldDescription) error {
 }
 
 // selecting returns a query for the given list, in which the user's query is the table q.
-func (in *Input) selecting(list string) query {
-	return query{"SELECT " + list + " FROM (" + in.query.text + "\n) q", in.query.params}
+func (in *Input) selecting(list string) sqldb.Query {
+	return sqldb.SQL("SELECT "+list+" FROM ("+in.query.Text+"\n) q", in.query.Params...)
 }
 
 func (d *rowDecoder) selection(declared arrow.Field, offered pgconn.FieldDescription) string {

@@ -59,6 +59,11 @@ func (c *Connection) Open(context.Context, *components.Run) (err error) {
 	return err
 }
 
+// PlanStatements checks SQL statements, and returns the function that runs them in one transaction.
+func (*Connection) PlanStatements(p *components.Plan, statements []components.Expr) func(context.Context, components.Conn) (int64, error) {
+	return syntax.PlanStatements(p, statements)
+}
+
 // sameDatabase reports whether two connections log in to one database as one user.
 func (c *Connection) sameDatabase(other *Connection) bool {
 	return slices.Equal(c.URLs, other.URLs) && c.Username == other.Username

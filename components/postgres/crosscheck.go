@@ -66,7 +66,7 @@ func (o *Output) checkLookups(p *components.Plan, all []*components.Plan) {
 	}
 	for _, reader := range all {
 		in, ok := reader.Component.(*Input)
-		if !ok || !in.Connection.sameDatabase(o.Connection) || !slices.ContainsFunc(in.query.tables(), o.tableName.mayMean) {
+		if !ok || !in.Connection.sameDatabase(o.Connection) || !slices.ContainsFunc(syntax.Tables(in.query), o.tableName.MayMean) {
 			continue
 		}
 		for _, user := range all {

@@ -94,7 +94,7 @@ func (c *cursor) run(ctx context.Context, session *conn, from *position, limit c
 	if scan != nil {
 		batch.step = scan.first
 	}
-	err = c.each(ctx, session, q, func(values [][]byte) (err error) {
+	err = session.Each(ctx, q, func(values [][]byte) (err error) {
 		if scan == nil || scan.isSurelyNew(values) {
 			err = batch.add(values[:batch.width])
 		} else {
@@ -134,17 +134,4 @@ func (c *cursor) newRows(last *rows) *rows {
 		r.data, r.ends = make([]byte, 0, len(last.data)+len(last.data)/8), make([]uint32, 0, len(last.ends))
 	}
 	return r
-}
-
-func (*cursor) each(ctx context.Context, session *conn, q query, visit func(values [][]byte) error) error {
-	result := session.pg.ExecParams(ctx, q.text, asBytes(q.params), nil, nil, nil)
-	for result.NextRow() {
-		if err := visit(result.Values()); err != nil {
-			_ = session.Close() // or closing the result would read the remaining rows
-			_, _ = result.Close()
-			return err
-		}
-	}
-	_, err := result.Close()
-	return classify(err)
 }

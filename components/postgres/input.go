@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/jobrun/jobrun/components"
+	"github.com/jobrun/jobrun/components/internal/sqldb"
 	"github.com/jobrun/jobrun/schema"
 )
 
@@ -23,7 +24,7 @@ type Input struct {
 	QueryTimeout time.Duration   `yaml:"query_timeout" default:"1h" min:"1ms" doc:"The longest wait for the query's first or next rows."`
 
 	name, learned string
-	query         query
+	query         sqldb.Query
 	decoder       *rowDecoder
 	metadata      *components.Metadata[int64]
 	zone          *time.Location
@@ -45,7 +46,7 @@ var errQueryTimeout = errors.New("the query gave no rows within query_timeout")
 // Plan implements [components.Component].
 func (in *Input) Plan(p *components.Plan) {
 	var err error
-	if in.query, err = bind(in.Query.Text, p.Job.Params); err != nil {
+	if in.query, err = syntax.Bind(in.Query.Text, p.Job.Params); err != nil {
 		p.Fault("query", "%w", err)
 	}
 	if in.Schema == nil {
@@ -75,7 +76,7 @@ func (in *Input) Plan(p *components.Plan) {
 	}
 	in.name, in.zone, in.memory = p.Name, p.Job.Zone, p.Job.Memory
 	if in.Incremental != "" {
-		p.Fingerprint = fmt.Sprintf("%q %q %q", in.query.text, in.query.params, in.Incremental)
+		p.Fingerprint = fmt.Sprintf("%q %q %q", in.query.Text, in.query.Params, in.Incremental)
 	}
 }
 

@@ -112,7 +112,7 @@ func aQueryPastItsTimeIsCancelled(b *bed) {
 
 func TestParametersAreFoundOutsideQuotesAndComments(t *testing.T) {
 	params := map[string]components.Param{
-		"a": {Text: "1"}, "two": {Text: "A,B"}, "none": {IsList: true},
+		"a": {Text: "1"}, "two": {Text: "A,B"}, "none": {IsList: true}, "table": {Text: `sales."a;b""c"`},
 		"list": {Text: "A,B", IsList: true, Items: []components.Param{{Text: "A"}, {Text: "B"}}},
 	}
 	const untouched = `':b' ":b" E'\':b' $$:b$$ $x$ $$ :b $x$ /* /* */ :b */ x$1 y::b z[1:2] date'\' -- :b` + "\n"
@@ -122,11 +122,13 @@ func TestParametersAreFoundOutsideQuotesAndComments(t *testing.T) {
 		"x IN (:list) or y = :two": "x IN ($1, $2) or y = $3[A B A,B]",
 		"x IN ( :two)":             "is one value and not a list",
 		"x not in (:none)":         "is an empty list",
+		"from identifier( :list )": `from "A", "B"[]`,
+		"from IDENTIFIER(:table)":  `from "sales"."a;b""c"[]`,
 		"select $1":                "write :name",
 		"select 1; drop table t":   "one statement",
 	} {
-		q, err := bind(text, params)
-		if got := fmt.Sprintf("%s%v %v", q.text, q.params, err); !strings.Contains(got, want) {
+		q, err := syntax.Bind(text, params)
+		if got := fmt.Sprintf("%s%v %v", q.Text, q.Params, err); !strings.Contains(got, want) {
 			t.Errorf("%s\n gave %s\n want %s", text, got, want)
 		}
 	}

@@ -11,6 +11,7 @@ import (
 	"github.com/apache/arrow/go/v15/arrow"
 
 	"github.com/jobrun/jobrun/components"
+	"github.com/jobrun/jobrun/components/internal/sqldb"
 	"github.com/jobrun/jobrun/schema"
 )
 
@@ -24,7 +25,7 @@ type Output struct {
 	AllowEmpty  bool        `yaml:"allow_empty" doc:"Replace the table's rows even if the input has none."`
 
 	name      string
-	tableName tableName
+	tableName sqldb.TableName
 	input     *arrow.Schema
 	keys      []int
 	zone      *time.Location
@@ -53,7 +54,7 @@ func (o *Output) Plan(p *components.Plan) {
 	o.name = p.Name
 	o.input, o.zone, o.memory, o.stream = p.Input, p.Job.Zone, p.Job.Memory, p.Upstream.Stream
 	var err error
-	if o.tableName, err = parseTableName(o.Table); err != nil {
+	if o.tableName, err = syntax.ParseTableName(o.Table); err != nil {
 		p.Fault("table", "%w", err)
 	}
 	for _, name := range schema.Names(p.Input.Fields()) {
@@ -101,7 +102,7 @@ func (o *Output) inspect(ctx context.Context, session *conn) error {
 	if err != nil {
 		return err
 	}
-	o.table = quoteParts(o.tableName[0])
+	o.table = syntax.QuoteParts(o.tableName[0])
 	switch found, err := findTable(ctx, session, o.tableName); {
 	case err != nil:
 		return err

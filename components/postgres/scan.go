@@ -9,6 +9,8 @@ import (
 
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgtype"
+
+	"github.com/jobrun/jobrun/components/internal/sqldb"
 )
 
 // keyColumn is the incremental column.
@@ -78,40 +80,40 @@ type scan struct {
 }
 
 // beginScan opens the transaction, and returns the query for what follows a position.
-func (c *cursor) beginScan(ctx context.Context, session *conn, from *position) (*scan, query, error) {
+func (c *cursor) beginScan(ctx context.Context, session *conn, from *position) (*scan, sqldb.Query, error) {
 	s := &scan{start: from.Value, ties: map[uint64]int{}, ahead: maps.Clone(from.Ahead)}
 	s.capacity = int(c.in.memory / bytesPerRowAhead)
 	var err error
 	if s.source, s.bounds, err = c.findBounds(ctx, session, from); err != nil {
-		return nil, query{}, err
+		return nil, sqldb.Query{}, err
 	}
 	if _, err := session.exec(ctx, beginReading); err != nil {
-		return nil, query{}, err
+		return nil, sqldb.Query{}, err
 	}
 	comparison, err := c.knowTies(ctx, session, from, s)
 	if err != nil {
-		return nil, query{}, err
+		return nil, sqldb.Query{}, err
 	}
 	key, q := c.in.key, c.in.query
 	standing := "CASE"
 	if from.Rows > 0 {
-		standing += fmt.Sprintf(" WHEN %s = %s THEN '%c'", key.name, q.placeholder(from.Value), atStart)
+		standing += fmt.Sprintf(" WHEN %s = %s THEN '%c'", key.name, q.Placeholder(from.Value), atStart)
 	}
 	if s.settled != nil {
-		standing += fmt.Sprintf(" WHEN %s < %s THEN NULL", key.name, q.placeholder(*s.settled))
-		standing += fmt.Sprintf(" WHEN %s = %s THEN '%c'", key.name, q.placeholder(*s.settled), atBound)
+		standing += fmt.Sprintf(" WHEN %s < %s THEN NULL", key.name, q.Placeholder(*s.settled))
+		standing += fmt.Sprintf(" WHEN %s = %s THEN '%c'", key.name, q.Placeholder(*s.settled), atBound)
 	}
 	if s.newest != nil {
-		standing += fmt.Sprintf(" WHEN %s <= %s THEN '%c'", key.name, q.placeholder(*s.newest), ahead)
+		standing += fmt.Sprintf(" WHEN %s <= %s THEN '%c'", key.name, q.Placeholder(*s.newest), ahead)
 	}
 	standing += fmt.Sprintf(" WHEN %s THEN '%c' ELSE '%c' END", key.plausible, later, ahead)
-	q.text = c.in.selecting(c.in.selected + ", " + standing).text
+	q.Text = c.in.selecting(c.in.selected + ", " + standing).Text
 	if from.Rows > 0 {
 		// A row without a value is read too, so that it is rejected and not missed.
-		value := q.placeholder(from.Value)
-		q.text += fmt.Sprintf(" WHERE %s %s %s OR %[1]s IS NULL", key.name, comparison, value)
+		value := q.Placeholder(from.Value)
+		q.Text += fmt.Sprintf(" WHERE %s %s %s OR %[1]s IS NULL", key.name, comparison, value)
 	}
-	q.text += " ORDER BY " + key.name
+	q.Text += " ORDER BY " + key.name
 	return s, q, nil
 }
 
@@ -142,10 +144,10 @@ func (c *cursor) knowTies(ctx context.Context, session *conn, from *position, s 
 // readTies returns the watermark that the rows with a value now make.
 func (c *cursor) readTies(ctx context.Context, session *conn, value string) (watermark, error) {
 	q := c.in.selecting(c.in.selected)
-	placeholder := q.placeholder(value)
-	q.text += " WHERE " + c.in.key.name + " = " + placeholder
+	placeholder := q.Placeholder(value)
+	q.Text += " WHERE " + c.in.key.name + " = " + placeholder
 	one := c.newRows(nil)
-	err := c.each(ctx, session, q, func(values [][]byte) error {
+	err := session.Each(ctx, q, func(values [][]byte) error {
 		err := one.add(values)
 		if err == nil {
 			one.step.reach(value, one.hash(0))

@@ -13,6 +13,7 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/jobrun/jobrun/components"
+	"github.com/jobrun/jobrun/components/internal/sqldb"
 	"github.com/jobrun/jobrun/internal/tlsconf"
 )
 
@@ -46,26 +47,35 @@ func (c *conn) exec(ctx context.Context, statements string) (value string, _ err
 	return value, classify(err)
 }
 
-// query returns the rows of one statement, with a null as the empty text.
-func (c *conn) query(ctx context.Context, statement string, params ...string) ([][]string, error) {
-	result := c.pg.ExecParams(ctx, statement, asBytes(params), nil, nil, nil).Read()
-	rows := make([][]string, len(result.Rows))
-	for i, row := range result.Rows {
-		for _, value := range row {
-			rows[i] = append(rows[i], string(value))
+// Each implements [sqldb.Session].
+func (c *conn) Each(ctx context.Context, q sqldb.Query, visit func(values [][]byte) error) error {
+	result := c.pg.ExecParams(ctx, q.Text, asBytes(q.Params), nil, nil, nil)
+	for result.NextRow() {
+		if err := visit(result.Values()); err != nil {
+			_ = c.Close() // or closing the result would read the remaining rows
+			_, _ = result.Close()
+			return err
 		}
 	}
-	return rows, classify(result.Err)
+	_, err := result.Close()
+	return classify(err)
 }
 
-// list returns the first value of each row.
-func (c *conn) list(ctx context.Context, statement string, params ...string) ([]string, error) {
-	rows, err := c.query(ctx, statement, params...)
-	values := make([]string, len(rows))
-	for i, row := range rows {
-		values[i] = row[0]
-	}
-	return values, err
+// Exec implements [sqldb.Session].
+func (c *conn) Exec(ctx context.Context, q sqldb.Query) (int64, error) {
+	tag, err := c.pg.ExecParams(ctx, q.Text, asBytes(q.Params), nil, nil, nil).Close()
+	return tag.RowsAffected(), classify(err)
+}
+
+// Commit implements [sqldb.Session].
+func (c *conn) Commit(ctx context.Context) error { return c.commit(ctx, "") }
+
+func (c *conn) query(ctx context.Context, statement string, params ...any) ([][]string, error) {
+	return sqldb.Rows(ctx, c, sqldb.SQL(statement, params...))
+}
+
+func (c *conn) list(ctx context.Context, statement string, params ...any) ([]string, error) {
+	return sqldb.List(ctx, c, sqldb.SQL(statement, params...))
 }
 
 // interrupt has the server cancel whatever the session runs until finished is closed, and then closes the session.
@@ -89,10 +99,10 @@ func (c *conn) interrupt(finished <-chan struct{}) {
 // pollInterval is how often the server is asked about something that it does not announce.
 const pollInterval = 20 * time.Millisecond
 
-func asBytes(params []string) [][]byte {
+func asBytes(params []any) [][]byte {
 	values := make([][]byte, len(params))
 	for i, param := range params {
-		values[i] = []byte(param)
+		values[i] = []byte(param.(string))
 	}
 	return values
 }

@@ -114,8 +114,8 @@ func (c *cursor) findRestart(ctx context.Context, session *conn, from *position)
 		return "", err
 	}
 	q := c.in.selecting("1")
-	value := q.placeholder(from.Value)
-	below, err := session.list(ctx, q.text+" WHERE "+c.in.key.name+" < "+value+" LIMIT 1", q.params...)
+	value := q.Placeholder(from.Value)
+	below, err := session.list(ctx, q.Text+" WHERE "+c.in.key.name+" < "+value+" LIMIT 1", q.Params...)
 	if len(below) == 0 {
 		return "", err
 	}
@@ -127,9 +127,9 @@ func (c *cursor) findRestart(ctx context.Context, session *conn, from *position)
 func (c *cursor) checkPlausible(ctx context.Context, session *conn, from *position) error {
 	key := c.in.key
 	typed := c.in.selecting(key.name)
-	value := typed.placeholder(from.Value)
-	stuck, err := session.list(ctx, "SELECT 1 FROM ("+typed.text+" WHERE false UNION ALL SELECT "+value+") q WHERE NOT "+
-		key.plausibleAt(key.name, c.in.zone, "1 year"), typed.params...)
+	value := typed.Placeholder(from.Value)
+	stuck, err := session.list(ctx, "SELECT 1 FROM ("+typed.Text+" WHERE false UNION ALL SELECT "+value+") q WHERE NOT "+
+		key.plausibleAt(key.name, c.in.zone, "1 year"), typed.Params...)
 	if len(stuck) == 0 {
 		return err
 	}

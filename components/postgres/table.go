@@ -10,6 +10,7 @@ import (
 
 	"github.com/apache/arrow/go/v15/arrow"
 
+	"github.com/jobrun/jobrun/components/internal/sqldb"
 	"github.com/jobrun/jobrun/schema"
 )
 
@@ -54,9 +55,9 @@ type referrer struct {
 }
 
 // findTable returns the name by which the server knows a table, or nothing.
-func findTable(ctx context.Context, session *conn, names tableName) (string, error) {
+func findTable(ctx context.Context, session *conn, names sqldb.TableName) (string, error) {
 	for _, name := range names {
-		found, err := session.list(ctx, "SELECT to_regclass($1)", quoteParts(name))
+		found, err := session.list(ctx, "SELECT to_regclass($1)", syntax.QuoteParts(name))
 		if err != nil {
 			return "", err
 		}
