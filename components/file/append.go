@@ -3,9 +3,10 @@ package file
 import (
 	"encoding/json"
 	"errors"
-	"fmt"
 	"io"
 	"os"
+
+	"github.com/jobrun/jobrun/internal/store"
 )
 
 // pendingAppend adds a staged file to the end of its target, wherever that is by then.
@@ -37,7 +38,7 @@ func (a *pendingAppend) do(from, to string) error {
 	if err != nil {
 		return err
 	}
-	if renameIfFree(from, to) {
+	if store.RenameIfFree(from, to) {
 		return nil
 	}
 	source, err := os.Open(from)
@@ -45,13 +46,13 @@ func (a *pendingAppend) do(from, to string) error {
 		return err
 	}
 	defer source.Close()
-	target, err := createLocked(to)
+	target, err := store.CreateLocked(to)
 	if err != nil {
 		return err
 	}
 	defer target.Close()
 	err = errOtherBytes
-	if last != nil && last.At <= target.size {
+	if last != nil && last.At <= target.Size {
 		err = a.write(source, target, *last)
 	}
 	if errors.Is(err, errOtherBytes) {
@@ -60,7 +61,7 @@ func (a *pendingAppend) do(from, to string) error {
 	if err != nil {
 		return err
 	}
-	if err := target.syncUnlocked(); err != nil {
+	if err := target.SyncUnlocked(); err != nil {
 		return err
 	}
 	return os.Remove(from)
@@ -74,15 +75,15 @@ func (a *pendingAppend) lastAttempt(from string) (*attempt, error) {
 		last := new(attempt)
 		return last, json.Unmarshal(data, last)
 	case a.Dialect == nil:
-		return &attempt{a.Base, seam{Lead: a.Mend}}, unlessMissing(err)
+		return &attempt{a.Base, seam{Lead: a.Mend}}, store.UnlessMissing(err)
 	}
-	return nil, unlessMissing(err)
+	return nil, store.UnlessMissing(err)
 }
 
-func (a *pendingAppend) begin(source *os.File, target *lockedFile) (err error) {
-	next := attempt{target.size, seam{Lead: a.Mend}}
+func (a *pendingAppend) begin(source *os.File, target *store.LockedFile) (err error) {
+	next := attempt{target.Size, seam{Lead: a.Mend}}
 	if a.Dialect != nil {
-		if next.seam, err = a.Dialect.seamOf(target.File, target.size); err != nil {
+		if next.seam, err = a.Dialect.seamOf(target.File, target.Size); err != nil {
 			return err
 		}
 	}
@@ -94,9 +95,9 @@ func (a *pendingAppend) begin(source *os.File, target *lockedFile) (err error) {
 
 // write passes over the bytes of the attempt that the target already has, and appends the others.
 // It returns errOtherBytes if the attempt had left nothing there.
-func (a *pendingAppend) write(source *os.File, target *lockedFile, begun attempt) error {
-	size, err := sizeOf(source.Name())
-	if err != nil || size == a.Skip && target.size > 0 {
+func (a *pendingAppend) write(source *os.File, target *store.LockedFile, begun attempt) error {
+	size, err := store.SizeOf(source.Name())
+	if err != nil || size == a.Skip && target.Size > 0 {
 		return err
 	}
 	var spelling dialect
@@ -111,30 +112,45 @@ func (a *pendingAppend) write(source *os.File, target *lockedFile, begun attempt
 	first := begun.At + int64(len(begun.Lead))
 	switch {
 	case errors.Is(err, errOtherBytes) && w.at/pageSize > first/pageSize:
-		return fmt.Errorf("a crash left a part of its rows in the bytes %d to %d, and others have been written behind them; "+
-			"remove those bytes, or move the file aside", first, w.at)
+		return errBuried(target.Name(), byteRange{first, w.ownEnd(spelling.Lines && spelling.Compression == "" && spelling.Encoding == "")})
 	case err != nil:
-		target.takeBack()
+		target.TakeBack()
 	}
 	return err
 }
 
 // resumingWriter compares what it is given with the file until that ends, and appends from there on.
 type resumingWriter struct {
-	target *lockedFile
+	target *store.LockedFile
 	at     int64
+	// lineStart follows the last line feed that has matched, and other is the first byte that has not.
+	lineStart int64
+	other     byte
+}
+
+// ownEnd returns where the bytes of a torn append end. A job that goes on behind them first ends their
+// last line. If that happens to match, so may the start of its row, which must not be taken for ours.
+func (w *resumingWriter) ownEnd(plainLines bool) int64 {
+	if plainLines && w.other != '\n' && w.other != '\r' && w.lineStart > 0 {
+		return w.lineStart
+	}
+	return w.at
 }
 
 func (w *resumingWriter) Write(p []byte) (int, error) {
-	there := make([]byte, min(int64(len(p)), max(0, w.target.size-w.at)))
+	there := make([]byte, min(int64(len(p)), max(0, w.target.Size-w.at)))
 	if _, err := w.target.ReadAt(there, w.at); err != nil {
 		return 0, err
 	}
 	for i, c := range there {
 		if c != p[i] {
+			w.other = c
 			return i, errOtherBytes
 		}
 		w.at++
+		if c == '\n' {
+			w.lineStart = w.at
+		}
 	}
 	n, err := w.target.Write(p[len(there):])
 	w.at += int64(n)

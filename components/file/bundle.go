@@ -70,13 +70,16 @@ func (in *Input) takesNextFile(b *bundle) bool {
 		return false
 	}
 	next := in.queue[0]
-	format, _ := in.formatOf(next.path())
-	if compressed(format) {
-		const usualRatio = 4
-		return next.regular && usualRatio*(b.bytes+next.Size) <= mostBytes
+	format, err := in.formatOf(next.path())
+	if err != nil || !next.regular {
+		return false
 	}
-	// Files that need random access would all be open at once.
-	return next.regular && b.bytes+next.Size <= mostBytes && !format.Traits().RandomAccess
+	if format.wrapped {
+		const usualRatio = 4
+		return usualRatio*(b.bytes+next.Size) <= mostBytes
+	}
+	// Larger files that need random access would all be open at once.
+	return b.bytes+next.Size <= mostBytes && (!format.traits.RandomAccess || next.Size <= smallSize)
 }
 
 // readBlock adds the next block of the current file, or its end, or both.
@@ -86,7 +89,7 @@ func (in *Input) readBlock(ctx context.Context, b *bundle) error {
 	switch p, err := file.next(ctx); {
 	case err == nil:
 		b.parts, b.bytes, b.weight = append(b.parts, p), b.bytes+file.newBytes(), b.weight+p.weight
-		if in.Watch || !file.endsHere() {
+		if !file.endsHere() {
 			return nil
 		}
 	case errors.Is(err, io.EOF):
@@ -97,16 +100,12 @@ func (in *Input) readBlock(ctx context.Context, b *bundle) error {
 	}
 	in.current = nil
 	b.ended, b.bytes = append(b.ended, file), b.bytes+max(0, max(file.read.Load(), file.Size)-file.reported)
-	if file.readsLate {
+	if file.format.traits.RandomAccess { // its blocks read from the file when they are decoded
 		in.draining.Store(file, nil)
 	} else {
 		file.close()
 	}
-	return in.checkUnchanged(file)
-}
-
-func (in *Input) checkUnchanged(file *reading) error {
-	if in.incremental() && !in.Watch && !file.sameContent() {
+	if in.incremental() && !in.Watch && !file.sameContent(in.store) {
 		return file.explain(errChanged)
 	}
 	return nil
@@ -121,13 +120,12 @@ func (in *Input) confirm(b *bundle) error {
 		}
 	}
 	for _, file := range b.ended {
-		if file.readsLate && file.steady != nil && !in.Watch {
-			if err := file.steady.check(); err != nil {
+		if _, open := in.draining.LoadAndDelete(file); open && !in.Watch {
+			if err := file.checkUnwritten(); err != nil {
 				return file.explain(err)
 			}
 		}
 		file.close()
-		in.draining.Delete(file)
 		if err := file.allRejected(); err != nil {
 			return err
 		}

@@ -52,7 +52,7 @@ func TestAFileThatChangesWhileItIsReadFailsTheRun(t *testing.T) {
 		b.executors = 1
 		b.write("a.csv", content)
 		if c.file != "a.csv" {
-			b.run(input("a.csv"), output(c.file))
+			b.run(generate(rows, "n: n"), output(c.file))
 		}
 		change := sync.OnceFunc(func() { c.change(b, c.file) })
 		report, err := b.try(input(c.file), b.sink(func(components.Batch) error { change(); return nil }))

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/jobrun/jobrun/components"
+	"github.com/jobrun/jobrun/internal/store"
 	"github.com/jobrun/jobrun/schema"
 )
 
@@ -69,7 +70,7 @@ func (r *rig) kill() {
 		w.publisher.Wait()
 		r.must(w.endJournal((*journal).close))
 	case *inPlaceWriter:
-		w.marks.folder.Close()
+		w.marks.Close()
 	}
 }
 
@@ -159,7 +160,7 @@ func TestTheNextRunFinishesAPublishThatWasCutShort(t *testing.T) {
 		r.prepare()
 		r.save()
 		moves := r.out.destination.(*stagedWriter).moves
-		r.must(moves[0].do(markSurvey{}))
+		r.must(moves[0].do(store.MarkSurvey{}))
 		if ifExists == "append" {
 			r.cutOff(moves[1], len("4"))
 		}
@@ -288,7 +289,7 @@ func TestALongStreamKeepsLittleState(t *testing.T) {
 	r.must(r.out.Committed(r.checkpoint))
 	r.must(r.out.Tick(components.Tick{Now: time.Now().Add(time.Hour)}, nil))
 	r.save()
-	if journal, _ := sizeOf(filepath.Join(r.state, journalName)); journal+int64(len(r.checkpoint)) > 200 {
+	if journal, _ := store.SizeOf(filepath.Join(r.state, journalName)); journal+int64(len(r.checkpoint)) > 200 {
 		t.Errorf("the journal has %d bytes and the checkpoint %d", journal, len(r.checkpoint))
 	}
 	r.commit(1000)

@@ -9,6 +9,7 @@ import (
 	"github.com/bmatcuk/doublestar/v4"
 
 	"github.com/jobrun/jobrun/components"
+	"github.com/jobrun/jobrun/internal/store"
 )
 
 // CrossCheck refuses a move_to from which the job would read its files again.
@@ -74,19 +75,19 @@ func (o *Output) CrossCheck(p *components.Plan, all []*components.Plan) {
 // glob returns a pattern for all files that the output can write.
 func (o *Output) glob() string {
 	if !strings.Contains(o.pattern, hole) {
-		path := followLinks(o.pattern)
+		path := store.FollowLinks(o.pattern)
 		return glob{filepath.Dir(path), filepath.Base(path), true}.resolved()
 	}
 	rest := escapeGlob(strings.TrimPrefix(o.pattern, o.root))
-	return filepath.Join(escapeGlob(realFolder(o.root)), strings.ReplaceAll(rest, hole, "*"))
+	return filepath.Join(escapeGlob(store.RealPath(o.root)), strings.ReplaceAll(rest, hole, "*"))
 }
 
 // resolved returns the whole pattern, free of symbolic links as far as it exists.
 func (g glob) resolved() string {
 	if g.literal {
-		return escapeGlob(realFolder(g.String()))
+		return escapeGlob(store.RealPath(g.String()))
 	}
-	return filepath.Join(escapeGlob(realFolder(g.base)), g.pattern)
+	return filepath.Join(escapeGlob(store.RealPath(g.base)), g.pattern)
 }
 
 func escapeGlob(path string) string {

@@ -1,12 +1,12 @@
 package file
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
-	"os"
 	"slices"
 	"sync/atomic"
 
@@ -26,13 +26,6 @@ type stretch struct {
 	Start, End int64
 	// Mark lets a splitter begin at Start. Without it, the blocks before are passed over.
 	Mark *codec.Mark
-}
-
-// verdict is what one stretch tells of whether its file has any good row.
-type verdict struct {
-	Number, Rejected int
-	Good             bool
-	FirstReject      string
 }
 
 // CanDivide implements [distribute.Divider].
@@ -88,16 +81,12 @@ func (r *reading) divide(ctx context.Context, number int, size int64) ([]stretch
 		return stretches, nil
 	}
 	size = r.Size / ((r.Size + size - 1) / size) // so that the last one is not tiny
-	format, err := r.in.formatOf(r.path())
-	if err != nil {
-		return nil, err
-	}
-	defer func() { r.close(); r.splitter, r.steady = nil, nil }()
+	defer func() { r.close(); r.splitter, r.file = nil, nil }()
 	if err := r.open(); err != nil {
 		return nil, err
 	}
 	resumer, resumes := r.splitter.(codec.Resumer)
-	if !format.Traits().RandomAccess && (!resumes || compressed(format) || r.in.charset != nil || isUTF16(r.path())) {
+	if !r.format.traits.RandomAccess && (!resumes || r.format.wrapped || r.in.charset != nil || r.isUTF16()) {
 		return stretches, nil
 	}
 	for ctx.Err() == nil {
@@ -127,50 +116,48 @@ func (r *reading) divide(ctx context.Context, number int, size int64) ([]stretch
 }
 
 // isUTF16 reports whether toUTF8 would find a byte-order mark that makes it change the text.
-func isUTF16(path string) bool {
-	f, err := os.Open(path)
-	if err != nil {
-		return true // whoever reads the file will say why not
-	}
-	defer f.Close()
+func (r *reading) isUTF16() bool {
 	var first [1]byte
-	_, err = f.Read(first[:])
+	_, err := r.file.ReadAt(first[:], 0)
 	return err != nil || first[0] >= 0xFE
 }
 
 // Rejoin implements [distribute.Divider].
 func (in *Input) Rejoin(outcomes [][]byte) error {
 	for _, outcome := range outcomes {
-		var verdicts []verdict
+		var verdicts map[int]verdict
 		if err := json.Unmarshal(outcome, &verdicts); err != nil {
 			return err
 		}
-		for _, v := range verdicts {
-			file := in.divided[v.Number]
-			if file.good, file.rejected = file.good || v.Good, file.rejected+v.Rejected; file.firstReject == nil && v.FirstReject != "" {
-				file.firstReject = errors.New(v.FirstReject)
-			}
+		for number, v := range verdicts {
+			in.divided[number].verdict = in.divided[number].and(v)
 		}
 	}
 	for _, file := range in.divided {
-		if now, err := examine(file.path()); err != nil || !now.sameWrite(file.stamp) {
+		if now, err := in.store.Stat(file.path()); err != nil || !now.SameWrite(file.Stamp) {
 			return file.explain(errChanged)
 		}
 	}
 	return in.confirm(&bundle{ended: in.divided})
 }
 
+// and adds the verdict on a later stretch.
+func (v verdict) and(later verdict) verdict {
+	return verdict{v.Good || later.Good, v.Rejected + later.Rejected, cmp.Or(v.FirstReject, later.FirstReject)}
+}
+
 // share reads stretches by handing each to the input as its current file.
 type share struct {
 	*Input
 	stretches []stretch
-	verdicts  []verdict
+	// verdicts goes by the files' numbers.
+	verdicts map[int]verdict
 }
 
 // Share implements [distribute.Divider].
 func (in *Input) Share(described []byte) (distribute.Share, error) {
 	in.OnlyNew, in.MoveTo = false, "" // the process that divided the input keeps track of it
-	s := &share{Input: in}
+	s := &share{Input: in, verdicts: map[int]verdict{}}
 	return s, json.Unmarshal(described, &s.stretches)
 }
 
@@ -202,11 +189,7 @@ func (s *share) Read(ctx context.Context, limit components.Limit) (components.Ch
 	confirm := chunk.Done
 	chunk.Done = func() error {
 		_ = confirm() // only all stretches together tell whether the file has no good row
-		v := verdict{Number: part.Number, Good: file.good, Rejected: file.rejected}
-		if file.firstReject != nil {
-			v.FirstReject = file.firstReject.Error()
-		}
-		s.verdicts = append(s.verdicts, v)
+		s.verdicts[part.Number] = s.verdicts[part.Number].and(file.verdict)
 		return nil
 	}
 	return chunk, nil
@@ -216,7 +199,7 @@ func (r *reading) openStretch(s stretch) error {
 	if err := r.open(); err != nil {
 		return err
 	}
-	if now, err := examine(r.path()); err != nil || !now.sameWrite(r.stamp) {
+	if !r.opened.SameWrite(r.Stamp) {
 		return errors.New("it has changed since the run began")
 	}
 	bounded := &boundedSplitter{Splitter: r.splitter, file: r, stretch: s, offset: &r.read}
@@ -224,14 +207,9 @@ func (r *reading) openStretch(s stretch) error {
 	if s.Mark == nil {
 		return nil
 	}
-	f, err := os.Open(r.path())
-	if err != nil {
-		return err
-	}
-	r.closeLater(f)
 	r.Blocks, bounded.offset = s.From, new(atomic.Int64)
 	bounded.offset.Store(s.Start)
-	rest := countingReader{io.NewSectionReader(f, s.Start, r.Size-s.Start), bounded.offset}
+	rest := countingReader{io.NewSectionReader(r.file, s.Start, r.Size-s.Start), bounded.offset}
 	return bounded.Splitter.(codec.Resumer).Resume(*s.Mark, fullReader{rest})
 }
 

@@ -3,6 +3,7 @@ package file
 import (
 	"errors"
 	"fmt"
+	"io"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -23,6 +24,44 @@ func extensions(path string) (extension, compression string) {
 		name = strings.TrimSuffix(name, filepath.Ext(name))
 	}
 	return filepath.Ext(name), compression
+}
+
+// fileFormat is how an input reads the files whose names end alike.
+type fileFormat struct {
+	components.Format
+	traits components.FormatTraits
+	// wrapped says that the file is compressed as a whole.
+	wrapped bool
+	// split is planned when it is first needed. Fault says why it cannot be used.
+	split func(io.Reader, components.Target) (components.Splitter, error)
+	fault error
+}
+
+// hasSchema reports whether files carry their columns, and have no text for a row.
+func (f *fileFormat) hasSchema() bool { return f.traits.ReadSchema != nil }
+
+// mayEndInCutRow takes a file's last byte. A zero may be the second half of a line end in UTF-16.
+func (f *fileFormat) mayEndInCutRow(last byte) bool {
+	return f.traits.CutRowsPass && !f.wrapped && last != '\n' && last != '\r' && last != 0
+}
+
+func (in *Input) formatOf(path string) (*fileFormat, error) {
+	var ending [2]string
+	ending[0], ending[1] = extensions(path)
+	known, ok := in.formats.Load(ending)
+	if !ok {
+		format, err := formatOf(in.Format, path)
+		if err != nil {
+			return nil, err
+		}
+		known, _ = in.formats.LoadOrStore(ending, &fileFormat{Format: format, traits: format.Traits(), wrapped: compressed(format)})
+	}
+	return known.(*fileFormat), nil
+}
+
+// compressed reports whether a file is wrapped in a compression as a whole.
+func compressed(format components.Format) bool {
+	return (format.Compression == "gzip" || format.Compression == "zstd") && !format.Traits().CompressedInside
 }
 
 // formatOf fills in what the job file leaves to the name.

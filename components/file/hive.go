@@ -69,16 +69,22 @@ type folderColumns struct {
 // planFolderColumns returns the columns to take from the file's content, and sets r.folders if the path has others.
 func (r *reading) planFolderColumns() (*arrow.Schema, error) {
 	declared := r.in.Schema
-	texts := map[int]string{}
-	for _, folder := range partitionFolders(r.path()) {
-		if i, err := schema.Find(declared.Fields(), folder.Key); err == nil {
-			texts[i] = folder.Value
-		}
-	}
-	if len(texts) == 0 || !r.regular {
+	if !r.regular {
 		return declared, nil
 	}
-	has := r.contentHas(texts)
+	texts := r.in.folderTexts(r.path())
+	if len(texts) == 0 {
+		return declared, nil
+	}
+	// This spares all further work for a file that shows all declared names at its top, as jobrun's own do.
+	first, all := r.firstNames(), true
+	for i := range declared.NumFields() {
+		all = all && slices.Contains(first, declared.Field(i).Name)
+	}
+	if all {
+		return declared, nil
+	}
+	has := r.contentHas(texts, first)
 	folders := &folderColumns{declared: r.in.target, values: make([]arrow.Array, declared.NumFields())}
 	var own []arrow.Field
 	for i, field := range declared.Fields() {
@@ -92,12 +98,25 @@ func (r *reading) planFolderColumns() (*arrow.Schema, error) {
 			return nil, fmt.Errorf("the folder %s=%s: %w", field.Name, text, err)
 		}
 		r.folders, folders.values[i] = folders, value
-		if r.format.Traits().RowsNameColumns { // so any later row may have a value of its own
+		if r.format.traits.RowsNameColumns { // so any later row may have a value of its own
 			field.Nullable = true
 			own = append(own, field)
 		}
 	}
 	return r.in.sharedSchema(own), nil
+}
+
+// folderTexts returns what a file's folders say of declared columns, by the columns' indexes.
+func (in *Input) folderTexts(path string) map[int]string {
+	if folder, _ := filepath.Split(path); folder != in.lastFolder {
+		in.lastFolder, in.lastFolderTexts = folder, map[int]string{}
+		for _, folder := range partitionFolders(path) {
+			if i, err := schema.Find(in.Schema.Fields(), folder.Key); err == nil {
+				in.lastFolderTexts[i] = folder.Value
+			}
+		}
+	}
+	return in.lastFolderTexts
 }
 
 func parseFolderValue(field arrow.Field, text string, times schema.TimeFormat) (arrow.Array, error) {
@@ -132,7 +151,7 @@ func (in *Input) withoutFolderColumns() *arrow.Schema {
 
 // sharedSchema gives files with the same columns the same schema, by which their format shares its decoder.
 func (in *Input) sharedSchema(fields []arrow.Field) *arrow.Schema {
-	if len(fields) == in.Schema.NumFields() && slices.EqualFunc(fields, in.Schema.Fields(), arrow.Field.Equal) {
+	if slices.EqualFunc(fields, in.Schema.Fields(), arrow.Field.Equal) {
 		return in.Schema
 	}
 	columns := schema.Of(fields...)
@@ -141,47 +160,29 @@ func (in *Input) sharedSchema(fields []arrow.Field) *arrow.Schema {
 }
 
 // contentHas tells which of the columns that a file's folders name, by their index, are in the file itself.
-func (r *reading) contentHas(named map[int]string) func(column int) bool {
-	fields := r.in.Schema.Fields()
-	among := func(present []arrow.Field) func(int) bool {
-		return func(column int) bool {
-			_, err := schema.Find(present, fields[column].Name)
-			return err == nil
-		}
+func (r *reading) contentHas(named map[int]string, names []string) func(column int) bool {
+	if columns, err := r.readSchema(); err == nil {
+		names = schema.Names(columns.Fields())
+	} else if !r.format.traits.RowsNameColumns { // also for a column of a type that the job leaves out
+		return r.hasByTrial(named)
 	}
-	if isColumnar(r.format) {
-		columns, err := readSchema(r.path(), r.format)
-		if err != nil { // as for a column of a type that the job leaves out; any real fault shows in reading
-			return r.hasByTrial(named)
-		}
-		return among(columns.Fields())
+	return func(column int) bool {
+		return slices.ContainsFunc(names, func(name string) bool { return strings.EqualFold(name, r.in.Schema.Field(column).Name) })
 	}
-	first := r.firstNames()
-	if r.format.Traits().RowsNameColumns {
-		return among(first)
-	}
-	// This spares the trials for a file whose header has all declared names, as jobrun's own do.
-	missing := func(field arrow.Field) bool { return !slices.Contains(schema.Names(first), field.Name) }
-	if !slices.ContainsFunc(fields, missing) {
-		return among(fields)
-	}
-	return r.hasByTrial(named)
 }
 
 // firstNames returns the columns that the start of the file shows. If it cannot be opened, reading it will say why.
-func (r *reading) firstNames() (names []arrow.Field) {
-	read := r.format.Traits().FirstNames
-	if read == nil {
+func (r *reading) firstNames() []string {
+	if r.format.traits.FirstNames == nil {
 		return nil
 	}
-	trial := newReading(r.in, r.candidate)
+	trial := r.again()
 	defer trial.close()
-	if content, err := trial.openContent(r.format); err == nil {
-		for _, name := range read(bufio.NewReader(io.LimitReader(content, schema.MaxRecordBytes))) {
-			names = append(names, arrow.Field{Name: name})
-		}
+	content, err := trial.content()
+	if err != nil {
+		return nil
 	}
-	return names
+	return r.format.traits.FirstNames(bufio.NewReaderSize(io.LimitReader(content, schema.MaxRecordBytes), 256))
 }
 
 // hasByTrial reads the start of the file with and without the columns.
@@ -196,7 +197,7 @@ func (r *reading) hasByTrial(named map[int]string) func(column int) bool {
 		}
 		return r.readsAs(r.in.sharedSchema(fields))
 	}
-	if r.format.Traits().Positional {
+	if r.format.traits.Positional {
 		all := !reads(func(int) bool { return false })
 		return func(int) bool { return all }
 	}
@@ -205,9 +206,8 @@ func (r *reading) hasByTrial(named map[int]string) func(column int) bool {
 
 // readsAs reports whether the start of the file can be read with some columns.
 func (r *reading) readsAs(columns *arrow.Schema) bool {
-	trial := newReading(r.in, r.candidate)
+	trial := r.again()
 	defer trial.close()
-	trial.format = r.format
 	if trial.openAs(columns) != nil {
 		return false
 	}
@@ -216,7 +216,7 @@ func (r *reading) readsAs(columns *arrow.Schema) bool {
 		return errors.Is(err, io.EOF)
 	}
 	defer block.Release()
-	if !r.format.Traits().Positional {
+	if !r.format.traits.Positional {
 		return true
 	}
 	decoded, err := block.Decode()

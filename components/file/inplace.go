@@ -9,16 +9,15 @@ import (
 	"sync"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/jobrun/jobrun/components"
+	"github.com/jobrun/jobrun/internal/store"
 )
 
 // inPlaceWriter appends a stream's rows straight to files that other jobs may append to as well. So that the next run
 // can tell this one's bytes from theirs after a crash, the journal gets checksums of each append before it is made.
 type inPlaceWriter struct {
 	streamFiles
-	marks streamMarks
+	marks store.Marks
 
 	mu sync.Mutex // guards the journal and recent while files are appended to
 	// recent has the appends that a crash may still take back.
@@ -33,8 +32,8 @@ func (w *inPlaceWriter) open(ctx context.Context) error {
 	if err := w.begin(journalEntry{Root: storedPath(w.root), Checksums: true}); err != nil {
 		return err
 	}
-	w.marks.folder, _ = openToRead(w.realRoot) // a folder that cannot be read shows no marks
-	if w.IfExists == "replace" {               // a stream replaces nothing until it has rows or has ended well
+	w.marks = store.OpenMarks(w.realRoot)
+	if w.IfExists == "replace" { // a stream replaces nothing until it has rows or has ended well
 		return nil
 	}
 	return w.Prepare(ctx, nil)
@@ -45,27 +44,27 @@ func (w *inPlaceWriter) startFile(f *outFile, target string) error {
 	if err != nil {
 		return err
 	}
-	if err := makeFolder(filepath.Dir(target)); err != nil {
+	if err := store.MakeFolder(filepath.Dir(target)); err != nil {
 		return err
 	}
 	f.origin.Path, f.seam = storedPath(target), seam
 	switch {
 	case old == nil:
 	case w.appends(target):
-		f.length, f.inode = old.Size(), inodeOf(old)
+		f.length, f.inode = old.Size, old.Inode
 	default:
-		if err := (markSurvey{}).checkNoStream(target); err != nil {
+		if err := (store.MarkSurvey{}).CheckNoStream(target); err != nil {
 			return err
 		}
 		if err := os.Truncate(target, 0); err != nil {
 			return err
 		}
-		f.inode = inodeOf(old)
+		f.inode = old.Inode
 	}
 	if w.IfExists != "append" {
 		w.begun[target] = true
 	}
-	w.marks.set(f.resolved, unix.F_RDLCK)
+	w.marks.Set(f.resolved, true)
 	return nil
 }
 
@@ -85,31 +84,31 @@ func (w *inPlaceWriter) writeOut(files []*outFile) error {
 }
 
 func (w *inPlaceWriter) appendTo(f *outFile) error {
-	file, err := createLocked(f.path())
+	file, err := store.CreateLocked(f.path())
 	if err != nil {
 		return err
 	}
 	defer file.Close()
-	if file.size != f.length || file.size > 0 && inodeOf(file.info) != f.inode {
+	if file.Size != f.length || file.Size > 0 && file.Inode != f.inode {
 		// Another job has appended, or log rotation has moved or emptied the file.
-		if f.seam, err = w.layout.dialect.seamOf(file.File, file.size); err != nil {
+		if f.seam, err = w.layout.dialect.seamOf(file.File, file.Size); err != nil {
 			return err
 		}
-		f.length, f.inode = file.size, inodeOf(file.info)
+		f.length, f.inode = file.Size, file.Inode
 		if err := w.announce(f); err != nil {
 			return err
 		}
 	}
 	if err := writeAll(file, f.announced...); err != nil {
-		file.takeBack()
+		file.TakeBack()
 		return err
 	}
-	f.length, f.inode, f.seam.Lead = file.end, inodeOf(file.info), nil
+	f.length, f.inode, f.seam.Lead = file.End, file.Inode, nil
 	f.queue, f.announced, f.queued, f.borrowed = nil, nil, 0, false
-	if err := file.syncUnlocked(); err != nil || file.size > 0 {
+	if err := file.SyncUnlocked(); err != nil || file.Size > 0 {
 		return err
 	}
-	return syncPath(filepath.Dir(f.path()))
+	return store.Sync(filepath.Dir(f.path()))
 }
 
 // announce decides which bytes go to the end of each file, and writes their checksums to the journal.
@@ -141,7 +140,7 @@ func (w *inPlaceWriter) Tick(tick components.Tick, _ *components.Output) error {
 	for name, f := range w.files {
 		if !w.fixed && tick.Now.Sub(f.touched) > forgetAfter && w.isFinal(f.step) {
 			w.targets.release(f.resolved)
-			w.marks.set(f.resolved, unix.F_UNLCK)
+			w.marks.Set(f.resolved, false)
 			delete(w.files, name)
 		}
 	}
@@ -167,6 +166,6 @@ func (w *inPlaceWriter) Prepare(context.Context, *components.Output) error {
 func (w *inPlaceWriter) Publish(context.Context) error { return w.endJournal((*journal).remove) }
 
 func (w *inPlaceWriter) close() error {
-	w.marks.folder.Close()
+	w.marks.Close()
 	return w.endJournal(w.abandon)
 }

@@ -3,7 +3,6 @@ package file
 import (
 	"errors"
 	"fmt"
-	"io"
 	"path/filepath"
 	"regexp"
 	"strings"
@@ -14,6 +13,7 @@ import (
 	"golang.org/x/text/encoding"
 
 	"github.com/jobrun/jobrun/components"
+	"github.com/jobrun/jobrun/internal/store"
 	"github.com/jobrun/jobrun/schema"
 )
 
@@ -34,8 +34,9 @@ type Input struct {
 	charset  encoding.Encoding
 	target   components.Target
 	metadata *components.Metadata[unit]
-	// splitters has an entry for each format met so far.
-	splitters map[string]newSplitter
+	store    store.Store
+	// formats has a *fileFormat for each ending of a name met so far.
+	formats sync.Map
 	// schemas has those of files that leave some columns to their folders.
 	schemas         sync.Map
 	schemaFromFiles bool
@@ -46,18 +47,16 @@ type Input struct {
 	inputRun
 }
 
-type newSplitter = func(io.Reader, components.Target) (components.Splitter, error)
-
 const defaultSettle = time.Second
 
 func (in *Input) incremental() bool { return in.OnlyNew || in.Watch || in.MoveTo != "" }
 
-// remembers reports whether the input needs a ledger. A watch does, unless its files move away.
+// remembers reports whether the input needs a read list. A watch does, unless its files move away.
 func (in *Input) remembers() bool { return in.OnlyNew || in.Watch && in.MoveTo == "" }
 
 // Plan implements [components.Component].
 func (in *Input) Plan(p *components.Plan) {
-	in.plan, in.splitters = p, map[string]newSplitter{}
+	in.plan, in.store = p, store.Local
 	in.planPaths(p)
 	in.planIncremental(p)
 	var err error
@@ -66,14 +65,14 @@ func (in *Input) Plan(p *components.Plan) {
 	}
 	for _, path := range in.Path {
 		// What a glob such as in/* matches has a format only once it is found.
-		if in.tellsNoFormat(string(path)) && path != standard && !parseGlob(string(path)).literal {
+		if in.tellsNoFormat(string(path)) && path != standard && !in.parseGlob(string(path)).literal {
 			in.noRawData = true
 			continue
 		}
 		if format, err := in.formatOf(string(path)); err != nil {
 			p.Fault("path", "%w", err)
 		} else {
-			in.noRawData = in.noRawData || isColumnar(format)
+			in.noRawData = in.noRawData || format.hasSchema()
 			in.planSplitter(p, format)
 		}
 	}
@@ -105,7 +104,7 @@ func (in *Input) planPaths(p *components.Plan) {
 			if in.incremental() {
 				p.Fault("path", "only_new, move_to and watch are for files, not for standard input")
 			}
-		} else if g := parseGlob(string(path)); !g.literal && !doublestar.ValidatePattern(g.pattern) {
+		} else if g := in.parseGlob(string(path)); !g.literal && !doublestar.ValidatePattern(g.pattern) {
 			p.Fault("path", "%q is not a valid glob; close its bracket, or write \\[ for a bracket in a name", g.pattern)
 		}
 	}
@@ -121,7 +120,7 @@ var (
 func checkLocal(p *components.Plan, key, path string) {
 	written := strings.TrimPrefix(path, p.Job.Dir+"/")
 	match := urlScheme.FindStringSubmatch(written)
-	if match != nil && (match[1] == "" || !exists(strings.TrimSuffix(path, written)+match[0])) {
+	if match != nil && (match[1] == "" || !store.Exists(strings.TrimSuffix(path, written)+match[0])) {
 		p.Fault(key, "%s takes local files, not %s:// addresses; mount or copy the files, "+
 			"or pass them through a pipe with path: \"-\"", key, match[2])
 	}
@@ -136,7 +135,7 @@ func (in *Input) planIncremental(p *components.Plan) {
 		in.Settle = defaultSettle
 	}
 	if in.OnlyNew || in.Watch {
-		// The ledger itself tells whether the path still leads to its files.
+		// The read list itself tells whether the path still leads to its files.
 		p.Fingerprint, p.FormerFingerprint = "the files that were read", fmt.Sprintf("path %q", in.Path)
 	}
 	if in.MoveTo == standard {
@@ -158,43 +157,35 @@ func (in *Input) planIncremental(p *components.Plan) {
 	}
 }
 
-func (in *Input) formatOf(path string) (components.Format, error) { return formatOf(in.Format, path) }
-
 // planSplitter reports to p if the options or the schema do not suit the format.
-func (in *Input) planSplitter(p *components.Plan, format components.Format) newSplitter {
-	key := format.Variant()
-	if split, ok := in.splitters[key]; ok {
-		return split
+func (in *Input) planSplitter(p *components.Plan, format *fileFormat) {
+	if format.split != nil {
+		return
 	}
 	faults := len(p.Faults)
-	split := format.PlanSplitter(p, &in.Input)
+	format.split = format.PlanSplitter(p, &in.Input)
 	if len(p.Faults) > faults && in.Schema != nil { // a template or a message type need not have what the folders have
-		content, retry := in.Input, &components.Plan{Name: p.Name, Job: p.Job, Given: p.Given}
+		content, retry := in.Input, in.blankPlan()
 		content.Schema = in.withoutFolderColumns()
 		without := format.PlanSplitter(retry, &content)
 		if content.Schema.NumFields() < in.Schema.NumFields() && !retry.Failed() {
-			split, p.Faults = without, p.Faults[:faults]
+			format.split, p.Faults = without, p.Faults[:faults]
 		}
 	}
-	in.splitters[key] = split
-	return split
+	if len(p.Faults) > faults {
+		format.fault = p.Faults[faults].Err
+	}
 }
 
-// splitterFor is planSplitter while the job runs.
-func (in *Input) splitterFor(format components.Format) (newSplitter, error) {
-	p := &components.Plan{Name: in.plan.Name, Job: in.plan.Job, Given: in.plan.Given}
-	split := in.planSplitter(p, format)
-	if p.Failed() {
-		return nil, p.Faults[0].Err
-	}
-	return split, nil
+func (in *Input) blankPlan() *components.Plan {
+	return &components.Plan{Name: in.plan.Name, Job: in.plan.Job, Given: in.plan.Given}
 }
 
 func (in *Input) globs() []glob {
 	var globs []glob
 	for _, path := range in.Path {
 		if path != standard {
-			globs = append(globs, parseGlob(string(path)))
+			globs = append(globs, in.parseGlob(string(path)))
 		}
 	}
 	return globs

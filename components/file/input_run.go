@@ -6,11 +6,11 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
-	"os"
 	"sync"
 	"time"
 
 	"github.com/jobrun/jobrun/components"
+	"github.com/jobrun/jobrun/internal/store"
 )
 
 // inputRun is the state of a running input.
@@ -20,7 +20,7 @@ type inputRun struct {
 	settler  settler
 	queue    []candidate
 	// ahead has the first files of the queue.
-	ahead   headStarts
+	ahead   prefetches
 	current *reading
 	// screening is a second reading of the current file of a watch, which goes first.
 	screening *reading
@@ -30,6 +30,9 @@ type inputRun struct {
 	resume   blockOffset
 	nextScan time.Time
 	prepared bool
+	// lastFolder is that of the last regular file, whose neighbours share its folderTexts.
+	lastFolder      string
+	lastFolderTexts map[int]string
 	// divided has the files that other processes read.
 	divided []*reading
 }
@@ -43,7 +46,7 @@ const (
 // Open implements [components.Source].
 func (in *Input) Open(ctx context.Context, run *components.Run) (err error) {
 	in.run, in.queue = run, nil
-	in.settler = settler{quiet: in.Settle, awaitsClose: !in.incremental(), log: run.Log}
+	in.settler = settler{store: in.store, quiet: in.Settle, awaitsClose: !in.incremental(), log: run.Log}
 	if in.incremental() && in.progress == nil {
 		if in.progress, err = in.openProgress(run); err != nil {
 			return err
@@ -51,9 +54,9 @@ func (in *Input) Open(ctx context.Context, run *components.Run) (err error) {
 		in.warnOfMissingFolders()
 	}
 	if in.Watch {
-		if last := in.progress.position.Current; last != nil && last.File.sameContent() {
+		if last := in.progress.position.Current; last != nil && last.File.sameContent(in.store) {
 			in.resume = last.blockOffset
-			file, err := examineAgain([]candidate{last.File})
+			file, err := examineAgain(in.store, []candidate{last.File})
 			return errors.Join(err, in.enqueue(file))
 		}
 		return nil
@@ -76,7 +79,7 @@ func (in *Input) Open(ctx context.Context, run *components.Run) (err error) {
 // warnOfMissingFolders keeps a mistyped path from looking like a day without files.
 func (in *Input) warnOfMissingFolders() {
 	for _, g := range in.globs() {
-		if _, err := os.Stat(g.base); errors.Is(err, fs.ErrNotExist) && !in.AllowEmpty {
+		if _, err := in.store.Stat(g.base); errors.Is(err, fs.ErrNotExist) && !in.AllowEmpty {
 			in.run.Log.Warn("the folder to read from does not exist", "folder", g.base)
 		}
 	}
@@ -123,7 +126,7 @@ func (in *Input) scan() ([]candidate, error) {
 		}
 	}
 	if in.remembers() {
-		return in.progress.ledger.unread(files)
+		return in.progress.list.unread(files)
 	}
 	return files, nil
 }
@@ -132,8 +135,8 @@ func (in *Input) list(path string) ([]candidate, error) {
 	if path == standard {
 		return []candidate{{Path: standard}}, nil
 	}
-	g := parseGlob(path)
-	files, err := g.list()
+	g := in.parseGlob(path)
+	files, err := g.list(in.store)
 	switch {
 	case err != nil || len(files) > 0 || in.mayBeMissing:
 		return files, err
@@ -165,18 +168,18 @@ func (in *Input) openNext(ctx context.Context) error {
 	} else {
 		file = newReading(in, in.queue[0])
 	}
-	file.skip, file.good = in.resume, in.resume != blockOffset{}
+	file.skip, file.Good = in.resume, in.resume != blockOffset{}
 	in.current, in.queue, in.resume = file, in.queue[1:], blockOffset{}
 	if !in.incremental() {
 		return nil
 	}
 	var err error
-	file.Hash, err = hashFile(file.path())
-	if unlessMissing(err) != nil && !errors.Is(err, fs.ErrPermission) { // which opening the file reports
+	file.Hash, err = file.hashContent(in.store)
+	if store.UnlessMissing(err) != nil && !errors.Is(err, fs.ErrPermission) { // which opening the file reports
 		return err
 	}
 	switch {
-	case !file.unchanged():
+	case !file.unchanged(in.store):
 		in.closeCurrent()
 		in.leaveForLater(file)
 	case in.Watch && file.skip == blockOffset{}:
@@ -221,7 +224,7 @@ func (in *Input) Prepare(context.Context, *components.Output) error {
 	}
 	// The last row of a file that has grown since may have been cut. A file that was replaced is simply a new one.
 	for _, file := range in.progress.finished() {
-		if now, err := examine(file.path()); err == nil && now.inode == file.inode && now.Size > file.Size {
+		if now, err := examine(in.store, file.path()); err == nil && now.inode == file.inode && now.Size > file.Size {
 			return newReading(in, file).explain(errChanged)
 		}
 	}

@@ -7,6 +7,8 @@ import (
 	"path/filepath"
 
 	"github.com/zeebo/xxh3"
+
+	"github.com/jobrun/jobrun/internal/store"
 )
 
 // journal lists what a run has begun, before it begins it, so that the next run can finish or undo it.
@@ -87,7 +89,7 @@ func (j *journal) start() (err error) {
 	if !j.durable {
 		return nil
 	}
-	lock, err := createLocked(filepath.Join(staging, lockName))
+	lock, err := store.CreateLocked(filepath.Join(staging, lockName))
 	if err != nil {
 		return err
 	}
@@ -96,7 +98,7 @@ func (j *journal) start() (err error) {
 	if err == nil && j.head.SelfContained {
 		err = j.rewrite(nil)
 	}
-	return errors.Join(err, syncPath(filepath.Dir(staging)))
+	return errors.Join(err, store.Sync(filepath.Dir(staging)))
 }
 
 func (j *journal) dir() string {
@@ -142,12 +144,12 @@ func (j *journal) remove() error {
 		return err
 	}
 	for _, name := range []string{writingName, journalName} {
-		if err := unlessMissing(os.Remove(filepath.Join(j.stateDir, name))); err != nil {
+		if err := store.UnlessMissing(os.Remove(filepath.Join(j.stateDir, name))); err != nil {
 			return err
 		}
 	}
 	if j.durable {
-		return syncPath(j.stateDir)
+		return store.Sync(j.stateDir)
 	}
 	return nil
 }

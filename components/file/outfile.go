@@ -6,6 +6,8 @@ import (
 	"io/fs"
 	"os"
 	"time"
+
+	"github.com/jobrun/jobrun/internal/store"
 )
 
 // outFile is one file that an output is writing. It is open only while it
@@ -67,7 +69,7 @@ func (f *outFile) add(l *layout, p piece) {
 
 // flush writes the queue of a staged file. If that fails, the file is as it was.
 func (f *outFile) flush() error {
-	file, err := os.OpenFile(f.path(), os.O_WRONLY|os.O_CREATE|os.O_APPEND, fileMode)
+	file, err := os.OpenFile(f.path(), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o666)
 	if err != nil {
 		return f.explain(err)
 	}
@@ -81,7 +83,7 @@ func (f *outFile) flush() error {
 	return f.explain(file.Close())
 }
 
-func (f *outFile) sync() error { return f.explain(syncPath(f.path())) }
+func (f *outFile) sync() error { return f.explain(store.Sync(f.path())) }
 
 // explain names the file that the user knows in place of a staged one.
 func (f *outFile) explain(err error) error {
@@ -104,7 +106,7 @@ func (w *writeBehind) Write(p []byte) (int, error) {
 	from := w.written / stretch * stretch
 	w.written += int64(n)
 	if to := w.written / stretch * stretch; to > from {
-		startWriteBack(w.file, from, to-from)
+		store.StartWriteBack(w.file, from, to-from)
 	}
 	return n, err
 }

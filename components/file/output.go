@@ -11,6 +11,7 @@ import (
 	"github.com/apache/arrow/go/v15/arrow/array"
 
 	"github.com/jobrun/jobrun/components"
+	"github.com/jobrun/jobrun/internal/store"
 	"github.com/jobrun/jobrun/schema"
 )
 
@@ -99,7 +100,7 @@ func (o *Output) Plan(p *components.Plan) {
 	checkLocal(p, "path", o.pattern)
 	before, _, open := strings.Cut(o.pattern, hole)
 	if !open {
-		before = followLinks(before)
+		before = store.FollowLinks(before)
 	}
 	o.root = filepath.Dir(before)
 	if o.Path.Text == standard || isDevice(o.pattern) {

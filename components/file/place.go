@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+
+	"github.com/jobrun/jobrun/internal/store"
 )
 
 // place says where an incremental input found its files. It is stored beside their paths,
@@ -63,7 +65,7 @@ func (p *place) movesSince(old *place) (moves, error) {
 		return found, nil
 	}
 	for i, folder := range gone {
-		if len(gone) != len(added) || exists(string(folder)) {
+		if len(gone) != len(added) || store.Exists(string(folder)) {
 			return found, fmt.Errorf("path now leads to %s in place of %s. If the files there are new, "+
 				"keep the old folder in path for one run; if they are copies of those that were read, move the old folder away",
 				added[0], folder)

@@ -17,12 +17,14 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/jobrun/jobrun/components"
+	"github.com/jobrun/jobrun/internal/store"
 )
 
 // progress is what an incremental input knows of its files. A file is finished when its
-// rows are confirmed, and retired (entered in the ledger, moved away) once a checkpoint says so.
+// rows are confirmed, and retired (entered in the read list, moved away) once a checkpoint says so.
 type progress struct {
-	ledger *ledger // nil if files are only moved
+	list   *readList // nil if files are only moved
+	store  store.Store
 	moveTo string
 	log    *slog.Logger
 
@@ -41,7 +43,7 @@ type position struct {
 	Place *place `json:"place,omitempty"`
 	// FirstJob is the job's folder in its first run. The ids of rows go by it, so that a move does not change them.
 	FirstJob storedPath `json:"first_job,omitempty"`
-	// Listed is the number of a line that the ledger has had, by which one that has lost lines is noticed.
+	// Listed is the number of a line that the read list has had, by which one that has lost lines is noticed.
 	Listed int64 `json:"listed,omitempty"`
 }
 
@@ -52,7 +54,7 @@ type bookmark struct {
 
 // openProgress also retires the files that the last run finished but had no time for.
 func (in *Input) openProgress(run *components.Run) (*progress, error) {
-	p := &progress{moveTo: string(in.MoveTo), log: run.Log, busy: map[storedPath]bool{}}
+	p := &progress{store: in.store, moveTo: string(in.MoveTo), log: run.Log, busy: map[storedPath]bool{}}
 	if run.Saved != nil {
 		if err := json.Unmarshal(run.Saved, &p.position); err != nil {
 			return nil, damagedState("the stored position", err)
@@ -64,8 +66,8 @@ func (in *Input) openProgress(run *components.Run) (*progress, error) {
 		if err != nil {
 			return nil, err
 		}
-		p.ledger = &ledger{path: filepath.Join(dir, "read.jsonl"), place: in.place(), settings: in.settingsHash()}
-		if err := p.ledger.open(p.position.Listed, in.plan.Name); err != nil {
+		p.list = &readList{path: filepath.Join(dir, "read.jsonl"), files: in.store, place: in.place(), settings: in.settingsHash()}
+		if err := p.list.open(p.position.Listed, in.plan.Name); err != nil {
 			return nil, err
 		}
 	} else {
@@ -87,8 +89,8 @@ func (p *position) moveTo(now *place) {
 
 // sentAgain reports whether a file had been moved before a crash, so that what has its name now is another, however alike.
 func (p *progress) sentAgain(file candidate) bool {
-	_, err := os.Lstat(p.destination(file))
-	return err == nil && !file.unchanged()
+	_, err := p.store.Stat(p.destination(file))
+	return err == nil && !file.unchanged(p.store)
 }
 
 // take notes that the files are about to be read.
@@ -120,8 +122,8 @@ func (p *progress) save(withFiles bool) ([]byte, error) {
 		defer p.mu.Unlock()
 		saved = p.position
 	}
-	if p.ledger != nil {
-		saved.Listed = p.ledger.lastNumber()
+	if p.list != nil {
+		saved.Listed = p.list.lastNumber()
 	}
 	return json.Marshal(saved)
 }
@@ -146,8 +148,8 @@ func (p *progress) finished() []candidate {
 
 // retire takes the oldest finished files. Doing so again after a crash is harmless.
 func (p *progress) retire(files []candidate) error {
-	if p.ledger != nil {
-		if err := p.ledger.add(files); err != nil {
+	if p.list != nil {
+		if err := p.list.add(files); err != nil {
 			return err
 		}
 	}
@@ -199,10 +201,10 @@ func (p *progress) destination(file candidate) string {
 func (p *progress) moveAway(files []candidate) error {
 	folders := map[string]bool{}
 	for _, file := range files {
-		if _, err := os.Lstat(file.path()); errors.Is(err, fs.ErrNotExist) {
+		if _, err := p.store.Stat(file.path()); errors.Is(err, fs.ErrNotExist) {
 			continue
 		}
-		if !file.sameContent() {
+		if !file.sameContent(p.store) {
 			p.log.Info("a file has changed since it was read, and stays to be read as a new one", "file", file.path())
 			continue
 		}
@@ -218,14 +220,14 @@ func (p *progress) moveAway(files []candidate) error {
 // moveToFreeName overwrites nothing: if orders.csv.gz is taken, it goes on to orders-1.csv.gz.
 func moveToFreeName(from, to string) error {
 	folder, name := filepath.Split(to)
-	if err := makeFolder(filepath.Clean(folder)); err != nil {
+	if err := store.MakeFolder(filepath.Clean(folder)); err != nil {
 		return err
 	}
 	stem := strings.TrimSuffix(name, filepath.Ext(name))
 	if _, compression := extensions(name); compression != "" {
 		stem = strings.TrimSuffix(stem, filepath.Ext(stem))
 	}
-	for n := 1; !renameIfFree(from, to); n++ {
+	for n := 1; !store.RenameIfFree(from, to); n++ {
 		// Creating the name claims it, also against another job that moves files here. A crash can leave it empty.
 		claim, err := os.OpenFile(to, os.O_WRONLY|os.O_CREATE|os.O_EXCL, stateMode)
 		if errors.Is(err, fs.ErrExist) {
@@ -235,7 +237,7 @@ func moveToFreeName(from, to string) error {
 			return err
 		}
 		claim.Close()
-		if err = move(from, to); err != nil {
+		if err = store.Move(from, to); err != nil {
 			os.Remove(to)
 		}
 		return err

@@ -8,7 +8,10 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
-	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/jobrun/jobrun/internal/store"
 )
 
 // spoolSuffix marks a staged file that is converted to the file of the same name without it.
@@ -54,21 +57,21 @@ func finishedPath(path string) string { return strings.TrimSuffix(path, spoolSuf
 // publishStaged takes a stream's file from wherever a crash left it to its target.
 func (s *fileSet) publishStaged(file journalEntry) error {
 	path, finished := string(file.Path), finishedPath(string(file.Path))
-	if finished != path && exists(path) {
+	if finished != path && store.Exists(path) {
 		if err := s.layout.convert(path, finished, s.run.Executors); err != nil {
 			return err
 		}
-		if err := syncPath(finished); err != nil {
+		if err := store.Sync(finished); err != nil {
 			return err
 		}
 		if err := os.Remove(path); err != nil {
 			return err
 		}
 	}
-	if !exists(finished) {
+	if !store.Exists(finished) {
 		return nil
 	}
-	move, err := s.planMove(finished, string(file.Target), false, markSurvey{})
+	move, err := s.planMove(finished, string(file.Target), false, store.MarkSurvey{})
 	if err != nil {
 		return fmt.Errorf("publishing: %w", err)
 	}
@@ -77,7 +80,7 @@ func (s *fileSet) publishStaged(file journalEntry) error {
 
 // planMove does all for a move that can fail for lack of rights or room.
 // Contested says that another job may make the file before the move is carried out.
-func (s *fileSet) planMove(from, to string, contested bool, marks markSurvey) (pendingMove, error) {
+func (s *fileSet) planMove(from, to string, contested bool, marks store.MarkSurvey) (pendingMove, error) {
 	m := pendingMove{From: storedPath(from), To: storedPath(to)}
 	old, joint, err := s.inspect(to)
 	if err != nil {
@@ -89,15 +92,15 @@ func (s *fileSet) planMove(from, to string, contested bool, marks markSurvey) (p
 	m.Keep = s.IfExists == "fail" && contested
 	if old == nil {
 		// The names of new folders reach the disk with those of the files.
-		return m, os.MkdirAll(filepath.Dir(to), folderMode)
+		return m, os.MkdirAll(filepath.Dir(to), 0o777)
 	}
 	if m.Append == nil {
-		if err := marks.checkNoStream(to); err != nil {
+		if err := marks.CheckNoStream(to); err != nil {
 			return m, err
 		}
-		return m, inheritRights(from, old)
+		return m, inheritRights(from, to)
 	}
-	size, err := sizeOf(from)
+	size, err := store.SizeOf(from)
 	if err != nil {
 		return m, err
 	}
@@ -106,23 +109,27 @@ func (s *fileSet) planMove(from, to string, contested bool, marks markSurvey) (p
 		return m, err
 	}
 	defer target.Close()
-	return m, reserve(target, old.Size(), size-m.Append.Skip+int64(len(joint.Lead)))
+	return m, store.Reserve(target, old.Size, size-m.Append.Skip+int64(len(joint.Lead)))
 }
 
 // inheritRights gives a file the mode and, as far as the user may, the owner of the one that it replaces.
-func inheritRights(path string, old fs.FileInfo) error {
-	if stat, ok := old.Sys().(*syscall.Stat_t); ok && os.Chown(path, int(stat.Uid), int(stat.Gid)) != nil {
-		_ = os.Chown(path, -1, int(stat.Gid))
+func inheritRights(path, replaced string) error {
+	var now, old unix.Stat_t
+	if err := errors.Join(unix.Stat(path, &now), unix.Stat(replaced, &old)); err != nil {
+		return store.UnlessMissing(err)
 	}
-	if now, err := os.Stat(path); err != nil || now.Mode().Perm() == old.Mode().Perm() {
-		return err
+	if (now.Uid != old.Uid || now.Gid != old.Gid) && os.Chown(path, int(old.Uid), int(old.Gid)) != nil {
+		_ = os.Chown(path, -1, int(old.Gid))
 	}
-	return os.Chmod(path, old.Mode().Perm())
+	if now.Mode == old.Mode {
+		return nil
+	}
+	return os.Chmod(path, fs.FileMode(old.Mode).Perm())
 }
 
 // publishAll carries out the moves that are still to do, to files below root.
 func publishAll(moves []pendingMove, root string) error {
-	folders, marks := map[string]bool{}, markSurvey{}
+	folders, marks := map[string]bool{}, store.MarkSurvey{}
 	publish := func(m pendingMove) error {
 		if err := m.do(marks); err != nil {
 			return fmt.Errorf("publishing %s: %w", m.To, err)
@@ -131,7 +138,7 @@ func publishAll(moves []pendingMove, root string) error {
 	}
 	var appends []pendingMove
 	for _, m := range moves {
-		if !exists(string(m.From)) {
+		if !store.Exists(string(m.From)) {
 			continue
 		}
 		if m.Append != nil {
@@ -139,7 +146,7 @@ func publishAll(moves []pendingMove, root string) error {
 		} else if err := publish(m); err != nil {
 			return err
 		}
-		for folder := range foldersAbove(string(m.To)) {
+		for folder := range store.FoldersAbove(string(m.To)) {
 			folders[folder] = true
 			if !strings.HasPrefix(folder, root+"/") {
 				break
@@ -152,23 +159,23 @@ func publishAll(moves []pendingMove, root string) error {
 	return syncFolders(folders)
 }
 
-func (m pendingMove) do(marks markSurvey) error {
+func (m pendingMove) do(marks store.MarkSurvey) error {
 	from, to := string(m.From), string(m.To)
 	switch {
 	case m.Append != nil:
 		return m.Append.do(from, to)
-	case renameIfFree(from, to):
+	case store.RenameIfFree(from, to):
 		return nil
-	case m.Keep && exists(to):
+	case m.Keep && store.Exists(to):
 		return errors.New("another file has come to that path; move it aside")
 	}
-	if err := marks.checkNoStream(to); err != nil {
+	if err := marks.CheckNoStream(to); err != nil {
 		return err
 	}
-	err := move(from, to)
+	err := store.Move(from, to)
 	if errors.Is(err, fs.ErrNotExist) {
-		if err = os.MkdirAll(filepath.Dir(to), folderMode); err == nil {
-			err = move(from, to)
+		if err = os.MkdirAll(filepath.Dir(to), 0o777); err == nil {
+			err = store.Move(from, to)
 		}
 	}
 	return err

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
 	"slices"
 	"strconv"
 	"strings"
@@ -15,10 +14,10 @@ import (
 
 	"github.com/apache/arrow/go/v15/arrow"
 	"github.com/zeebo/xxh3"
-	"golang.org/x/text/encoding"
 
 	"github.com/jobrun/jobrun/components"
 	"github.com/jobrun/jobrun/internal/codec"
+	"github.com/jobrun/jobrun/internal/store"
 	"github.com/jobrun/jobrun/schema"
 )
 
@@ -34,13 +33,12 @@ type reading struct {
 	pathHash uint64
 
 	// format is set when the file is opened, and folders if its path has the values of some columns.
-	format  components.Format
+	format  *fileFormat
 	folders *folderColumns
-	// steady is set for a regular file.
-	steady    *steadyFile
-	headStart *headStart // may be nil
-	// readsLate says that blocks read from the file when they are decoded.
-	readsLate   bool
+	// file is set for a regular file, with the stamp that it had when it was opened.
+	file        store.File
+	opened      store.Stamp
+	prefetch    *prefetch // may be nil
 	splitter    codec.Splitter
 	skip        blockOffset // what an earlier run has done
 	blockOffset             // what has been returned or skipped so far
@@ -52,11 +50,15 @@ type reading struct {
 	mu      sync.Mutex
 	closers []io.Closer
 	closed  bool
-	// These say whether any row was good, and else which was the first bad one.
-	good        bool
-	rejected    int
-	firstReject error
-	firstBlock  int
+	verdict
+	firstBlock int // that of the first reject
+}
+
+// verdict says whether any row of a file was good, and else which was the first bad one.
+type verdict struct {
+	Good        bool
+	Rejected    int
+	FirstReject string
 }
 
 // blockOffset is a place in a file: after whole blocks, and after some records of the next if that is read in parts.
@@ -88,7 +90,7 @@ func (r *reading) identify() string {
 	hash := r.Hash
 	if hash == "" {
 		var err error
-		if hash, err = hashFile(r.path()); err != nil || !r.unchanged() {
+		if hash, err = r.hashContent(r.in.store); err != nil || !r.unchanged(r.in.store) {
 			return ""
 		}
 	}
@@ -165,7 +167,10 @@ func (r *reading) split() (part, error) {
 		if weigher, ok := block.(codec.Weigher); ok {
 			p.weight = weigher.Weight()
 		}
-		p.block = r.withFolders(block)
+		if r.folders != nil {
+			block = folderBlock{block, r.folders}
+		}
+		p.block = block
 		return p, nil
 	}
 }
@@ -195,15 +200,11 @@ func (b blockTail) Decode() (codec.Decoded, error) {
 	return decoded, nil
 }
 
-func (r *reading) withFolders(block codec.Block) codec.Block {
-	if r.folders == nil {
-		return block
+func (r *reading) open() error {
+	if r.prefetch != nil {
+		r.prefetch.stop()
 	}
-	return folderBlock{block, r.folders}
-}
-
-func (r *reading) open() (err error) {
-	if r.format, err = r.in.formatOf(r.path()); err != nil {
+	if err := r.openFile(); err != nil {
 		return err
 	}
 	columns, err := r.planFolderColumns()
@@ -215,116 +216,24 @@ func (r *reading) open() (err error) {
 
 // openAs makes the splitter, for the given columns of the file's content.
 func (r *reading) openAs(columns *arrow.Schema) error {
-	format, target := r.format, r.in.target
-	target.Schema = columns
-	split, err := r.in.splitterFor(format)
-	if err != nil {
+	if r.format.split == nil {
+		r.in.planSplitter(r.in.blankPlan(), r.format)
+	}
+	open := r.content
+	if r.prefetch != nil {
+		open = r.prefetch.content
+	}
+	content, err := open()
+	if err := cmp.Or(r.format.fault, err); err != nil {
 		return err
 	}
-	var content io.Reader
-	if r.headStart != nil {
-		content = r.headStart.content()
-	} else {
-		content, err = r.openContent(format)
-	}
-	if err != nil {
-		return err
-	}
-	r.readsLate = format.Traits().RandomAccess
-	if r.regular && !r.readsLate {
+	if r.regular && !r.format.traits.RandomAccess {
 		content = fullReader{content}
 	}
-	r.splitter, err = split(content, target)
+	target := r.in.target
+	target.Schema = columns
+	r.splitter, err = r.format.split(content, target)
 	return err
-}
-
-// openFile leaves it to the caller to name the file in an error.
-func (r *reading) openFile() (f *os.File, err error) {
-	switch {
-	case r.Path == standard:
-		return os.Stdin, nil
-	case r.regular:
-		f, err = openToRead(string(r.Path))
-	default:
-		f, err = os.Open(r.path())
-		err = errors.Unwrap(err)
-	}
-	if err != nil {
-		return nil, err
-	}
-	r.closeLater(f)
-	if !r.regular {
-		return f, nil
-	}
-	r.steady = &steadyFile{file: f, mayGrow: !r.in.incremental()}
-	r.steady.opened, err = stampOfOpen(f)
-	if err == nil && r.in.incremental() && !r.steady.opened.sameWrite(r.stamp) {
-		err = errChanged
-	}
-	return f, err
-}
-
-// explain names the file in an error, and blames a change of the file if there was one.
-func (r *reading) explain(err error) error {
-	if !errors.Is(err, errChanged) && r.steady != nil && errors.Is(r.steady.check(), errChanged) {
-		err = fmt.Errorf("%w (%w)", errChanged, err)
-	}
-	if errors.Is(err, errChanged) {
-		return fmt.Errorf("%s: %w; run the job once it is complete, or raise settle", r.name, err)
-	}
-	return fmt.Errorf("%s: %w", r.name, err)
-}
-
-func (r *reading) openContent(format components.Format) (io.Reader, error) {
-	f, err := r.openFile()
-	if err != nil {
-		return nil, err
-	}
-	if r.regular && r.Size == 0 && compressed(format) {
-		return nil, damaged(format.Compression, errors.New("it is empty"))
-	}
-	if format.Traits().RandomAccess {
-		content, copied, err := seekable(f)
-		if err == nil {
-			r.closeLater(copied)
-		}
-		return content, err
-	}
-	var raw io.Reader = f
-	if r.regular {
-		r.steady.cutRowsPass = !compressed(format) && format.Traits().CutRowsPass
-		raw = r.steady
-	}
-	content, decompressor, err := unwrap(countingReader{raw, &r.read}, format, r.in.charset)
-	if err == nil && r.regular { // a pipe may still be in a read when the input closes
-		r.closeLater(decompressor)
-	}
-	return content, err
-}
-
-// unwrap returns what a format reads: the content decompressed and, unless it is binary, as UTF-8.
-// For a format that needs random access, r is the file itself.
-func unwrap(r io.Reader, format components.Format, charset encoding.Encoding) (io.Reader, io.Closer, error) {
-	switch traits := format.Traits(); {
-	case traits.RandomAccess:
-		return seekable(r.(*os.File))
-	case traits.CompressedInside:
-		return r, io.NopCloser(nil), nil
-	}
-	content, err := decompress(r, format.Compression)
-	if err != nil || format.Binary() {
-		return content, content, err
-	}
-	text, err := toUTF8(content, charset)
-	if err != nil {
-		content.Close()
-	}
-	return text, content, err
-}
-
-// compressed reports whether a file is wrapped in a compression as a whole.
-func compressed(format components.Format) bool {
-	return (format.Compression == "gzip" || format.Compression == "zstd") && !format.Traits().CompressedInside
 }
 
 func (r *reading) closeLater(c io.Closer) {
@@ -338,8 +247,8 @@ func (r *reading) closeLater(c io.Closer) {
 }
 
 func (r *reading) close() {
-	if r.headStart != nil {
-		r.headStart.stop()
+	if r.prefetch != nil {
+		r.prefetch.stop()
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -360,9 +269,9 @@ func (r *reading) newBytes() int64 {
 func (r *reading) count(p part, good bool, rejects []schema.RowError, first int) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.good, r.rejected = r.good || good, r.rejected+len(rejects)
-	if !r.good && len(rejects) > 0 && (r.firstReject == nil || p.number < r.firstBlock) {
-		r.firstReject, r.firstBlock = fmt.Errorf("line %d: %w", p.block.Line(rejects[0].Row-first), rejects[0].Err), p.number
+	r.Good, r.Rejected = r.Good || good, r.Rejected+len(rejects)
+	if !r.Good && len(rejects) > 0 && (r.FirstReject == "" || p.number < r.firstBlock) {
+		r.FirstReject, r.firstBlock = fmt.Sprintf("line %d: %v", p.block.Line(rejects[0].Row-first), rejects[0].Err), p.number
 	}
 }
 
@@ -370,32 +279,9 @@ func (r *reading) count(p part, good bool, rejects []schema.RowError, first int)
 func (r *reading) allRejected() error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.good || r.rejected == 0 {
+	if r.Good || r.Rejected == 0 {
 		return nil
 	}
-	return fmt.Errorf("%s: every row was rejected (%d in all); check the file's format and the schema. The first is %w",
-		r.name, r.rejected, r.firstReject)
-}
-
-type countingReader struct {
-	io.Reader
-	count *atomic.Int64
-}
-
-func (c countingReader) Read(p []byte) (int, error) {
-	n, err := c.Reader.Read(p)
-	c.count.Add(int64(n))
-	return n, err
-}
-
-// fullReader fills every buffer, so that a file's blocks do not depend on how its bytes arrive.
-type fullReader struct{ io.Reader }
-
-func (f fullReader) Read(p []byte) (n int, err error) {
-	for n < len(p) && err == nil {
-		var more int
-		more, err = f.Reader.Read(p[n:])
-		n += more
-	}
-	return n, err
+	return fmt.Errorf("%s: every row was rejected (%d in all); check the file's format and the schema. The first is %s",
+		r.name, r.Rejected, r.FirstReject)
 }

@@ -3,12 +3,15 @@ package file
 import (
 	"bytes"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"os"
 	"strconv"
+
+	"github.com/jobrun/jobrun/internal/store"
 )
 
-// The ledger of an input and the journal of an output are logs of JSON lines.
+// The read list of an input and the journal of an output are logs of JSON lines.
 
 func appendRecords[T any](dst []byte, records ...T) []byte {
 	for _, record := range records {
@@ -22,7 +25,7 @@ func appendRecords[T any](dst []byte, records ...T) []byte {
 func readRecords[T any](path string) ([]T, error) {
 	data, err := os.ReadFile(path)
 	if err != nil {
-		return nil, unlessMissing(err)
+		return nil, store.UnlessMissing(err)
 	}
 	data = data[:bytes.LastIndexByte(data, '\n')+1]
 	var records []T
@@ -33,7 +36,27 @@ func readRecords[T any](path string) ([]T, error) {
 		}
 		records = append(records, record)
 	}
-	return records, cutBack(path, int64(len(data)))
+	return records, store.CutBack(path, int64(len(data)))
+}
+
+// stateMode keeps state private.
+const stateMode = 0o600
+
+// appendState adds to a file of state. With sync it returns once the data is on disk.
+func appendState(path string, data []byte, sync bool) error {
+	f, err := os.OpenFile(path, os.O_WRONLY|os.O_APPEND, stateMode)
+	if err != nil {
+		return err
+	}
+	_, err = f.Write(data)
+	if err == nil && sync {
+		err = f.Sync()
+	}
+	return errors.Join(err, f.Close())
+}
+
+func replaceState(path string, data []byte) error {
+	return store.Put(store.Local, path, store.Info{Mode: stateMode}, bytes.NewReader(data))
 }
 
 func damagedState(what string, cause error) error {

@@ -13,7 +13,8 @@ import (
 	"strings"
 
 	"github.com/bmatcuk/doublestar/v4"
-	"golang.org/x/sys/unix"
+
+	"github.com/jobrun/jobrun/internal/store"
 )
 
 // recover publishes what an earlier run had committed, and takes back the rest.
@@ -103,9 +104,9 @@ func (e journalEntry) root() string {
 // hasMoved reports whether the output's folder has been moved, as with the job's own, since the run that head describes.
 func (s *fileSet) hasMoved(head journalEntry) bool {
 	if head.Staging == "" {
-		return head.Root != "" && !exists(string(head.Root))
+		return head.Root != "" && !store.Exists(string(head.Root))
 	}
-	return !exists(string(head.Staging)) && exists(filepath.Join(s.root, filepath.Base(string(head.Staging))))
+	return !store.Exists(string(head.Staging)) && store.Exists(filepath.Join(s.root, filepath.Base(string(head.Staging))))
 }
 
 func (p storedPath) moved(from, to string) storedPath {
@@ -140,7 +141,7 @@ func cutToCheckpoint(files []journalEntry, saved savedOutput) error {
 		}
 		lengths[file.Path] = file.Length
 		if file.New {
-			if err := unlessMissing(os.Remove(string(file.Path))); err != nil {
+			if err := store.UnlessMissing(os.Remove(string(file.Path))); err != nil {
 				return err
 			}
 		}
@@ -151,7 +152,7 @@ func cutToCheckpoint(files []journalEntry, saved savedOutput) error {
 		}
 	}
 	for path, length := range lengths {
-		if err := cutBack(string(path), length); err != nil {
+		if err := store.CutBack(string(path), length); err != nil {
 			return err
 		}
 	}
@@ -162,7 +163,7 @@ func cutToCheckpoint(files []journalEntry, saved savedOutput) error {
 func cutTornAppends(path string, head journalEntry) error {
 	data, err := os.ReadFile(path)
 	if err != nil {
-		return unlessMissing(err)
+		return store.UnlessMissing(err)
 	}
 	line, _, _ := bytes.Cut(data, []byte("\n")) // the rest is left over from a longer line
 	var appends []announcedAppend
@@ -174,9 +175,9 @@ func cutTornAppends(path string, head journalEntry) error {
 		if head.Staging != "" { // which may have been moved
 			file = filepath.Join(string(head.Staging), filepath.Base(file))
 		}
-		size, err := sizeOf(file)
+		size, err := store.SizeOf(file)
 		if err == nil && size < a.To {
-			err = cutBack(file, a.From)
+			err = store.CutBack(file, a.From)
 		}
 		if err != nil {
 			return err
@@ -221,11 +222,11 @@ func (s *fileSet) recoverSpool(staging string, own bool) error {
 	lock, lockErr := os.OpenFile(filepath.Join(staging, lockName), os.O_WRONLY, 0)
 	if lockErr == nil {
 		defer lock.Close()
-		lockErr = lockByte(lock, unix.F_WRLCK, writerByte)
+		lockErr = store.TryLock(lock)
 	} else if !own {
 		return nil // it is another user's, or that of a run which ends
 	}
-	if errors.Is(lockErr, errLocked) {
+	if errors.Is(lockErr, store.ErrLocked) {
 		return nil // its run is alive, or another job is publishing it
 	}
 	entries, err := readRecords[journalEntry](filepath.Join(staging, journalName))
@@ -250,7 +251,7 @@ func (s *fileSet) recoverSpool(staging string, own bool) error {
 
 // isForeign reports whether the output's path could not give a file its name.
 func (s *fileSet) isForeign(file journalEntry) bool {
-	return !doublestar.MatchUnvalidated(s.glob(), realFolder(string(file.Target)))
+	return !doublestar.MatchUnvalidated(s.glob(), store.RealPath(string(file.Target)))
 }
 
 func hostname() string {

@@ -6,6 +6,7 @@ import (
 	"sync"
 
 	"github.com/jobrun/jobrun/components"
+	"github.com/jobrun/jobrun/internal/store"
 )
 
 // rollingWriter collects a stream's rows in a staging folder. It publishes the full files in order,
@@ -67,7 +68,7 @@ func (w *rollingWriter) writeOut(due []*outFile) error {
 	if err := each(due, parallelSyncs, (*outFile).sync); err != nil || !hasNew {
 		return err
 	}
-	return syncPath(string(w.journal.head.Staging))
+	return store.Sync(string(w.journal.head.Staging))
 }
 
 // publishFinal starts to publish the sealed files whose rows no crash would bring again. It returns any earlier failure to do so.

@@ -37,7 +37,7 @@ func (in *Input) screenSome(ctx context.Context) error {
 			return file.explain(err)
 		}
 		// The splitter finds all damage in text, so once that has a good row it need not be decoded.
-		if !file.good || file.format.Binary() {
+		if !file.Good || file.format.traits.Binary {
 			decoded, err := p.block.Decode()
 			if err != nil {
 				return file.explain(err)
@@ -56,7 +56,7 @@ func (in *Input) passOver(cause error) (components.Chunk, error) {
 	file := in.current
 	in.closeCurrent()
 	switch {
-	case errors.Is(cause, errChanged) || !file.unchanged():
+	case errors.Is(cause, errChanged) || !file.unchanged(in.store):
 		in.leaveForLater(file)
 		return pause(), nil
 	case errors.As(cause, new(syscall.Errno)) && !errors.Is(cause, fs.ErrPermission):

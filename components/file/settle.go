@@ -6,10 +6,13 @@ import (
 	"io/fs"
 	"log/slog"
 	"time"
+
+	"github.com/jobrun/jobrun/internal/store"
 )
 
 // settler tells the files that have stopped changing from those that are still being written.
 type settler struct {
+	store store.Store
 	quiet time.Duration
 	seen  map[storedPath]sighting
 	// awaitsClose says that a quiet file is waited for while it is open for writing. Otherwise it is left for later.
@@ -18,7 +21,7 @@ type settler struct {
 }
 
 type sighting struct {
-	stamp stamp
+	stamp store.Stamp
 	since time.Time
 	// open says that it was quiet, but open for writing.
 	open bool
@@ -29,8 +32,8 @@ func (s *settler) split(files []candidate, now time.Time) (settled, waiting []ca
 	seen := map[storedPath]sighting{}
 	for _, file := range files {
 		last, known := s.seen[file.Path]
-		if !known || last.stamp != file.stamp {
-			last = sighting{stamp: file.stamp, since: now}
+		if !known || last.stamp != file.Stamp {
+			last = sighting{stamp: file.Stamp, since: now}
 			// The file system's clock may be another machine's, so it counts only at first sight.
 			if changed := time.Unix(0, file.Changed); !known && changed.Before(now) {
 				last.since = changed
@@ -38,7 +41,7 @@ func (s *settler) split(files []candidate, now time.Time) (settled, waiting []ca
 		}
 		due := last.since.Add(s.quiet)
 		quiet := !due.After(now)
-		if !file.regular || quiet && !isBeingWritten(file.path()) {
+		if !file.regular || quiet && !file.isBeingWritten(s.store) {
 			settled = append(settled, file)
 			continue
 		}
@@ -80,7 +83,7 @@ func (s *settler) await(ctx context.Context, files []candidate, limit time.Durat
 		if err := sleep(ctx, max(time.Until(next), shortest)); err != nil {
 			return nil, nil, err
 		}
-		if late, err = examineAgain(late); err != nil {
+		if late, err = examineAgain(s.store, late); err != nil {
 			return nil, nil, err
 		}
 	}
@@ -92,16 +95,16 @@ func (s *settler) await(ctx context.Context, files []candidate, limit time.Durat
 	return settled, late, nil
 }
 
-func examineAgain(files []candidate) ([]candidate, error) {
+func examineAgain(s store.Store, files []candidate) ([]candidate, error) {
 	var present []candidate
 	for _, file := range files {
-		now, err := examine(file.path())
+		now, err := examine(s, file.path())
 		if errors.Is(err, fs.ErrNotExist) {
 			continue
 		} else if err != nil {
 			return nil, err
 		}
-		file.stamp, file.regular, file.inode = now.stamp, now.regular, now.inode
+		file.Stamp, file.regular, file.inode = now.Stamp, now.regular, now.inode
 		present = append(present, file)
 	}
 	return present, nil

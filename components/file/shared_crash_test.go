@@ -5,21 +5,23 @@ import (
 	"encoding/json"
 	"fmt"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
 
 	"github.com/jobrun/jobrun/internal/must"
+	"github.com/jobrun/jobrun/internal/store"
 )
 
 // cutOff publishes an append as if the run had been killed after so many of its bytes, or before it could remove the staged file.
 func (r *rig) cutOff(m pendingMove, bytes int) {
 	r.t.Helper()
-	staged, before := must.Get(os.ReadFile(string(m.From))), must.Get(sizeOf(string(m.To)))
-	r.must(m.do(markSurvey{}))
+	staged, before := must.Get(os.ReadFile(string(m.From))), must.Get(store.SizeOf(string(m.To)))
+	r.must(m.do(store.MarkSurvey{}))
 	r.must(os.WriteFile(string(m.From), staged, 0o600))
-	r.must(cutBack(string(m.To), before+int64(bytes)))
+	r.must(store.CutBack(string(m.To), before+int64(bytes)))
 }
 
 func (r *rig) file(name string) string { return filepath.Join(r.dir, name) }
@@ -41,6 +43,19 @@ func (r *rig) refuses(want string) {
 	if err := r.restart(); err == nil || !strings.Contains(err.Error(), want) {
 		r.t.Fatalf("got the error %v, want one with %q", err, want)
 	}
+}
+
+// mend runs the command that the refusal names, twice, as a user in doubt might.
+func (r *rig) mend() {
+	r.t.Helper()
+	_, command, found := strings.Cut(fmt.Sprint(r.restart()), "remove them with: ")
+	if output, err := exec.Command("sh", "-c", command).CombinedOutput(); !found || err != nil {
+		r.t.Fatalf("the command %q gave %v: %s", command, err, output)
+	}
+	if exec.Command("sh", "-c", command).Run() == nil {
+		r.t.Fatal("the command ran a second time")
+	}
+	r.must(r.restart())
 }
 
 func span(from, to int64) (values []int64) {
@@ -69,20 +84,35 @@ func TestWhatAnotherJobAppendedAfterACrashStays(t *testing.T) {
 }
 
 func TestUnconfirmedRowsBeforeAnotherJobsAreRefusedWithAWayOn(t *testing.T) {
-	r := newRig(t, replaying, "a.csv", Output{})
+	for _, path := range []string{"a.csv", "it's $HOME.csv.gz"} {
+		r := newRig(t, replaying, path, Output{})
+		r.must(r.restart()) // whose header is not confirmed either, and must stay
+		r.commit(1)
+		r.commit(2)
+		r.otherJob(100)
+		r.commit(3)
+		r.kill()
+		r.otherJob(101)
+		r.refuses(path + " has rows in its bytes")
+		r.expect(1, 2, 100, 3, 101)
+		r.mend()
+		r.commit(1, 2, 3)
+		r.prepare()
+		r.expect(100, 101, 1, 2, 3)
+	}
+}
+
+func TestTheWayOnAfterATornAppendSparesARowThatStartsAlike(t *testing.T) {
+	r := newRig(t, ends, "a.csv", Output{IfExists: "append"})
+	r.must(os.WriteFile(r.file("a.csv"), []byte("n\n0\n"), 0o600))
 	r.must(r.restart())
-	r.commit(0)
+	r.commit(span(1000, 4000)...)
+	r.prepare()
 	r.save()
-	r.commit(1)
-	r.kill()
-	r.otherJob(100)
-	r.refuses("a.csv has rows in its bytes 4 to 6")
-	r.expect(0, 1, 100)
-	r.must(os.WriteFile(r.file("a.csv"), []byte("n\n0\n100\n"), 0o600))
-	r.must(r.restart())
-	r.commit(1)
-	r.finish()
-	r.expect(0, 100, 1)
+	r.cutOff(r.out.destination.(*stagedWriter).moves[0], 1000*len("1000\n"))
+	r.otherJob(2005) // the next row of the torn append is 2000
+	r.mend()
+	r.expect(slices.Concat([]int64{0, 2005}, span(1000, 4000))...)
 }
 
 func TestAfterACrashAndARotationOnlyOwnRowsAreCut(t *testing.T) {
@@ -111,12 +141,8 @@ func TestALargeTornAppendIsCutOnlyWhileItIsLast(t *testing.T) {
 		}
 		r.kill()
 		r.otherJob(7)
-		r.refuses("move the file aside")
-		r.must(os.Rename(r.file("a.csv"), r.file(".aside")))
-		r.must(r.restart())
-		if aside := must.Get(os.ReadFile(r.file(".aside"))); !strings.HasSuffix(string(aside), "\n7\n") {
-			t.Error("the other job's row is gone")
-		}
+		r.mend()
+		r.expect(0, 7)
 	}
 }
 
@@ -136,7 +162,8 @@ func TestAPendingAppendKeepsWhatAnotherJobAddedSinceTheCrash(t *testing.T) {
 			r.otherJob(1000)
 			switch name {
 			case "a part":
-				r.refuses("remove those bytes, or move the file aside")
+				r.mend()
+				r.expect(slices.Concat([]int64{0, 1000}, ours)...)
 			case "all":
 				r.must(r.restart())
 				r.expect(slices.Concat([]int64{0}, ours, []int64{1000})...)

@@ -8,6 +8,7 @@ import (
 	"os"
 
 	"github.com/jobrun/jobrun/components"
+	"github.com/jobrun/jobrun/internal/store"
 )
 
 // stagedWriter writes the files of a run that ends. They lie in a staging folder until its two-phase commit publishes them all.
@@ -68,7 +69,7 @@ func (w *stagedWriter) Prepare(ctx context.Context, _ *components.Output) error 
 	if err := each(files, parallelSyncs, (*outFile).sync); err != nil {
 		return err
 	}
-	moves, marks := make([]pendingMove, len(files)), markSurvey{}
+	moves, marks := make([]pendingMove, len(files)), store.MarkSurvey{}
 	for i, f := range files {
 		if moves[i], err = w.planMove(f.path(), string(f.origin.Target), !w.fresh, marks); err != nil {
 			return err

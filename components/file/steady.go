@@ -4,26 +4,17 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
-	"sync"
 
 	"github.com/zeebo/xxh3"
-	"golang.org/x/sys/unix"
 )
 
 var errChanged = errors.New("it changed while it was being read")
 
-// steadyFile reads a regular file as it was when it was opened. If it changes, the reader gets
+// steadyReader reads a regular file as it was when it was opened. If it changes, the reader gets
 // errChanged in place of the end, so that neither a part of it nor a cut row passes for the whole.
-type steadyFile struct {
-	file   *os.File
-	opened stamp
-	// mayGrow lets another program append, as to a log. What it adds is not read.
-	mayGrow bool
-	// cutRowsPass says that in this format the start of a row looks like a whole one.
-	cutRowsPass bool
-
-	mu     sync.Mutex // guards the rest
+// Unless the input is incremental, another program may append to it, as to a log. What that adds is not read.
+type steadyReader struct {
+	*reading
 	offset int64
 	// samples, from the end of each read, tell a file that has only grown from one that was written anew.
 	samples  []sample
@@ -38,58 +29,47 @@ type sample struct {
 
 const sampleSize = 256
 
-func stampOfOpen(f *os.File) (stamp, error) {
-	var stat unix.Stat_t
-	err := unix.Fstat(int(f.Fd()), &stat)
-	return stampOf(&stat), err
-}
-
-func (s *steadyFile) Read(p []byte) (int, error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
+func (s *steadyReader) Read(p []byte) (int, error) {
 	if s.opened.Size > 0 { // the files of /proc have content, and no size
 		p = p[:min(int64(len(p)), s.opened.Size-s.offset)]
 		if s.offset == s.opened.Size {
 			return 0, s.end()
 		}
 	}
-	n, err := s.file.Read(p)
-	if errors.Is(err, io.EOF) {
+	n, err := s.file.ReadAt(p, s.offset)
+	if n == 0 && errors.Is(err, io.EOF) {
 		return 0, s.end()
 	} else if n == 0 {
 		return 0, err
 	}
 	s.offset, s.lastByte = s.offset+int64(n), p[n-1]
-	if s.mayGrow {
+	if !s.in.incremental() {
 		tail := p[max(0, n-sampleSize):n]
 		s.samples = append(s.samples, sample{s.offset - int64(len(tail)), len(tail), xxh3.Hash(tail)})
-	} else if err := s.check(); err != nil { // a watch publishes each block before it has seen the end
+	} else if err := s.checkUnwritten(); err != nil { // a watch publishes each block before it has seen the end
 		return 0, err
 	}
 	return n, nil
 }
 
-func (s *steadyFile) end() error {
-	now, err := stampOfOpen(s.file)
+func (s *steadyReader) end() error {
+	now, err := s.file.Stat()
 	if err != nil {
 		return err
 	}
 	grown := now.Size > s.opened.Size
 	switch {
-	case now == s.opened:
-	case grown && (!s.mayGrow || s.offset < s.opened.Size), !grown && !now.sameWrite(s.opened), !s.hasSamples():
+	case now.Stamp == s.opened:
+	case grown && (s.in.incremental() || s.offset < s.opened.Size), !grown && !now.SameWrite(s.opened), !s.hasSamples():
 		return errChanged
 	}
-	if s.cutRowsPass && s.offset > 0 && !endsLine(s.lastByte) && (grown || hasWriter(s.file)) {
+	if s.format.mayEndInCutRow(s.lastByte) && (grown || s.file.HasWriter()) {
 		return fmt.Errorf("%w: its last row is unfinished", errChanged)
 	}
 	return io.EOF
 }
 
-// endsLine takes the zero for the second half of a line end in UTF-16.
-func endsLine(last byte) bool { return last == '\n' || last == '\r' || last == 0 }
-
-func (s *steadyFile) hasSamples() bool {
+func (s *steadyReader) hasSamples() bool {
 	buffer := make([]byte, sampleSize)
 	for _, sample := range s.samples {
 		_, err := s.file.ReadAt(buffer[:sample.size], sample.offset)
@@ -100,21 +80,14 @@ func (s *steadyFile) hasSamples() bool {
 	return true
 }
 
-// check returns errChanged if the file has been written at all.
-func (s *steadyFile) check() error {
-	now, err := stampOfOpen(s.file)
-	if err == nil && !now.sameWrite(s.opened) {
+// checkUnwritten returns errChanged if the file has been written at all since it was opened.
+func (r *reading) checkUnwritten() error {
+	if r.file == nil {
+		return nil
+	}
+	now, err := r.file.Stat()
+	if err == nil && !now.SameWrite(r.opened) {
 		return errChanged
 	}
 	return err
-}
-
-// isBeingWritten reports whether some program has the file open for writing, where the system can tell.
-func isBeingWritten(path string) bool {
-	f, err := openToRead(path)
-	if err != nil {
-		return false // reading it will say why
-	}
-	defer f.Close()
-	return hasWriter(f)
 }

@@ -6,6 +6,8 @@ import (
 	"sync"
 
 	"github.com/bmatcuk/doublestar/v4"
+
+	"github.com/jobrun/jobrun/internal/store"
 )
 
 // targets has the files that the outputs of one run write. It finds the clashes that
@@ -50,7 +52,7 @@ func (t *targets) claim(target string, owner targetOwner, atEnd bool) error {
 		return unfitPathError{fmt.Errorf("%s is the folder of other rows, so it cannot be a file", target)}
 	}
 	var folders []string
-	for folder := range foldersAbove(target) {
+	for folder := range store.FoldersAbove(target) {
 		if t.folders[folder] {
 			break
 		}

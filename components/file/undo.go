@@ -7,9 +7,13 @@ import (
 	"fmt"
 	"hash/crc32"
 	"io"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
+
+	"github.com/jobrun/jobrun/internal/store"
 )
 
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
@@ -71,62 +75,83 @@ const (
 
 // undoAppends removes the appends that came after a step, the last one first.
 func undoAppends(appends []journalEntry, step int64, which takeBack) error {
-	latest := map[storedPath]int64{}
+	latest, buried := map[storedPath]int64{}, map[storedPath][]byteRange{}
 	for _, e := range slices.Backward(appends) {
 		// An append that was announced again was not made as first announced.
 		if e.Step <= step || latest[e.Path] == e.Step {
 			continue
 		}
 		latest[e.Path] = e.Step
-		if err := e.undo(string(e.Path), which); err != nil {
+		rows, err := e.undo(string(e.Path), which)
+		if rotated := e.rotatedTo(); err == nil && rotated != "" {
+			_, err = e.undo(rotated, which) // a file that was moved aside may keep its rows
+		}
+		if err != nil {
 			return err
 		}
-		if rotated := e.rotatedTo(); rotated != "" {
-			if err := e.undo(rotated, which); !errors.Is(err, errWrittenBehind) && err != nil {
-				return err
-			}
+		buried[e.Path] = append(rows, buried[e.Path]...)
+	}
+	var refusals []error
+	for _, path := range slices.Sorted(maps.Keys(buried)) {
+		if len(buried[path]) > 0 {
+			refusals = append(refusals, errBuried(string(path), buried[path]...))
 		}
 	}
-	return nil
+	return errors.Join(refusals...)
 }
 
-var errWrittenBehind = errors.New("others have been written behind them")
-
-func (e journalEntry) undo(path string, which takeBack) error {
-	file, err := openLocked(path, 0)
+// undo cuts an append off the end of a file. If others have written behind its rows, it returns where those lie.
+func (e journalEntry) undo(path string, which takeBack) (buried []byteRange, err error) {
+	file, err := store.OpenLocked(path, 0)
 	if err != nil {
-		return unlessMissing(err)
+		return nil, store.UnlessMissing(err)
 	}
 	defer file.Close()
 	end, whole, err := e.provenEnd(file)
-	switch {
+	switch start := e.Length + int64(e.Lead); {
 	case err != nil || whole && which == ifTorn:
-		return err
-	case end != file.size && end <= e.Length+int64(e.Lead):
-		return nil // none of its rows are in this file
-	case end != file.size:
-		return fmt.Errorf("%s has rows in its bytes %d to %d that a crash left unconfirmed, and %w; "+
-			"those rows will be written again, so remove these bytes, or move the file aside",
-			path, e.Length, end, errWrittenBehind)
+		return nil, err
+	case end != file.Size && end <= start:
+		return nil, nil // none of its rows are in this file
+	case end != file.Size:
+		return []byteRange{{start, end}}, nil
 	case e.New:
-		return os.Remove(path)
+		return nil, os.Remove(path)
 	}
-	if err := file.Truncate(e.Length); err != nil {
-		return err
+	return nil, store.CutBack(path, e.Length)
+}
+
+type byteRange struct{ from, to int64 }
+
+// errBuried refuses a file from whose middle rows must go. jobrun does not do that itself, since a program that takes
+// no locks may be writing to the file. The command keeps a copy, and does nothing if it is run again.
+func errBuried(path string, rows ...byteRange) error {
+	quote := func(text string) string { return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'" }
+	folder, name := filepath.Split(path)
+	file, backup := quote("./"+name), quote("./."+name+".before")
+	keep, at := "", int64(0)
+	for _, r := range rows {
+		if r.from > at {
+			keep += fmt.Sprintf("tail -c +%d %s | head -c %d; ", at+1, backup, r.from-at)
+		}
+		at = r.to
 	}
-	return file.Sync()
+	return fmt.Errorf("%s has rows in its bytes %d to %d that a crash left unconfirmed, and others have been written behind them. "+
+		"The unconfirmed rows will be written again, so stop whatever writes to the file, and remove them with: "+
+		"(cd %s && set -C && cat %s > %s && { %stail -c +%d %s; } >| %s)",
+		path, rows[0].from, at, quote(folder), file, backup, keep, at+1, backup, file)
 }
 
 // rotatedTo returns the name that the file of an append now has in its folder, if that is another.
 func (e journalEntry) rotatedTo() string {
-	if e.New || hasInode(string(e.Path), e.Inode) {
+	if e.New || store.HasInode(string(e.Path), e.Inode) {
 		return ""
 	}
 	folder := filepath.Dir(string(e.Path))
 	entries, _ := os.ReadDir(folder) // a file that cannot be found keeps its rows
 	for _, entry := range entries {
-		if info, err := entry.Info(); err == nil && info.Mode().IsRegular() && inodeOf(info) == e.Inode {
-			return filepath.Join(folder, entry.Name())
+		if path := filepath.Join(folder, entry.Name()); entry.Type().IsRegular() && store.HasInode(path, e.Inode) {
+			return path
 		}
 	}
 	return ""

@@ -21,19 +21,26 @@ func (in *Input) ownSchema() (*arrow.Schema, error) {
 	files := in.samples()
 	if len(files) == 0 {
 		format, err := in.formatOf(first)
-		switch g := parseGlob(first); {
+		switch g := in.parseGlob(first); {
 		case !g.literal && in.tellsNoFormat(first):
 			return nil, fmt.Errorf("%w, so the columns are unknown; declare a schema if there may be none", g.errNoMatch())
-		case err != nil || !isColumnar(format):
+		case err != nil || !format.hasSchema():
 			return nil, errNoSchema
 		case first == standard:
 			return nil, fmt.Errorf("%w (standard input is not read until the job runs)", errNoSchema)
 		}
 		return nil, fmt.Errorf("%s: %w, so its columns are unknown; declare a schema if it may be missing", first, os.ErrNotExist)
 	}
-	schemas, faults := in.readSchemas(files)
+	schemas, faults := make([]*arrow.Schema, len(files)), make([]error, len(files))
+	_ = eachIndex(len(files), runtime.GOMAXPROCS(0), func(i int) error {
+		schemas[i], faults[i] = (&reading{in: in, candidate: files[i]}).readSchema()
+		return nil
+	})
 	if !slices.ContainsFunc(schemas, func(s *arrow.Schema) bool { return s != nil }) {
-		return nil, faults[0]
+		if errors.Is(faults[0], errNoSchema) {
+			return nil, errNoSchema
+		}
+		return nil, fmt.Errorf("%s: %w", files[0].Path, faults[0])
 	}
 	// A file whose columns cannot be read fails the run, or is set aside, in its turn.
 	var fields []arrow.Field
@@ -57,30 +64,10 @@ func (in *Input) ownSchema() (*arrow.Schema, error) {
 	return schema.Of(fields...), nil
 }
 
-// readSchemas returns either a schema or a fault for each file.
-func (in *Input) readSchemas(files []candidate) ([]*arrow.Schema, []error) {
-	schemas, faults := make([]*arrow.Schema, len(files)), make([]error, len(files))
-	numbers := make([]int, len(files))
-	for i := range numbers {
-		numbers[i] = i
-	}
-	_ = each(numbers, runtime.GOMAXPROCS(0), func(i int) error {
-		path := files[i].path()
-		format, err := in.formatOf(path)
-		if err != nil || !isColumnar(format) {
-			faults[i] = errNoSchema
-		} else if schemas[i], err = readSchema(path, format); err != nil {
-			faults[i] = fmt.Errorf("%s: %w", path, err)
-		}
-		return nil
-	})
-	return schemas, faults
-}
-
 // samples returns the files that are there, or else the first that an earlier run has moved away.
 func (in *Input) samples() (files []candidate) {
 	list := func(g glob) []candidate {
-		found, _ := g.list() // the run reports what keeps it from listing
+		found, _ := g.list(in.store) // the run reports what keeps it from listing
 		return slices.DeleteFunc(found, func(file candidate) bool { return !file.regular })
 	}
 	for _, g := range in.globs() {
@@ -152,10 +139,10 @@ func wider(first, second arrow.DataType) arrow.DataType {
 
 // checkColumns refuses a file that has come with a further column since the job took its schema from the others.
 func (in *Input) checkColumns(file *reading) error {
-	if !in.schemaFromFiles || !isColumnar(file.format) {
+	if !in.schemaFromFiles || !file.format.hasSchema() {
 		return nil
 	}
-	columns, err := readSchema(file.path(), file.format)
+	columns, err := file.readSchema()
 	if err != nil {
 		return file.explain(err)
 	}

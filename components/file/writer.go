@@ -4,9 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"io/fs"
 	"maps"
-	"os"
 	"path/filepath"
 	"slices"
 	"strconv"
@@ -18,6 +16,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/jobrun/jobrun/components"
+	"github.com/jobrun/jobrun/internal/store"
 )
 
 // fileSet is what the staged, rolling and in-place writers share: it finds the file for each piece, and gathers the bytes.
@@ -57,10 +56,10 @@ func (s *fileSet) begin(head journalEntry) error {
 	if err := s.recover(dir, s.run.Saved); err != nil {
 		return fmt.Errorf("finishing the files of the last run: %w", err)
 	}
-	if err := makeFolder(s.root); err != nil {
+	if err := store.MakeFolder(s.root); err != nil {
 		return err
 	}
-	s.realRoot = realFolder(s.root)
+	s.realRoot = store.RealPath(s.root)
 	head.Run, head.Shape = s.run.ID, s.layout.shape()
 	if head.Root == "" {
 		head.Staging = storedPath(filepath.Join(s.root, fmt.Sprintf("%s%s-%x", stagingPrefix, s.run.ID, shortHash(dir))))
@@ -165,11 +164,11 @@ func (s *fileSet) claim(name string) (target, resolved string, err error) {
 		part = s.run.ID + "-" + part
 	}
 	path := s.absolute(strings.ReplaceAll(name, hole, part))
-	target = followLinks(path)
+	target = store.FollowLinks(path)
 	if below, ok := strings.CutPrefix(path, s.root+"/"); ok && target == path {
 		resolved = filepath.Join(s.realRoot, below)
 	} else {
-		resolved = realFolder(target)
+		resolved = store.RealPath(target)
 	}
 	atEnd := s.mode == staged || s.mode == rolling && !s.Path.Has("part")
 	return target, resolved, s.targets.claim(resolved, targetOwner{s.name, name}, atEnd)
@@ -181,7 +180,7 @@ func (s *fileSet) startStaged(f *outFile, target string, spooled bool) error {
 		return err
 	}
 	if s.always && s.IfExists == "replace" { // this is checked again in the end, but need not wait for it
-		if err := (markSurvey{}).checkNoStream(target); err != nil {
+		if err := (store.MarkSurvey{}).CheckNoStream(target); err != nil {
 			return err
 		}
 	}
@@ -199,30 +198,30 @@ func (s *fileSet) appends(target string) bool {
 }
 
 // inspect applies if_exists. It returns the file that is there, if any, and how rows are joined to what it keeps.
-func (s *fileSet) inspect(target string) (old fs.FileInfo, joint seam, err error) {
+func (s *fileSet) inspect(target string) (old *store.Info, joint seam, err error) {
 	joint = seam{Lead: s.layout.dialect.Start}
-	old, err = os.Stat(target)
+	info, err := store.Local.Stat(target)
 	switch {
 	case errors.Is(err, unix.ENOTDIR):
 		err = unfitPathError{fmt.Errorf("%s lies below a file, which is not a directory", target)}
 	case err != nil:
-		return nil, joint, unlessMissing(err)
-	case old.IsDir():
+		return nil, joint, store.UnlessMissing(err)
+	case info.Mode.IsDir():
 		err = unfitPathError{fmt.Errorf("%s is a folder; path needs the name of a file", target)}
-	case !old.Mode().IsRegular():
+	case !info.Mode.IsRegular():
 		err = unfitPathError{fmt.Errorf("%s is not a regular file", target)}
 	case s.appends(target):
-		file, err := openLocked(target, 0) // which waits for any append that another job is in the middle of
+		file, err := store.OpenLocked(target, 0) // which waits for any append that another job is in the middle of
 		if err != nil {
-			return nil, joint, unlessMissing(err)
+			return nil, joint, store.UnlessMissing(err)
 		}
 		defer file.Close()
-		joint, err = s.layout.dialect.seamOf(file.File, file.size)
-		return file.info, joint, err
+		joint, err = s.layout.dialect.seamOf(file.File, file.Size)
+		return &file.Info, joint, err
 	case s.IfExists != "replace":
 		err = fmt.Errorf("%s exists; remove it, or set if_exists to replace", target)
 	}
-	return old, joint, err
+	return &info, joint, err
 }
 
 // flush gives write the files that have enough waiting, or all that have any, with their text packed.
@@ -262,23 +261,27 @@ func (s *fileSet) openFiles() []*outFile {
 
 // each calls do for every item, on up to limit goroutines, and starts no more after a failure.
 func each[T any](items []T, limit int, do func(T) error) error {
+	return eachIndex(len(items), limit, func(i int) error { return do(items[i]) })
+}
+
+func eachIndex(n, limit int, do func(int) error) error {
 	var next atomic.Int64
 	work := func() error {
-		for i := next.Add(1); i <= int64(len(items)); i = next.Add(1) {
-			if err := do(items[i-1]); err != nil {
-				next.Store(int64(len(items)))
+		for i := int(next.Add(1)); i <= n; i = int(next.Add(1)) {
+			if err := do(i - 1); err != nil {
+				next.Store(int64(n))
 				return err
 			}
 		}
 		return nil
 	}
 	var group errgroup.Group
-	for range min(limit, len(items)) - 1 {
+	for range min(limit, n) - 1 {
 		group.Go(work)
 	}
 	return cmp.Or(work(), group.Wait())
 }
 
 func syncFolders(folders map[string]bool) error {
-	return each(slices.Collect(maps.Keys(folders)), parallelSyncs, syncPath)
+	return each(slices.Collect(maps.Keys(folders)), parallelSyncs, store.Sync)
 }

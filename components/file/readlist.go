@@ -4,39 +4,38 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
-	"os"
 	"reflect"
 	"slices"
 	"sync"
 
-	"github.com/zeebo/xxh3"
+	"github.com/jobrun/jobrun/internal/store"
 )
 
-// ledger lists the files that have been read, with their content. An entry is added only
-// after a checkpoint has recorded the file, so the ledger is never ahead of the output.
-type ledger struct {
+// readList lists the files that have been read, with their content. An entry is added only
+// after a checkpoint has recorded the file, so the read list is never ahead of the output.
+type readList struct {
 	path  string
+	files store.Store
 	place *place
 	// settings is the input's settingsHash.
 	settings string
 
 	mu      sync.Mutex
 	last    int64 // the number of the last line
-	entries map[storedPath]ledgerEntry
+	entries map[storedPath]listEntry
 	lines   int // in the file, where a later line overrides an earlier one
 	present int // at least this many of the entries' files are still there
 }
 
-type ledgerEntry struct {
+type listEntry struct {
 	candidate
 	line int
 }
 
-// ledgerLine is a line of the file. Numbers count on when the file is rewritten, and the first
+// listLine is a line of the file. Numbers count on when the file is rewritten, and the first
 // line has the Place, so that a line cannot go missing unnoticed. State format 1 has neither.
-type ledgerLine struct {
+type listLine struct {
 	candidate
 	Number int64  `json:"number,omitempty"`
 	Place  *place `json:"place,omitempty"`
@@ -46,8 +45,8 @@ type ledgerLine struct {
 const goneKept = 1000
 
 // open reads the file, which must reach the line that the checkpoint knows of.
-func (l *ledger) open(listed int64, component string) error {
-	lines, err := readRecords[ledgerLine](l.path)
+func (l *readList) open(listed int64, component string) error {
+	lines, err := readRecords[listLine](l.path)
 	if err != nil {
 		return err
 	}
@@ -71,7 +70,7 @@ func (l *ledger) open(listed int64, component string) error {
 	if err != nil {
 		return err
 	}
-	l.entries = make(map[storedPath]ledgerEntry, len(lines))
+	l.entries = make(map[storedPath]listEntry, len(lines))
 	for _, line := range lines {
 		line.Path = moved.apply(line.Path)
 		l.note(line.candidate)
@@ -82,23 +81,23 @@ func (l *ledger) open(listed int64, component string) error {
 	return nil
 }
 
-func (l *ledger) note(file candidate) {
-	l.entries[file.Path] = ledgerEntry{file, l.lines}
+func (l *readList) note(file candidate) {
+	l.entries[file.Path] = listEntry{file, l.lines}
 	l.lines++
 }
 
-func (l *ledger) lastNumber() int64 {
+func (l *readList) lastNumber() int64 {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return l.last
 }
 
 // enter notes the files, and returns their lines.
-func (l *ledger) enter(files []candidate) (text []byte) {
+func (l *readList) enter(files []candidate) (text []byte) {
 	for _, file := range files {
 		file.Relative = ""
 		l.last++
-		line := ledgerLine{candidate: file, Number: l.last}
+		line := listLine{candidate: file, Number: l.last}
 		if l.lines == 0 {
 			line.Place = l.place
 		}
@@ -109,7 +108,7 @@ func (l *ledger) enter(files []candidate) (text []byte) {
 }
 
 // unread returns the files that have not been read with the content that they have now.
-func (l *ledger) unread(files []candidate) ([]candidate, error) {
+func (l *readList) unread(files []candidate) ([]candidate, error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.present = len(files)
@@ -117,12 +116,12 @@ func (l *ledger) unread(files []candidate) ([]candidate, error) {
 	for _, file := range files {
 		known, ok := l.entries[file.Path]
 		ok = ok && (known.RefusedUnder == "" || known.RefusedUnder == l.settings)
-		if ok && known.stamp == file.stamp {
+		if ok && known.Stamp == file.Stamp {
 			continue
 		}
 		if ok && known.Size == file.Size && known.Hash != "" {
-			hash, err := hashFile(file.path())
-			if unlessMissing(err) != nil {
+			hash, err := file.hashContent(l.files)
+			if store.UnlessMissing(err) != nil {
 				return nil, err
 			}
 			if hash == known.Hash {
@@ -136,13 +135,13 @@ func (l *ledger) unread(files []candidate) ([]candidate, error) {
 	return unread, l.store(touched)
 }
 
-func (l *ledger) add(files []candidate) error {
+func (l *readList) add(files []candidate) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return l.store(files)
 }
 
-func (l *ledger) store(files []candidate) error {
+func (l *readList) store(files []candidate) error {
 	if len(files) == 0 {
 		return nil
 	}
@@ -161,16 +160,16 @@ func (l *ledger) store(files []candidate) error {
 }
 
 // rewrite drops the overridden lines, and all but the latest files that are gone.
-func (l *ledger) rewrite() error {
-	var present, gone []ledgerEntry
+func (l *readList) rewrite() error {
+	var present, gone []listEntry
 	for _, entry := range l.entries {
-		if _, err := os.Lstat(entry.path()); errors.Is(err, fs.ErrNotExist) {
+		if _, err := l.files.Stat(entry.path()); errors.Is(err, fs.ErrNotExist) {
 			gone = append(gone, entry)
 		} else {
 			present = append(present, entry)
 		}
 	}
-	byLine := func(a, b ledgerEntry) int { return cmp.Compare(a.line, b.line) }
+	byLine := func(a, b listEntry) int { return cmp.Compare(a.line, b.line) }
 	slices.SortFunc(gone, byLine)
 	slices.SortFunc(present, byLine)
 	var files []candidate
@@ -180,17 +179,4 @@ func (l *ledger) rewrite() error {
 	clear(l.entries)
 	l.lines, l.present = 0, len(present)
 	return replaceState(l.path, l.enter(files))
-}
-
-func hashFile(path string) (string, error) {
-	f, err := os.Open(path)
-	if err != nil {
-		return "", err
-	}
-	defer f.Close()
-	hash := xxh3.New()
-	if _, err := io.Copy(hash, f); err != nil {
-		return "", err
-	}
-	return fmt.Sprintf("%x", hash.Sum128().Bytes()), nil
 }

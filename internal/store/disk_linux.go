@@ -1,4 +1,4 @@
-package file
+package store
 
 import (
 	"errors"
@@ -9,14 +9,14 @@ import (
 
 const getLock, setLock = unix.F_OFD_GETLK, unix.F_OFD_SETLK
 
-// startWriteBack sends a range to the disk without waiting, so that the last sync has little left to do.
-func startWriteBack(f *os.File, offset, length int64) {
+// StartWriteBack sends a range to the disk without waiting, so that the last sync has little left to do.
+func StartWriteBack(f *os.File, offset, length int64) {
 	// It is only a hint. A fault of the disk shows in that sync.
 	_ = unix.SyncFileRange(int(f.Fd()), offset, length, unix.SYNC_FILE_RANGE_WRITE)
 }
 
-// reserve sets room aside for a later append, where the file system can.
-func reserve(f *os.File, offset, length int64) error {
+// Reserve sets room aside for a later append, where the file system can.
+func Reserve(f *os.File, offset, length int64) error {
 	err := unix.Fallocate(int(f.Fd()), unix.FALLOC_FL_KEEP_SIZE, offset, length)
 	if errors.Is(err, unix.ENOSPC) || errors.Is(err, unix.EDQUOT) {
 		return &os.PathError{Op: "append to", Path: f.Name(), Err: err}
@@ -24,8 +24,8 @@ func reserve(f *os.File, offset, length int64) error {
 	return nil
 }
 
-// renameIfFree moves a file in one step, unless the name is taken or the file system cannot do that.
-func renameIfFree(from, to string) bool {
+// RenameIfFree moves a file in one step, unless the name is taken or the file system cannot do that.
+func RenameIfFree(from, to string) bool {
 	return unix.Renameat2(unix.AT_FDCWD, from, unix.AT_FDCWD, to, unix.RENAME_NOREPLACE) == nil
 }
 
