@@ -51,6 +51,9 @@ func readBody(t *table, options csv.Options, content io.Reader) (*body, error) {
 			fault = notUTF8(int(record.Line))
 		case atHeader:
 			atHeader = false
+		case t.header != nil && string(record.Text) == t.header.text && (t.assumed || t.width > 1):
+			fault = fmt.Errorf("line %d repeats the header; if files were joined, read the parts with a wildcard or take "+
+				"the line out, and if it is a row, so is the first: say --header=false", record.Line)
 		case options.SkipFooter == 0 && b.mayBeFooter(record):
 			b.footer = append(b.footer, newLine(record, afterBlank))
 			fault = b.addHeld(len(b.footer) - longestFooter)
@@ -101,9 +104,13 @@ func (b *body) addHeld(n int) error {
 			return quoteError{fmt.Errorf("line %d: %w", l.number, l.fault)}
 		}
 		_, reach := l.filled()
+		if reach > b.most && b.header == nil && b.options.PadRows {
+			b.cells, b.most = append(b.cells, make([]csvColumn, reach-b.most)...), reach
+		}
 		if reach > b.most || l.width() > b.most+1 {
 			return quoteError{fmt.Errorf("line %d has %d cells, but the table has %d columns; a value with %q in it needs quotes "+
-				"or --escape, and --skip-rows or --skip-footer drop lines that are no rows",
+				"or --escape, --skip-rows or --skip-footer drop lines that are no rows, "+
+				"and without a header --short-rows=pad takes rows of any width",
 				l.number, l.width(), b.most, b.options.Delimiter)}
 		}
 		if l.width() < b.least {
@@ -111,7 +118,8 @@ func (b *body) addHeld(n int) error {
 				b.firstShort = *l
 			}
 			b.short++
-			if _, disagree := l.compare(b.columns); !b.options.PadRows && (disagree > 0 || l.width() == 1 || b.header == nil) {
+			agree, disagree := l.compare(b.columns)
+			if !b.options.PadRows && (disagree > 0 || l.width() == 1 || b.header == nil && agree == 0) {
 				return b.shortError(l)
 			}
 		}

@@ -15,6 +15,7 @@ type csvColumn struct {
 	marked, proven bool
 	grouped        bool // some number has a space or apostrophe between its digits
 	adorned        bool // some number needs number_format
+	endsInPlus     bool // as $150,000+ does, which is a sign only beside negative numbers
 	currencies     []string
 	nullWords      []string
 	unquoted       bool // some value other than a null word has no quotes
@@ -89,6 +90,7 @@ func (c *csvColumn) noteSpelling(text []byte) {
 		return
 	}
 	c.adorned = c.adorned || amount.Adorned
+	c.endsInPlus = c.endsInPlus || bytes.HasSuffix(text, []byte{'+'})
 	if amount.Currency != nil {
 		c.currencies = addOnce(c.currencies, amount.Currency)
 	}
@@ -122,6 +124,8 @@ func (c *csvColumn) choose(mark byte) (name, remark string) {
 	switch {
 	case !numeric:
 		return c.point.choose(true)
+	case c.endsInPlus && !reading.has(hasMinus):
+		return "string", `a plus after a number may mean "or more"`
 	case len(c.currencies) > 1:
 		return "string", "amounts in several currencies"
 	case (c.adorned || c.grouped) && !c.marked && c.currencies == nil: // (3) and 555 123 456 are not clearly numbers

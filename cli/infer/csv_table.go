@@ -62,6 +62,9 @@ func (t *table) fits(l *line) bool { return l.fault == nil && l.width() == t.wid
 // findClasses looks at the later rows first, as the earlier ones may be a title or the header.
 func (t *table) findClasses() {
 	rows := slices.DeleteFunc(slices.Clone(t.lines), func(l line) bool { return !t.fits(&l) })
+	if len(rows) == 2 && footerWords.MatchString(rows[1].cell(0)) { // only the header and the totals have this width
+		rows = slices.DeleteFunc(slices.Clone(t.lines), func(l line) bool { return l.fault != nil || l.number >= rows[1].number })
+	}
 	t.columns = make([]class, t.width)
 	for i := range t.columns {
 		t.columns[i] = usualClass(rows[len(rows)/2:], i)
@@ -74,7 +77,9 @@ func (t *table) findClasses() {
 func usualClass(rows []line, column int) class {
 	var counts [classCount]int
 	for i := range rows {
-		counts[rows[i].classes[column]]++
+		if column < rows[i].width() {
+			counts[rows[i].classes[column]]++
+		}
 	}
 	best := emptyClass
 	counts[emptyClass] = 0
@@ -182,10 +187,16 @@ func (t *table) findHeader() {
 	years := t.countYearsAboveOthers(first)
 	count, _ := first.filled()
 	unnamedIndex := first.cell(0) == "" && count == first.width()-1
+	// Numbers that count up as those of no row do may name the columns, and a long series surely does.
+	const shortSeries, longSeries = 3, 8
+	countsToo := func(row line) bool { return t.countLabels(&row) >= labels }
+	counts := agree == labels && labels >= shortSeries && t.start+1 < len(t.lines) && !slices.ContainsFunc(t.lines[t.start+1:], countsToo)
 	switch given := t.options.Header; {
 	case given == csv.NoHeader:
-	case given != "" || t.isHeader(first) || agree == labels && years >= 2:
+	case given != "" || t.isHeader(first) || agree == labels && years >= 2 || counts && labels >= longSeries:
 		t.header = first
+	case counts:
+		t.doubt = headerDoubt(first)
 	case agree > disagree && agree > years:
 	case agree > 0:
 		t.doubt = headerDoubt(first)
@@ -217,6 +228,9 @@ func (t *table) countYearsAboveOthers(l *line) (years int) {
 // resemblesRows reports whether some cell of a line of text is built like another in its column,
 // or repeats its neighbour where a row does too.
 func (t *table) resemblesRows(first *line) bool {
+	if t.start+1 < len(t.lines) && t.lines[t.start+1].text == first.text { // further down, it may be the header again
+		return true
+	}
 	for i := range first.cells {
 		own := mask(first.cell(i))
 		resembles := func(row line) bool {
@@ -236,6 +250,9 @@ func (t *table) resemblesRows(first *line) bool {
 var usualName = regexp.MustCompile(`(?i)(^|[^\pL])(id|key|code|value|type|title|label|text|description|comment|notes?|category|status|` +
 	`(first|last|user)?name|date|city|country|e?mail|address|url|question|col(umn)?|field)([^\pL]|$)|^[abx]$`)
 
+// abbreviation is a value such as USA, whose letter case does not set it apart from Peru.
+var abbreviation = regexp.MustCompile(`^\p{Lu}{1,4}$`)
+
 // standsOut reports whether a line of text differs from the rows as names do: by a usual word, by
 // letter case or digits, or by not being among the few values that its column repeats.
 func (t *table) standsOut(first *line) bool {
@@ -250,6 +267,7 @@ func (t *table) standsOut(first *line) bool {
 				texts[row.cell(i)], filled, alike = true, filled+1, alike || styleOf(row.cell(i)) == styleOf(name)
 			}
 		}
+		alike = alike || abbreviation.MatchString(name)
 		if usualName.MatchString(name) || name != "" && filled >= enough && (!alike || len(texts)*2 <= filled) {
 			return true
 		}
