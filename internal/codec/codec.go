@@ -21,6 +21,19 @@ type Target struct {
 	SetNull bool
 	// DropNanos cuts a time to whole microseconds instead of rejecting its row.
 	DropNanos bool
+	// Filter may be nil, and a format may ignore it.
+	Filter Filter
+}
+
+// Filter is a condition that the job applies to the rows later. A decoder may leave out those that it would drop.
+// Its records have the target's columns.
+type Filter interface {
+	Uses() *schema.Used
+	// Keep returns the rows for which the condition is true or fails, in ascending order, and never nil.
+	Keep(record arrow.Record) []int32
+	// MayKeep reports whether Keep may return a row whose values are null or within some bounds.
+	// Each record has one row, in which null stands for a bound that is not known.
+	MayKeep(least, most arrow.Record) bool
 }
 
 // Times returns how the target reads dates and times. The pattern may be nil.
@@ -44,6 +57,8 @@ type Decoded struct {
 	Rejects []schema.RowError
 	// Nulled counts the values that Target.SetNull replaced.
 	Nulled int
+	// Filtered counts the rows that were left out for Target.Filter.
+	Filtered int
 }
 
 // Decoder turns messages into rows.

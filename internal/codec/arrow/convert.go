@@ -91,14 +91,17 @@ func (c *Converter) Convert(record arrow.Record) codec.Decoded {
 	rows := int(record.NumRows())
 	state := &converting{times: c.target.Times(nil), setNull: c.target.SetNull}
 	var decoded codec.Decoded
-	columns := make([]arrow.Array, len(c.columns))
+	columns, sources := make([]arrow.Array, len(c.columns)), slices.Clone(record.Columns())
 	for i := range c.columns {
 		column := &c.columns[i]
-		columns[i] = column.whole(record.Columns(), rows, state)
+		columns[i] = column.coded(sources)
+		if columns[i] == nil {
+			columns[i] = column.whole(sources, rows, state)
+		}
 		if columns[i] != nil {
 			continue
 		}
-		built, copyRow := schema.NewBuilder(column.Type, rows), state.copier(column, record.Columns())
+		built, copyRow := schema.NewBuilder(column.Type, rows), state.copier(column, sources)
 		for row := range rows {
 			if err := copyRow(built, row); err != nil {
 				decoded.Rejects = append(decoded.Rejects, schema.RowError{Row: row, Err: err})
@@ -115,6 +118,24 @@ func (c *Converter) Convert(record arrow.Record) codec.Decoded {
 		decoded.Record = schema.TakeRecord(decoded.Record, decoded.Units, nil)
 	}
 	return decoded
+}
+
+// coded returns a dictionary-encoded source if it can stay so. Any other it expands in place.
+func (c *conversion) coded(sources []arrow.Array) arrow.Array {
+	if c.source < 0 {
+		return nil
+	}
+	from, ok := sources[c.source].(*schema.Coded)
+	if !ok {
+		return nil
+	}
+	type validUTF8 struct{}
+	valid := schema.Derive(from.Dictionary, validUTF8{}, func() bool { return eachIsUTF8(schema.TextsOf(from.Dictionary.Values)) })
+	if valid && c.Type.ID() == arrow.STRING && (c.Nullable || from.NullN() == 0) {
+		return from
+	}
+	sources[c.source] = schema.Plain(from)
+	return nil
 }
 
 // whole returns the column without copying its values, or nil if any needs converting or refusing.

@@ -19,10 +19,10 @@ type node struct {
 	arrow.Field
 	depth
 	children []*node
-	// column and newValues are set for a leaf.
+	// column, newValues and physical are set for a leaf.
 	column    int
 	newValues newValues
-	isInt96   bool
+	physical  parquet.Type
 }
 
 // depth says which of the entries of the leaves below a node are its rows.
@@ -80,7 +80,7 @@ func (t *tree) value(n pqschema.Node, d depth, nesting int) (*node, error) {
 	if !ok {
 		leaf := &node{Field: arrow.Field{Name: n.Name(), Nullable: true}, depth: d, column: t.leaves}
 		leaf.Type, leaf.newValues = t.leafType(n.(*pqschema.PrimitiveNode))
-		leaf.isInt96 = n.(*pqschema.PrimitiveNode).PhysicalType() == parquet.Types.Int96
+		leaf.physical = n.(*pqschema.PrimitiveNode).PhysicalType()
 		t.leaves++
 		return leaf, nil
 	}
@@ -166,7 +166,7 @@ func holds(declared, own arrow.DataType) bool {
 }
 
 func (n *node) pruned(declared arrow.DataType, used *schema.Used) *node {
-	if n.isInt96 {
+	if n.physical == parquet.Types.Int96 {
 		return n.int96As(declared)
 	}
 	if n.Type.ID() != declared.ID() {

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"encoding/binary"
 	"math/bits"
-	"slices"
 	"sync"
 
 	"github.com/apache/arrow-go/v18/parquet"
@@ -113,50 +112,4 @@ func (c chunk) describe(footer *metadata.ColumnChunkMetaDataBuilder, offset int6
 	}
 	footer.SetStats(c.statistics)
 	return footer.Finish(info, hasDictionary, false, pages)
-}
-
-// appendHybrid writes numbers of the given width in bits: long runs as a count and a value, the rest packed in eights.
-func appendHybrid(dst []byte, values []int16, width int) []byte {
-	const worthARun = 16
-	packed := 0 // where the values that wait to be packed begin
-	for at := 0; at < len(values); {
-		end := at + 1
-		if at+worthARun <= len(values) && values[at+worthARun-1] == values[at] {
-			for value := values[at]; end < len(values) && values[end] == value; {
-				end++
-			}
-		}
-		if end-at < worthARun {
-			at += 8
-			continue
-		}
-		dst = binary.AppendUvarint(appendPacked(dst, values[packed:at], width), uint64(end-at)<<1)
-		if dst = append(dst, byte(values[at])); width > 8 {
-			dst = append(dst, byte(values[at]>>8))
-		}
-		at, packed = end, end
-	}
-	return appendPacked(dst, values[packed:], width)
-}
-
-func appendPacked(dst []byte, values []int16, width int) []byte {
-	if len(values) == 0 {
-		return dst
-	}
-	eights := (len(values) + 7) / 8
-	dst = binary.AppendUvarint(dst, uint64(eights)<<1|1)
-	end := len(dst) + eights*width
-	dst = slices.Grow(dst, eights*width)
-	var word uint64
-	filled := 0
-	for _, value := range values {
-		word |= uint64(value) << filled
-		if filled += width; filled >= 32 {
-			dst, word, filled = binary.LittleEndian.AppendUint32(dst, uint32(word)), word>>32, filled-32
-		}
-	}
-	for ; len(dst) < end; word >>= 8 {
-		dst = append(dst, byte(word))
-	}
-	return dst
 }

@@ -4,8 +4,11 @@ import (
 	"cmp"
 	"errors"
 	"io"
+	"maps"
 	"slices"
 	"sync"
+
+	"github.com/apache/arrow-go/v18/parquet/metadata"
 )
 
 // cursor reads one leaf of a row group from start to end, a block at a time. Whichever executor
@@ -14,6 +17,7 @@ import (
 type cursor struct {
 	group *rowGroup
 	leaf  *node
+	meta  *metadata.ColumnChunkMetaData
 
 	mu     sync.Mutex
 	reader chunkReader
@@ -25,38 +29,59 @@ type cursor struct {
 	err   error
 }
 
-// block returns the leaf's share of a block. The caller holds mu.
-func (c *cursor) block(number int) (leafRun, error) {
-	for ; c.err == nil && c.next <= number; c.next++ {
-		var run leafRun
-		if run, c.err = c.readBlock(); c.err == nil && c.group.isWanted(c.next) {
-			c.ready[c.next] = run
-		}
+// prepare reads up to a block, unless another executor is at the cursor.
+func (c *cursor) prepare(block int) {
+	if c.mu.TryLock() {
+		c.readUpTo(block)
+		c.mu.Unlock()
 	}
-	run, ok := c.ready[number]
+}
+
+// take returns the leaf's share of a block.
+func (c *cursor) take(block int) (leafRun, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.readUpTo(block)
+	run, ok := c.ready[block]
 	if !ok {
 		return run, c.err
 	}
-	delete(c.ready, number)
+	delete(c.ready, block)
 	return run, nil
 }
 
+func (c *cursor) readUpTo(block int) {
+	maps.DeleteFunc(c.ready, func(block int, _ leafRun) bool { return c.group.isFinished(block) })
+	for ; c.err == nil && c.next <= block; c.next++ {
+		var run leafRun
+		run, c.err = c.readBlock()
+		if c.err == nil && !c.group.isFinished(c.next) {
+			c.ready[c.next] = run
+		}
+	}
+}
+
+func (c *cursor) listPages() (*io.SectionReader, []page, error) {
+	chunk, err := c.group.pagesOf(c.meta)
+	if err != nil {
+		return nil, nil, err
+	}
+	pages, err := listPages(chunk, c.meta.NumValues())
+	return chunk, pages, err
+}
+
 func (c *cursor) open() (chunkReader, error) {
-	meta, err := c.group.library.MetaData().ColumnChunk(c.leaf.column)
+	chunk, pages, err := c.listPages()
 	if err != nil {
 		return nil, err
 	}
-	chunk, err := c.group.pagesOf(meta)
-	if err != nil {
+	if err := verifyChecksums(chunk, pages); err != nil {
 		return nil, err
 	}
-	streams, err := verifyPages(chunk, meta.NumValues())
-	if err != nil {
-		return nil, err
-	}
-	if streams {
+	isRare := func(p page) bool { return !p.isCommon(c.leaf.depth) }
+	if slices.ContainsFunc(pages, page.isLarge) && !slices.ContainsFunc(pages, isRare) {
 		column := c.group.splitter.library.MetaData().Schema.Column(c.leaf.column)
-		if stream := newStream(chunk, meta.NumValues(), column, meta.Compression()); stream != nil {
+		if stream := newStream(chunk, pages, column, c.meta.Compression()); stream != nil {
 			return stream, nil
 		}
 	}

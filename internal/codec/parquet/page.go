@@ -31,8 +31,10 @@ type pageHeader struct {
 	// values is the number of values, or of a dictionary's entries.
 	values int32
 	// These have a meaning only for a dictionary and a data page of the first version.
-	encoding     parquet.Encoding
-	hybridLevels bool
+	encoding parquet.Encoding
+	// levelEncodings are those of the definition and the repetition levels.
+	levelEncodings [2]parquet.Encoding
+	extremes       extremes
 }
 
 func newProtocol(data *bytes.Buffer) thrift.TProtocol {
@@ -43,6 +45,7 @@ func newProtocol(data *bytes.Buffer) thrift.TProtocol {
 func parsePageHeader(data []byte) (h pageHeader, err error) {
 	ctx, rest := context.Background(), bytes.NewBuffer(data)
 	protocol := newProtocol(rest)
+	const statisticsField = 5
 	details := [4]int32{-1}
 	err = readStruct(protocol, func(id int16, kind thrift.TType) (err error) {
 		switch {
@@ -54,6 +57,9 @@ func parsePageHeader(data []byte) (h pageHeader, err error) {
 			h.checksum, h.hasChecksum = uint32(checksum), true
 		case kind == thrift.STRUCT:
 			err = readStruct(protocol, func(id int16, kind thrift.TType) (err error) {
+				if id == statisticsField && kind == thrift.STRUCT {
+					return h.extremes.read(protocol)
+				}
 				if id < 1 || int(id) > len(details) || kind != thrift.I32 {
 					return protocol.Skip(ctx, kind)
 				}
@@ -66,8 +72,23 @@ func parsePageHeader(data []byte) (h pageHeader, err error) {
 		return err
 	})
 	h.length, h.values, h.encoding = len(data)-rest.Len(), details[0], parquet.Encoding(details[1])
-	h.hybridLevels = details[2] == int32(parquet.Encodings.RLE) && details[3] == details[2]
+	h.levelEncodings = [2]parquet.Encoding{parquet.Encoding(details[2]), parquet.Encoding(details[3])}
 	return h, err
+}
+
+func (e *extremes) read(protocol thrift.TProtocol) error {
+	const maxValueField, minValueField = 5, 6
+	return readStruct(protocol, func(id int16, kind thrift.TType) (err error) {
+		switch {
+		case kind == thrift.STRING && id == maxValueField:
+			e.most, err = protocol.ReadBinary(context.Background())
+		case kind == thrift.STRING && id == minValueField:
+			e.least, err = protocol.ReadBinary(context.Background())
+		default:
+			err = protocol.Skip(context.Background(), kind)
+		}
+		return err
+	})
 }
 
 func readStruct(protocol thrift.TProtocol, field func(id int16, kind thrift.TType) error) error {
@@ -107,6 +128,7 @@ func appendPage(dst []byte, kind int32, size int, stored []byte, details ...int3
 
 var (
 	errPageHeader = errors.New("a page's header is damaged")
+	errChecksum   = errors.New("a page does not match its checksum")
 	errLargePage  = fmt.Errorf("a page is over the limit of %d MiB; write the file with smaller pages", maxPage>>20)
 )
 
@@ -131,36 +153,65 @@ func readPageHeader(chunk *io.SectionReader, at int64) (pageHeader, error) {
 	}
 }
 
-// verifyPages checks the headers of a column chunk with the given number of values, and the
-// checksums that it has. It reports whether the chunk has a large page, and only such as a stream can read.
-func verifyPages(chunk *io.SectionReader, values int64) (streams bool, err error) {
-	var buffer []byte
-	large, suited := false, true
+// page is a page's header, and where in its column chunk its content starts.
+type page struct {
+	pageHeader
+	start int64
+}
+
+func (p page) in(chunk *io.SectionReader) *io.SectionReader {
+	return io.NewSectionReader(chunk, p.start, int64(p.storedSize))
+}
+
+// isCommon reports whether a page is of a kind that is decoded here, and not by the library.
+// parquet-java names another encoding for levels that the column does not have.
+func (p page) isCommon(d depth) bool {
+	hybrid := (d.def == 0 || p.levelEncodings[0] == parquet.Encodings.RLE) && (d.rep == 0 || p.levelEncodings[1] == parquet.Encodings.RLE)
+	switch p.encoding {
+	case parquet.Encodings.Plain, parquet.Encodings.PlainDict, parquet.Encodings.RLEDict:
+		return p.kind == dictionaryPage || p.kind == dataPage && hybrid
+	}
+	return false
+}
+
+// isCoded reports whether a common page has indices into the dictionary.
+func (p page) isCoded() bool { return p.kind == dataPage && p.encoding != parquet.Encodings.Plain }
+
+func (p page) isLarge() bool { return p.kind != dictionaryPage && p.size > largePage }
+
+// listPages reads the headers of a column chunk with the given number of values.
+func listPages(chunk *io.SectionReader, values int64) (pages []page, err error) {
 	for at := int64(0); values > 0; {
 		if at >= chunk.Size() {
-			return false, fmt.Errorf("its pages lack %d values", values)
+			return nil, fmt.Errorf("its pages lack %d values", values)
 		}
 		h, err := readPageHeader(chunk, at)
 		if err != nil {
-			return false, err
+			return nil, err
 		}
-		at += int64(h.length)
-		if h.hasChecksum {
-			if buffer == nil {
-				buffer = make([]byte, min(chunk.Size(), 64<<10))
-			}
-			sum := crc32.NewIEEE()
-			if _, err := io.CopyBuffer(sum, io.NewSectionReader(chunk, at, int64(h.storedSize)), buffer); err != nil {
-				return false, err
-			}
-			if sum.Sum32() != h.checksum {
-				return false, errors.New("a page does not match its checksum")
-			}
-		}
-		at, suited = at+int64(h.storedSize), suited && h.canStream()
+		pages = append(pages, page{h, at + int64(h.length)})
+		at += int64(h.length) + int64(h.storedSize)
 		if h.kind != dictionaryPage {
-			values, large = values-int64(h.values), large || h.size > largePage
+			values -= int64(h.values)
 		}
 	}
-	return large && suited, nil
+	return pages, nil
+}
+
+func verifyChecksums(chunk *io.SectionReader, pages []page) error {
+	buffer := getBuffer(64 << 10)
+	defer putBuffer(buffer)
+	for _, p := range pages {
+		if !p.hasChecksum {
+			continue
+		}
+		sum := crc32.NewIEEE()
+		if _, err := io.CopyBuffer(sum, p.in(chunk), *buffer); err != nil {
+			return err
+		}
+		if sum.Sum32() != p.checksum {
+			return errChecksum
+		}
+	}
+	return nil
 }

@@ -2,13 +2,11 @@ package parquet
 
 import (
 	"bufio"
-	"bytes"
 	"encoding/binary"
 	"errors"
 	"io"
 	"math/bits"
 	"slices"
-	"unsafe"
 
 	"github.com/apache/arrow-go/v18/parquet"
 	"github.com/apache/arrow-go/v18/parquet/compress"
@@ -23,18 +21,9 @@ var largePage int32 = 2 << 20
 
 var errPageContent = errors.New("a page does not hold what its header says")
 
-// canStream reports whether a page is of a kind that a stream reads.
-func (h pageHeader) canStream() bool {
-	switch h.encoding {
-	case parquet.Encodings.Plain, parquet.Encodings.PlainDict, parquet.Encodings.RLEDict:
-		return h.kind == dictionaryPage || h.kind == dataPage && h.hybridLevels
-	}
-	return false
-}
-
 // newStream returns nil for a type or compression that is left to the library.
-func newStream(chunk *io.SectionReader, entries int64, column *pqschema.Column, compression compress.Compression) chunkReader {
-	p := pages{chunk: chunk, column: column, unpack: unpackers[compression], inChunk: entries}
+func newStream(chunk *io.SectionReader, list []page, column *pqschema.Column, compression compress.Compression) chunkReader {
+	p := pages{chunk: chunk, column: column, unpack: unpackers[compression], list: list}
 	if p.unpack == nil {
 		return nil
 	}
@@ -63,10 +52,10 @@ type pages struct {
 	column *pqschema.Column
 	unpack func(stored *io.SectionReader) (io.Reader, error)
 
-	next            int64 // where the next page starts
-	inChunk, inPage int64 // entries that have not been read
-	header          pageHeader
-	content         *bufio.Reader
+	list    []page // those that have not been opened
+	inPage  int64  // entries that have not been read
+	header  page
+	content *bufio.Reader
 	// texts holds the strings of the last read.
 	texts []byte
 }
@@ -78,7 +67,6 @@ type stream[T any] struct {
 
 	dictionary        []T
 	rep, def, indices hybrid
-	chosen            []int32
 	err               error
 }
 
@@ -86,22 +74,19 @@ func (s *stream[T]) Err() error { return s.err }
 func (*stream[T]) Close() error { return nil }
 
 func (s *stream[T]) HasNext() bool {
-	for s.inPage == 0 && s.inChunk > 0 && s.err == nil {
+	for s.inPage == 0 && len(s.list) > 0 && s.err == nil {
 		s.err = s.openPage()
 	}
 	return s.inPage > 0 && s.err == nil
 }
 
 func (s *stream[T]) openPage() (err error) {
-	if s.header, err = readPageHeader(s.chunk, s.next); err != nil {
-		return err
-	}
-	start, size := s.next+int64(s.header.length), int64(s.header.storedSize)
-	content, err := s.unpack(io.NewSectionReader(s.chunk, start, size))
+	s.header, s.list = s.list[0], s.list[1:]
+	content, err := s.unpack(s.header.in(s.chunk))
 	if err != nil {
 		return err
 	}
-	s.next, s.content = start+size, bufio.NewReaderSize(content, 32<<10)
+	s.content = bufio.NewReaderSize(content, 32<<10)
 	if s.header.kind == dictionaryPage {
 		s.dictionary, s.texts = make([]T, s.header.values), make([]byte, 0, s.header.size)
 		err, s.texts = errors.Join(s.readPlain(&s.pages, s.dictionary), s.endPage()), nil // the dictionary keeps them
@@ -114,11 +99,12 @@ func (s *stream[T]) openPage() (err error) {
 	if s.def, err = s.readLevels(s.column.MaxDefinitionLevel()); err != nil || s.header.encoding == parquet.Encodings.Plain {
 		return err
 	}
-	width, _ := s.content.ReadByte() // a page of nulls may lack it, and any other then lacks its indices too
-	if s.indices = (hybrid{source: s.content, width: int(width)}); width > 32 {
-		return errPageContent
+	indices, err := io.ReadAll(io.LimitReader(s.content, int64(s.header.size)))
+	if err != nil {
+		return err
 	}
-	return nil
+	s.indices, err = newIndices(slices.Grow(indices, slack))
+	return err
 }
 
 // endPage reads on to the checksum, with which gzip and zstd end.
@@ -129,14 +115,14 @@ func (p *pages) endPage() error {
 
 func (p *pages) readLevels(highest int16) (hybrid, error) {
 	if highest == 0 {
-		return hybrid{run: int(p.inPage)}, nil
+		return hybrid{left: int(p.inPage)}, nil
 	}
 	size, err := p.readLength()
-	levels := make([]byte, size)
+	levels := make([]byte, size, size+slack)
 	if err == nil {
 		_, err = io.ReadFull(p.content, levels)
 	}
-	return hybrid{source: bytes.NewReader(levels), width: bits.Len(uint(highest))}, err
+	return hybrid{data: levels, width: bits.Len(uint(highest))}, err
 }
 
 func (p *pages) readLength() (int, error) {
@@ -163,7 +149,8 @@ func (s *stream[T]) ReadBatchInPage(size int64, values []T, def, rep []int16) (e
 	if err == nil {
 		err = s.readValues(values[:defined])
 	}
-	if s.inPage, s.inChunk = s.inPage-entries, s.inChunk-entries; err == nil && s.inPage == 0 {
+	s.inPage -= entries
+	if err == nil && s.inPage == 0 {
 		err = s.endPage()
 	}
 	if errors.Is(err, io.EOF) { // which the cursor would take for the end of the chunk
@@ -173,34 +160,44 @@ func (s *stream[T]) ReadBatchInPage(size int64, values []T, def, rep []int16) (e
 }
 
 func (s *stream[T]) readValues(values []T) error {
-	if s.header.encoding == parquet.Encodings.Plain {
-		return s.readPlain(&s.pages, values)
+	if s.header.isCoded() {
+		return lookUp(&s.indices, s.dictionary, values)
 	}
-	s.chosen = slices.Grow(s.chosen[:0], len(values))[:len(values)]
-	if err := readHybrid(&s.indices, s.chosen); err != nil {
-		return err
-	}
-	for i, index := range s.chosen {
-		if uint(index) >= uint(len(s.dictionary)) {
-			return errPageContent
-		}
-		values[i] = s.dictionary[index]
-	}
-	return nil
+	return s.readPlain(&s.pages, values)
 }
 
-// readFixed takes the machine to be little-endian, as Arrow does.
 func readFixed[T any](p *pages, values []T) error {
-	var one T
-	_, err := io.ReadFull(p.content, unsafe.Slice((*byte)(unsafe.Pointer(unsafe.SliceData(values))), len(values)*int(unsafe.Sizeof(one))))
+	_, err := io.ReadFull(p.content, bytesOf(values))
 	return err
+}
+
+// readBuffered takes the texts that lie whole in the buffer, with one copy, and returns their number.
+func readBuffered[T ~[]byte](p *pages, values []T) (count int) {
+	window, _ := p.content.Peek(p.content.Buffered())
+	start := len(p.texts)
+	p.texts = append(p.texts, window...)
+	rest := p.texts[start:]
+	for ; count < len(values); count++ {
+		text, after, err := cutPrefixed(rest)
+		if err != nil {
+			break
+		}
+		values[count], rest = text, after
+	}
+	p.texts = p.texts[:len(p.texts)-len(rest)]
+	_, _ = p.content.Discard(len(window) - len(rest)) // they are buffered
+	return count
 }
 
 func readTexts[T ~[]byte](p *pages, values []T) (err error) {
 	p.texts = p.texts[:0]
 	length, prefixed := p.column.TypeLength(), p.column.PhysicalType() == parquet.Types.ByteArray
-	for i := range values {
+	for i := 0; i < len(values); i++ {
 		if prefixed {
+			i += readBuffered(p, values[i:])
+			if i == len(values) {
+				break
+			}
 			if length, err = p.readLength(); err != nil {
 				return err
 			}
@@ -213,44 +210,6 @@ func readTexts[T ~[]byte](p *pages, values []T) (err error) {
 		values[i] = p.texts[start:]
 		if _, err := io.ReadFull(p.content, values[i]); err != nil {
 			return err
-		}
-	}
-	return nil
-}
-
-// hybrid reads what appendHybrid writes.
-type hybrid struct {
-	source io.ByteReader
-	width  int
-	// run is how many numbers are left of a run, which are packed or else all word.
-	run    int
-	packed bool
-	word   uint64
-	filled int // bits of word
-}
-
-func readHybrid[T int16 | int32](h *hybrid, numbers []T) error {
-	for i := range numbers {
-		for h.run == 0 {
-			head, err := binary.ReadUvarint(h.source)
-			if err != nil {
-				return err
-			}
-			h.run, h.packed, h.word, h.filled = int(uint32(head>>1)), head&1 == 1, 0, 0
-			if h.packed {
-				h.run *= 8
-			}
-		}
-		for ; h.filled < h.width; h.filled += 8 {
-			next, err := h.source.ReadByte()
-			if err != nil {
-				return err
-			}
-			h.word |= uint64(next) << h.filled
-		}
-		numbers[i] = T(h.word & (1<<h.width - 1))
-		if h.run--; h.packed {
-			h.word, h.filled = h.word>>h.width, h.filled-h.width
 		}
 	}
 	return nil

@@ -208,7 +208,7 @@ func (v *varying[S]) read(def, rep []int16) (int, int, error) {
 		size += len(value)
 	}
 	if len(v.data)+size > maxText {
-		return 0, 0, fmt.Errorf("a batch of its rows has more than the limit of %d MiB", maxText>>20)
+		return 0, 0, errTooMuchText
 	}
 	data, ends := slices.Grow(v.data, size), slices.Grow(v.ends, n)
 	for _, value := range v.stored[:n] {
