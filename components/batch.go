@@ -126,6 +126,8 @@ type Output struct {
 	Rejects []Rejects
 	// Nulled counts the values that were set to null because they had the wrong type.
 	Nulled int
+	// Filtered counts the rows that a source left out, because the filter behind it would have dropped them.
+	Filtered int
 	// Duplicates counts the rows that a sink's server dropped because it had them already.
 	Duplicates int
 	// Rest may be set by a [Transform] that has emitted about [MaxEmitBytes], and has more to make from its batch.

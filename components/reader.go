@@ -88,6 +88,7 @@ func (m *Metadata[U]) Emit(out *Output, decoded Decoded, origin Origin, unit fun
 	out.Emit(batch)
 	out.Reject(Batch{Origin: origin}, decoded.Rejects...)
 	out.Nulled += decoded.Nulled
+	out.Filtered += decoded.Filtered
 }
 
 // Message is what a broker delivered. Its methods are those of [Origin], for one unit.

@@ -202,6 +202,7 @@ func (r *run) execute() error {
 	}
 	if !r.job.pruned {
 		r.graph.Prune(nil)
+		r.graph.PushDownFilters()
 	}
 	capacity := 0
 	for _, f := range r.flows {

@@ -262,6 +262,12 @@ func (t *task) call(n *node, method func(*components.Output) error) error {
 func (t *task) collect(n *node, out *components.Output) {
 	v := &t.visits[n.index]
 	n.nulled.Add(int64(out.Nulled))
+	if out.Filtered > 0 { // they count as if the filter had had them
+		n.rowsIn.Add(int64(out.Filtered))
+		n.rowsOut.Add(int64(out.Filtered))
+		filter := slices.IndexFunc(n.readers, func(reader *node) bool { return reader.Node == n.Filter })
+		n.readers[filter].rowsIn.Add(int64(out.Filtered))
+	}
 	if n.transform != nil {
 		v.rest = out.Rest
 	}

@@ -5,6 +5,7 @@ import (
 	"github.com/jobrun/jobrun/components/cluster"
 	"github.com/jobrun/jobrun/components/distribute"
 	"github.com/jobrun/jobrun/components/dryrun"
+	"github.com/jobrun/jobrun/executor/jobfile"
 )
 
 var (
@@ -15,6 +16,7 @@ var (
 	_ components.Saver        = (*Input)(nil)
 	_ distribute.Divider      = (*Input)(nil)
 	_ dryrun.Rereader         = (*Input)(nil)
+	_ jobfile.FilteredSource  = (*Input)(nil)
 	_ components.Sink         = (*Output)(nil)
 	_ components.Tuner        = (*Output)(nil)
 	_ components.CrossChecker = (*Output)(nil)
@@ -41,6 +43,7 @@ func (in *Input) Delivers() components.Delivers {
 // Traits implements [components.Tuner].
 func (o *Output) Traits() components.Traits {
 	traits := components.Traits{Publishes: components.AfterCheckpoint, Prints: o.Path.Text == standard || o.pattern == "/dev/stdout"}
+	traits.Coded = o.layout != nil && o.layout.format == "parquet" && o.direct()
 	if o.IfExists == "replace" && !o.fresh && o.mode != toDevice {
 		traits.Writes, traits.Replaces = components.WriteReplace, !o.AllowEmpty
 	}

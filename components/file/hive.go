@@ -234,21 +234,27 @@ func (b folderBlock) Decode() (codec.Decoded, error) {
 	if err != nil {
 		return decoded, err
 	}
-	read, rows := decoded.Record, int(decoded.Record.NumRows())
-	columns := make([]arrow.Array, len(b.values))
-	for i, field := range b.declared.Schema.Fields() {
+	read := decoded.Record
+	decoded.Record = b.addTo(read)
+	read.Release()
+	return decoded, nil
+}
+
+// addTo returns the declared columns, given those that were read from the file's content.
+func (f *folderColumns) addTo(read arrow.Record) arrow.Record {
+	rows := int(read.NumRows())
+	columns := make([]arrow.Array, len(f.values))
+	for i, field := range f.declared.Schema.Fields() {
 		if at := read.Schema().FieldIndices(field.Name); at != nil {
 			columns[i] = read.Column(at[0])
 		} else {
 			columns[i] = schema.Nulls(field.Type, rows)
 		}
-		if b.values[i] != nil && b.declared.Used.Has(field.Name) {
-			columns[i] = fillNulls(columns[i], b.values[i])
+		if f.values[i] != nil && f.declared.Used.Has(field.Name) {
+			columns[i] = fillNulls(columns[i], f.values[i])
 		}
 	}
-	decoded.Record = array.NewRecord(b.declared.Schema, columns, int64(rows))
-	read.Release()
-	return decoded, nil
+	return array.NewRecord(f.declared.Schema, columns, int64(rows))
 }
 
 // fillNulls puts the one row of value wherever the column is null.

@@ -140,7 +140,7 @@ func count(parts []part, firsts []int, decoded codec.Decoded) {
 			rowsBefore, _ = slices.BinarySearch(decoded.Units, int32(first))
 		}
 		own := sort.Search(len(rejects), func(i int) bool { return rejects[i].Row >= first })
-		parts[i].file.count(parts[i], rows > rowsBefore, rejects[own:], first)
+		parts[i].file.count(parts[i], rows > rowsBefore || decoded.Filtered > 0, rejects[own:], first)
 		rejects, rows = rejects[:own], rowsBefore
 	}
 }

@@ -232,6 +232,9 @@ func (r *reading) openAs(columns *arrow.Schema) error {
 	}
 	target := r.in.target
 	target.Schema = columns
+	if target.Filter != nil && r.folders != nil {
+		target.Filter = folderFilter{target.Filter, r.folders}
+	}
 	r.splitter, err = r.format.split(content, target)
 	return err
 }

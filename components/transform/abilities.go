@@ -8,6 +8,7 @@ import (
 	"github.com/jobrun/jobrun/components/cluster"
 	"github.com/jobrun/jobrun/components/distribute"
 	"github.com/jobrun/jobrun/components/dryrun"
+	"github.com/jobrun/jobrun/executor/jobfile"
 )
 
 var (
@@ -38,6 +39,7 @@ var (
 	_ dryrun.Rereader        = (*Generate)(nil)
 	_ components.Tuner       = (*Throttle)(nil)
 	_ components.Tuner       = (*Filter)(nil)
+	_ jobfile.Filterer       = (*Filter)(nil)
 	_ components.Tuner       = (*Map)(nil)
 	_ components.Tuner       = (*Discard)(nil)
 	_ dryrun.Sink            = (*Discard)(nil)

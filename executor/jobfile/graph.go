@@ -74,6 +74,8 @@ type Node struct {
 	Sources []*Node
 	// Tables are the edges that must have ended before this source is read.
 	Tables []*Edge
+	// Filter is the node whose condition was pushed down to this source, if any.
+	Filter *Node
 
 	entry             *entry
 	visiting, visited bool

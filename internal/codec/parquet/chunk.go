@@ -10,6 +10,9 @@ import (
 	"github.com/apache/arrow-go/v18/parquet/metadata"
 	pqschema "github.com/apache/arrow-go/v18/parquet/schema"
 	"github.com/apache/arrow/go/v15/arrow"
+	"github.com/apache/arrow/go/v15/arrow/bitutil"
+
+	"github.com/jobrun/jobrun/schema"
 )
 
 // A page ends with the run that brings it to either limit.
@@ -44,10 +47,10 @@ func (e *encoder) encodeChunk(column *pqschema.Column, runs []leafRun) chunk {
 	values, present := make([]arrow.Array, len(runs)), 0
 	for i, run := range runs {
 		values[i] = narrowed(run.dense(), column.PhysicalType())
-		c.entries, present = c.entries+int64(len(run.def)), present+values[i].Len()
+		c.entries, present = c.entries+int64(run.entries()), present+values[i].Len()
 	}
-	bounded := values
 	entries, indices := e.dictionary.encode(values, present)
+	bounded := values
 	if entries != nil {
 		c.encoding, bounded = parquet.Encodings.RLEDict, []arrow.Array{entries}
 		e.content = appendPlain(e.content[:0], bounded)
@@ -61,11 +64,15 @@ func (e *encoder) encodeChunk(column *pqschema.Column, runs []leafRun) chunk {
 	for len(runs) > 0 {
 		var n, count, held int
 		for size := int64(0); n < len(runs) && count < pageEntries && size < pageBytes; n++ {
-			count, held, size = count+len(runs[n].def), held+values[n].Len(), size+sizeOf(values[n], 0, values[n].Len())
+			count, held, size = count+runs[n].entries(), held+values[n].Len(), size+sizeOf(values[n], 0, values[n].Len())
 		}
 		e.content = e.content[:0]
-		e.appendLevels(runs[:n], column.MaxRepetitionLevel(), func(r leafRun) []int16 { return r.rep })
-		e.appendLevels(runs[:n], column.MaxDefinitionLevel(), func(r leafRun) []int16 { return r.def })
+		if runs[0].def == nil {
+			e.appendValidity(runs[:n], count, held)
+		} else {
+			e.appendLevels(runs[:n], column.MaxRepetitionLevel(), func(r leafRun) []int16 { return r.rep })
+			e.appendLevels(runs[:n], column.MaxDefinitionLevel(), func(r leafRun) []int16 { return r.def })
+		}
 		if entries == nil {
 			e.content = appendPlain(e.content, values[:n])
 		} else {
@@ -77,6 +84,26 @@ func (e *encoder) encodeChunk(column *pqschema.Column, runs []leafRun) chunk {
 	}
 	c.end = int64(len(e.pages))
 	return c
+}
+
+// appendValidity writes the definition levels of a column that is not nested as one run, for which its bitmaps are copied.
+func (e *encoder) appendValidity(runs []leafRun, rows, present int) {
+	start := len(e.content)
+	e.content = append(e.content, 0, 0, 0, 0)
+	if present == rows || present == 0 {
+		e.content = append(binary.AppendUvarint(e.content, uint64(rows)<<1), byte(min(present, 1)))
+	} else {
+		bitmap, at := schema.AllValid(rows), 0
+		for _, run := range runs {
+			if run.column.NullN() > 0 {
+				own, offset := schema.Validity(run.column)
+				bitutil.CopyBitmap(own, offset, run.column.Len(), bitmap, at)
+			}
+			at += run.column.Len()
+		}
+		e.content = append(binary.AppendUvarint(e.content, uint64(len(bitmap))<<1|1), bitmap...)
+	}
+	binary.LittleEndian.PutUint32(e.content[start:], uint32(len(e.content)-start-4))
 }
 
 func (e *encoder) appendLevels(runs []leafRun, highest int16, of func(leafRun) []int16) {

@@ -17,6 +17,8 @@ const (
 	mostDictionaryBytes = 1 << 20
 	// A column whose first values nearly all differ is given up on at once.
 	trialEntries = 2 << 10
+	// Clearing so many entries of a coded column's dictionary takes as long as hashing one row.
+	entriesForARow = 256
 )
 
 // dictionary numbers the distinct values of a column chunk. Its memory serves one chunk after another.
@@ -27,9 +29,12 @@ type dictionary struct {
 	keys    []uint64
 	limit   int
 	indices []int16
+	texts   schema.Texts
+	// recoded has, for each entry of a coded column's dictionary, its entry here, or 0 until that is looked up.
+	recoded []uint16
 }
 
-// encode returns the distinct values and the index of each value, or nil if that would not pay.
+// encode returns the distinct values and the index of each value, or nil if that would not pay. Both last until the next call.
 func (d *dictionary) encode(columns []arrow.Array, values int) (entries arrow.Array, indices []int16) {
 	d.limit = min(mostEntries, values/2)
 	width := bits.Len(uint(4 * d.limit))
@@ -89,26 +94,72 @@ func numberEntries[T int32 | int64](d *dictionary, t arrow.DataType, columns []a
 }
 
 func (d *dictionary) textEntries(t arrow.DataType, columns []arrow.Array) arrow.Array {
-	entries := schema.Texts{Offsets: []int32{0}}
+	d.texts = schema.Texts{Offsets: append(d.texts.Offsets[:0], 0), Data: d.texts.Data[:0]}
+	var known *schema.Dictionary // the one that d.recoded is for
 	for _, column := range columns {
-		texts := schema.TextsOf(column)
-		for row := range column.Len() {
-			text := texts.At(row)
-			key := textKey(text, texts.Data[texts.Offsets[row]:])
-			slot := d.find(key)
-			if *slot == 0 {
-				if !d.add(slot, key) || len(entries.Data)+len(text) > mostDictionaryBytes {
-					return nil
-				}
-				entries.Data = append(entries.Data, text...)
-				entries.Offsets = append(entries.Offsets, int32(len(entries.Data)))
-			} else if len(text) >= 8 && !bytes.Equal(text, entries.At(int(*slot-1))) {
-				return nil // two texts with one hash
-			}
-			d.indices = append(d.indices, int16(*slot-1))
+		coded, isCoded := column.(*schema.Coded)
+		if isCoded && coded.Dictionary != known && coded.Dictionary.Values.Len() <= entriesForARow*coded.Len() {
+			known = coded.Dictionary
+			d.recoded = append(d.recoded[:0], make([]uint16, known.Values.Len())...)
+		}
+		added := false
+		if isCoded && coded.Dictionary == known {
+			added = d.addCoded(coded)
+		} else {
+			added = d.addTexts(column)
+		}
+		if !added {
+			return nil
 		}
 	}
-	return schema.WrapTexts(t, entries, nil)
+	return schema.WrapTexts(t, d.texts, nil)
+}
+
+func (d *dictionary) addTexts(column arrow.Array) bool {
+	texts := schema.TextsOf(column)
+	for row := range column.Len() {
+		entry := d.entryOf(texts, row)
+		if entry == 0 {
+			return false
+		}
+		d.indices = append(d.indices, int16(entry-1))
+	}
+	return true
+}
+
+// addCoded looks up each of the column's entries once.
+func (d *dictionary) addCoded(column *schema.Coded) bool {
+	texts, recoded, start := schema.TextsOf(column.Dictionary.Values), d.recoded, len(d.indices)
+	indices := d.indices[start:][:len(column.Codes)]
+	for i, code := range column.Codes {
+		if recoded[code] == 0 {
+			d.indices = d.indices[:start+i]
+			recoded[code] = d.entryOf(texts, int(code))
+			if recoded[code] == 0 {
+				return false
+			}
+		}
+		indices[i] = int16(recoded[code] - 1)
+	}
+	d.indices = d.indices[:start+len(indices)]
+	return true
+}
+
+// entryOf finds or adds a text's entry, counted from 1. It returns 0 if the dictionary must be given up.
+func (d *dictionary) entryOf(texts schema.Texts, row int) uint16 {
+	text := texts.At(row)
+	key := textKey(text, texts.Data[texts.Offsets[row]:])
+	slot := d.find(key)
+	if *slot == 0 {
+		if !d.add(slot, key) || len(d.texts.Data)+len(text) > mostDictionaryBytes {
+			return 0
+		}
+		d.texts.Data = append(d.texts.Data, text...)
+		d.texts.Offsets = append(d.texts.Offsets, int32(len(d.texts.Data)))
+	} else if len(text) >= 8 && !bytes.Equal(text, d.texts.At(int(*slot-1))) {
+		return 0 // two texts with one hash
+	}
+	return *slot
 }
 
 // textKey is a short text itself with its length, and otherwise its hash. Rest is the text with what follows it.

@@ -62,7 +62,8 @@ func newFlatChunk(leaf *node, stored *io.SectionReader, pages []page, compressio
 	c.pages = make([]flatPage, len(pages))
 	var row int64
 	for i, p := range pages {
-		if p.kind != dataPage || !p.isCommon(leaf.depth) {
+		// Old versions of parquet-java understate a chunk's size, which the library allows for.
+		if p.kind != dataPage || !p.isCommon(leaf.depth) || p.start+int64(p.storedSize) > stored.Size() {
 			return nil
 		}
 		c.pages[i] = flatPage{page: p, first: row, end: row + int64(p.values)}

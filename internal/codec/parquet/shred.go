@@ -93,19 +93,23 @@ type levels struct {
 	def, rep []int16
 }
 
-func shredRecord(record arrow.Record) []leafRun {
-	top := levels{def: make([]int16, record.NumRows())}
-	// Columns without nulls, which most are, share their levels.
-	present := levels{def: slices.Repeat([]int16{1}, int(record.NumRows()))}
-	var leaves []leafRun
+// shredRecord gives a column that is not nested no levels, since its validity says the same.
+func shredRecord(leaves []leafRun, record arrow.Record) []leafRun {
 	for _, column := range record.Columns() {
-		if column.NullN() == 0 {
-			leaves = shred(leaves, column, present, 0)
+		if arrow.IsNested(column.DataType().ID()) {
+			leaves = shred(leaves, column, levels{def: make([]int16, column.Len())}.enter(column), 0)
 		} else {
-			leaves = shred(leaves, column, top.enter(column), 0)
+			leaves = append(leaves, leafRun{column: column})
 		}
 	}
 	return leaves
+}
+
+func (r leafRun) entries() int {
+	if r.def == nil {
+		return r.column.Len()
+	}
+	return len(r.def)
 }
 
 // shred adds the leaves of a column, which the levels have entered, and which lies within so many lists.
@@ -176,6 +180,9 @@ func (l levels) expand(offsets []int32, depth int16) levels {
 
 // dense returns the run's values without its nulls.
 func (r leafRun) dense() arrow.Array {
+	if r.def == nil {
+		return withoutNulls(r.column)
+	}
 	if r.rows == nil {
 		return r.column
 	}
@@ -184,4 +191,42 @@ func (r leafRun) dense() arrow.Array {
 		return r.column
 	}
 	return schema.Take(r.column, rows)
+}
+
+func withoutNulls(column arrow.Array) arrow.Array {
+	if column.NullN() == 0 {
+		return column
+	}
+	switch column := column.(type) {
+	case *schema.Coded:
+		return schema.WrapCoded(column.Dictionary, compact(column, column.Codes), nil)
+	case *array.Int32, *array.Date32, *array.Float32:
+		return schema.WrapValues(column.DataType(), compact(column, schema.Values[int32](column)), nil)
+	case *array.Int64, *array.Timestamp, *array.Float64:
+		return schema.WrapValues(column.DataType(), compact(column, schema.Values[int64](column)), nil)
+	case *array.String, *array.Binary:
+		texts := schema.TextsOf(column)
+		starts, ends := compact(column, texts.Offsets[:column.Len()]), compact(column, texts.Offsets[1:])
+		if len(starts) > 0 && slices.Equal(starts[1:], ends[:len(ends)-1]) { // no null has any bytes
+			texts.Offsets = append(starts, ends[len(ends)-1])
+			return schema.WrapTexts(column.DataType(), texts, nil)
+		}
+	}
+	rows := make([]int32, column.Len())
+	for row := range rows {
+		rows[row] = int32(row)
+	}
+	return schema.Take(column, compact(column, rows))
+}
+
+// compact returns those of the values, one for each row of a column with nulls, whose rows are not null.
+func compact[T int32 | int64](column arrow.Array, values []T) []T {
+	bitmap, offset := schema.Validity(column)
+	kept, count := make([]T, len(values)-column.NullN()+1), 0
+	for row, value := range values {
+		at := uint(offset + row)
+		kept[count] = value
+		count += int(bitmap[at>>3] >> (at & 7) & 1)
+	}
+	return kept[:count]
 }

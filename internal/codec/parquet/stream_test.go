@@ -41,7 +41,7 @@ func withoutChecksums(t testing.TB, compression compress.Compression) []byte {
 	return buffer.Bytes()
 }
 
-// FuzzRead holds a stream against the library. Without checksums not all damage shows, but the two must never give different rows.
+// FuzzRead holds flat chunks and streams against the library. Without checksums not all damage shows, but they must never give different rows.
 func FuzzRead(f *testing.F) {
 	f.Add(write(f, randomRecord(everyType, 5), "none", 1))
 	f.Add(write(f, randomRecord("{tags: [{a: string}]}", 20), "", 1))
@@ -49,7 +49,13 @@ func FuzzRead(f *testing.F) {
 		f.Add(withoutChecksums(f, compression))
 	}
 	f.Fuzz(func(t *testing.T, data []byte) {
+		flat, flatRefusal := read(data, codec.Target{})
+		undo := parquet.LeaveToLibrary()
 		whole, refusal := read(data, codec.Target{})
+		undo()
+		if refusal == nil && flatRefusal == nil && !slices.Equal(flat, whole) {
+			t.Errorf("flat chunks gave %q, and the library %q", flat, whole)
+		}
 		defer parquet.StreamAllPages()()
 		if streamed, err := read(data, codec.Target{}); err == nil && refusal == nil && !slices.Equal(streamed, whole) {
 			t.Errorf("a stream gave %q, and the library %q", streamed, whole)

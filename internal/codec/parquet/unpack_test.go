@@ -18,6 +18,12 @@ func StreamAllPages() (undo func()) {
 	return func() { largePage = usual }
 }
 
+// LeaveToLibrary has no column read as a flat chunk until undo is called.
+func LeaveToLibrary() (undo func()) {
+	readFlat = false
+	return func() { readFlat = true }
+}
+
 func TestSnappyIsReadWhateverItsPieces(t *testing.T) {
 	noise := make([]byte, 2*snappyPiece)
 	_, _ = rand.NewChaCha8([32]byte{}).Read(noise)

@@ -132,8 +132,10 @@ func (w *Writer) endGroup() {
 	w.filling, w.rows, w.bytes, w.encoding = nil, 0, 0, append(w.encoding, done)
 	go func() {
 		leaves := make([][]leafRun, w.schema.NumColumns())
+		var runs []leafRun
 		for _, record := range records {
-			for i, run := range shredRecord(record) {
+			runs = shredRecord(runs[:0], record)
+			for i, run := range runs {
 				leaves[i] = append(leaves[i], run)
 			}
 		}
@@ -194,6 +196,12 @@ func sizeOf(column arrow.Array, from, to int) int64 {
 		return 0
 	}
 	switch column := column.(type) {
+	case *schema.Coded: // as if it were expanded, which it may have to be
+		offsets, size := schema.Offsets(column.Dictionary.Values), int64(0)
+		for _, code := range column.Codes[from:to] {
+			size += int64(4 + offsets[code+1] - offsets[code])
+		}
+		return size
 	case *array.List:
 		offsets := schema.Offsets(column)
 		return int64(4*(to-from)) + sizeOf(column.ListValues(), int(offsets[from]), int(offsets[to]))
