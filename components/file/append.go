@@ -13,10 +13,10 @@ import (
 type pendingAppend struct {
 	// Skip is the length of the staged file's header.
 	Skip int64 `json:"skip"`
-	// Dialect is nil in state format 1. That has the target's length in Base, and the end of its last line in Mend.
-	Dialect *dialect `json:"dialect,omitempty"`
-	Base    int64    `json:"base,omitempty"`
-	Mend    []byte   `json:"mend,omitempty"`
+	// Dialect is empty in state format 1. That has the target's length in Base, and the end of its last line in Mend.
+	Dialect dialect `json:"dialect,omitzero"`
+	Base    int64   `json:"base,omitempty"`
+	Mend    []byte  `json:"mend,omitempty"`
 }
 
 // attempt is stored beside the staged file before its first byte is appended.
@@ -74,7 +74,7 @@ func (a *pendingAppend) lastAttempt(from string) (*attempt, error) {
 	case err == nil:
 		last := new(attempt)
 		return last, json.Unmarshal(data, last)
-	case a.Dialect == nil:
+	case a.Dialect.Format == "":
 		return &attempt{a.Base, seam{Lead: a.Mend}}, store.UnlessMissing(err)
 	}
 	return nil, store.UnlessMissing(err)
@@ -82,7 +82,7 @@ func (a *pendingAppend) lastAttempt(from string) (*attempt, error) {
 
 func (a *pendingAppend) begin(source *os.File, target *store.LockedFile) (err error) {
 	next := attempt{target.Size, seam{Lead: a.Mend}}
-	if a.Dialect != nil {
+	if a.Dialect.Format != "" {
 		if next.seam, err = a.Dialect.seamOf(target.File, target.Size); err != nil {
 			return err
 		}
@@ -100,19 +100,15 @@ func (a *pendingAppend) write(source *os.File, target *store.LockedFile, begun a
 	if err != nil || size == a.Skip && target.Size > 0 {
 		return err
 	}
-	var spelling dialect
-	if a.Dialect != nil {
-		spelling = *a.Dialect
-	}
 	w := &resumingWriter{target: target, at: begun.At}
 	err = writeAll(w, begun.Lead)
 	if err == nil && size > a.Skip {
-		err = spelling.copyRows(w, io.NewSectionReader(source, a.Skip, size-a.Skip), begun.LineEnd)
+		err = a.Dialect.copyRows(w, io.NewSectionReader(source, a.Skip, size-a.Skip), begun.LineEnd)
 	}
 	first := begun.At + int64(len(begun.Lead))
 	switch {
 	case errors.Is(err, errOtherBytes) && w.at/pageSize > first/pageSize:
-		return errBuried(target.Name(), byteRange{first, w.ownEnd(spelling.Lines && spelling.Compression == "" && spelling.Encoding == "")})
+		return errBuried(target.Name(), byteRange{first, w.ownEnd(a.Dialect.Lines && a.Dialect.Compression == "" && a.Dialect.Encoding == "")})
 	case err != nil:
 		target.TakeBack()
 	}

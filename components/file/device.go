@@ -81,29 +81,31 @@ func (d *device) write(ctx context.Context, pieces []piece) error {
 }
 
 func (d *device) writePiece(p piece) error {
-	separator := d.layout.dialect.pack(d.layout.separator)
-	if !d.started {
-		if err := d.start(); err != nil {
-			return err
-		}
-		separator = nil
+	var separator []byte
+	if d.started {
+		separator = d.layout.dialect.pack(d.layout.separator)
 	}
-	if p.record != nil {
+	switch err := d.start(); {
+	case err != nil:
+		return err
+	case p.record != nil:
 		return d.records.Write(p.record)
+	case p.packed:
+		return writeAll(d.file, separator, p.data)
 	}
-	if !p.packed {
-		p.data = d.layout.dialect.pack(p.data)
-	}
-	return writeAll(d.file, separator, p.data)
+	return writeAll(d.file, separator, d.layout.dialect.pack(p.data))
 }
 
 func (d *device) start() (err error) {
-	d.started = true
-	if d.layout.newWriter != nil {
+	switch {
+	case d.started:
+	case d.layout.newWriter != nil:
 		d.records, err = d.layout.newWriter(d.file, d.workers)
-		return err
+	default:
+		err = writeAll(d.file, d.layout.dialect.Start)
 	}
-	return writeAll(d.file, d.layout.start())
+	d.started = true
+	return err
 }
 
 // Prepare does nothing: the end of the file is what tells a reader that the run succeeded.
@@ -111,10 +113,8 @@ func (d *device) Prepare(context.Context, *components.Output) error { return nil
 
 func (d *device) Publish(ctx context.Context) error {
 	return d.interruptibly(ctx, func() error {
-		if !d.started {
-			if err := d.start(); err != nil {
-				return err
-			}
+		if err := d.start(); err != nil {
+			return err
 		}
 		if d.records != nil {
 			return d.records.Close()

@@ -1,15 +1,18 @@
 // Package file reads and writes files, standard input and standard output.
 //
-// An input lists its files (glob.go), waits for them to settle (settle.go), cuts each
-// into blocks (reading.go) unless it changes meanwhile (steady.go), hands those over as
-// chunks (bundle.go) and keeps track of the files it has finished (progress.go). A watch
-// first sees whether it can read the whole file (screen.go).
+// An input lists its files in a store (glob.go), waits for them to settle (settle.go), opens each (content.go), cuts it
+// into blocks (reading.go) unless it changes meanwhile (steady.go), hands those over as chunks (bundle.go) and keeps
+// track of the files that it has finished (progress.go). A watch first sees whether it can read the whole file (screen.go).
 //
-// An output encodes batches on the executors (stage.go) and writes them in order
-// (writer.go). Unless it appends behind a stream (inplace.go), it writes to a hidden staging
-// folder, from which finished files are renamed (publish.go) or appended (append.go). Jobs
-// take turns at a file (lock.go). What a crash leaves behind is listed in a journal
-// (journal.go), and put right by the next run (recover.go).
+// An output encodes batches on the executors (stage.go), finds the file for each piece (writer.go), and has one of four destinations:
+//
+//   - A run that ends writes to a hidden staging folder, and publishes all its files by a two-phase commit (staged.go).
+//   - A stream collects rows in such a folder, and publishes each file when it is full (rolling.go).
+//   - A stream without roll appends in place, if the format allows that (inplace.go).
+//   - Standard output and pipes get rows as they come (device.go).
+//
+// Publishing renames a file (publish.go) or appends it to another (append.go). What a crash leaves behind
+// is listed in a journal (journal.go), and put right by the next run (recover.go, undo.go).
 package file
 
 import "github.com/jobrun/jobrun/components"

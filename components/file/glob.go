@@ -3,6 +3,7 @@ package file
 import (
 	"fmt"
 	"io"
+	"math"
 	"path/filepath"
 	"strings"
 
@@ -135,7 +136,7 @@ func (c candidate) hashContent(s store.Store) (string, error) {
 	}
 	defer f.Close()
 	hash := xxh3.New()
-	_, err = io.CopyBuffer(hash, io.NewSectionReader(f, 0, c.Size), make([]byte, min(c.Size+1, 64<<10)))
+	_, err = io.CopyBuffer(hash, io.NewSectionReader(f, 0, math.MaxInt64), make([]byte, min(c.Size+1, 64<<10)))
 	return fmt.Sprintf("%x", hash.Sum128().Bytes()), err
 }
 

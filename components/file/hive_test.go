@@ -81,6 +81,13 @@ func TestAWatchDoesNotDropAColumnThatComesLater(t *testing.T) {
 	b.expect("out.jsonl", numbers(0, 1)+`{"n":1,"more":0}`+"\n")
 }
 
+func TestAFileWhoseNameLooksLikeATemplateIsRead(t *testing.T) {
+	b := newBed(t)
+	b.write("in/{{day}}.jsonl", numbers(0, 2))
+	b.run(input("in/{{day}}.jsonl"), output("out.jsonl"))
+	b.expect("out.jsonl", numbers(0, 2))
+}
+
 func TestAnAddressOrATemplateIsNeverALocalName(t *testing.T) {
 	b := newBed(t)
 	for _, c := range []struct{ in, out, want string }{

@@ -132,7 +132,7 @@ func (w *inPlaceWriter) announce(files ...*outFile) error {
 		w.recent = append(w.recent, entry)
 	}
 	// A line that a power cut tears spoils no other, so plain lines that are never taken back do without the sync.
-	return w.journal.write(w.run.Checkpoints || w.layout.compression != "" || !w.layout.dialect.Lines)
+	return w.journal.write(w.run.Checkpoints || w.layout.dialect.Compression != "" || !w.layout.dialect.Lines)
 }
 
 // Tick forgets the partitions that no longer get rows, and the appends that are final.

@@ -124,7 +124,7 @@ func checkLocal(p *components.Plan, key, path string) {
 		p.Fault(key, "%s takes local files, not %s:// addresses; mount or copy the files, "+
 			"or pass them through a pipe with path: \"-\"", key, match[2])
 	}
-	if found := template.FindString(written); found != "" {
+	if found := template.FindString(written); found != "" && !store.Exists(path) {
 		p.Fault(key, "%s is filled in only in an output's path; here, use a wildcard or a parameter such as ${day}", found)
 	}
 }

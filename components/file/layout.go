@@ -20,11 +20,9 @@ type layout struct {
 
 	encoder components.FileEncoder
 	charset encoding.Encoding
-	// compression is empty, gzip or zstd.
-	compression string
 	// These are in the file's character set.
-	header, separator, footer []byte
-	dialect                   dialect
+	separator, footer []byte
+	dialect           dialect
 
 	// newWriter starts a format that is written record by record.
 	newWriter components.NewFileWriter
@@ -45,19 +43,19 @@ func planLayout(p *components.Plan, given components.Format, path string, device
 	if l.encoder == nil {
 		return nil
 	}
-	if compressed(format) {
-		l.compression = format.Compression
-	}
-	l.header, l.separator, l.footer = l.encoder.Frame()
+	var header []byte
+	header, l.separator, l.footer = l.encoder.Frame()
 	l.dialect = dialect{
-		Format: l.format, Compression: l.compression, Encoding: format.Encoding,
-		Lines: !l.traits.Binary || l.traits.Verbatim, Heading: string(l.header), Quote: l.traits.Quote, Escape: l.traits.Escape,
+		Format: l.format, Encoding: format.Encoding, Lines: !l.traits.Binary || l.traits.Verbatim,
+		Heading: string(header), Start: header, Quote: l.traits.Quote, Escape: l.traits.Escape,
 	}
 	if err := l.useCharset(format.Encoding); err != nil {
 		p.Fault("format.encoding", "%w", err)
 		return nil
 	}
-	l.dialect.Start = l.start()
+	if compressed(format) { // even without a header, since an empty file is not valid gzip or zstd
+		l.dialect.Compression, l.dialect.Start = format.Compression, compress(nil, l.dialect.Start, format.Compression)
+	}
 	return l
 }
 
@@ -69,9 +67,9 @@ func (l *layout) useCharset(name string) (err error) {
 		return fmt.Errorf("%s is written as UTF-8, which all its readers take", l.format)
 	}
 	if needsMark(l.charset) {
-		l.header = append([]byte(byteOrderMark), l.header...)
+		l.dialect.Start = append([]byte(byteOrderMark), l.dialect.Start...)
 	}
-	for _, text := range []*[]byte{&l.header, &l.separator, &l.footer} {
+	for _, text := range []*[]byte{&l.dialect.Start, &l.separator, &l.footer} {
 		if *text, err = l.charset.NewEncoder().Bytes(*text); err != nil {
 			return fmt.Errorf("a column's name has a character that %s lacks", name)
 		}
@@ -86,7 +84,7 @@ func (l *layout) shape() string {
 	if l.appendable() {
 		return ""
 	}
-	return fmt.Sprintf("%s %s %q %s", l.format, l.compression, l.footer, schema.Describe(l.columns.Fields()))
+	return fmt.Sprintf("%s %s %q %s", l.format, l.dialect.Compression, l.footer, schema.Describe(l.columns.Fields()))
 }
 
 // appendRows adds as text the rows that the format and the character set can hold, and returns the others.
@@ -113,12 +111,4 @@ func (l *layout) appendRows(dst []byte, record arrow.Record) ([]byte, []schema.R
 		failed = append(failed, schema.RowError{Row: failure.Row + int(half), Err: failure.Err})
 	}
 	return append(dst, rest...), failed
-}
-
-// start returns the first bytes of a file. Unlike an empty file, they are valid gzip or zstd.
-func (l *layout) start() []byte {
-	if l.compression == "" {
-		return l.header
-	}
-	return compress(nil, l.header, l.compression)
 }

@@ -87,7 +87,7 @@ func (s *fileSet) planMove(from, to string, contested bool, marks store.MarkSurv
 		return m, err
 	}
 	if s.appends(to) && (old != nil || contested) {
-		m.Append = &pendingAppend{Skip: int64(len(s.layout.dialect.Start)), Dialect: &s.layout.dialect}
+		m.Append = &pendingAppend{Skip: int64(len(s.layout.dialect.Start)), Dialect: s.layout.dialect}
 	}
 	m.Keep = s.IfExists == "fail" && contested
 	if old == nil {

@@ -208,9 +208,9 @@ func (o *Output) encode(s *encoded, name string, r *rows, from, to int) (failed 
 		return failed
 	}
 	p := piece{name: name, data: s.text[start:], packed: size >= packSize}
-	if p.packed && o.layout.compression != "" {
+	if p.packed && o.layout.dialect.Compression != "" {
 		at := len(s.packed)
-		s.packed = compress(s.packed, p.data, o.layout.compression)
+		s.packed = compress(s.packed, p.data, o.layout.dialect.Compression)
 		p.data, s.text = s.packed[at:], s.text[:start]
 	}
 	if size > 0 {

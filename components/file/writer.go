@@ -245,7 +245,7 @@ func (s *fileSet) flush(all bool, write func(due []*outFile) error) error {
 		defer func(spare []byte) { only.loose = spare[:0] }(only.loose)
 	}
 	workers := 1
-	if s.layout.compression != "" {
+	if s.layout.dialect.Compression != "" {
 		workers = s.run.Executors
 	}
 	_ = each(due, workers, func(f *outFile) error { f.packLoose(s.layout); return nil })
