@@ -175,3 +175,23 @@ func TestRunningTotalsAreExactThroughKillsAndInterrupts(t *testing.T) {
 	w.run("job.yaml").expect(0)
 	expectFile(w, "out.csv", fmt.Sprintf("rows,n\n%d,%[1]d\n", rounds+1))
 }
+
+func TestAChangedFileIsNotAddedToRunningTotalsUnasked(t *testing.T) {
+	w := newWorkspace(t)
+	job := newFilesJob(w) + `  out: {type: file_output, from: sums, path: out.csv, if_exists: replace}
+  sums: {type: aggregate, from: in, group_by: k, columns: {n: sum(n)}}`
+	w.write("job.yaml", job)
+	deliver(w, "a,100 b,5").expect(0)
+	deliver(w, "a,1").expect(0)
+	w.write("in/000.csv", "k,n\na,10\nb,5\n")
+	w.run("job.yaml").expect(1, "000.csv has changed", "remember: true", "--reset in sums")
+	expectFile(w, "out.csv", "k,n\na,101\nb,5\n")
+
+	w.run("state", "job.yaml", "--reset", "in", "sums").expect(0)
+	w.run("job.yaml").expect(0)
+	expectFile(w, "out.csv", "k,n\na,11\nb,5\n")
+
+	w.write("in/000.csv", "k,n\nb,2\n")
+	w.run(w.write("job.yaml", strings.Replace(job, "group_by", "remember: true, group_by", 1))).expect(0)
+	expectFile(w, "out.csv", "k,n\na,11\nb,7\n")
+}

@@ -14,6 +14,7 @@ import (
 
 // CrossCheck refuses a move_to from which the job would read its files again.
 func (in *Input) CrossCheck(p *components.Plan, all []*components.Plan) {
+	in.job = all
 	in.mayBeMissing = in.mayBeMissing || outputsAllowEmpty(p.Name, all)
 	for _, other := range all {
 		reader, ok := other.Component.(*Input)

@@ -31,6 +31,7 @@ type Input struct {
 	Stop       *components.Stop  `yaml:"stop" doc:"When watch ends: idle, to which the time for a file to be found and to settle is added, or after. Without it, it runs until signalled."`
 
 	plan     *components.Plan
+	job      []*components.Plan
 	charset  encoding.Encoding
 	target   components.Target
 	metadata *components.Metadata[unit]

@@ -126,7 +126,8 @@ func (in *Input) scan() ([]candidate, error) {
 		}
 	}
 	if in.remembers() {
-		return in.progress.list.unread(files)
+		unread, err := in.progress.list.unread(files)
+		return unread, errors.Join(err, in.refuseRecount(unread))
 	}
 	return files, nil
 }
