@@ -130,14 +130,14 @@ type Output struct {
 	Filtered int
 	// Duplicates counts the rows that a sink's server dropped because it had them already.
 	Duplicates int
-	// Rest may be set by a [Transform] that has emitted about [MaxEmitBytes], and has more to make from its batch.
+	// Rest may be set by a [Transform] or [Merge] that has emitted about [MaxEmitBytes], and has more to make from its batch.
 	Rest *Rest
 }
 
 // MaxEmitBytes is about the most that one call should add to the rows that it was given.
 const MaxEmitBytes = 4 << 20
 
-// Rest is the work that a transform puts off until what it has emitted is confirmed. The batch stays valid for it.
+// Rest is the work that a component puts off until what it has emitted is confirmed. The batch stays valid for it.
 type Rest struct {
 	// Row is the first row of Batch that is not done. Nothing more is emitted or rejected for those before it.
 	Batch Batch

@@ -46,6 +46,12 @@ func (r *replay) record(record state.Record) error {
 			err = r.batch(n, event, record.Emitted[n.Name] > 0, &out)
 		}
 		emitted[n.Name] += n.discard(out)
+		for err == nil && out.Rest != nil {
+			rest := out.Rest
+			out = components.Output{}
+			err = rest.Emit(&out)
+			emitted[n.Name] += n.discard(out)
+		}
 		if err != nil {
 			return named(n.Name, fmt.Errorf("repeating the journal: %w", err))
 		}
@@ -89,7 +95,6 @@ func (r *replay) batch(n *node, event state.Event, gaveRows bool, out *component
 	if err != nil {
 		return err
 	}
-	defer record.Release()
 	pinned := &expr.Pinned{Record: record, Moment: expr.Moment(event.Moment)}
 	if event.Moment.Now.IsZero() {
 		pinned.Now = r.estimateNow(gaveRows)

@@ -10,7 +10,7 @@ import (
 	"github.com/jobrun/jobrun/components"
 )
 
-// A transform can make far more than it is given. It then emits a part and leaves a
+// A transform or step can make far more than it is given. It then emits a part and leaves a
 // components.Rest, and the task passes the nodes behind it in several rounds, each of which
 // is freed before the next. Steps and sinks keep their turn for the task until its last round.
 
@@ -40,7 +40,7 @@ func (v *visit) unfinished() bool { return v.frontier != nil }
 func (t *task) work(n *node) error {
 	v := &t.visits[n.index]
 	if rest := v.rest; rest != nil && t.resumed == n {
-		v.rest = nil
+		v.rest, v.made = nil, nil // what a step has made is left to the garbage collector, since origins may still read it
 		if err := t.call(n, rest.Emit); err != nil {
 			return err
 		}
@@ -157,13 +157,16 @@ func (t *task) furthestBehind() *node {
 
 // carryOver forgets the round that has ended, and retains the input that the visit still needs.
 func (v *visit) carryOver() {
-	v.owned, v.batches, v.inputs, v.merges, v.pieces = nil, nil, nil, nil, nil
+	v.owned, v.batches, v.inputs, v.pieces = nil, nil, nil, nil
 	keep := func(batch components.Batch) { v.owned = append(v.owned, batch.Same().Record) }
 	if v.rest != nil {
 		keep(v.rest.Batch)
 	}
 	for _, batch := range v.queue {
 		keep(batch)
+	}
+	for _, staged := range v.merges {
+		keep(staged.batch)
 	}
 	for _, held := range v.held {
 		keep(held.Batch)

@@ -50,7 +50,7 @@ type task struct {
 
 	visits    []visit
 	unvisited atomic.Int32
-	// round counts the times that the task has gone round again, and resumed is the transform that goes on in this one.
+	// round counts the times that the task has gone round again, and resumed is the transform or step that goes on in this one.
 	round   int
 	resumed *node
 	// spoiled says that some part failed or was skipped, so the task must not be acknowledged.
@@ -71,7 +71,7 @@ type visit struct {
 	frontier frontier
 	sent     unitCount
 
-	merges []components.Merge
+	merges []stagedBatch
 	inputs []components.Batch // of a receiver
 	pieces []*piece
 
@@ -87,6 +87,12 @@ type visit struct {
 	saved    []byte
 	didSave  bool
 	snapshot *state.Snapshot
+}
+
+// stagedBatch is a step's input that waits for its turn.
+type stagedBatch struct {
+	batch components.Batch
+	merge components.Merge
 }
 
 // do runs one call of a component. After a failure of the run it runs nothing.
@@ -170,7 +176,7 @@ func (t *task) stage(n *node, batch components.Batch) error {
 	return t.call(n, func(out *components.Output) error {
 		merge, err := n.step.Stage(batch, out)
 		if merge != nil {
-			v.merges = append(v.merges, merge)
+			v.merges = append(v.merges, stagedBatch{batch, merge})
 		}
 		return err
 	})
@@ -204,6 +210,9 @@ func (n *node) turnLoop() {
 			p.collect()
 		}
 		t.do(n, &n.serial, func() error { return t.takeTurn(n) })
+		if t.visits[n.index].rest != nil {
+			t.advance(n)
+		}
 		if t.actor == n {
 			close(t.acted)
 		}
@@ -221,12 +230,12 @@ func (t *task) takeTurn(n *node) error {
 			return err
 		}
 	}
-	for _, merge := range v.merges {
-		if err := t.call(n, merge); err != nil {
+	for ; v.rest == nil && len(v.merges) > 0; v.merges = v.merges[1:] {
+		if err := t.call(n, v.merges[0].merge); err != nil {
 			return err
 		}
 	}
-	if v.unfinished() {
+	if v.rest != nil || v.unfinished() {
 		return nil
 	}
 	if t.actor == n {
@@ -268,7 +277,7 @@ func (t *task) collect(n *node, out *components.Output) {
 		filter := slices.IndexFunc(n.readers, func(reader *node) bool { return reader.Node == n.Filter })
 		n.readers[filter].rowsIn.Add(int64(out.Filtered))
 	}
-	if n.transform != nil {
+	if out.Rest != nil {
 		v.rest = out.Rest
 	}
 	_, hasMain := n.Port(components.MainPort)

@@ -233,3 +233,53 @@ components:
 		}
 	}
 }
+
+// The pairs take 200 MB. The lookup gives its rows in parts too.
+func TestAJoinPassesOnMatchesThatFarExceedMemory(t *testing.T) {
+	w := newWorkspace(t)
+	w.run(w.write("job.yaml", `
+memory: 16MiB
+components:
+  table: {type: generate, rows: 2, columns: {k: "1", text: "repeat('x', 100000)"}}
+  right: {type: generate, rows: 20, columns: {k: "1", ts: timestamp_seconds(0), r: n}}
+  left: {type: generate, rows: 50, columns: {k: "1", ts: timestamp_seconds(0), l: n}}
+  wide: {type: lookup, from: left, with: table, keys: k, match: all}
+  pairs: {type: join, from: wide, with: right, keys: k, time: ts, within: 1s, columns: [r]}
+  totals:
+    type: aggregate
+    from: pairs
+    columns: {n: count(*), different: count(distinct l * 100 + r), bytes: sum(length(text))}
+  out: {type: file_output, from: totals, path: out.csv}
+`)).expect(0)
+	expectFile(w, "out.csv", "n,different,bytes\n2000,1000,200000000\n")
+}
+
+func TestAJoinRepeatsSwollenMatchesAfterAKill(t *testing.T) {
+	w, stream := newWorkspace(t), startEventStream(t)
+	w.write("job.yaml", `
+name: swell
+single_copy: true
+checkpoint_every: 1h
+components:
+  events: `+stream.input("a")+`
+  wide: {type: map, from: events, add: {text: "repeat('x', 100000)"}}
+  pairs: {type: join, from: wide, with: events, keys: k, time: ts, within: 1s, columns: {at: ts}}
+  keys: {type: map, from: pairs, columns: [k]}
+  out: {type: file_output, from: keys, path: out.jsonl}
+`)
+	for _, events := range []int{20, 40} {
+		for range 20 {
+			stream.publish(eventAt(1, 0))
+		}
+		p := w.start("job.yaml")
+		must.Await(t, "the pairs", func() bool { return len(w.lines("out.jsonl")) >= events*events })
+		must.Await(t, "the acknowledgements", func() bool {
+			consumer, err := stream.js.Consumer(t.Context(), "EVENTS", "a")
+			return err == nil && consumer.CachedInfo().NumAckPending == 0
+		})
+		p.signal(syscall.SIGKILL)
+		if got := len(w.lines("out.jsonl")); got != events*events {
+			t.Fatalf("%d events have given %d pairs", events, got)
+		}
+	}
+}

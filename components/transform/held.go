@@ -90,15 +90,6 @@ func checkMemory(size, memory int64, what, remedy string) error {
 	return fmt.Errorf("%s more than the job's `memory` of %.4g MiB; raise it, or %s", what, float64(memory)/(1<<20), remedy)
 }
 
-// matchLimit bounds the bytes that the matches of one batch may take. Several batches are in
-// flight at once, and a column holds no more than 2 GiB.
-func matchLimit(memory int64) int { return int(min(max(memory/4, schema.MaxRecordBytes), 1<<30)) }
-
-func errTooManyMatches(memory int64) error {
-	return fmt.Errorf("the matches of one batch of rows take more than %d MiB, which is their share of the job's `memory`; "+
-		"check that the keys tell the rows apart", matchLimit(memory)>>20)
-}
-
 // refuseEndless reports a step that gives its rows at the end of its input, if there is no end.
 func refuseEndless(p *components.Plan, remedy string) {
 	if p.Upstream.Endless {

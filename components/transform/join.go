@@ -63,7 +63,7 @@ func (j *Join) Plan(p *components.Plan) {
 	fresh := func() *keyed.Join {
 		state := keyed.NewJoin(j.Within, left, right)
 		if j.ordered {
-			state.KeepOrder(j.memory)
+			state.KeepOrder()
 		}
 		return state
 	}
@@ -83,21 +83,24 @@ func (j *Join) Stage(batch components.Batch, out *components.Output) (components
 	if side == keyed.Left {
 		values = batch.Record.Columns()
 	}
-	staged := keyed.JoinBatch{
+	staged := &keyed.JoinBatch{
 		Side: side, From: from, Times: schema.Values[int64](columns[0]),
 		Keys: keyed.EncodeKeys(keys, batch.Len(), nil), Keyless: keyed.AnyNull(keys), Rows: keyed.EncodeRows(values, batch.Len()),
 	}
-	return func(out *components.Output) error {
-		defer staged.Keys.Release()
-		defer staged.Rows.Release()
+	var merge components.Merge
+	merge = func(out *components.Output) error {
 		results := j.results()
 		emitUntimely(out, late, batch, j.state.Add(staged, results))
-		if results.Full() {
-			return errTooManyMatches(j.memory)
-		}
 		j.emit(results, out)
+		if staged.Done < batch.Len() {
+			out.Rest = &components.Rest{Batch: batch, Row: staged.Done, Emit: merge}
+		} else {
+			staged.Keys.Release()
+			staged.Rows.Release()
+		}
 		return checkMemory(j.state.Size(), j.memory, "the rows that wait for a partner need", "shorten `within` or `lateness`")
-	}, nil
+	}
+	return merge, nil
 }
 
 // Tick implements [components.Ticker]. Where every input ends, the end of one says nothing about its times.

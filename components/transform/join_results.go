@@ -2,7 +2,6 @@ package transform
 
 import (
 	"fmt"
-	"math"
 	"strconv"
 
 	"github.com/apache/arrow/go/v15/arrow"
@@ -33,10 +32,7 @@ func (r *joinedRows) add(left, right keyed.JoinRow) {
 }
 
 func (j *Join) results() *joinResults {
-	results := &joinResults{room: matchLimit(j.memory)}
-	if j.ordered { // they have been counted as state
-		results.room = math.MaxInt
-	}
+	results := &joinResults{room: components.MaxEmitBytes}
 	if !j.inner() {
 		results.nulls = keyed.NullRow(len(j.added))
 	}
@@ -44,9 +40,9 @@ func (j *Join) results() *joinResults {
 }
 
 func (r *joinResults) Pair(left, right keyed.JoinRow) {
-	if r.room -= len(left.Data) + len(right.Data); !r.Full() {
-		r.pairs.add(left, right)
-	}
+	const listed = 24 // what a pair takes beside its columns
+	r.room -= len(left.Data) + len(right.Data) + listed
+	r.pairs.add(left, right)
 }
 
 func (r *joinResults) Unmatched(left keyed.JoinRow) {

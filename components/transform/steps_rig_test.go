@@ -232,11 +232,21 @@ func (r *stepRun) handRecord(source string, record arrow.Record, out *components
 		batch.Link = edge.Key
 	}
 	if transform, ok := r.node.Component.(components.Transform); ok {
-		return transform.Apply(r.t.Context(), batch, out)
+		return whole(out, func(out *components.Output) error { return transform.Apply(r.t.Context(), batch, out) })
 	}
 	merge, err := r.node.Component.(components.Step).Stage(batch, out)
 	r.must(err)
-	return merge(out)
+	return whole(out, merge)
+}
+
+// whole makes a call, and those that it puts off.
+func whole(out *components.Output, call func(*components.Output) error) error {
+	err := call(out)
+	for rest := out.Rest; err == nil && rest != nil; rest = out.Rest {
+		out.Rest = nil
+		err = rest.Emit(out)
+	}
+	return err
 }
 
 // loadTable gives a lookup the rows of b.

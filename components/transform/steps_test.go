@@ -3,7 +3,6 @@ package transform
 import (
 	"fmt"
 	"os"
-	"slices"
 	"strings"
 	"testing"
 
@@ -137,13 +136,6 @@ func TestSlidingWindowsTakeNoMoreMemoryAsTheyClose(t *testing.T) {
 	if _, err := step.Flush(new(components.Output)); err != nil || step.state.Size() > open*3/2 {
 		t.Errorf("%d bytes have become %d; error %v", open, step.state.Size(), err)
 	}
-}
-
-func TestMatchesAreBounded(t *testing.T) {
-	wide := slices.Repeat([]string{`{"v":1,"ts":"2022-01-01T00:00:00Z","text":"` + strings.Repeat("x", 10_000) + `"}`}, 100)
-	job := stepJob{a: "v: int, ts: timestamp, text: string", memory: "16MiB"}
-	job.step = "type: join, from: a, with: b, keys: v, time: ts, within: 1s, columns: {other: ts}"
-	failsWith(t, job.start(t).feed(slices.Concat(rowsFrom("b", wide...), rowsFrom("a", wide...))...), "matches of one batch")
 }
 
 func TestSortLeavesNoFilesAndReportsADiskFault(t *testing.T) {

@@ -1,7 +1,6 @@
 package keyed
 
 import (
-	"slices"
 	"time"
 )
 
@@ -24,7 +23,8 @@ type Join struct {
 	rows  cells
 	held  paged[heldRow]
 	marks paged[heldMarks]
-	found []int32 // scratch
+	// found has the partners of the current row that have yet to be given, the latest first.
+	found []int32
 	// With ordered, all results pass through waiting.
 	ordered bool
 	waiting reorderer
@@ -49,6 +49,8 @@ type JoinBatch struct {
 	// Keyless marks the rows that match nothing. It may be nil.
 	Keyless []bool
 	Times   []int64
+	// Done counts the rows that have given all their pairs.
+	Done int
 }
 
 // JoinRow is an encoded row, and its place among those of its side, counted from 1.
@@ -63,7 +65,7 @@ type JoinOutput interface {
 	Pair(left, right JoinRow)
 	// Unmatched gets a left row for which no partner can come any more.
 	Unmatched(left JoinRow)
-	// Full reports that no more should be added.
+	// Full reports that this call has given enough.
 	Full() bool
 }
 
@@ -73,8 +75,7 @@ func NewJoin(within time.Duration, left, right Timing) *Join {
 }
 
 // KeepOrder makes results wait until they can come in the order of the left rows' times.
-// Add gives up once those that wait take more than memory, and leaves a Size that shows it.
-func (j *Join) KeepOrder(memory int64) { j.ordered, j.waiting.memory = true, memory }
+func (j *Join) KeepOrder() { j.ordered = true }
 
 // divert returns where results go first.
 func (j *Join) divert(out JoinOutput) JoinOutput {
@@ -86,35 +87,40 @@ func (j *Join) divert(out JoinOutput) JoinOutput {
 
 // release gives the waiting results that no other can come before.
 func (j *Join) release(out JoinOutput) {
-	if !j.ordered || !j.waiting.Full() {
-		j.waiting.release(min(j.sides[Left].time.mark, j.sides[Right].time.mark-j.within)-1, out)
-	}
+	j.waiting.release(min(j.sides[Left].time.mark, j.sides[Right].time.mark-j.within)-1, out)
 }
 
-// Add pairs and holds the rows of a batch, and returns those whose time keeps them out. It gives up if out is full.
-func (j *Join) Add(batch JoinBatch, out JoinOutput) (untimely Untimely) {
+// Add pairs and holds the rows of a batch, and returns those whose time keeps them out. It stops when
+// out is full, and must then get the same batch again, before any other call, until all its rows are done.
+func (j *Join) Add(batch *JoinBatch, out JoinOutput) (untimely Untimely) {
 	defer j.release(out)
 	out = j.divert(out)
 	side := &j.sides[batch.Side]
 	clocks := side.time.hear(batch.From)
-	for row := 0; row < len(batch.Times) && !out.Full(); row++ {
+	for ; batch.Done < len(batch.Times); batch.Done++ {
+		row, resumed := batch.Done, len(j.found) > 0
 		if row%warmRows == 0 {
 			j.warm(batch, row)
 		}
-		side.count++
-		if side.time.refuses(row, batch.Times[row]) {
-			continue
-		}
+		side.count += bit(!resumed)
 		arrived := JoinRow{batch.Rows.At(row), side.count, batch.Times[row]}
 		keyless := batch.Keyless != nil && batch.Keyless[row]
 		switch {
+		case resumed:
+		case side.time.refuses(row, arrived.time):
+			continue
 		case keyless && batch.Side == Right:
-		case arrived.time < side.time.mark && (!keyless || j.ordered): // without a key, it can only be too late for its place in the order
+		// Without a key, a row can only be too late for its place in the order.
+		case arrived.time < side.time.mark && (!keyless || j.ordered):
 			untimely.Late = append(untimely.Late, int32(row))
 		case keyless:
 			out.Unmatched(arrived)
 		default:
 			j.pair(batch.Side, batch.Keys.At(row), arrived, out)
+		}
+		j.give(batch.Side, arrived, out)
+		if len(j.found) > 0 {
+			break
 		}
 		side.time.observe(clocks, arrived.time)
 		j.expire(out)
@@ -123,10 +129,22 @@ func (j *Join) Add(batch JoinBatch, out JoinOutput) (untimely Untimely) {
 	return untimely
 }
 
+// give pairs a row with those found for it, until out is full.
+func (j *Join) give(from int, row JoinRow, out JoinOutput) {
+	for n := len(j.found); n > 0 && !out.Full(); n-- {
+		if partner := j.row(j.found[n-1]); from == Left {
+			out.Pair(row, partner)
+		} else {
+			out.Pair(partner, row)
+		}
+		j.found = j.found[:n-1]
+	}
+}
+
 func (j *Join) stretch(t int64) int64 { return floorTo(t, 2*j.within) }
 
 // warm fetches what the next rows will look for.
-func (j *Join) warm(batch JoinBatch, first int) {
+func (j *Join) warm(batch *JoinBatch, first int) {
 	keys := &j.lists.keys
 	if len(keys.slots) <= smallTable {
 		return
@@ -168,9 +186,9 @@ func (j *Join) older(item int32, side int) int32 {
 	return j.lists.links.at(item).next
 }
 
+// pair finds the partners of a row, and holds it if more may come.
 func (j *Join) pair(from int, key []byte, row JoinRow, out JoinOutput) {
 	other, t := 1-from, row.time
-	j.found = j.found[:0]
 	own, later := j.stretch(t), j.stretch(t+j.within)
 	var neighbours [2]int32
 	for _, stretch := range [...]int64{later, later - 2*j.within} {
@@ -183,13 +201,6 @@ func (j *Join) pair(from int, key []byte, row JoinRow, out JoinOutput) {
 				j.marks.at(item).matched = true
 				j.found = append(j.found, item)
 			}
-		}
-	}
-	for _, item := range slices.Backward(j.found) {
-		if from == Left {
-			out.Pair(row, j.row(item))
-		} else {
-			out.Pair(j.row(item), row)
 		}
 	}
 	matched := len(j.found) > 0
@@ -271,5 +282,6 @@ func (j *Join) Drain(out JoinOutput) bool {
 
 // Size returns the bytes of state.
 func (j *Join) Size() int64 {
-	return j.lists.size() + j.rows.size() + j.held.size() + j.marks.size() + j.waiting.size() + j.sides[Left].timers.size() + j.sides[Right].timers.size()
+	return j.lists.size() + j.rows.size() + j.held.size() + j.marks.size() + j.waiting.size() +
+		j.sides[Left].timers.size() + j.sides[Right].timers.size()
 }

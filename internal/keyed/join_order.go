@@ -2,7 +2,6 @@ package keyed
 
 // reorderer is a [JoinOutput] that keeps results until they can be given in the order of their left rows' times.
 type reorderer struct {
-	memory  int64
 	rows    cells
 	results paged[result]
 	ids     numbers
@@ -26,7 +25,7 @@ func (r *reorderer) Pair(left, right JoinRow) {
 
 func (r *reorderer) Unmatched(left JoinRow) { r.Pair(left, JoinRow{}) }
 
-func (r *reorderer) Full() bool { return r.size() > r.memory }
+func (r *reorderer) Full() bool { return r.added > 4*batchBytes }
 
 // release gives the results up to a time. So that one call's output is bounded, it stops a little
 // beyond the bytes that were added, and then reports that more may be left.
