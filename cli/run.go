@@ -137,6 +137,7 @@ func (r *watchedRun) follow(job *executor.Job, address string) (*executor.Report
 	if code := signals.end(); report.ExitCode == executor.ExitInterrupted {
 		report.ExitCode = code
 	}
+	r.metrics.End(report)
 	return report, err
 }
 

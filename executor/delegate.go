@@ -2,7 +2,6 @@ package executor
 
 import (
 	"context"
-	"time"
 
 	"github.com/jobrun/jobrun/components"
 )
@@ -53,8 +52,8 @@ func (r *run) addCounts(counts map[string]ComponentReport) error {
 		if n.source != nil && c.Bytes+c.RowsIn > 0 {
 			n.source.gaveInput = true
 		}
-		n.busy.total.Add(int64(c.BusySeconds * float64(time.Second)))
-		n.serial.total.Add(int64(c.SerialSeconds * float64(time.Second)))
+		n.busy.addSeconds(c.BusySeconds)
+		n.serial.addSeconds(c.SerialSeconds)
 		if c.LastReject != "" {
 			n.lastReject.Store(&c.LastReject)
 		}

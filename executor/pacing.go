@@ -47,7 +47,7 @@ func (s *source) submitPaced(chunk components.Chunk, rows int) {
 	if err == nil {
 		parts = cutOutput(whole, rows)
 	}
-	giving := func(part components.Output) func(*components.Output) error {
+	emitting := func(part components.Output) func(*components.Output) error {
 		return func(out *components.Output) error {
 			*out = part
 			return err
@@ -55,14 +55,16 @@ func (s *source) submitPaced(chunk components.Chunk, rows int) {
 	}
 	run, last := s.node.run, len(parts)-1
 	for _, part := range parts[:last] {
-		s.submit(components.Chunk{Decode: giving(part)})
+		s.submit(components.Chunk{Decode: emitting(part)})
 		// A stream that is stopped finishes what it has read. Any other input can be read again.
 		if run.ctx.Err() != nil || run.reading.Err() != nil && !s.node.streams() {
 			return
 		}
+		s.node.blocked.start()
 		s.node.flow.slots <- struct{}{}
+		s.node.blocked.stop()
 	}
-	chunk.Decode = giving(parts[last])
+	chunk.Decode = emitting(parts[last])
 	s.submit(chunk)
 }
 

@@ -72,6 +72,7 @@ func (a ComponentReport) plus(b ComponentReport) ComponentReport {
 	a.Type, a.Role, a.writesRows = cmp.Or(a.Type, b.Type), cmp.Or(a.Role, b.Role), a.writesRows || b.writesRows
 	a.ExpectedBytes += b.ExpectedBytes
 	a.ExpectedRows += b.ExpectedRows
+	a.RejectReasons, a.WaitingSeconds = addReasons(a.RejectReasons, b.RejectReasons), max(a.WaitingSeconds, b.WaitingSeconds)
 	a.RowsIn += b.RowsIn
 	a.RowsOut += b.RowsOut
 	a.Rejected += b.Rejected

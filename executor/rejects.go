@@ -39,6 +39,7 @@ func (t *task) reject(n *node, rejects components.Rejects) {
 		if batch.Origin != nil {
 			place, input = batch.Origin.Place(unit), batch.Origin.Data(unit)
 		}
+		n.reasons.count(place, why)
 		component.AppendString(n.Name)
 		reason.AppendString(strings.ToValidUTF8(why, "\uFFFD"))
 		origin.AppendString(strings.ToValidUTF8(place, "\uFFFD"))

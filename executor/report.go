@@ -27,7 +27,8 @@ const (
 const (
 	StatusStarting = "starting"
 	StatusRunning  = "running"
-	StatusStandby  = "standby" // other copies of the job have all the work
+	StatusDraining = "draining" // it has been stopped, and finishes the rows on their way
+	StatusStandby  = "standby"  // other copies of the job have all the work
 )
 
 var statuses = map[int]string{
@@ -96,6 +97,10 @@ type ComponentReport struct {
 	// BlockedSeconds is how long a source was held back by the rest of the job.
 	BlockedSeconds float64 `json:"blocked_seconds,omitempty"`
 	LastReject     string  `json:"last_reject,omitempty"`
+	// RejectReasons counts the rejects by the kind of their reason.
+	RejectReasons []RejectReason `json:"reject_reasons,omitempty"`
+	// WaitingSeconds is how long the present commit or merge has taken so far.
+	WaitingSeconds float64 `json:"waiting_seconds,omitempty"`
 	// Retrying is the fault that the component has not yet got past.
 	Retrying string `json:"retrying,omitempty"`
 	// ExpectedBytes and ExpectedRows are what a source will read in all, where it knows.
@@ -167,14 +172,9 @@ type counts struct {
 	duplicates, bytes, lag, expectedBytes, expectedRows atomic.Int64
 	busy, serial, blocked                               stopwatch
 	committed                                           atomic.Bool
+	reasons                                             reasons
 	lastReject                                          atomic.Pointer[string]
 }
-
-type stopwatch struct{ total atomic.Int64 }
-
-func (s *stopwatch) addSince(start time.Time) { s.total.Add(int64(time.Since(start))) }
-
-func (s *stopwatch) seconds() float64 { return time.Duration(s.total.Load()).Seconds() }
 
 func (r *run) report() *Report {
 	report := &Report{
@@ -201,6 +201,9 @@ func (r *run) report() *Report {
 	if r.copies != nil {
 		r.copies.addTo(report)
 	}
+	if report.Status == StatusRunning && r.job.stopped.Err() != nil {
+		report.Status = StatusDraining
+	}
 	return report
 }
 
@@ -208,10 +211,13 @@ func (n *node) report() ComponentReport {
 	report := ComponentReport{
 		Type: n.Type, Role: string(n.Role), RowsIn: n.rowsIn.Load(), RowsOut: n.rowsOut.Load(), Rejected: n.rejected.Load(),
 		Dropped: n.dropped.Load(), Nulled: n.nulled.Load(), Retries: n.retries.Load(), Bytes: n.bytes.Load(), Lag: n.lag.Load(),
-		BusySeconds: n.busy.seconds(), SerialSeconds: n.serial.seconds(), BlockedSeconds: n.blocked.seconds(),
 		ExpectedBytes: n.expectedBytes.Load(), ExpectedRows: n.expectedRows.Load(), Duplicates: n.duplicates.Load(),
 		writesRows: n.writesRows(),
 	}
+	report.BusySeconds, _ = n.busy.seconds()
+	report.SerialSeconds, report.WaitingSeconds = n.serial.seconds()
+	report.BlockedSeconds, _ = n.blocked.seconds()
+	report.RejectReasons = n.reasons.list()
 	if n.sink != nil {
 		report.Committed = new(n.committed.Load())
 	}

@@ -208,15 +208,15 @@ func (s *source) next(ctx context.Context, rows int) (components.Chunk, error) {
 	case f.slots <- struct{}{}:
 	default:
 		// Messages may arrive meanwhile, so this wait is no part of being idle.
-		began := time.Now()
+		n.blocked.start()
 		s.busy.Add(1)
 		f.slots <- struct{}{}
 		s.touch()
 		s.busy.Add(-1)
-		n.blocked.addSince(began)
+		n.blocked.stop()
 	}
 	if !n.streams() {
-		defer n.serial.addSince(time.Now())
+		defer n.serial.start().stop()
 	}
 	limit := f.limit
 	limit.Rows = rows
@@ -240,7 +240,7 @@ func (s *source) submitAndWait(chunk components.Chunk) {
 	t := s.newTask(chunk)
 	t.awaited = true
 	s.node.flow.submit(t)
-	defer s.node.blocked.addSince(time.Now())
+	defer s.node.blocked.start().stop()
 	s.inFlight.Wait()
 }
 

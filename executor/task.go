@@ -101,7 +101,7 @@ func (t *task) do(n *node, clock *stopwatch, call func() error) {
 		t.spoiled.Store(true)
 		return
 	}
-	defer clock.addSince(time.Now())
+	defer clock.start().stop()
 	if err := guard(call); err != nil {
 		t.spoiled.Store(true)
 		n.run.fail(named(n.Name, err))

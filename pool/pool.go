@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"slices"
 	"sync"
 	"time"
 
@@ -221,12 +222,20 @@ func (p *Pool[T]) Reset() {
 	}
 }
 
-// Stats returns the pool's counters, also after Close.
+// Stats returns the pool's counters, also after Close. An idle connection that has died is not counted as open.
 func (p *Pool[T]) Stats() Stats {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	stats := p.stats
-	stats.Idle = p.idle()
+	// The newest comes first, so going backwards puts them back in their order.
+	for _, held := range slices.Backward(p.store.AcquireAllIdle()) {
+		if p.hooks.Alive(held.Value().conn) {
+			stats.Idle++
+		} else {
+			stats.Open--
+		}
+		held.ReleaseUnused()
+	}
 	return stats
 }
 

@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"github.com/jobrun/jobrun/internal/must"
+	"github.com/jobrun/jobrun/internal/testserver"
 )
 
 // appends returns the components of a subjob that adds a line to log.csv.
@@ -191,4 +192,24 @@ func TestMistakesInSubjobsAndIncludesAreShownAtTheirPlace(t *testing.T) {
 		w.write("job.yaml", job)
 		w.run("job.yaml").expect(2, want)
 	}
+}
+
+func TestQueriesGiveParametersAndStatementsRunInOneTransaction(t *testing.T) {
+	w, db := newWorkspace(t), testserver.StartPostgres(t, nil)
+	w.write("job.yaml", fmt.Sprintf(`
+connections: {db: {type: postgres, url: %q}}
+params: {name: "o'hara", divisor: 1}
+subjobs:
+  create:
+    connection: db
+    sql: ["CREATE TABLE people (id int, name text)", "INSERT INTO people VALUES (1, :name), (2 / :divisor, 'b')"]
+  last: {query: "SELECT max(id) AS top FROM people", connection: db}
+  each:
+    if: "create.rows_written = 2 AND :top = 2"
+    for_each: {query: "SELECT name AS who FROM people ORDER BY id", connection: db}
+    components: `+appends("concat(:who, :top)"), db.URLAt(db.Address)))
+	w.run("check", "job.yaml").expect(0)
+	w.run("job.yaml", "--set", "divisor=0").expect(1, "create: ", "division by zero")
+	w.run("job.yaml").expect(0)
+	w.expectLog("o'hara2", "b2")
 }

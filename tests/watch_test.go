@@ -2,6 +2,7 @@ package tests
 
 import (
 	"context"
+	"encoding/json"
 	"fmt"
 	"io"
 	"net"
@@ -13,6 +14,7 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/jobrun/jobrun/executor"
 	"github.com/jobrun/jobrun/internal/must"
 	"github.com/jobrun/jobrun/internal/testserver"
 )
@@ -99,5 +101,43 @@ func TestThePageDrawsTheJobAndShowsHTMLAsText(t *testing.T) {
 	expectText(t, string(page), "&lt;img src=x onerror=alert(1)&gt;", "&lt;script&gt;document.title='owned'", "rows/s", "held back", "Executor 0", `class="link`)
 	if strings.Contains(string(page), "<img") || strings.Contains(string(page), "<i>") {
 		t.Errorf("a name became markup:\n%s", page)
+	}
+}
+
+func TestTheStatusShowsAHangADrainAndTheOutcome(t *testing.T) {
+	w := newWorkspace(t)
+	if err := syscall.Mkfifo(w.path("pipe"), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	pipe, err := os.OpenFile(w.path("pipe"), os.O_RDWR, 0) // it is open, and never read
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer pipe.Close()
+	w.write("in.csv", "a,b\n"+numbered("x%d,1", 2)+numbered("1,y%d", 3)+numbered("%d,1", 2_000_000))
+	run := w.start(w.write("job.yaml", `
+drain_timeout: 2s
+components:
+  in: {type: file_input, path: in.csv, schema: {a: long, b: long}}
+  out: {type: file_output, from: in, path: pipe, format: json}
+  bad: {type: discard, from: in.reject}`), "--verbose", "--listen", "0")
+	run.waitForLog("msg=started")
+	url := regexp.MustCompile(`http://127\.0\.0\.1:\d+`).FindString(run.stderr.String())
+	report := func(path string) (report executor.Report) {
+		_, body := get(t, url+path, "")
+		_ = json.Unmarshal([]byte(body), &report) // the checks below fail without it
+		return report
+	}
+	must.Await(t, "the hang", func() bool {
+		now := report("/status.json").Components
+		return now["out"].WaitingSeconds > 0.3 && now["in"].BlockedSeconds > 0.2
+	})
+	if reasons := report("/status.json").Components["in"].RejectReasons; len(reasons) != 2 || reasons[0].Count != 2 || reasons[1].Count != 3 {
+		t.Errorf("the reasons are %v", reasons)
+	}
+	_ = run.cmd.Process.Signal(syscall.SIGTERM) // if it has failed, the result shows that
+	must.Await(t, "the drain", func() bool { return report("/status.json").Status == executor.StatusDraining })
+	if outcome := report("/outcome.json"); outcome.Status != "failed" || !strings.Contains(*outcome.Error, "drain_timeout") {
+		t.Errorf("the outcome is %+v", outcome)
 	}
 }

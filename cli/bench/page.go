@@ -34,7 +34,7 @@ func (p *page) table(t table) {
 
 // HTML returns the result as one page that needs no other file.
 func (r *Result) HTML() []byte {
-	rates := chart.Chart{Title: "Rows per second; ticks mark the slowest and the fastest run"}
+	rates := chart.Chart{Title: "Rows per second, the median; ticks mark the slowest and the fastest run"}
 	latencies := chart.Chart{Title: "Latency at p99; a tick marks p50"}
 	for _, c := range r.Cases {
 		rate := c.RowsPerSecond

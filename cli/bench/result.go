@@ -139,7 +139,7 @@ func sharesOf(report *executor.Report) (all []Component) {
 // notes warn of what makes the figures less telling.
 func notes(s *subject, r *run) (all []string) {
 	if s.dry != nil {
-		all = slices.Clone(s.dry.notes)
+		all = append([]string{"the outputs were encoded and then discarded; --live measures the real ones"}, s.dry.notes...)
 	}
 	generated := s.dry != nil && len(s.dry.tapes) > 0
 	for _, node := range r.graph.Nodes {

@@ -1,6 +1,7 @@
 package watch
 
 import (
+	"context"
 	"embed"
 	"encoding/json"
 	"fmt"
@@ -58,8 +59,11 @@ func Listen(address string, job *executor.Job, metrics *Metrics) (*Server, error
 	return s, nil
 }
 
-// Close stops the server at once.
+// Close stops the server, once it has told the open pages of the outcome that [Metrics.End] has given.
 func (s *Server) Close() {
+	ctx, cancel := context.WithTimeout(context.Background(), 200*time.Millisecond)
+	defer cancel()
+	_ = s.http.Shutdown(ctx) // a client that does not read holds nothing up
 	_ = s.http.Close()
 	<-s.done
 }
@@ -81,7 +85,7 @@ func routes(job *executor.Job, metrics *Metrics) http.Handler {
 		}
 		fmt.Fprintln(w, "ready")
 	})
-	mux.HandleFunc("GET /status.json", func(w http.ResponseWriter, _ *http.Request) {
+	sendStatus := func(w http.ResponseWriter, _ *http.Request) {
 		report := metrics.report()
 		if report == nil {
 			http.Error(w, executor.StatusStarting, http.StatusServiceUnavailable)
@@ -89,6 +93,16 @@ func routes(job *executor.Job, metrics *Metrics) http.Handler {
 		}
 		w.Header().Set("Content-Type", "application/json")
 		_ = json.NewEncoder(w).Encode(newStatus(job.Graph(), report)) // fails only if the client has left
+	}
+	mux.HandleFunc("GET /status.json", sendStatus)
+	mux.HandleFunc("GET /outcome.json", func(w http.ResponseWriter, r *http.Request) {
+		select {
+		case <-metrics.ended.Done():
+			sendStatus(w, r)
+		case <-time.After(20 * time.Second): // within the limit on writing; the page asks again
+			w.WriteHeader(http.StatusNoContent)
+		case <-r.Context().Done():
+		}
 	})
 	return mux
 }

@@ -60,12 +60,11 @@ func Bars(c Chart) string {
 		top, start, end := margin+(i+1)*rowHeight, x(0), x(scale(bar.Value))
 		fmt.Fprintf(&svg, `<text x="%d" y="%d" text-anchor="end">%s</text>`, left-margin, top+16, html.EscapeString(bar.Label))
 		fmt.Fprintf(&svg, `<rect x="%.1f" y="%d" width="%.1f" height="16" fill="#5b9bd5"/>`, min(start, end), top+4, max(math.Abs(end-start), 1))
-		right := max(start, end)
 		for _, tick := range bar.Ticks {
 			fmt.Fprintf(&svg, `<rect x="%.1f" y="%d" width="2" height="20"/>`, x(scale(tick))-1, top+2)
-			right = max(right, x(scale(tick)))
 		}
-		fmt.Fprintf(&svg, `<text x="%.1f" y="%d">%s</text>`+"\n", right+6, top+16, html.EscapeString(bar.Text))
+		// The numbers form a column, since one at the end of its row would seem to belong to the last tick.
+		fmt.Fprintf(&svg, `<text x="%d" y="%d">%s</text>`+"\n", left+plotWidth+margin, top+16, html.EscapeString(bar.Text))
 	}
 	return svg.String() + "</svg>\n"
 }
