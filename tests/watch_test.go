@@ -137,7 +137,12 @@ components:
 	}
 	_ = run.cmd.Process.Signal(syscall.SIGTERM) // if it has failed, the result shows that
 	must.Await(t, "the drain", func() bool { return report("/status.json").Status == executor.StatusDraining })
-	if outcome := report("/outcome.json"); outcome.Status != "failed" || !strings.Contains(*outcome.Error, "drain_timeout") {
+	var outcome executor.Report
+	must.Await(t, "the outcome", func() bool {
+		outcome = report("/status.json")
+		return outcome.Status != executor.StatusDraining
+	})
+	if outcome.Status != "failed" || !strings.Contains(*outcome.Error, "drain_timeout") {
 		t.Errorf("the outcome is %+v", outcome)
 	}
 }

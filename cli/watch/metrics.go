@@ -1,7 +1,6 @@
 package watch
 
 import (
-	"context"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -18,8 +17,6 @@ const writeMetricsEvery = 15 * time.Second
 
 // Metrics turns a run's report into Prometheus metrics whenever they are asked for, so they cost nothing in between.
 type Metrics struct {
-	ended   context.Context
-	end     context.CancelFunc
 	latency *prometheus.HistogramVec
 	job     atomic.Pointer[executor.Job]
 	final   atomic.Pointer[executor.Report]
@@ -27,8 +24,7 @@ type Metrics struct {
 
 // NewMetrics returns metrics with no run behind them yet.
 func NewMetrics() *Metrics {
-	ended, end := context.WithCancel(context.Background())
-	return &Metrics{ended: ended, end: end, latency: prometheus.NewHistogramVec(prometheus.HistogramOpts{
+	return &Metrics{latency: prometheus.NewHistogramVec(prometheus.HistogramOpts{
 		Name:    "jobrun_batch_latency_seconds",
 		Help:    "Time from reading a batch until all its rows were confirmed.",
 		Buckets: prometheus.ExponentialBuckets(0.0001, 4, 11),
@@ -44,10 +40,7 @@ func (m *Metrics) Confirmed(source string, _ int, latency time.Duration) {
 func (m *Metrics) Follow(job *executor.Job) { m.job.Store(job) }
 
 // End takes the figures from the final report, which adds the outcome.
-func (m *Metrics) End(report *executor.Report) {
-	m.final.Store(report)
-	m.end()
-}
+func (m *Metrics) End(report *executor.Report) { m.final.Store(report) }
 
 // report returns nil before the run has begun.
 func (m *Metrics) report() *executor.Report {

@@ -10,6 +10,7 @@ import (
 	"net/http"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -28,6 +29,10 @@ type Server struct {
 	Address net.Addr
 	http    *http.Server
 	done    chan struct{}
+	// asked is when a page last asked for the status, and outcomeSent ends once that was the final one.
+	asked       atomic.Pointer[time.Time]
+	outcomeSent context.Context
+	sentOutcome context.CancelFunc
 }
 
 // Address checks the value of --listen. One without a host, such as "9090" or ":9090", means loopback.
@@ -50,7 +55,8 @@ func Listen(address string, job *executor.Job, metrics *Metrics) (*Server, error
 		return nil, fmt.Errorf("--listen: %w; name a free port of this machine", err)
 	}
 	s := &Server{Address: listener.Addr(), done: make(chan struct{})}
-	handler := guarded(routes(job, metrics), s.Address.(*net.TCPAddr).IP.IsLoopback())
+	s.outcomeSent, s.sentOutcome = context.WithCancel(context.Background())
+	handler := guarded(s.routes(job, metrics), s.Address.(*net.TCPAddr).IP.IsLoopback())
 	s.http = &http.Server{Handler: handler, ReadTimeout: 10 * time.Second, WriteTimeout: 30 * time.Second}
 	go func() {
 		defer close(s.done)
@@ -59,8 +65,17 @@ func Listen(address string, job *executor.Job, metrics *Metrics) (*Server, error
 	return s, nil
 }
 
-// Close stops the server, once it has told the open pages of the outcome that [Metrics.End] has given.
+// pageWait is a little longer than a page takes to ask again.
+const pageWait = 1500 * time.Millisecond
+
+// Close stops the server. If a page is open, it first lets that fetch the outcome which [Metrics.End] has given.
 func (s *Server) Close() {
+	if asked := s.asked.Load(); asked != nil {
+		select {
+		case <-s.outcomeSent.Done():
+		case <-time.After(pageWait - time.Since(*asked)):
+		}
+	}
 	ctx, cancel := context.WithTimeout(context.Background(), 200*time.Millisecond)
 	defer cancel()
 	_ = s.http.Shutdown(ctx) // a client that does not read holds nothing up
@@ -68,7 +83,7 @@ func (s *Server) Close() {
 	<-s.done
 }
 
-func routes(job *executor.Job, metrics *Metrics) http.Handler {
+func (s *Server) routes(job *executor.Job, metrics *Metrics) http.Handler {
 	process := prometheus.NewRegistry()
 	process.MustRegister(collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	files, _ := fs.Sub(page, "page") // the name is valid
@@ -85,7 +100,8 @@ func routes(job *executor.Job, metrics *Metrics) http.Handler {
 		}
 		fmt.Fprintln(w, "ready")
 	})
-	sendStatus := func(w http.ResponseWriter, _ *http.Request) {
+	mux.HandleFunc("GET /status.json", func(w http.ResponseWriter, _ *http.Request) {
+		ended := metrics.final.Load() != nil
 		report := metrics.report()
 		if report == nil {
 			http.Error(w, executor.StatusStarting, http.StatusServiceUnavailable)
@@ -93,15 +109,9 @@ func routes(job *executor.Job, metrics *Metrics) http.Handler {
 		}
 		w.Header().Set("Content-Type", "application/json")
 		_ = json.NewEncoder(w).Encode(newStatus(job.Graph(), report)) // fails only if the client has left
-	}
-	mux.HandleFunc("GET /status.json", sendStatus)
-	mux.HandleFunc("GET /outcome.json", func(w http.ResponseWriter, r *http.Request) {
-		select {
-		case <-metrics.ended.Done():
-			sendStatus(w, r)
-		case <-time.After(20 * time.Second): // within the limit on writing; the page asks again
-			w.WriteHeader(http.StatusNoContent)
-		case <-r.Context().Done():
+		s.asked.Store(new(time.Now()))
+		if ended {
+			s.sentOutcome()
 		}
 	})
 	return mux

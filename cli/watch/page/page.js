@@ -177,6 +177,7 @@ function drawHeader(status) {
 
 function draw(status) {
   status.links ??= [];
+  ended = !["starting", "running", "draining", "standby"].includes(status.status);
   samples = [...samples.filter((earlier) => earlier.run_id === status.run_id && status.seconds - earlier.seconds <= rateSeconds), status];
   document.querySelector("main").classList.remove("stale");
   drawHeader(status);
@@ -184,28 +185,14 @@ function draw(status) {
   drawTables(status);
 }
 
-const ask = (path, options) => fetch(path, options).then((response) => response.json()).catch(() => null);
-
 async function refresh() {
-  const status = await ask("status.json", { signal: AbortSignal.timeout(2500) });
+  const status = await fetch("status.json", { signal: AbortSignal.timeout(2500) }).then((response) => response.json()).catch(() => null);
   setTimeout(refresh, 1000);
-  if (ended && (!status || status.run_id === samples.at(-1).run_id)) return;
-  ended = false;
   if (status) return draw(status);
+  if (ended) return;
   const since = samples.length ? ` since second ${count(samples.at(-1).seconds)}; these figures are old` : "";
   setState(`not answering${since}`, "bad");
   document.querySelector("main").classList.add("stale");
-}
-
-// awaitOutcome keeps a request open, which the process answers just before it exits.
-async function awaitOutcome() {
-  const began = Date.now();
-  const outcome = await ask("outcome.json");
-  setTimeout(awaitOutcome, Math.max(0, 1000 - (Date.now() - began)));
-  if (outcome) {
-    ended = true;
-    draw(outcome);
-  }
 }
 
 function setZoom(factor) {
@@ -217,4 +204,3 @@ byId("smaller").onclick = () => setZoom(0.8);
 byId("larger").onclick = () => setZoom(1.25);
 byId("fit").onclick = () => setZoom(null);
 refresh();
-awaitOutcome();
