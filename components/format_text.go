@@ -58,20 +58,7 @@ func (f *Format) json(p *Plan) json.Options {
 }
 
 // CSVOptions are the options of the csv format.
-type CSVOptions struct {
-	Delimiter     string     `yaml:"delimiter" beside:"true" doc:"csv: the character or characters between cells. Reading finds a comma, semicolon, tab or bar unless it is given."`
-	Quote         string     `yaml:"quote" beside:"true" doc:"csv: the character around a cell, if it is not the double quote; none if quotes are plain text; or, for writing, all to quote every value."`
-	Escape        string     `yaml:"escape" beside:"true" doc:"csv: the character, usually a backslash, that makes a quote, delimiter or line break part of a value."`
-	Header        csv.Header `yaml:"header" beside:"true" doc:"csv: true if the first row names the columns, false if it is data, or skip to ignore it and read the cells in the schema's order. Files have a header and messages do not, unless it is given."`
-	SkipRows      int        `yaml:"skip_rows" beside:"true" min:"0" use:"reading" doc:"Reading csv: how many lines to drop from the top, before the header."`
-	SkipFooter    int        `yaml:"skip_footer" beside:"true" min:"0" max:"10000" use:"reading" doc:"Reading csv: how many lines to drop from the end. Empty lines do not count."`
-	Trim          bool       `yaml:"trim" beside:"true" use:"reading" doc:"Reading csv: drop the spaces and tabs around each cell, but not those inside quotes."`
-	ShortRows     string     `yaml:"short_rows" beside:"true" enum:"reject,pad" use:"reading" doc:"Reading csv: with pad, the cells that a row lacks at its end are null. Unless it is given, such a row is a reject."`
-	NumberFormat  string     `yaml:"number_format" beside:"true" enum:"plain,accounting" use:"reading" doc:"Reading csv: accounting also reads numbers such as (3.10), 3.10- and $1,234.50."`
-	Decimal       string     `yaml:"decimal" beside:"true" doc:"csv: the decimal mark, a point or a comma."`
-	NullText      string     `yaml:"null_text" beside:"true" doc:"csv: the text that stands for null."`
-	GuardFormulas bool       `yaml:"guard_formulas" use:"writing" doc:"Writing csv: keep spreadsheets from running a cell as a formula."`
-}
+type CSVOptions = csv.Options
 
 var csvFormat = formatEntry{
 	name:       "csv",
@@ -84,7 +71,7 @@ var csvFormat = formatEntry{
 		if !traits.Positional {
 			traits.FirstNames = csv.FirstWords
 		}
-		traits.Quote, traits.Escape = csv.Options{Quote: f.Quote, Escape: f.Escape}.Quoting()
+		traits.Quote, traits.Escape = f.Quoting()
 		return traits
 	},
 	reader: func(f *Format, p *Plan) (formatReader, error) {
@@ -105,16 +92,11 @@ var csvFormat = formatEntry{
 }
 
 func (f *Format) csv(p *Plan) csv.Options {
-	delimiter := f.Delimiter
-	if delimiter == "" && (f.extension == ".tsv" || f.extension == ".tab") {
-		delimiter = "\t"
+	options := f.Dated(f.DateFormat, p.Job.Zone)
+	if f.Delimiter == "" && (f.extension == ".tsv" || f.extension == ".tab") {
+		options.Delimiter = "\t"
 	}
-	return csv.Options{
-		Delimiter: delimiter, Header: f.Header, Decimal: f.Decimal, NullText: f.NullText,
-		DateFormat: f.DateFormat, Zone: p.Job.Zone, GuardFormulas: f.GuardFormulas,
-		Quote: f.Quote, Escape: f.Escape, SkipRows: f.SkipRows, SkipFooter: f.SkipFooter, Trim: f.Trim,
-		PadRows: f.ShortRows == "pad", Accounting: f.NumberFormat == "accounting",
-	}
+	return options
 }
 
 // XMLOptions are the options of the xml format.

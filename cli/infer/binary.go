@@ -11,13 +11,14 @@ import (
 	"github.com/jobrun/jobrun/components"
 	"github.com/jobrun/jobrun/components/file"
 	"github.com/jobrun/jobrun/executor/jobfile"
+	"github.com/jobrun/jobrun/internal/codec"
 	"github.com/jobrun/jobrun/schema"
 )
 
-// binaryColumns returns the schema that a binary format carries. Times without a zone, and Parquet's INT96,
+// ownColumns returns the schema that a binary format carries. Times without a zone, and Parquet's INT96,
 // are read as microseconds, so a column that holds finer ones becomes a timestamp(9).
-func binaryColumns(job *yaml.Node, format components.Format, reopen func(func(io.Reader) error) error) (*yaml.Node, error) {
-	own, err := ownColumns(job)
+func (s *starter) ownColumns(format components.Format) (*yaml.Node, error) {
+	own, err := readColumns(s.job)
 	if err != nil {
 		return nil, err
 	}
@@ -27,7 +28,7 @@ func binaryColumns(job *yaml.Node, format components.Format, reopen func(func(io
 		if arrow.TypeEqual(finer, field.Type) {
 			continue
 		}
-		err := reopen(func(content io.Reader) error { return findNanoseconds(format, content, schema.Of(field)) })
+		err := s.reopen(func(content io.Reader) error { return findNanoseconds(format, content, schema.Of(field)) })
 		if errors.Is(err, schema.ErrNanoseconds) { // any other fault is left for the run to report
 			fields[i].Type = finer
 		}
@@ -35,8 +36,8 @@ func binaryColumns(job *yaml.Node, format components.Format, reopen func(func(io
 	return typeNode(arrow.StructOf(fields...)), nil
 }
 
-// ownColumns has file_input read the schema.
-func ownColumns(job *yaml.Node) (*arrow.Schema, error) {
+// readColumns has file_input read the schema.
+func readColumns(job *yaml.Node) (*arrow.Schema, error) {
 	text, err := marshal(job)
 	if err != nil {
 		return nil, err
@@ -69,27 +70,19 @@ func withNanoseconds(t arrow.DataType) arrow.DataType {
 	return t
 }
 
-// findNanoseconds reads some columns of a file until a time is too fine for them, or to io.EOF.
+// findNanoseconds reads some columns of a file until a time is too fine for them.
 func findNanoseconds(format components.Format, content io.Reader, columns *arrow.Schema) error {
 	split := format.PlanSplitter(&components.Plan{}, &components.Input{})
 	splitter, err := split(content, components.Target{Schema: columns})
 	if err != nil {
 		return err
 	}
-	for {
-		block, err := splitter.Next()
-		if err != nil {
-			return err
-		}
-		decoded, err := block.Decode()
-		block.Release()
-		if err != nil {
-			return err
-		}
+	return codec.EachBlock(splitter, func(_ codec.Block, decoded codec.Decoded) error {
 		if slices.ContainsFunc(decoded.Rejects, func(r schema.RowError) bool { return errors.Is(r.Err, schema.ErrNanoseconds) }) {
 			return schema.ErrNanoseconds
 		}
-	}
+		return nil
+	})
 }
 
 func typeNode(t arrow.DataType) *yaml.Node {

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
 	"slices"
 	"strconv"
 	"strings"
@@ -13,7 +14,6 @@ import (
 	"github.com/apache/arrow/go/v15/arrow"
 	"gopkg.in/yaml.v3"
 
-	"github.com/jobrun/jobrun/components"
 	"github.com/jobrun/jobrun/internal/codec"
 	"github.com/jobrun/jobrun/internal/codec/csv"
 	"github.com/jobrun/jobrun/internal/codec/lex"
@@ -29,9 +29,8 @@ const heldBytes = 64 << 20
 // csvFile can be read several times.
 type csvFile struct {
 	start []byte
-	// reopen is nil if start is all that can be read. Partial says that it is not the whole file.
-	reopen  func(read func(io.Reader) error) error
-	partial bool
+	// reopen is nil if start is all that can be read.
+	reopen func(read func(io.Reader) error) error
 }
 
 func (f *csvFile) read(read func(io.Reader) error) error {
@@ -46,38 +45,44 @@ type csvJob struct {
 	options csv.Options
 	remarks map[string]string // by setting
 	columns *yaml.Node
-	partial bool // the file goes on beyond the rows that were read
 	// mayLackQuotes says that the delimiter is one that programs write without quoting, and few cells look quoted.
 	mayLackQuotes bool
 }
 
-// guessCSV takes the settings that are given as they are, and finds the others. Reopen is nil for a pipe.
-func guessCSV(content io.Reader, given components.Format, reopen func(func(io.Reader) error) error) (*csvJob, error) {
+// csv takes the settings that are given as they are, and finds the others.
+func (s *starter) csv(content io.Reader) (*yaml.Node, error) {
 	start, err := io.ReadAll(io.LimitReader(content, heldBytes))
 	if err != nil {
 		return nil, err
 	}
 	f := &csvFile{start: start}
-	if len(start) == heldBytes && reopen == nil {
-		f.start, f.partial = start[:bytes.LastIndexByte(start, '\n')+1], true
+	if info, err := os.Stat(s.path); len(start) == heldBytes && err == nil && info.Mode().IsRegular() {
+		f.reopen = s.reopen
 	} else if len(start) == heldBytes {
-		f.reopen = reopen
+		f.start = start[:bytes.LastIndexByte(start, '\n')+1]
+		s.job.HeadComment = strings.Replace(advice, "every row", "the start of the stream", 1)
 	}
-	if first, _, _ := bytes.Cut(start, []byte{'\n'}); bytes.Count(first, []byte{0})*4 > len(first) {
+	job, err := f.guessQuoting(s.given.CSVOptions)
+	if err != nil {
+		return nil, err
+	}
+	s.input.Content = append(s.input.Content, job.settings()...)
+	return job.columns, nil
+}
+
+// guessQuoting tries other quotes and escapes if the usual ones fail.
+func (f *csvFile) guessQuoting(options csv.Options) (*csvJob, error) {
+	if first, _, _ := bytes.Cut(f.start, []byte{'\n'}); bytes.Count(first, []byte{0})*4 > len(first) {
 		return nil, errors.New("it is not UTF-8 text; name its character set, as in --encoding utf-16le")
 	}
-	if given.SkipRows < 0 || given.SkipFooter < 0 || given.ShortRows != "" && given.ShortRows != "pad" {
+	if options.SkipRows < 0 || options.SkipFooter < 0 || options.ShortRows != "" && options.ShortRows != csv.Pad {
 		return nil, errors.New("--skip-rows and --skip-footer take a number of lines, and --short-rows takes pad")
-	}
-	options := csv.Options{
-		Delimiter: given.Delimiter, Quote: given.Quote, Escape: given.Escape, Header: given.Header,
-		SkipRows: given.SkipRows, SkipFooter: given.SkipFooter, PadRows: given.ShortRows == "pad",
 	}
 	if options.Delimiter == "tab" || options.Delimiter == `\t` {
 		options.Delimiter = "\t"
 	}
 	job, err := f.guess(options)
-	if !errors.As(err, new(quoteError)) || given.Quote+given.Escape != "" {
+	if !errors.As(err, new(quoteError)) || options.Quote+options.Escape != "" {
 		return job, err
 	}
 	for _, other := range [][2]string{{"", `\`}, {csv.QuoteNone, ""}, {csv.QuoteNone, `\`}} {
@@ -103,7 +108,7 @@ func (f *csvFile) guess(given csv.Options) (*csvJob, error) {
 	if t.doubt != nil {
 		return nil, quoteError{t.doubt}
 	}
-	job := &csvJob{options: t.options, remarks: map[string]string{}, partial: f.partial}
+	job := &csvJob{options: t.options, remarks: map[string]string{}}
 	job.options.SkipFooter = given.SkipFooter
 	if t.start > 0 {
 		job.options.SkipRows = t.lines[t.start].number - 1
@@ -136,7 +141,9 @@ func describe(lines []line) string {
 func (j *csvJob) chooseNames(b *body) []string {
 	names := make([]string, b.most)
 	j.options.Header = csv.NoHeader
-	j.options.PadRows = j.options.PadRows || b.short > 0
+	if b.short > 0 {
+		j.options.ShortRows = csv.Pad
+	}
 	if b.header != nil {
 		j.options.Header = cmp.Or(b.options.Header, csv.NamedHeader)
 		for i := range b.header.cells {
@@ -151,7 +158,9 @@ func (j *csvJob) chooseNames(b *body) []string {
 	if j.options.Header == csv.NamedHeader {
 		return names
 	}
-	j.options.PadRows = j.options.PadRows || b.narrowest < b.most
+	if b.narrowest < b.most {
+		j.options.ShortRows = csv.Pad
+	}
 	taken := map[string]bool{}
 	for _, name := range names {
 		taken[strings.ToLower(name)] = true
@@ -198,7 +207,9 @@ func (j *csvJob) chooseTypes(b *body, names []string) {
 			typeName = "string"
 		}
 		if typeName != "string" {
-			j.options.Accounting = j.options.Accounting || c.adorned
+			if c.adorned {
+				j.options.NumberFormat = csv.Accounting
+			}
 			if c.marked && (mark == ',' || j.options.Delimiter != "," || !c.proven) {
 				j.options.Decimal = string(rune(mark))
 			}
@@ -245,23 +256,14 @@ func countRows(content io.Reader, columns *arrow.Schema, options csv.Options) (r
 	if err != nil {
 		return 0, err
 	}
-	for splitter := files.Split(content); ; {
-		block, err := splitter.Next()
-		if errors.Is(err, io.EOF) {
-			return rows, nil
-		} else if err != nil {
-			return 0, err
-		}
-		decoded, err := block.Decode()
-		if err != nil {
-			return 0, err
-		}
+	err = codec.EachBlock(files.Split(content), func(block codec.Block, decoded codec.Decoded) error {
 		if len(decoded.Rejects) > 0 {
-			return 0, fmt.Errorf("line %d: %w", block.Line(decoded.Rejects[0].Row), decoded.Rejects[0].Err)
+			return fmt.Errorf("line %d: %w", block.Line(decoded.Rejects[0].Row), decoded.Rejects[0].Err)
 		}
 		rows += int(decoded.Record.NumRows())
-		block.Release()
-	}
+		return nil
+	})
+	return rows, err
 }
 
 // settings returns the keys and values that differ from the defaults, or that have a remark.
@@ -285,9 +287,9 @@ func (j *csvJob) settings() (nodes []*yaml.Node) {
 	add("skip_rows", strconv.Itoa(o.SkipRows), o.SkipRows > 0)
 	add("header", string(o.Header), o.Header != csv.NamedHeader || j.remarks["header"] != "")
 	add("skip_footer", strconv.Itoa(o.SkipFooter), o.SkipFooter > 0)
-	add("short_rows", "pad", o.PadRows)
+	add("short_rows", o.ShortRows, o.ShortRows != "")
 	add("null_text", o.NullText, o.NullText != "")
 	add("decimal", o.Decimal, o.Decimal != "")
-	add("number_format", "accounting", o.Accounting)
+	add("number_format", o.NumberFormat, o.NumberFormat != "")
 	return nodes
 }

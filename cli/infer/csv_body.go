@@ -104,7 +104,7 @@ func (b *body) addHeld(n int) error {
 			return quoteError{fmt.Errorf("line %d: %w", l.number, l.fault)}
 		}
 		_, reach := l.filled()
-		if reach > b.most && b.header == nil && b.options.PadRows {
+		if reach > b.most && b.header == nil && b.options.ShortRows == csv.Pad {
 			b.cells, b.most = append(b.cells, make([]csvColumn, reach-b.most)...), reach
 		}
 		if reach > b.most || l.width() > b.most+1 {
@@ -119,7 +119,7 @@ func (b *body) addHeld(n int) error {
 			}
 			b.short++
 			agree, disagree := l.compare(b.columns)
-			if !b.options.PadRows && (disagree > 0 || l.width() == 1 || b.header == nil && agree == 0) {
+			if b.options.ShortRows == "" && (disagree > 0 || l.width() == 1 || b.header == nil && agree == 0) {
 				return b.shortError(l)
 			}
 		}
@@ -155,7 +155,7 @@ func (b *body) settleFooter() error {
 	if err := b.addHeld(start); err != nil {
 		return err
 	}
-	if b.short == 1 && !b.options.PadRows { // one alone is more likely damage than a habit of the program that wrote the file
+	if b.short == 1 && b.options.ShortRows == "" { // one alone is more likely damage than a habit of the program that wrote the file
 		return b.shortError(&b.firstShort)
 	}
 	return nil

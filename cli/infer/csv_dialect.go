@@ -96,7 +96,7 @@ func (t *table) provesRareDelimiter() bool {
 	return regular && (!onlyBars || t.header != nil || t.width > 2)
 }
 
-var errNoRows = errors.New("found no csv rows to take the columns from")
+var errNoRows = errors.New("found no rows to take the columns from")
 
 // readTable reads the top of a file with one delimiter.
 func readTable(start []byte, options csv.Options) (*table, error) {

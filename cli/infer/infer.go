@@ -4,8 +4,8 @@ package infer
 import (
 	"bytes"
 	"errors"
+	"fmt"
 	"io"
-	"os"
 	"path/filepath"
 	"strings"
 
@@ -16,6 +16,23 @@ import (
 )
 
 const advice = `The types suit every row. Use decimal(p,s) for money, and add "not null" where a value is required.`
+
+// guessers has the formats whose columns must be found from their values. Each returns the schema, and adds the settings
+// that the file needs to the job. A format that carries its schema needs none.
+var guessers = map[string]func(*starter, io.Reader) (*yaml.Node, error){
+	"csv": (*starter).csv, "json": (*starter).json, "xml": (*starter).xml,
+}
+
+// starter is the job that is being written for a file.
+type starter struct {
+	job, input *yaml.Node
+	path       string
+	given      components.Format
+}
+
+func (s *starter) reopen(read func(io.Reader) error) error {
+	return file.Sample(s.path, s.given, func(_ components.Format, content io.Reader) error { return read(content) })
+}
 
 // Starter returns a job that reads the file and prints its rows. Of format, Type and Encoding
 // count, and for CSV the settings that say where the cells are.
@@ -35,34 +52,17 @@ func Starter(path string, format components.Format) ([]byte, error) {
 		scalar("show"), mapping("type", "file_output", "from", "rows", "path", "-"),
 	}}}
 
-	given := format
+	s := &starter{job: job, input: input, given: format, path: path}
 	var columns *yaml.Node
-	reopen := func(read func(io.Reader) error) error {
-		return file.Sample(path, format, func(_ components.Format, content io.Reader) error { return read(content) })
-	}
 	err = file.Sample(path, format, func(format components.Format, content io.Reader) (err error) {
-		if format.Type == "csv" {
-			if info, err := os.Stat(path); err != nil || !info.Mode().IsRegular() {
-				reopen = nil
-			}
-			found, err := guessCSV(content, format, reopen)
-			if err == nil {
-				job.HeadComment = advice
-				if found.partial {
-					job.HeadComment = strings.Replace(advice, "every row", "the start of the stream", 1)
-				}
-				input.Content, columns = append(input.Content, found.settings()...), found.columns
-			}
-			return err
-		}
-		if format.Binary() {
-			columns, err = binaryColumns(job, format, reopen)
-			return err
-		}
-		found, err := guessNested(content, format)
-		if err == nil {
+		switch guess := guessers[format.Type]; {
+		case guess != nil:
 			job.HeadComment = advice
-			columns = found.write(job.Content[1], given)
+			columns, err = guess(s, content)
+		case format.Binary() || format.Traits().ReadSchema != nil:
+			columns, err = s.ownColumns(format)
+		default:
+			err = fmt.Errorf("the format %s does not show its columns", format.Type)
 		}
 		return err
 	})

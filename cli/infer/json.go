@@ -2,18 +2,21 @@ package infer
 
 import (
 	"bytes"
+	"cmp"
 	standard "encoding/json"
 	"errors"
 	"fmt"
 	"io"
+
+	"gopkg.in/yaml.v3"
 
 	"github.com/jobrun/jobrun/internal/codec"
 	"github.com/jobrun/jobrun/internal/codec/json"
 	"github.com/jobrun/jobrun/schema"
 )
 
-// guessJSON has the job's own reader find the rows, and give each as its text. It passes over rejects, as the job will.
-func guessJSON(content io.Reader) (*nestedJob, error) {
+// json has the job's own reader find the rows, and give each as its text. It passes over rejects, as the job will.
+func (s *starter) json(content io.Reader) (*yaml.Node, error) {
 	start, err := io.ReadAll(io.LimitReader(content, schema.MaxRecordBytes))
 	if err != nil {
 		return nil, err
@@ -32,28 +35,13 @@ func guessJSON(content io.Reader) (*nestedJob, error) {
 	}
 	var firstReject error
 	rejects := 0
-	for splitter := json.NewSplitter(io.MultiReader(bytes.NewReader(start), content), decoder); ; {
-		block, err := splitter.Next()
-		switch {
-		case errors.Is(err, io.EOF) && len(job.row.fields) == 0 && firstReject != nil:
-			return nil, firstReject
-		case errors.Is(err, io.EOF):
-			if firstReject != nil {
-				job.warning = fmt.Sprintf("The job will reject %d of the records. The first is on %v", rejects, firstReject)
-			}
-			return job, nil
-		case err != nil:
-			return nil, err
-		}
-		decoded, err := block.Decode()
-		if err != nil {
-			return nil, err
-		}
+	splitter := json.NewSplitter(io.MultiReader(bytes.NewReader(start), content), decoder)
+	err = codec.EachBlock(splitter, func(block codec.Block, decoded codec.Decoded) error {
 		rejects += len(decoded.Rejects)
 		for _, reject := range decoded.Rejects {
 			err := fmt.Errorf("line %d: %w", block.Line(reject.Row), reject.Err)
 			if errors.Is(err, json.ErrNotUTF8) {
-				return nil, fmt.Errorf("%w, and name it as in --encoding windows-1252", err)
+				return fmt.Errorf("%w, and name it as in --encoding windows-1252", err)
 			} else if firstReject == nil {
 				firstReject = err
 			}
@@ -62,8 +50,15 @@ func guessJSON(content io.Reader) (*nestedJob, error) {
 		for row := range int(decoded.Record.NumRows()) {
 			job.row.addJSON(rows.At(row))
 		}
-		block.Release()
+		return nil
+	})
+	if err != nil || len(job.row.fields) == 0 {
+		return nil, cmp.Or(err, firstReject, errNoRows)
 	}
+	if firstReject != nil {
+		job.warning = fmt.Sprintf("The job will reject %d of the records. The first is on %v", rejects, firstReject)
+	}
+	return job.write(s)
 }
 
 // findEnvelope returns the key of the rows if a file is one object that has nothing but

@@ -2,12 +2,9 @@ package infer
 
 import (
 	"fmt"
-	"io"
 	"strings"
 
 	"gopkg.in/yaml.v3"
-
-	"github.com/jobrun/jobrun/components"
 )
 
 // A JSON or XML file is read to its end, since a column may first turn up anywhere.
@@ -24,29 +21,16 @@ type nestedJob struct {
 	explode string
 }
 
-func guessNested(content io.Reader, format components.Format) (job *nestedJob, err error) {
-	switch format.Type {
-	case "json":
-		job, err = guessJSON(content)
-	case "xml":
-		job, err = guessXML(content, format.Encoding)
-	default:
-		err = fmt.Errorf("the format %s does not show its columns", format.Type)
-	}
+// write adds the settings and any further step to the job, and returns the schema.
+func (j *nestedJob) write(s *starter) (*yaml.Node, error) {
 	switch {
-	case err != nil:
-		return nil, err
-	case len(job.row.fields) == 0:
-		return nil, fmt.Errorf("found no %s rows to take the columns from", format.Type)
-	case len(job.row.fields) > mostFields:
+	case len(j.row.fields) == 0:
+		return nil, errNoRows
+	case len(j.row.fields) > mostFields:
 		return nil, fmt.Errorf("its rows have more than %d different keys, which seem to be data; "+
 			"declare the columns that you need, or read each row as text with paths", mostFields)
 	}
-	return job, nil
-}
-
-// write adds the settings and any further step to the job's components, and returns the schema.
-func (j *nestedJob) write(steps *yaml.Node, given components.Format) *yaml.Node {
+	steps, given := s.job.Content[1], s.given
 	dateFormat := j.row.dateFormat()
 	options := mapping("type", given.Type, "encoding", given.Encoding, "date_format", dateFormat)
 	if j.key != "" {
@@ -63,7 +47,7 @@ func (j *nestedJob) write(steps *yaml.Node, given components.Format) *yaml.Node 
 			scalar("each"), mapping("type", "explode", "from", "rows", "column", j.explode),
 			scalar("show"), mapping("type", "file_output", "from", "each", "path", "-"))
 	}
-	return j.row.node(dateFormat != "")
+	return j.row.node(dateFormat != ""), nil
 }
 
 // passesOver words a remark on what lies around the rows.

@@ -1,10 +1,13 @@
 package infer
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
 	"strings"
+
+	"gopkg.in/yaml.v3"
 
 	"github.com/jobrun/jobrun/internal/codec/xml"
 	"github.com/jobrun/jobrun/schema"
@@ -16,14 +19,14 @@ const manyRows = 1000
 // feeds has the paths of the items in RSS 2, RSS 1 and Atom.
 var feeds = [][]string{{"rss", "channel", "item"}, {"RDF", "item"}, {"feed", "entry"}}
 
-// guessXML outlines the whole document, and then chooses the element that is a row.
-func guessXML(content io.Reader, encoding string) (*nestedJob, error) {
+// xml outlines the whole document, and then chooses the element that is a row.
+func (s *starter) xml(content io.Reader) (*yaml.Node, error) {
 	document, counted := new(element), &io.LimitedReader{R: content, N: 1 << 62}
-	err := xml.Walk(counted, encoding, &outliner{at: document})
+	err := xml.Walk(counted, s.given.Encoding, &outliner{at: document})
 	if errors.Is(err, xml.ErrNotUTF8) {
 		return nil, fmt.Errorf("%w; name its character set, as in --encoding windows-1252", err)
 	} else if err != nil || len(document.children) == 0 {
-		return &nestedJob{row: new(shape)}, err
+		return nil, cmp.Or(err, errNoRows)
 	}
 	root := document.children[0]
 	record, explode, err := chooseRecord(root, 1<<62-counted.N > schema.MaxRecordBytes)
@@ -39,7 +42,7 @@ func guessXML(content io.Reader, encoding string) (*nestedJob, error) {
 	} else if tables != nil && !record.repeats && job.remark == "" {
 		job.remark = "one row with everything; for more rows, explode a list, or name an element further in"
 	}
-	return job, nil
+	return job.write(s)
 }
 
 // chooseRecord returns the deepest element that holds all of the document's values. It passes over a header

@@ -1,6 +1,7 @@
 package codec
 
 import (
+	"errors"
 	"io"
 
 	"github.com/apache/arrow/go/v15/arrow"
@@ -24,6 +25,26 @@ type Block interface {
 	Text(unit int) []byte
 	// Release lets the block's buffer be used again.
 	Release()
+}
+
+// EachBlock decodes the blocks of a file in turn, until they end or visit fails.
+func EachBlock(splitter Splitter, visit func(Block, Decoded) error) error {
+	for {
+		block, err := splitter.Next()
+		if errors.Is(err, io.EOF) {
+			return nil
+		} else if err != nil {
+			return err
+		}
+		decoded, err := block.Decode()
+		if err == nil {
+			err = visit(block, decoded)
+		}
+		block.Release()
+		if err != nil {
+			return err
+		}
+	}
 }
 
 // Joiner is a [Block] that can be decoded together with those of other files, which spares small ones a batch each.

@@ -69,6 +69,8 @@ type Weigher interface {
 // Divisible is a [Block] whose units can be decoded a few at a time.
 type Divisible interface {
 	Block
+	Weigher
+	// Units is called once, before the methods below.
 	Units() int
 	UnitWeight(unit int) int
 	// DecodeUnits numbers the units from 0.
@@ -87,8 +89,28 @@ type Part struct {
 	start, weight int
 }
 
-// Divide cuts a block into parts. The block is never released, since they share its text.
-func Divide(whole Divisible) []*Part {
+// Parts holds what is still to be returned of a splitter's last block.
+type Parts []*Part
+
+// Next returns the next part, or else the block that read gives, or the first part of that if it is too heavy.
+func (p *Parts) Next(read func() (Divisible, error)) (Block, error) {
+	if len(*p) == 0 {
+		whole, err := read()
+		if err != nil {
+			return nil, err
+		}
+		if whole.Weight() <= BatchBytes {
+			return whole, nil
+		}
+		*p = divide(whole)
+	}
+	part := (*p)[0]
+	*p = (*p)[1:]
+	return part, nil
+}
+
+// divide cuts a block into parts. The block is never released, since they share its text.
+func divide(whole Divisible) []*Part {
 	part := &Part{whole: whole}
 	parts := []*Part{part}
 	for unit := range whole.Units() {

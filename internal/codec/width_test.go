@@ -189,7 +189,7 @@ func BenchmarkReadCSV(b *testing.B) {
 		run(s.name, s.csv(csv.Options{}), codec.Target{Schema: s.schema})
 	}
 	target, file := codec.Target{Schema: all[0].schema}, all[0].csv(csv.Options{})
-	run("european", all[0].csv(csv.Options{Delimiter: ";", Decimal: ",", DateFormat: "dd.MM.yyyy HH:mm:ss"}), target)
+	run("european", all[0].csv(csv.Options{Delimiter: ";", Decimal: ","}.Dated("dd.MM.yyyy HH:mm:ss", nil)), target)
 	run("rejects", bytes.ReplaceAll(file, []byte("7,X"), []byte("x,X")), target)
 	plain := shape{schema: target.Schema, lines: withNote(1, "ok", "rebalance")}.csv(csv.Options{})
 	quoted := `"` + strings.NewReplacer(",", `","`, "\n", "\"\r\n\"").Replace(strings.TrimSpace(string(plain))) + `"`
@@ -215,7 +215,9 @@ func benchmarkWrite(b *testing.B, encoderFor func(*arrow.Schema) codec.TextEncod
 }
 
 func BenchmarkWriteJSON(b *testing.B) {
-	benchmarkWrite(b, func(s *arrow.Schema) codec.TextEncoder { return must.Get(json.NewFileEncoder(s, json.Options{}, false)) })
+	benchmarkWrite(b, func(s *arrow.Schema) codec.TextEncoder {
+		return must.Get(json.NewFileEncoder(s, json.Options{}, false))
+	})
 }
 
 func BenchmarkWriteCSV(b *testing.B) {

@@ -41,7 +41,7 @@ func newPlan(target codec.Target, options Options, inFile bool) (*plan, error) {
 		if arrow.IsNested(field.Type.ID()) {
 			one := target
 			one.Schema = schema.Of(field)
-			if p.nested[i], err = json.NewDecoder(one, json.Options{DateFormat: options.DateFormat}); err != nil {
+			if p.nested[i], err = json.NewDecoder(one, json.Options{DateFormat: options.dateFormat}); err != nil {
 				return nil, err
 			}
 		}
@@ -99,7 +99,7 @@ func (p *plan) begin(x *index, data []byte, styles []style) *batch {
 	b := batches.Get().(*batch)
 	b.plan, b.index, b.data, b.styles = p, x, data, styles
 	b.in, b.valid = lex.Terminate(data, '\n'), utf8.Valid(data)
-	b.ends, b.spaced, b.needsRewrite = x.ends, x.spaced, x.syntax != nil
+	b.ends, b.spaced, b.needsRewrite = x.ends, x.spaced, x.isCustom()
 	b.suspect = len(x.broken) > 0 || p.doubtsQuotes && x.mayLackQuotes() && x.joinsLines(data)
 	b.records, b.bases, b.runs = slices.Grow(b.records[:0], x.count()), slices.Grow(b.bases[:0], x.count()), b.runs[:0]
 	return b

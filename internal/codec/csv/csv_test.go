@@ -114,12 +114,12 @@ func TestFaultsNameThePlaceAndTheCause(t *testing.T) {
 }
 
 func TestSettingsLiftDoubts(t *testing.T) {
-	options := Options{Header: NoHeader, Decimal: ",", DateFormat: "MM/dd/yy", NullText: "-1"}
+	options := Options{Header: NoHeader, Decimal: ",", dateFormat: "MM/dd/yy", NullText: "-1"}
 	rows, faults := read(strings.NewReader("1.234;01/02/24;-1\n-1;-1;\"-1\"\n"), targetOf("{a: double, b: date, c: string}"), options)
 	if want := []string{`1234.0 "2024-01-02" null`, `null null "-1"`}; !slices.Equal(rows, want) {
 		t.Errorf("got %q, %q", rows, faults)
 	}
-	for _, bad := range []Options{{Delimiter: "ab"}, {Delimiter: `"`}, {Decimal: ";"}, {NullText: "a,b"}, {DateFormat: "YYYY"}} {
+	for _, bad := range []Options{{Delimiter: "ab"}, {Delimiter: `"`}, {Decimal: ";"}, {NullText: "a,b"}, {dateFormat: "YYYY"}} {
 		if _, err := NewDecoder(targetOf("a: int"), bad); err == nil {
 			t.Errorf("%+v was accepted", bad)
 		}
@@ -174,7 +174,7 @@ func TestWhatIsWrittenReadsBackTheSame(t *testing.T) {
 	record := must.Get(json.NewDecoder(target, json.Options{})).Decode([][]byte{[]byte(`[
 		{"s":"","n":9007199254740993,"f":1.234,"g":0.1,"m":-1.234,"b":true,"d":"2024-02-01","t":"2024-02-01T01:02:03.004Z","y":"","l":["a,\"",null],"o":{"k":1}},
 		{"s":" a;b,\"c\"\r\n","f":"NaN","y":"/w==","l":[]}, {"s":"NULL","n":0}, {"n":-1}, {"s":"=1\r"}]`)}).Record
-	for _, options := range []Options{{}, {Delimiter: "tab", NullText: "NULL"}, {Delimiter: ";", Decimal: ","}, {Delimiter: ":", NullText: "0", DateFormat: "dd/MM/yyyy"}} {
+	for _, options := range []Options{{}, {Delimiter: "tab", NullText: "NULL"}, {Delimiter: ";", Decimal: ","}, {Delimiter: ":", NullText: "0", dateFormat: "dd/MM/yyyy"}} {
 		encoder := must.Get(NewFileEncoder(target.Schema, options))
 		header, _, _ := encoder.Frame()
 		file, _ := encoder.AppendRows(header, record)
@@ -199,7 +199,7 @@ func TestARowOfNullsIsNoEmptyRow(t *testing.T) {
 		header, _, _ := encoder.Frame()
 		file, _ := encoder.AppendRows(header, record)
 		if rows, _ := read(strings.NewReader(string(file)+",,\n"[3-len(record.Columns()):]), target, Options{}); len(rows) != 3 ||
-			!isText(record.Column(encoder.quotedNull).DataType()) && !slices.Equal(rows, show(record)) || !strings.HasSuffix(string(file), "\n"+want+"\n") {
+			!isText(record.Column(strings.Index(want, `"`)).DataType()) && !slices.Equal(rows, show(record)) || !strings.HasSuffix(string(file), "\n"+want+"\n") {
 			t.Errorf("%s wrote %q and read %q", columns, file, rows)
 		}
 	}

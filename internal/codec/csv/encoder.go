@@ -20,11 +20,13 @@ type Encoder struct {
 	settings
 	dialect dialect
 	guard   bool
-	// custom says that cells are written by appendCustom. With quoteAll, that quotes each of them.
+	// custom says that every cell goes through appendCell. With quoteAll, that quotes each of them.
 	custom, quoteAll bool
-	heading          []byte
-	// quotedNull is the cell that gets quotes in a row of nulls: if possible, one that cannot hold an empty string.
-	columns, quotedNull int
+	// blankPasses says that a reader takes nothing but delimiters for a row of nulls.
+	blankPasses bool
+	heading     []byte
+	// nullRow has quotes in one cell, so that it is not taken for an empty row: if possible, in one that cannot hold an empty string.
+	nullRow string
 	// needsQuotes marks the bytes that need quotes anywhere in a cell; isLead, those that need thought at its start.
 	needsQuotes, isLead [256]bool
 }
@@ -42,23 +44,25 @@ func NewFileEncoder(s *arrow.Schema, options Options) (*Encoder, error) {
 const formulaLeads = "=+-@\t\r"
 
 func newEncoder(s *arrow.Schema, options Options, inFile bool) (*Encoder, error) {
-	checked, err := options.check(options.Zone, inFile)
+	checked, err := options.check(options.zone, inFile)
 	if err != nil {
 		return nil, err
 	}
 	if checked.header == SkipHeader {
 		return nil, errors.New("header: skip is for reading; to write no header, set header: false")
 	}
-	e := &Encoder{settings: checked, dialect: checked.dialect(), guard: options.GuardFormulas, columns: s.NumFields()}
+	e := &Encoder{settings: checked, dialect: checked.dialect(), guard: options.GuardFormulas}
 	e.quoteAll = options.Quote == QuoteAll
-	e.custom = e.quoteAll || e.syntax != nil
-	if e.custom && e.syntax == nil {
-		e.dialect.syntax = &syntax{quote: '"'}
+	e.custom = e.quoteAll || e.dialect.isCustom()
+	e.blankPasses = !inFile && !e.custom
+	if cells := make([]string, s.NumFields()); len(cells) > 0 {
+		quoted := max(0, slices.IndexFunc(s.Fields(), func(f arrow.Field) bool { return !isText(f.Type) }))
+		cells[quoted] = string([]byte{e.syntax.quote, e.syntax.quote})
+		e.nullRow = strings.Join(cells, e.dialect.separator())
 	}
-	e.quotedNull = max(0, slices.IndexFunc(s.Fields(), func(f arrow.Field) bool { return !isText(f.Type) }))
 	e.delimiter = e.dialect.delimiter
-	for _, c := range []byte{e.delimiter, e.dialect.quote(), '\r', '\n'} {
-		e.needsQuotes[c] = true
+	for _, c := range []byte{e.delimiter, e.syntax.quote, e.syntax.escape, '\r', '\n'} {
+		e.needsQuotes[c] = c != 0
 	}
 	for _, c := range []byte(" " + formulaLeads) {
 		e.isLead[c] = e.guard || c <= ' '
@@ -68,11 +72,8 @@ func newEncoder(s *arrow.Schema, options Options, inFile bool) (*Encoder, error)
 			if i > 0 {
 				e.heading = append(e.heading, e.dialect.separator()...)
 			}
-			if !e.custom {
-				e.heading = e.appendCell(e.heading, []byte(field.Name), e.guard)
-				continue
-			}
-			if e.heading, err = e.appendCustom(e.heading, []byte(field.Name), e.guard); err != nil {
+			e.heading, err = e.appendCell(e.heading, []byte(field.Name), e.guard, new([]byte))
+			if err != nil {
 				return nil, fmt.Errorf("the column name %w", err)
 			}
 		}
@@ -81,30 +82,72 @@ func newEncoder(s *arrow.Schema, options Options, inFile bool) (*Encoder, error)
 	return e, nil
 }
 
-func (e *Encoder) appendCell(dst, text []byte, guard bool) []byte {
+// appendCell fails only without quotes.
+func (e *Encoder) appendCell(dst, text []byte, guard bool, scratch *[]byte) ([]byte, error) {
 	guard = guard && len(text) > 0 && strings.IndexByte(formulaLeads, text[0]) >= 0
-	quote := len(text) == 0 || text[0] == ' ' || text[0] == '\t' || string(text) == e.nullText || guard && e.delimiter == '\''
+	if guard {
+		*scratch = append(append((*scratch)[:0], '\''), text...)
+		text = *scratch
+	}
+	s := e.syntax
+	if s.quote == 0 {
+		return e.appendUnquoted(dst, text)
+	}
+	value := text[is(guard):]
+	quote := e.quoteAll || len(value) == 0 || value[0] == ' ' || value[0] == '\t' || string(value) == e.nullText || guard && e.custom
 	for i := 0; i < len(text) && !quote; i++ {
 		quote = e.needsQuotes[text[i]]
 	}
-	if quote {
-		dst = append(dst, '"')
+	switch {
+	case !quote:
+		return append(dst, text...), nil
+	case s.escape == 0:
+		return appendEnclosed(dst, text, s.quote), nil
 	}
-	if guard {
-		dst = append(dst, '\'')
+	dst = append(dst, s.quote)
+	for _, c := range text {
+		if c == s.quote || c == s.escape {
+			dst = append(dst, s.escape)
+		}
+		dst = append(dst, c)
 	}
-	if !quote {
-		return append(dst, text...)
-	}
-	return appendEnclosed(dst, text)
+	return append(dst, s.quote), nil
 }
 
-// appendEnclosed appends text with its quotes doubled, and the closing quote.
-func appendEnclosed(dst, text []byte) []byte {
-	for n := bytes.IndexByte(text, '"'); n >= 0; n = bytes.IndexByte(text, '"') {
-		dst, text = append(append(dst, text[:n+1]...), '"'), text[n+1:]
+// appendEnclosed appends text in quotes, with its own doubled.
+func appendEnclosed(dst, text []byte, quote byte) []byte {
+	dst = append(dst, quote)
+	for n := bytes.IndexByte(text, quote); n >= 0; n = bytes.IndexByte(text, quote) {
+		dst, text = append(append(dst, text[:n+1]...), quote), text[n+1:]
 	}
-	return append(append(dst, text...), '"')
+	return append(append(dst, text...), quote)
+}
+
+func (e *Encoder) appendUnquoted(dst, text []byte) ([]byte, error) {
+	s, start := e.syntax, len(dst)
+	for _, c := range text {
+		switch control := strings.IndexByte("\n\r\t", c); {
+		case s.escape != 0 && control >= 0:
+			dst = append(dst, s.escape, "nrt"[control])
+		case s.escape != 0 && (c == s.escape || c == e.delimiter):
+			dst = append(dst, s.escape, c)
+		default:
+			dst = append(dst, c)
+		}
+	}
+	end := len(dst)
+	if e.nullText != "" && string(dst[start:]) == e.nullText {
+		return nil, fmt.Errorf("%s is the null_text, and quote: none cannot tell the two apart; set another null_text",
+			schema.Quote(text))
+	}
+	// With the delimiter after it, a reader must find the end of the cell where it is.
+	dst = append(append(dst, e.delimiter), s.tail...)
+	if at, _ := e.dialect.findCellEnd(dst, start, false); at != end || bytes.IndexByte(dst[start:end], '\r') >= 0 {
+		return nil, fmt.Errorf(`%s holds the delimiter or a line break, which quote: none can write only with an escape, `+
+			`as in escape: '\'`,
+			schema.Quote(text))
+	}
+	return dst[:end], nil
 }
 
 // output is one column of a batch.
@@ -134,50 +177,57 @@ func (e *Encoder) outputs(record arrow.Record) []output {
 		if o.isText = t.ID() == arrow.STRING; o.isText {
 			o.texts = schema.TextsOf(column)
 			data := o.texts.Data[o.texts.Offsets[0]:o.texts.Offsets[column.Len()]]
-			o.plain = !slices.ContainsFunc([]byte{e.delimiter, '"', '\r', '\n'}, func(c byte) bool { return bytes.IndexByte(data, c) >= 0 })
+			o.plain = !e.custom && !slices.ContainsFunc([]byte{e.delimiter, '"', '\r', '\n'}, func(c byte) bool { return bytes.IndexByte(data, c) >= 0 })
 			continue
 		}
 		o.fraction = e.mark == ',' && isNumber(t)
-		o.plain = !o.fraction && !o.Patterned() && !arrow.IsNested(t.ID()) && t.ID() != arrow.BINARY &&
+		o.plain = !e.custom && !o.fraction && !o.Patterned() && !arrow.IsNested(t.ID()) && t.ID() != arrow.BINARY &&
 			e.nullText == "" && strings.IndexByte(".:+-", e.delimiter) < 0
 	}
 	return outputs
 }
 
-func (e *Encoder) appendRow(dst []byte, outputs []output, row int, scratch *[]byte) []byte {
+var errEmptyRow = errors.New("with quote: none, a row without any value would be an empty line, " +
+	"which readers skip; set null_text")
+
+func (e *Encoder) appendRow(dst []byte, outputs []output, row int, scratch *[]byte) (_ []byte, err error) {
+	start, tail := len(dst), e.syntax.tail
 	for i := range outputs {
 		if i > 0 {
 			dst = append(dst, e.delimiter)
+			if tail != "" {
+				dst = append(dst, tail...)
+			}
 		}
-		switch o := &outputs[i]; {
+		o := &outputs[i]
+		switch {
 		case o.IsNull(row):
 			dst = append(dst, e.nullText...)
+			continue
 		case o.isText:
-			if text := o.texts.At(row); o.plain && len(text) > 0 && len(text) != len(e.nullText) && !e.isLead[text[0]] {
+			text := o.texts.At(row)
+			if o.plain && len(text) > 0 && len(text) != len(e.nullText) && !e.isLead[text[0]] {
 				dst = lex.AppendShort(dst, &o.texts, row)
-			} else {
-				dst = e.appendCell(dst, text, e.guard)
+				continue
 			}
+			dst, err = e.appendCell(dst, text, e.guard, scratch)
 		case o.plain:
 			dst = o.Append(dst, row)
+			continue
 		default:
-			dst = e.appendCell(dst, o.print(row, scratch), false)
+			dst, err = e.appendCell(dst, o.print(row, scratch), false, nil)
+		}
+		if err != nil {
+			return nil, &lex.ColumnError{Column: o.name, Err: err}
 		}
 	}
-	return dst
-}
-
-// appendNullRow writes a row of nulls so that it is not taken for an empty row: one of its cells gets quotes.
-func (e *Encoder) appendNullRow(dst []byte) []byte {
-	for i := range e.columns {
-		if i > 0 {
-			dst = append(dst, e.dialect.separator()...)
-		}
-		if i == e.quotedNull {
-			dst = append(dst, e.dialect.quote(), e.dialect.quote())
-		}
+	if e.blankPasses && len(dst) > start || !e.dialect.isBlank(dst[start:]) {
+		return dst, nil
 	}
-	return dst
+	if e.syntax.quote == 0 {
+		return nil, errEmptyRow
+	}
+	return append(dst[:start], e.nullRow...), nil
 }
 
 // Encode implements codec.Encoder.
@@ -185,14 +235,7 @@ func (e *Encoder) Encode(record arrow.Record, out *codec.Messages) []schema.RowE
 	outputs, rows := e.outputs(record), int(record.NumRows())
 	var scratch []byte
 	return codec.EncodeRows(rows, out, func(dst []byte, row int) ([]byte, error) {
-		dst = append(lex.Reserve(dst, 0, row, rows), e.heading...)
-		if e.custom {
-			return e.appendCustomRow(dst, outputs, row, &scratch)
-		}
-		if whole := e.appendRow(dst, outputs, row, &scratch); len(whole) > len(dst) {
-			return whole, nil
-		}
-		return e.appendNullRow(dst), nil
+		return e.appendRow(append(lex.Reserve(dst, 0, row, rows), e.heading...), outputs, row, &scratch)
 	})
 }
 
@@ -200,19 +243,16 @@ func (e *Encoder) Encode(record arrow.Record, out *codec.Messages) []schema.RowE
 func (e *Encoder) Frame() (header, separator, footer []byte) { return slices.Clip(e.heading), nil, nil }
 
 // AppendRows implements codec.TextEncoder.
-func (e *Encoder) AppendRows(dst []byte, record arrow.Record) ([]byte, []schema.RowError) {
+func (e *Encoder) AppendRows(dst []byte, record arrow.Record) (_ []byte, failed []schema.RowError) {
 	outputs, start, rows := e.outputs(record), len(dst), int(record.NumRows())
-	if e.custom {
-		return e.appendCustomRows(dst, outputs, rows)
-	}
 	var scratch []byte
 	for row := range rows {
-		before := len(dst)
-		dst = e.appendRow(lex.Reserve(dst, start, row, rows), outputs, row, &scratch)
-		if e.dialect.isBlank(dst[before:]) {
-			dst = e.appendNullRow(dst[:before])
+		dst = lex.Reserve(dst, start, row, rows)
+		if longer, err := e.appendRow(dst, outputs, row, &scratch); err == nil {
+			dst = append(longer, '\n')
+		} else {
+			failed = append(failed, schema.RowError{Row: row, Err: err})
 		}
-		dst = append(dst, '\n')
 	}
-	return dst, nil
+	return dst, failed
 }

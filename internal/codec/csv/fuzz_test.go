@@ -15,7 +15,7 @@ import (
 // checkIndex compares the vector scan with the plain one, whole and in two pieces, and both with encoding/csv.
 func checkIndex(t *testing.T, data []byte) {
 	var fast, plain index
-	fast.reset(dialect{delimiter: ','})
+	fast.reset(dialect{delimiter: ',', syntax: rfc4180})
 	plain.reset(fast.dialect)
 	fast.scan(data[:len(data)/2], false)
 	fast.scan(data, true)

@@ -15,8 +15,8 @@ import (
 // dialect is how cells are told apart.
 type dialect struct {
 	delimiter byte
-	spaced    bool    // spaces follow each delimiter, and belong to no cell
-	syntax    *syntax // nil for RFC 4180
+	spaced    bool // spaces follow each delimiter, and belong to no cell
+	syntax    *syntax
 }
 
 // index holds the places of the cells in some text.
@@ -85,7 +85,7 @@ func (x *index) text(data []byte, record int) []byte {
 
 // scan adds the whole records of data that it does not have yet. With ended, nothing follows data.
 func (x *index) scan(data []byte, ended bool) {
-	if x.syntax != nil {
+	if x.isCustom() {
 		for x.scanRecord(data, ended) {
 		}
 		return
@@ -109,45 +109,45 @@ func (x *index) scanRecord(data []byte, ended bool) bool {
 	if i >= len(data) {
 		return false
 	}
-	if x.syntax != nil {
-		return x.scanCustom(data, ended)
-	}
+	quote, padded, custom := x.syntax.quote, x.spaced || x.syntax.trim, x.isCustom()
 	for i = skipReturns(data, i); ; i++ {
-		for x.spaced && i < len(data) && data[i] == ' ' {
-			i++
+		if padded {
+			i = x.skipPadding(data, i)
 		}
-		if i < len(data) && data[i] == '"' {
+		if i < len(data) && data[i] == quote && quote != 0 {
 			end, closed := x.closeQuote(data, i)
-			if end == len(data) && !ended {
+			// What follows the quote may be the start of a delimiter that has not come in whole.
+			if !closed && !ended && bytes.IndexByte(data[end:], '\n') < 0 {
 				return false
 			}
-			if broken = !closed; closed {
+			broken = !closed
+			if closed {
 				i = end
 			}
 		}
-		// A broken record ends with the line on which the bad cell opens, so it cannot swallow the next ones.
-		stop := x.delimiter
-		if broken {
-			stop = '\n'
+		switch {
+		case broken: // it ends with the line on which the bad cell opens, so it cannot swallow the next ones
+			i = findEither(data, i, '\n')
+		case custom:
+			var size int
+			i, size = x.findCellEnd(data, i, ended)
+			i += max(size-1, 0) // a cell ends at the last byte of its delimiter
+		default:
+			i = findEither(data, i, x.delimiter)
 		}
-		i = findEither(data, i, stop)
 		if i == len(data) && !ended {
 			return false
 		}
-		if ends = append(ends, int32(i)); i == len(data) || data[i] == '\n' {
+		ends = append(ends, int32(i))
+		if i == len(data) || data[i] == '\n' {
 			break
 		}
 	}
-	x.add(ends, broken)
-	return true
-}
-
-// add makes a record of the cells that ends has beyond x.ends.
-func (x *index) add(ends []int32, broken bool) {
 	if broken {
 		x.broken = append(x.broken, int32(x.count()))
 	}
 	x.ends, x.records = ends, append(x.records, int32(len(ends)-1))
+	return true
 }
 
 // skipReturns passes over carriage returns. Line ends that were converted twice have them on either side of the line feed.
@@ -159,24 +159,34 @@ func skipReturns(data []byte, i int) int {
 }
 
 // closeQuote looks for the end of the quoted cell at i, and returns where it stopped.
-func (x *index) closeQuote(data []byte, i int) (end int, closed bool) {
-	for {
-		n := bytes.IndexByte(data[i+1:], '"')
-		if n < 0 {
+func (d dialect) closeQuote(data []byte, i int) (end int, closed bool) {
+	quote, escape := d.syntax.quote, d.syntax.escape
+	for i++; ; i++ {
+		if escape == 0 && i < len(data) {
+			n := bytes.IndexByte(data[i:], quote)
+			if n < 0 {
+				return len(data), false
+			}
+			i += n
+		}
+		if i >= len(data) {
 			return len(data), false
 		}
-		if i += n + 2; i == len(data) || data[i] != '"' {
-			break
+		if data[i] == quote {
+			i++
+			if i == len(data) || data[i] != quote {
+				break
+			}
+		} else if data[i] == escape {
+			i += max(d.escapeAt(data[i:])-1, 0)
 		}
 	}
-	for i < len(data) && data[i] == ' ' && x.delimiter != ' ' {
-		i++
+	i = d.skipPadding(data, i)
+	if d.delimiterAt(data[i:]) > 0 {
+		return i, true
 	}
-	if i < len(data) && data[i] == '\r' {
-		i = skipReturns(data, i)
-		return i, i == len(data) || data[i] == '\n'
-	}
-	return i, i == len(data) || data[i] == x.delimiter || data[i] == '\n'
+	i = skipReturns(data, i)
+	return i, i == len(data) || data[i] == '\n'
 }
 
 // cell returns the content of a cell, which may lie in scratch.
@@ -188,13 +198,13 @@ func (x *index) cell(data []byte, record, position int, scratch *[]byte) (text [
 	}
 	if at+1 == int(x.records[record+1]) {
 		text = bytes.TrimRight(text, "\r")
-	} else if x.syntax != nil {
+	} else {
 		text = text[:len(text)-len(x.syntax.tail)]
 	}
 	if x.spaced {
 		text = bytes.TrimLeft(text, " ")
 	}
-	if x.syntax != nil {
+	if x.isCustom() {
 		return x.unquoteCustom(text, scratch)
 	}
 	return unquote(text, scratch)

@@ -49,39 +49,37 @@ func (h Header) MarshalText() ([]byte, error) { return []byte(h), nil }
 // Positional reports whether a file's cells are read in the schema's order, and not by their names.
 func (h Header) Positional() bool { return h == NoHeader || h == SkipHeader }
 
-// The values of Options.Quote that are not characters.
+// The words that Quote, ShortRows and NumberFormat take.
 const (
-	QuoteNone = "none"
-	QuoteAll  = "all"
+	QuoteNone  = "none"
+	QuoteAll   = "all"
+	Pad        = "pad"
+	Accounting = "accounting"
 )
 
-// Options are the settings of the format.
+// Options are the settings of the format, as a job file has them.
 type Options struct {
-	// Delimiter is one or more characters, or "tab". If empty, it is detected in a file that is read, and otherwise a comma.
-	Delimiter string
-	// Quote is a character, QuoteNone, or for writing QuoteAll. If empty, it is the double quote.
-	Quote string
-	// Escape is the character that makes a quote, delimiter or line break part of a value.
-	Escape string
-	Header Header
-	// SkipRows lines are dropped from the top, and SkipFooter lines that are not empty from the bottom.
-	SkipRows, SkipFooter int
-	// Trim drops the spaces and tabs around each cell.
-	Trim bool
-	// PadRows reads the cells that a short row lacks as nulls.
-	PadRows bool
-	// Decimal is the decimal mark, "." or ",". If empty, the values of a file show it.
-	Decimal string
-	// Accounting reads numbers such as (3.10), 3.10- and $1,234.50.
-	Accounting bool
-	// DateFormat is a Java pattern for dates and timestamps.
-	DateFormat string
-	// Zone is the zone in which DateFormat writes timestamps. Nil is UTC.
-	Zone *time.Location
-	// NullText, without quotes, is null, as is an empty cell.
-	NullText string
-	// GuardFormulas puts an apostrophe before text that a spreadsheet would run.
-	GuardFormulas bool
+	Delimiter     string `yaml:"delimiter" beside:"true" doc:"csv: the character or characters between cells. Reading finds a comma, semicolon, tab or bar unless it is given."`
+	Quote         string `yaml:"quote" beside:"true" doc:"csv: the character around a cell, if it is not the double quote; none if quotes are plain text; or, for writing, all to quote every value."`
+	Escape        string `yaml:"escape" beside:"true" doc:"csv: the character, usually a backslash, that makes a quote, delimiter or line break part of a value."`
+	Header        Header `yaml:"header" beside:"true" doc:"csv: true if the first row names the columns, false if it is data, or skip to ignore it and read the cells in the schema's order. Files have a header and messages do not, unless it is given."`
+	SkipRows      int    `yaml:"skip_rows" beside:"true" min:"0" use:"reading" doc:"Reading csv: how many lines to drop from the top, before the header."`
+	SkipFooter    int    `yaml:"skip_footer" beside:"true" min:"0" max:"10000" use:"reading" doc:"Reading csv: how many lines to drop from the end. Empty lines do not count."`
+	Trim          bool   `yaml:"trim" beside:"true" use:"reading" doc:"Reading csv: drop the spaces and tabs around each cell, but not those inside quotes."`
+	ShortRows     string `yaml:"short_rows" beside:"true" enum:"reject,pad" use:"reading" doc:"Reading csv: with pad, the cells that a row lacks at its end are null. Unless it is given, such a row is a reject."`
+	NumberFormat  string `yaml:"number_format" beside:"true" enum:"plain,accounting" use:"reading" doc:"Reading csv: accounting also reads numbers such as (3.10), 3.10- and $1,234.50."`
+	Decimal       string `yaml:"decimal" beside:"true" doc:"csv: the decimal mark, a point or a comma."`
+	NullText      string `yaml:"null_text" beside:"true" doc:"csv: the text that stands for null."`
+	GuardFormulas bool   `yaml:"guard_formulas" use:"writing" doc:"Writing csv: keep spreadsheets from running a cell as a formula."`
+
+	dateFormat string
+	zone       *time.Location
+}
+
+// Dated returns the options with a Java pattern for dates and timestamps, and the zone in which that writes. Nil is UTC.
+func (o Options) Dated(dateFormat string, zone *time.Location) Options {
+	o.dateFormat, o.zone = dateFormat, zone
+	return o
 }
 
 // FirstWords returns what stands between the usual delimiters and quotes in the first line.
@@ -92,17 +90,15 @@ func FirstWords(text *bufio.Reader) []string {
 
 // Quoting returns the characters that keep a line break in a cell from ending its row. Either may be zero.
 func (o Options) Quoting() (quote, escape byte) {
-	_, s, _ := o.checkSyntax() // a fault shows when the options are used
-	if s == nil {
-		return '"', 0
-	}
+	_, s, _ := o.checkSyntax()
+	s = cmp.Or(s, rfc4180) // a fault shows when the options are used
 	return s.quote, s.escape
 }
 
 // settings are checked options.
 type settings struct {
-	delimiter byte    // its first byte, or 0 if not given
-	syntax    *syntax // nil for RFC 4180
+	delimiter byte // its first byte, or 0 if not given
+	syntax    *syntax
 	// doubtsQuotes says that no setting tells whether the text uses quotes at all.
 	doubtsQuotes         bool
 	header               Header
@@ -117,7 +113,7 @@ type settings struct {
 func (o Options) check(zone *time.Location, inFile bool) (s settings, err error) {
 	s = settings{
 		doubtsQuotes: o.Quote == "", header: NoHeader, skipRows: o.SkipRows, skipFooter: o.SkipFooter,
-		padRows: o.PadRows, accounting: o.Accounting, nullText: o.NullText,
+		padRows: o.ShortRows == Pad, accounting: o.NumberFormat == Accounting, nullText: o.NullText,
 	}
 	if inFile {
 		s.header = NamedHeader
@@ -138,11 +134,11 @@ func (o Options) check(zone *time.Location, inFile bool) (s settings, err error)
 	if d := s.dialect(); !d.isBare([]byte(o.NullText)) {
 		return s, fmt.Errorf("null_text %q cannot hold a quote, a line break or the delimiter", o.NullText)
 	}
-	s.times, err = schema.NewTimeFormat(o.DateFormat, zone)
+	s.times, err = schema.NewTimeFormat(o.dateFormat, zone)
 	return s, err
 }
 
-// checkSyntax returns the first byte of the delimiter, and the syntax unless it is that of RFC 4180.
+// checkSyntax returns the first byte of the delimiter, and the syntax.
 func (o Options) checkSyntax() (byte, *syntax, error) {
 	s := syntax{quote: '"', trim: o.Trim}
 	switch q := o.Quote; {
@@ -180,8 +176,8 @@ func (o Options) checkSyntax() (byte, *syntax, error) {
 		}
 		first, s.tail = delimiter[0], delimiter[1:]
 	}
-	if s == (syntax{quote: '"'}) && first <= unicode.MaxASCII {
-		return first, nil, nil
+	if s == *rfc4180 && first <= unicode.MaxASCII {
+		return first, rfc4180, nil
 	}
 	return first, &s, nil
 }

@@ -43,7 +43,7 @@ func TestEachSettingGivesTheSameRowsInFilesAndMessages(t *testing.T) {
 		"only a footer":    {Options{SkipFooter: 1}, "id,note\n0 rows", ``},
 		"trim":             {Options{Trim: true}, "id , note\n 1 ,\t a b \n2,  \" c, \"  \n3,   \n", `1 "a b"|2 " c, "|3 null`},
 		"header: skip":     {Options{Header: SkipHeader}, "note,note\n1,a\n", `1 "a"`},
-		"short_rows":       {Options{PadRows: true}, "id,note\n1\n2,b\n3\r\n", `1 null|2 "b"|3 null`},
+		"short_rows":       {Options{ShortRows: Pad}, "id,note\n1\n2,b\n3\r\n", `1 null|2 "b"|3 null`},
 		"CR CR LF":         {Options{}, "id,note\r\r\n1,a\r\r\n2,\"b\"\r\r\n3,\r\r\n", `1 "a"|2 "b"|3 null`},
 		"LF CR":            {Options{}, "note,id\n\ra,1\n\r\"b,\",2\n\r,3\n\r", `1 "a"|2 "b,"|3 null`},
 		"CR CR LF, custom": {Options{Delimiter: "::"}, "id::note\r\r\n1::a\r\r\n2::\"b\"\r\r\n", `1 "a"|2 "b"`},
@@ -94,7 +94,7 @@ func TestAccountingNumbersNeedTheirSetting(t *testing.T) {
 		"(-3)": "", "-3-": "", "(3": "", "3)": "", "$5€": "", "5¢": "", "5 CR": "", "$": "", "1-2": "", "5%": "", "$1,23,4.0": "",
 	} {
 		file := "n\n\"" + text + "\"\n"
-		rows, faults := read(strings.NewReader(file), target, Options{Accounting: true})
+		rows, faults := read(strings.NewReader(file), target, Options{NumberFormat: Accounting})
 		if strings.Join(rows, "") != want || len(rows)+len(faults) != 1 {
 			t.Errorf("%s gave %q, %q", text, rows, faults)
 		}
@@ -179,7 +179,7 @@ func TestTimesKeepTheirNanosecondsAndTheirLackOfZone(t *testing.T) {
 		target.Zone = zone
 		block := must.Get(must.Get(NewFiles(target, Options{})).Split(strings.NewReader(file + "2024-01-01T00:00:00Z,\n")).Next())
 		decoded := must.Get(block.Decode())
-		encoder := must.Get(NewFileEncoder(target.Schema, Options{Zone: zone}))
+		encoder := must.Get(NewFileEncoder(target.Schema, Options{zone: zone}))
 		header, _, _ := encoder.Frame()
 		if written, _ := encoder.AppendRows(header, decoded.Record); string(written) != file || len(decoded.Rejects) != 1 {
 			t.Errorf("wrote %s, and rejected %v", written, decoded.Rejects)
@@ -234,7 +234,7 @@ func optionsOf(n uint16) Options {
 	return Options{
 		Delimiter: pick(",", "tab", "||", "|~|", "§", ", "), Quote: pick(`"`, "'", "none"), Escape: pick("", `\`),
 		NullText: pick("", `\N`), Header: Header(pick("true", "false", "skip")),
-		SkipRows: len(pick("", "12")), SkipFooter: len(pick("", "1", "12")), Trim: pick("", "on") != "", PadRows: pick("", "on") != "",
+		SkipRows: len(pick("", "12")), SkipFooter: len(pick("", "1", "12")), Trim: pick("", "on") != "", ShortRows: pick("", Pad),
 	}
 }
 
@@ -251,7 +251,7 @@ func checkSettings(t *testing.T, choice uint16, text string) {
 
 	// The two scanners must agree on RFC 4180.
 	var plain, custom index
-	plain.reset(dialect{delimiter: ','})
+	plain.reset(dialect{delimiter: ',', syntax: rfc4180})
 	custom.reset(dialect{delimiter: ',', syntax: &syntax{quote: '"'}})
 	plain.scan([]byte(text), true)
 	custom.scan([]byte(text), true)

@@ -8,8 +8,8 @@ import (
 	"github.com/jobrun/jobrun/internal/codec/lex"
 )
 
-// syntax is a way to spell cells other than that of RFC 4180. It has a scanner of its own, and
-// a batch rewrites its cells before it converts them, so the usual text pays nothing for it.
+// syntax is a way to spell cells. For any but rfc4180, a batch
+// rewrites its cells before it converts them, so the usual text pays nothing for it.
 type syntax struct {
 	tail   string // the delimiter after its first byte
 	quote  byte   // 0 if there is none
@@ -17,30 +17,20 @@ type syntax struct {
 	trim   bool
 }
 
-func (d dialect) quote() byte {
-	if d.syntax == nil {
-		return '"'
-	}
-	return d.syntax.quote
-}
+var rfc4180 = &syntax{quote: '"'}
+
+func (d dialect) isCustom() bool { return d.syntax != rfc4180 }
 
 // separator returns the whole delimiter.
-func (d dialect) separator() string {
-	if d.syntax == nil {
-		return string(rune(d.delimiter))
-	}
-	return string([]byte{d.delimiter}) + d.syntax.tail
-}
+func (d dialect) separator() string { return string([]byte{d.delimiter}) + d.syntax.tail }
 
 // delimiterAt returns the length of the delimiter at the start of text, or 0.
 func (d dialect) delimiterAt(text []byte) int {
-	switch {
-	case len(text) == 0 || text[0] != d.delimiter:
+	if len(text) == 0 || text[0] != d.delimiter {
 		return 0
-	case d.syntax == nil:
-		return 1
-	case len(text) > len(d.syntax.tail) && string(text[1:1+len(d.syntax.tail)]) == d.syntax.tail:
-		return 1 + len(d.syntax.tail)
+	}
+	if tail := d.syntax.tail; tail == "" || len(text) > len(tail) && string(text[1:1+len(tail)]) == tail {
+		return 1 + len(tail)
 	}
 	return 0
 }
@@ -51,7 +41,7 @@ func (d dialect) isBare(text []byte) bool {
 	x := index{}
 	x.reset(d)
 	line := append(append(slices.Clone(text), d.separator()...), '\n')
-	if x.scanRecord(line, true); x.width(0) != 2 || bytes.ContainsAny(text, string([]byte{'\r', '\n', d.quote()})) {
+	if x.scanRecord(line, true); x.width(0) != 2 || bytes.ContainsAny(text, string([]byte{'\r', '\n', d.syntax.quote})) {
 		return false
 	}
 	content, _ := x.cell(line, 0, 0, &scratch)
@@ -61,9 +51,9 @@ func (d dialect) isBare(text []byte) bool {
 // endsInQuotes reports whether text has an odd number of quotes that are not escaped.
 func (d dialect) endsInQuotes(text []byte) (inside bool) {
 	for i := 0; i < len(text); i++ {
-		if d.syntax != nil && d.escapeAt(text[i:]) > 0 {
+		if d.escapeAt(text[i:]) > 0 {
 			i++
-		} else if text[i] == d.quote() {
+		} else if text[i] == d.syntax.quote {
 			inside = !inside
 		}
 	}
@@ -102,43 +92,6 @@ func (d dialect) skipPadding(data []byte, i int) int {
 	return i
 }
 
-// scanCustom is scanRecord for a dialect with a syntax. The end of a cell is the last byte of its delimiter.
-func (x *index) scanCustom(data []byte, ended bool) bool {
-	i, ends, broken := skipReturns(data, x.start(x.count())), x.ends, false
-	for ; ; i++ {
-		if x.spaced || x.syntax.trim {
-			i = x.skipPadding(data, i)
-		}
-		if i < len(data) && data[i] == x.syntax.quote && data[i] != 0 {
-			end, closed := x.closeCustomQuote(data, i)
-			// What follows the quote may be the start of a delimiter that has not come in whole.
-			if !closed && !ended && bytes.IndexByte(data[end:], '\n') < 0 {
-				return false
-			}
-			broken = !closed
-			if closed {
-				i = end
-			}
-		}
-		size := 0
-		if broken {
-			i = findEither(data, i, '\n')
-		} else {
-			i, size = x.findCellEnd(data, i, ended)
-		}
-		if i == len(data) && !ended {
-			return false
-		}
-		i += max(size-1, 0)
-		ends = append(ends, int32(i))
-		if size == 0 {
-			break
-		}
-	}
-	x.add(ends, broken)
-	return true
-}
-
 // findCellEnd returns the position and length of the next delimiter. If the line ends first, the length is 0.
 func (d dialect) findCellEnd(data []byte, i int, ended bool) (at, size int) {
 	escape := d.syntax.escape
@@ -159,29 +112,6 @@ func (d dialect) findCellEnd(data []byte, i int, ended bool) (at, size int) {
 		}
 	}
 	return len(data), 0
-}
-
-func (d dialect) closeCustomQuote(data []byte, i int) (end int, closed bool) {
-	quote := d.syntax.quote
-	for i++; ; i++ {
-		if i >= len(data) {
-			return len(data), false
-		}
-		if data[i] == d.syntax.escape {
-			i += max(d.escapeAt(data[i:])-1, 0)
-		} else if data[i] == quote {
-			i++
-			if i == len(data) || data[i] != quote {
-				break
-			}
-		}
-	}
-	i = d.skipPadding(data, i)
-	if d.delimiterAt(data[i:]) > 0 {
-		return i, true
-	}
-	i = skipReturns(data, i)
-	return i, i == len(data) || data[i] == '\n'
 }
 
 // unquoteCustom is unquote for a dialect with a syntax. A cell with an escape counts as quoted, so it is never the null text.
@@ -226,7 +156,7 @@ func (b *batch) rewrite() {
 				if position < b.index.width(record) {
 					text, quoted := b.index.cell(b.data, record, position, &b.content)
 					if quoted || len(text) > 0 && text[0] == '"' {
-						data = appendEnclosed(append(data, '"'), text)
+						data = appendEnclosed(data, text, '"')
 					} else {
 						data = append(data, text...)
 					}

@@ -125,32 +125,19 @@ func (p *parser) endsRecord(i int) bool {
 	return c == '\n' || c == '\r' || c == '{' || c == '[' || i == p.end
 }
 
-// findRecords finds the units that decodeLines would, without decoding them.
-func (b *block) findRecords() {
-	if !b.byLines {
-		return
-	}
+// Units implements [codec.Divisible]. In lines, it finds the units that decodeLines would, without decoding them.
+func (b *block) Units() int {
 	p := &parser{in: lex.Terminate(b.chunk.Data, 0), end: len(b.chunk.Data)}
-	for start := p.space(0); start < p.end; {
+	for start := p.space(0); b.byLines && start < p.end; {
 		end, _ := b.endOfRecord(p, start)
 		b.records = append(b.records, span{start: int32(start), end: int32(end)})
 		start = p.space(end)
 	}
-}
-
-func (b *block) weigh() {
-	rows := len(b.records)
-	if b.byLines {
-		rows = b.chunk.Feeds + 1
-	}
-	b.weight = b.decoder.weigh(b.chunk.Data, rows)
+	return len(b.records)
 }
 
 // Weight implements [codec.Weigher].
 func (b *block) Weight() int { return b.weight }
-
-// Units implements [codec.Divisible].
-func (b *block) Units() int { return len(b.records) }
 
 // UnitWeight implements [codec.Divisible].
 func (b *block) UnitWeight(unit int) int { return b.decoder.weigh(b.Text(unit), 1) }

@@ -31,8 +31,8 @@ type splitter struct {
 	place   place
 	// inEnvelope says that the place is in the array under an envelope's key.
 	inEnvelope bool
-	started    bool          // some of the file has been passed
-	parts      []*codec.Part // of the last block, still to be returned
+	started    bool // some of the file has been passed
+	parts      codec.Parts
 }
 
 // NewSplitter reads objects, or arrays of objects, however they are laid out
@@ -41,25 +41,9 @@ func NewSplitter(r io.Reader, decoder *Decoder) codec.Splitter {
 	return &splitter{decoder: decoder, reader: lex.NewReader(r)}
 }
 
-func (s *splitter) Next() (codec.Block, error) {
-	if len(s.parts) == 0 {
-		b, err := s.nextBlock()
-		if err != nil {
-			return nil, err
-		}
-		b.weigh()
-		if b.weight <= codec.BatchBytes {
-			return b, nil
-		}
-		b.findRecords()
-		s.parts = codec.Divide(b)
-	}
-	part := s.parts[0]
-	s.parts = s.parts[1:]
-	return part, nil
-}
+func (s *splitter) Next() (codec.Block, error) { return s.parts.Next(s.nextBlock) }
 
-func (s *splitter) nextBlock() (*block, error) {
+func (s *splitter) nextBlock() (codec.Divisible, error) {
 	for r := s.reader; !r.Ended || len(r.Pending) > 0; {
 		if err := r.More(); errors.Is(err, lex.ErrTooLarge) {
 			return nil, fmt.Errorf("%w; if it is an object around the rows, name their key as envelope", err)
@@ -110,6 +94,11 @@ func (s *splitter) cut(end int, records []span) *block {
 	}
 	s.started = true
 	b.chunk = s.reader.Cut(end)
+	if b.byLines {
+		b.weight = s.decoder.weigh(b.chunk.Data, b.chunk.Feeds+1)
+	} else {
+		b.weight = s.decoder.weigh(b.chunk.Data, len(records))
+	}
 	return b
 }
 

@@ -3,9 +3,7 @@
 package roundtrip
 
 import (
-	"errors"
 	"fmt"
-	"io"
 	"math"
 	"math/rand/v2"
 	"slices"
@@ -165,22 +163,16 @@ func File(t testing.TB, encoder codec.TextEncoder, batches ...arrow.Record) []by
 
 // ReadFile returns a file's rows, and its rejects as "LINE: reason".
 func ReadFile(splitter codec.Splitter, err error) (rows, rejects []string, _ error) {
-	for err == nil {
-		var block codec.Block
-		if block, err = splitter.Next(); errors.Is(err, io.EOF) {
-			return rows, rejects, nil
-		} else if err != nil {
-			break
-		}
-		var decoded codec.Decoded
-		if decoded, err = block.Decode(); err == nil {
-			rows = append(rows, Rows(decoded.Record)...)
-			for _, reject := range decoded.Rejects {
-				rejects = append(rejects, fmt.Sprintf("%d: %v", block.Line(reject.Row), reject.Err))
-			}
-		}
-		block.Release()
+	if err != nil {
+		return nil, nil, err
 	}
+	err = codec.EachBlock(splitter, func(block codec.Block, decoded codec.Decoded) error {
+		rows = append(rows, Rows(decoded.Record)...)
+		for _, reject := range decoded.Rejects {
+			rejects = append(rejects, fmt.Sprintf("%d: %v", block.Line(reject.Row), reject.Err))
+		}
+		return nil
+	})
 	return rows, rejects, err
 }
 

@@ -1,9 +1,7 @@
 package roundtrip
 
 import (
-	"errors"
 	"fmt"
-	"io"
 	"strings"
 	"testing"
 
@@ -24,22 +22,16 @@ func WideColumns(count int) string {
 // Weigh returns a file's number of rows, the lines of its rejects, and the bytes of its largest batch.
 func Weigh(t testing.TB, splitter codec.Splitter) (rows int64, rejected []int64, largest int64) {
 	t.Helper()
-	for {
-		block, err := splitter.Next()
-		if errors.Is(err, io.EOF) {
-			return rows, rejected, largest
-		} else if err != nil {
-			t.Fatal(err)
-		}
-		decoded, err := block.Decode()
-		if err != nil {
-			t.Fatal(err)
-		}
+	err := codec.EachBlock(splitter, func(block codec.Block, decoded codec.Decoded) error {
 		rows += decoded.Record.NumRows()
 		largest = max(largest, util.TotalRecordSize(decoded.Record))
 		for _, reject := range decoded.Rejects {
 			rejected = append(rejected, block.Line(reject.Row))
 		}
-		block.Release()
+		return nil
+	})
+	if err != nil {
+		t.Fatal(err)
 	}
+	return rows, rejected, largest
 }

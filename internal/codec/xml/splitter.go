@@ -21,8 +21,8 @@ import (
 type splitter struct {
 	document
 	blocks  codec.RecordSplitter
-	pending [][]byte      // the records of the block that is being cut
-	parts   []*codec.Part // of the last block, still to be returned
+	pending [][]byte // the records of the block that is being cut
+	parts   codec.Parts
 }
 
 // NewSplitter reads a file of records.
@@ -42,21 +42,12 @@ func NewSplitter(r io.Reader, target codec.Target, options Options) (codec.Split
 }
 
 func (s *splitter) Next() (codec.Block, error) {
-	if len(s.parts) == 0 {
+	return s.parts.Next(func() (codec.Divisible, error) {
 		whole, err := s.blocks.Next()
-		if err != nil {
-			return nil, err
-		}
 		b := &block{Block: whole, decoder: s.decoder, records: s.pending}
 		s.pending = make([][]byte, 0, len(b.records))
-		if b.Weight() <= codec.BatchBytes {
-			return b, nil
-		}
-		s.parts = codec.Divide(b)
-	}
-	part := s.parts[0]
-	s.parts = s.parts[1:]
-	return part, nil
+		return b, err
+	})
 }
 
 // cut is a codec.Cut.
@@ -118,9 +109,6 @@ func (b *block) UnitWeight(unit int) int {
 }
 
 func (b *block) Weight() (weight int) {
-	if b.decoder.elementBytes == 0 {
-		return len(b.records) * b.decoder.rowBytes
-	}
 	for unit := range b.records {
 		weight += b.UnitWeight(unit)
 	}
