@@ -13,6 +13,7 @@ import (
 	"github.com/jobrun/jobrun/components"
 	"github.com/jobrun/jobrun/internal/spill"
 	"github.com/jobrun/jobrun/internal/store"
+	"github.com/jobrun/jobrun/internal/transcode"
 )
 
 // smallSize is the size up to which a file is read in one call, and closed at once.
@@ -74,9 +75,9 @@ func (r *reading) content() (io.Reader, error) {
 	raw = countingReader{raw, &r.read}
 	if r.format.wrapped {
 		if r.regular && r.Size == 0 {
-			return nil, damaged(r.format.Compression, errors.New("it is empty"))
+			return nil, transcode.Damaged(r.format.Compression, errors.New("it is empty"))
 		}
-		unpacked, err := decompress(raw, r.format.Compression)
+		unpacked, err := transcode.Decompress(raw, r.format.Compression)
 		if err != nil {
 			return nil, err
 		}
@@ -88,7 +89,7 @@ func (r *reading) content() (io.Reader, error) {
 	if r.format.traits.Binary {
 		return raw, nil
 	}
-	return toUTF8(raw, r.in.charset)
+	return transcode.ToUTF8(raw, r.in.charset)
 }
 
 func (r *reading) rawContent() (io.Reader, error) {
@@ -145,7 +146,7 @@ func Sample(path string, format components.Format, read func(components.Format, 
 	if r.candidate, err = examine(store.Local, path); err != nil {
 		return err
 	}
-	if r.in.charset, err = charsetOf(format.Encoding); err != nil {
+	if r.in.charset, err = transcode.Charset(format.Encoding); err != nil {
 		return err
 	}
 	content, err := r.content()

@@ -14,6 +14,7 @@ import (
 	"golang.org/x/text/transform"
 
 	"github.com/jobrun/jobrun/components"
+	"github.com/jobrun/jobrun/internal/transcode"
 	"github.com/jobrun/jobrun/schema"
 )
 
@@ -46,7 +47,7 @@ type seam struct {
 }
 
 func (d dialect) charset() encoding.Encoding {
-	charset, _ := charsetOf(d.Encoding) // it was checked when the job was planned
+	charset, _ := transcode.Charset(d.Encoding) // it was checked when the job was planned
 	return charset
 }
 
@@ -55,7 +56,7 @@ func (d dialect) pack(data []byte) []byte {
 	if d.Compression == "" || len(data) == 0 {
 		return data
 	}
-	return compress(nil, data, d.Compression)
+	return transcode.Compress(nil, data, d.Compression)
 }
 
 func (d dialect) encode(text string) []byte {
@@ -78,7 +79,7 @@ func (d dialect) seamOf(f *os.File, size int64) (seam, error) {
 }
 
 func (d dialect) readSeam(f *os.File, size int64) (s seam, err error) {
-	content, err := decompress(io.NewSectionReader(f, 0, size), d.Compression)
+	content, err := transcode.Decompress(io.NewSectionReader(f, 0, size), d.Compression)
 	if err != nil {
 		return s, err
 	}
@@ -101,13 +102,13 @@ func (d dialect) readSeam(f *os.File, size int64) (s seam, err error) {
 
 // readTop checks a file's encoding and first line, and returns how that ends.
 func (d dialect) readTop(content *bufio.Reader) (lineEnd string, err error) {
-	start, _ := content.Peek(len(byteOrderMark)) // a fault shows again below
-	for _, mark := range []string{byteOrderMark, "\xff\xfe", "\xfe\xff"} {
-		if bytes.HasPrefix(start, []byte(mark)) && mark != string(d.encode(byteOrderMark)) {
+	start, _ := content.Peek(len(transcode.ByteOrderMark)) // a fault shows again below
+	for _, mark := range []string{transcode.ByteOrderMark, "\xff\xfe", "\xfe\xff"} {
+		if bytes.HasPrefix(start, []byte(mark)) && mark != string(d.encode(transcode.ByteOrderMark)) {
 			return "", fmt.Errorf("its byte-order mark shows another encoding than the job's, %s", cmp.Or(d.Encoding, "utf-8"))
 		}
 	}
-	text, err := toUTF8(content, d.charset())
+	text, err := transcode.ToUTF8(content, d.charset())
 	if err != nil {
 		return "", err
 	}
@@ -164,7 +165,7 @@ func (d dialect) endsWith(f *os.File, size int64, end []byte) (bool, error) {
 	if own { // which spares unpacking all of it
 		return true, nil
 	}
-	content, err := decompress(io.NewSectionReader(f, 0, size), d.Compression)
+	content, err := transcode.Decompress(io.NewSectionReader(f, 0, size), d.Compression)
 	if err != nil {
 		return false, err
 	}
@@ -175,7 +176,7 @@ func (d dialect) endsWith(f *os.File, size int64, end []byte) (bool, error) {
 		last = last[len(last)-len(end):]
 		return nil
 	}), content)
-	if err == nil && content.(*decompressor).padded {
+	if err == nil && transcode.Padded(content) {
 		err = errors.New("it is padded with zeros, after which gzip reads no further")
 	}
 	return bytes.Equal(last, end), err
@@ -188,7 +189,7 @@ func (d dialect) copyRows(dst io.Writer, rows io.Reader, lineEnd string) error {
 		_, err := io.Copy(dst, bufio.NewReaderSize(rows, chunk))
 		return err
 	}
-	content, err := decompress(rows, d.Compression)
+	content, err := transcode.Decompress(rows, d.Compression)
 	if err != nil {
 		return err
 	}

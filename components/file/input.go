@@ -14,6 +14,7 @@ import (
 
 	"github.com/jobrun/jobrun/components"
 	"github.com/jobrun/jobrun/internal/store"
+	"github.com/jobrun/jobrun/internal/transcode"
 	"github.com/jobrun/jobrun/schema"
 )
 
@@ -61,7 +62,7 @@ func (in *Input) Plan(p *components.Plan) {
 	in.planPaths(p)
 	in.planIncremental(p)
 	var err error
-	if in.charset, err = charsetOf(in.Format.Encoding); err != nil {
+	if in.charset, err = transcode.Charset(in.Format.Encoding); err != nil {
 		p.Fault("format.encoding", "%w", err)
 	}
 	for _, path := range in.Path {

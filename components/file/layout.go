@@ -9,6 +9,7 @@ import (
 	"golang.org/x/text/transform"
 
 	"github.com/jobrun/jobrun/components"
+	"github.com/jobrun/jobrun/internal/transcode"
 	"github.com/jobrun/jobrun/schema"
 )
 
@@ -54,20 +55,20 @@ func planLayout(p *components.Plan, given components.Format, path string, device
 		return nil
 	}
 	if compressed(format) { // even without a header, since an empty file is not valid gzip or zstd
-		l.dialect.Compression, l.dialect.Start = format.Compression, compress(nil, l.dialect.Start, format.Compression)
+		l.dialect.Compression, l.dialect.Start = format.Compression, transcode.Compress(nil, l.dialect.Start, format.Compression)
 	}
 	return l
 }
 
 func (l *layout) useCharset(name string) (err error) {
-	if l.charset, err = charsetOf(name); l.charset == nil {
+	if l.charset, err = transcode.Charset(name); l.charset == nil {
 		return err
 	}
 	if l.traits.WritesUTF8 {
 		return fmt.Errorf("%s is written as UTF-8, which all its readers take", l.format)
 	}
-	if needsMark(l.charset) {
-		l.dialect.Start = append([]byte(byteOrderMark), l.dialect.Start...)
+	if transcode.NeedsMark(l.charset) {
+		l.dialect.Start = append([]byte(transcode.ByteOrderMark), l.dialect.Start...)
 	}
 	for _, text := range []*[]byte{&l.dialect.Start, &l.separator, &l.footer} {
 		if *text, err = l.charset.NewEncoder().Bytes(*text); err != nil {

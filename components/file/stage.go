@@ -12,6 +12,7 @@ import (
 
 	"github.com/jobrun/jobrun/components"
 	"github.com/jobrun/jobrun/components/distribute"
+	"github.com/jobrun/jobrun/internal/transcode"
 	"github.com/jobrun/jobrun/schema"
 )
 
@@ -210,7 +211,7 @@ func (o *Output) encode(s *encoded, name string, r *rows, from, to int) (failed 
 	p := piece{name: name, data: s.text[start:], packed: size >= packSize}
 	if p.packed && o.layout.dialect.Compression != "" {
 		at := len(s.packed)
-		s.packed = compress(s.packed, p.data, o.layout.dialect.Compression)
+		s.packed = transcode.Compress(s.packed, p.data, o.layout.dialect.Compression)
 		p.data, s.text = s.packed[at:], s.text[:start]
 	}
 	if size > 0 {

@@ -1,4 +1,5 @@
-package file
+// Package transcode turns bytes into the text of a format and back: it undoes and applies character sets and compression.
+package transcode
 
 import (
 	"bytes"
@@ -13,10 +14,11 @@ import (
 	"golang.org/x/text/transform"
 )
 
-const byteOrderMark = "\uFEFF"
+// ByteOrderMark is that of UTF-8.
+const ByteOrderMark = "\uFEFF"
 
-// charsetOf returns the named character set, or nil for UTF-8.
-func charsetOf(name string) (encoding.Encoding, error) {
+// Charset returns the named character set, or nil for UTF-8.
+func Charset(name string) (encoding.Encoding, error) {
 	if name == "" {
 		return nil, nil
 	}
@@ -30,21 +32,21 @@ func charsetOf(name string) (encoding.Encoding, error) {
 	return charset, nil
 }
 
-// needsMark reports whether readers know the character set only by a byte-order mark.
-func needsMark(charset encoding.Encoding) bool {
+// NeedsMark reports whether readers know the character set only by a byte-order mark.
+func NeedsMark(charset encoding.Encoding) bool {
 	name, _ := htmlindex.Name(charset)
 	return strings.HasPrefix(name, "utf-16")
 }
 
-// toUTF8 returns the text of r without a byte-order mark, which overrides charset.
+// ToUTF8 returns the text of r without a byte-order mark, which overrides charset.
 // UTF-8 passes untouched, so that the formats see and reject its bad bytes.
-func toUTF8(r io.Reader, charset encoding.Encoding) (io.Reader, error) {
-	start := make([]byte, len(byteOrderMark))
+func ToUTF8(r io.Reader, charset encoding.Encoding) (io.Reader, error) {
+	start := make([]byte, len(ByteOrderMark))
 	n, err := io.ReadFull(r, start)
 	if err != nil && !errors.Is(err, io.EOF) && !errors.Is(err, io.ErrUnexpectedEOF) {
 		return nil, err
 	}
-	if string(start) == byteOrderMark {
+	if string(start) == ByteOrderMark {
 		return r, nil
 	}
 	r = io.MultiReader(bytes.NewReader(start[:n]), r)

@@ -1,4 +1,4 @@
-package file
+package transcode
 
 import (
 	"bufio"
@@ -12,8 +12,8 @@ import (
 	"github.com/klauspost/compress/zstd"
 )
 
-// decompress returns the content of r. Closing the result does not close r.
-func decompress(r io.Reader, compression string) (io.ReadCloser, error) {
+// Decompress returns the content of r. Closing the result does not close r.
+func Decompress(r io.Reader, compression string) (io.ReadCloser, error) {
 	if compression != "gzip" && compression != "zstd" {
 		return io.NopCloser(r), nil
 	}
@@ -30,7 +30,7 @@ func decompress(r io.Reader, compression string) (io.ReadCloser, error) {
 		d.content, err = d.zstd, d.zstd.Reset(d.source)
 	}
 	if err != nil {
-		return nil, damaged(compression, err)
+		return nil, Damaged(compression, err)
 	}
 	return d, nil
 }
@@ -61,7 +61,7 @@ func (d *decompressor) Read(p []byte) (int, error) {
 		}
 	}
 	if err != nil && !errors.Is(err, io.EOF) {
-		err = damaged(d.compression, err)
+		err = Damaged(d.compression, err)
 	}
 	return n, err
 }
@@ -91,7 +91,8 @@ func (d *decompressor) Close() error {
 	return nil
 }
 
-func damaged(compression string, cause error) error {
+// Damaged words a fault in compressed data.
+func Damaged(compression string, cause error) error {
 	return fmt.Errorf("the file is cut short, damaged or not %s (%s)", compression, cause.Error())
 }
 
@@ -103,9 +104,9 @@ var zstdEncoder = sync.OnceValue(func() *zstd.Encoder {
 	return encoder
 })
 
-// compress appends data as one gzip member or zstd frame. In both formats a series
+// Compress appends data as one gzip member or zstd frame. In both formats a series
 // of these is a valid file, so batches are compressed apart and files can be appended to.
-func compress(dst, data []byte, compression string) []byte {
+func Compress(dst, data []byte, compression string) []byte {
 	if compression == "zstd" {
 		return zstdEncoder().EncodeAll(data, dst)
 	}
@@ -117,4 +118,10 @@ func compress(dst, data []byte, compression string) []byte {
 	_, _ = writer.Write(data)
 	_ = writer.Close()
 	return buffer.Bytes()
+}
+
+// Padded reports whether a reader from Decompress, which has been read to its end, found zeros after the last gzip member.
+func Padded(r io.Reader) bool {
+	d, ok := r.(*decompressor)
+	return ok && d.padded
 }
