@@ -67,7 +67,8 @@ func footerBytes(r io.ReaderAt, size int64) ([]byte, error) {
 
 // hideUnknownTypes makes the library pass over logical types that are newer than it, as the format asks of a reader.
 // Such a column is then read as it is stored. The numbers are those of the format's parquet.thrift.
-func hideUnknownTypes(footer []byte) {
+// It returns the start of the footer, up to the end of the schema.
+func hideUnknownTypes(footer []byte) (start []byte) {
 	const schemaField, logicalTypeField, reservedType, lastKnownType = 2, 10, 9, 18
 	ctx, rest := context.Background(), bytes.NewBuffer(footer)
 	protocol := newProtocol(rest)
@@ -92,6 +93,10 @@ func hideUnknownTypes(footer []byte) {
 		for ; elements > 0 && err == nil; elements-- {
 			err = readStruct(protocol, inElement)
 		}
+		if err == nil {
+			start = footer[:len(footer)-rest.Len()]
+		}
 		return io.EOF
 	})
+	return start
 }

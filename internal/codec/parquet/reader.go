@@ -38,15 +38,6 @@ func open(r io.ReaderAt, size int64, target codec.Target) (library *file.Reader,
 	return library, columns, err
 }
 
-// ReadSchema returns the columns of a file, in a job's types.
-func ReadSchema(r io.ReaderAt, size int64) (*arrow.Schema, error) {
-	_, columns, err := open(r, size, codec.Target{})
-	if err != nil {
-		return nil, err
-	}
-	return arrowcodec.Columns(schema.Of(fieldsOf(columns)...))
-}
-
 type splitter struct {
 	r       io.ReaderAt
 	size    int64
