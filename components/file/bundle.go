@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"slices"
 	"time"
 
 	"github.com/jobrun/jobrun/components"
@@ -23,24 +24,15 @@ func (in *Input) Read(ctx context.Context, _ components.Limit) (components.Chunk
 			return components.Chunk{}, err
 		}
 	}
-	if in.screening != nil {
-		err := in.screenSome(ctx)
-		if err == nil {
-			return pause(), nil
-		} else if err != io.EOF { //nolint:errorlint // an error that wraps it is a cut file
-			return in.passOver(err)
-		}
-		in.screening.close()
-		in.screening = nil
-	}
-	err := in.readBlock(ctx, &b)
-	if in.Watch && err != nil && ctx.Err() == nil {
-		return in.passOver(err)
-	}
+	err := in.readCurrent(ctx, &b)
 	for err == nil && in.takesNextFile(&b) {
-		if err = in.openNext(ctx); err == nil && in.current != nil {
-			err = in.readBlock(ctx, &b)
+		err = in.openNext(ctx)
+		if err == nil && in.current != nil {
+			err = in.readCurrent(ctx, &b)
 		}
+	}
+	if in.Watch && len(b.parts)+len(b.ended) == 0 {
+		return in.passOver()
 	}
 	chunk := components.Chunk{
 		Messages: len(b.parts),
@@ -49,7 +41,7 @@ func (in *Input) Read(ctx context.Context, _ components.Limit) (components.Chunk
 		Done:     func() error { return in.confirm(&b) },
 	}
 	if in.Watch && len(b.ended) > 0 {
-		chunk.Ack = func(context.Context) error { return in.progress.retire([]candidate{b.ended[0].candidate}) }
+		chunk.Ack = func(context.Context) error { return in.progress.retire(len(b.ended)) }
 	}
 	return chunk, err
 }
@@ -66,7 +58,7 @@ type bundle struct {
 
 func (in *Input) takesNextFile(b *bundle) bool {
 	const mostFiles, mostBytes = 64, 384 << 10
-	if in.Watch || in.current != nil || len(in.queue) == 0 || len(b.ended) == mostFiles || b.weight >= codec.BatchBytes {
+	if in.current != nil || len(in.queue) == 0 || len(b.ended) == mostFiles || b.weight >= codec.BatchBytes {
 		return false
 	}
 	next := in.queue[0]
@@ -78,8 +70,22 @@ func (in *Input) takesNextFile(b *bundle) bool {
 		const usualRatio = 4
 		return usualRatio*(b.bytes+next.Size) <= mostBytes
 	}
-	// Larger files that need random access would all be open at once.
-	return b.bytes+next.Size <= mostBytes && (!format.traits.RandomAccess || next.Size <= smallSize)
+	// Files that need random access would all be open at once.
+	return b.bytes+next.Size <= mostBytes && !format.traits.RandomAccess
+}
+
+// readCurrent is readBlock, but a watch first screens the file, and keeps its fault until the files before it are handed over.
+func (in *Input) readCurrent(ctx context.Context, b *bundle) error {
+	if !in.Watch {
+		return in.readBlock(ctx, b)
+	}
+	if in.current.fault == nil && in.screening != nil {
+		in.current.fault = in.screenSome()
+	}
+	if file := in.current; file.fault == nil && in.screening == nil {
+		file.fault = in.readBlock(ctx, b)
+	}
+	return nil
 }
 
 // readBlock adds the next block of the current file, or its end, or both.
@@ -115,9 +121,6 @@ func (in *Input) readBlock(ctx context.Context, b *bundle) error {
 func (in *Input) confirm(b *bundle) error {
 	for _, p := range b.parts {
 		p.block.Release()
-		if in.Watch {
-			in.progress.mark(p.file.candidate, p.end)
-		}
 	}
 	for _, file := range b.ended {
 		if _, open := in.draining.LoadAndDelete(file); open && !in.Watch {
@@ -132,6 +135,9 @@ func (in *Input) confirm(b *bundle) error {
 		if in.progress != nil {
 			in.progress.finish(file.candidate)
 		}
+	}
+	if n := len(b.parts); in.Watch && n > 0 && !slices.Contains(b.ended, b.parts[n-1].file) {
+		in.progress.mark(b.parts[n-1].file.candidate, b.parts[n-1].end)
 	}
 	return nil
 }

@@ -186,3 +186,16 @@ func TestGzipMayBePaddedWithZeros(t *testing.T) {
 		b.fails("damaged", input("a.jsonl.gz"), output("out.jsonl"))
 	}
 }
+
+func TestAWatchKeepsTheOrderOfSmallFilesAroundABadOne(t *testing.T) {
+	b := newBed(t)
+	for n := range 150 {
+		b.write(fmt.Sprintf("in/%03d.jsonl", n), numbers(n, n+1))
+	}
+	b.write("in/070-bad.jsonl", "nonsense\n")
+	stop := b.start(input("in", watching, "move_to: done"), output("out.jsonl"), "bad: {type: discard, from: in.reject}")
+	b.await("out.jsonl", numbers(0, 150))
+	b.must(stop())
+	b.expectFiles("in")
+	b.expectFiles("done/rejected", "070-bad.jsonl")
+}

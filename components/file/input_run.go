@@ -237,7 +237,7 @@ func (in *Input) Publish(context.Context) error {
 	if in.progress == nil || in.Watch {
 		return nil
 	}
-	return in.progress.retire(in.progress.finished())
+	return in.progress.retire(len(in.progress.finished()))
 }
 
 // Save implements [components.Saver].

@@ -73,7 +73,7 @@ func (in *Input) openProgress(run *components.Run) (*progress, error) {
 	} else {
 		p.position.Finished = slices.DeleteFunc(p.position.Finished, p.sentAgain)
 	}
-	return p, p.retire(p.finished())
+	return p, p.retire(len(p.position.Finished))
 }
 
 func (p *position) moveTo(now *place) {
@@ -146,8 +146,9 @@ func (p *progress) finished() []candidate {
 	return slices.Clone(p.position.Finished)
 }
 
-// retire takes the oldest finished files. Doing so again after a crash is harmless.
-func (p *progress) retire(files []candidate) error {
+// retire takes the n oldest finished files. Doing so again after a crash is harmless.
+func (p *progress) retire(n int) error {
+	files := p.finished()[:n]
 	if p.list != nil {
 		if err := p.list.add(files); err != nil {
 			return err

@@ -44,6 +44,8 @@ type reading struct {
 	blockOffset             // what has been returned or skipped so far
 	read        atomic.Int64
 	reported    int64
+	// fault is what keeps a watch from reading on.
+	fault error
 	// pending is the outcome of a read that looked ahead, or that the caller stopped waiting for.
 	pending chan nextBlock
 
@@ -116,11 +118,15 @@ func (r *reading) next(ctx context.Context) (part, error) {
 			pending <- nextBlock{block, err}
 		}()
 	}
+	stopped := ctx.Done()
+	if r.regular { // whose outcome is there already
+		stopped = nil
+	}
 	select {
 	case next := <-r.pending:
 		r.pending = nil
 		return next.block, next.err
-	case <-ctx.Done():
+	case <-stopped:
 		return part{}, context.Cause(ctx)
 	}
 }

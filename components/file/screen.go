@@ -24,15 +24,17 @@ import (
 // rejectedFolder is the subfolder of move_to for the files that are set aside.
 const rejectedFolder = "rejected"
 
-// screenSome goes on with screening the current file, and returns io.EOF once that has passed. It
+// screenSome goes on with screening the current file, and ends in.screening once that has passed. It
 // returns now and then, so that the job can stop, and so that the input does not count as idle.
-func (in *Input) screenSome(ctx context.Context) error {
+func (in *Input) screenSome() error {
 	const stint = 20 * time.Millisecond
 	file := in.screening
 	for began := time.Now(); time.Since(began) < stint; {
-		p, err := file.next(ctx)
+		p, err := file.split()
 		if errors.Is(err, io.EOF) {
-			return cmp.Or(file.allRejected(), in.checkColumns(file), io.EOF)
+			defer file.close()
+			in.screening = nil
+			return cmp.Or(file.allRejected(), in.checkColumns(file))
 		} else if err != nil {
 			return file.explain(err)
 		}
@@ -50,10 +52,13 @@ func (in *Input) screenSome(ctx context.Context) error {
 	return nil
 }
 
-// passOver gives up the current file of a watch. One that has changed waits until it has settled again,
-// and a bad one is set aside.
-func (in *Input) passOver(cause error) (components.Chunk, error) {
-	file := in.current
+// passOver is for a watch that has no rows to give. If the current file has a fault, it gives that file up:
+// one that has changed waits until it has settled again, and a bad one is set aside.
+func (in *Input) passOver() (components.Chunk, error) {
+	file, cause := in.current, in.current.fault
+	if cause == nil {
+		return pause(), nil
+	}
 	in.closeCurrent()
 	switch {
 	case errors.Is(cause, errChanged) || !file.unchanged(in.store):
@@ -80,7 +85,7 @@ func (in *Input) passOver(cause error) (components.Chunk, error) {
 			in.progress.finish(refused)
 			return nil
 		},
-		Ack: func(context.Context) error { return in.progress.retire([]candidate{refused}) },
+		Ack: func(context.Context) error { return in.progress.retire(1) },
 	}, nil
 }
 
