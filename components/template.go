@@ -20,6 +20,8 @@ type Template struct {
 	Dir string
 
 	parts []expr.TemplatePart
+	// escape is set by [Template.Escape].
+	escape func(value []byte, tokens bool) string
 	// spellFolder is set by [Template.SpellPartitions].
 	spellFolder func(dst, value []byte) []byte
 	isFolder    []bool
@@ -75,6 +77,9 @@ func (t *Template) SpellPartitions(spell func(dst, value []byte) []byte) {
 			strings.HasSuffix(t.parts[i-1].Literal, "=") && strings.HasPrefix(t.parts[i+1].Literal, "/")
 	}
 }
+
+// Escape has each value written as escape spells it, once it has passed the check of Fill.
+func (t *Template) Escape(escape func(value []byte, tokens bool) string) { t.escape = escape }
 
 // Uses returns the columns that the template reads.
 func (t *Template) Uses() *schema.Used {
@@ -153,6 +158,9 @@ func (t *Template) appendRow(dst []byte, columns []arrow.Array, row int, variabl
 				if err := check(dst[start:], t.spansTokens(part)); err != nil {
 					return nil, fmt.Errorf("filling %q: %w", t.Text, err)
 				}
+			}
+			if t.escape != nil {
+				dst = append(dst[:start], t.escape(dst[start:], t.spansTokens(part))...)
 			}
 		}
 	}

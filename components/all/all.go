@@ -7,6 +7,7 @@ import (
 	"github.com/jobrun/jobrun/components"
 	"github.com/jobrun/jobrun/components/eftl"
 	"github.com/jobrun/jobrun/components/file"
+	"github.com/jobrun/jobrun/components/http"
 	"github.com/jobrun/jobrun/components/jms"
 	"github.com/jobrun/jobrun/components/nats"
 	"github.com/jobrun/jobrun/components/postgres"
@@ -19,6 +20,7 @@ func Types() []components.Type {
 	return slices.Concat(
 		eftl.Types(),
 		file.Types(),
+		http.Types(),
 		nats.Types(),
 		postgres.Types(),
 		rv.Types(),
