@@ -80,7 +80,7 @@ func (c *cursor) open() (chunkReader, error) {
 	}
 	isRare := func(p page) bool { return !p.isCommon(c.leaf.depth) }
 	if slices.ContainsFunc(pages, page.isLarge) && !slices.ContainsFunc(pages, isRare) {
-		column := c.group.splitter.library.MetaData().Schema.Column(c.leaf.column)
+		column := c.group.footer.Schema.Column(c.leaf.column)
 		if stream := newStream(chunk, pages, column, c.meta.Compression()); stream != nil {
 			return stream, nil
 		}

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 
 	"github.com/apache/arrow-go/v18/parquet/metadata"
 	"github.com/apache/thrift/lib/go/thrift"
@@ -14,34 +15,99 @@ import (
 
 var errEncrypted = errors.New("the file is encrypted, which is not supported; decrypt it first")
 
+// In memory the description of a column chunk takes ten times its size in the footer, and a wide file has very many.
+// So readers and writers keep row groups encoded, and have the library handle one at a time. The numbers are those of
+// FileMetaData and RowGroup in the format's parquet.thrift.
+const rowGroupsField, groupRowsField = 4, 3
+
+// footer is a file's metadata, in which a row group is nil unless it is loaded.
+type footer struct {
+	*metadata.FileMetaData
+	groups [][]byte
+}
+
 // readFooter reads the file's metadata, and corrects what the library would refuse and other readers accept.
-func readFooter(r io.ReaderAt, size int64) (*metadata.FileMetaData, error) {
+func readFooter(r io.ReaderAt, size int64) (*footer, error) {
 	data, err := footerBytes(r, size)
 	if err != nil {
 		return nil, err
 	}
 	hideUnknownTypes(data)
-	footer, err := metadata.NewFileMetaData(data, nil)
+	list, err := findRowGroups(data)
+	f := &footer{groups: list.groups}
+	if err == nil {
+		f.FileMetaData, err = metadata.NewFileMetaData(slices.Concat(list.before, listHeader(0), list.after), nil)
+	}
 	if err != nil {
 		return nil, fmt.Errorf("%s (its footer: %s)", notParquet, err.Error())
 	}
-	if footer.IsSetEncryptionAlgorithm() {
+	if f.IsSetEncryptionAlgorithm() {
 		return nil, errEncrypted
 	}
-	footer.SetSourceFileSize(size)
-	var rows int64
-	for _, group := range footer.RowGroups {
-		rows += group.NumRows
-		if group.NumRows < 0 || rows < 0 {
-			return nil, fmt.Errorf("%s (its footer has a negative row count)", notParquet)
-		}
-	}
+	f.SetSourceFileSize(size)
 	// Early versions of parquet-rs left the total at zero.
-	if footer.NumRows != 0 && footer.NumRows != rows {
+	if f.NumRows != 0 && f.NumRows != list.rows {
 		return nil, fmt.Errorf("%s (its footer's row counts do not add up)", notParquet)
 	}
-	footer.NumRows = rows
-	return footer, nil
+	f.NumRows, f.RowGroups = list.rows, slices.Grow(f.RowGroups, len(f.groups))[:len(f.groups)]
+	return f, nil
+}
+
+func (f *footer) load(group int) error {
+	return renew(&f.RowGroups[group]).Read(context.Background(), newProtocol(bytes.NewBuffer(f.groups[group])))
+}
+
+// renew makes a value of a type that the library does not export.
+func renew[T any](pointer **T) *T {
+	*pointer = new(T)
+	return *pointer
+}
+
+// rowGroupList is an encoded footer, cut around its row groups.
+type rowGroupList struct {
+	before, after []byte
+	groups        [][]byte
+	rows          int64
+}
+
+func findRowGroups(data []byte) (list rowGroupList, err error) {
+	ctx, rest := context.Background(), bytes.NewBuffer(data)
+	protocol := newProtocol(rest)
+	inGroup := func(id int16, kind thrift.TType) error {
+		if id != groupRowsField || kind != thrift.I64 {
+			return protocol.Skip(ctx, kind)
+		}
+		rows, err := protocol.ReadI64(ctx)
+		list.rows += rows
+		if rows < 0 || list.rows < 0 {
+			return errors.New("it has a negative row count")
+		}
+		return err
+	}
+	err = readStruct(protocol, func(id int16, kind thrift.TType) error {
+		if id != rowGroupsField || kind != thrift.LIST {
+			return protocol.Skip(ctx, kind)
+		}
+		list.before = data[:len(data)-rest.Len()]
+		_, count, err := protocol.ReadListBegin(ctx)
+		for ; count > 0 && err == nil; count-- {
+			group := rest.Bytes()
+			err = readStruct(protocol, inGroup)
+			list.groups = append(list.groups, group[:len(group)-rest.Len()])
+		}
+		list.after = rest.Bytes()
+		return err
+	})
+	return list, err
+}
+
+// listHeader starts a list of structs in the compact protocol.
+func listHeader(count int) []byte {
+	const structure, long = 12, 15
+	if count < long {
+		return []byte{byte(count)<<4 | structure}
+	}
+	return binary.AppendUvarint([]byte{long<<4 | structure}, uint64(count))
 }
 
 func footerBytes(r io.ReaderAt, size int64) ([]byte, error) {

@@ -53,6 +53,9 @@ type columnChunk struct {
 var readFlat = true
 
 func (s *splitter) openGroup(number int) (*rowGroup, error) {
+	if err := s.footer.load(number); err != nil {
+		return nil, err
+	}
 	g := &rowGroup{splitter: s, library: s.library.RowGroup(number), number: number, blockRows: blockRows, finished: map[int]bool{}}
 	if g.library.NumRows() == 0 {
 		return g, nil
@@ -173,6 +176,9 @@ func (g *rowGroup) finish(block int) {
 	g.mu.Unlock()
 	if done.from == done.to {
 		return
+	}
+	if done.to >= g.library.NumRows() {
+		g.footer.RowGroups[g.number] = nil
 	}
 	for _, c := range g.chunks {
 		if flat := c.flat.Load(); flat != nil {
@@ -306,5 +312,5 @@ func (b *block) Release()            { b.group.finish(b.number) }
 
 // Size returns the block's share of the file's bytes.
 func (b *block) Size() int64 {
-	return int64(float64(b.group.size) * float64(b.group.rowsOf(b.number)) / float64(b.group.splitter.library.NumRows()))
+	return int64(float64(b.group.size) * float64(b.group.rowsOf(b.number)) / float64(b.group.footer.NumRows))
 }

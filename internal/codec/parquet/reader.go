@@ -17,30 +17,34 @@ import (
 
 const notParquet = "the file is cut short, damaged or not Parquet"
 
-func open(r io.ReaderAt, size int64, target codec.Target) (library *file.Reader, columns []*node, err error) {
+func open(r io.ReaderAt, size int64, target codec.Target) (footer *footer, columns []*node, err error) {
 	defer recoverAs(&err, notParquet)
+	if footer, err = readFooter(r, size); err != nil {
+		return nil, nil, err
+	}
+	t := tree{dropNanos: target.DropNanos}
+	columns, err = t.fields(footer.Schema.Root(), depth{}, 0)
+	return footer, columns, err
+}
+
+func openLibrary(r io.ReaderAt, size int64, footer *footer) (*file.Reader, error) {
 	properties := parquet.NewReaderProperties(nil)
 	// Without this the library reads a whole column chunk at once.
 	properties.BufferedStreamEnabled, properties.BufferSize = true, 32<<10
 	properties.MaxCompressedPageSize, properties.MaxUncompressedPageSize = maxPage, maxPage
 	properties.PageStreamingEnabled = true // for some large pages of text that stream.go does not read
-	footer, err := readFooter(r, size)
+	library, err := file.NewParquetReader(io.NewSectionReader(r, 0, size), file.WithReadProps(properties),
+		file.WithMetadata(footer.FileMetaData))
 	if err != nil {
-		return nil, nil, err
+		return nil, fmt.Errorf("%s (%s)", notParquet, err.Error())
 	}
-	library, err = file.NewParquetReader(io.NewSectionReader(r, 0, size), file.WithReadProps(properties),
-		file.WithMetadata(footer))
-	if err != nil {
-		return nil, nil, fmt.Errorf("%s (%s)", notParquet, err.Error())
-	}
-	t := tree{dropNanos: target.DropNanos}
-	columns, err = t.fields(library.MetaData().Schema.Root(), depth{}, 0)
-	return library, columns, err
+	return library, nil
 }
 
 type splitter struct {
 	r       io.ReaderAt
 	size    int64
+	footer  *footer
 	library *file.Reader
 	// columns are those that are read, and foreign is their schema.
 	columns   []*node
@@ -59,7 +63,11 @@ type splitter struct {
 // NewSplitter reads a file's rows, converted to the target's columns by name.
 // The blocks read from r when they are decoded, so it must stay open until then.
 func NewSplitter(r io.ReaderAt, size int64, target codec.Target) (codec.Splitter, error) {
-	library, all, err := open(r, size, target)
+	footer, all, err := open(r, size, target)
+	if err != nil {
+		return nil, err
+	}
+	library, err := openLibrary(r, size, footer)
 	if err != nil {
 		return nil, err
 	}
@@ -67,7 +75,7 @@ func NewSplitter(r io.ReaderAt, size int64, target codec.Target) (codec.Splitter
 	if matches == 0 {
 		return nil, fmt.Errorf("it has none of the schema's columns, but %.200s", strings.Join(schema.Names(fieldsOf(all)), ", "))
 	}
-	s := &splitter{r: r, size: size, library: library, columns: columns, foreign: schema.Of(fieldsOf(columns)...)}
+	s := &splitter{r: r, size: size, footer: footer, library: library, columns: columns, foreign: schema.Of(fieldsOf(columns)...)}
 	target.Used = nil // so that a missing column that is `not null` is refused in any case
 	if s.converter, err = arrowcodec.NewConverter(s.foreign, target); err != nil {
 		return nil, err

@@ -23,7 +23,7 @@ func (g *rowGroup) bounds(column int) (least, most arrow.Array) {
 	var e extremes
 	leaf := g.columns[column]
 	if g.isOrdered(leaf) {
-		meta := g.splitter.library.MetaData().RowGroups[g.number].Columns[leaf.column].MetaData
+		meta := g.footer.RowGroups[g.number].Columns[leaf.column].MetaData
 		if meta != nil && meta.Statistics != nil {
 			e = extremes{meta.Statistics.MinValue, meta.Statistics.MaxValue}
 		}
@@ -84,7 +84,7 @@ func (g *rowGroup) isOrdered(leaf *node) bool {
 	case arrow.UINT32, arrow.UINT64, arrow.TIME32, arrow.TIME64:
 		return false
 	}
-	orders := g.splitter.library.MetaData().ColumnOrders
+	orders := g.footer.ColumnOrders
 	if orders == nil {
 		return leaf.physical != parquet.Types.ByteArray // numbers have only ever had one order
 	}

@@ -9,6 +9,7 @@ package parquet
 import (
 	"bytes"
 	"cmp"
+	"context"
 	"encoding/binary"
 	"fmt"
 	"io"
@@ -43,11 +44,13 @@ type Writer struct {
 	filling     []arrow.Record
 	rows, bytes int64
 	// encoding has the groups that are with a worker, oldest first.
-	encoding []chan encodedGroup
-	footer   *metadata.FileMetaDataBuilder
-	groups   int
-	offset   int64
-	err      error
+	encoding   []chan encodedGroup
+	properties *parquet.WriterProperties
+	// described has the footer's entry for each group that is written, and written counts their rows.
+	described [][]byte
+	written   int64
+	offset    int64
+	err       error
 }
 
 // encodedGroup is a row group whose pages are in the encoder.
@@ -81,7 +84,7 @@ func NewWriter(w io.Writer, columns *arrow.Schema, compression string, workers i
 	if kind == compress.Codecs.Snappy {
 		writer.compress = s2.EncodeSnappy // the library chooses a slower one of the same package
 	}
-	writer.footer = metadata.NewFileMetadataBuilder(writer.schema, parquet.NewWriterProperties(parquet.WithCompression(kind)), nil)
+	writer.properties = parquet.NewWriterProperties(parquet.WithCompression(kind))
 	writer.write([]byte(magic))
 	return writer, writer.err
 }
@@ -156,14 +159,46 @@ func (w *Writer) writeOldest() {
 	group := <-w.encoding[0]
 	w.encoding = w.encoding[1:]
 	defer encoders.Put(group.encoder)
-	rowGroup := w.footer.AppendRowGroup()
+	w.err = cmp.Or(w.err, w.describe(group))
+	w.write(group.encoder.pages)
+}
+
+// describe encodes the footer's entry for a group that is about to be written.
+func (w *Writer) describe(group encodedGroup) error {
+	builder := metadata.NewFileMetadataBuilder(w.schema, w.properties, nil)
+	rowGroup := builder.AppendRowGroup()
 	rowGroup.SetNumRows(int(group.rows))
 	for _, c := range group.chunks {
-		w.err = cmp.Or(w.err, c.describe(rowGroup.NextColumnChunk(), w.offset))
+		if err := c.describe(rowGroup.NextColumnChunk(), w.offset); err != nil {
+			return err
+		}
 	}
-	w.err = cmp.Or(w.err, rowGroup.Finish(0, int16(min(w.groups, math.MaxInt16))))
-	w.groups++
-	w.write(group.encoder.pages)
+	if err := rowGroup.Finish(0, int16(min(len(w.described), math.MaxInt16))); err != nil {
+		return err
+	}
+	alone, err := builder.Finish()
+	if err != nil {
+		return err
+	}
+	var entry bytes.Buffer
+	err = alone.RowGroups[0].Write(context.Background(), newProtocol(&entry))
+	w.described, w.written = append(w.described, bytes.Clone(entry.Bytes())), w.written+group.rows
+	return err
+}
+
+// footer returns the parts of the file's metadata.
+func (w *Writer) footer() ([][]byte, error) {
+	bare, err := metadata.NewFileMetadataBuilder(w.schema, w.properties, nil).Finish()
+	if err != nil {
+		return nil, err
+	}
+	bare.NumRows = w.written
+	var encoded bytes.Buffer
+	if _, err := bare.WriteTo(&encoded, nil); err != nil {
+		return nil, err
+	}
+	list, err := findRowGroups(encoded.Bytes())
+	return slices.Concat([][]byte{list.before, listHeader(len(w.described))}, w.described, [][]byte{list.after}), err
 }
 
 func (w *Writer) write(data []byte) {
@@ -181,12 +216,13 @@ func (w *Writer) Close() error {
 	for len(w.encoding) > 0 {
 		w.writeOldest()
 	}
-	var footer bytes.Buffer
-	finished, err := w.footer.Finish()
-	if w.err = cmp.Or(w.err, err); w.err == nil {
-		_, w.err = finished.WriteTo(&footer, nil)
+	parts, err := w.footer()
+	w.err = cmp.Or(w.err, err)
+	start := w.offset
+	for _, part := range parts {
+		w.write(part)
 	}
-	w.write(append(binary.LittleEndian.AppendUint32(footer.Bytes(), uint32(footer.Len())), magic...))
+	w.write(append(binary.LittleEndian.AppendUint32(nil, uint32(w.offset-start)), magic...))
 	return w.err
 }
 
