@@ -80,10 +80,13 @@ var arrowFormat = formatEntry{
 var parquetFormat = formatEntry{
 	name:       "parquet",
 	extensions: []string{".parquet", ".parq", ".pq"},
-	traits: FormatTraits{Binary: true, RandomAccess: true, CompressedInside: true, ReadSchema: func(r io.Reader) (*arrow.Schema, error) {
-		file := r.(*io.SectionReader)
-		return parquet.ReadSchema(file, file.Size())
-	}},
+	traits: FormatTraits{
+		Binary: true, RandomAccess: true, Coded: true, CompressedInside: true,
+		ReadSchema: func(r io.Reader) (*arrow.Schema, error) {
+			file := r.(*io.SectionReader)
+			return parquet.ReadSchema(file, file.Size())
+		},
+	},
 	reader: func(*Format, *Plan) (formatReader, error) {
 		return formatReader{splitter: func(r io.Reader, target Target) (Splitter, error) {
 			file := r.(*io.SectionReader)

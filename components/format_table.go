@@ -69,6 +69,8 @@ type FormatTraits struct {
 	CompressedInside bool
 	// WritesUTF8 says that a file cannot be written in another encoding.
 	WritesUTF8 bool
+	// Coded says that its writer of files takes [schema.Coded] columns.
+	Coded bool
 	// ReadSchema is set if a file carries its columns. Such a file has no text for a row.
 	ReadSchema func(content io.Reader) (*arrow.Schema, error)
 	// RowsNameColumns says that each row names its own columns, so that a later one may have others.

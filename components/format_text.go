@@ -65,7 +65,7 @@ var csvFormat = formatEntry{
 	extensions: []string{".csv", ".tsv", ".tab"},
 	options:    reflect.TypeFor[CSVOptions](),
 	shared:     map[string]formatUse{"date_format": always},
-	traits:     FormatTraits{OneLine: true, CutRowsPass: true},
+	traits:     FormatTraits{OneLine: true, CutRowsPass: true, Coded: true},
 	adjust: func(f Format, traits FormatTraits) FormatTraits {
 		traits.Positional = f.Header.Positional()
 		if !traits.Positional {

@@ -27,9 +27,9 @@ type Printer struct {
 // written in it, and so are timestamps unless it lacks the time of day. A timestamp_ntz
 // does not follow a pattern that has a zone.
 func NewPrinter(column arrow.Array, times *TimeFormat) Printer {
-	p := Printer{column: column, kind: column.DataType().ID(), offset: column.Data().Offset()}
+	p := Printer{column: column, kind: column.DataType().ID()}
 	if column.NullN() > 0 {
-		p.validity = column.NullBitmapBytes()
+		p.validity, p.offset = Validity(column)
 	}
 	switch p.kind {
 	case arrow.INT32:

@@ -43,7 +43,7 @@ func (in *Input) Delivers() components.Delivers {
 // Traits implements [components.Tuner].
 func (o *Output) Traits() components.Traits {
 	traits := components.Traits{Publishes: components.AfterCheckpoint, Prints: o.Path.Text == standard || o.pattern == "/dev/stdout"}
-	traits.Coded = o.layout != nil && o.layout.format == "parquet" && o.direct()
+	traits.Coded = o.layout != nil && o.layout.traits.Coded && (o.direct() || o.fixed && o.layout.newWriter == nil)
 	if o.IfExists == "replace" && !o.fresh && o.mode != toDevice {
 		traits.Writes, traits.Replaces = components.WriteReplace, !o.AllowEmpty
 	}

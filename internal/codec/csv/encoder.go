@@ -153,8 +153,10 @@ func (e *Encoder) appendUnquoted(dst, text []byte) ([]byte, error) {
 // output is one column of a batch.
 type output struct {
 	schema.Printer
-	name     string
+	name string
+	// texts has a text for each row, or else for each code.
 	texts    schema.Texts
+	codes    []int32
 	isText   bool
 	plain    bool // no value has a byte that needs quotes
 	fraction bool // its point becomes the decimal mark
@@ -175,9 +177,7 @@ func (e *Encoder) outputs(record arrow.Record) []output {
 		o, t := &outputs[i], column.DataType()
 		o.Printer, o.name = schema.NewPrinter(column, &e.times), record.ColumnName(i)
 		if o.isText = t.ID() == arrow.STRING; o.isText {
-			o.texts = schema.TextsOf(column)
-			data := o.texts.Data[o.texts.Offsets[0]:o.texts.Offsets[column.Len()]]
-			o.plain = !e.custom && !slices.ContainsFunc([]byte{e.delimiter, '"', '\r', '\n'}, func(c byte) bool { return bytes.IndexByte(data, c) >= 0 })
+			e.loadTexts(o, column)
 			continue
 		}
 		o.fraction = e.mark == ',' && isNumber(t)
@@ -185,6 +185,29 @@ func (e *Encoder) outputs(record arrow.Record) []output {
 			e.nullText == "" && strings.IndexByte(".:+-", e.delimiter) < 0
 	}
 	return outputs
+}
+
+func (e *Encoder) loadTexts(o *output, column arrow.Array) {
+	isPlain := func() bool {
+		data := o.texts.Data[o.texts.Offsets[0]:o.texts.Offsets[len(o.texts.Offsets)-1]]
+		return !slices.ContainsFunc([]byte{e.delimiter, '"', '\r', '\n'}, func(c byte) bool { return bytes.IndexByte(data, c) >= 0 })
+	}
+	if coded, ok := column.(*schema.Coded); ok {
+		type plainWith byte
+		o.texts, o.codes = schema.TextsOf(coded.Dictionary.Values), coded.Codes
+		o.plain = !e.custom && schema.Derive(coded.Dictionary, plainWith(e.delimiter), isPlain)
+		return
+	}
+	o.texts = schema.TextsOf(column)
+	o.plain = !e.custom && isPlain()
+}
+
+// entry returns the index in texts of a row's text.
+func (o *output) entry(row int) int {
+	if o.codes == nil {
+		return row
+	}
+	return int(o.codes[row])
 }
 
 var errEmptyRow = errors.New("with quote: none, a row without any value would be an empty line, " +
@@ -205,9 +228,10 @@ func (e *Encoder) appendRow(dst []byte, outputs []output, row int, scratch *[]by
 			dst = append(dst, e.nullText...)
 			continue
 		case o.isText:
-			text := o.texts.At(row)
+			entry := o.entry(row)
+			text := o.texts.At(entry)
 			if o.plain && len(text) > 0 && len(text) != len(e.nullText) && !e.isLead[text[0]] {
-				dst = lex.AppendShort(dst, &o.texts, row)
+				dst = lex.AppendShort(dst, &o.texts, entry)
 				continue
 			}
 			dst, err = e.appendCell(dst, text, e.guard, scratch)

@@ -24,12 +24,15 @@ const (
 // encoder makes the pages of one row group, by the format's Encodings.md.
 type encoder struct {
 	pages    []byte
-	compress func(scratch, content []byte) []byte
+	compress compressor
 
 	dictionary      dictionary
 	content, stored []byte
 	levels          []int16
 }
+
+// compressor compresses a page, whose content ends with so many 64-bit integers.
+type compressor func(scratch, content []byte, longs int) []byte
 
 var encoders = sync.Pool{New: func() any { return new(encoder) }}
 
@@ -54,7 +57,7 @@ func (e *encoder) encodeChunk(column *pqschema.Column, runs []leafRun) chunk {
 	if entries != nil {
 		c.encoding, bounded = parquet.Encodings.RLEDict, []arrow.Array{entries}
 		e.content = appendPlain(e.content[:0], bounded)
-		e.endPage(&c, dictionaryPage, int32(entries.Len()), int32(parquet.Encodings.Plain))
+		e.endPage(&c, dictionaryPage, 0, int32(entries.Len()), int32(parquet.Encodings.Plain))
 	}
 	c.statistics.SetNullCount(c.entries - int64(present))
 	if least, most := bounds(bounded); most != nil {
@@ -79,7 +82,11 @@ func (e *encoder) encodeChunk(column *pqschema.Column, runs []leafRun) chunk {
 			width := max(1, bits.Len(uint(entries.Len()-1)))
 			e.content, indices = appendHybrid(append(e.content, byte(width)), indices[:held], width), indices[held:]
 		}
-		e.endPage(&c, dataPage, int32(count), int32(c.encoding), int32(parquet.Encodings.RLE), int32(parquet.Encodings.RLE))
+		longs := 0
+		if entries == nil && column.PhysicalType() == parquet.Types.Int64 {
+			longs = held
+		}
+		e.endPage(&c, dataPage, longs, int32(count), int32(c.encoding), int32(parquet.Encodings.RLE), int32(parquet.Encodings.RLE))
 		runs, values, c.dataPages = runs[n:], values[n:], c.dataPages+1
 	}
 	c.end = int64(len(e.pages))
@@ -119,9 +126,9 @@ func (e *encoder) appendLevels(runs []leafRun, highest int16, of func(leafRun) [
 	binary.LittleEndian.PutUint32(e.content[start:], uint32(len(e.content)-start-4))
 }
 
-func (e *encoder) endPage(c *chunk, kind int32, details ...int32) {
+func (e *encoder) endPage(c *chunk, kind int32, longs int, details ...int32) {
 	before := len(e.pages)
-	e.stored = e.compress(e.stored[:0], e.content)
+	e.stored = e.compress(e.stored[:0], e.content, longs)
 	e.pages = appendPage(e.pages, kind, len(e.content), e.stored, details...)
 	c.size += int64(len(e.pages) - before - len(e.stored) + len(e.content))
 }

@@ -79,7 +79,7 @@ func (c *cursor) open() (chunkReader, error) {
 		return nil, err
 	}
 	isRare := func(p page) bool { return !p.isCommon(c.leaf.depth) }
-	if slices.ContainsFunc(pages, page.isLarge) && !slices.ContainsFunc(pages, isRare) {
+	if slices.ContainsFunc(pages, c.group.isLarge) && !slices.ContainsFunc(pages, isRare) {
 		column := c.group.footer.Schema.Column(c.leaf.column)
 		if stream := newStream(chunk, pages, column, c.meta.Compression()); stream != nil {
 			return stream, nil

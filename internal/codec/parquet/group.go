@@ -34,6 +34,9 @@ type rowGroup struct {
 	ruledOut bool
 	// chunks has one entry for each of the splitter's columns.
 	chunks []*columnChunk
+	// leaves counts their leaves, whose pages have the size unpacked.
+	leaves   int32
+	unpacked int64
 
 	// mu guards the rest: the blocks that are decoded or released, and the first that is not.
 	mu       sync.Mutex
@@ -69,7 +72,6 @@ func (s *splitter) openGroup(number int) (*rowGroup, error) {
 	if g.ruledOut {
 		return g, nil
 	}
-	var unpacked int64
 	for _, column := range s.columns {
 		c := &columnChunk{}
 		for _, leaf := range appendLeaves(nil, []*node{column}) {
@@ -77,19 +79,26 @@ func (s *splitter) openGroup(number int) (*rowGroup, error) {
 			if err != nil {
 				return nil, err
 			}
-			unpacked += meta.TotalUncompressedSize()
+			g.leaves++
+			g.unpacked += meta.TotalUncompressedSize()
 			c.cursors = append(c.cursors, &cursor{group: g, leaf: leaf, meta: meta, ready: map[int]leafRun{}})
 		}
-		c.open = sync.OnceValue(func() error { return c.openFlat(column, unpacked <= smallGroup*int64(largePage)) })
+		c.open = sync.OnceValue(func() error { return c.openFlat(column) })
 		g.chunks = append(g.chunks, c)
 	}
 	return g, nil
 }
 
-// smallGroup is the size, in large pages, up to which a group's pages are held whole however large they are.
+// isLarge reports whether a page should be streamed. That depends on how many others are held beside it.
+func (g *rowGroup) isLarge(p page) bool {
+	limit := max(largePage/8, min(largePage, 2*smallGroup*largePage/g.leaves))
+	return p.kind != dictionaryPage && p.size > limit && g.unpacked > smallGroup*int64(largePage)
+}
+
+// smallGroup is the size, in large pages, up to which a group's pages are held whole.
 const smallGroup = 12
 
-func (c *columnChunk) openFlat(column *node, small bool) error {
+func (c *columnChunk) openFlat(column *node) error {
 	if !readFlat || !column.isFlat() {
 		return nil
 	}
@@ -98,7 +107,7 @@ func (c *columnChunk) openFlat(column *node, small bool) error {
 	if err != nil {
 		return err
 	}
-	if !small && slices.ContainsFunc(pages, page.isLarge) {
+	if slices.ContainsFunc(pages, cursor.group.isLarge) {
 		return nil
 	}
 	flat := newFlatChunk(column, stored, pages, cursor.meta.Compression())

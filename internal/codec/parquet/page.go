@@ -177,8 +177,6 @@ func (p page) isCommon(d depth) bool {
 // isCoded reports whether a common page has indices into the dictionary.
 func (p page) isCoded() bool { return p.kind == dataPage && p.encoding != parquet.Encodings.Plain }
 
-func (p page) isLarge() bool { return p.kind != dictionaryPage && p.size > largePage }
-
 // listPages reads the headers of a column chunk with the given number of values.
 func listPages(chunk *io.SectionReader, values int64) (pages []page, err error) {
 	for at := int64(0); values > 0; {

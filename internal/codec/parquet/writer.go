@@ -22,7 +22,6 @@ import (
 	pqschema "github.com/apache/arrow-go/v18/parquet/schema"
 	"github.com/apache/arrow/go/v15/arrow"
 	"github.com/apache/arrow/go/v15/arrow/array"
-	"github.com/klauspost/compress/s2"
 
 	"github.com/jobrun/jobrun/schema"
 )
@@ -38,7 +37,7 @@ const (
 type Writer struct {
 	w        io.Writer
 	schema   *pqschema.Schema
-	compress func(scratch, content []byte) []byte
+	compress compressor
 	workers  int
 
 	filling     []arrow.Record
@@ -80,9 +79,10 @@ func NewWriter(w io.Writer, columns *arrow.Schema, compression string, workers i
 	if err != nil {
 		return nil, err
 	}
-	writer := &Writer{w: w, schema: pqschema.NewSchema(root), compress: codec.Encode, workers: max(1, workers)}
+	writer := &Writer{w: w, schema: pqschema.NewSchema(root), workers: max(1, workers)}
+	writer.compress = func(scratch, content []byte, _ int) []byte { return codec.Encode(scratch, content) }
 	if kind == compress.Codecs.Snappy {
-		writer.compress = s2.EncodeSnappy // the library chooses a slower one of the same package
+		writer.compress = encodeSnappyLongs
 	}
 	writer.properties = parquet.NewWriterProperties(parquet.WithCompression(kind))
 	writer.write([]byte(magic))
