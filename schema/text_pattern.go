@@ -3,6 +3,7 @@ package schema
 import (
 	"bytes"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -223,6 +224,11 @@ func (p *DatePattern) HasZone() bool { return p.zoned }
 // Append writes an instant as the zone's clocks show it; nil is UTC.
 func (p *DatePattern) Append(dst []byte, micros int64, zone *time.Location) []byte {
 	return p.AppendTime(dst, Timestamp, micros, zone)
+}
+
+// OnlyDate reports whether all the times of one day are written alike.
+func (p *DatePattern) OnlyDate() bool {
+	return !slices.ContainsFunc(p.parts, func(part patternPart) bool { return !strings.ContainsRune("\x00yuMdDE", rune(part.letter)) })
 }
 
 // AppendTime is Append for any of the three timestamp types. The zone does not apply to a timestamp_ntz.

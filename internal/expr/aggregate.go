@@ -63,6 +63,7 @@ func (g *grouping) refuseUngrouped(c *checker, name string) {
 
 func (g *grouping) call(c *checker, name string, written *syntax) *node {
 	tree := plainCall(c, name, written)
+	c.reads = append(c.reads, elsewhere)
 	key := tree.fingerprint()
 	if result, ok := g.results[key]; ok {
 		return result
@@ -76,7 +77,7 @@ func (g *grouping) call(c *checker, name string, written *syntax) *node {
 	}
 	t, err := g.resultType(call)
 	c.must(err)
-	g.results[key] = columnAt(c.Schema.NumFields()+len(g.calls), t)
+	g.results[key] = c.columnAt(c.Schema.NumFields()+len(g.calls), t)
 	g.calls = append(g.calls, call)
 	return g.results[key]
 }

@@ -36,6 +36,7 @@ type checker struct {
 	coercing  bool       // a conversion applied now was not asked for, so it may drop no digits of a time
 	variables []variable // of the enclosing lambdas, innermost last
 	randoms   uint64     // calls of random functions so far
+	reads     []int      // the text columns that the parts so far depend on, or elsewhere
 	grouping  *grouping  // set where aggregates are allowed
 }
 
@@ -102,9 +103,15 @@ const maxChain = 10_000
 
 // resolve is check without noting a column as used, since only a field of it may be.
 func (c *checker) resolve(tree *syntax) *node {
-	randoms := c.randoms
+	randoms, earlier := c.randoms, len(c.reads)
 	n := c.resolveKind(tree)
-	return c.hoist(tree, n, c.randoms != randoms)
+	// Only whether it reads one column matters, so a long chain keeps the list short.
+	if reads := slices.Compact(c.reads[earlier:]); len(reads) > 1 || c.randoms != randoms {
+		c.reads = append(c.reads[:earlier], elsewhere)
+	} else {
+		c.reads = c.reads[:earlier+len(reads)]
+	}
+	return c.hoist(tree, c.perEntry(n, c.reads[earlier:]), c.randoms != randoms)
 }
 
 func (c *checker) resolveKind(tree *syntax) *node {
@@ -221,7 +228,7 @@ func nullOf(t arrow.DataType) *node {
 func (v *vector) single() *vector {
 	one := *v
 	one.mask = 0
-	if one.texts.Offsets != nil {
+	if _, coded := one.array.(*schema.Coded); coded || one.texts.Offsets != nil {
 		one.values, one.texts = read[string](v).values, schema.Texts{}
 	}
 	if one.values != nil {
@@ -274,7 +281,7 @@ func (c *checker) column(name string) *node {
 	}
 	if i := schema.IndexOf(c.Schema, name); i >= 0 {
 		field := c.Schema.Field(i)
-		n := columnAt(i, field.Type)
+		n := c.columnAt(i, field.Type)
 		n.path = []string{field.Name}
 		return n
 	}
@@ -296,7 +303,12 @@ type UnknownColumnError struct {
 
 func (e *UnknownColumnError) Error() string { return e.err.Error() }
 
-func columnAt(index int, t arrow.DataType) *node {
+func (c *checker) columnAt(index int, t arrow.DataType) *node {
+	if t.ID() == arrow.STRING {
+		c.reads = append(c.reads, index)
+	} else {
+		c.reads = append(c.reads, elsewhere)
+	}
 	n := &node{typ: t, column: index}
 	n.eval = func(f *frame) *vector {
 		if f.outer != nil {

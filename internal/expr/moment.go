@@ -62,6 +62,7 @@ func (f *frame) outermost() *frame {
 }
 
 func (c *checker) now([]*node) *node {
+	c.reads = append(c.reads, elsewhere)
 	return &node{typ: schema.Timestamp, eval: func(f *frame) *vector {
 		f = f.outermost()
 		if f.now == nil {
@@ -78,6 +79,7 @@ func (c *checker) runTime([]*node) *node {
 	if !c.Replayed {
 		return constantOf(schema.Timestamp, start.UnixMicro())
 	}
+	c.reads = append(c.reads, elsewhere)
 	return &node{typ: schema.Timestamp, eval: func(f *frame) *vector {
 		if stored := Pin(f.outermost().record).RunTime; !stored.IsZero() {
 			return &vector{values: []int64{stored.UnixMicro()}}

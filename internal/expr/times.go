@@ -183,8 +183,16 @@ func (c *checker) formatTime(args []*node) *node {
 		}
 		return pattern, err
 	})
+	line := c.timeline(moment.typ)
 	return c.apply(schema.String, func(f *frame, args []*vector) *vector {
 		times, patterns := read[int64](args[0]), prepare(args[1])
+		if args[1].mask == 0 && !args[1].isNull(0) && f.outer == nil && f.rows > 1 {
+			if pattern, err := patterns(0); err == nil && pattern.OnlyDate() {
+				if texts := line.perDay(f, args[0], pattern); texts != nil {
+					return texts
+				}
+			}
+		}
 		return computeText(f, args, func(dst []byte, row int) ([]byte, error) {
 			pattern, err := patterns(row)
 			if err != nil {

@@ -1,8 +1,10 @@
 package expr
 
 import (
+	"encoding/binary"
 	"errors"
 	"math"
+	"slices"
 	"unsafe"
 
 	"github.com/apache/arrow/go/v15/arrow"
@@ -24,7 +26,7 @@ type vector struct {
 	nulls []bool // nil if there is none
 
 	// values is a slice of bool, string or a schema.Fixed type. It is nil for
-	// lists and structs, and for strings that are held in texts.
+	// lists and structs, and for strings that are held in texts or in a schema.Coded array.
 	values any
 	texts  schema.Texts
 	array  arrow.Array // the same rows, where they exist in this form; always for lists and structs
@@ -49,6 +51,13 @@ func read[T any](v *vector) reader[T] {
 	if v.values != nil {
 		return reader[T]{v.values.([]T), v.mask}
 	}
+	if coded, ok := v.array.(*schema.Coded); ok {
+		entries, views := schema.TextsOf(coded.Dictionary.Values), make([]string, len(coded.Codes))
+		for row, code := range coded.Codes {
+			views[row] = asString(entries.At(int(code)))
+		}
+		return reader[T]{any(views).([]T), v.mask}
+	}
 	views := make([]string, len(v.texts.Offsets)-1)
 	for row := range views {
 		views[row] = asString(v.texts.At(row))
@@ -65,7 +74,11 @@ func asBytes(s string) []byte { return unsafe.Slice(unsafe.StringData(s), len(s)
 func vectorOf(column arrow.Array) *vector {
 	v := &vector{mask: everyRow, array: column}
 	if column.NullN() > 0 {
-		v.nulls = unpack(column.NullBitmapBytes(), column.Data().Offset(), column.Len(), false)
+		bitmap, offset := schema.Validity(column)
+		v.nulls = unpack(bitmap, offset, column.Len(), false)
+	}
+	if _, ok := column.(*schema.Coded); ok {
+		return v
 	}
 	switch column.DataType().ID() {
 	case arrow.BOOL:
@@ -91,8 +104,17 @@ func vectorOf(column arrow.Array) *vector {
 
 // unpack reports which bits have the wanted value.
 func unpack(bitmap []byte, offset, rows int, want bool) []bool {
-	flags := make([]bool, rows)
-	for row := range flags {
+	flags, row := make([]bool, rows), 0
+	if offset%8 == 0 {
+		// The product has a copy of the byte for each flag, of which the mask keeps one bit.
+		const ones, diagonal = 0x0101010101010101, 0x8040201008040201
+		bytes, flip := unsafe.Slice((*byte)(unsafe.Pointer(unsafe.SliceData(flags))), rows), byte(bit(want)-1)
+		for ; row+8 <= rows; row += 8 {
+			bits := uint64(bitmap[(offset+row)/8]^flip) * ones & diagonal
+			binary.LittleEndian.PutUint64(bytes[row:], (bits+0x7f*ones)>>7&ones)
+		}
+	}
+	for ; row < rows; row++ {
 		flags[row] = bitutil.BitIsSet(bitmap, offset+row) == want
 	}
 	return flags
@@ -235,6 +257,15 @@ func gatherValues[T any](g gathering) *vector {
 	}
 	values := make([]T, g.len())
 	out := &vector{mask: everyRow, values: values}
+	if g.which == nil && len(g.rows) > 0 && slices.Min(g.rows) >= 0 {
+		for i, row := range g.rows {
+			values[i] = readers[0].at(int(row))
+		}
+		if nulls := g.sources[0].nulls; nulls != nil {
+			out.nulls = gatherValues[bool](gathering{sources: []*vector{{mask: readers[0].mask, values: nulls}}, rows: g.rows}).values.([]bool)
+		}
+		return out
+	}
 	for i := range values {
 		if source, row, ok := g.at(i); ok {
 			values[i] = readers[source].at(row)
