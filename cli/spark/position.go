@@ -163,9 +163,8 @@ func (s *keyedStep) Stage(batch components.Batch, out *components.Output) (compo
 		return merge, err
 	}
 	batch = withoutRejects(batch, out) // such a row starts no group
-	keys := s.keys(batch.Record)
+	keys := keyed.KeysOf(s.keys(batch.Record))
 	return func(out *components.Output) error {
-		defer keys.Release()
 		for _, row := range s.seen.Add(keyed.Arrival{}, keys, nil).First {
 			s.firsts = append(s.firsts, s.positions.of(batch, int(row))...)
 			s.firstEnds = append(s.firstEnds, len(s.firsts))

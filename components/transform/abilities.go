@@ -33,6 +33,7 @@ var (
 	_ components.Snapshotter = (*Sort)(nil)
 	_ cluster.Singleton      = (*Sort)(nil)
 	_ distribute.Partitioner = (*Sort)(nil)
+	_ components.Tuner       = (*Lookup)(nil)
 	_ components.Receiver    = (*Lookup)(nil)
 	_ components.Source      = (*Generate)(nil)
 	_ distribute.Divider     = (*Generate)(nil)
@@ -61,11 +62,14 @@ func (t *Throttle) Traits() components.Traits {
 
 // Traits implements [components.Tuner].
 func (a *Aggregate) Traits() components.Traits {
-	return components.Traits{KeepsState: a.kept, Provisional: a.provisional, EmitsAtEnd: a.Window == nil}
+	return components.Traits{KeepsState: a.kept, Provisional: a.provisional, EmitsAtEnd: a.Window == nil, Coded: a.coded}
 }
 
 // Traits implements [components.Tuner].
-func (*Sort) Traits() components.Traits { return components.Traits{EmitsAtEnd: true} }
+func (s *Sort) Traits() components.Traits { return components.Traits{EmitsAtEnd: true, Coded: s.coded} }
+
+// Traits implements [components.Tuner].
+func (*Lookup) Traits() components.Traits { return components.Traits{Coded: true} }
 
 // Traits implements [components.Tuner].
 func (*Filter) Traits() components.Traits { return components.Traits{Coded: true} }

@@ -74,13 +74,12 @@ func (d *Dedupe) Prune(used func(port string) *schema.Used) *schema.Used {
 func (d *Dedupe) Stage(batch components.Batch, out *components.Output) (components.Merge, error) {
 	from := arrivalOf(batch)
 	batch, columns := d.inputs.evalOrReject(batch, out)
-	keys := keyed.EncodeKeys(columns[:len(d.Keys)], batch.Len(), nil)
+	keys := d.state.Stage(columns[:len(d.Keys)], batch.Len())
 	var times []int64
 	if d.Time != nil {
 		times = schema.Values[int64](columns[len(d.Keys)])
 	}
 	return func(out *components.Output) error {
-		defer keys.Release()
 		verdicts := d.state.Add(from, keys, times)
 		emitRows(out, components.MainPort, batch, verdicts.First, d.passed)
 		emitRows(out, duplicatePort, batch, verdicts.Repeated, d.duplicated)

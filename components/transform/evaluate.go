@@ -120,7 +120,7 @@ func describeKey(names []string, columns []arrow.Array, row int) string {
 	for i, name := range names {
 		value := "null"
 		if columns[i].IsValid(row) {
-			value = schema.Quote(schema.AppendText(nil, columns[i], row))
+			value = schema.Quote(schema.AppendText(nil, schema.Plain(columns[i]), row))
 		}
 		parts[i] = strings.Trim(name, "`") + " = " + value
 	}

@@ -26,7 +26,7 @@ type held[S keyed.State] struct {
 	settings string
 	memory   int64
 	// These are for components.Traits.
-	kept, provisional bool
+	kept, provisional, coded bool
 	// behind is that of [keyed.Timing]. It is nil unless the step follows event time.
 	behind map[string][]string
 	// inParts says that the next run has further rows, so the end of an input says nothing about their times.
@@ -54,6 +54,7 @@ func (h *held[S]) CrossCheck(p *components.Plan, all []*components.Plan) {
 // plan notes how to make the state. The settings are texts, durations and column types.
 func (h *held[S]) plan(p *components.Plan, fresh func() S, settings ...any) {
 	h.fresh, h.memory = fresh, p.Job.Memory
+	h.coded = !p.Upstream.Durable // a journal stores plain columns
 	h.settings = fmt.Sprintf("%q %q in %s", settings, p.Sources, p.Job.Zone)
 	for _, name := range slices.Sorted(maps.Keys(p.Job.Params)) {
 		if strings.Contains(h.settings, ":"+name) {
@@ -69,7 +70,9 @@ func (h *held[S]) keepOverRuns(p *components.Plan) {
 	}
 }
 
-func (h *held[S]) Traits() components.Traits { return components.Traits{KeepsState: h.kept} }
+func (h *held[S]) Traits() components.Traits {
+	return components.Traits{KeepsState: h.kept, Coded: h.coded}
+}
 
 func (h *held[S]) Open(_ context.Context, run *components.Run) error {
 	h.state, h.log, h.opened = h.fresh(), run.Log, time.Now()
@@ -108,15 +111,14 @@ func usedOnly[T any](items []T, fields []arrow.Field, used *schema.Used) []T {
 	return kept
 }
 
-// decodeUsed decodes rows that hold only the used fields. The others come out null.
-func decodeUsed(fields []arrow.Field, used *schema.Used, rows [][]byte) []arrow.Array {
-	decoded := keyed.Decode(usedOnly(fields, fields, used), rows)
+// withUnused completes the columns of the used fields with nulls for the others.
+func withUnused(fields []arrow.Field, used *schema.Used, given []arrow.Array, rows int) []arrow.Array {
 	columns := make([]arrow.Array, len(fields))
 	for i, field := range fields {
 		if used.Has(field.Name) {
-			columns[i], decoded = decoded[0], decoded[1:]
+			columns[i], given = given[0], given[1:]
 		} else {
-			columns[i] = schema.Nulls(field.Type, len(rows))
+			columns[i] = schema.Nulls(field.Type, rows)
 		}
 	}
 	return columns

@@ -7,6 +7,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/apache/arrow/go/v15/arrow"
 	"github.com/apache/arrow/go/v15/arrow/array"
 
 	"github.com/jobrun/jobrun/components"
@@ -23,14 +24,13 @@ type Lookup struct {
 
 	memory          int64
 	used, unmatched *schema.Used
-	loading         *keyed.Index
-	table           atomic.Pointer[keyed.Index]
+	loading         *lookupTable
+	table           atomic.Pointer[lookupTable]
 }
 
 // Plan implements [components.Component].
 func (l *Lookup) Plan(p *components.Plan) {
 	l.memory, l.With.Reload = p.Job.Memory, l.Reload
-	l.loading = keyed.NewIndex(keyed.Match(l.Match))
 	l.planPairs(p, l.With.Schema)
 }
 
@@ -48,21 +48,28 @@ func (l *Lookup) Receive(_ context.Context, batch components.Batch) error {
 	if len(failed) > 0 {
 		return fmt.Errorf("%s: %w", tablePlace(batch, failed[0].Row), failed[0].Err)
 	}
-	keyColumns := columns[:len(l.theirs)]
-	keys, rows := keyed.EncodeKeys(keyColumns, batch.Len(), nil), keyed.EncodeRows(columns[len(l.theirs):], batch.Len())
-	defer keys.Release()
-	defer rows.Release()
-	if row := l.loading.Add(keys, rows, keyed.AnyNull(keyColumns)); row >= 0 && len(l.Keys) == 0 {
+	table, keyColumns := l.unfinished(), columns[:len(l.theirs)]
+	kept, row := table.Add(keyColumns, batch.Len())
+	if row >= 0 && len(l.Keys) == 0 {
 		return fmt.Errorf("%s has more than one row; give the lookup keys, or set `match` to first, last or all", tablePlace(batch, row))
 	} else if row >= 0 {
 		return fmt.Errorf("%s repeats the key %s; mend the table, or set `match` to first, last or all",
 			tablePlace(batch, row), describeKey(textsOf(l.Keys), keyColumns, row))
 	}
-	size, what := l.loading.Size(), "the table needs"
+	table.keep(columns[len(l.theirs):], kept)
+	size, what := table.size(), "the table needs"
 	if old := l.table.Load(); old != nil {
-		size, what = size+old.Size(), "the table and its reloaded copy need"
+		size, what = size+old.size(), "the table and its reloaded copy need"
 	}
 	return checkMemory(size, l.memory, what, "add fewer `columns`")
+}
+
+// unfinished returns the table that is being loaded.
+func (l *Lookup) unfinished() *lookupTable {
+	if l.loading == nil {
+		l.loading = newLookupTable(l.Match, usedOnly(l.added, l.added, l.used))
+	}
+	return l.loading
 }
 
 func tablePlace(batch components.Batch, row int) string {
@@ -74,18 +81,19 @@ func tablePlace(batch components.Batch, row int) string {
 
 // Received implements [components.Receiver].
 func (l *Lookup) Received(context.Context) error {
+	if err := l.unfinished().finish(); err != nil {
+		return err
+	}
 	l.table.Store(l.loading)
-	l.loading = keyed.NewIndex(keyed.Match(l.Match))
+	l.loading = nil
 	return nil
 }
 
 // Apply implements [components.Transform].
 func (l *Lookup) Apply(_ context.Context, batch components.Batch, out *components.Output) error {
 	batch, keyColumns := l.mine.evalOrReject(batch, out)
-	keys := keyed.EncodeKeys(keyColumns, batch.Len(), nil)
-	defer keys.Release()
-	p := &probe{Lookup: l, index: l.table.Load(), batch: batch}
-	p.matches = p.index.Find(keys, keyed.AnyNull(keyColumns))
+	p := &probe{Lookup: l, table: l.table.Load(), batch: batch}
+	p.matches = p.table.Find(keyColumns, batch.Len())
 	var unmatched []int32
 	for row, match := range p.matches {
 		if match == keyed.NoMatch {
@@ -93,13 +101,32 @@ func (l *Lookup) Apply(_ context.Context, batch components.Batch, out *component
 		}
 	}
 	emitRows(out, unmatchedPort, batch, unmatched, l.unmatched)
-	return p.emit(out)
+	if keyed.Match(l.Match) == keyed.MatchAll || p.table.widest*batch.Len() > components.MaxEmitBytes {
+		return p.emit(out)
+	}
+	// Each row has one match at most, and they all fit.
+	if !l.inner() || unmatched == nil {
+		for _, row := range unmatched {
+			p.matches[row] = p.table.nullRow()
+		}
+		p.gather(batch, p.matches, out)
+		return nil
+	}
+	var rows []int32
+	for row, match := range p.matches {
+		if match != keyed.NoMatch {
+			p.matches[len(rows)] = match
+			rows = append(rows, int32(row))
+		}
+	}
+	p.gather(batch.Take(rows, l.used), p.matches[:len(rows)], out)
+	return nil
 }
 
 // probe is one batch on its way through a lookup. It keeps its table, also if that is reloaded meanwhile.
 type probe struct {
 	*Lookup
-	index *keyed.Index
+	table *lookupTable
 	batch components.Batch
 	// matches has the next match of each row, and row is the first that is not done.
 	matches []int32
@@ -109,24 +136,23 @@ type probe struct {
 // emit gives the next part of the result.
 func (p *probe) emit(out *components.Output) error {
 	count := p.batch.Len()
-	rows, found := make([]int32, 0, count-p.row), make([][]byte, 0, count-p.row)
-	nulls, inner, copied := keyed.NullRow(len(p.values)), p.inner(), usedColumns(p.batch.Record, p.used)
+	rows, found := make([]int32, 0, count-p.row), make([]int32, 0, count-p.row)
+	inner, copied := p.inner(), usedColumns(p.batch.Record, p.used)
 	repeats := false
 	for size := 0; p.row < count && size < components.MaxEmitBytes; {
-		data, next := nulls, int32(keyed.NoMatch)
 		match := p.matches[p.row]
 		if match != keyed.NoMatch {
-			data, next = p.index.Row(match)
+			rows, found = append(rows, int32(p.row)), append(found, match)
+			size += p.table.rowBytes(match)
+		} else if !inner {
+			rows, found = append(rows, int32(p.row)), append(found, p.table.nullRow())
 		}
-		if match != keyed.NoMatch || !inner {
-			rows, found = append(rows, int32(p.row)), append(found, data)
-			size += len(data) + 4*len(p.values)
-		}
+		next := p.table.Next(match)
 		if next == keyed.NoMatch {
 			p.row++
 			continue
 		}
-		const listed = 32 // what a further match takes in rows and found
+		const listed = 32 // what a further match takes on its way
 		p.matches[p.row] = next
 		size += listed + rowBytes(copied, p.row)
 		repeats = true
@@ -134,14 +160,23 @@ func (p *probe) emit(out *components.Output) error {
 	if p.row < count {
 		out.Rest = &components.Rest{Batch: p.batch, Row: p.row, Emit: p.emit}
 	}
-	if len(rows) == 0 {
-		return nil
-	}
 	batch := p.batch
 	if repeats || len(rows) < count {
 		batch = batch.Take(rows, p.used)
 	}
-	columns := slices.Concat(batch.Record.Columns(), decodeUsed(p.added, p.used, found))
-	out.Emit(batch.With(array.NewRecord(p.output, columns, int64(len(rows)))))
+	p.gather(batch, found, out)
 	return nil
+}
+
+// gather emits a batch with one row of the table added to each of its own.
+func (p *probe) gather(batch components.Batch, found []int32, out *components.Output) {
+	if len(found) == 0 {
+		return
+	}
+	added := make([]arrow.Array, len(p.table.columns))
+	for i := range added {
+		added[i] = p.table.columns[i].take(found)
+	}
+	columns := slices.Concat(batch.Record.Columns(), withUnused(p.added, p.used, added, len(found)))
+	out.Emit(batch.With(array.NewRecord(p.output, columns, int64(len(found)))))
 }

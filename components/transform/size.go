@@ -53,3 +53,21 @@ func variesInSize(t arrow.DataType) bool {
 	_, fixed := t.(arrow.FixedWidthDataType)
 	return !fixed
 }
+
+// widestRow returns the greatest spanBytes of one row of a plain column.
+func widestRow(column arrow.Array) (widest int) {
+	switch column.(type) {
+	case *array.String, *array.Binary:
+		offsets := schema.Offsets(column)
+		for row, end := range offsets[1:] {
+			widest = max(widest, int(end-offsets[row]))
+		}
+		return 8 + widest
+	case *array.List, *array.Struct:
+		for row := range column.Len() {
+			widest = max(widest, spanBytes(column, row, row+1))
+		}
+		return widest
+	}
+	return 8
+}

@@ -116,7 +116,9 @@ func (s *Sort) Flush(out *components.Output) (bool, error) {
 		err, s.state = s.state.Close(), s.fresh()
 		return false, err
 	}
-	out.Emit(newBatch(s.columns, decodeUsed(s.columns.Fields(), s.used, rows), len(rows)))
+	fields := s.columns.Fields()
+	columns := keyed.Decode(usedOnly(fields, fields, s.used), rows)
+	out.Emit(newBatch(s.columns, withUnused(fields, s.used, columns, len(rows)), len(rows)))
 	return true, nil
 }
 

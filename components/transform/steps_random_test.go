@@ -134,7 +134,7 @@ func TestLookupAgreesWithDuckDB(t *testing.T) {
 			"last":  "(FROM b QUALIFY id = max(id) OVER (PARTITION BY k, g)) b",
 		} {
 			step := fmt.Sprintf("type: lookup, from: a, with: b, keys: {k: k, id %% 5: g}, columns: {other: id, text: s, more: tags}, how: %s, match: %s", how, match)
-			r := stepJob{step: step, a: tradeColumns, maxRows: 100}.start(t)
+			r := stepJob{step: step, a: tradeColumns, maxRows: 100, coded: how == "left"}.start(t)
 			r.must(r.loadTable(b...))
 			r.must(r.feed(rowsFrom("a", a...)...))
 			on := " ON a.k = b.k AND a.id % 5 = b.g"
@@ -175,6 +175,8 @@ func TestBatchesAndRestartsChangeNothing(t *testing.T) {
 		"type: aggregate, from: a, group_by: k, window: {time: ts, size: 20s, slide: 8s, lateness: 1s}, " + everyCall,
 		"type: aggregate, from: a, group_by: s, window: {time: ts, size: 20s, slide: 5s}, columns: {n: count(*)}",
 		"type: aggregate, from: a, group_by: k, window: {time: ts, gap: 4s, idle: 30s}, " + everyCall,
+		"type: aggregate, from: [a, b], group_by: g, " + everyCall,
+		"type: dedupe, from: [a, b], keys: g",
 		"type: dedupe, from: [a, b], keys: s",
 		"type: dedupe, from: a, keys: s, within: 40s",
 		"type: dedupe, from: a, keys: k, within: 5s, time: ts, lateness: 2s",
@@ -195,7 +197,7 @@ func TestBatchesAndRestartsChangeNothing(t *testing.T) {
 				t.Fatalf("%s: the data gives no rows, or no late ones", step)
 			}
 			for _, variant := range [][2]int{{2, 0}, {40, 10}} {
-				job.maxRows, job.restarts = variant[0], variant[1]
+				job.maxRows, job.restarts, job.coded = variant[0], variant[1], variant[0] > 2
 				got := job.run(t, happenings...)
 				for port := range maps.Keys(want) {
 					got.expect(port, want[port]...)

@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/apache/arrow/go/v15/arrow"
+	"github.com/apache/arrow/go/v15/arrow/array"
 
 	"github.com/jobrun/jobrun/components"
 	"github.com/jobrun/jobrun/executor/jobfile"
@@ -53,6 +54,8 @@ type stepJob struct {
 	// restarts moves the state to a new step through a snapshot, before about one batch in so many.
 	restarts int
 	seed     uint64
+	// coded gives the step its text columns with dictionaries.
+	coded bool
 }
 
 // happening is a row as JSON from a source, or a tick.
@@ -157,7 +160,7 @@ func valuesOf(record arrow.Record) []string {
 	for row := range rows {
 		var text []byte
 		for _, column := range record.Columns() {
-			text = append(schema.AppendJSON(text, column, row), ' ')
+			text = append(schema.AppendJSON(text, schema.Plain(column), row), ' ')
 		}
 		rows[row] = strings.TrimSpace(string(text))
 	}
@@ -224,6 +227,9 @@ func (r *stepRun) edge(source string) *jobfile.Edge {
 }
 
 func (r *stepRun) handRecord(source string, record arrow.Record, out *components.Output) error {
+	if r.coded {
+		record = withDictionaries(record)
+	}
 	batch := components.Batch{Record: record, Source: source}
 	switch edge := r.edge(source); edge.Kind {
 	case jobfile.Table:
@@ -247,6 +253,26 @@ func whole(out *components.Output, call func(*components.Output) error) error {
 		err = rest.Emit(out)
 	}
 	return err
+}
+
+func withDictionaries(record arrow.Record) arrow.Record {
+	columns := slices.Clone(record.Columns())
+	for i, column := range columns {
+		if column.DataType().ID() != arrow.STRING {
+			continue
+		}
+		texts, codes := valuesOf(array.NewRecord(schema.Of(record.Schema().Field(i)), columns[i:i+1], -1)), []int32{}
+		var firsts []int32
+		for row, text := range texts {
+			first := int32(slices.Index(texts, text))
+			if first == int32(row) {
+				firsts = append(firsts, first)
+			}
+			codes = append(codes, int32(slices.Index(firsts, first)))
+		}
+		columns[i] = schema.NewCoded(&schema.Dictionary{Values: schema.Take(column, firsts)}, codes)
+	}
+	return array.NewRecord(record.Schema(), columns, record.NumRows())
 }
 
 // loadTable gives a lookup the rows of b.

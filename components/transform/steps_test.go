@@ -6,6 +6,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/apache/arrow/go/v15/arrow"
+
 	"github.com/jobrun/jobrun/components"
 	"github.com/jobrun/jobrun/schema"
 )
@@ -170,4 +172,29 @@ func TestKeyedSettingsAreChecked(t *testing.T) {
 	}
 	_, err := stepJob{step: "type: dedupe, within: 1s, from: a", a: "ts: timestamp"}.load()
 	failsWith(t, err, "`time: ts`")
+}
+
+func TestALookupDropsTheRowsThatLaterOnesReplace(t *testing.T) {
+	table := make([]string, 60_000)
+	for i := range table {
+		table[i] = fmt.Sprintf(`{"k":%d,"name":"n%d"}`, i%3, i)
+	}
+	const step = "type: lookup, from: a, with: b, keys: k, match: last"
+	r := stepJob{step: step, a: "k: int", b: "k: long, name: string", memory: "256KiB", maxRows: 500}.start(t)
+	r.must(r.loadTable(table...))
+	r.must(r.feed(rowsFrom("a", `{"k":2}`, `{"k":3}`, `{"k":null}`, `{"k":0}`)...))
+	r.expect("", `2 "n59999"`, "3 null", "null null", `0 "n59997"`)
+}
+
+func TestAColumnThatIsTooLargeToJoinIsGatheredFromItsParts(t *testing.T) {
+	columns := schema.Of(schema.Column("name", schema.String))
+	table := newLookupTable("unique", columns.Fields())
+	table.keep(recordOfJSON(t, columns, []string{`{"name":"a"}`, `{"name":"b"}`}).Columns(), []int32{0, 1})
+	table.keep(recordOfJSON(t, columns, []string{`{"name":"c"}`}).Columns(), []int32{0})
+	table.columns[0].bytes = maxJoinedBytes
+	if err := table.finish(); err != nil || len(table.columns[0].parts) != 3 {
+		t.Fatalf("the column has %d parts; error %v", len(table.columns[0].parts), err)
+	}
+	taken := table.columns[0].take([]int32{2, table.nullRow(), 1, 0})
+	sameRows(t, "the column", valuesOf(newBatch(columns, []arrow.Array{taken}, 4).Record), []string{`"c"`, "null", `"b"`, `"a"`})
 }

@@ -34,6 +34,8 @@ type Aggregator struct {
 
 // grouping decides which rows belong together, and when a group is complete.
 type grouping interface {
+	// prepare does the work on keys that is safe for concurrent use.
+	prepare(keys *Keys)
 	// assign sets each row's group, or none if it is late. It calls accumulate once it has.
 	assign(batch *GroupBatch, firstRow int64, ids []int32, accumulate func())
 	// collect adds the next groups that end by the given time, until done has no room.
@@ -97,14 +99,15 @@ func (a *Aggregator) OnlyChanged() {
 // GroupBatch is a batch made ready for [Aggregator.Add].
 type GroupBatch struct {
 	from  Arrival
-	keys  *Rows
+	keys  *Keys
 	times []int64
 	calls []staged
 }
 
 // Stage does the work that needs no state. Times are needed only with a window.
 func (a *Aggregator) Stage(from Arrival, rows int, keys []arrow.Array, times []int64, args []Arguments) *GroupBatch {
-	batch := &GroupBatch{from, EncodeKeys(keys, rows, nil), times, make([]staged, len(args))}
+	batch := &GroupBatch{from, NewKeys(keys, rows), times, make([]staged, len(args))}
+	a.groups.prepare(batch.keys)
 	for i, total := range a.totals.calls {
 		batch.calls[i] = stageCall(total, args[i])
 	}
@@ -113,8 +116,8 @@ func (a *Aggregator) Stage(from Arrival, rows int, keys []arrow.Array, times []i
 
 // Add takes a batch into its groups, and returns the rows whose time keeps them out.
 func (a *Aggregator) Add(batch *GroupBatch) (untimely Untimely) {
-	defer batch.keys.Release()
-	a.ids = resize(a.ids, batch.keys.Len())
+	defer batch.keys.release()
+	a.ids = resize(a.ids, batch.keys.count)
 	clear(a.ids)
 	a.groups.assign(batch, a.rows+1, a.ids, func() {
 		a.totals.grow(a.groups.numbers().next)
@@ -211,7 +214,9 @@ func (a *Aggregator) Size() int64 { return a.groups.size() + a.totals.size() }
 
 // plainGroups has one group for each key, complete when the input ends.
 type plainGroups struct {
-	table
+	numbering
+	// firsts lists the rows of the last batch that started a group.
+	firsts []int32
 	// single says that there are no keys, and so one group even without rows.
 	single    bool
 	collected int32
@@ -221,11 +226,17 @@ type plainGroups struct {
 	unchanged   paged[bool]
 }
 
+func (g *plainGroups) prepare(keys *Keys) {
+	if !g.single {
+		g.numbering.prepare(keys)
+	}
+}
+
 func (g *plainGroups) assign(batch *GroupBatch, _ int64, ids []int32, accumulate func()) {
 	if g.single {
 		g.intern(nil, 0)
 	} else {
-		g.resolve(batch.keys, nil, ids, func(int, int32) {})
+		g.firsts = g.add(batch.keys, ids, g.firsts[:0])
 	}
 	if g.loaded > 0 {
 		for _, id := range ids {

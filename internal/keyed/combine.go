@@ -30,8 +30,7 @@ func (a *Aggregator) OnlyRests() *Rests {
 }
 
 func (r *Rests) assign(batch *GroupBatch, _ int64, ids []int32, accumulate func()) {
-	r.Firsts = r.Firsts[:0]
-	r.resolve(batch.keys, nil, ids, func(row int, _ int32) { r.Firsts = append(r.Firsts, int32(row)) })
+	r.Firsts = r.add(batch.keys, ids, r.Firsts[:0])
 	for _, row := range r.Firsts {
 		ids[row] = none
 	}

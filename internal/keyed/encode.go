@@ -173,7 +173,7 @@ func (r *Rows) putNulls(column arrow.Array, from []int, marker byte) {
 func putWhole(dst []byte, n int64) int {
 	sign := n >> 63
 	size := (bits.Len64(uint64(n^sign)) + 7) / 8
-	binary.BigEndian.PutUint64(dst[1:], uint64(n)<<((64-8*size)&63))
+	binary.BigEndian.PutUint64(dst[1:], uint64(n)<<uint(64-8*size))
 	dst[0] = byte(markZero + (size ^ int(sign)))
 	return 1 + size
 }
@@ -301,8 +301,10 @@ func AnyNull(columns []arrow.Array) []bool {
 		if nulls == nil {
 			nulls = make([]bool, column.Len())
 		}
+		bitmap, offset := schema.Validity(column)
 		for row := range nulls {
-			nulls[row] = nulls[row] || column.IsNull(row)
+			at := uint(offset + row)
+			nulls[row] = bit(nulls[row])|int64(^bitmap[at>>3]>>(at&7)&1) != 0
 		}
 	}
 	return nulls

@@ -1,5 +1,7 @@
 package keyed
 
+import "github.com/apache/arrow/go/v15/arrow"
+
 // Match says which rows of a repeated key an [Index] keeps.
 type Match string
 
@@ -11,82 +13,91 @@ const (
 	MatchAll    Match = "all"
 )
 
-// Index finds encoded rows by key. Once it is filled, Find and Row are safe for concurrent use.
+// NoMatch stands for the match of a key that the index lacks, and follows a key's last match.
+const NoMatch = none
+
+// Index finds the rows of a table by key. It numbers those that it keeps from 0, and the caller
+// holds their columns. Once it is filled, Find and Next are safe for concurrent use.
 type Index struct {
 	match Match
-	keys  table
-	rows  cells // by key, or with MatchAll in order of arrival
-
-	// With MatchAll the rows of a key form a chain.
+	keys  numbering
+	count int32 // of the rows kept
+	// Where only first rows are kept, a row has the number of its key. Otherwise these lead from a key to its rows.
 	chains paged[chain]
 	next   paged[int32]
-	count  int32
 }
 
 type chain struct{ first, last int32 }
 
 // NewIndex returns an empty index.
-func NewIndex(match Match) *Index {
-	x := &Index{match: match}
-	x.keys.reserve(1)
-	return x
-}
+func NewIndex(match Match) *Index { return &Index{match: match} }
 
-// skipping returns ids for [table.resolve] that leave out the marked rows.
-func skipping(rows int, skip []bool) []int32 {
-	ids := make([]int32, rows)
-	for row, skipped := range skip {
-		if skipped {
-			ids[row] = none
-		}
-	}
-	return ids
-}
+func (x *Index) chained() bool { return x.match == MatchLast || x.match == MatchAll }
 
-// Add takes the rows that are not marked keyless. With MatchUnique it stops at a row whose
-// key it has already, and returns it; otherwise it returns -1.
-func (x *Index) Add(keys, rows *Rows, keyless []bool) (repeated int) {
+// Add returns the rows to keep, in order. With MatchUnique, repeated is the first row whose key has come before; otherwise it is -1.
+func (x *Index) Add(columns []arrow.Array, rows int) (kept []int32, repeated int) {
+	keys, ids := NewKeys(columns, rows), make([]int32, rows)
+	defer keys.release()
 	known := x.keys.ids.next
-	ids := skipping(keys.Len(), keyless)
-	x.keys.resolve(keys, nil, ids, func(int, int32) {})
+	firsts := x.keys.add(keys, ids, nil)
+	if len(firsts) == rows && !x.chained() {
+		x.count += int32(rows)
+		return firsts, -1
+	}
+	keyless := AnyNull(columns)
 	for row, id := range ids {
 		isNew := id == known
-		if isNew {
-			known++
-		}
+		known += int32(bit(isNew))
 		switch {
-		case id == none:
-		case x.match == MatchAll:
-			x.chain(id, isNew, rows.At(row))
-		case isNew || x.match == MatchLast:
-			x.rows.set(id, rows.At(row))
-		case x.match == MatchUnique:
-			return row
+		case !isNew && (x.match == MatchFirst || keyless != nil && keyless[row]):
+			continue
+		case !isNew && x.match == MatchUnique:
+			return nil, row
+		case x.chained():
+			x.chain(id, isNew)
+		}
+		kept = append(kept, int32(row))
+		x.count++
+	}
+	return kept, -1
+}
+
+func (x *Index) chain(key int32, isNew bool) {
+	if x.match == MatchAll {
+		x.next.set(x.count, none)
+	}
+	if isNew || x.match == MatchLast {
+		x.chains.set(key, chain{x.count, x.count})
+		return
+	}
+	chain := x.chains.at(key)
+	*x.next.at(chain.last), chain.last = x.count, x.count
+}
+
+// Compact returns nil until most rows have been replaced by a later one. Then it returns the others, and numbers them anew.
+func (x *Index) Compact() (kept []int32) {
+	if x.match != MatchLast || int(x.count) < 2*x.keys.len()+batchRows {
+		return nil
+	}
+	x.count = x.keys.ids.next
+	for key := range x.count {
+		kept = append(kept, x.chains.at(key).first)
+		*x.chains.at(key) = chain{key, key}
+	}
+	return kept
+}
+
+// Find returns the first match of each key. A key with a null matches nothing.
+func (x *Index) Find(columns []arrow.Array, rows int) []int32 {
+	keys := NewKeys(columns, rows)
+	defer keys.release()
+	matches := x.keys.find(keys)
+	for row, keyless := range AnyNull(columns) {
+		if keyless {
+			matches[row] = none
 		}
 	}
-	return -1
-}
-
-func (x *Index) chain(key int32, isNew bool, row []byte) {
-	x.rows.set(x.count, row)
-	x.next.set(x.count, none)
-	if isNew {
-		x.chains.set(key, chain{x.count, x.count})
-	} else {
-		chain := x.chains.at(key)
-		*x.next.at(chain.last), chain.last = x.count, x.count
-	}
-	x.count++
-}
-
-// NoMatch stands for the match of a key that the index lacks, and follows a key's last match.
-const NoMatch = none
-
-// Find returns the first match of each key.
-func (x *Index) Find(keys *Rows, keyless []bool) []int32 {
-	matches := skipping(keys.Len(), keyless)
-	x.keys.resolve(keys, nil, matches, nil)
-	if x.match == MatchAll {
+	if x.chained() {
 		for row, id := range matches {
 			if id != none {
 				matches[row] = x.chains.at(id).first
@@ -96,13 +107,13 @@ func (x *Index) Find(keys *Rows, keyless []bool) []int32 {
 	return matches
 }
 
-// Row returns the encoded row of a match, and the next match of the same key.
-func (x *Index) Row(match int32) (row []byte, next int32) {
-	if x.match != MatchAll {
-		return x.rows.get(match), none
+// Next returns the match of the same key that follows one.
+func (x *Index) Next(match int32) int32 {
+	if x.match != MatchAll || match == none {
+		return none
 	}
-	return x.rows.get(match), *x.next.at(match)
+	return *x.next.at(match)
 }
 
 // Size returns the bytes of state.
-func (x *Index) Size() int64 { return x.keys.size() + x.rows.size() + x.chains.size() + x.next.size() }
+func (x *Index) Size() int64 { return x.keys.size() + x.chains.size() + x.next.size() }

@@ -121,17 +121,15 @@ func newLane(t *totals, typ arrow.DataType) *lane {
 }
 
 func (l *lane) stage(column arrow.Array) laneInput {
-	switch l.typ.ID() {
-	case arrow.INT32, arrow.DATE32:
-		return laneInput{words: convert[int32, int64](column)}
-	case arrow.INT64, arrow.TIMESTAMP:
-		return laneInput{words: schema.Values[int64](column)}
-	case arrow.FLOAT32, arrow.FLOAT64:
+	switch {
+	case arrow.IsFloating(l.typ.ID()):
 		words := make([]int64, column.Len())
 		for row, value := range asDoubles(column) {
 			words[row] = floatRank(value)
 		}
 		return laneInput{words: words}
+	case l.narrow:
+		return laneInput{words: wholesOf(column)}
 	}
 	return laneInput{rows: EncodeRows([]arrow.Array{column}, column.Len())}
 }

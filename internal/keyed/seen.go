@@ -1,10 +1,15 @@
 package keyed
 
-import "time"
+import (
+	"time"
+
+	"github.com/apache/arrow/go/v15/arrow"
+)
 
 // Seen tells the first row of each key from its repeats.
 type Seen struct {
-	keys table
+	// keys is used as a plain table, unless they are remembered for ever.
+	keys numbering
 	// within is how long a key is remembered, or zero for ever.
 	within int64
 	timers timers
@@ -34,21 +39,33 @@ type Verdicts struct {
 	Untimely
 }
 
+// Stage does the work that needs no state, and is safe for concurrent use.
+func (s *Seen) Stage(columns []arrow.Array, rows int) *Keys {
+	keys := NewKeys(columns, rows)
+	if s.within > 0 {
+		keys.encoded()
+	}
+	s.keys.prepare(keys)
+	return keys
+}
+
 // Add judges a batch. Times are needed only with a timing.
-func (s *Seen) Add(from Arrival, keys *Rows, times []int64) Verdicts {
-	v := Verdicts{First: make([]int32, 0, keys.Len())}
+func (s *Seen) Add(from Arrival, keys *Keys, times []int64) Verdicts {
+	defer keys.release()
+	v := Verdicts{First: make([]int32, 0, keys.count)}
 	if s.time != nil {
-		s.addTimed(s.time.hear(from), keys, times, &v)
+		s.addTimed(s.time.hear(from), keys.encoded(), times, &v)
 		v.Ahead = s.time.ahead
 		return v
 	}
-	ids := make([]int32, keys.Len())
-	s.keys.resolve(keys, nil, ids, func(row int, id int32) {
-		v.First = append(v.First, int32(row))
-		if s.within > 0 {
-			s.fresh = append(s.fresh, id)
-		}
-	})
+	ids := make([]int32, keys.count)
+	if s.within == 0 {
+		v.First = s.keys.add(keys, ids, v.First)
+	} else {
+		s.keys.resolve(keys.encoded(), nil, ids, func(row int, id int32) {
+			v.First, s.fresh = append(v.First, int32(row)), append(s.fresh, id)
+		})
+	}
 	v.Repeated = ids[:0]
 	first := v.First
 	for row := range int32(len(ids)) {
@@ -88,7 +105,7 @@ func (s *Seen) keepIn(stretch int64, key []byte, t int64) {
 }
 
 func (s *Seen) near(key []byte, stretch, t int64) bool {
-	id := s.keys.find(key, stretch)
+	id := s.keys.table.find(key, stretch)
 	return id != none && max(t-*s.times.at(id), *s.times.at(id)-t) < s.within
 }
 

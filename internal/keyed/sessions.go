@@ -26,14 +26,16 @@ const (
 	absorbed       // by its neighbour; only its timer is left
 )
 
+func (*sessions) prepare(keys *Keys) { keys.encoded() }
+
 func (s *sessions) assign(batch *GroupBatch, firstRow int64, ids []int32, accumulate func()) {
-	clocks := s.time.hear(batch.from)
+	clocks, keys := s.time.hear(batch.from), batch.keys.encoded()
 	for row, t := range batch.times {
 		if s.time.refuses(row, t) {
 			ids[row] = none
 			continue
 		}
-		ids[row] = s.place(batch.keys.At(row), t, firstRow+int64(row))
+		ids[row] = s.place(keys.At(row), t, firstRow+int64(row))
 		s.time.observe(clocks, t)
 	}
 	accumulate()

@@ -213,6 +213,14 @@ func (t *table) rehash(need int) {
 	}
 }
 
+// reindex builds the slots of a table whose keys were set without them, and that has no tags.
+func (t *table) reindex() {
+	t.rehash(t.len())
+	for id := range t.ids.next {
+		t.place(uint64(t.prepare(t.key(id), 0).hash)<<32 | uint64(id+1))
+	}
+}
+
 func (t *table) place(entry uint64) {
 	mask := uint32(len(t.slots) - 1)
 	slot := uint32(entry>>32) & mask

@@ -37,6 +37,8 @@ func (w *windows) pane(wall int64) (start, end int64) {
 // firstEnd returns the instant at which the first window of a pane ends.
 func (w *windows) firstEnd(pane int64) int64 { return w.instant(w.firstStart(pane) + w.length) }
 
+func (*windows) prepare(keys *Keys) { keys.encoded() }
+
 func (w *windows) assign(batch *GroupBatch, firstRow int64, ids []int32, accumulate func()) {
 	w.tags = resize(w.tags, len(ids))
 	clocks := w.time.hear(batch.from)
@@ -56,7 +58,7 @@ func (w *windows) assign(batch *GroupBatch, firstRow int64, ids []int32, accumul
 		}
 		w.time.observe(clocks, t)
 	}
-	w.groups.resolve(batch.keys, w.tags, ids, func(row int, id int32) { w.open(id, w.tags[row], firstRow+int64(row)) })
+	w.groups.resolve(batch.keys.encoded(), w.tags, ids, func(row int, id int32) { w.open(id, w.tags[row], firstRow+int64(row)) })
 	accumulate()
 }
 
