@@ -69,6 +69,9 @@ func exactSeconds(t arrow.DataType) arrow.DataType {
 
 func unchanged(_ *frame, args []*vector) *vector {
 	v := *args[0]
+	if _, coded := v.array.(*schema.Coded); coded {
+		v.values = read[string](&v).values
+	}
 	v.array = nil // it has the former type
 	return &v
 }
@@ -124,7 +127,7 @@ func (c *checker) conversion(from, to arrow.DataType) kernel {
 	case pair{arrow.DATE32, arrow.TIMESTAMP}:
 		return map1(func(days int32) (int64, error) { return target.startOfDay(days) })
 	case pair{arrow.TIMESTAMP, arrow.DATE32}:
-		return total1(source.dayOf)
+		return source.days
 	case pair{arrow.TIMESTAMP, arrow.INT64}:
 		return total1(func(value int64) int64 {
 			micros, _ := source.split(value)

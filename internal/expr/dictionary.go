@@ -110,10 +110,9 @@ func (r *entryResults) spread(f *frame, t arrow.DataType, codes []int32) *vector
 
 // perDay writes times in a pattern that has no part below the day. It returns nil if they span too many days.
 func (l timeline) perDay(f *frame, times *vector, pattern *schema.DatePattern) *vector {
-	values, codes := read[int64](times), make([]int32, f.rows)
+	codes := read[int32](l.days(f, []*vector{times})).values
 	first, last := int32(maxDays), int32(-maxDays)
 	for row := range codes {
-		codes[row] = l.dayOf(values.at(row))
 		if !times.isNull(row) {
 			first, last = min(first, codes[row]), max(last, codes[row])
 		}

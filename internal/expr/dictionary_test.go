@@ -99,6 +99,7 @@ func TestTimesGiveTheSameInABatchAsAlone(t *testing.T) {
 					}
 					times.Int64s = append(times.Int64s, value)
 				}
+				slices.Sort(times.Int64s[:150])
 				times.AppendNull()
 				columns := schema.Of(schema.Column("ts", typ))
 				record := array.NewRecord(columns, []arrow.Array{times.Finish()}, 201)

@@ -18,13 +18,13 @@ func patternFunctions() []function {
 		{`like(text string, pattern string, escape string = '\\')`, "The same as `LIKE`: `%` stands for any text and `_` for one character.", "'a_1' LIKE 'a!_%' ESCAPE '!'", "true", (*checker).like},
 		{`ilike(text string, pattern string, escape string = '\\')`, "`LIKE` that ignores case.", "'Écu' ILIKE 'é%'", "true", (*checker).likeIgnoringCase},
 		{"rlike|regexp|regexp_like(text string, pattern string)", "Whether the regular expression matches anywhere. Also `text RLIKE pattern`.", `'A-12' RLIKE '^[A-Z]-\d+$'`, "true",
-			withPattern(schema.Boolean, compileRegexp, func(text string, re *regexp.Regexp) (bool, error) { return re.MatchString(text), nil })},
+			withPattern(schema.Boolean, compileRegexp, func(text string, re *regex) (bool, error) { return re.matches(text), nil })},
 		{"regexp_extract(text string, pattern string, group int = 1)", "A group of the first match, or empty text. Group 0 is the whole match.", `regexp_extract('A-12', '(\d+)')`, `"12"`, (*checker).extractFirst},
 		{"regexp_extract_all(text string, pattern string, group int = 1)", "A group of every match.", `regexp_extract_all('1-22', '(\d+)')`, `["1","22"]`, (*checker).extractAll},
 		{"regexp_replace(text string, pattern string, replacement string)", "With every match replaced. `$1` stands for a group.", `regexp_replace('Doe, Jo', '(\w+), (\w+)', '$2 $1')`, `"Jo Doe"`, (*checker).replaceMatches},
 		{"regexp_substr(text string, pattern string)", "The first match, or null.", `regexp_substr('A-12', '\d+')`, `"12"`, withPattern(schema.String, compileRegexp, firstMatch)},
 		{"regexp_count(text string, pattern string)", "The number of matches.", "regexp_count('banana', 'an')", "2",
-			withPattern(schema.Int, compileRegexp, func(text string, re *regexp.Regexp) (int32, error) {
+			withPattern(schema.Int, compileRegexp, func(text string, re *regex) (int32, error) {
 				return int32(len(re.FindAllStringIndex(text, -1))), nil
 			})},
 		{"regexp_instr(text string, pattern string)", "Where the first match starts, from 1, or 0.", `regexp_instr('A-12', '\d')`, "3", withPattern(schema.Int, compileRegexp, matchPosition)},
@@ -136,7 +136,7 @@ func compileLike(pattern string, escape rune) (func(string) bool, error) {
 		return nil, fmt.Errorf("the LIKE pattern %s ends with its escape character", schema.Quote([]byte(pattern)))
 	case hasSingle:
 		re, err := compileRegexp("(?s)^" + expression.String() + "$")
-		return func(text string) bool { return re.MatchString(text) }, err
+		return func(text string) bool { return re.matches(text) }, err
 	case pieces == nil:
 		return func(text string) bool { return text == last }, nil
 	}
@@ -149,22 +149,14 @@ func compileLike(pattern string, escape rune) (func(string) bool, error) {
 	}, nil
 }
 
-func compileRegexp(pattern string) (*regexp.Regexp, error) {
-	re, err := regexp.Compile(pattern)
-	if err != nil {
-		return nil, fmt.Errorf("%w (the syntax is RE2's, which has no look-around or back-references)", err)
-	}
-	return re, nil
-}
-
-func firstMatch(text string, re *regexp.Regexp) (string, error) {
+func firstMatch(text string, re *regex) (string, error) {
 	if match := re.FindString(text); match != "" {
 		return match, nil
 	}
 	return "", errNull
 }
 
-func matchPosition(text string, re *regexp.Regexp) (int32, error) {
+func matchPosition(text string, re *regex) (int32, error) {
 	if at := re.FindStringIndex(text); at != nil {
 		return int32(utf8.RuneCountInString(text[:at[0]])) + 1, nil
 	}
@@ -172,8 +164,8 @@ func matchPosition(text string, re *regexp.Regexp) (int32, error) {
 }
 
 // withGroup compiles regular expressions that must have the given group.
-func withGroup(group int) func(string) (*regexp.Regexp, error) {
-	return func(pattern string) (*regexp.Regexp, error) {
+func withGroup(group int) func(string) (*regex, error) {
+	return func(pattern string) (*regex, error) {
 		re, err := compileRegexp(pattern)
 		if err == nil && (group < 0 || group > re.NumSubexp()) {
 			return nil, fmt.Errorf("the pattern %s has no group %d; group 0 is the whole match", schema.Quote([]byte(pattern)), group)
@@ -184,8 +176,8 @@ func withGroup(group int) func(string) (*regexp.Regexp, error) {
 
 func (c *checker) extractFirst(args []*node) *node {
 	group := int(fixed[int32](c, args[2], "the group"))
-	return withPattern(schema.String, withGroup(group), func(text string, re *regexp.Regexp) (string, error) {
-		if at := re.FindStringSubmatchIndex(text); at != nil && at[2*group] >= 0 {
+	return withPattern(schema.String, withGroup(group), func(text string, re *regex) (string, error) {
+		if at := re.find(text); at != nil && at[2*group] >= 0 {
 			return text[at[2*group]:at[2*group+1]], nil
 		}
 		return "", nil
@@ -193,7 +185,7 @@ func (c *checker) extractFirst(args []*node) *node {
 }
 
 // textList builds a function that appends to dst the strings that a pattern finds.
-func (c *checker) textList(args []*node, compile func(string) (*regexp.Regexp, error), find func(dst []string, text string, re *regexp.Regexp) []string) *node {
+func (c *checker) textList(args []*node, compile func(string) (*regex, error), find func(dst []string, text string, re *regex) []string) *node {
 	t, prepare := arrow.ListOf(schema.String), prepared(c, args[1], compile)
 	return c.apply(t, func(f *frame, args []*vector) *vector {
 		texts, patterns := read[string](args[0]), prepare(args[1])
@@ -210,7 +202,7 @@ func (c *checker) textList(args []*node, compile func(string) (*regexp.Regexp, e
 
 func (c *checker) extractAll(args []*node) *node {
 	group := int(fixed[int32](c, args[2], "the group"))
-	return c.textList(args, withGroup(group), func(dst []string, text string, re *regexp.Regexp) []string {
+	return c.textList(args, withGroup(group), func(dst []string, text string, re *regex) []string {
 		for _, match := range re.FindAllStringSubmatch(text, -1) {
 			dst = append(dst, match[group])
 		}
@@ -223,7 +215,7 @@ func (c *checker) split(args []*node) *node {
 	if limit == 0 {
 		limit = -1
 	}
-	return c.textList(args, compileRegexp, func(dst []string, text string, re *regexp.Regexp) []string {
+	return c.textList(args, compileRegexp, func(dst []string, text string, re *regex) []string {
 		if text == "" {
 			return append(dst, "")
 		}
@@ -278,7 +270,7 @@ func (c *checker) replaceMatches(args []*node) *node {
 				return dst, errors.New("the pattern has no group " + strconv.Itoa(with.highestGroup))
 			}
 			text, done, start := texts.at(row), 0, len(dst)
-			for _, match := range re.FindAllStringSubmatchIndex(text, -1) {
+			for _, match := range re.findAll(text) {
 				dst, done = re.ExpandString(append(dst, text[done:match[0]]...), with.template, text, match), match[1]
 				if len(dst)-start > schema.MaxRecordBytes {
 					return dst, errTooLong

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"math"
 	"slices"
 	"time"
 
@@ -269,4 +270,93 @@ func (c *checker) instant(n *node) *node {
 			"CAST it to timestamp first, which places it in the job's zone")
 	}
 	return c.asCoarseTime(n)
+}
+
+// locals is local for a whole vector. It looks a zone's offset up only when a time lies outside the stretch of the last one.
+func (l timeline) locals(times *vector) reader[int64] {
+	values := read[int64](times)
+	if l.zone == time.UTC && !l.nano {
+		return values
+	}
+	locals := make([]int64, len(values.values))
+	var from, until, offset int64
+	for row, value := range values.values {
+		micros, _ := l.split(value)
+		if (micros < from || micros >= until) && !times.isNull(row) {
+			from, until, offset = zoneStretch(micros, l.zone)
+		}
+		locals[row] = micros + offset
+	}
+	return reader[int64]{locals, values.mask}
+}
+
+// zoneStretch returns a zone's offset at an instant, and instants around it between which that holds.
+func zoneStretch(micros int64, zone *time.Location) (from, until, offset int64) {
+	const near = 400 * microsPerDay
+	at := time.UnixMicro(micros).In(zone)
+	from, until = max(micros, math.MinInt64+near)-near, min(micros, math.MaxInt64-near)+near
+	start, end := at.ZoneBounds()
+	if !start.IsZero() && start.After(time.UnixMicro(from)) {
+		from = start.UnixMicro()
+	}
+	if !end.IsZero() && end.Before(time.UnixMicro(until)) {
+		until = end.UnixMicro()
+	}
+	_, seconds := at.Zone()
+	return from, until, int64(seconds) * microsPerSecond
+}
+
+// The loops below divide by constants, which is several times faster than by a variable.
+
+func (l timeline) days(f *frame, args []*vector) *vector {
+	locals := l.locals(args[0])
+	out, days := result[int32](f, args)
+	for row := range days {
+		days[row] = int32(floorDiv(locals.at(row), microsPerDay))
+	}
+	return out
+}
+
+func (l timeline) hours(f *frame, args []*vector) *vector {
+	locals := l.locals(args[0])
+	out, hours := result[int32](f, args)
+	for row := range hours {
+		hours[row] = int32(uint64(floorMod(locals.at(row), microsPerDay)) / microsPerHour)
+	}
+	return out
+}
+
+func (l timeline) minutes(f *frame, args []*vector) *vector {
+	locals := l.locals(args[0])
+	out, minutes := result[int32](f, args)
+	for row := range minutes {
+		minutes[row] = int32(uint64(floorMod(locals.at(row), microsPerHour)) / microsPerMinute)
+	}
+	return out
+}
+
+// alikeWithin makes a kernel of a function of a time that gives one result for all the times of a
+// stretch of the given length. The stretches start at 1970, and times that follow each other mostly share one.
+//
+//go:noinline
+func alikeWithin[T int32 | int64, R any](length T, fn func(T) (R, error)) kernel {
+	return func(f *frame, args []*vector) *vector {
+		times := read[T](args[0])
+		out, values := result[R](f, args)
+		var start T
+		var last R
+		known := false
+		for row := range values {
+			if t := times.at(row); !known || t < start || uint64(t)-uint64(start) >= uint64(length) {
+				var err error
+				last, err = fn(t)
+				start, known = t-T(floorMod(int64(t), int64(length))), err == nil
+				if err != nil {
+					f.reject(out, row, err)
+				}
+			}
+			values[row] = last
+		}
+		return out
+	}
 }

@@ -292,7 +292,8 @@ func (c *checker) timePart(name string, value *node) *node {
 	}
 	plain := strings.Replace(strings.TrimSuffix(strings.ToLower(name), "s"), "dayofweek", "dow", 1)
 	if part, ok := ofDate[plain]; ok {
-		return c.apply(schema.Int, total1(func(days int32) int32 { return int32(part(days)) }), c.coerce(value, schema.Date))
+		eachDay := alikeWithin(1, func(days int32) (int32, error) { return int32(part(days)), nil })
+		return c.apply(schema.Int, eachDay, c.coerce(value, schema.Date))
 	}
 	moment := c.asCoarseTime(value)
 	if plain == "second" && c.here.text != "second" { // extract gives the fraction too
@@ -305,13 +306,9 @@ func (c *checker) timePart(name string, value *node) *node {
 	}
 	switch {
 	case plain == "hour":
-		return c.apply(schema.Int, total1(func(value int64) int32 {
-			return int32(within(value, microsPerDay) / microsPerHour)
-		}), moment)
+		return c.apply(schema.Int, line.hours, moment)
 	case plain == "minute":
-		return c.apply(schema.Int, total1(func(value int64) int32 {
-			return int32(within(value, microsPerHour) / microsPerMinute)
-		}), moment)
+		return c.apply(schema.Int, line.minutes, moment)
 	case plain == "second" && line.nano:
 		return c.apply(schema.Decimal(11, 9), total1(func(value int64) decimal {
 			return decimalOf(within(value, microsPerMinute)*1000 + floorMod(value, 1000))
@@ -352,7 +349,7 @@ func (c *checker) truncateTime(args []*node) *node {
 		moment = c.asTime(args[1])
 	}
 	line := c.timeline(moment.typ)
-	return withPattern(moment.typ, findTruncation, func(value int64, u unit) (int64, error) {
+	truncate := func(value int64, u unit) (int64, error) {
 		switch {
 		case u == nanosecond:
 			return value, nil
@@ -362,7 +359,14 @@ func (c *checker) truncateTime(args []*node) *node {
 		micros, _ := line.split(value)
 		local := toLocal(micros, line.zone)
 		return line.join(fromLocalNear(local-floorMod(local, u.micros), micros, line.zone), 0)
-	})(c, []*node{moment, args[0]})
+	}
+	if name := args[0].value; name != nil && !name.isNull(0) && line.zone == time.UTC && !line.nano {
+		u, err := findTruncation(read[string](name).at(0))
+		c.must(err)
+		length := min(cmp.Or(u.micros, u.months*microsPerDay, 1), microsPerDay)
+		return c.apply(moment.typ, alikeWithin(length, func(value int64) (int64, error) { return truncate(value, u) }), moment)
+	}
+	return withPattern(moment.typ, findTruncation, truncate)(c, []*node{moment, args[0]})
 }
 
 // monthAndRest splits a local time into months since the year 0, and microseconds since the month began.
