@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"os"
+	"strings"
 
 	"github.com/jobrun/jobrun/internal/store"
 )
@@ -108,7 +109,7 @@ func (a *pendingAppend) write(source *os.File, target *store.LockedFile, begun a
 	first := begun.At + int64(len(begun.Lead))
 	switch {
 	case errors.Is(err, errOtherBytes) && w.at/pageSize > first/pageSize:
-		return errBuried(target.Name(), byteRange{first, w.ownEnd(a.Dialect.Lines && a.Dialect.Compression == "" && a.Dialect.Encoding == "")})
+		return errBuried(target.Name(), byteRange{first, w.ownEnd(a.Dialect)})
 	case err != nil:
 		target.TakeBack()
 	}
@@ -126,7 +127,8 @@ type resumingWriter struct {
 
 // ownEnd returns where the bytes of a torn append end. A job that goes on behind them first ends their
 // last line. If that happens to match, so may the start of its row, which must not be taken for ours.
-func (w *resumingWriter) ownEnd(plainLines bool) int64 {
+func (w *resumingWriter) ownEnd(d dialect) int64 {
+	plainLines := d.Lines && d.Compression == "" && !strings.HasPrefix(strings.ToLower(d.Encoding), "utf-16")
 	if plainLines && w.other != '\n' && w.other != '\r' && w.lineStart > 0 {
 		return w.lineStart
 	}

@@ -73,7 +73,8 @@ func formatOf(format components.Format, path string) (components.Format, error) 
 	case format.Type == "" && slices.Contains([]string{".xlsx", ".xls", ".ods"}, extension):
 		return format, fmt.Errorf("%s workbooks are not supported; use CSV, which spreadsheets open and save", extension)
 	case slices.Contains([]string{".zip", ".bz2", ".xz", ".7z", ".tar", ".tgz"}, extension):
-		return format, fmt.Errorf("%s is not supported, but .gz and .zst are; or use another program through a pipe, with path: \"-\"", extension)
+		return format, fmt.Errorf("%s is not supported, but .gz and .zst are; or use another program through a pipe, with path: \"-\"",
+			extension)
 	case format.Type == "":
 		return format, fmt.Errorf("the extension %s %w; say which it is, as in format: csv", extension, ErrUnknownExtension)
 	case inside && compression != "":

@@ -4,7 +4,8 @@
 // into blocks (reading.go) unless it changes meanwhile (steady.go), hands those over as chunks (bundle.go) and keeps
 // track of the files that it has finished (progress.go). A watch first sees whether it can read the whole file (screen.go).
 //
-// An output encodes batches on the executors (stage.go), finds the file for each piece (writer.go), and has one of four destinations:
+// An output encodes batches on the executors (stage.go) and finds the file for each piece (writer.go).
+// It has one of four destinations:
 //
 //   - A run that ends writes to a hidden staging folder, and publishes all its files by a two-phase commit (staged.go).
 //   - A stream collects rows in such a folder, and publishes each file when it is full (rolling.go).

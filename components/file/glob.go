@@ -57,7 +57,8 @@ func (g glob) String() string { return filepath.Join(g.base, g.pattern) }
 
 func (g glob) errNoMatch() error {
 	if g.pattern == wholeFolder {
-		return fmt.Errorf("the folder %s has no files (those in its subfolders need a path such as %s)", g.base, filepath.Join(filepath.Base(g.base), "**/*.parquet"))
+		return fmt.Errorf("the folder %s has no files (those in its subfolders need a path such as %s)",
+			g.base, filepath.Join(filepath.Base(g.base), "**/*.parquet"))
 	}
 	return fmt.Errorf("no file matches %s", g)
 }

@@ -132,7 +132,8 @@ func (o *Output) planDevice(p *components.Plan) {
 		p.Fault("roll", "roll is for files, not for standard output or a device")
 	}
 	if p.Upstream.Stream && o.layout.newWriter != nil {
-		p.Fault("format", "%s is complete only at its end, so a stream must write it to files with {{part}} in their path", o.layout.format)
+		p.Fault("format", "%s is complete only at its end, so a stream must write it to files with {{part}} in their path",
+			o.layout.format)
 	}
 }
 

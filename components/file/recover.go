@@ -237,8 +237,10 @@ func (s *fileSet) recoverSpool(staging string, own bool) error {
 		relocate(entries, new(savedOutput), entries[0].root(), filepath.Dir(staging))
 	}
 	// Only the machine that held a lock can be sure to see it.
-	if !own && (len(entries) == 0 || lockErr != nil || entries[0].Host != hostname() || slices.ContainsFunc(entries[1:], s.isForeign)) {
-		s.run.Log.Warn("another run has left files unfinished; if it is over, run its job again as it was, to publish them", "folder", staging)
+	dead := len(entries) > 0 && lockErr == nil && entries[0].Host == hostname()
+	if !own && (!dead || slices.ContainsFunc(entries[1:], s.isForeign)) {
+		s.run.Log.Warn("another run has left files unfinished; if it is over, run its job again as it was, to publish them",
+			"folder", staging)
 		return nil
 	}
 	if len(entries) > 0 {

@@ -229,7 +229,8 @@ func checkPathValue(value []byte, tokens bool) error {
 			return fmt.Errorf("%s has a control character, which cannot be part of a path", schema.Quote(value))
 		case c != '/':
 		case !tokens:
-			return fmt.Errorf("%s has a slash, but fills one segment of a path; replace it, or write {{tokens(...)}} to make folders", schema.Quote(value))
+			return fmt.Errorf("%s has a slash, but fills one segment of a path; replace it, or write {{tokens(...)}} to make folders",
+				schema.Quote(value))
 		case !isName(value[start:i]):
 			return errNotName(value)
 		default:

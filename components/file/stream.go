@@ -7,7 +7,8 @@ import (
 	"sync/atomic"
 )
 
-// streamFiles is what the rolling and in-place writers share: each commit is on disk when it returns, and a checkpoint names its step.
+// streamFiles is what the rolling and in-place writers share. Each commit is on disk when it returns,
+// and a checkpoint names its step.
 type streamFiles struct {
 	*fileSet
 	// checkpointed is the last step that is in a checkpoint on disk.

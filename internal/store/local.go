@@ -96,7 +96,8 @@ func (f localFile) Stat() (Info, error) {
 func (f localFile) HasWriter() bool { return hasWriter(f.File) }
 
 func (local) Create(path string, like Info) (Pending, error) {
-	f, err := renameio.NewPendingFile(path, renameio.WithTempDir(filepath.Dir(path)), renameio.WithStaticPermissions(like.Mode.Perm()))
+	mode := renameio.WithStaticPermissions(like.Mode.Perm())
+	f, err := renameio.NewPendingFile(path, renameio.WithTempDir(filepath.Dir(path)), mode)
 	return localPending{f, like.Modified}, err
 }
 

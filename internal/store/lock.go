@@ -49,7 +49,8 @@ func (f *LockedFile) Write(p []byte) (int, error) {
 	return n, err
 }
 
-// TakeBack removes what was written, unless a program that takes no lock has added to it. If it fails, recovery deals with the bytes.
+// TakeBack removes what was written, unless a program that takes no lock has added to it.
+// If it fails, recovery deals with the bytes.
 func (f *LockedFile) TakeBack() {
 	if now, err := f.Stat(); err == nil && now.Size() == f.End {
 		_ = f.Truncate(f.Size)

@@ -53,7 +53,8 @@ type Info struct {
 	Inode uint64
 }
 
-// Stamp changes whenever a file is written. Its times are Unix nanoseconds. Unlike Modified, Changed cannot be set back by a copying tool.
+// Stamp changes whenever a file is written. Its times are Unix nanoseconds.
+// Unlike Modified, Changed cannot be set back by a copying tool.
 type Stamp struct {
 	Size     int64 `json:"size"`
 	Modified int64 `json:"modified"`
