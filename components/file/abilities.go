@@ -5,7 +5,6 @@ import (
 	"github.com/jobrun/jobrun/components/cluster"
 	"github.com/jobrun/jobrun/components/distribute"
 	"github.com/jobrun/jobrun/components/dryrun"
-	"github.com/jobrun/jobrun/executor/jobfile"
 )
 
 var (
@@ -16,7 +15,6 @@ var (
 	_ components.Saver        = (*Input)(nil)
 	_ distribute.Divider      = (*Input)(nil)
 	_ dryrun.Rereader         = (*Input)(nil)
-	_ jobfile.FilteredSource  = (*Input)(nil)
 	_ components.Sink         = (*Output)(nil)
 	_ components.Tuner        = (*Output)(nil)
 	_ components.CrossChecker = (*Output)(nil)

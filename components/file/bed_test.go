@@ -16,8 +16,12 @@ import (
 	"github.com/jobrun/jobrun/components/file"
 	"github.com/jobrun/jobrun/components/transform"
 	"github.com/jobrun/jobrun/executor"
+	"github.com/jobrun/jobrun/executor/jobfile"
 	"github.com/jobrun/jobrun/internal/must"
 )
+
+// The package itself may not import the executor.
+var _ jobfile.FilteredSource = (*file.Input)(nil)
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 

@@ -58,8 +58,9 @@ func (r *rig) mend() {
 	r.must(r.restart())
 }
 
-func span(from, to int64) (values []int64) {
-	for n := from; n < to; n++ {
+// manyRows spans several pages of a file.
+func manyRows() (values []int64) {
+	for n := int64(1000); n < 4000; n++ {
 		values = append(values, n)
 	}
 	return values
@@ -106,13 +107,13 @@ func TestTheWayOnAfterATornAppendSparesARowThatStartsAlike(t *testing.T) {
 	r := newRig(t, ends, "a.csv", Output{IfExists: "append"})
 	r.must(os.WriteFile(r.file("a.csv"), []byte("n\n0\n"), 0o600))
 	r.must(r.restart())
-	r.commit(span(1000, 4000)...)
+	r.commit(manyRows()...)
 	r.prepare()
 	r.save()
 	r.cutOff(r.out.destination.(*stagedWriter).moves[0], 1000*len("1000\n"))
 	r.otherJob(2005) // the next row of the torn append is 2000
 	r.mend()
-	r.expect(slices.Concat([]int64{0, 2005}, span(1000, 4000))...)
+	r.expect(slices.Concat([]int64{0, 2005}, manyRows())...)
 }
 
 func TestAfterACrashAndARotationOnlyOwnRowsAreCut(t *testing.T) {
@@ -132,7 +133,7 @@ func TestALargeTornAppendIsCutOnlyWhileItIsLast(t *testing.T) {
 		r := newRig(t, broker, "a.csv", Output{})
 		r.must(r.restart())
 		r.commit(0)
-		r.commit(span(1000, 4000)...)
+		r.commit(manyRows()...)
 		r.must(os.Truncate(r.file("a.csv"), 2*pageSize))
 		if !followed {
 			r.must(r.restart())
@@ -147,7 +148,7 @@ func TestALargeTornAppendIsCutOnlyWhileItIsLast(t *testing.T) {
 }
 
 func TestAPendingAppendKeepsWhatAnotherJobAddedSinceTheCrash(t *testing.T) {
-	ours := span(1000, 4000)
+	ours := manyRows()
 	for name, written := range map[string]int{"nothing": -1, "no byte": 0, "all": 1 << 20, "a part": 2*pageSize - len("n\n0\n")} {
 		t.Run(name, func(t *testing.T) {
 			r := newRig(t, ends, "a.csv", Output{IfExists: "append"})
