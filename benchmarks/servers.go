@@ -166,7 +166,7 @@ func rendezvousReceivers(r *rig, rows int) []contender {
 	encoder, err := rv.NewEncoder(record.Schema(), rv.EncoderOptions{})
 	r.must(err)
 	var frames codec.Messages
-	if failed := encoder.Encode(record, func(int) ([]byte, error) { return []byte("orders"), nil }, &frames); len(failed) > 0 {
+	if failed := encoder.Encode(record, func(int) ([]byte, error) { return []byte("orders"), nil }, nil, &frames); len(failed) > 0 {
 		r.Fatal(failed[0].Err)
 	}
 	messages := make([][]byte, len(frames.Ends))

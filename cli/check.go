@@ -59,6 +59,9 @@ func (a *app) check(ctx context.Context, path string, options executor.Options, 
 		}
 		return executor.ExitBadJob
 	}
+	if job != nil {
+		a.printError(job.Graph().Warnings)
+	}
 	if watch.IsTerminal(a.stderr) {
 		fmt.Fprintf(a.stderr, "%s: ok\n", path)
 	}

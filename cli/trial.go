@@ -75,6 +75,9 @@ func (a *app) preview(ctx context.Context, part executor.Part, at []string, rows
 		sample.Point = strings.TrimPrefix(part.Name+"/"+sample.Point, "/")
 		printSample(a.stdout, sample)
 	}
+	for _, name := range previewed.Unanswered {
+		fmt.Fprintln(a.stderr, watch.Printable(name+" sends no requests in a preview, so the columns of its replies are null"))
+	}
 	for _, first := range previewed.Rejects {
 		reason, origin := first.Rows.Column(1).ValueStr(0), first.Rows.Column(2).ValueStr(0)
 		fmt.Fprintln(a.stderr, watch.Printable(fmt.Sprintf("%s has rows, the first from %s: %s", first.Point, origin, reason)))

@@ -97,7 +97,7 @@ func Load(path string, options Options) (*Job, error) {
 	if err != nil {
 		return nil, err
 	}
-	options.At = cmp.Or(options.At, time.Now()).UTC().Truncate(time.Microsecond)
+	options.At = cmp.Or(options.At, time.Now().Truncate(time.Millisecond)).UTC().Truncate(time.Microsecond)
 	graph, err := loadGraph(path, options)
 	if err != nil {
 		return nil, err

@@ -34,7 +34,10 @@ func newDryRun(ctx context.Context, graph *executor.Graph, options Options, scra
 	var names []string
 	for _, node := range graph.Nodes {
 		_, runsDry := node.Component.(dryrun.Sink)
+		_, asks := node.Component.(dryrun.Asker)
 		switch {
+		case asks:
+			d.notes = append(d.notes, node.Name+" encodes its requests but sends none, so the columns of its replies are null")
 		case node.Role == jobfile.Source && !d.reread(node.Plan):
 			fed, names = append(fed, node), append(names, node.Name)
 		case node.Role == jobfile.Sink && !runsDry:
@@ -90,6 +93,9 @@ func (d *dryRun) load(path string, options executor.Options) (*executor.Job, err
 	// Unfinished is for the control links of inputs, which nothing reads now.
 	options.Offline, options.Preview, options.Unfinished = true, true, true
 	options.Substitute = func(p *components.Plan) components.Component {
+		if asker, ok := p.Component.(dryrun.Asker); ok {
+			return asker.Unanswered()
+		}
 		switch jobfile.RoleOf(p.Component) {
 		case jobfile.Sink:
 			return &discarder{planned: p, sink: p.Component.(components.Sink)}

@@ -141,6 +141,7 @@ func (p *plan) place(n *jobfile.Node) {
 	}
 	switch {
 	case n.Role == jobfile.Sink, n.Role == jobfile.Step && partitioning == nil, n.Traits.PacedRows > 0,
+		n.Role == jobfile.Transform && n.Connection != nil, // its limit on concurrent requests is for the whole job
 		slices.ContainsFunc(n.Inputs, func(e *jobfile.Edge) bool { return p.onDriver[e.From] }):
 		p.onDriver[n] = true
 	case n.Role == jobfile.Transform:

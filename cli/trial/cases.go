@@ -15,6 +15,7 @@ import (
 
 	"github.com/jobrun/jobrun/cli/substitute"
 	"github.com/jobrun/jobrun/components"
+	"github.com/jobrun/jobrun/components/dryrun"
 	"github.com/jobrun/jobrun/executor"
 	"github.com/jobrun/jobrun/executor/jobfile"
 	"github.com/jobrun/jobrun/schema"
@@ -31,7 +32,7 @@ type Case struct {
 	Subjob string                            `yaml:"subjob" doc:"The subjob that the case is about, if several have components."`
 	Params components.Map[string]            `yaml:"params" doc:"Parameters, as with --set."`
 	At     string                            `yaml:"at" doc:"The value of run_time()."`
-	Given  components.Map[[]components.JSON] `yaml:"given" doc:"The rows of each input."`
+	Given  components.Map[[]components.JSON] `yaml:"given" doc:"The rows of each input, and the replies to each request component."`
 	Expect components.Map[[]components.JSON] `yaml:"expect" required:"true" doc:"The rows at each output or port."`
 }
 
@@ -141,7 +142,14 @@ func (c Case) runJob(ctx context.Context, whole *executor.Job, path string, opti
 	if err != nil {
 		return fmt.Errorf("expect: %w", err)
 	}
-	options.Offline = true
+	others := options.Substitute
+	options.Substitute = func(p *components.Plan) components.Component {
+		if asker, ok := p.Component.(dryrun.Asker); ok {
+			return asker.Answered(inputs[p.Name])
+		}
+		return others(p)
+	}
+	options.Offline, options.Executors = true, 1 // so that requests take their replies in order
 	job, cleanUp, err := loadOnScratch(path, options)
 	if err != nil {
 		return err
@@ -163,6 +171,11 @@ func (c Case) inputs(graph *executor.Graph) (map[string][][]byte, error) {
 	var names []string
 	for _, source := range graph.Sources {
 		names = append(names, source.Name)
+	}
+	for _, node := range graph.Nodes {
+		if _, asks := node.Component.(dryrun.Asker); asks {
+			names = append(names, node.Name)
+		}
 	}
 	inputs := map[string][][]byte{}
 	for _, input := range c.Given {

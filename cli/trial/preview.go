@@ -11,6 +11,7 @@ import (
 
 	"github.com/jobrun/jobrun/cli/substitute"
 	"github.com/jobrun/jobrun/components"
+	"github.com/jobrun/jobrun/components/dryrun"
 	"github.com/jobrun/jobrun/executor"
 	"github.com/jobrun/jobrun/executor/jobfile"
 )
@@ -26,6 +27,8 @@ type Previewed struct {
 	Samples []Sample
 	// Rejects has the first reject of each component that had any.
 	Rejects []Sample
+	// Unanswered names the components whose requests were not sent.
+	Unanswered []string
 }
 
 var errEnough = errors.New("the preview has its rows")
@@ -71,6 +74,9 @@ func Preview(ctx context.Context, path string, options executor.Options, at []st
 	}
 	options.Changes = changes
 	options.Substitute = func(p *components.Plan) components.Component {
+		if asker, ok := p.Component.(dryrun.Asker); ok {
+			return asker.Unanswered()
+		}
 		// What a job sends to an embedded server stays in the process, and may be what it reads back.
 		i := slices.IndexFunc(graph.Nodes, func(n *jobfile.Node) bool { return n.Name == p.Name })
 		if i >= 0 && needed[graph.Nodes[i]] && feedsEmbedded(graph, graph.Nodes[i]) && captures[p.Name] == nil {
@@ -95,6 +101,9 @@ func Preview(ctx context.Context, path string, options executor.Options, at []st
 		previewed.Samples = append(previewed.Samples, Sample{point, captures[point].Record()})
 	}
 	for _, node := range graph.Nodes {
+		if _, asks := node.Component.(dryrun.Asker); asks && needed[node] {
+			previewed.Unanswered = append(previewed.Unanswered, node.Name)
+		}
 		if point := jobfile.PortName(node.Name, components.RejectPort); !slices.Contains(at, point) {
 			if first := captures[point].Record(); first.NumRows() > 0 {
 				previewed.Rejects = append(previewed.Rejects, Sample{point, first})

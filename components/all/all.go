@@ -8,6 +8,7 @@ import (
 	"github.com/jobrun/jobrun/components/eftl"
 	"github.com/jobrun/jobrun/components/file"
 	"github.com/jobrun/jobrun/components/http"
+	"github.com/jobrun/jobrun/components/internal/request"
 	"github.com/jobrun/jobrun/components/jms"
 	"github.com/jobrun/jobrun/components/nats"
 	"github.com/jobrun/jobrun/components/postgres"
@@ -21,6 +22,7 @@ func Types() []components.Type {
 		eftl.Types(),
 		file.Types(),
 		http.Types(),
+		request.Types(),
 		nats.Types(),
 		postgres.Types(),
 		rv.Types(),

@@ -25,6 +25,15 @@ type Mode struct {
 	Finish func(ctx context.Context) error
 }
 
+// Asker is a transform that asks a server about each row. Its methods return stand-ins that send nothing.
+// They serve `jobrun preview` and `jobrun test` too.
+type Asker interface {
+	// Unanswered leaves the columns of the reply null.
+	Unanswered() components.Transform
+	// Answered gives the requests these replies in turn. Each is a row as JSON, or null for a timeout.
+	Answered(replies [][]byte) components.Transform
+}
+
 // Rereader is a source that can be read to its end again and again, and leave no trace.
 type Rereader interface {
 	// Reread makes it so, or returns false. A source that has no end of its own gives this many rows.

@@ -7,6 +7,7 @@ import (
 	"crypto/tls"
 	"errors"
 	"io"
+	"strconv"
 	"strings"
 	"time"
 
@@ -36,6 +37,7 @@ type Connection struct {
 	ReconnectAttempts *int              `yaml:"reconnect_attempts" min:"0" doc:"How often to try again after a connection fails. Left out, the job's retry_for applies."`
 	ReconnectMaxDelay time.Duration     `yaml:"reconnect_max_delay" min:"1ms" doc:"The longest wait between attempts. With this or reconnect_attempts, the wait starts at a second and doubles, up to 30s by default."`
 	NotificationToken components.Secret `yaml:"notification_token" doc:"A push token, with which the server announces messages that wait for a disconnected client."`
+	Port              int               `yaml:"port" min:"1" max:"65535" doc:"With url: embedded, the port on 127.0.0.1 at which other programs can reach the channel /channel. Left out, a free one is taken."`
 
 	tls      *tls.Config
 	embedded string // the URL of the stand-in
@@ -53,6 +55,9 @@ func (c *Connection) Plan(p *components.Plan) {
 	}
 	if c.AuthKey != "" && c.Password != "" {
 		p.Fault("auth_key", "the authentication key is sent as the password, so give only one of auth_key and password")
+	}
+	if c.Port != 0 && !c.Embedded() {
+		p.Fault("port", "port is for url: embedded; the port of a server goes in its url")
 	}
 	p.Retry = c.retry()
 }
@@ -76,14 +81,26 @@ func (c *Connection) Open(_ context.Context, run *components.Run) (err error) {
 		c.tls, err = c.TLS.Config()
 		return err
 	}
-	server, err := run.Share("eftl", func(string) (io.Closer, error) {
+	options := wire.StandInOptions{MaxSize: embeddedMaxSize, Port: c.Port}
+	if c.Port != 0 {
+		options.Username, options.Password = c.Username, string(cmp.Or(c.Password, c.AuthKey))
+	}
+	server, err := run.Share(c.embeddedName(), func(string) (io.Closer, error) {
 		run.Log.Warn("the embedded eFTL endpoint is an in-memory stand-in for trying jobs; it keeps nothing after the run")
-		return wire.StartStandIn(wire.StandInOptions{MaxSize: embeddedMaxSize})
+		return wire.StartStandIn(options)
 	})
 	if err == nil {
 		c.embedded = server.(*wire.StandIn).URL()
 	}
 	return err
+}
+
+// embeddedName is the same for the connections that share a stand-in.
+func (c *Connection) embeddedName() string {
+	if c.Port == 0 {
+		return "eftl"
+	}
+	return "eftl-" + strconv.Itoa(c.Port)
 }
 
 // Dial implements components.Connection.
@@ -132,7 +149,7 @@ func (c *Connection) logins(o overrides) ([]wire.Login, error) {
 		urls = []components.URL{components.URL(*o.url)}
 	} else if c.Embedded() {
 		// Before Open there is no address, and only the client id is asked for.
-		urls = []components.URL{components.URL(cmp.Or(c.embedded, "ws://embedded"))}
+		urls = []components.URL{components.URL(cmp.Or(c.embedded, "ws://"+c.embeddedName()))}
 	}
 	var logins []wire.Login
 	for _, list := range urls {

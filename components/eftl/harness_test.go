@@ -18,6 +18,7 @@ import (
 
 	"github.com/jobrun/jobrun/components"
 	"github.com/jobrun/jobrun/components/eftl"
+	"github.com/jobrun/jobrun/components/internal/request"
 	"github.com/jobrun/jobrun/components/transform"
 	"github.com/jobrun/jobrun/executor"
 	"github.com/jobrun/jobrun/internal/codec/json"
@@ -126,7 +127,7 @@ func load(t testing.TB, text string) (*running, error) { return loadIn(t, t.Temp
 
 func loadIn(t testing.TB, stateDir, text string) (*running, error) {
 	r := &running{t: t, feed: make(chan string, 100), done: make(chan struct{}), rows: map[string][]string{}}
-	types := slices.Concat(eftl.Types(), transform.Types(), []components.Type{
+	types := slices.Concat(eftl.Types(), request.Types(), transform.Types(), []components.Type{
 		{Name: "collect", New: func() components.Component { return &collector{running: r} }},
 		{Name: "feeder", New: func() components.Component { return &feeder{feed: r.feed} }},
 	})

@@ -19,7 +19,7 @@ type Input struct {
 	components.Input
 	Matcher          components.JSON  `yaml:"matcher" doc:"The fields that a message must have: a string or whole number to equal, true for present, false for absent. Left out, every message matches."`
 	Durable          string           `yaml:"durable" doc:"The durable in which the server keeps messages until they are acknowledged. Without one, messages are missed while the job is not connected."`
-	DurableType      string           `yaml:"durable_type" enum:"standard,shared,last_value" default:"standard" doc:"A standard durable belongs to the client id, a shared one divides its messages among its subscribers, and a last_value one keeps only the latest."`
+	DurableType      string           `yaml:"durable_type" enum:"standard,none,shared,last_value,last-value" default:"standard" doc:"A standard durable belongs to the client id, a shared one divides its messages among its subscribers, and a last_value one keeps only the latest. TIBCO's spellings none and last-value mean the first and the last."`
 	DurableKey       string           `yaml:"durable_key" doc:"The field whose latest message a last_value durable keeps. The matcher must give it one string value."`
 	ConnectOnStartup bool             `yaml:"connect_on_startup" default:"true" doc:"If false, the input waits for a Connect command from its control link."`
 	Control          *components.Link `yaml:"control" link:"control" doc:"A link whose rows are commands: Connect, Disconnect, Subscribe, Unsubscribe, Suspend, Resume."`

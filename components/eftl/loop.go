@@ -21,11 +21,11 @@ func (o *Output) CrossCheck(p *components.Plan, all []*components.Plan) {
 // Reaches implements [loop.Sender].
 func (o *Output) Reaches(sink, source *components.Plan) bool {
 	found, ok := source.Component.(subscriber)
-	if !ok || o.Connection == nil || found.input().Connection == nil {
+	if !ok || o.InReplyTo != nil || o.Connection == nil || found.input().Connection == nil {
 		return false
 	}
 	in := found.input()
-	return in.Control == nil && o.Connection.sameChannel(in.Connection) && in.matchesAll(sink, loop.Unchanged(sink, source))
+	return in.Control == nil && o.Connection.sameChannel(in.Connection) && o.alwaysMeets(in, sink, loop.Unchanged(sink, source))
 }
 
 func (c *Connection) sameChannel(other *Connection) bool {
@@ -37,11 +37,11 @@ func (c *Connection) sameChannel(other *Connection) bool {
 	})
 }
 
-// matchesAll reports whether the input's matcher is sure to take each message of a sink.
+// alwaysMeets reports whether the input's matcher is sure to take each message of the output.
 // Unchanged says that the sink's columns have the values that met the matcher before.
-func (in *Input) matchesAll(sink *components.Plan, unchanged bool) bool {
+func (o *Output) alwaysMeets(in *Input, sink *components.Plan, unchanged bool) bool {
 	for field, present := range wire.MatcherFields(string(in.Matcher)) {
-		if sink.Input.HasField(field) && !unchanged || !sink.Input.HasField(field) && present {
+		if sent := o.InBody(sink, field); sent && !unchanged || !sent && present {
 			return false
 		}
 	}

@@ -49,9 +49,7 @@ func (r *rowMaker) plan(p *components.Plan, in *components.Input, builtIn *arrow
 		r.decoder, err = newPayloadDecoder()
 	default:
 		r.target = target
-		if _, err = json.NewEncoder(in.Schema, wire.Body); err == nil {
-			r.decoder, err = json.NewDecoder(target, wire.Body)
-		}
+		r.decoder, err = new(Connection).NewDecoder(target)
 	}
 	if err != nil {
 		p.Fault("schema", "%w", err)
@@ -77,6 +75,7 @@ func (r *rowMaker) item(name string) (item, error) {
 	items := map[string]item{
 		"subscription":   textItem(func(e *wire.Event) string { return e.Subscription.ID }),
 		"durable":        textItem(func(e *wire.Event) string { return e.Subscription.Durable }),
+		"reply":          textItem(func(e *wire.Event) string { return e.Reply }),
 		"sequence":       numberItem(func(e *wire.Event) int64 { return e.Seq }),
 		"store_id":       numberItem(func(e *wire.Event) int64 { return e.StoreID }),
 		"delivery_count": numberItem(func(e *wire.Event) int64 { return e.Deliveries }),

@@ -28,7 +28,8 @@ type conn struct {
 	api       string    // the start of JetStream's subjects
 	streaming stan.Conn // nil unless the server is NATS Streaming
 	timeout   time.Duration
-	acks      *ackInbox // made by the first publish to a stream
+	acks      *ackInbox   // made by the first publish to a stream
+	replies   *replyInbox // made by the first request
 
 	// life ends with the connection, and its cause is a passing fault.
 	life context.Context

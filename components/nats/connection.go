@@ -20,13 +20,14 @@ import (
 // Connection is the settings of a NATS server or cluster.
 type Connection struct {
 	components.Endpoint
-	Token       components.Secret      `yaml:"token" doc:"The token to log in with."`
-	Credentials components.Path        `yaml:"credentials" doc:"A .creds file with the user's JWT and key."`
-	NKey        components.Path        `yaml:"nkey" doc:"A file with the seed of the user's NKey."`
-	Options     components.Map[string] `yaml:"options" doc:"Further client settings, with or without the prefix io.nats.client."`
-	Domain      string                 `yaml:"domain" doc:"The JetStream domain that has the streams, if it is not that of the server, as behind a leaf node."`
-	ClusterID   string                 `yaml:"cluster_id" doc:"The id of a NATS Streaming cluster. It selects NATS Streaming."`
-	ClientID    string                 `yaml:"client_id" doc:"NATS Streaming: the client id of an input. Pooled connections add a suffix to it."`
+	Token                 components.Secret      `yaml:"token" doc:"The token to log in with."`
+	Credentials           components.Path        `yaml:"credentials" doc:"A .creds file with the user's JWT and key."`
+	NKey                  components.Path        `yaml:"nkey" doc:"A file with the seed of the user's NKey."`
+	Options               components.Map[string] `yaml:"options" doc:"Further client settings, with or without the prefix io.nats.client."`
+	OptionalConfiguration components.Secret      `yaml:"optional_configuration" doc:"Further options in one text, as Siddhi takes them: io.nats.client.reconnect.max:8, io.nats.client.timeout:5000."`
+	Domain                string                 `yaml:"domain" doc:"The JetStream domain that has the streams, if it is not that of the server, as behind a leaf node."`
+	ClusterID             string                 `yaml:"cluster_id" doc:"The id of a NATS Streaming cluster. It selects NATS Streaming."`
+	ClientID              string                 `yaml:"client_id" doc:"NATS Streaming: the client id of an input. Pooled connections add a suffix to it."`
 
 	client   nats.Options
 	embedded *embedded // nil unless the server is inside the process

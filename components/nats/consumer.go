@@ -25,9 +25,9 @@ func (s *streamInput) findConsumer(
 			"add durable, so that none is removed before the job has finished it", s.in.Stream)
 	}
 	config := jetstream.ConsumerConfig{
-		FilterSubject: s.in.Subject, AckPolicy: jetstream.AckNonePolicy, InactiveThreshold: 5 * time.Minute, MemoryStorage: true,
+		AckPolicy: jetstream.AckNonePolicy, InactiveThreshold: 5 * time.Minute, MemoryStorage: true,
 	}
-	consumer, err = s.createConsumer(ctx, conn, stream, startingAt(s.startFor(info, before), config))
+	consumer, err = s.createConsumer(ctx, conn, stream, startingAt(s.startFor(info, before), s.filtering(config)))
 	return consumer, true, err
 }
 
@@ -81,6 +81,16 @@ func listsAllSubjects(config jetstream.StreamConfig) bool {
 	return config.Mirror == nil && len(config.Sources) == 0 && config.SubjectTransform == nil
 }
 
+// filtering adds the input's subjects. Servers before 2.10 know only the setting for one.
+func (s *streamInput) filtering(config jetstream.ConsumerConfig) jetstream.ConsumerConfig {
+	if len(s.in.Subjects) > 1 {
+		config.FilterSubjects = s.in.Subjects
+	} else {
+		config.FilterSubject = s.in.subject()
+	}
+	return config
+}
+
 func filtersOf(config jetstream.ConsumerConfig) []string {
 	if config.FilterSubject != "" {
 		return []string{config.FilterSubject}
@@ -95,9 +105,10 @@ func (s *streamInput) createConsumer(
 	if limit := settings.ConsumerLimits.InactiveThreshold; limit > 0 {
 		config.InactiveThreshold = min(config.InactiveThreshold, limit)
 	}
-	if s.in.Subject != "" && listsAllSubjects(settings) && !overlaps(s.in.Subject, settings.Subjects) {
-		return nil, fmt.Errorf("stream %s stores %q, and subject %q matches none of that",
-			s.in.Stream, settings.Subjects, s.in.Subject)
+	for _, subject := range s.in.Subjects {
+		if listsAllSubjects(settings) && !overlaps(subject, settings.Subjects) {
+			return nil, fmt.Errorf("stream %s stores %q, and subject %q matches none of that", s.in.Stream, settings.Subjects, subject)
+		}
 	}
 	err = conn.ask(ctx, func(ctx context.Context) error {
 		consumer, err = stream.CreateOrUpdateConsumer(ctx, config)
@@ -112,9 +123,7 @@ func (s *streamInput) createConsumer(
 // newDurable returns the settings of a durable that is to be made. One that has expired gets its own again.
 func (s *streamInput) newDurable(stream *jetstream.StreamInfo, before *savedPosition) jetstream.ConsumerConfig {
 	// Each reader bounds what it pulls. A limit on unacknowledged messages would have to suit any number of them.
-	config := jetstream.ConsumerConfig{
-		Durable: s.in.Durable, FilterSubject: s.in.Subject, AckWait: s.in.AckWait, MaxAckPending: -1,
-	}
+	config := s.filtering(jetstream.ConsumerConfig{Durable: s.in.Durable, AckWait: s.in.AckWait, MaxAckPending: -1})
 	if before != nil && before.StreamCreated.Equal(stream.Created) && before.Expiring != nil {
 		config = *before.Expiring
 	}
@@ -174,8 +183,8 @@ func (s *streamInput) durableConsumer(
 func (s *streamInput) unfit(config jetstream.ConsumerConfig) string {
 	filters := filtersOf(config)
 	switch {
-	case s.in.Subject != "" && !slices.Equal(filters, []string{s.in.Subject}):
-		return fmt.Sprintf("has the filter %q, not the subject %q", filters, s.in.Subject)
+	case len(s.in.Subjects) > 0 && !slices.Equal(slices.Sorted(slices.Values(filters)), s.in.Subjects):
+		return fmt.Sprintf("has the filter %q, not the subject %q", filters, s.in.subject())
 	case config.AckPolicy != jetstream.AckExplicitPolicy && config.AckPolicy != jetstream.AckAllPolicy:
 		return "does not take acknowledgements, so unfinished messages could be lost"
 	case config.MaxDeliver > 0:

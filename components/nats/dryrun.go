@@ -1,8 +1,8 @@
 package nats
 
 import (
-	"cmp"
 	"context"
+	"slices"
 	"strings"
 	"time"
 
@@ -14,7 +14,7 @@ import (
 
 // Simulate implements [dryrun.Simulator].
 func (in *Input) Simulate(p *components.Plan) (dryrun.Simulation, bool) {
-	subject := strings.NewReplacer("*", "any", ">", "any").Replace(cmp.Or(in.Subject, in.Stream))
+	subject := strings.NewReplacer("*", "any", ">", "any").Replace(append(slices.Clip(in.Subjects), in.Stream)[0])
 	stored := in.Stream != "" || in.Connection.streaming()
 	return dryrun.InFormat(p, &in.Format, in.Schema, func(first int64, bodies [][]byte) components.Chunk {
 		received, messages, now := make([]nats.Msg, len(bodies)), make([]message, len(bodies)), time.Now().UnixNano()

@@ -5,15 +5,17 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/jobrun/jobrun/components"
+	"github.com/jobrun/jobrun/components/internal/loop"
 )
 
 // Input is the component nats_input.
 type Input struct {
 	Connection *Connection `yaml:"connection" required:"true" doc:"The NATS connection."`
-	Subject    string      `yaml:"subject" doc:"The subject, with the wildcards * and > except on NATS Streaming. With stream it is a filter, and may be left out."`
+	Subjects   []string    `yaml:"subject" doc:"The subject, with the wildcards * and >, or a list of subjects that do not overlap. NATS Streaming takes one, without wildcards. With stream it is a filter, and may be left out."`
 	QueueGroup string      `yaml:"queue_group" doc:"Core NATS and NATS Streaming: the group whose members share the messages."`
 	Stream     string      `yaml:"stream" doc:"The JetStream stream to read. It selects JetStream."`
 	Durable    string      `yaml:"durable" doc:"JetStream and NATS Streaming: the name under which the server remembers what has been read."`
@@ -38,7 +40,9 @@ type Input struct {
 	owned bool
 	// createdByJob says that an output of the job creates the stream.
 	createdByJob bool
-	feedback     feedback
+	job          []*components.Plan
+	// writers are the job's outputs whose messages all come to this input. They are known once it has seen its stream.
+	writers atomic.Pointer[[]*Output]
 }
 
 // transport is an input's work for one kind of server. Its methods are those of the input.
@@ -64,12 +68,7 @@ func (in *Input) Plan(p *components.Plan) {
 	in.name = p.Name
 	in.PlanReader(p, &in.Input, in.Format.PlanDecoder(p, &in.Input), in.item)
 	in.planStart(p)
-	in.planPartitions(p)
-	if in.Subject == "" && in.Stream == "" {
-		p.Fault("", "subject is required, or stream for JetStream")
-	} else if err := in.Connection.checkSubject(in.Subject, true); err != nil && in.Subject != "" {
-		p.Fault("subject", "%w", err)
-	}
+	in.planSubjects(p)
 	if strings.ContainsAny(in.QueueGroup, " \t\r\n") {
 		p.Fault("queue_group", "queue_group cannot hold a space")
 	}
@@ -91,6 +90,29 @@ func (in *Input) Plan(p *components.Plan) {
 		in.transport = &coreInput{in: in}
 	}
 }
+
+func (in *Input) planSubjects(p *components.Plan) {
+	in.Subjects = slices.DeleteFunc(in.Subjects, func(subject string) bool { return subject == "" })
+	slices.Sort(in.Subjects)
+	switch {
+	case len(in.Subjects) == 0 && in.Stream == "":
+		p.Fault("", "subject is required, or stream for JetStream")
+	case len(in.Subjects) > 1 && (in.Connection.streaming() || in.Partitions > 0):
+		p.Fault("subject", "an input with partitions, or on NATS Streaming, takes only one subject")
+		return
+	}
+	in.planPartitions(p)
+	for i, subject := range in.Subjects {
+		if err := in.Connection.checkSubject(subject, true); err != nil {
+			p.Fault("subject", "%w", err)
+		} else if overlaps(subject, in.Subjects[:i]) {
+			p.Fault("subject", "%q overlaps another of the subjects, so a message could come twice; narrow or remove one", subject)
+		}
+	}
+}
+
+// subject returns the subjects as one text.
+func (in *Input) subject() string { return strings.Join(in.Subjects, " ") }
 
 func (in *Input) planStart(p *components.Plan) {
 	sequence, notSequence := strconv.ParseUint(in.StartAt, 10, 63)
@@ -134,19 +156,17 @@ func (in *Input) planStreaming(p *components.Plan) {
 	in.transport = &streamingInput{in: in}
 }
 
-// CrossCheck refuses an input that reads its own rows again, and two inputs that would push each other out.
+// CrossCheck refuses two inputs that would push each other out.
 func (in *Input) CrossCheck(p *components.Plan, all []*components.Plan) {
-	in.checkLoop(p, all)
-	in.createdByJob = slices.ContainsFunc(all, func(plan *components.Plan) bool {
-		output, ok := plan.Component.(*Output)
-		return ok && output.CreateStream && output.Stream == in.Stream
-	})
-	for _, plan := range all {
-		other, ok := plan.Component.(*Input)
+	in.job = all
+	for _, output := range loop.All[*Output](all) {
+		in.createdByJob = in.createdByJob || output.CreateStream && output.Stream == in.Stream
+	}
+	for plan, other := range loop.All[*Input](all) {
 		switch {
 		case other == in:
 			return
-		case !ok || in.Connection == nil || other.Connection != in.Connection:
+		case in.Connection == nil || other.Connection != in.Connection:
 		case in.Connection.ClientID != "":
 			p.Fault("connection", "%s has the client id %q already; give each NATS Streaming input a connection with its own",
 				plan.Name, in.Connection.ClientID)

@@ -1,6 +1,7 @@
 package nats
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -24,7 +25,7 @@ type coreInput struct {
 // subscription is a core input's life on one connection.
 type subscription struct {
 	conn *conn
-	sub  *nats.Subscription
+	subs []*nats.Subscription
 	run  *components.Run
 	// arrivals is a channel because the client discards its own queues when a connection is lost.
 	// It bounds only the count, so pump moves the messages on to the inbox, which bounds bytes.
@@ -48,9 +49,9 @@ func (c *coreInput) open(ctx context.Context, run *components.Run) error {
 		conn: conn, run: run, arrivals: make(chan *nats.Msg, 1<<16), finish: wake.New(),
 		inbox: components.NewInbox[message](math.MaxInt, int(c.in.Buffer)),
 	}
-	if err := s.subscribe(c.in.Subject, c.in.QueueGroup); err != nil {
+	if err := s.subscribe(c.in.Subjects, c.in.QueueGroup); err != nil {
 		conn.Close()
-		return fmt.Errorf("subscribing to %s: %w", c.in.Subject, err)
+		return fmt.Errorf("subscribing to %s: %w", c.in.subject(), err)
 	}
 	s.pumping.Go(s.pump)
 	c.mu.Lock()
@@ -59,10 +60,13 @@ func (c *coreInput) open(ctx context.Context, run *components.Run) error {
 	return nil
 }
 
-func (s *subscription) subscribe(subject, group string) (err error) {
-	s.sub, err = s.conn.nc.ChanQueueSubscribe(subject, group, s.arrivals)
-	if err != nil {
-		return components.Passing(err)
+func (s *subscription) subscribe(subjects []string, group string) error {
+	for _, subject := range subjects {
+		sub, err := s.conn.nc.ChanQueueSubscribe(subject, group, s.arrivals)
+		if err != nil {
+			return components.Passing(err)
+		}
+		s.subs = append(s.subs, sub)
 	}
 	refusals, err := s.conn.flush()
 	if len(refusals) > 0 {
@@ -90,7 +94,11 @@ func (s *subscription) pump() {
 			s.keep(<-s.arrivals)
 		}
 		if waiting > cap(s.arrivals)/2 {
-			overflow, _ := s.sub.Dropped()
+			overflow := 0
+			for _, sub := range s.subs {
+				dropped, _ := sub.Dropped()
+				overflow += dropped
+			}
 			s.overflow = max(s.overflow, int64(overflow))
 		}
 		s.reportDrops()
@@ -129,7 +137,11 @@ func (c *coreInput) drain() error {
 	if s == nil {
 		return nil
 	}
-	if s.sub.Drain() != nil || s.conn.nc.FlushTimeout(s.conn.timeout) != nil {
+	var err error
+	for _, sub := range s.subs {
+		err = cmp.Or(err, sub.Drain())
+	}
+	if err != nil || s.conn.nc.FlushTimeout(s.conn.timeout) != nil {
 		s.conn.Close() // which pump counts as a gap
 		s.pumping.Wait()
 		return nil

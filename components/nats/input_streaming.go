@@ -53,7 +53,7 @@ func (s *streamingInput) open(ctx context.Context, run *components.Run) (err err
 
 	// Only repeats can fill the inbox, and whatever is left out of it comes again.
 	receive := func(m *stan.Msg) { inbox.Offer(m, len(m.Data)) }
-	s.sub, err = s.conn.streaming.QueueSubscribe(s.in.Subject, s.in.QueueGroup, receive, s.startOption(),
+	s.sub, err = s.conn.streaming.QueueSubscribe(s.in.subject(), s.in.QueueGroup, receive, s.startOption(),
 		stan.DurableName(s.in.Durable), stan.SetManualAckMode(), stan.AckWait(s.in.AckWait), stan.MaxInflight(streamingInFlight))
 	if err == nil {
 		return nil
@@ -61,7 +61,7 @@ func (s *streamingInput) open(ctx context.Context, run *components.Run) (err err
 	if errors.Is(err, stan.ErrSubReqTimeout) || !s.conn.nc.IsConnected() {
 		err = components.Passing(err)
 	}
-	return fmt.Errorf("subscribing to %s: %w", s.in.Subject, err)
+	return fmt.Errorf("subscribing to %s: %w", s.in.subject(), err)
 }
 
 func (s *streamingInput) startOption() stan.SubscriptionOption {

@@ -10,7 +10,7 @@ import (
 	"github.com/jobrun/jobrun/internal/testserver"
 )
 
-const loops = "would come back to it"
+const loops = "go round for ever"
 
 // relay is an input and an output that gets its rows.
 func relay(name, in, out string) string {
@@ -23,14 +23,17 @@ func TestCheckRefusesAJobThatReadsWhatItWrites(t *testing.T) {
 	t.Parallel()
 	const bus = "connection: bus, "
 	for body, refused := range map[string]bool{
-		relay("a", "subject: x", bus+"subject: x"):                                              true,
-		relay("a", "subject: 'x.>'", bus+"subject: x.y.z, stream: S"):                           true,
-		relay("a", "stream: S, durable: d", bus+"subject: x, stream: S"):                        true,
-		relay("a", "stream: S, subject: 'x.*'", bus+"subject: x.y"):                             true,
-		relay("a", "stream: S, subject: x.1", bus+"subject: 'x.{{id}}', stream: S"):             true,
-		relay("a", "subject: x.n1.y", bus+"subject: 'x.n{{tokens(id)}}'"):                       true,
-		relay("a", "subject: x", "connection: {type: nats, url: 127.0.0.1}, subject: x"):        true,
-		relay("a", "subject: x", bus+"subject: y") + relay("b", "subject: y", bus+"subject: x"): true,
+		relay("a", "subject: x", bus+"subject: x"):                                                                                                 true,
+		relay("a", "subject: 'x.>'", bus+"subject: x.y.z, stream: S"):                                                                              true,
+		relay("a", "stream: S, durable: d", bus+"subject: x, stream: S"):                                                                           true,
+		relay("a", "stream: S, subject: 'x.*'", bus+"subject: x.y"):                                                                                true,
+		relay("a", "stream: S, subject: x.1", bus+"subject: 'x.{{id}}', stream: S"):                                                                false,
+		relay("a", "subject: x.n1.y", bus+"subject: 'x.n{{tokens(id)}}'"):                                                                          false,
+		relay("a", "subject: [w, 'x.*']", bus+"subject: 'x.{{id}}'"):                                                                               true,
+		relay("a", "subject: ask, metadata: {to: reply}", bus+"subject: '{{to}}'"):                                                                 false,
+		strings.Replace(relay("a", "subject: x", bus+"subject: x"), "from: a", "from: few", 1) + "\n\tfew: {type: filter, from: a, where: id < 3}": false,
+		relay("a", "subject: x", "connection: {type: nats, url: 127.0.0.1}, subject: x"):                                                           true,
+		relay("a", "subject: x", bus+"subject: y") + relay("b", "subject: y", bus+"subject: x"):                                                    true,
 
 		relay("a", "subject: x", bus+"subject: y") + relay("b", "subject: y", bus+"subject: z"): false,
 		relay("a", "subject: 'x.*'", bus+"subject: 'x.{{id}}.done'"):                            false,

@@ -18,6 +18,7 @@ import (
 
 	"github.com/jobrun/jobrun/components"
 	"github.com/jobrun/jobrun/components/file"
+	"github.com/jobrun/jobrun/components/internal/request"
 	"github.com/jobrun/jobrun/components/nats"
 	"github.com/jobrun/jobrun/components/transform"
 	"github.com/jobrun/jobrun/executor"
@@ -127,7 +128,7 @@ func (j *job) logged() string {
 func (j *job) load() (*executor.Job, error) {
 	sink := components.Type{Name: "collect", New: func() components.Component { return &collect{into: &j.collector} }}
 	return executor.Load(j.path, executor.Options{
-		Types: slices.Concat(nats.Types(), file.Types(), transform.Types(), []components.Type{sink}), StateDir: j.state, Params: j.params,
+		Types: slices.Concat(nats.Types(), request.Types(), file.Types(), transform.Types(), []components.Type{sink}), StateDir: j.state, Params: j.params,
 		Executors: 2, Log: slog.New(slog.NewTextHandler(j, &slog.HandlerOptions{Level: slog.LevelDebug})),
 	})
 }

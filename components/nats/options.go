@@ -67,17 +67,27 @@ func (c *Connection) planOptions(p *components.Plan) {
 			return checkSubject(c.client.InboxPrefix, false)
 		},
 	}
-	for _, option := range c.Options {
-		name := strings.TrimPrefix(option.Key, "io.nats.client.")
+	apply := func(key, name, value string) {
+		name = strings.TrimPrefix(name, "io.nats.client.")
 		if set := setters[name]; set != nil {
-			if err := set(option.Value); err != nil {
-				p.Fault("options."+option.Key, "%s: %w", name, err)
+			if err := set(value); err != nil {
+				p.Fault(key, "%s: %w", name, err)
 			}
 		} else if reason := refusedOptions[name]; reason != "" {
-			p.Fault("options."+option.Key, "%s does not apply: %s", name, reason)
+			p.Fault(key, "%s does not apply: %s", name, reason)
 		} else {
-			p.Fault("options."+option.Key, "%w", schema.Unknown("option", name, slices.Sorted(maps.Keys(setters))))
+			p.Fault(key, "%w", schema.Unknown("option", name, slices.Sorted(maps.Keys(setters))))
 		}
+	}
+	listed, err := splitOptions(string(c.OptionalConfiguration))
+	if err != nil {
+		p.Fault("optional_configuration", "%w", err)
+	}
+	for _, option := range listed {
+		apply("optional_configuration", option.Key, option.Value)
+	}
+	for _, option := range c.Options {
+		apply("options."+option.Key, option.Key, option.Value)
 	}
 	if servers != "" {
 		c.URLs = append(c.URLs, servers)
@@ -87,6 +97,23 @@ func (c *Connection) planOptions(p *components.Plan) {
 	if retry != (components.Retry{}) {
 		p.Retry = &retry
 	}
+}
+
+// splitOptions reads NAME:VALUE, NAME:VALUE. Each may stand in single quotes, and a list of servers keeps its commas.
+func splitOptions(text string) (options components.Map[string], _ error) {
+	for item := range strings.SplitSeq(text, ",") {
+		item = strings.Trim(strings.TrimSpace(item), "'")
+		switch name, value, found := strings.Cut(item, ":"); {
+		case item == "":
+		case strings.HasPrefix(value, "//") && len(options) > 0:
+			options[len(options)-1].Value += "," + item
+		case !found:
+			return nil, errors.New("expected NAME:VALUE pairs with commas between them; a value with a comma goes under options")
+		default:
+			options = append(options, components.Entry[string]{Key: strings.TrimSpace(name), Value: strings.TrimSpace(value)})
+		}
+	}
+	return options, nil
 }
 
 func textOption[T ~string](field *T) func(string) error {

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -14,6 +13,8 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/jobrun/jobrun/components"
+	"github.com/jobrun/jobrun/components/internal/loop"
+	"github.com/jobrun/jobrun/components/internal/outbox"
 	"github.com/jobrun/jobrun/schema"
 )
 
@@ -22,7 +23,9 @@ type Output struct {
 	Connection *Connection                         `yaml:"connection" required:"true" doc:"The NATS connection."`
 	Subject    components.Template                 `yaml:"subject" required:"true" doc:"The subject, in which {{EXPR}} fills one token for each row."`
 	Headers    components.Map[components.Template] `yaml:"headers" doc:"Headers and their templates. A row whose value is null goes without that header."`
+	ReplyTo    *components.Template                `yaml:"reply_to" doc:"Core NATS: the subject on which to answer each message. It may hold {{EXPR}}, and a null leaves it out."`
 	Format     components.Format                   `yaml:"format" doc:"How rows become messages."`
+	outbox.Selection
 
 	Stream          string              `yaml:"stream" doc:"The JetStream stream that must confirm each message. It selects JetStream."`
 	CreateStream    bool                `yaml:"create_stream" doc:"Create the stream if it does not exist, on disk, for the subjects that this job publishes to it. On an embedded server this is the default."`
@@ -38,7 +41,8 @@ type Output struct {
 	behindStream bool
 	serial       atomic.Uint64 // numbers the rows whose source cannot name them
 	target       atomic.Pointer[target]
-	sources      []*Input // the NATS inputs whose rows reach it
+	// echo is the input on the same server whose rows come to this output as they were read, if there is one.
+	echo *Input
 }
 
 // target is what Open has learnt about the server and the stream.
@@ -60,34 +64,25 @@ type target struct {
 	lastStored atomic.Uint64
 }
 
-var headerName = regexp.MustCompile("^[A-Za-z0-9!#$%&'*+.^_`|~-]+$")
+func (o *Output) address() address { return address{o.Connection, &o.Subject, o.Headers} }
 
 // Plan checks the settings.
 func (o *Output) Plan(p *components.Plan) {
 	if o.Connection == nil {
 		return
 	}
-	o.name, o.encoder = p.Name, o.Format.PlanEncoder(p)
+	o.name, o.encoder = p.Name, o.PlanEncoder(p, o.Format.PlanEncoder)
 	o.behindStream = p.Upstream.Stream
-	if o.Subject.Compile(p) {
-		if err := o.Connection.checkSubject(o.Subject.Pattern(func(bool) string { return "x" }), false); err != nil {
-			p.Fault("subject", "%w", err)
-		}
+	if o.address().plan(p) {
 		o.filters = []string{filterOf(&o.Subject)}
 	}
-	for i := range o.Headers {
-		header := &o.Headers[i]
-		if !headerName.MatchString(header.Key) {
-			p.Fault("headers."+header.Key, "%q cannot be the name of a header; use letters, digits and dashes", header.Key)
-		} else if header.Key == jetstream.MsgIDHeader && o.Stream != "" {
-			p.Fault("headers."+header.Key, "set this header with message_id")
-		}
-		header.Value.Compile(p)
+	if o.ReplyTo != nil {
+		o.address().planSubject(p, "reply_to", o.ReplyTo)
 	}
 	switch {
 	case o.Connection.streaming():
 		forbid(p, "is not for NATS Streaming, which the connection's cluster_id selects",
-			"headers", "stream", "create_stream", "duplicate_window", "message_id")
+			"headers", "reply_to", "stream", "create_stream", "duplicate_window", "message_id")
 	case o.Stream == "":
 		forbid(p, "is for JetStream; add stream", "create_stream", "duplicate_window", "message_id", "ack_wait")
 	default:
@@ -102,6 +97,8 @@ func (o *Output) Plan(p *components.Plan) {
 }
 
 func (o *Output) planJetStream(p *components.Plan) {
+	forbid(p, "is for core NATS, since a stream sends its acknowledgement to that subject; put it in a header", "reply_to")
+	forbid(p, "is set with message_id", "headers."+jetstream.MsgIDHeader)
 	if err := checkName(o.Stream); err != nil {
 		p.Fault("stream", "%w", err)
 	}
@@ -134,11 +131,21 @@ func (o *Output) startsFixed() bool {
 	return len(o.filters) == 0 || startsFixed(o.filters[0])
 }
 
-// CrossCheck gathers the subjects of the job's other outputs to the same stream, since whichever opens first creates it.
-func (o *Output) CrossCheck(_ *components.Plan, all []*components.Plan) {
-	for _, plan := range all {
-		other, ok := plan.Component.(*Output)
-		if ok && other != o && other.Stream == o.Stream && len(o.filters) > 0 && len(other.filters) > 0 &&
+// CrossCheck refuses a loop. It gathers the subjects of the other outputs to the same stream, since the first to open creates it.
+func (o *Output) CrossCheck(p *components.Plan, all []*components.Plan) {
+	if len(o.filters) == 0 {
+		return
+	}
+	if err := o.checkLoop(p, all); err != nil {
+		p.Fault("subject", "%w", err)
+	}
+	for source, in := range loop.All[*Input](all) {
+		if loop.Unchanged(p, source) && in.Connection.sameSubjects(o.Connection) {
+			o.echo = in
+		}
+	}
+	for _, other := range loop.All[*Output](all) {
+		if other != o && other.Stream == o.Stream && len(other.filters) > 0 &&
 			slices.Equal(other.Connection.URLs, o.Connection.URLs) && other.Connection.Domain == o.Connection.Domain {
 			o.filters = append(o.filters, other.filters[0])
 		}

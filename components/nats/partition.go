@@ -19,22 +19,22 @@ const partitionToken = "{{partition}}"
 
 // planPartitions says how copies of the job share the input. It leaves a subject that matches all partitions.
 func (in *Input) planPartitions(p *components.Plan) {
-	marked := slices.Contains(strings.Split(in.Subject, "."), partitionToken)
+	marked := slices.Contains(strings.Split(in.subject(), "."), partitionToken)
 	switch {
-	case in.Partitions == 0 && strings.Contains(in.Subject, partitionToken):
+	case in.Partitions == 0 && strings.Contains(in.subject(), partitionToken):
 		p.Fault("subject", "%s needs partitions, which says how many there are", partitionToken)
 	case in.Partitions == 0:
 	case p.Given("partitions") && (in.Stream == "" || in.Durable == ""):
 		p.Fault("partitions", "partitions needs stream and durable, since the state of each is kept in JetStream")
-	case marked && strings.Count(in.Subject, partitionToken) == 1:
-		in.partitioned = in.Subject
-	case strings.Contains(in.Subject, partitionToken):
+	case marked && strings.Count(in.subject(), partitionToken) == 1:
+		in.partitioned = in.subject()
+	case strings.Contains(in.subject(), partitionToken):
 		p.Fault("subject", "%s must be one whole token of the subject", partitionToken)
 	default: // as in the partitioned consumer groups of orbit.go
-		in.partitioned = partitionToken + "." + cmp.Or(in.Subject, ">")
+		in.partitioned = partitionToken + "." + cmp.Or(in.subject(), ">")
 	}
 	if in.partitioned != "" {
-		in.Subject = in.subjectOf("*")
+		in.Subjects = []string{in.subjectOf("*")}
 	}
 }
 
@@ -47,7 +47,7 @@ func (in *Input) Own(partition int) {
 	in.owned = true
 	if in.partitioned != "" {
 		number := strconv.Itoa(partition)
-		in.Subject, in.Durable = in.subjectOf(number), in.Durable+"-"+number
+		in.Subjects, in.Durable = []string{in.subjectOf(number)}, in.Durable+"-"+number
 	}
 }
 

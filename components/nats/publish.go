@@ -25,21 +25,14 @@ func (s *staged) rejectRefused(refusals []error) (rejected int, err error) {
 	if len(refusals) == 0 {
 		return 0, nil
 	}
-	denied := map[string]error{}
-	for _, refusal := range refusals {
-		subject, ok := refusedSubject(refusal)
-		if !ok || s.subjects.offsets == nil {
-			return 0, refusal
-		}
-		denied[subject] = refusal
-	}
-	return s.RejectWhere(func(m *outgoing) error { return denied[s.subjects.at(m.Row)] }), nil
+	denied, err := s.denials(refusals)
+	return s.RejectWhere(func(m *outgoing) error { return denied[s.subjects.at(m.Row)] }), err
 }
 
 // commitCore returns once the server has read the batch, which is all that core NATS confirms.
 func (s *staged) commitCore(c *conn) error {
 	for _, m := range s.Window(outbox.Limit{}) {
-		if err := s.publish(c, m, ""); err != nil {
+		if err := s.publish(c, m, s.replyTo.at(m.Row)); err != nil {
 			return err
 		}
 	}
@@ -83,7 +76,7 @@ func (s *staged) publishStreaming(ctx context.Context, c *conn, window []*outgoi
 				window[a.index].Confirm()
 			case a.err.Error() != "too many channels":
 				return components.Passing(a.err)
-			case s.subjects.offsets == nil:
+			case !s.subjects.varies():
 				return fmt.Errorf("%w; raise the server's max_channels", a.err)
 			default:
 				s.Reject(window[a.index], fmt.Errorf("%w; raise the server's max_channels", a.err))

@@ -58,7 +58,7 @@ type savedPosition struct {
 func (s *streamInput) positionAt(messages position, reached offset) *savedPosition {
 	p := s.progress
 	return &savedPosition{
-		Stream: s.in.Stream, Subject: s.in.Subject, identity: p.identity, position: messages,
+		Stream: s.in.Stream, Subject: s.in.subject(), identity: p.identity, position: messages,
 		Offset: &reached, HolesUntil: p.holesUntil, Expiring: p.expiring, Deliveries: p.deliveries.Load(),
 		Shared: p.shared.Load(), Stopped: s.draining.Load(),
 	}
@@ -91,7 +91,7 @@ func (s *streamInput) lastPosition() (*savedPosition, error) {
 		return nil, fmt.Errorf("the stored position is damaged (%w); %s", err, remedy)
 	}
 	switch {
-	case saved.Stream != s.in.Stream || saved.Subject != s.in.Subject:
+	case saved.Stream != s.in.Stream || saved.Subject != s.in.subject():
 		return nil, fmt.Errorf("the stored position is for stream %s and subject %q, which have changed; change them back, or %s",
 			saved.Stream, saved.Subject, remedy)
 	case saved.Durable != s.in.Durable:

@@ -1,7 +1,6 @@
 package nats
 
 import (
-	"bytes"
 	"context"
 	"crypto/sha256"
 	"encoding/base64"
@@ -22,19 +21,6 @@ import (
 	"github.com/jobrun/jobrun/internal/state"
 )
 
-// texts holds a text for each row in one string, so that taking one allocates nothing.
-type texts struct {
-	data    string
-	offsets []int32 // nil if every row has all of data
-}
-
-func (t texts) at(row int32) string {
-	if t.offsets == nil {
-		return t.data
-	}
-	return t.data[t.offsets[row]:t.offsets[row+1]]
-}
-
 // outgoing is one message of a staged batch.
 type outgoing = outbox.Message[tracking]
 
@@ -48,93 +34,61 @@ type tracking struct {
 // staged is a batch on its way out. It is reused once it is committed.
 type staged struct {
 	outbox.Outbox[tracking]
+	addressed
 	output   *Output
 	target   *target
-	subjects texts
-	headers  []texts
+	replyTo  texts
 	attempts int
 
 	scratch []byte
 	ends    []int
-	msg     nats.Msg
-	values  []string // what msg.Header points at
 }
 
-var stagedPool = sync.Pool{New: func() any { return &staged{msg: nats.Msg{Header: nats.Header{}}} }}
+var stagedPool = sync.Pool{New: func() any { return new(staged) }}
 
 // Stage encodes a batch.
 func (o *Output) Stage(batch components.Batch, _ *components.Output) (components.Delivery, error) {
 	s := stagedPool.Get().(*staged)
 	s.Reset(batch)
-	s.output, s.target, s.attempts = o, o.target.Load(), 0
-	s.fillSubjects()
-	for i := range o.Headers {
-		s.headers = append(s.headers, s.fill(&o.Headers[i].Value, checkHeaderValue, true))
+	s.output, s.target, s.replyTo, s.attempts = o, o.target.Load(), texts{}, 0
+	s.fill(o.address(), batch.Record, s.RejectRow)
+	s.checkSubjects()
+	if o.ReplyTo != nil {
+		s.replyTo = s.fillSubjects(o.ReplyTo, optional)
 	}
-	var ids texts
-	if o.MessageID.Text != "" {
-		ids = s.fill(&o.MessageID, checkHeaderValue, false)
+	switch {
+	case o.MessageID.Text != "":
+		ids := s.fillTemplate(&o.MessageID, checkHeaderValue, required)
+		s.Encode(o.encoder, s.bodyLimit, outbox.Apart) // the user's ids name single rows
+		s.nameBy(ids)
+	case s.subjects.varies() || s.replyTo.varies() || slices.ContainsFunc(s.values, texts.varies):
+		s.Encode(o.encoder, s.bodyLimit, s.sameAddress)
+	default:
+		s.Encode(o.encoder, s.bodyLimit, nil)
 	}
-	s.encode()
 	if o.defaultIDs {
 		s.nameByOrigin()
-	} else if o.MessageID.Text != "" {
-		s.nameBy(ids)
 	}
 	s.measure()
 	s.leaveOutSent()
 	return components.Delivery{Commit: s.commit}, nil
 }
 
-// fill leaves the text empty where an optional value is null.
-func (s *staged) fill(template *components.Template, check func([]byte, bool) error, optional bool) texts {
-	if template.Fixed() {
-		return texts{data: template.Pattern(nil)}
-	}
-	filled, failed := template.Fill(s.Batch.Record, nil, check)
-	for _, failure := range failed {
-		if !optional || !errors.As(failure.Err, new(components.NullValueError)) {
-			s.RejectRow(failure.Row, failure.Err)
-		}
-	}
-	return texts{string(filled.Data), filled.Offsets}
-}
-
-func checkHeaderValue(value []byte, _ bool) error {
-	if bytes.ContainsAny(value, "\r\n") {
-		return errors.New("a header cannot hold a line break")
-	}
-	return nil
-}
-
-func (s *staged) fillSubjects() {
-	s.subjects = s.fill(&s.output.Subject, checkToken, false)
-	if s.subjects.offsets == nil {
+// checkSubjects rejects the rows whose subject the stream does not store, or that would come back unchanged.
+func (s *staged) checkSubjects() {
+	o, stored := s.output, s.target.subjects
+	if !s.subjects.varies() || stored == nil && o.echo == nil {
 		return
 	}
-	// Subjects that start so command the server, and are for the job to write, never for a row.
-	reserved := s.output.Subject.Text[0] != '$'
 	for row := range s.Batch.Len() {
-		subject := s.subjects.at(int32(row))
-		if err := s.output.Connection.checkSubject(subject, false); err != nil {
-			s.RejectRow(row, err)
-		} else if reserved && subject[0] == '$' {
-			s.RejectRow(row, fmt.Errorf("subject %q starts with $, which is reserved for the server", subject))
-		} else if s.target.subjects != nil && !covered(subject, s.target.subjects) {
-			s.RejectRow(row, fmt.Errorf("stream %s does not store subject %q", s.output.Stream, subject))
+		switch subject := s.subjects.at(int32(row)); {
+		case s.RowRejected(row):
+		case stored != nil && !covered(subject, stored):
+			s.RejectRow(row, fmt.Errorf("stream %s does not store subject %q", o.Stream, subject))
+		case o.echo != nil && o.echo.receives(o, subject):
+			s.RejectRow(row, fmt.Errorf("%s reads subject %q, so the row would go round for ever", o.echo.name, subject))
 		}
 	}
-}
-
-// encode makes the messages. Where the format puts many rows in one, they must share its subject and headers.
-func (s *staged) encode() {
-	var together func(a, b int32) bool
-	if s.output.MessageID.Text != "" {
-		together = func(_, _ int32) bool { return false } // the user's ids name single rows
-	} else if s.subjects.offsets != nil || slices.ContainsFunc(s.headers, func(h texts) bool { return h.offsets != nil }) {
-		together = s.sameAddress
-	}
-	s.Encode(s.output.encoder, s.bodyLimit, together)
 }
 
 // bodyLimit leaves room for the headers, or for NATS Streaming's envelope.
@@ -143,8 +97,8 @@ func (s *staged) bodyLimit(row int32) int {
 }
 
 func (s *staged) sameAddress(a, b int32) bool {
-	return s.subjects.at(a) == s.subjects.at(b) &&
-		!slices.ContainsFunc(s.headers, func(h texts) bool { return h.at(a) != h.at(b) })
+	return s.subjects.at(a) == s.subjects.at(b) && s.replyTo.at(a) == s.replyTo.at(b) &&
+		!slices.ContainsFunc(s.values, func(h texts) bool { return h.at(a) != h.at(b) })
 }
 
 func (s *staged) nameBy(ids texts) {
@@ -216,21 +170,6 @@ func (s *staged) leaveOutSent() {
 	}
 }
 
-// A header block has a first line, "name: value" lines, and an empty line.
-const (
-	headerBlockSize = len("NATS/1.0\r\n\r\n")
-	headerLineSize  = len(": \r\n")
-)
-
-func (s *staged) headerSize(row int32) (size int) {
-	for i, values := range s.headers {
-		if value := values.at(row); value != "" {
-			size += len(s.output.Headers[i].Key) + headerLineSize + len(value)
-		}
-	}
-	return size
-}
-
 // measure rejects the messages that the server or the stream would not take.
 func (s *staged) measure() {
 	for i := range s.Messages {
@@ -243,6 +182,9 @@ func (s *staged) measure() {
 			m.Size += headerBlockSize
 		}
 		m.Size += len(m.Body)
+		if reply := s.replyTo.at(m.Row); reply != "" && len(reply)+len(s.subjects.at(m.Row)) > maxSubjects {
+			s.Reject(m, fmt.Errorf("the subject and reply_to together have more than %d bytes", maxSubjects))
+		}
 		if m.Size > s.target.maxSize {
 			s.Reject(m, fmt.Errorf("the message has %d bytes, over the server's limit of %d", m.Size, s.target.maxSize))
 		}
@@ -251,31 +193,12 @@ func (s *staged) measure() {
 
 // publish writes one message to the connection's buffer.
 func (s *staged) publish(c *conn, m *outgoing, reply string) error {
-	s.msg.Subject, s.msg.Reply, s.msg.Data = s.subjects.at(m.Row), reply, m.Body
-	if len(s.headers) > 0 || m.Meta.id != "" {
-		s.values = slices.Grow(s.values[:0], len(s.headers)+1)[:len(s.headers)+1]
-		for i, values := range s.headers {
-			s.setHeader(i, s.output.Headers[i].Key, values.at(m.Row))
-		}
-		if m.Meta.id != "" {
-			s.setHeader(len(s.headers), jetstream.MsgIDHeader, m.Meta.id)
-		}
-	}
 	m.Meta.sends++
-	err := c.nc.PublishMsg(&s.msg)
+	err := c.nc.PublishMsg(s.message(m.Row, reply, m.Meta.id, m.Body))
 	if errors.Is(err, nats.ErrMaxPayload) || errors.Is(err, nats.ErrHeadersNotSupported) {
 		return fmt.Errorf("this server takes less than the one that the output opened with: %w", err)
 	}
 	return components.Passing(err)
-}
-
-func (s *staged) setHeader(slot int, name, value string) {
-	s.values[slot] = value
-	if value == "" {
-		delete(s.msg.Header, name)
-	} else {
-		s.msg.Header[name] = s.values[slot : slot+1]
-	}
 }
 
 func (s *staged) commit(ctx context.Context, borrowed components.Conn, out *components.Output) error {
@@ -295,8 +218,7 @@ func (s *staged) commit(ctx context.Context, borrowed components.Conn, out *comp
 	}
 	s.Finish(out)
 	s.Reset(components.Batch{})
-	clear(s.msg.Header)
-	s.headers = s.headers[:0]
+	s.record = nil
 	stagedPool.Put(s)
 	return nil
 }

@@ -42,7 +42,7 @@ func (s *streamingInput) firstSequence(ctx context.Context) uint64 {
 	ctx, cancel := context.WithTimeout(ctx, s.conn.timeout)
 	defer cancel()
 	first := make(chan uint64, 1)
-	sub, err := s.conn.streaming.Subscribe(s.in.Subject, func(m *stan.Msg) {
+	sub, err := s.conn.streaming.Subscribe(s.in.subject(), func(m *stan.Msg) {
 		select {
 		case first <- m.Sequence:
 		default:
@@ -65,7 +65,7 @@ func (s *streamingInput) firstSequence(ctx context.Context) uint64 {
 func (s *streamingInput) stopFile() (string, error) {
 	dir, err := s.run.Dir()
 	c := s.in.Connection
-	durable := strings.Join([]string{c.ClusterID, c.ClientID, s.in.Subject, s.in.Durable}, " ")
+	durable := strings.Join([]string{c.ClusterID, c.ClientID, s.in.subject(), s.in.Durable}, " ")
 	return filepath.Join(dir, fmt.Sprintf("stopped-%x", xxh3.HashString(durable))), err
 }
 

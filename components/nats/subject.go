@@ -12,7 +12,7 @@ import (
 )
 
 // maxSubject leaves room for a reply subject in the server's line of 4,096 bytes. A longer line ends the connection.
-const maxSubject = 3800
+const maxSubject, maxSubjects = 3800, 4000
 
 // checkSubject refuses what the server would drop in silence or take for something else.
 func checkSubject(subject string, wildcards bool) error {
@@ -56,18 +56,6 @@ func checkToken(value []byte, spansTokens bool) error {
 	return nil
 }
 
-// These stand for the values in the pattern of a subject.
-const oneToken, manyTokens = "\x00", "\x01"
-
-func patternOf(subject *components.Template) string {
-	return subject.Pattern(func(spansTokens bool) string {
-		if spansTokens {
-			return manyTokens
-		}
-		return oneToken
-	})
-}
-
 // startsFixed reports whether all the subjects that a filter matches have the same first token.
 func startsFixed(filter string) bool {
 	return !strings.HasPrefix(filter, "*") && !strings.HasPrefix(filter, ">")
@@ -75,7 +63,14 @@ func startsFixed(filter string) bool {
 
 // filterOf returns the narrowest filter that matches every subject a template can give.
 func filterOf(subject *components.Template) string {
-	tokens := strings.Split(patternOf(subject), ".")
+	const oneToken, manyTokens = "\x00", "\x01"
+	pattern := subject.Pattern(func(spansTokens bool) string {
+		if spansTokens {
+			return manyTokens
+		}
+		return oneToken
+	})
+	tokens := strings.Split(pattern, ".")
 	for i, token := range tokens {
 		if strings.Contains(token, manyTokens) {
 			return strings.Join(append(tokens[:i], ">"), ".")

@@ -27,7 +27,7 @@ type process struct {
 
 func startProcess(t *testing.T, server *testserver.NATS, saved []byte) *process {
 	connection := &Connection{Endpoint: components.Endpoint{URLs: []components.URL{components.URL(server.URL)}, ConnectTimeout: time.Minute, ResponseTimeout: time.Minute}}
-	in := &Input{Connection: connection, Stream: "S", Subject: "ids", Durable: "d", StartAt: "first", AckWait: time.Hour}
+	in := &Input{Connection: connection, Stream: "S", Subjects: []string{"ids"}, Durable: "d", StartAt: "first", AckWait: time.Hour}
 	in.Schema = schema.Of(schema.Column("id", schema.Long))
 	plan := &components.Plan{Job: &components.Job{Zone: time.UTC}, Given: func(string) bool { return false }}
 	connection.Plan(plan)

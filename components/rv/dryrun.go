@@ -19,7 +19,7 @@ type subjectEncoder struct {
 }
 
 func (e subjectEncoder) Encode(record arrow.Record, out *components.Messages) []schema.RowError {
-	return e.encoder.Encode(record, func(int) ([]byte, error) { return e.subject, nil }, out)
+	return e.encoder.Encode(record, func(int) ([]byte, error) { return e.subject, nil }, nil, out)
 }
 
 // Simulate implements dryrun.Simulator, for an input with a schema.

@@ -2,6 +2,7 @@ package rv
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -12,16 +13,19 @@ import (
 	"github.com/apache/arrow/go/v15/arrow"
 
 	"github.com/jobrun/jobrun/components"
+	"github.com/jobrun/jobrun/components/internal/outbox"
 	wire "github.com/jobrun/jobrun/internal/wire/rv"
 	"github.com/jobrun/jobrun/schema"
 )
 
 // Output publishes rows as Rendezvous messages.
 type Output struct {
-	Connection   *Connection            `yaml:"connection" required:"true" doc:"The daemon."`
-	Subject      *components.Template   `yaml:"subject" doc:"The subject, in which each {{EXPR}} fills one element. Left out or empty, each row's subject is in subject_field."`
-	SubjectField string                 `yaml:"subject_field" default:"RV_subject" doc:"Without subject: the column that holds each row's subject. It is not sent as a field."`
-	FieldTypes   components.Map[string] `yaml:"field_types" doc:"Other types for some columns, or fields such as outer.inner: i8 to i64, u8 to u64 or ipport for integers and their lists, xml or ipaddr for strings."`
+	Connection   *Connection          `yaml:"connection" required:"true" doc:"The daemon."`
+	Subject      *components.Template `yaml:"subject" doc:"The subject, in which each {{EXPR}} fills one element. Left out or empty, each row's subject is in subject_field."`
+	SubjectField string               `yaml:"subject_field" default:"RV_subject" doc:"Without subject: the column that holds each row's subject. It is not sent as a field, unless columns names it."`
+	ReplyTo      *components.Template `yaml:"reply_to" doc:"The subject on which to answer each message. It may hold {{EXPR}}, and a null leaves it out."`
+	outbox.Selection
+	FieldTypes components.Map[string] `yaml:"field_types" doc:"Other types for some columns, or fields such as outer.inner: i8 to i64, u8 to u64 or ipport for integers and their lists, xml or ipaddr for strings."`
 
 	subjectColumn int
 	encoder       *wire.Encoder
@@ -35,11 +39,21 @@ func (o *Output) Plan(p *components.Plan) {
 	options := wire.EncoderOptions{Charset: o.Connection.charset, Types: map[string]string{}}
 	if o.Subject == nil || o.Subject.Text == "" {
 		o.Subject, options.Omit = nil, o.planSubjectColumn(p)
-	} else if o.Subject.Compile(p) {
-		if err := options.Charset.CheckDestination(o.Subject.Pattern(func(bool) string { return "x" })); err != nil {
-			p.Fault("subject", "%w", err)
+	}
+	for key, subject := range map[string]*components.Template{"subject": o.Subject, "reply_to": o.ReplyTo} {
+		if subject != nil && subject.Compile(p) {
+			if err := options.Charset.CheckDestination(subject.Pattern(func(bool) string { return "x" })); err != nil {
+				p.Fault(key, "%w", err)
+			}
 		}
 	}
+	if p.Given("columns") {
+		options.Omit = ""
+	}
+	o.PlanBody(p, func() { o.planEncoder(p, options) })
+}
+
+func (o *Output) planEncoder(p *components.Plan, options wire.EncoderOptions) {
 	var err error
 	if _, err = wire.NewEncoder(p.Input, options); err != nil {
 		p.Fault("from", "%w", err)
@@ -75,7 +89,10 @@ func (o *Output) Open(_ context.Context, run *components.Run) error {
 // Stage implements components.Sink.
 func (o *Output) Stage(batch components.Batch, out *components.Output) (components.Delivery, error) {
 	var frames components.Messages
-	if out.Reject(batch, o.encoder.Encode(batch.Record, o.subjects(batch.Record), &frames)...); len(frames.Ends) == 0 {
+	body := o.BodyOf(batch.Record)
+	defer body.Release()
+	out.Reject(batch, o.encoder.Encode(body, o.subjects(batch.Record), o.replySubjects(batch.Record), &frames)...)
+	if len(frames.Ends) == 0 {
 		return components.Delivery{}, nil
 	}
 	return components.Delivery{Commit: func(ctx context.Context, conn components.Conn, out *components.Output) error {
@@ -85,8 +102,7 @@ func (o *Output) Stage(batch components.Batch, out *components.Output) (componen
 	}}, nil
 }
 
-// subjects returns a way to get each row's subject, in ascending order of rows.
-func (o *Output) subjects(record arrow.Record) func(row int) ([]byte, error) {
+func (o *Output) subjects(record arrow.Record) wire.Subjects {
 	if o.Subject == nil {
 		column := record.Column(o.subjectColumn)
 		texts := schema.TextsOf(column)
@@ -97,7 +113,19 @@ func (o *Output) subjects(record arrow.Record) func(row int) ([]byte, error) {
 			return texts.At(row), nil
 		}
 	}
-	texts, failed := o.Subject.Fill(record, nil, checkElement)
+	return subjectsOf(o.Subject.Fill(record, nil, checkElement))
+}
+
+func (o *Output) replySubjects(record arrow.Record) wire.Subjects {
+	if o.ReplyTo == nil {
+		return nil
+	}
+	texts, failed := o.ReplyTo.Fill(record, nil, checkElement)
+	isNull := func(failure schema.RowError) bool { return errors.As(failure.Err, new(components.NullValueError)) }
+	return subjectsOf(texts, slices.DeleteFunc(failed, isNull))
+}
+
+func subjectsOf(texts schema.Texts, failed []schema.RowError) wire.Subjects {
 	return func(row int) (_ []byte, err error) {
 		if len(failed) > 0 && failed[0].Row == row {
 			err, failed = failed[0].Err, failed[1:]

@@ -237,3 +237,14 @@ func TestCheckFindsFaults(t *testing.T) {
 		}
 	}
 }
+
+func TestAnOutputNamesAReplySubjectAndChoosesItsFields(t *testing.T) {
+	r := start(t, "url: embedded", `
+  in: {type: rv_input, connection: bus, subjects: A.*, subject_field: "", metadata: {to: reply}, stop: {rows: 2}}
+  out: {type: file_output, from: in, path: out.jsonl}
+  rows: {type: generate, rows: 3, columns: {n: n, desk: "case n when 0 then 'x' when 1 then '*' end"}}
+  send: {type: rv_output, from: rows, connection: bus, subject: "A.{{n}}", reply_to: "BACK.{{desk}}", drop: desk}
+  bad: {type: discard, from: send.reject}`)
+	r.end(0)
+	r.expect("out.jsonl", `{"payload":"{\"n\":0}","to":"BACK.x"}`, `{"payload":"{\"n\":2}","to":null}`)
+}

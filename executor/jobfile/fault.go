@@ -62,9 +62,12 @@ func (l *loader) planFaults(e *entry, p *components.Plan) {
 	}
 }
 
-func (l *loader) sortedFaults() Faults {
-	slices.SortStableFunc(l.faults, func(a, b Fault) int { return cmp.Or(a.Line-b.Line, a.Column-b.Column) })
-	faults := slices.Compact(l.faults)
+func (l *loader) sortedFaults() Faults { return l.placed(l.faults) }
+
+// placed sorts faults, masks their secrets, and gives each its file and the text of its line.
+func (l *loader) placed(faults Faults) Faults {
+	slices.SortStableFunc(faults, func(a, b Fault) int { return cmp.Or(a.Line-b.Line, a.Column-b.Column) })
+	faults = slices.Compact(faults)
 	for i := range faults {
 		faults[i].Message = l.secrets.Mask(faults[i].Message)
 		if withinSecret(l.line(faults[i].Line), faults[i].Column) {

@@ -53,6 +53,8 @@ type Graph struct {
 	// For state_in it stands for that connection, and is not among Nodes.
 	Coordinator *Node
 	Secrets     *Secrets
+	// Warnings tell of settings that do not do what they seem to.
+	Warnings Faults
 	// Text is the job file as it was read, and Values has its parameters.
 	Text   []byte
 	Values map[string]components.Param
@@ -81,7 +83,7 @@ type loader struct {
 	expanded                   int
 	unsetParams                map[string]bool
 	defaults                   map[string]string // of the parameters that took theirs, as written
-	faults                     Faults
+	faults, warnings           Faults
 	secrets                    Secrets
 
 	job         *components.Job
@@ -100,6 +102,7 @@ func Load(path string, options Options) (*Graph, error) {
 	if len(l.faults) > 0 {
 		return nil, l.sortedFaults()
 	}
+	l.graph.Warnings = l.placed(l.warnings)
 	l.graph.Secrets, l.graph.Values = &l.secrets, l.job.Params
 	return l.graph, nil
 }
@@ -322,6 +325,7 @@ func (l *loader) readConnection(name, settings *yaml.Node) *Connection {
 	if !e.broken {
 		component.Plan(c.Plan)
 		l.planFaults(e, c.Plan)
+		l.checkPool(e, c.Connection.Settings().Pool)
 	}
 	if l.options.Offline {
 		l.faults = l.faults[:earlierFaults]

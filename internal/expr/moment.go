@@ -68,7 +68,8 @@ func (c *checker) now([]*node) *node {
 		if f.now == nil {
 			p := Pin(f.record)
 			p.clockRead.Store(true)
-			f.now = &vector{values: []int64{p.Now.UnixMicro()}}
+			// Whole milliseconds are all that eFTL and JMS can carry, and a batch has no finer time to tell.
+			f.now = &vector{values: []int64{p.Now.UnixMilli() * 1000}}
 		}
 		return f.now
 	}}

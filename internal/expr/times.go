@@ -22,7 +22,7 @@ func timeFunctions() []function {
 	return []function{
 		{"run_time()", "When the run started, or the time given with `--at`. The same for every row.", "run_time() <= now()", "true",
 			(*checker).runTime},
-		{"current_timestamp|now()", "The time at which the batch is computed.", "current_timestamp > TIMESTAMP '2024-01-01'", "true", (*checker).now},
+		{"current_timestamp|now()", "The time at which the batch is computed, in whole milliseconds.", "current_timestamp > TIMESTAMP '2024-01-01'", "true", (*checker).now},
 		{"current_date|curdate()", "The date of `current_timestamp`.", "current_date > DATE '2024-01-01'", "true",
 			func(c *checker, _ []*node) *node { return c.cast(c.now(nil), date) }},
 		{"localtimestamp()", "`current_timestamp` on the clocks of the job's zone, as a `timestamp_ntz`.",

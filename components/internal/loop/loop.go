@@ -2,6 +2,7 @@
 package loop
 
 import (
+	"iter"
 	"slices"
 
 	"github.com/jobrun/jobrun/components"
@@ -13,15 +14,25 @@ type Sender interface {
 	Reaches(sink, source *components.Plan) bool
 }
 
+// All yields the components that have a type, with their plans.
+func All[T any](all []*components.Plan) iter.Seq2[*components.Plan, T] {
+	return func(yield func(*components.Plan, T) bool) {
+		for _, p := range all {
+			if found, ok := p.Component.(T); ok && !yield(p, found) {
+				return
+			}
+		}
+	}
+}
+
 // Entry returns the input that receives a sink's messages, if each of them must come back to the sink, and else nil.
 // The way back may lead through further outputs and inputs, as in a bridge that runs both ways.
 func Entry(sink *components.Plan, all []*components.Plan) *components.Plan {
 	// feeding grows by the sources whose messages all end up at the sink.
 	feeding := sources(sink, all)
 	for i := 0; i < len(feeding); i++ {
-		for _, other := range all {
-			sender, ok := other.Component.(Sender)
-			if !ok || other.Input == nil || !sender.Reaches(other, feeding[i]) {
+		for other, sender := range All[Sender](all) {
+			if other.Input == nil || !sender.Reaches(other, feeding[i]) {
 				continue
 			}
 			if other == sink {

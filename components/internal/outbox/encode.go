@@ -61,3 +61,6 @@ func (o *Outbox[M]) encodeRows(encoder components.Encoder, limit func(row int32)
 		o.Add(row, next, encoded.At(i), *new(M))
 	}
 }
+
+// Apart gives each row a message of its own; see [Outbox.Encode].
+func Apart(_, _ int32) bool { return false }

@@ -11,6 +11,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/jobrun/jobrun/internal/wake"
 )
 
 // Event is a message that a subscription received.
@@ -23,6 +25,8 @@ type Event struct {
 	Seq int64
 	// StoreID and Deliveries are given by a persistence service, and are otherwise zero.
 	StoreID, Deliveries int64
+	// Reply is the address for the reply, if the message is a request.
+	Reply string
 }
 
 // Conn is a client's connection to one channel. It does not reconnect. Its methods are safe for
@@ -36,7 +40,7 @@ type Conn struct {
 	end        context.CancelCauseFunc
 	workers    sync.WaitGroup
 	closing    sync.Once
-	heartbeat  chan struct{}
+	heartbeat  wake.Signal
 	delivering atomic.Bool
 
 	// These belong to the goroutine that reads.
@@ -51,12 +55,14 @@ type Conn struct {
 	lastSeq       int64
 	unsubscribed  bool
 	batch         *publishBatch
+	requests      map[int64]uint64 // the id of each that awaits its reply, by seq
+	onReply       func(id uint64, body []byte, refusal error)
 }
 
 func start(link *link, welcome welcomeFrame, options Options) *Conn {
 	c := &Conn{
-		link: link, welcome: welcome, options: options, heartbeat: make(chan struct{}, 1),
-		subscriptions: map[string]*Subscription{}, answers: map[string]chan error{},
+		link: link, welcome: welcome, options: options, heartbeat: wake.New(),
+		subscriptions: map[string]*Subscription{}, answers: map[string]chan error{}, requests: map[int64]uint64{},
 	}
 	c.life, c.end = context.WithCancelCause(context.Background())
 	if lost := options.Resume; lost != nil {
@@ -219,7 +225,7 @@ func (c *Conn) handOver() {
 		c.delivering.Store(false)
 	}
 	c.arrived = c.arrived[:0]
-	c.settle(c.acks)
+	c.applyAcks(c.acks)
 	c.acks = c.acks[:0]
 }
 
@@ -255,7 +261,7 @@ func (c *Conn) handle(text []byte) *Error {
 		subscription := c.subscriptions[string(unquote(f.subscription))]
 		c.mu.Unlock()
 		if subscription != nil {
-			c.arrived = append(c.arrived, Event{c, subscription, f.body, f.seq, f.storeID, f.deliveries})
+			c.arrived = append(c.arrived, Event{c, subscription, f.body, f.seq, f.storeID, f.deliveries, replyAddress(f)})
 		}
 	case opAck:
 		ack := publishAck{seq: f.seq}
@@ -263,11 +269,10 @@ func (c *Conn) handle(text []byte) *Error {
 			ack.err = refusal(text)
 		}
 		c.acks = append(c.acks, ack)
+	case opAnswer:
+		c.handleReply(f)
 	case opHeartbeat:
-		select {
-		case c.heartbeat <- struct{}{}:
-		default:
-		}
+		c.heartbeat.Send()
 	case opSubscribed, opUnsubscribed:
 		return c.answer(f)
 	case opGoodbye:

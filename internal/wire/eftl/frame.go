@@ -18,6 +18,8 @@ type frame struct {
 	seq, storeID, deliveries int64
 	subscription             []byte // the JSON text of `to` or `id`
 	body                     []byte
+	replyTo                  []byte // the JSON text of a request's `reply_to`
+	request                  int64
 	failed                   bool // it has `err`
 }
 
@@ -34,6 +36,10 @@ func decodeFrame(text []byte) (frame, error) {
 			f.storeID, err = schema.ParseLong(value)
 		case "cnt":
 			f.deliveries, err = schema.ParseLong(value)
+		case "req":
+			f.request, err = schema.ParseLong(value)
+		case "reply_to":
+			f.replyTo = value
 		case "to", "id":
 			f.subscription = value
 		case "body":
@@ -78,7 +84,12 @@ const (
 )
 
 func appendPublish(dst []byte, seq int64, body []byte) []byte {
-	dst = strconv.AppendInt(append(dst, `{"op":8,"seq":`...), seq, 10)
+	return appendBody(append(dst, `{"op":8`...), seq, body)
+}
+
+// appendBody ends a frame.
+func appendBody(dst []byte, seq int64, body []byte) []byte {
+	dst = strconv.AppendInt(append(dst, `,"seq":`...), seq, 10)
 	return append(append(append(dst, `,"body":`...), body...), '}')
 }
 
@@ -96,6 +107,10 @@ func appendEvent(dst []byte, f frame) []byte {
 	dst = append(append(dst, `{"op":7,"to":`...), f.subscription...)
 	if f.seq != 0 {
 		dst = strconv.AppendInt(append(dst, `,"seq":`...), f.seq, 10)
+	}
+	if f.replyTo != nil {
+		dst = append(append(dst, `,"reply_to":`...), f.replyTo...)
+		dst = strconv.AppendInt(append(dst, `,"req":`...), f.request, 10)
 	}
 	if f.storeID != 0 {
 		dst = strconv.AppendInt(append(dst, `,"sid":`...), f.storeID, 10)

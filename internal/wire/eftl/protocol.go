@@ -29,6 +29,9 @@ const (
 	opError        = 10
 	opDisconnect   = 11
 	opGoodbye      = 12
+	opRequest      = 13
+	opAnswer       = 14 // to the sender of a request
+	opReply        = 15 // from its receiver
 )
 
 // The server's error codes.
@@ -39,6 +42,7 @@ const (
 	CodeBadSubscriptionID   = 20
 	CodeSubscribeFailed     = 21
 	CodeSubscribeInvalid    = 22
+	CodeRequestDisallowed   = 40
 )
 
 // The close codes that eFTL adds to those of WebSocket.
@@ -88,6 +92,8 @@ func coded(code int, reason string) *Error {
 		e.Reason, e.Passing = "the server could not make the subscription", true
 	case CodeSubscribeInvalid:
 		e.Reason = "the server refused the matcher or the durable"
+	case CodeRequestDisallowed:
+		e.Reason = "this user may not send requests on the channel"
 	case CodeDisplaced:
 		e.Reason = "another client logged in with this client_id; give each job its own"
 	case CodeNotAuthenticated:

@@ -31,6 +31,11 @@ func (c *Conn) MaxBody() int {
 // Publish sends count messages in one write and waits for their acks.
 // It returns how many, counted from the first, are confirmed.
 func (c *Conn) Publish(ctx context.Context, count int, body func(i int) []byte) (int, error) {
+	return c.Send(ctx, count, func(i int) ([]byte, Reply) { return body(i), Reply{} })
+}
+
+// Send is Publish for messages that may be replies.
+func (c *Conn) Send(ctx context.Context, count int, message func(i int) ([]byte, Reply)) (int, error) {
 	if count == 0 {
 		return 0, nil
 	}
@@ -42,7 +47,14 @@ func (c *Conn) Publish(ctx context.Context, count int, body func(i int) []byte) 
 	c.batch, c.lastSeq = batch, c.lastSeq+int64(count)
 	c.mu.Unlock()
 
-	if c.sent(c.link.send(count, func(dst []byte, i int) []byte { return appendPublish(dst, batch.first+int64(i), body(i)) })) == nil {
+	err := c.link.send(count, func(dst []byte, i int) []byte {
+		body, reply := message(i)
+		if reply.to != nil {
+			return appendReply(dst, batch.first+int64(i), reply, body)
+		}
+		return appendPublish(dst, batch.first+int64(i), body)
+	})
+	if c.sent(err) == nil {
 		select {
 		case <-batch.done:
 		case <-c.Done():
@@ -61,9 +73,9 @@ func (c *Conn) Publish(ctx context.Context, count int, body func(i int) []byte) 
 	return count, nil
 }
 
-// settle applies acks to the batch in flight. From protocol 1 on an ack settles one
+// applyAcks applies acks to the batch in flight. From protocol 1 on an ack confirms one
 // publish. Before that it may stand for all earlier ones too, as it does in release 3.
-func (c *Conn) settle(acks []publishAck) {
+func (c *Conn) applyAcks(acks []publishAck) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	batch := c.batch

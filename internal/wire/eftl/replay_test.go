@@ -290,7 +290,7 @@ func FuzzFrame(f *testing.F) {
 	f.Fuzz(func(t *testing.T, text []byte) {
 		conn := &Conn{subscriptions: map[string]*Subscription{"1": {}}, batch: &publishBatch{first: 1, acked: make([]bool, 2), done: make(chan struct{})}}
 		_ = conn.handleText(text)
-		conn.settle(conn.acks)
+		conn.applyAcks(conn.acks)
 		if m, err := parseMatcher(string(text)); err == nil {
 			m.matches(text)
 		}

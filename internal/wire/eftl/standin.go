@@ -10,6 +10,7 @@ import (
 	"net"
 	"net/http"
 	"slices"
+	"strconv"
 	"sync"
 	"time"
 )
@@ -18,6 +19,8 @@ import (
 type StandInOptions struct {
 	Username, Password string
 	TLS                *tls.Config
+	// Port is on loopback. Zero takes a free one.
+	Port int
 	// MaxSize limits a publish frame. The default is 8 KiB.
 	MaxSize int
 	// MaxStored is the size of a subscription's backlog at which publishers wait. The default is 16 MiB.
@@ -64,7 +67,7 @@ type Variants struct {
 	NoStoreIDs bool
 }
 
-// StandIn is an in-memory eFTL server with one channel, on loopback. It has no request/reply and no maps.
+// StandIn is an in-memory eFTL server with one channel, on loopback. It has no maps.
 // It is strict: a client that breaks the protocol is disconnected, and the fault is kept for [StandIn.Violations].
 type StandIn struct {
 	options  StandInOptions
@@ -103,11 +106,11 @@ func (l socketListener) Accept() (net.Conn, error) {
 	return &socket{Conn: conn}, nil
 }
 
-// StartStandIn listens on a free loopback port.
+// StartStandIn listens on loopback.
 func StartStandIn(options StandInOptions) (*StandIn, error) {
 	options.MaxSize, options.MaxStored = cmp.Or(options.MaxSize, 8<<10), cmp.Or(options.MaxStored, 16<<20)
 	options.Heartbeat, options.Timeout = cmp.Or(options.Heartbeat, 4*time.Minute), cmp.Or(options.Timeout, 10*time.Minute)
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	listener, err := net.Listen("tcp", "127.0.0.1:"+strconv.Itoa(options.Port))
 	if err != nil {
 		return nil, err
 	}
@@ -177,7 +180,7 @@ func (s *StandIn) Publish(ctx context.Context, bodies ...[]byte) error {
 	defer s.mu.Unlock()
 	defer s.changed.Broadcast()
 	for _, body := range bodies {
-		if !s.forward(body, func() bool { return ctx.Err() == nil }) {
+		if !s.forward(message{body: body}, func() bool { return ctx.Err() == nil }) {
 			return cmp.Or(ctx.Err(), net.ErrClosed)
 		}
 	}

@@ -119,20 +119,42 @@ func (s *StandIn) handlePublish(client *session, link *link, f frame) error {
 		return nil
 	}
 	if code != 0 {
-		client.reply(answerFrame{Op: opAck, Seq: f.seq, Code: code, Reason: reason})
+		refusal := answerFrame{Op: opAck, Seq: f.seq, Code: code, Reason: reason}
+		if f.op == opRequest {
+			refusal.Op = opAnswer
+		}
+		client.reply(refusal)
 		return nil
 	}
-	// The copy lets go of the block that the frame was read into, which a rare match would otherwise pin.
 	fresh := f.seq > client.lastPublish || s.options.ForwardRepeats
-	if fresh && !s.options.DiscardPublishes && !s.forward(bytes.Clone(f.body), connected) || !connected() {
+	if fresh && !s.options.DiscardPublishes && !s.route(client, f, connected) || !connected() {
 		return nil
 	}
 	client.lastPublish = max(client.lastPublish, f.seq)
+	if f.op == opRequest {
+		return nil
+	}
 	if last := len(client.outbox) - 1; s.options.Protocol0 && last >= 0 && client.outbox[last].op == opAck {
 		client.outbox = client.outbox[:last]
 	}
 	client.outbox = append(client.outbox, frame{op: opAck, seq: f.seq})
 	return nil
+}
+
+// route passes on a publish, a request or a reply. Its result is that of forward.
+func (s *StandIn) route(client *session, f frame, wanted func() bool) bool {
+	if f.op == opReply {
+		if sender := s.sessions[string(unquote(f.subscription))]; sender != nil {
+			sender.outbox = append(sender.outbox, frame{text: appendBody([]byte(`{"op":14`), f.request, f.body)})
+		}
+		return true
+	}
+	// The copy lets go of the block that the frame was read into, which a rare match would otherwise pin.
+	m := message{body: bytes.Clone(f.body)}
+	if f.op == opRequest {
+		m.replyTo, m.request = marshal(client.clientID), f.seq
+	}
+	return s.forward(m, wanted)
 }
 
 // checkBody returns an error unless a published value is a message whose fields all have an eFTL type.

@@ -110,7 +110,7 @@ func (s *StandIn) serve(link *link) error {
 			if client, err = s.logIn(link, text); err == nil {
 				defer s.detach(client, link)
 			}
-		case f.op == opPublish:
+		case f.op == opPublish || f.op == opRequest || f.op == opReply:
 			err = s.handlePublish(client, link, f)
 		default:
 			err = s.handle(client, link, f)

@@ -11,6 +11,9 @@ import (
 type message struct {
 	body           []byte
 	id, deliveries int64
+	// For a request, replyTo is its sender's client id as JSON.
+	replyTo []byte
+	request int64
 }
 
 // size counts the bookkeeping too, so that tiny messages are bounded as well.
@@ -69,9 +72,9 @@ func (s *StandIn) removeStore(gone *store) {
 
 // forward stores a message wherever it matches. While one of those backlogs
 // is full it waits, and it returns false if the wait is no longer wanted.
-func (s *StandIn) forward(body []byte, wanted func() bool) bool {
+func (s *StandIn) forward(m message, wanted func() bool) bool {
 	full := func(st *store) bool {
-		return st.bytes >= s.options.MaxStored && st.key.kind != LastValue && st.matcher.matches(body)
+		return st.bytes >= s.options.MaxStored && st.key.kind != LastValue && st.matcher.matches(m.body)
 	}
 	for slices.ContainsFunc(s.stores, full) {
 		if s.closed || !wanted() {
@@ -85,12 +88,13 @@ func (s *StandIn) forward(body []byte, wanted func() bool) bool {
 		s.changed.Wait()
 	}
 	s.lastID++
+	m.id = s.lastID
 	for _, store := range s.stores {
-		if store.matcher.matches(body) {
+		if store.matcher.matches(m.body) {
 			if store.key.kind == LastValue {
 				store.waiting, store.count, store.bytes = store.waiting[:0], 0, 0
 			}
-			store.add(message{body: body, id: s.lastID})
+			store.add(m)
 		}
 	}
 	return true
@@ -223,7 +227,7 @@ func (s *StandIn) takeEvents(session *session, events []frame) []frame {
 }
 
 func (s *StandIn) event(sub *subscriber, sent delivery) frame {
-	event := frame{subscription: sub.quoted, seq: sent.seq, body: sent.body}
+	event := frame{subscription: sub.quoted, seq: sent.seq, body: sent.body, replyTo: sent.replyTo, request: sent.request}
 	if sub.durable.key.name != "" && !s.options.NoStoreIDs {
 		event.storeID, event.deliveries = sent.id, sent.deliveries
 	}

@@ -1,6 +1,7 @@
 package rv
 
 import (
+	stdjson "encoding/json"
 	"fmt"
 	"runtime"
 	"slices"
@@ -8,8 +9,6 @@ import (
 	"testing"
 	"time"
 	"unicode/utf8"
-
-	stdjson "encoding/json"
 
 	"github.com/apache/arrow/go/v15/arrow"
 	"github.com/apache/arrow/go/v15/arrow/array"
@@ -63,7 +62,7 @@ func show(columns string, naming Naming, setNull bool, messages ...[]byte) strin
 
 func encodeRecord(record arrow.Record, options EncoderOptions, subject string) (frames codec.Messages, failed []schema.RowError) {
 	text := []byte(subject)
-	failed = must.Get(NewEncoder(record.Schema(), options)).Encode(record, func(int) ([]byte, error) { return text, nil }, &frames)
+	failed = must.Get(NewEncoder(record.Schema(), options)).Encode(record, func(int) ([]byte, error) { return text, nil }, nil, &frames)
 	return frames, failed
 }
 

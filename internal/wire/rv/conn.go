@@ -12,6 +12,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/jobrun/jobrun/internal/wake"
 )
 
 // Options describe a client.
@@ -95,7 +97,7 @@ type Conn struct {
 	// What the client sends to these inboxes comes back: to show that the daemon
 	// is alive, and that it has read all that came before.
 	pulseInbox, echoInbox Subject
-	echoed                chan struct{}
+	echoed                wake.Signal
 	// cancelled makes each pulse ask for the echo again, which a daemon may have dropped with a slow client's messages.
 	cancelled atomic.Bool
 
@@ -186,10 +188,7 @@ func (c *Conn) dispatch(frame []byte) {
 			c.options.OnAdvisory(Advisory{Error: class == "_RV.ERROR", Name: name, message: e.message()})
 		}
 	case bytes.Equal(e.subject, c.echoInbox):
-		select {
-		case c.echoed <- struct{}{}:
-		default:
-		}
+		c.echoed.Send()
 	case set != nil && set.take(e.subject):
 		c.options.OnDelivery(Delivery{Subject: e.subject, Reply: e.reply, Message: e.message()})
 	}

@@ -12,6 +12,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/jobrun/jobrun/internal/wake"
 )
 
 // DefaultPort is the daemon's TCP port, and also the service's UDP port, where none is named.
@@ -108,7 +110,7 @@ func dial(ctx context.Context, address string, options Options, token string) (*
 	if err != nil {
 		return nil, err
 	}
-	c := &Conn{socket: socket, options: options, frames: frames{from: socket}, echoed: make(chan struct{}, 1), done: make(chan struct{})}
+	c := &Conn{socket: socket, options: options, frames: frames{from: socket}, echoed: wake.New(), done: make(chan struct{})}
 	stop := context.AfterFunc(ctx, func() { socket.Close() })
 	if err = c.agree(); err == nil {
 		err = c.logIn(token)

@@ -2,6 +2,7 @@ package rv
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -145,8 +146,12 @@ func choicesFor(t arrow.DataType) []scalar {
 	return []scalar{{TypeMessage, 0}}
 }
 
+// Subjects gives the subject of each row, in ascending order of rows.
+type Subjects func(row int) ([]byte, error)
+
 // Encode fills out with a frame for each row, and returns the rows that cannot be sent.
-func (e *Encoder) Encode(record arrow.Record, subject func(row int) ([]byte, error), out *codec.Messages) []schema.RowError {
+// Reply may be nil, or give no subject for a row.
+func (e *Encoder) Encode(record arrow.Record, subject, reply Subjects, out *codec.Messages) []schema.RowError {
 	w := &writing{text: converter{Charset: e.charset}}
 	rows, appendFields := int(record.NumRows()), w.message(e.fields, record.Column)
 	var lastText []byte
@@ -154,17 +159,22 @@ func (e *Encoder) Encode(record arrow.Record, subject func(row int) ([]byte, err
 	return codec.EncodeRows(rows, out, func(dst []byte, row int) ([]byte, error) {
 		text, err := subject(row)
 		if err == nil && (destination == nil || !bytes.Equal(text, lastText)) {
-			destination, err = w.text.appendDestination(destination[:0], text)
 			lastText = text
+			text, err = w.text.destination(text)
+			destination = appendSubject(destination[:0], text)
+			if err != nil {
+				destination = nil
+			}
 		}
-		if err != nil {
+		replyTo, replyErr := w.replySubject(reply, row)
+		if err := cmp.Or(err, replyErr); err != nil {
 			return nil, err
 		}
 		if row == 1 { // the first row tells about how much room the others need
 			dst = slices.Grow(dst, min(len(dst)*rows*9/8, 4<<20))
 		}
 		start := len(dst)
-		if dst, err = appendFields(beginData(dst, destination), row); err != nil {
+		if dst, err = appendFields(beginData(dst, destination, replyTo), row); err != nil {
 			return nil, err
 		}
 		if len(dst)-start > schema.MaxRecordBytes {
@@ -172,6 +182,18 @@ func (e *Encoder) Encode(record arrow.Record, subject func(row int) ([]byte, err
 		}
 		return endMessage(dst, start), nil
 	})
+}
+
+// replySubject returns a row's reply subject in the connection's character set.
+func (w *writing) replySubject(reply Subjects, row int) ([]byte, error) {
+	if reply == nil {
+		return nil, nil
+	}
+	text, err := reply(row)
+	if err != nil || len(text) == 0 {
+		return nil, err
+	}
+	return w.text.destination(text)
 }
 
 // appender adds the value of one row, without its size.

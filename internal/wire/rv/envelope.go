@@ -74,13 +74,18 @@ func request(kind string, subject Subject) []byte {
 }
 
 // beginData starts the envelope of a publication. A whole message must follow, and then endMessage.
-func beginData(dst []byte, subject Subject) []byte {
+func beginData(dst []byte, subject Subject, reply []byte) []byte {
 	dst = appendValue(append(dst, emptyMessage+"\x04sub\x00\x02"...), TypeSubject, subject)
-	return append(dst, "\x06mtype\x00\x08\x02D\x00\x05data\x00\x01\x7A"...)
+	dst = append(dst, "\x06mtype\x00\x08\x02D\x00"...)
+	if len(reply) > 0 {
+		dst = appendSize(append(dst, "\x07return\x00\x08"...), len(reply)+1)
+		dst = append(append(dst, reply...), 0)
+	}
+	return append(dst, "\x05data\x00\x01\x7A"...)
 }
 
 func appendData(dst []byte, subject Subject, message []byte) []byte {
-	return endMessage(append(beginData(dst, subject), message...), len(dst))
+	return endMessage(append(beginData(dst, subject, nil), message...), len(dst))
 }
 
 const (

@@ -117,8 +117,8 @@ func checkDestination(text []byte) error {
 	return nil
 }
 
-// appendDestination checks and encodes a subject to publish to.
-func (c *converter) appendDestination(dst, text []byte) ([]byte, error) {
+// destination checks a subject to publish to, and returns it in the connection's character set.
+func (c *converter) destination(text []byte) ([]byte, error) {
 	encoded, err := c.encode(text)
 	if err == nil {
 		err = checkDestination(encoded)
@@ -126,12 +126,12 @@ func (c *converter) appendDestination(dst, text []byte) ([]byte, error) {
 	if err != nil {
 		return nil, fmt.Errorf("cannot publish to the subject %.300q: %w", text, err)
 	}
-	return appendSubject(dst, encoded), nil
+	return encoded, nil
 }
 
 // CheckDestination returns why nothing can be published to a subject, or nil.
 func (c Charset) CheckDestination(text string) error {
-	_, err := (&converter{Charset: c}).appendDestination(nil, []byte(text))
+	_, err := (&converter{Charset: c}).destination([]byte(text))
 	return err
 }
 
