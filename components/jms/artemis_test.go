@@ -8,33 +8,55 @@ import (
 	"github.com/jobrun/jobrun/internal/testserver"
 )
 
-func TestArtemis(t *testing.T) {
-	mq := testserver.StartArtemis(t)
-	client, url := mq.Client(), "stomp://"+mq.Addr
-
+func artemisKeepsItsPromises(t *testing.T, mq *testserver.Artemis, at port) {
 	t.Run("output", func(t *testing.T) {
-		sink := outputContract(client)
+		sink := outputContract(at)
 		sink.SetPassword = mq.SetPassword
 		delete(sink.Exempt, componenttest.PasswordRotated)
 		componenttest.TestSink(t, sink)
 	})
 	t.Run("queue", func(t *testing.T) {
-		source := inputContract(client, "queue", false)
+		source := inputContract(at, "queue", false)
 		source.SetPassword = mq.SetPassword
 		delete(source.Exempt, componenttest.PasswordRotated)
 		componenttest.TestSource(t, source)
 	})
-	t.Run("durable topic", func(t *testing.T) { componenttest.TestSource(t, inputContract(client, "topic", true)) })
-	t.Run("topic", func(t *testing.T) { componenttest.TestSource(t, inputContract(client, "topic", false)) })
-	t.Run("an edited durable", func(t *testing.T) { editDurables(t, client, url) })
+	t.Run("durable topic", func(t *testing.T) { componenttest.TestSource(t, inputContract(at, "topic", true)) })
+	t.Run("topic", func(t *testing.T) { componenttest.TestSource(t, inputContract(at, "topic", false)) })
+	t.Run("a list of queues", func(t *testing.T) { readsAListOfQueues(t, at) })
+	t.Run("an edited durable", func(t *testing.T) { editDurables(t, at.client, at.url()) })
 	t.Run("what is confirmed outlasts a kill, in order, also in page files", func(t *testing.T) {
-		f := newFolder(t, url)
+		f := newFolder(t, at.url())
 		f.params["q"] = "paged." + f.queue()
 		f.start("", numbers(10_000), toQueue).succeeds()
 		mq.Restart(t)
 		f.start("", `in: {type: jms_input, connection: mq, queue: "${q}", schema: {n: long}, stop: {rows: 10000, idle: 20s}}`, toFile).succeeds()
 		equal(t, f.lines("out.jsonl"), numbered(0, 10_000))
-		equal(t, client.Drain(t, f.queue()), nil)
+		equal(t, at.client.Drain(t, f.queue()), nil)
+	})
+}
+
+func TestArtemis(t *testing.T) {
+	mq := testserver.StartArtemis(t)
+	client, url := mq.Client(), "stomp://"+mq.Addr
+
+	t.Run("STOMP", func(t *testing.T) { artemisKeepsItsPromises(t, mq, stompPort(client)) })
+	t.Run("OpenWire", func(t *testing.T) { artemisKeepsItsPromises(t, mq, port{"tcp", mq.Addr, client}) })
+	t.Run("transfers", func(t *testing.T) { transfersExactlyOnce(t, port{"tcp", mq.Addr, client}) })
+	t.Run("its own Java client", func(t *testing.T) {
+		java := startJava(t, mq.ClassPath, "javax", artemisFactory, "tcp://"+mq.Addr)
+		talksOpenWireToJava(t, "tcp://"+mq.Addr, java)
+		t.Run("replies over STOMP", func(t *testing.T) { answersJava(t, url, java) })
+	})
+	t.Run("compressed by ActiveMQ's client", func(t *testing.T) {
+		java := startJava(t, mq.ClassPath, "javax", classicFactory, "tcp://"+mq.Addr+"?jms.useCompression=true")
+		readsEveryKind(t, "tcp://"+mq.Addr, java)
+	})
+	t.Run("refusals over OpenWire", func(t *testing.T) {
+		f := newFolder(t, "tcp://"+mq.Addr)
+		f.start(`username: app, password: wrong`, numbers(1), toQueue).fails("password is invalid")
+		f.start("", `in: {type: jms_input, connection: mq, queue: "${q}", selector: "a >", mode: raw}`, toFile).fails("a >")
+		refusesForbiddenDestinations(t, port{"tcp", mq.Addr, client})
 	})
 	t.Run("a raw copy keeps body and headers", func(t *testing.T) {
 		f := newFolder(t, url)

@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"log/slog"
 	"net"
 	"slices"
 	"strings"
@@ -17,6 +16,8 @@ import (
 	"github.com/go-stomp/stomp/v3/frame"
 
 	"github.com/jobrun/jobrun/components"
+	"github.com/jobrun/jobrun/internal/wire/mq"
+	"github.com/jobrun/jobrun/internal/wire/openwire"
 	"github.com/jobrun/jobrun/internal/wire/stomp"
 )
 
@@ -24,12 +25,13 @@ import (
 type Connection struct {
 	components.Endpoint
 	ClientID          string                            `yaml:"client_id" doc:"The JMS client id, which a durable subscription needs. Pooled connections add a suffix to it."`
-	Properties        components.Map[components.Secret] `yaml:"properties" doc:"Further headers of the STOMP CONNECT frame, such as host for a virtual host. The keys username and password, and JNDI's names for them, give the login."`
+	Properties        components.Map[components.Secret] `yaml:"properties" doc:"The keys username and password, and JNDI's names for them, give the login. Over STOMP, any others are headers of the CONNECT frame, such as host for a virtual host."`
 	JNDI              components.Path                   `yaml:"jndi" doc:"A jndi.properties file, read for the URL, the login and the names of queues and topics. Settings given here take precedence."`
 	ConnectionFactory string                            `yaml:"connection_factory" doc:"The connection factory to take from the jndi file, if not the first."`
 	HeartBeat         time.Duration                     `yaml:"heart_beat" default:"10s" min:"0s" doc:"The time between signs of life. A connection that misses three is dead. 0s turns them off."`
 
 	servers   []server
+	protocol  protocol
 	current   atomic.Int32 // the server to try first
 	literal   atomic.Bool  // the broker has accepted a login with [stomp.Login.Literal]
 	directory directory
@@ -56,12 +58,13 @@ func (c *Connection) Plan(p *components.Plan) {
 		p.Fault("connection_factory", "connection_factory is a name in a jndi file; give jndi, or leave it out, as url needs none")
 	}
 	if len(c.URLs) == 0 {
-		p.Fault("", "url is required, as in stomp://localhost:61613, unless a jndi file has java.naming.provider.url")
+		p.Fault("", "url is required, as in tcp://localhost:61616, unless a jndi file has java.naming.provider.url")
 	}
 	if c.HeartBeat > 0 && c.HeartBeat < time.Millisecond {
 		p.Fault("heart_beat", "heart_beat is counted in milliseconds; give 1ms or more, or 0s for none")
 	}
 	if c.Embedded() {
+		c.protocol = overOpenWire // which can carry all that STOMP can
 		return
 	}
 	for _, text := range c.URLs {
@@ -70,6 +73,35 @@ func (c *Connection) Plan(p *components.Plan) {
 			p.Fault(urlKey, "%w", err)
 		}
 		c.servers = append(c.servers, servers...)
+	}
+	if len(c.servers) > 0 {
+		c.planServers(p, urlKey)
+	}
+}
+
+// planServers takes the protocol, and the options that the job's own settings leave open, from the URLs.
+func (c *Connection) planServers(p *components.Plan, urlKey string) {
+	c.protocol = c.servers[0].protocol
+	for _, s := range slices.Backward(c.servers) {
+		if s.protocol != c.protocol {
+			p.Fault(urlKey, "the brokers of one connection need one protocol, but these have %v and %v", c.protocol, s.protocol)
+			return
+		}
+		if s.silence != 0 && !p.Given("heart_beat") {
+			c.HeartBeat = (max(0, s.silence) / mq.MissedBeats).Round(time.Millisecond)
+		}
+		if s.connectTimeout != 0 && !p.Given("connect_timeout") {
+			c.ConnectTimeout = s.connectTimeout
+		}
+		c.ClientID = cmp.Or(c.ClientID, s.clientID)
+	}
+	if c.protocol == overSTOMP {
+		return
+	}
+	for _, property := range c.Properties {
+		if slices.Contains(c.headers, property.Key) && !strings.HasPrefix(property.Key, "java.naming.") {
+			p.Fault("properties."+property.Key, "over OpenWire, properties gives only the login; the client's options belong in the URL")
+		}
 	}
 }
 
@@ -111,17 +143,6 @@ func (c *Connection) planDirectory(p *components.Plan) bool {
 	return true
 }
 
-// embedded is the endpoint behind `url: embedded`.
-type embedded struct {
-	stomp.Endpoint
-	log *slog.Logger
-}
-
-func (e *embedded) Close() error {
-	e.log.Info("the embedded JMS endpoint discarded what it was sent", "messages", e.Wait())
-	return nil
-}
-
 // Open loads the key stores, or starts the embedded endpoint.
 func (c *Connection) Open(_ context.Context, run *components.Run) (err error) {
 	if c.Embedded() {
@@ -138,7 +159,7 @@ func (c *Connection) Open(_ context.Context, run *components.Run) (err error) {
 	return err
 }
 
-// secure makes the tls setting count even with stomp://, so that it never leaves a password in the clear.
+// secure makes the tls setting count even with tcp:// or stomp://, so that it never leaves a password in the clear.
 func (c *Connection) secure(s server) bool { return s.secure || c.TLS != nil }
 
 // Dial opens a connection for a pool.
@@ -147,17 +168,13 @@ func (c *Connection) Dial(ctx context.Context, suffix string) (components.Conn, 
 	if c.ClientID != "" {
 		clientID = c.ClientID + "-" + suffix
 	}
-	conn, err := c.connect(ctx, clientID)
-	if err != nil {
-		return nil, err
-	}
-	return conn, nil
+	return c.connect(ctx, clientID)
 }
 
 // connect tries each broker once. It stays with the one that answers, so that messages keep their order.
-func (c *Connection) connect(ctx context.Context, clientID string) (conn *stomp.Conn, err error) {
+func (c *Connection) connect(ctx context.Context, clientID string) (conn mq.Session, err error) {
 	if c.embedded != nil {
-		return stomp.Connect(ctx, c.embedded.Dial(), stomp.Login{})
+		return &embeddedSession{endpoint: c.embedded}, nil
 	}
 	first, servers := int(c.current.Load()), c.presentServers()
 	servers = slices.Concat(servers[first:], servers[:first])
@@ -198,16 +215,37 @@ func (c *Connection) presentPassword(s server) string {
 		found, _ := present.factory(c.ConnectionFactory)
 		return cmp.Or(found.password, c.directoryPassword)
 	}
-	password, _ := s.user.Password()
-	return password
+	return s.password
 }
 
-func (c *Connection) connectTo(ctx context.Context, s server, clientID string) (*stomp.Conn, error) {
+func (c *Connection) connectTo(ctx context.Context, s server, clientID string) (mq.Session, error) {
+	if s.protocol == overSTOMP {
+		return c.connectSTOMP(ctx, s, clientID)
+	}
+	socket, err := c.dial(ctx, s)
+	if err != nil {
+		return nil, err
+	}
+	login := openwire.Login{User: cmp.Or(c.Username, s.user), ClientID: clientID, HeartBeat: c.HeartBeat, Compress: s.compress}
+	if login.User != "" {
+		login.Password = c.presentPassword(s)
+	}
+	conn, err := openwire.Connect(ctx, socket, login)
+	switch {
+	case errors.Is(err, openwire.ErrNotOpenWire):
+		return nil, fmt.Errorf("%w; check that this is the broker's OpenWire port, and whether it needs ssl://; %s", err, emsAdvice)
+	case err != nil:
+		return nil, err
+	}
+	return conn, nil
+}
+
+func (c *Connection) connectSTOMP(ctx context.Context, s server, clientID string) (mq.Session, error) {
 	login := stomp.Login{Headers: slices.Clone(c.headers), HeartBeat: c.HeartBeat, Literal: c.literal.Load()}
 	for i := 1; i < len(login.Headers); i += 2 {
 		login.Headers[i] = c.Reread(login.Headers[i])
 	}
-	if user := cmp.Or(c.Username, s.user.Username()); user != "" {
+	if user := cmp.Or(c.Username, s.user); user != "" {
 		login.Headers = append(login.Headers, frame.Login, user, frame.Passcode, c.presentPassword(s))
 	}
 	if clientID != "" {
@@ -223,26 +261,32 @@ func (c *Connection) connectTo(ctx context.Context, s server, clientID string) (
 	return conn, err
 }
 
-func (c *Connection) logIn(ctx context.Context, s server, login stomp.Login) (*stomp.Conn, error) {
-	dial := new(net.Dialer).DialContext
-	if c.secure(s) {
-		dial = (&tls.Dialer{Config: c.tls}).DialContext
-	}
-	socket, err := dial(ctx, "tcp", s.address)
+func (c *Connection) logIn(ctx context.Context, s server, login stomp.Login) (mq.Session, error) {
+	socket, err := c.dial(ctx, s)
 	if err != nil {
 		return nil, err
 	}
 	conn, err := stomp.Connect(ctx, socket, login)
-	if errors.Is(err, stomp.ErrNotSTOMP) {
-		err = fmt.Errorf("%w; check that this is the broker's STOMP port, and whether it needs stomp+ssl://", err)
+	switch {
+	case errors.Is(err, stomp.ErrNotSTOMP):
+		return nil, fmt.Errorf("%w; check that this is the broker's STOMP port, and whether it needs stomp+ssl://", err)
+	case err != nil:
+		return nil, err
 	}
-	return conn, err
+	return conn, nil
+}
+
+func (c *Connection) dial(ctx context.Context, s server) (net.Conn, error) {
+	if c.secure(s) {
+		return (&tls.Dialer{Config: c.tls}).DialContext(ctx, "tcp", s.address)
+	}
+	return new(net.Dialer).DialContext(ctx, "tcp", s.address)
 }
 
 // classify marks a fault as passing unless a retry would meet it again.
 func classify(err error) error {
-	refusal, refused := errors.AsType[*stomp.BrokerError](err)
-	if refused && refusal.Final() || errors.Is(err, stomp.ErrNotSTOMP) || errors.Is(err, stomp.ErrOversize) {
+	refusal, refused := errors.AsType[*mq.Refusal](err)
+	if refused && refusal.Final() || errors.Is(err, mq.ErrProtocol) || errors.Is(err, mq.ErrOversize) {
 		return err
 	}
 	return components.Passing(err)

@@ -31,6 +31,16 @@ func TestLoginsAndTLS(t *testing.T) {
 		{"unknown authority", secure, "", "certificate"},
 		{"no client certificate", secure, "tls: {" + trust + "}", "tls: "},
 		{"plain text to the TLS port", "stomp://" + mq.TLSAddr, "", "stomp+ssl://"},
+		{"OpenWire password", mq.OpenWireURL, `username: app, password: "${password}"`, ""},
+		{"OpenWire password as an option", mq.OpenWireURL + "?jms.userName=app&jms.password=" + url.QueryEscape(testserver.ActiveMQPassword), "", ""},
+		{"wrong OpenWire password", mq.OpenWireURL + "?jms.userName=app&jms.password=canary", "", "password is invalid"},
+		{"OpenWire over TLS", mq.TLSOpenWireURL, both, ""},
+		{"OpenWire to an unknown authority", mq.TLSOpenWireURL + "?socket.verifyHostName=false", "", "certificate"},
+		{"OpenWire without a client certificate", mq.TLSOpenWireURL, "tls: {" + trust + "}", "tls: "},
+		{"Artemis's spelling of TLS", strings.Replace(mq.TLSOpenWireURL, "ssl", "(tcp", 1) + ")?ha=true;sslEnabled=true", "", "certificate"},
+		{"plain OpenWire to the TLS port", strings.Replace(mq.TLSOpenWireURL, "ssl", "tcp", 1), "", "needs ssl://"},
+		{"failover as it is pasted", "failover://(tcp://127.0.0.1:1?soTimeout=5," + mq.OpenWireURL + "?wireFormat.maxInactivityDuration=0)" +
+			"?randomize=false&amp;maxReconnectAttempts=-1&jms.prefetchPolicy.all=50&jms.redeliveryPolicy.maximumRedeliveries=3", "", ""},
 		{"the OpenWire port", strings.Replace(mq.OpenWireURL, "tcp", "stomp", 1), "", "STOMP port"},
 	} {
 		t.Run(c.name, func(t *testing.T) {
@@ -64,10 +74,11 @@ func TestJNDIFile(t *testing.T) {
 	equal(t, mq.Client().Drain(t, "open."+f.queue()), numbered(0, 2))
 	f.start("jndi: jndi.properties, connection_factory: forJobs", numbers(2), toQueue).fails("guest is not authorized")
 
-	for settings, want := range map[string]string{"": "OpenWire", ", connection_factory: forJob": "forJobs"} {
-		if _, err := f.load("jndi: jndi.properties"+settings, numbers(2), out); err == nil || !strings.Contains(err.Error(), want) {
-			t.Errorf("got %v, want %q", err, want)
-		}
+	f.start("jndi: jndi.properties", numbers(3), out).succeeds()
+	equal(t, mq.Client().Drain(t, "open."+f.queue()), numbered(0, 3))
+
+	if _, err := f.load("jndi: jndi.properties, connection_factory: forJob", numbers(2), out); err == nil || !strings.Contains(err.Error(), "forJobs") {
+		t.Errorf("got %v, want the names of the factories", err)
 	}
 }
 
@@ -102,20 +113,22 @@ func TestFailover(t *testing.T) {
 }
 
 func TestAnIdleConnectionOutlivesItsHeartBeats(t *testing.T) {
-	const beat = 500 * time.Millisecond
-	proxy := componenttest.NewProxy(t, broker(t).Addr)
-	r, pass := relay(t, newFolder(t, "stomp://"+proxy.Addr()), "heart_beat: "+beat.String())
-	time.Sleep(7 * beat) // the broker's own limit is three, which it checks every three
-	if idle := r.Progress().Connections["mq"].Pools[0].Idle; idle != 1 {
-		t.Fatalf("%d connections are idle", idle)
-	}
-	for range 8 { // so that the executor with the idle connection has a turn
-		pass()
-	}
-	r.Stop()
-	if report := r.succeeds(); report.Connections["mq"].Evicted+report.Components["out"].Retries > 0 {
-		t.Fatalf("%+v", report)
-	}
+	overBoth(t, func(t *testing.T, at port) {
+		const beat = 500 * time.Millisecond
+		proxy := componenttest.NewProxy(t, at.addr)
+		r, pass := relay(t, newFolder(t, at.scheme+"://"+proxy.Addr()), "heart_beat: "+beat.String())
+		time.Sleep(7 * beat) // the broker's own limit is three, which it checks every three
+		if idle := r.Progress().Connections["mq"].Pools[0].Idle; idle != 1 {
+			t.Fatalf("%d connections are idle", idle)
+		}
+		for range 8 { // so that the executor with the idle connection has a turn
+			pass()
+		}
+		r.Stop()
+		if report := r.succeeds(); report.Connections["mq"].Evicted+report.Components["out"].Retries > 0 {
+			t.Fatalf("%+v", report)
+		}
+	})
 }
 
 func TestPoolsRefillAfterAnOutage(t *testing.T) {
@@ -156,8 +169,22 @@ func TestMistakesInAJob(t *testing.T) {
 		want       string
 	}{
 		{`url: "tibjmsnaming://localhost:7222"`, output("queue: q"), "eFTL channel"},
-		{`url: "failover:(tcp://u:canary@localhost:61616)"`, output("queue: q"), "STOMP port"},
-		{`url: "failover:(stomp://localhost)?timeout=1"`, output("queue: q"), "retry_for"},
+		{`url: "failover:(tcp://u:canary@localhost,stomp://localhost)"`, output("queue: q"), "one protocol"},
+		{`url: "amqp://u:canary@localhost"`, output("queue: q"), "OpenWire or STOMP"},
+		{`url: "failover:(tcp://localhost)?jms.useRetroactiveConsumer=true"`, output("queue: q"), "jms.useRetroactiveConsumer is not known"},
+		{`url: "tcp://localhost?trustStorePassword=canary"`, output("queue: q"), "belongs under tls"},
+		{`url: "tcp://localhost?connectionTimeout=soon"`, output("queue: q"), "cannot take"},
+		{`url: "tcp://localhost", properties: {host: a}`, output("queue: q"), "only the login"},
+		{`url: "tcp://localhost"`, output("queue: /exchange/a/b"), "no other destinations"},
+		{`url: "tcp://localhost"`, output("queue: q, properties: {p: 'cast(n as decimal(5,2))'}"), "cast it to double"},
+		{`url: "tcp://localhost"`, output("queue: q, properties: {JMSPriority: n}"), "use priority"},
+		{`url: "tcp://localhost"`, output("queue: q, properties: [n], headers: {n: a}"), "set twice"},
+		{`url: "tcp://localhost"`, output("queue: q, body: map, format: csv"), "neither mode nor format"},
+		{`url: "tcp://localhost"`, input(`queue: "q?consumer.exclusive=true"`), "see exclusive"},
+		{"", output("queue: q, body: map"), "needs OpenWire"},
+		{"", output("queue: q, properties: [n]"), "needs OpenWire"},
+		{"", input("queue: [a.b, a.*]"), "in the list twice"},
+		{"", input("topic: t, exclusive: true"), "for a queue"},
 		{`url: "stomp://u:canary%zz@localhost"`, output("queue: q"), "not a URL"},
 		{`url: "stomp://localhost?x=1"`, output("queue: q"), "ends with its port"},
 		{"jndi: missing.properties", output("queue: q"), "no such file"},

@@ -3,9 +3,11 @@ package jms
 import (
 	"context"
 	"iter"
+	"slices"
 	"time"
 
 	"github.com/jobrun/jobrun/components"
+	"github.com/jobrun/jobrun/internal/wire/mq"
 	"github.com/jobrun/jobrun/internal/wire/stomp"
 	"github.com/jobrun/jobrun/schema"
 )
@@ -36,12 +38,24 @@ type delivery struct {
 	filled   int // how many of the messages are in the open transaction
 }
 
+// sift rejects the messages that the broker is known to refuse.
+func (d *delivery) sift(conn mq.Session) {
+	d.messages, d.refused = d.sink.lessons.sift(d.messages, d.refused)
+	d.messages = slices.DeleteFunc(d.messages, func(m message) bool {
+		err := conn.Check(m.Outgoing)
+		if err != nil {
+			d.refused = m.fail(d.refused, err)
+		}
+		return err != nil
+	})
+}
+
 // send fills a transaction ahead of its turn. A queue's order is that of the commits.
 func (d *delivery) send(ctx context.Context, pooled components.Conn) error {
-	conn := pooled.(*stomp.Conn)
-	d.messages, d.refused = d.sink.lessons.sift(d.messages, d.refused)
-	if conn.DiscardsUnrouted() {
-		if err := d.sink.lookups.sift(ctx, d, conn.Fresh()); err != nil {
+	conn := pooled.(mq.Session)
+	d.sift(conn)
+	if conn.Broker().DiscardsUnrouted() {
+		if err := d.sink.lookups.sift(ctx, d, conn.(*stomp.Conn).Fresh()); err != nil {
 			return err
 		}
 	}
@@ -53,25 +67,21 @@ func (d *delivery) send(ctx context.Context, pooled components.Conn) error {
 		d.sink.lessons.fitted(m)
 	}
 	d.filled = 0
-	if len(d.messages) == 0 || d.sink.lessons.cautious() || !conn.OrdersByCommit() {
+	if len(d.messages) == 0 || d.sink.lessons.cautious() || !conn.Broker().OrdersByCommit() {
 		return nil
 	}
 	return d.fill(ctx, conn)
 }
 
 // fill sends as many messages as one transaction may hold.
-func (d *delivery) fill(ctx context.Context, conn *stomp.Conn) error {
-	limit := transactionBytes
-	if d.sink.lessons.cautious() {
-		limit = cautiousBytes
-	}
-	part := firstBytes(d.messages, limit)
+func (d *delivery) fill(ctx context.Context, conn mq.Session) error {
+	part := firstBytes(d.messages, d.sink.lessons.transactionLimit())
 	d.filled = len(part)
 	return d.explain(ctx, conn.Fill(ctx, d.outgoing(part)), part)
 }
 
 func (d *delivery) commit(ctx context.Context, pooled components.Conn, out *components.Output) error {
-	conn := pooled.(*stomp.Conn)
+	conn := pooled.(mq.Session)
 	for len(d.messages) > 0 {
 		if d.filled == 0 {
 			if err := d.fill(ctx, conn); err != nil {
@@ -81,7 +91,7 @@ func (d *delivery) commit(ctx context.Context, pooled components.Conn, out *comp
 		if err := conn.Commit(ctx); err != nil {
 			return d.explain(ctx, err, d.messages[:d.filled])
 		}
-		if conn.DiscardsUnrouted() && !d.sink.rowsChooseDestination() {
+		if conn.Broker().DiscardsUnrouted() && !d.sink.rowsChooseDestination() {
 			d.sink.lookups.noteWritten(d.messages[0])
 		}
 		d.messages, d.filled = d.messages[d.filled:], 0
@@ -94,13 +104,16 @@ func (d *delivery) commit(ctx context.Context, pooled components.Conn, out *comp
 func firstBytes(messages []message, limit int) []message {
 	size := 0
 	for i, m := range messages {
-		size += brokerOverhead + len(m.Head) + len(m.Body)
+		size += m.weight()
 		if size > limit && i > 0 {
 			return messages[:i]
 		}
 	}
 	return messages
 }
+
+// weight is what the message takes of the broker's memory.
+func (m message) weight() int { return brokerOverhead + m.Size() }
 
 func (d *delivery) explain(ctx context.Context, err error, sent []message) error {
 	if err == nil {
@@ -109,17 +122,23 @@ func (d *delivery) explain(ctx context.Context, err error, sent []message) error
 	return d.sink.lessons.learn(ctx, err, sent, d.sink.rowsChooseDestination())
 }
 
-// outgoing starts the time to live at each attempt.
-func (d *delivery) outgoing(messages []message) iter.Seq[stomp.Outgoing] {
-	return func(yield func(stomp.Outgoing) bool) {
-		expires := time.Now().Add(d.sink.TTL).UnixMilli()
+func (d *delivery) outgoing(messages []message) iter.Seq[mq.Outgoing] {
+	now := time.Now()
+	for _, m := range messages {
+		d.sink.startClock(m, now)
+	}
+	return func(yield func(mq.Outgoing) bool) {
 		for _, m := range messages {
-			if d.sink.TTL > 0 {
-				m.Expires = expires
-			}
 			if !yield(m.Outgoing) {
 				return
 			}
 		}
+	}
+}
+
+// startClock starts a message's time to live, which each attempt does anew.
+func (o *Output) startClock(m message, now time.Time) {
+	if o.TTL > 0 {
+		m.Expires = now.Add(o.TTL).UnixMilli()
 	}
 }

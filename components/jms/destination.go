@@ -2,6 +2,7 @@ package jms
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"strings"
@@ -9,6 +10,7 @@ import (
 	"github.com/apache/arrow/go/v15/arrow"
 
 	"github.com/jobrun/jobrun/components"
+	"github.com/jobrun/jobrun/internal/wire/mq"
 	"github.com/jobrun/jobrun/schema"
 )
 
@@ -33,7 +35,7 @@ func chooseKind(p *components.Plan, queue, topic bool) string {
 	return ""
 }
 
-// path returns the STOMP destination for a name in a job file, where one that starts with a slash is a destination already.
+// path returns the destination for a name in a job file, where one that starts with a slash is a destination already.
 func (d directory) path(kind, name string) string {
 	if strings.HasPrefix(name, "/") {
 		return name
@@ -49,7 +51,7 @@ func checkName(name []byte) error {
 	if len(name) == 0 || len(bytes.TrimSpace(name)) < len(name) || name[len(name)-1] == '/' {
 		return fmt.Errorf("destination %s is empty, or starts or ends with a space", schema.Quote(name))
 	}
-	return checkHeaderValue(name)
+	return checkLine(name)
 }
 
 // checkNamePart keeps a row's value within the part of a name that the template gives it.
@@ -65,9 +67,11 @@ func checkNamePart(value []byte, tokens bool) error {
 
 // destination is a template that names a queue or topic.
 type destination struct {
-	template  *components.Template
-	kind      string
-	directory directory
+	template   *components.Template
+	kind       string
+	connection *Connection
+	// anyKind lets a row choose between a queue and a topic, as it may for a reply address.
+	anyKind bool
 }
 
 func (d *destination) plan(p *components.Plan, key string) {
@@ -75,12 +79,13 @@ func (d *destination) plan(p *components.Plan, key string) {
 		return
 	}
 	pattern := d.template.Pattern(func(bool) string { return "x" })
-	if err := checkName([]byte(d.directory.path(d.kind, pattern))); err != nil {
+	path := []byte(d.connection.directory.path(d.kind, pattern))
+	if err := cmp.Or(checkName(path), d.connection.protocol.checkPath(path)); err != nil {
 		p.Fault(key, "%w", err)
 	}
 }
 
-// fill returns the STOMP destination of each row, and in ascending order the rows that have none.
+// fill returns the destination of each row, and in ascending order the rows that have none.
 func (d *destination) fill(record arrow.Record) (schema.Texts, []schema.RowError) {
 	names, failed := d.template.Fill(record, nil, checkNamePart)
 	rows := int(record.NumRows())
@@ -105,18 +110,24 @@ func (d *destination) appendPath(dst, name []byte) ([]byte, error) {
 	start := len(dst)
 	switch {
 	case name[0] == '/':
-		// A row may hold a reply address as it was received, but may not choose another kind of destination.
-		if d.template.Text[0] != '/' && !bytes.HasPrefix(name, []byte("/"+d.kind+"/")) && !bytes.HasPrefix(name, []byte("/remote-temp-"+d.kind+"/")) {
+		if d.template.Text[0] != '/' && !d.mayChoose(name) {
 			return dst, errors.New("destination " + schema.Quote(name) + " is not a " + d.kind)
 		}
 		dst = append(dst, name...)
-	case d.directory != nil:
-		dst = append(dst, d.directory.path(d.kind, string(name))...)
+	case d.connection.directory != nil:
+		dst = append(dst, d.connection.directory.path(d.kind, string(name))...)
 	default:
 		dst = append(append(append(append(dst, '/'), d.kind...), '/'), name...)
 	}
-	if err := checkHeaderLength(dst[start:]); err != nil {
+	if err := cmp.Or(checkLine(dst[start:]), d.connection.protocol.checkPath(dst[start:])); err != nil {
 		return dst[:start], err
 	}
 	return dst, nil
+}
+
+// mayChoose lets a row hold a reply address as it was received, but not choose another kind of lasting destination.
+func (d *destination) mayChoose(path []byte) bool {
+	starts := func(prefix string) bool { return bytes.HasPrefix(path, []byte(prefix)) }
+	return starts(mq.QueuePath) && (d.anyKind || d.kind == queueKind) || starts(mq.TopicPath) && (d.anyKind || d.kind == topicKind) ||
+		starts(mq.TempQueuePath) || starts(mq.TempTopicPath)
 }

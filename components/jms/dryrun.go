@@ -5,7 +5,7 @@ import (
 
 	"github.com/jobrun/jobrun/components"
 	"github.com/jobrun/jobrun/components/dryrun"
-	"github.com/jobrun/jobrun/internal/wire/stomp"
+	"github.com/jobrun/jobrun/internal/wire/mq"
 )
 
 // Simulate implements [dryrun.Simulator]. With a mode there is nothing to decode.
@@ -14,11 +14,11 @@ func (in *Input) Simulate(p *components.Plan) (dryrun.Simulation, bool) {
 		return dryrun.Simulation{}, false
 	}
 	return dryrun.InFormat(p, &in.Format, in.Schema, func(_ int64, bodies [][]byte) components.Chunk {
-		messages := make([]stomp.Incoming, len(bodies))
+		messages := make([]mq.Incoming, len(bodies))
 		for i, body := range bodies {
-			messages[i].Body, messages[i].Kind = body, stomp.Bytes
+			messages[i].Body, messages[i].Kind = body, mq.Bytes
 		}
-		return in.chunk(messages)
+		return (&chunk{reader: &in.reader, messages: messages}).forExecutor()
 	})
 }
 

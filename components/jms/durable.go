@@ -11,10 +11,10 @@ import (
 	"path/filepath"
 	"time"
 
-	"github.com/jobrun/jobrun/internal/wire/stomp"
+	"github.com/jobrun/jobrun/internal/wire/mq"
 )
 
-// quietTime is how long a subscription must deliver nothing to count as empty, since STOMP cannot ask for its size.
+// quietTime is how long a subscription must deliver nothing to count as empty, since no protocol can ask for its size.
 const quietTime = 2 * time.Second
 
 // durableTerms are what a durable subscription was made with. If a subscriber gives others, ActiveMQ Classic discards
@@ -23,6 +23,8 @@ const quietTime = 2 * time.Second
 type durableTerms struct {
 	Topic    string `json:"topic"`
 	Selector string `json:"selector"`
+	// Protocol counts where the broker stores the name or the selector differently for each.
+	Protocol protocol `json:"protocol,omitempty"`
 }
 
 // termsPath names a file for each subscription, since a job may go back to an earlier one.
@@ -38,7 +40,7 @@ func (in *Input) subscribeDurably(ctx context.Context, s *session) error {
 	if err != nil {
 		return err
 	}
-	terms := durableTerms{in.source.Destination, in.Selector}
+	terms := durableTerms{in.source.String(), in.Selector, in.Connection.protocol}
 	former, err := readTerms(path)
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
@@ -46,6 +48,10 @@ func (in *Input) subscribeDurably(ctx context.Context, s *session) error {
 		return fmt.Errorf("%s is damaged (%w); if topic and selector are as in the last run, delete it", path, err)
 	case former == terms:
 		return in.subscribe(ctx, s)
+	case former.Protocol != terms.Protocol && (former.Selector != "" || s.conn.Broker() != mq.Classic):
+		return fmt.Errorf("the durable subscription %q was made over %v, and the broker would take one over %v for another and lose "+
+			"its messages; run the job as it was until they are read, and then give durable a new name", in.Durable, former.Protocol, terms.Protocol)
+	case former.Topic == terms.Topic && former.Selector == terms.Selector:
 	default:
 		if err := in.retire(ctx, s.conn, former); err != nil {
 			return err
@@ -62,17 +68,12 @@ func (in *Input) subscribeDurably(ctx context.Context, s *session) error {
 }
 
 // retire gives up the subscription that has the former terms, if it is empty.
-func (in *Input) retire(ctx context.Context, conn *stomp.Conn, former durableTerms) error {
+func (in *Input) retire(ctx context.Context, conn mq.Session, former durableTerms) error {
 	ctx, cancel := context.WithTimeout(ctx, in.Connection.ResponseTimeout+quietTime)
 	defer cancel()
 	waiting := make(chan struct{}, 1)
-	source := stomp.Source{Destination: former.Topic, Selector: former.Selector, Durable: in.Durable, Prefetch: 1}
-	subscription, err := conn.Subscribe(ctx, source, func(stomp.Incoming) {
-		select {
-		case waiting <- struct{}{}:
-		default:
-		}
-	})
+	source := mq.Source{Destinations: []string{former.Topic}, Selector: former.Selector, Durable: in.Durable, Prefetch: 1}
+	subscription, err := conn.Subscribe(ctx, source, func(mq.Incoming) { mq.Signal(waiting) })
 	if err != nil {
 		return classify(fmt.Errorf("looking for messages that wait in the durable subscription %q: %w", in.Durable, err))
 	}
@@ -90,7 +91,7 @@ func (in *Input) retire(ctx context.Context, conn *stomp.Conn, former durableTer
 	case <-waiting:
 	}
 	key, was := "selector", former.Selector
-	if former.Topic != in.source.Destination {
+	if former.Topic != in.source.String() {
 		key, was = topicKind, former.Topic
 	}
 	refusal := fmt.Errorf("%s has changed from %q, which would lose the messages that wait in the durable subscription %q; "+

@@ -1,123 +1,151 @@
 package jms
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
-	"strconv"
-	"strings"
-	"unicode"
+	"math"
 
 	"github.com/apache/arrow/go/v15/arrow"
+	"github.com/apache/arrow/go/v15/arrow/array"
 
 	"github.com/jobrun/jobrun/components"
-	"github.com/jobrun/jobrun/internal/wire/stomp"
+	"github.com/jobrun/jobrun/internal/wire/mq"
 	"github.com/jobrun/jobrun/schema"
 )
 
-// The STOMP headers that brokers map to the fields of a JMS message.
+// The fields of a message's header, by their names in JMS.
 const (
-	destinationHeader   = "destination"
-	messageIDHeader     = "message-id"
-	timestampHeader     = "timestamp"
-	redeliveredHeader   = "redelivered"
-	persistentHeader    = "persistent"
-	expiresHeader       = "expires"
-	priorityHeader      = "priority"
-	correlationIDHeader = "correlation-id"
-	replyToHeader       = "reply-to"
-	typeHeader          = "type"
-	groupIDHeader       = "JMSXGroupID"
+	destinationField   = "JMSDestination"
+	messageIDField     = "JMSMessageID"
+	timestampField     = "JMSTimestamp"
+	redeliveredField   = "JMSRedelivered"
+	persistentField    = "JMSDeliveryMode"
+	expiresField       = "JMSExpiration"
+	priorityField      = "JMSPriority"
+	correlationIDField = "JMSCorrelationID"
+	replyToField       = "JMSReplyTo"
+	typeField          = "JMSType"
+	groupIDField       = mq.GroupIDProperty
 )
 
-// ActiveMQ hangs up on a header line over 10 KiB or a frame with over 1,000 of them. These leave room for our own.
-const (
-	maxHeaderName  = 200
-	maxHeaderValue = 10_000
-	maxProperties  = 900
-)
-
-// reserved returns what to use in place of a header that is not an ordinary property, or "" if it is one.
-func reserved(name string) string {
+// textOf returns the place of a field that is text and that a sender sets, or nil for any other name.
+func textOf(h *mq.Header, name string) *[]byte {
 	switch name {
-	case destinationHeader, "JMSDestination":
-		return "queue or topic"
-	case persistentHeader, "JMSDeliveryMode":
-		return "delivery"
-	case expiresHeader, "JMSExpiration":
-		return "ttl"
-	case priorityHeader, "JMSPriority":
-		return "priority"
-	case replyToHeader, "JMSReplyTo":
-		return "reply_to"
-	case "content-length", "amq-msg-type":
-		return "body"
-	case messageIDHeader, timestampHeader, redeliveredHeader, "subscription", "ack", "receipt", "transaction", "transformation",
-		"JMSMessageID", "JMSTimestamp", "JMSRedelivered", "JMSXDeliveryCount", "JMSXUserID":
-		return "another name"
-	}
-	return ""
-}
-
-func checkPropertyName(name string) error {
-	if instead := reserved(name); instead != "" {
-		return fmt.Errorf("header %q belongs to the protocol; use %s", name, instead)
-	}
-	// ActiveMQ does not unescape names.
-	odd := func(r rune) bool { return r == ':' || r == '\\' || r > 0xFFFF || unicode.IsControl(r) }
-	if name == "" || len(name) > maxHeaderName || strings.ContainsFunc(name, odd) {
-		return fmt.Errorf("%s cannot name a header: a name has 1 to %d bytes, and no colon, backslash, line break or emoji", schema.Quote([]byte(name)), maxHeaderName)
+	case destinationField:
+		return &h.Destination
+	case replyToField:
+		return &h.ReplyTo
+	case correlationIDField:
+		return &h.CorrelationID
+	case typeField:
+		return &h.Type
+	case groupIDField:
+		return &h.GroupID
 	}
 	return nil
 }
 
-// checkHeaderValue refuses what would not arrive as it was sent.
-func checkHeaderValue(value []byte) error {
-	for _, b := range value {
-		switch {
-		case b == '\n' || b == '\r' || b == 0:
-			return fmt.Errorf("%s has a line break or NUL, which a header cannot hold", schema.Quote(value))
-		case b >= 0xF0:
-			return fmt.Errorf("%s has an emoji or other character above U+FFFF, which ActiveMQ garbles in a header", schema.Quote(value))
-		}
-	}
-	return checkHeaderLength(value)
+func isField(name string) bool { return textOf(new(mq.Header), name) != nil }
+
+// draft is a header that is being put together. Its properties start in the free space behind those of the one before.
+type draft struct {
+	mq.Header
+	protocol protocol
+	// carried says that the values are a raw message's own.
+	carried bool
+	// texts has the fields that had to be written out, and number is room for an [mq.Number].
+	texts  []byte
+	number [8]byte
 }
 
-func checkHeaderLength(value []byte) error {
-	if len(value) <= maxHeaderValue/2 || len(stomp.AppendHeader(nil, "", value)) <= maxHeaderValue+len(":\n") {
+// start begins the next header as a copy of another.
+func (d *draft) start(from *mq.Header) {
+	const usualSize = 1 << 10
+	room := mq.Reserve(d.Properties, usualSize)
+	d.Header = *from
+	d.Properties = append(room, from.Properties...)
+}
+
+// set gives a field, by its name in JMS, or else adds a property. A field goes on pointing to the value's text.
+func (d *draft) set(name string, value mq.Value) error {
+	field := textOf(&d.Header, name)
+	if field == nil && name != priorityField && name != mq.GroupSeqProperty {
+		if value.Type == mq.String {
+			if err := d.protocol.checkText(name, value.Data, d.carried); err != nil {
+				return err
+			}
+		}
+		d.Properties = mq.AppendEntry(d.Properties, name, value)
 		return nil
 	}
-	return fmt.Errorf("a header of %d bytes is over the limit of %d, in which a colon or backslash counts twice", len(value), maxHeaderValue)
-}
-
-// checkHeader adds the rules of the headers that ActiveMQ reads as numbers, and hangs up on if they are not.
-func checkHeader(name string, value []byte) error {
-	switch name {
-	case priorityHeader:
-		if len(value) != 1 || value[0] < '0' || value[0] > '9' {
-			return fmt.Errorf("priority is %s, but must be from 0 to 9", schema.Quote(value))
-		}
-	case "JMSXGroupSeq":
-		if _, err := strconv.ParseInt(string(value), 10, 32); err != nil {
-			return fmt.Errorf("JMSXGroupSeq is %s, but must be a whole number", schema.Quote(value))
-		}
+	text := value.Data
+	if value.Type != mq.String || text == nil {
+		d.texts = value.AppendText(d.room())
+		text = d.texts
 	}
-	if err := checkHeaderValue(value); err != nil {
-		return fmt.Errorf("header %s: %w", name, err)
+	switch name {
+	case priorityField:
+		if len(text) != 1 || text[0] < '0' || text[0] > '9' {
+			return fmt.Errorf("priority is %s, but must be from 0 to 9", schema.Quote(text))
+		}
+		d.Priority = int16(text[0] - '0')
+	case mq.GroupSeqProperty:
+		n, err := schema.ParseInt(text)
+		if err != nil {
+			return fmt.Errorf("%s is %s, but must be a whole number", name, schema.Quote(text))
+		}
+		d.Properties = mq.AppendEntry(d.Properties, name, mq.Number(mq.Int, uint64(n), d.number[:]))
+	default:
+		*field = text
+		return d.protocol.checkText(name, text, d.carried)
 	}
 	return nil
 }
 
-// rowHeader is a header whose value differs between rows.
-type rowHeader struct {
-	name string
-	fill func(arrow.Record) (schema.Texts, []schema.RowError)
+// room returns free space for a text, which stays valid once it is assigned to d.texts.
+func (d *draft) room() []byte {
+	const usualSize = 256
+	return mq.Reserve(d.texts, usualSize)
 }
 
-// headers makes the header lines of a sink's messages.
+// valueAt returns a row's value as the Java type of its column. Types that JMS lacks are written as text.
+func (d *draft) valueAt(column arrow.Array, row int) mq.Value {
+	if column.IsNull(row) {
+		return mq.Value{}
+	}
+	switch column := column.(type) {
+	case *array.Boolean:
+		return mq.Truth(column.Value(row), d.number[:])
+	case *array.Int32:
+		return mq.Number(mq.Int, uint64(column.Value(row)), d.number[:])
+	case *array.Int64:
+		return mq.Number(mq.Long, uint64(column.Value(row)), d.number[:])
+	case *array.Float32:
+		return mq.Number(mq.Float, uint64(math.Float32bits(column.Value(row))), d.number[:])
+	case *array.Float64:
+		return mq.Number(mq.Double, math.Float64bits(column.Value(row)), d.number[:])
+	case *array.String:
+		return textValue(schema.TextsOf(column).At(row))
+	case *array.Binary:
+		return mq.Value{Type: mq.ByteArray, Data: column.Value(row)}
+	}
+	d.texts = schema.AppendText(d.room(), column, row)
+	return textValue(d.texts)
+}
+
+func textValue(text []byte) mq.Value { return mq.Value{Type: mq.String, Data: text} }
+
+// rowHeader is a field or property whose value differs between rows.
+type rowHeader struct {
+	name string
+	// A template fills texts, and an expression a column.
+	fill       func(arrow.Record) (schema.Texts, []schema.RowError)
+	expression *components.Expr
+}
+
+// headers makes the headers of a sink's messages.
 type headers struct {
-	fixed  []byte
+	fixed  draft
 	perRow []rowHeader
 	names  map[string]bool
 	uses   *schema.Used
@@ -137,18 +165,31 @@ func (h *headers) add(p *components.Plan, key, name string, template *components
 	if template == nil || !h.claim(p, key, name) || !template.Compile(p) {
 		return
 	}
-	text := []byte(template.Pattern(func(bool) string { return "1" }))
-	if err := checkHeader(name, text); err != nil {
+	to := &h.fixed
+	if !template.Fixed() {
+		to = &draft{protocol: to.protocol} // only to check the text around the holes
+		h.uses = h.uses.Union(template.Uses())
+		h.perRow = append(h.perRow, rowHeader{name: name, fill: func(record arrow.Record) (schema.Texts, []schema.RowError) {
+			return template.Fill(record, nil, nil)
+		}})
+	}
+	if err := to.set(name, textValue([]byte(template.Pattern(func(bool) string { return "1" })))); err != nil {
 		p.Fault(key, "%w", err)
 	}
-	if template.Fixed() {
-		h.fixed = stomp.AppendHeader(h.fixed, name, text)
+}
+
+func (h *headers) addTyped(p *components.Plan, key, name string, expression *components.Expr) {
+	if !h.claim(p, key, name) || !expression.Compile(p, p.Input) {
 		return
 	}
-	h.uses = h.uses.Union(template.Uses())
-	h.perRow = append(h.perRow, rowHeader{name, func(record arrow.Record) (schema.Texts, []schema.RowError) {
-		return template.Fill(record, nil, nil)
-	}})
+	switch kind := expression.Type(); kind.ID() {
+	case arrow.DECIMAL128:
+		p.Fault(key, "JMS has no decimal; cast it to double, which selectors can compare, or to string, which is exact")
+	case arrow.BINARY, arrow.LIST, arrow.STRUCT:
+		p.Fault(key, "a property is a boolean, a number, a time or text, but this is %s", schema.TypeName(kind))
+	}
+	h.uses = h.uses.Union(expression.Uses())
+	h.perRow = append(h.perRow, rowHeader{name: name, expression: expression})
 }
 
 func (h *headers) addDestination(p *components.Plan, key, name string, to *destination) {
@@ -157,58 +198,66 @@ func (h *headers) addDestination(p *components.Plan, key, name string, to *desti
 	}
 	to.plan(p, key)
 	if to.template.Fixed() {
-		h.fixed = stomp.AppendHeader(h.fixed, name, []byte(to.directory.path(to.kind, to.template.Pattern(nil))))
+		*textOf(&h.fixed.Header, name) = []byte(to.connection.directory.path(to.kind, to.template.Pattern(nil)))
 		return
 	}
 	h.uses = h.uses.Union(to.template.Uses())
-	h.perRow = append(h.perRow, rowHeader{name, to.fill})
+	h.perRow = append(h.perRow, rowHeader{name: name, fill: to.fill})
 }
 
-// filledHeaders has the headers of one batch.
-type filledHeaders struct {
-	*headers
-	values []schema.Texts
-	faults []map[int]error
+// filledHeader has a rowHeader's values for one batch.
+type filledHeader struct {
+	name   string
+	texts  schema.Texts
+	column arrow.Array
+	faults map[int]error
 }
+
+type filledHeaders []filledHeader
 
 func (h *headers) fill(record arrow.Record) filledHeaders {
-	filled := filledHeaders{h, make([]schema.Texts, len(h.perRow)), make([]map[int]error, len(h.perRow))}
+	filled := make(filledHeaders, len(h.perRow))
 	for i, header := range h.perRow {
+		f := filledHeader{name: header.name, faults: map[int]error{}}
 		var failed []schema.RowError
-		filled.values[i], failed = header.fill(record)
-		filled.faults[i] = make(map[int]error, len(failed))
-		for _, failure := range failed {
-			filled.faults[i][failure.Row] = failure.Err
+		if header.expression != nil {
+			f.column, failed = header.expression.Eval(record)
+		} else {
+			f.texts, failed = header.fill(record)
 		}
+		for _, failure := range failed {
+			f.faults[failure.Row] = failure.Err
+		}
+		filled[i] = f
 	}
 	return filled
 }
 
-// appendRow appends one row's header lines. A null leaves its header out, unless that is the destination.
-func (f filledHeaders) appendRow(dst []byte, row int) ([]byte, error) {
-	for i, header := range f.perRow {
-		err := f.faults[i][row]
-		if err == nil {
-			err = checkHeader(header.name, f.values[i].At(row))
-		}
-		if err == nil {
-			dst = stomp.AppendHeader(dst, header.name, f.values[i].At(row))
-		} else if header.name == destinationHeader || !errors.As(err, new(components.NullValueError)) {
-			return dst, err
+func (filled filledHeaders) release() {
+	for _, f := range filled {
+		if f.column != nil {
+			f.column.Release()
 		}
 	}
-	return append(dst, f.fixed...), nil
 }
 
-// appendCarried appends a header of a raw message. Unlike a template's value it may span
-// lines, as a property that Java set can; escaped, a line feed adds no header.
-func appendCarried(dst []byte, name string, value []byte) ([]byte, error) {
-	checked := value
-	if bytes.IndexByte(value, '\n') >= 0 {
-		checked = bytes.ReplaceAll(value, []byte{'\n'}, []byte(`\`)) // as long, once escaped
+// setRow adds one row's values to a header. A null leaves its header out, unless that is the destination.
+func (filled filledHeaders) setRow(d *draft, row int) error {
+	for i := range filled {
+		f := &filled[i]
+		err := f.faults[row]
+		switch {
+		case err != nil && f.name != destinationField && errors.As(err, new(components.NullValueError)):
+			continue
+		case err != nil:
+		case f.column == nil:
+			err = d.set(f.name, textValue(f.texts.At(row)))
+		case !f.column.IsNull(row):
+			err = d.set(f.name, d.valueAt(f.column, row))
+		}
+		if err != nil {
+			return err
+		}
 	}
-	if err := checkHeader(name, checked); err != nil {
-		return dst, err
-	}
-	return stomp.AppendHeader(dst, name, value), nil
+	return nil
 }

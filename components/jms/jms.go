@@ -1,4 +1,4 @@
-// Package jms reads and writes JMS queues and topics through a broker's STOMP port.
+// Package jms reads and writes JMS queues and topics over OpenWire or STOMP.
 package jms
 
 import "github.com/jobrun/jobrun/components"
@@ -8,7 +8,7 @@ func Types() []components.Type {
 	return []components.Type{
 		{
 			Name: "jms",
-			Doc:  "A JMS broker such as ActiveMQ, reached on its STOMP port: stomp://host:61613, stomp+ssl://host:61614 or failover:(a,b).",
+			Doc:  "A JMS broker such as ActiveMQ or Artemis: tcp://host:61616, ssl://host:61617, stomp://host:61613 or failover:(a,b).",
 			New:  func() components.Component { return new(Connection) },
 		},
 		{

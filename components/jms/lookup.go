@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/jobrun/jobrun/components"
+	"github.com/jobrun/jobrun/internal/wire/mq"
 	"github.com/jobrun/jobrun/internal/wire/stomp"
 	"github.com/jobrun/jobrun/schema"
 )
@@ -75,19 +76,14 @@ func (q *queueLookups) sift(ctx context.Context, d *delivery, freshConn bool) er
 }
 
 func outsideQueue(m message) (name []byte, outside bool) {
-	return bytes.CutPrefix(m.destination(), []byte(stomp.OutsideQueue))
-}
-
-func (m message) destination() []byte {
-	destination, _ := (&stomp.Frame{Head: m.Head}).Header(destinationHeader)
-	return destination
+	return bytes.CutPrefix(m.Destination, []byte(stomp.OutsideQueue))
 }
 
 // noteWritten is told of a confirmed message to the job's one destination.
 func (q *queueLookups) noteWritten(m message) {
 	name, isQueue := outsideQueue(m)
 	if !isQueue {
-		name, isQueue = bytes.CutPrefix(name, []byte("/queue/"))
+		name, isQueue = bytes.CutPrefix(name, []byte(mq.QueuePath))
 	}
 	if isQueue {
 		q.mu.Lock()
@@ -131,7 +127,7 @@ func (q *queueLookups) lookUp(ctx context.Context, name string) error {
 		return err
 	}
 	defer conn.Close()
-	err = conn.FindQueue(ctx, name)
+	err = conn.(*stomp.Conn).FindQueue(ctx, name)
 	switch {
 	case errors.Is(err, stomp.ErrCannotLookUp):
 		q.warn.Do(func() {

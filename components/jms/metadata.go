@@ -1,142 +1,125 @@
 package jms
 
 import (
-	"bytes"
-	"errors"
-	"fmt"
 	"math"
 	"strings"
 
 	"github.com/apache/arrow/go/v15/arrow"
 
 	"github.com/jobrun/jobrun/components"
-	"github.com/jobrun/jobrun/internal/wire/stomp"
+	"github.com/jobrun/jobrun/internal/wire/mq"
 	"github.com/jobrun/jobrun/schema"
 )
 
-// received is a message as the executor sees it.
-type received struct{ *stomp.Incoming }
-
-func (m received) Body() []byte { return m.Frame.Body }
-
-func (m received) Place() string {
-	destination, _ := m.Header(destinationHeader)
-	id, _ := m.Header(messageIDHeader)
-	return fmt.Sprintf("%s %s", destination, id)
-}
-
-// AppendID gives nothing unless the id is a JMS message id. RabbitMQ's starts anew with each delivery.
-func (m received) AppendID(dst []byte) []byte {
-	if id, _ := m.Header(messageIDHeader); bytes.HasPrefix(id, []byte("ID:")) {
-		// A message sent to several destinations has the same id in each.
-		destination, _ := m.Header(destinationHeader)
-		dst = append(append(dst, id...), destination...)
-	}
-	return dst
+// received is a message that gives a row. Its header is nil unless the job reads one.
+type received struct {
+	*mq.Incoming
+	header *mq.Header
+	// content is the body, or JSON for that of a Map or Stream message.
+	content []byte
 }
 
 type item = components.Item[received]
 
+// headerItem is a field of every JMS message: an item of metadata, and a field of a raw message.
+type headerItem struct {
+	name, field string
+	kind        arrow.DataType
+	// carried says that a sender sets it. The broker sets the others anew.
+	carried bool
+}
+
+var headerItems = []headerItem{
+	{"destination", destinationField, schema.String, false},
+	{"message_id", messageIDField, schema.String, false},
+	{"timestamp", timestampField, schema.Timestamp, false},
+	{"redelivered", redeliveredField, schema.Boolean, false},
+	{"persistent", persistentField, schema.Boolean, true},
+	{"priority", priorityField, schema.Int, true},
+	{"expires", expiresField, schema.Timestamp, true},
+	{"correlation_id", correlationIDField, schema.String, true},
+	{"reply_to", replyToField, schema.String, true},
+	{"group_id", groupIDField, schema.String, true},
+	{"jms_type", typeField, schema.String, true},
+}
+
+func (i headerItem) append(column *schema.Builder, h *mq.Header) {
+	switch i.field {
+	case messageIDField:
+		appendOptional(column, h.ID)
+	case timestampField:
+		appendMillis(column, h.Timestamp)
+	case expiresField:
+		appendMillis(column, h.Expires)
+	case redeliveredField:
+		column.Bools = append(column.Bools, h.Redelivered)
+	case persistentField:
+		column.Bools = append(column.Bools, h.Persistent)
+	case priorityField:
+		if h.Priority == mq.NoPriority {
+			column.AppendNull()
+		} else {
+			column.Int32s = append(column.Int32s, int32(h.Priority))
+		}
+	default:
+		appendOptional(column, *textOf(h, i.field))
+	}
+}
+
+func appendOptional(column *schema.Builder, text []byte) {
+	if text == nil {
+		column.AppendNull()
+	} else {
+		column.AppendBytes(text)
+	}
+}
+
+// appendMillis adds a time, of which zero is none.
+func appendMillis(column *schema.Builder, millis int64) {
+	if millis > 0 && millis <= math.MaxInt64/1000 {
+		column.Int64s = append(column.Int64s, millis*1000)
+	} else {
+		column.AppendNull()
+	}
+}
+
+func appendValueText(column *schema.Builder, value mq.Value) {
+	if value.Type == mq.Null {
+		column.AppendNull()
+		return
+	}
+	column.Data = value.AppendText(column.Data)
+	column.EndText()
+}
+
 // metadataItem finds an item by the name that `metadata` gives.
 func metadataItem(name string) (item, error) {
-	if header, ok := strings.CutPrefix(name, "header."); ok && header != "" {
-		return headerItem(header, schema.String), nil
-	}
+	property, isProperty := strings.CutPrefix(name, "header.")
 	var names []string
-	for _, field := range jmsFields() {
-		if field.name == name {
-			return headerItem(field.header, field.kind), nil
+	for _, header := range headerItems {
+		if header.name == name || isProperty && header.field == property && header.kind == schema.String {
+			return item{Type: header.kind, Append: func(column *schema.Builder, m received) { header.append(column, m.header) }}, nil
 		}
-		names = append(names, field.name)
+		names = append(names, header.name)
 	}
-	return item{}, schema.Unknown("metadata item", name, append(names, "header.NAME"))
-}
-
-func headerItem(header string, kind arrow.DataType) item {
-	return item{Type: kind, Append: func(column *schema.Builder, m received) {
-		value, found := m.Header(header)
-		appendHeaderValue(column, value, found)
-	}}
-}
-
-// appendHeaderValue adds a header as the column's type. An absent flag is false, and a time of zero is none.
-func appendHeaderValue(column *schema.Builder, value []byte, found bool) {
-	switch kind := column.Type.ID(); {
-	case kind == arrow.BOOL:
-		column.Bools = append(column.Bools, string(value) == "true")
-	case !found:
-		column.AppendNull()
-	case kind == arrow.TIMESTAMP:
-		if millis, err := schema.ParseLong(value); err == nil && millis > 0 && millis <= math.MaxInt64/1000 {
-			column.Int64s = append(column.Int64s, millis*1000)
-		} else {
-			column.AppendNull()
-		}
-	case column.AppendParsed(value, nil) != nil:
-		column.AppendNull()
+	switch {
+	case isProperty && property != "":
+		return item{Type: schema.String, Append: func(column *schema.Builder, m received) {
+			appendValueText(column, mq.Lookup(m.header.Properties, property))
+		}}, nil
+	case name == kindPart:
+		return item{Type: schema.String, Append: func(column *schema.Builder, m received) { column.AppendString(mq.KindNames[m.Kind]) }}, nil
 	}
+	return item{}, schema.Unknown("metadata item", name, append(names, kindPart, "header.NAME"))
 }
 
 // contentItem is the body as text.
 func contentItem() item {
-	return item{Type: schema.String, Append: func(column *schema.Builder, m received) { column.AppendBytes(m.Body()) }}
-}
-
-// rawItem is the whole message, with the rawFields in their order.
-func rawItem() item {
-	const firstHeader = 2 // after text and bytes
-	fields := jmsFields()
-	places := make(map[string]int, len(fields))
-	for i, field := range fields {
-		places[field.header] = firstHeader + i
-	}
-	return item{Type: arrow.StructOf(rawFields()...), Append: func(column *schema.Builder, m received) {
-		row := column.Len()
-		body, other := column.Children[0], column.Children[1]
-		if m.Kind == stomp.Bytes {
-			body, other = other, body
+	return item{Type: schema.String, Append: func(column *schema.Builder, m received) {
+		if m.Kind == mq.Empty {
+			column.AppendNull()
+		} else {
+			column.AppendBytes(m.content)
 		}
-		body.AppendBytes(m.Body())
-		other.AppendNull()
-
-		properties := column.Children[firstHeader+len(fields)]
-		for name, value := range m.Headers() {
-			if at, known := places[string(name)]; known && column.Children[at].Len() == row {
-				appendHeaderValue(column.Children[at], value, true)
-			} else if !known && reserved(string(name)) == "" {
-				property := properties.Children[0]
-				property.Children[0].AppendBytes(name)
-				property.Children[1].AppendBytes(value)
-				property.EndStruct()
-			}
-		}
-		properties.EndList()
-		for _, field := range column.Children {
-			if field.Len() == row {
-				appendHeaderValue(field, nil, false)
-			}
-		}
-		column.EndStruct()
 	}}
-}
-
-var errHollow = errors.New("the message came without a body, as a MapMessage, ObjectMessage, StreamMessage or empty TextMessage does over STOMP; " +
-	"the broker keeps a persistent one, and the reject has its headers. Have the sender use a TextMessage or BytesMessage")
-
-// unfit returns why a message can give no row in a mode, or nil.
-func unfit(m *stomp.Incoming, mode string, readsHeaders bool) error {
-	if m.Kind == stomp.Hollow {
-		return errHollow
-	}
-	if mode == contentMode || mode == rawMode && m.Kind == stomp.Text {
-		if err := schema.CheckUTF8(m.Body); err != nil {
-			return fmt.Errorf("the body: %w; format: raw reads it as bytes", err)
-		}
-	}
-	if readsHeaders {
-		if err := schema.CheckUTF8(m.Head); err != nil {
-			return fmt.Errorf("a header: %w", err)
-		}
-	}
-	return nil
 }

@@ -1,6 +1,7 @@
 package jms
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"time"
@@ -8,7 +9,7 @@ import (
 	"github.com/apache/arrow/go/v15/arrow"
 
 	"github.com/jobrun/jobrun/components"
-	"github.com/jobrun/jobrun/internal/wire/stomp"
+	"github.com/jobrun/jobrun/internal/wire/mq"
 	"github.com/jobrun/jobrun/schema"
 )
 
@@ -20,8 +21,9 @@ type Output struct {
 	Delivery      string                              `yaml:"delivery" default:"persistent" enum:"persistent,non_persistent" doc:"Whether the broker stores messages on disk. A raw message keeps its own mode unless this is given."`
 	Mode          string                              `yaml:"mode" enum:"content,raw" doc:"content sends the column messageContent as the body, and raw the struct column message with its headers. Without a mode the row is sent in format."`
 	Format        components.Format                   `yaml:"format" doc:"How a row becomes a body."`
-	Body          string                              `yaml:"body" enum:"text,bytes" doc:"Whether to send a TextMessage or a BytesMessage. Unless it is given, text is sent as text and binary data as bytes."`
+	Body          string                              `yaml:"body" enum:"text,bytes,map" doc:"Whether to send a TextMessage, a BytesMessage, or the columns as a MapMessage, which needs OpenWire. Unless it is given, text is sent as text and binary data as bytes."`
 	Headers       components.Map[components.Template] `yaml:"headers" doc:"String properties of each message. {{EXPR}} is filled in for each row, and a null leaves the property out."`
+	Properties    components.Map[components.Expr]     `yaml:"properties" list:"true" doc:"Properties of each message that keep the type of their expression, so that selectors can compare numbers. A null leaves the property out. They need OpenWire."`
 	Priority      *components.Template                `yaml:"priority" doc:"JMSPriority, from 0 to 9, or {{EXPR}}."`
 	TTL           time.Duration                       `yaml:"ttl" min:"0s" doc:"How long after sending a message expires. 0s is never."`
 	CorrelationID *components.Template                `yaml:"correlation_id" doc:"JMSCorrelationID, which may hold {{EXPR}}."`
@@ -36,12 +38,12 @@ type Output struct {
 	lookups queueLookups
 }
 
-// bodies makes one batch's messages, with any headers that they carry themselves.
+// bodies makes one batch's messages. Those that carry no header of their own leave it nil.
 type bodies func(record arrow.Record) ([]message, []schema.RowError)
 
 // message is an outgoing message and the rows in it, from row up to end.
 type message struct {
-	stomp.Outgoing
+	mq.Outgoing
 	row, end int
 }
 
@@ -51,10 +53,12 @@ func (o *Output) Plan(p *components.Plan) {
 	if o.Mode != "" && p.Given("format") {
 		p.Fault("format", "format has no effect with mode: %s, which sends a column as it is; remove one of them", o.Mode)
 	}
-	switch o.Mode {
-	case contentMode:
+	switch {
+	case o.Body == mapBody:
+		o.planMap(p)
+	case o.Mode == contentMode:
 		o.planContent(p)
-	case rawMode:
+	case o.Mode == rawMode:
 		o.planRaw(p)
 	default:
 		o.planFormat(p)
@@ -70,34 +74,83 @@ func (o *Output) target() (kind string, template *components.Template) {
 
 func (o *Output) planHeaders(p *components.Plan) {
 	h := &o.headers
+	over := o.Connection.protocol
 	h.names, h.uses = map[string]bool{}, new(schema.Used)
+	h.fixed = draft{protocol: over, Header: mq.Header{Priority: mq.NoPriority, Persistent: o.Delivery == "persistent"}}
 	if chooseKind(p, o.Queue != nil, o.Topic != nil) != "" {
 		kind, template := o.target()
-		h.addDestination(p, kind, destinationHeader, &destination{template, kind, o.Connection.directory})
+		h.addDestination(p, kind, destinationField, &destination{template: template, kind: kind, connection: o.Connection})
 	}
-	if o.Mode != rawMode || p.Given("delivery") {
-		h.names[persistentHeader] = true
-		if o.Delivery == "persistent" {
-			h.fixed = stomp.AppendHeader(h.fixed, persistentHeader, []byte("true"))
-		}
-	}
-	h.names[expiresHeader] = p.Given("ttl")
-	h.addDestination(p, "reply_to", replyToHeader, &destination{o.ReplyTo, queueKind, o.Connection.directory})
-	h.add(p, "priority", priorityHeader, o.Priority)
-	h.add(p, "correlation_id", correlationIDHeader, o.CorrelationID)
-	h.add(p, "group_id", groupIDHeader, o.GroupID)
-	h.add(p, "jms_type", typeHeader, o.JMSType)
-	if len(o.Headers) > maxProperties {
+	h.names[persistentField], h.names[expiresField] = p.Given("delivery"), p.Given("ttl")
+	h.addDestination(p, "reply_to", replyToField, &destination{template: o.ReplyTo, kind: queueKind, connection: o.Connection, anyKind: true})
+	h.add(p, "priority", priorityField, o.Priority)
+	h.add(p, "correlation_id", correlationIDField, o.CorrelationID)
+	h.add(p, "group_id", groupIDField, o.GroupID)
+	h.add(p, "jms_type", typeField, o.JMSType)
+	if len(o.Headers) > maxProperties && over == overSTOMP {
 		p.Fault("headers", "a message can have %d headers at most", maxProperties)
 	}
-	for i := range o.Headers {
-		header := &o.Headers[i]
-		if err := checkPropertyName(header.Key); err != nil {
-			p.Fault("headers."+header.Key, "%w", err)
-			continue
-		}
-		h.add(p, "headers."+header.Key, header.Key, &header.Value)
+	if len(o.Properties) > 0 && over == overSTOMP {
+		p.Fault("properties", "STOMP carries only text, for which there is headers; a typed property %s", needsOpenWire)
 	}
+	named := func(key, name string) bool {
+		err := over.checkPropertyName(name)
+		if err != nil {
+			p.Fault(key, "%w", err)
+		}
+		return err == nil
+	}
+	for i, header := range o.Headers {
+		if key := "headers." + header.Key; named(key, header.Key) {
+			h.add(p, key, over.fieldName(header.Key), &o.Headers[i].Value)
+		}
+	}
+	for i, property := range o.Properties {
+		if key := "properties." + property.Key; named(key, property.Key) {
+			h.addTyped(p, key, property.Key, &o.Properties[i].Value)
+		}
+	}
+}
+
+const mapBody = "map"
+
+func (o *Output) planMap(p *components.Plan) {
+	switch {
+	case o.Connection.protocol == overSTOMP:
+		p.Fault("body", "body: map %s", needsOpenWire)
+	case o.Mode != "" || p.Given("format"):
+		p.Fault("body", "body: map sends the columns themselves, so it goes with neither mode nor format")
+	}
+	for _, field := range p.Input.Fields() {
+		if err := checkEntryName(field.Name); err != nil {
+			p.Fault("body", "%w", err)
+		}
+		if id := field.Type.ID(); id == arrow.LIST || id == arrow.STRUCT {
+			p.Fault("body", "a MapMessage holds only plain values, but %s is %s; flatten it, or make text of it with to_json",
+				field.Name, schema.TypeName(field.Type))
+		}
+	}
+	names := schema.Names(p.Input.Fields())
+	o.bodies = func(record arrow.Record) ([]message, []schema.RowError) {
+		messages := make([]message, record.NumRows())
+		var values draft
+		var body []byte
+		for row := range messages {
+			body = mq.Reserve(body, 2*len(body))
+			for i, column := range record.Columns() {
+				body = mq.AppendEntry(body, names[i], values.valueAt(column, row))
+			}
+			messages[row] = message{mq.Outgoing{Body: body, Kind: mq.Map}, row, row + 1}
+		}
+		return messages, nil
+	}
+}
+
+func textOrBytes(text bool) mq.Kind {
+	if text {
+		return mq.Text
+	}
+	return mq.Bytes
 }
 
 func (o *Output) planFormat(p *components.Plan) {
@@ -112,7 +165,7 @@ func (o *Output) planFormat(p *components.Plan) {
 		failed := encoder.Encode(record, &encoded)
 		messages := make([]message, len(encoded.Ends))
 		for i, row := range encoded.Rows {
-			messages[i] = message{stomp.Outgoing{Body: encoded.At(i), Text: text}, int(row), int(record.NumRows())}
+			messages[i] = message{mq.Outgoing{Body: encoded.At(i), Kind: textOrBytes(text)}, int(row), int(record.NumRows())}
 			if i > 0 {
 				messages[i-1].end = int(row)
 			}
@@ -148,7 +201,7 @@ func (o *Output) planContent(p *components.Plan) {
 			if column.IsNull(row) {
 				failed = append(failed, schema.RowError{Row: row, Err: errNull})
 			} else {
-				messages = append(messages, message{stomp.Outgoing{Body: contents.At(row), Text: text}, row, row + 1})
+				messages = append(messages, message{mq.Outgoing{Body: contents.At(row), Kind: textOrBytes(text)}, row, row + 1})
 			}
 		}
 		return messages, failed
@@ -165,25 +218,31 @@ func (o *Output) Open(_ context.Context, run *components.Run) error {
 }
 
 func (o *Output) rowsChooseDestination() bool {
-	return len(o.headers.perRow) > 0 && o.headers.perRow[0].name == destinationHeader
+	return len(o.headers.perRow) > 0 && o.headers.perRow[0].name == destinationField
 }
 
 // Stage makes the messages of a batch.
 func (o *Output) Stage(batch components.Batch, out *components.Output) (components.Delivery, error) {
 	made, failed := o.bodies(batch.Record)
 	filled := o.headers.fill(batch.Record)
-	var heads []byte
+	defer filled.release()
+	fixed := o.headers.fixed.Header // the batch's own copy, whose time to live is set as it is sent
+	var perRow []mq.Header
+	if len(filled) > 0 {
+		perRow = make([]mq.Header, len(made))
+	}
+	next := &draft{protocol: o.Connection.protocol}
 	messages := made[:0]
-	for _, m := range made {
+	for i, m := range made {
+		m.Header = cmp.Or(m.Header, &fixed)
 		err := o.finishBody(&m)
-		if err == nil && len(filled.perRow) == 0 && len(m.Head) == 0 {
-			m.Head = filled.fixed
-		} else if err == nil {
-			heads = reserve(heads)
-			start := len(heads)
-			heads, err = filled.appendRow(heads, m.row)
-			heads = append(heads, m.Head...)
-			m.Head = heads[start:]
+		if err == nil && len(filled) > 0 {
+			next.start(m.Header)
+			err = filled.setRow(next, m.row)
+			perRow[i], m.Header = next.Header, &perRow[i]
+		}
+		if err == nil && m.Size() > schema.MaxRecordBytes+maxHeaderBytes {
+			err = mq.ErrOversize
 		}
 		if err != nil {
 			failed = m.fail(failed, err)
@@ -196,30 +255,32 @@ func (o *Output) Stage(batch components.Batch, out *components.Output) (componen
 		return components.Delivery{}, nil
 	}
 	d := &delivery{sink: o, batch: batch, messages: messages}
+	if to := o.transferOf(batch); to != nil {
+		return components.Delivery{Commit: func(ctx context.Context, conn components.Conn, out *components.Output) error {
+			return to.take(ctx, d, conn.(mq.Session), out)
+		}}, nil
+	}
 	return components.Delivery{Send: d.send, Commit: d.commit}, nil
 }
 
-// reserve starts a new block when one is nearly full, so that the heads in it are not copied as it grows.
-func reserve(heads []byte) []byte {
-	const block, head = 32 << 10, 1 << 10
-	if cap(heads)-len(heads) < head {
-		return make([]byte, 0, block)
-	}
-	return heads
-}
+// maxHeaderBytes is what a message may have beyond the largest body, so that jms_input can read whatever is sent.
+const maxHeaderBytes = 8 << 20
 
 func (o *Output) finishBody(m *message) error {
-	if len(m.Body) > schema.MaxRecordBytes {
-		return stomp.ErrOversize
+	switch {
+	case len(m.Body) > schema.MaxRecordBytes:
+		return mq.ErrOversize
+	case o.Body == "" || o.Body == mapBody:
+		return nil
+	case m.Kind == mq.Map || m.Kind == mq.Stream:
+		m.Body = mq.AppendJSON(nil, m.Body, m.Kind == mq.Map)
 	}
-	if o.Body == "text" && !m.Text {
+	if o.Body == "text" && m.Kind != mq.Text {
 		if err := schema.CheckUTF8(m.Body); err != nil {
 			return fmt.Errorf("body: text needs text: %w", err)
 		}
 	}
-	if o.Body != "" {
-		m.Text = o.Body == "text"
-	}
+	m.Kind = textOrBytes(o.Body == "text")
 	return nil
 }
 

@@ -28,14 +28,16 @@ func TestOrderHoldsAcrossConnectionsAndARestart(t *testing.T) {
 }
 
 func TestWaitingConsumersSeeTheOrderOfCommits(t *testing.T) {
-	const rows = 7000
-	for kind, durable := range map[string]string{"queue": "", "topic": ", durable: d"} {
-		f := newFolder(t, broker(t).URL)
-		reader := f.start(`client_id: "${q}"`, fmt.Sprintf(`in: {type: jms_input, connection: mq, %s: "${q}", schema: {n: long}, stop: {rows: %d}%s}`, kind, rows, durable), toFile)
-		f.start("", numbers(rows), `out: {type: jms_output, from: rows, connection: mq, `+kind+`: "${q}"}`).succeeds()
-		reader.succeeds()
-		equal(t, f.lines("out.jsonl"), numbered(0, rows))
-	}
+	overBoth(t, func(t *testing.T, at port) {
+		const rows = 7000
+		for kind, durable := range map[string]string{"queue": "", "topic": ", durable: d"} {
+			f := newFolder(t, at.url())
+			reader := f.start(`client_id: "${q}"`, fmt.Sprintf(`in: {type: jms_input, connection: mq, %s: "${q}", schema: {n: long}, stop: {rows: %d}%s}`, kind, rows, durable), toFile)
+			f.start("", numbers(rows), `out: {type: jms_output, from: rows, connection: mq, `+kind+`: "${q}"}`).succeeds()
+			reader.succeeds()
+			equal(t, f.lines("out.jsonl"), numbered(0, rows))
+		}
+	})
 }
 
 func TestSmallestPoolKeepsOrder(t *testing.T) {
@@ -61,18 +63,21 @@ func TestRowsCannotChangeDestinationOrHeaders(t *testing.T) {
 }
 
 func TestARowMayNameAWholeQueueButNoTopic(t *testing.T) {
-	f := newFolder(t, broker(t).URL)
-	q := f.queue()
-	f.write("in.jsonl", `{"to":"`+q+`.a"}`, `{"to":"/queue/`+q+`.a"}`, `{"to":"/topic/`+q+`"}`)
-	f.start("", `rows: {type: file_input, path: in.jsonl, schema: {to: string}}`,
-		`out: {type: jms_output, from: rows, connection: mq, queue: "{{to}}"}`, saveFails).succeeds()
-	containEach(t, f.lines("bad.jsonl"), "is not a queue")
-	containEach(t, broker(t).Client().Drain(t, q+".a"), `:"`+q, `:"/queue/`)
+	overBoth(t, func(t *testing.T, at port) {
+		f := newFolder(t, at.url())
+		q := f.queue()
+		f.write("in.jsonl", `{"to":"`+q+`.a"}`, `{"to":"/queue/`+q+`.a"}`, `{"to":"/topic/`+q+`"}`)
+		f.start("", `rows: {type: file_input, path: in.jsonl, schema: {to: string}}`,
+			`out: {type: jms_output, from: rows, connection: mq, queue: "{{to}}"}`, saveFails).succeeds()
+		containEach(t, f.lines("bad.jsonl"), "is not a queue")
+		containEach(t, at.client.Drain(t, q+".a"), `:"`+q, `:"/queue/`)
+	})
 }
 
 func TestMessagesOverTheBrokersLimitAreRejected(t *testing.T) {
-	for _, body := range []string{"text", "bytes"} {
-		f := newFolder(t, "stomp://"+broker(t).LimitedAddr)
+	limited := "stomp://" + broker(t).LimitedAddr
+	for _, c := range [][2]string{{limited, "text"}, {limited, "bytes"}, {broker(t).LimitedOpenWireURL, "text"}} {
+		f, body := newFolder(t, c[0]), c[1]
 		var all, rows []string
 		for n := range 100 {
 			rows = append(rows, fmt.Sprintf(`{"s":"%d"}`, n))
@@ -93,40 +98,57 @@ func TestMessagesOverTheBrokersLimitAreRejected(t *testing.T) {
 
 const asGuest = `username: ` + testserver.ActiveMQGuest + `, password: "${password}"`
 
-func TestForbiddenDestinations(t *testing.T) {
-	f := newFolder(t, broker(t).URL)
-	f.start(asGuest, numbers(3), toQueue).fails("not authorized")
+func TestForbiddenDestinations(t *testing.T) { overBoth(t, refusesForbiddenDestinations) }
+
+func refusesForbiddenDestinations(t *testing.T, at port) {
+	f := newFolder(t, at.url())
+	f.start(asGuest, numbers(3), toQueue).fails("guest")
 
 	f.write("in.jsonl", `{"to":"open"}`, `{"to":"closed"}`, `{"to":"open"}`)
 	f.start(asGuest, `rows: {type: file_input, path: in.jsonl, schema: {to: string}}`,
 		`out: {type: jms_output, from: rows, connection: mq, queue: "{{to}}.${q}"}`, saveFails).succeeds()
-	containEach(t, f.lines("bad.jsonl"), "not authorized")
-	containEach(t, broker(t).Client().Drain(t, "open."+f.queue()), "open", "open")
+	containEach(t, f.lines("bad.jsonl"), "guest")
+	containEach(t, at.client.Drain(t, "open."+f.queue()), "open", "open")
+}
+
+func TestAReplyToATemporaryQueueThatIsGoneIsAReject(t *testing.T) {
+	overBoth(t, func(t *testing.T, at port) {
+		f := newFolder(t, at.url())
+		f.write("in.jsonl", `{"to":"/remote-temp-queue/ID:gone-1:1:1"}`, `{"to":"`+f.queue()+`"}`)
+		f.start("", `rows: {type: file_input, path: in.jsonl, schema: {to: string}}`,
+			`out: {type: jms_output, from: rows, connection: mq, queue: "{{to}}"}`, saveFails).succeeds()
+		containEach(t, f.lines("bad.jsonl"), "DoesNotExist")
+		containEach(t, at.client.Drain(t, f.queue()), f.queue())
+	})
 }
 
 func TestAQueueSmallerThanABatch(t *testing.T) {
-	f := newFolder(t, broker(t).URL)
-	f.params["q"] = "tiny." + f.queue()
-	reader := f.start("", `in: {type: jms_input, connection: mq, queue: "${q}", schema: {n: long}}`, toFile)
-	f.start("response_timeout: 2s, heart_beat: 500ms", numbers(500),
-		`out: {type: jms_output, from: rows, connection: mq, queue: "${q}", delivery: non_persistent}`).succeeds()
-	f.awaitSaved(reader, numbered(0, 500))
+	overBoth(t, func(t *testing.T, at port) {
+		f := newFolder(t, at.url())
+		f.params["q"] = "tiny." + f.queue()
+		reader := f.start("", `in: {type: jms_input, connection: mq, queue: "${q}", schema: {n: long}}`, toFile)
+		f.start("response_timeout: 2s, heart_beat: 500ms", numbers(500),
+			`out: {type: jms_output, from: rows, connection: mq, queue: "${q}", delivery: non_persistent}`).succeeds()
+		f.awaitSaved(reader, numbered(0, 500))
+	})
 }
 
 func TestRawMessagesMadeByAJob(t *testing.T) {
-	f := newFolder(t, broker(t).URL)
-	f.write("in.jsonl", `{"message":{"text":"a","priority":2,"reply_to":"back","correlation_id":"own","properties":{"size":3}}}`,
-		`{"message":{"text":"a","bytes":"AA=="}}`, `{"message":null}`, `{"message":{"text":"a","reply_to":"x,y"}}`)
-	f.start("", `rows: {type: file_input, path: in.jsonl, schema: {message: {text: string, bytes: bytes, priority: int, reply_to: string, correlation_id: string, properties: {size: int}}}}`,
-		`out: {type: jms_output, from: rows, connection: mq, queue: "${q}", mode: raw, correlation_id: set}`, saveFails).succeeds()
-	containEach(t, f.lines("bad.jsonl"), "both text and bytes", "neither text nor bytes", "a list")
-	var got []string
-	broker(t).Client().Each(t, f.queue(), func(m *stomp.Message) {
-		for _, name := range []string{"priority", "reply-to", "correlation-id", "size", "persistent"} {
-			got = append(got, m.Header.Get(name))
-		}
+	overBoth(t, func(t *testing.T, at port) {
+		f := newFolder(t, at.url())
+		f.write("in.jsonl", `{"message":{"text":"a","priority":2,"reply_to":"back","correlation_id":"own","properties":{"size":3}}}`,
+			`{"message":{"text":"a","bytes":"AA=="}}`, `{"message":null}`, `{"message":{"text":"a","reply_to":"x,y"}}`)
+		f.start("", `rows: {type: file_input, path: in.jsonl, schema: {message: {text: string, bytes: bytes, priority: int, reply_to: string, correlation_id: string, properties: {size: int}}}}`,
+			`out: {type: jms_output, from: rows, connection: mq, queue: "${q}", mode: raw, correlation_id: set}`, saveFails).succeeds()
+		containEach(t, f.lines("bad.jsonl"), "both text and bytes", "neither text nor bytes", "a list")
+		var got []string
+		at.client.Each(t, f.queue(), func(m *stomp.Message) {
+			for _, name := range []string{"priority", "reply-to", "correlation-id", "size", "persistent"} {
+				got = append(got, m.Header.Get(name))
+			}
+		})
+		equal(t, got, []string{"2", "/queue/back", "set", "3", "true"})
 	})
-	equal(t, got, []string{"2", "/queue/back", "set", "3", "true"})
 }
 
 func TestEmbeddedEndpointConfirms(t *testing.T) {

@@ -17,15 +17,15 @@ func TestRabbitMQ(t *testing.T) {
 	restart := func(t *testing.T) { mq.Restart(t) }
 
 	t.Run("output", func(t *testing.T) {
-		sink := outputContract(client)
+		sink := outputContract(stompPort(client))
 		sink.Restart = restart
 		sink.Remove = func(t *testing.T, component map[string]any) { mq.DeleteQueue(t, component["queue"].(string)) }
 		delete(sink.Exempt, componenttest.Removed)
 		componenttest.TestSink(t, sink)
 	})
-	t.Run("queue", func(t *testing.T) { componenttest.TestSource(t, inputContract(client, "queue", false)) })
-	t.Run("durable topic", func(t *testing.T) { componenttest.TestSource(t, inputContract(client, "topic", true)) })
-	t.Run("topic", func(t *testing.T) { componenttest.TestSource(t, inputContract(client, "topic", false)) })
+	t.Run("queue", func(t *testing.T) { componenttest.TestSource(t, inputContract(stompPort(client), "queue", false)) })
+	t.Run("durable topic", func(t *testing.T) { componenttest.TestSource(t, inputContract(stompPort(client), "topic", true)) })
+	t.Run("topic", func(t *testing.T) { componenttest.TestSource(t, inputContract(stompPort(client), "topic", false)) })
 	t.Run("what is confirmed outlasts a kill, in order", func(t *testing.T) {
 		f := newFolder(t, url)
 		f.start("", numbers(20_000), toQueue).succeeds()

@@ -10,57 +10,81 @@ import (
 	"github.com/apache/arrow/go/v15/arrow/array"
 
 	"github.com/jobrun/jobrun/components"
-	"github.com/jobrun/jobrun/internal/wire/stomp"
+	"github.com/jobrun/jobrun/internal/wire/mq"
 	"github.com/jobrun/jobrun/schema"
 )
 
-// The fields of a raw message that are not among jmsFields.
+// The fields of a raw message that are not among headerItems.
 const (
-	textField       = "text"
-	bytesField      = "bytes"
-	propertiesField = "properties"
+	textPart       = "text"
+	bytesPart      = "bytes"
+	propertiesPart = "properties"
+	kindPart       = "kind"
 )
 
-// jmsField is a header of every JMS message: an item of metadata, and a field of a raw message.
-type jmsField struct {
-	name, header string
-	kind         arrow.DataType
-	// carried says that a sender sets it. The broker sets the others anew.
-	carried bool
+// rawFields returns the fields of the struct that jms_input gives in raw mode. STOMP knows no kinds and no types.
+func rawFields(over protocol) []arrow.Field {
+	fields := []arrow.Field{schema.Column(textPart, schema.String), schema.Column(bytesPart, schema.Bytes)}
+	for _, header := range headerItems {
+		fields = append(fields, schema.Column(header.name, header.kind))
+	}
+	property := []arrow.Field{schema.Column("name", schema.String), schema.Column("value", schema.String)}
+	if over == overSTOMP {
+		return append(fields, schema.Column(propertiesPart, arrow.ListOf(arrow.StructOf(property...))))
+	}
+	property = append(property, schema.Column("type", schema.String))
+	return append(fields, schema.Column(propertiesPart, arrow.ListOf(arrow.StructOf(property...))), schema.Column(kindPart, schema.String))
 }
 
-func jmsFields() []jmsField {
-	return []jmsField{
-		{"destination", destinationHeader, schema.String, false},
-		{"message_id", messageIDHeader, schema.String, false},
-		{"timestamp", timestampHeader, schema.Timestamp, false},
-		{"redelivered", redeliveredHeader, schema.Boolean, false},
-		{"persistent", persistentHeader, schema.Boolean, true},
-		{"priority", priorityHeader, schema.Int, true},
-		{"expires", expiresHeader, schema.Timestamp, true},
-		{"correlation_id", correlationIDHeader, schema.String, true},
-		{"reply_to", replyToHeader, schema.String, true},
-		{"group_id", groupIDHeader, schema.String, true},
-		{"jms_type", typeHeader, schema.String, true},
-	}
+// rawItem is the whole message, with the rawFields in their order.
+func rawItem(over protocol) item {
+	const firstHeader = 2 // after text and bytes
+	return item{Type: arrow.StructOf(rawFields(over)...), Append: func(column *schema.Builder, m received) {
+		text, binary := column.Children[0], column.Children[1]
+		switch m.Kind {
+		case mq.Text:
+			text.AppendBytes(m.Body)
+			binary.AppendNull()
+		case mq.Empty:
+			text.AppendNull()
+			binary.AppendNull()
+		default:
+			text.AppendNull()
+			binary.AppendBytes(m.Body)
+		}
+		for i, header := range headerItems {
+			header.append(column.Children[firstHeader+i], m.header)
+		}
+		appendProperties(column.Children[firstHeader+len(headerItems)], m.header.Properties, over)
+		if over == overOpenWire {
+			column.Children[len(column.Children)-1].AppendString(mq.KindNames[m.Kind])
+		}
+		column.EndStruct()
+	}}
 }
 
-// rawFields returns the fields of the struct that jms_input gives in raw mode.
-func rawFields() []arrow.Field {
-	fields := []arrow.Field{schema.Column(textField, schema.String), schema.Column(bytesField, schema.Bytes)}
-	for _, field := range jmsFields() {
-		fields = append(fields, schema.Column(field.name, field.kind))
+func appendProperties(list *schema.Builder, properties []byte, over protocol) {
+	property := list.Children[0]
+	for name, value := range mq.Entries(properties) {
+		if over.reserved(string(name)) != "" || over == overSTOMP && isField(over.fieldName(string(name))) {
+			continue
+		}
+		property.Children[0].AppendBytes(name)
+		appendValueText(property.Children[1], value)
+		if over == overOpenWire {
+			property.Children[2].AppendString(value.Type.String())
+		}
+		property.EndStruct()
 	}
-	property := arrow.StructOf(schema.Column("name", schema.String), schema.Column("value", schema.String))
-	return append(fields, schema.Column(propertiesField, arrow.ListOf(property)))
+	list.EndList()
 }
 
 // rawWriter makes messages of a struct column that has some of the rawFields.
 type rawWriter struct {
 	column int
-	// taken has the headers that the sink's own settings give, and a message therefore does not.
-	taken map[string]bool
-	parts []rawPart
+	// headers are the sink's own, which a message therefore does not give.
+	headers *headers
+	parts   []rawPart
 }
 
 // rawPart adds the value in one field of a row to a message.
@@ -68,9 +92,12 @@ type rawPart func(d *rawDraft, field arrow.Array, row int) error
 
 // rawDraft is a message that is being put together.
 type rawDraft struct {
-	stomp.Outgoing
-	hasBody, transient bool
-	scratch            []byte
+	draft
+	body []byte
+	// bodyKind is Text, Bytes or Empty, by the field that gave the body.
+	bodyKind mq.Kind
+	// kindName is the field kind, or empty.
+	kindName string
 }
 
 func (o *Output) planRaw(p *components.Plan) {
@@ -82,10 +109,11 @@ func (o *Output) planRaw(p *components.Plan) {
 	column := p.Input.Field(at)
 	given, ok := column.Type.(*arrow.StructType)
 	if !ok {
-		p.Fault("mode", "%s is %s, but must be a struct such as {text: string}; to send a body alone, use mode: content", column.Name, schema.TypeName(column.Type))
+		p.Fault("mode", "%s is %s, but must be a struct such as {text: string}; to send a body alone, use mode: content",
+			column.Name, schema.TypeName(column.Type))
 		return
 	}
-	w := &rawWriter{column: at, taken: o.headers.names}
+	w := &rawWriter{column: at, headers: &o.headers}
 	hasBody := false
 	for _, field := range given.Fields() {
 		part, err := w.planPart(field)
@@ -93,86 +121,105 @@ func (o *Output) planRaw(p *components.Plan) {
 			p.Fault("mode", "%s.%s: %w", column.Name, field.Name, err)
 		}
 		w.parts = append(w.parts, part)
-		hasBody = hasBody || strings.EqualFold(field.Name, textField) || strings.EqualFold(field.Name, bytesField)
+		hasBody = hasBody || slices.Contains([]string{textPart, bytesPart, kindPart}, strings.ToLower(field.Name))
 	}
 	if !hasBody {
-		p.Fault("mode", "%s needs the field %s or %s for its body", column.Name, textField, bytesField)
+		p.Fault("mode", "%s needs the field %s or %s for its body", column.Name, textPart, bytesPart)
 	}
 	o.uses, o.bodies = schema.UsePath(column.Name), w.messages
 }
 
 // planPart returns nil for a field that is not sent.
 func (w *rawWriter) planPart(field arrow.Field) (rawPart, error) {
-	known := rawFields()
+	known, untyped := rawFields(overOpenWire), rawFields(overSTOMP)
 	at, err := schema.Find(known, field.Name)
 	if err != nil {
 		return nil, err
 	}
-	name, kind := known[at].Name, known[at].Type
-	if named, ok := field.Type.(*arrow.StructType); ok && name == propertiesField {
+	name, kind, given := known[at].Name, known[at].Type, schema.TypeName(field.Type)
+	if named, ok := field.Type.(*arrow.StructType); ok && name == propertiesPart {
 		return w.planNamedProperties(named)
 	}
-	if schema.TypeName(field.Type) != schema.TypeName(kind) && (kind != schema.Int || field.Type.ID() != arrow.INT64) {
-		return nil, fmt.Errorf("it is %s, but must be %s", schema.TypeName(field.Type), schema.TypeName(kind))
+	switch {
+	case given == schema.TypeName(kind):
+	case name == propertiesPart && given == schema.TypeName(untyped[at].Type):
+	case kind == schema.Int && field.Type.ID() == arrow.INT64:
+	default:
+		return nil, fmt.Errorf("it is %s, but must be %s", given, schema.TypeName(kind))
 	}
 	switch name {
-	case textField, bytesField:
+	case textPart, bytesPart:
 		return addBody, nil
-	case propertiesField:
+	case kindPart:
+		return addKind, nil
+	case propertiesPart:
 		return w.addListedProperties, nil
 	}
-	fields := jmsFields()
-	header := fields[slices.IndexFunc(fields, func(f jmsField) bool { return f.name == name })]
-	if !header.carried || w.taken[header.header] {
+	header := headerItems[slices.IndexFunc(headerItems, func(h headerItem) bool { return h.name == name })]
+	if !header.carried || w.headers.names[header.field] {
 		return nil, nil
 	}
-	return headerPart(header.header), nil
+	return headerPart(header.field), nil
 }
 
 func addBody(d *rawDraft, field arrow.Array, row int) error {
-	if d.hasBody {
+	if d.bodyKind != mq.Empty {
 		return errors.New("the message has both text and bytes; one of them must be null")
 	}
-	d.hasBody, d.Text, d.Body = true, field.DataType().ID() == arrow.STRING, schema.TextsOf(field).At(row)
+	d.body, d.bodyKind = schema.TextsOf(field).At(row), mq.Bytes
+	if field.DataType().ID() == arrow.STRING {
+		d.bodyKind = mq.Text
+	}
 	return nil
 }
 
-func headerPart(header string) rawPart {
-	return func(d *rawDraft, field arrow.Array, row int) (err error) {
-		switch header {
-		case persistentHeader:
-			d.transient = !field.(*array.Boolean).Value(row)
+func addKind(d *rawDraft, field arrow.Array, row int) error {
+	d.kindName = field.(*array.String).Value(row)
+	return nil
+}
+
+func headerPart(name string) rawPart {
+	return func(d *rawDraft, field arrow.Array, row int) error {
+		switch name {
+		case persistentField:
+			d.Persistent = field.(*array.Boolean).Value(row)
 			return nil
-		case expiresHeader:
+		case expiresField:
 			d.Expires = max(1, schema.Values[int64](field)[row]/1000)
 			return nil
+		case replyToField:
+			return d.setReplyTo(schema.TextsOf(field).At(row))
 		}
-		d.scratch = schema.AppendText(d.scratch[:0], field, row)
-		if header == replyToHeader {
-			if err := checkName(d.scratch); err != nil {
-				return err
-			}
-			if d.scratch[0] != '/' {
-				d.scratch = slices.Insert(d.scratch, 0, []byte("/queue/")...)
-			}
-		}
-		d.Head, err = appendCarried(d.Head, header, d.scratch)
+		return d.set(name, d.valueAt(field, row))
+	}
+}
+
+func (d *rawDraft) setReplyTo(name []byte) error {
+	if err := checkName(name); err != nil {
 		return err
 	}
+	if name[0] != '/' {
+		d.texts = append(append(d.room(), mq.QueuePath...), name...)
+		name = d.texts
+	}
+	d.ReplyTo = name
+	return d.protocol.checkPath(name)
 }
 
 // planNamedProperties takes properties as the fields of a struct, which is easier to write in a job than a list.
 func (w *rawWriter) planNamedProperties(named *arrow.StructType) (rawPart, error) {
 	names := schema.Names(named.Fields())
 	for _, name := range names {
-		if err := checkPropertyName(name); err != nil {
+		if err := w.headers.fixed.protocol.checkPropertyName(name); err != nil {
 			return nil, err
 		}
 	}
 	return func(d *rawDraft, field arrow.Array, row int) error {
 		for i, name := range names {
-			if err := w.addProperty(d, name, field.(*array.Struct).Field(i), row); err != nil {
-				return err
+			if values := field.(*array.Struct).Field(i); !values.IsNull(row) {
+				if err := w.addProperty(d, name, d.valueAt(values, row)); err != nil {
+					return err
+				}
 			}
 		}
 		return nil
@@ -182,59 +229,105 @@ func (w *rawWriter) planNamedProperties(named *arrow.StructType) (rawPart, error
 func (w *rawWriter) addListedProperties(d *rawDraft, field arrow.Array, row int) error {
 	offsets := schema.Offsets(field)
 	start, end := int(offsets[row]), int(offsets[row+1])
-	if end-start+len(w.taken) > maxProperties {
-		return fmt.Errorf("the message has %d properties, and the limit is %d", end-start+len(w.taken), maxProperties)
+	if count := end - start + len(w.headers.names); count > maxProperties && d.protocol == overSTOMP {
+		return fmt.Errorf("the message has %d properties, and the limit is %d", count, maxProperties)
 	}
 	properties := field.(*array.List).ListValues().(*array.Struct)
 	for i := start; i < end; i++ {
 		name := properties.Field(0).(*array.String).Value(i)
-		if err := checkPropertyName(name); err != nil {
+		if err := d.protocol.checkPropertyName(name); err != nil {
 			return err
 		}
-		if err := w.addProperty(d, name, properties.Field(1), i); err != nil {
+		value, present, err := d.listedValue(properties, i)
+		if err != nil {
+			return fmt.Errorf("property %s: %w", name, err)
+		}
+		if !present {
+			continue
+		}
+		if err := w.addProperty(d, name, value); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (w *rawWriter) addProperty(d *rawDraft, name string, values arrow.Array, row int) (err error) {
-	if !values.IsNull(row) && !w.taken[name] {
-		d.scratch = schema.AppendText(d.scratch[:0], values, row)
-		d.Head, err = appendCarried(d.Head, name, d.scratch)
+// listedValue reads a property, which is text unless it has a type. Only one of the type null is present without a value.
+func (d *rawDraft) listedValue(properties *array.Struct, i int) (value mq.Value, present bool, err error) {
+	const valueAt, typeAt = 1, 2
+	typeName := mq.String.String()
+	if d.protocol == overOpenWire && properties.NumField() > typeAt && !properties.Field(typeAt).IsNull(i) {
+		typeName = properties.Field(typeAt).(*array.String).Value(i)
 	}
-	return err
+	if properties.Field(valueAt).IsNull(i) {
+		return mq.Value{}, typeName == mq.Null.String(), nil
+	}
+	value, err = mq.ParseValue(typeName, schema.TextsOf(properties.Field(valueAt)).At(i), d.number[:])
+	return value, true, err
+}
+
+func (w *rawWriter) addProperty(d *rawDraft, name string, value mq.Value) error {
+	name = d.protocol.fieldName(name)
+	if w.headers.names[name] {
+		return nil
+	}
+	return d.set(name, value)
 }
 
 func (w *rawWriter) messages(record arrow.Record) (messages []message, failed []schema.RowError) {
 	column := record.Column(w.column).(*array.Struct)
 	messages = make([]message, 0, column.Len())
-	var d rawDraft
+	headers := make([]mq.Header, column.Len())
+	d := &rawDraft{draft: draft{protocol: w.headers.fixed.protocol, carried: true}}
 	for row := range column.Len() {
-		// Each head starts in the free space behind the one before.
-		d = rawDraft{Outgoing: stomp.Outgoing{Head: reserve(d.Head[len(d.Head):])}, scratch: d.scratch}
-		if err := w.draft(&d, column, row); err != nil {
+		d.start(&w.headers.fixed.Header)
+		d.body, d.bodyKind, d.kindName = nil, mq.Empty, ""
+		kind, err := w.draft(d, column, row)
+		if err != nil {
 			failed = append(failed, schema.RowError{Row: row, Err: err})
-		} else {
-			messages = append(messages, message{d.Outgoing, row, row + 1})
+			continue
 		}
+		headers[row] = d.Header
+		messages = append(messages, message{mq.Outgoing{Header: &headers[row], Body: d.body, Kind: kind}, row, row + 1})
 	}
 	return messages, failed
 }
 
-func (w *rawWriter) draft(d *rawDraft, column *array.Struct, row int) error {
+func (w *rawWriter) draft(d *rawDraft, column *array.Struct, row int) (mq.Kind, error) {
 	for i, part := range w.parts {
 		if field := column.Field(i); part != nil && !field.IsNull(row) {
 			if err := part(d, field, row); err != nil {
-				return err
+				return 0, err
 			}
 		}
 	}
-	if !d.hasBody {
-		return errors.New("the message has neither text nor bytes")
+	return d.kind()
+}
+
+// kind checks the body against the field kind, which tells the kinds apart that are held as bytes.
+func (d *rawDraft) kind() (mq.Kind, error) {
+	at := slices.Index(mq.KindNames, d.kindName)
+	kind := mq.Kind(at)
+	switch {
+	case at < 0 && d.kindName != "":
+		return 0, schema.Unknown("kind of message", d.kindName, mq.KindNames)
+	case d.bodyKind == mq.Empty && kind != mq.Empty:
+		return 0, errors.New("the message has neither text nor bytes")
+	case at < 0 || kind == mq.Text || kind == mq.Bytes:
+		return d.bodyKind, nil
+	case d.protocol == overSTOMP:
+		return 0, fmt.Errorf("a message of the kind %s %s", d.kindName, needsOpenWire)
+	case d.bodyKind == mq.Text || kind == mq.Empty && d.bodyKind != mq.Empty:
+		return 0, fmt.Errorf("a message of the kind %s cannot have this body; set kind to null to send it as text or bytes", d.kindName)
+	case kind != mq.Map && kind != mq.Stream:
+		return kind, nil
 	}
-	if !d.transient && !w.taken[persistentHeader] {
-		d.Head = stomp.AppendHeader(d.Head, persistentHeader, []byte("true"))
+	if _, err := mq.Count(d.body, kind == mq.Map); err != nil {
+		return 0, fmt.Errorf("the bytes are not those of a %s message: %w", d.kindName, err)
 	}
-	return nil
+	if kind == mq.Map {
+		d.texts = mq.AppendEntries(mq.Reserve(d.texts, len(d.body)), d.body)
+		d.body = d.texts
+	}
+	return kind, nil
 }

@@ -1,6 +1,7 @@
 package testserver
 
 import (
+	"cmp"
 	_ "embed"
 	"errors"
 	"fmt"
@@ -36,6 +37,8 @@ type ActiveMQOptions struct {
 	TLS bool
 	// FullSpeed turns on the JVM's optimising compiler, for benchmarks.
 	FullSpeed bool
+	// Version6 takes ActiveMQ 6 in place of Debian's 5, from the folder $JOBRUN_TEST_ACTIVEMQ6 or where .ci/run puts it.
+	Version6 bool
 }
 
 // ActiveMQ is an ActiveMQ Classic broker on loopback, which stores messages on disk.
@@ -45,8 +48,10 @@ type ActiveMQ struct {
 	Addr, URL string
 	// LimitedAddr is a STOMP port that refuses bodies over ActiveMQLimit.
 	LimitedAddr string
-	// OpenWireURL is for Java clients.
-	OpenWireURL string
+	// OpenWireAddr and OpenWireURL are the Java clients' port. The other two are like LimitedAddr and TLSAddr.
+	OpenWireAddr, OpenWireURL, LimitedOpenWireURL, TLSOpenWireURL string
+	// ClassPath has the broker and its Java client.
+	ClassPath string
 	// TLSAddr is a STOMP port that wants the certificate in Keystore (JKS). Truststore (PKCS12) has its own.
 	TLSAddr, Keystore, Truststore string
 
@@ -91,17 +96,22 @@ func StopSharedActiveMQ() {
 
 func newActiveMQ(t testing.TB, options ActiveMQOptions) *ActiveMQ {
 	t.Helper()
-	Require(t, "/usr/share/activemq/lib/activemq-stomp.jar", "Debian's activemq package")
+	classPath := ActiveMQClassPath
+	if options.Version6 {
+		classPath = mavenJars(t, "activemq6", "activemq-stomp.jar")
+	} else {
+		Require(t, "/usr/share/activemq/lib/activemq-stomp.jar", "Debian's activemq package")
+	}
 	Require(t, "java", "Debian's default-jdk-headless package")
 	dir, err := os.MkdirTemp("", "activemq") //nolint:usetesting // a shared broker outlives its first test
 	if err != nil {
 		t.Fatal(err)
 	}
 	address := func() string { return fmt.Sprintf("127.0.0.1:%d", FreePort(t)) }
-	mq := &ActiveMQ{Addr: address(), LimitedAddr: address(), OpenWireURL: "tcp://" + address(), options: options, dir: dir}
-	mq.URL = "stomp://" + mq.Addr
+	mq := &ActiveMQ{Addr: address(), LimitedAddr: address(), OpenWireAddr: address(), ClassPath: classPath, options: options, dir: dir}
+	mq.URL, mq.OpenWireURL, mq.LimitedOpenWireURL = "stomp://"+mq.Addr, "tcp://"+mq.OpenWireAddr, "tcp://"+address()
 	if options.TLS {
-		mq.TLSAddr = address()
+		mq.TLSAddr, mq.TLSOpenWireURL = address(), "ssl://"+address()
 		mq.makeStores(t)
 	}
 	var config strings.Builder
@@ -113,6 +123,15 @@ func newActiveMQ(t testing.TB, options ActiveMQOptions) *ActiveMQ {
 		t.Fatal(err)
 	}
 	return mq
+}
+
+// mavenJars returns the class path of the jars that NAME.pom.xml lists.
+func mavenJars(t testing.TB, name, sample string) string {
+	t.Helper()
+	cache, _ := os.UserCacheDir() // without one, the jars are missing
+	jars := cmp.Or(os.Getenv("JOBRUN_TEST_"+strings.ToUpper(name)), filepath.Join(cache, "jobrun-ci", name))
+	Require(t, filepath.Join(jars, sample), "the jars of internal/testserver/"+name+".pom.xml, as it describes")
+	return filepath.Join(jars, "*")
 }
 
 // makeStores has Java's keytool write the stores, as a user's would be. The
@@ -144,11 +163,11 @@ func (mq *ActiveMQ) Start(t testing.TB) {
 	if !mq.options.FullSpeed {
 		command = append(command, "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC")
 	}
-	_, openWirePort, _ := strings.Cut(strings.TrimPrefix(mq.OpenWireURL, "tcp://"), ":")
+	_, openWirePort, _ := strings.Cut(mq.OpenWireAddr, ":")
 	mq.process = startLeashed(t, mq.dir, ") started", append(command,
 		// Without these two, the broker looks up its host name and opens a port on every interface.
 		"-Dactivemq.idgenerator.hostname=localhost", "-Dactivemq.idgenerator.localport="+openWirePort,
-		"-Djava.net.preferIPv4Stack=true", "-XX:-UsePerfData", "-Dactivemq.home=.", "-Dactivemq.base=.", "-cp", ActiveMQClassPath,
+		"-Djava.net.preferIPv4Stack=true", "-XX:-UsePerfData", "-Dactivemq.home=.", "-Dactivemq.base=.", "-cp", mq.ClassPath,
 		"org.apache.activemq.console.command.ShellCommand", "start", "xbean:file:broker.xml?validate=false")...)
 }
 

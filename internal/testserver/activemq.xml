@@ -5,8 +5,10 @@
       <transportConnector name="stomp" uri="{{.MQ.URL}}"/>
       <transportConnector name="limited" uri="stomp://{{.MQ.LimitedAddr}}?wireFormat.maxDataLength={{.Limit}}"/>
       <transportConnector name="openwire" uri="{{.MQ.OpenWireURL}}"/>
+      <transportConnector name="limited-openwire" uri="{{.MQ.LimitedOpenWireURL}}?wireFormat.maxFrameSize={{.Limit}}"/>
       {{- if .MQ.TLSAddr}}
       <transportConnector name="tls" uri="stomp+ssl://{{.MQ.TLSAddr}}?needClientAuth=true"/>
+      <transportConnector name="tls-openwire" uri="{{.MQ.TLSOpenWireURL}}?needClientAuth=true"/>
       {{- end}}
     </transportConnectors>
     {{- if .MQ.TLSAddr}}

@@ -20,14 +20,16 @@ const (
 	ArtemisGuest = "guest"
 )
 
-// Artemis is an ActiveMQ Artemis broker on loopback, which stores messages on disk. Its STOMP port has
+// Artemis is an ActiveMQ Artemis broker on loopback, which stores messages on disk. Its port has
 // the default settings. Addresses under "paged." keep 64 KiB in memory, and the rest in page files.
 type Artemis struct {
-	// Addr is the STOMP port as host:port.
+	// Addr is the port, as host:port, for STOMP, OpenWire and Artemis's own client.
 	Addr string
+	// ClassPath has the broker and that client.
+	ClassPath string
 
-	dir, jars string
-	process   *leashed
+	dir     string
+	process *leashed
 }
 
 const artemisConfig = `<configuration xmlns="urn:activemq"><core xmlns="urn:activemq:core">
@@ -38,7 +40,7 @@ const artemisConfig = `<configuration xmlns="urn:activemq"><core xmlns="urn:acti
   <authentication-cache-size>0</authentication-cache-size>
   <critical-analyzer>false</critical-analyzer>
   <max-disk-usage>-1</max-disk-usage>
-  <acceptors><acceptor name="stomp">tcp://%s?protocols=STOMP;useEpoll=false</acceptor></acceptors>
+  <acceptors><acceptor name="all">tcp://%s?protocols=STOMP,OPENWIRE,CORE;useEpoll=false</acceptor></acceptors>
   <security-settings>
     <security-setting match="#">%s</security-setting>
     <security-setting match="open.#">%s</security-setting>
@@ -72,11 +74,9 @@ public class Broker {
 // StartArtemis starts a broker for one test, from the jars in the folder $JOBRUN_TEST_ARTEMIS or where .ci/run puts them.
 func StartArtemis(t *testing.T) *Artemis {
 	t.Helper()
-	cache, _ := os.UserCacheDir() // without one, the jars are missing
-	jars := cmp.Or(os.Getenv("JOBRUN_TEST_ARTEMIS"), filepath.Join(cache, "jobrun-ci", "artemis"))
-	Require(t, filepath.Join(jars, "artemis-stomp-protocol.jar"), "the jars of internal/testserver/artemis.pom.xml")
+	jars := mavenJars(t, "artemis", "artemis-openwire-protocol.jar")
 	Require(t, "javac", "Debian's default-jdk-headless package")
-	mq := &Artemis{Addr: fmt.Sprintf("127.0.0.1:%d", FreePort(t)), dir: t.TempDir(), jars: jars}
+	mq := &Artemis{Addr: fmt.Sprintf("127.0.0.1:%d", FreePort(t)), dir: t.TempDir(), ClassPath: jars}
 	permit := func(roles string) (permissions string) {
 		for _, action := range []string{"send", "consume", "createAddress", "deleteAddress",
 			"createDurableQueue", "deleteDurableQueue", "createNonDurableQueue", "deleteNonDurableQueue"} {
@@ -117,7 +117,7 @@ func (mq *Artemis) Restart(t testing.TB) {
 	mq.kill()
 	mq.process = startLeashed(t, mq.dir, "broker ready", "java", "-Xmx256m", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC",
 		"-XX:-UsePerfData", "-Djava.net.preferIPv4Stack=true", "-Djava.security.auth.login.config=login.config",
-		"-Dorg.slf4j.simpleLogger.defaultLogLevel=warn", "-cp", filepath.Join(mq.jars, "*"), "Broker.java")
+		"-Dorg.slf4j.simpleLogger.defaultLogLevel=warn", "-cp", mq.ClassPath, "Broker.java")
 }
 
 func (mq *Artemis) kill() {

@@ -8,6 +8,8 @@
   <dependencies>
     <dependency><groupId>org.apache.activemq</groupId><artifactId>artemis-server</artifactId><version>2.42.0</version></dependency>
     <dependency><groupId>org.apache.activemq</groupId><artifactId>artemis-stomp-protocol</artifactId><version>2.42.0</version></dependency>
+    <dependency><groupId>org.apache.activemq</groupId><artifactId>artemis-openwire-protocol</artifactId><version>2.42.0</version></dependency>
+    <dependency><groupId>org.apache.activemq</groupId><artifactId>artemis-jms-client</artifactId><version>2.42.0</version></dependency>
     <dependency><groupId>org.slf4j</groupId><artifactId>slf4j-simple</artifactId><version>2.0.17</version></dependency>
   </dependencies>
 </project>

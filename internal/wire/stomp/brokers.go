@@ -4,56 +4,55 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
 
 	"github.com/go-stomp/stomp/v3/frame"
+
+	"github.com/jobrun/jobrun/internal/wire/mq"
 )
 
 // STOMP leaves destinations and most headers to the broker. Callers spell them as ActiveMQ
 // Classic does, and this file translates for the others.
 
-// product is the kind of broker at the other end.
-type product uint8
-
-const (
-	unknownBroker product = iota
-	classic
-	artemis
-	rabbit
-)
-
-func productOf(connected Frame) product {
+func productOf(connected Frame) mq.Broker {
 	server, _ := connected.Header(frame.Server)
 	session, _ := connected.Header(frame.Session)
 	switch {
 	case bytes.HasPrefix(server, []byte("ActiveMQ/")):
-		return classic
+		return mq.Classic
 	case bytes.HasPrefix(server, []byte("ActiveMQ-Artemis/")):
-		return artemis
+		return mq.Artemis
 	case bytes.HasPrefix(server, []byte("RabbitMQ/")), server == nil && bytes.HasPrefix(session, []byte("session-")):
-		return rabbit // hide_server_info leaves the name out
+		return mq.RabbitMQ // hide_server_info leaves the name out
 	}
-	return unknownBroker
+	return mq.UnknownBroker
 }
 
-// Selects reports whether the broker applies selectors. RabbitMQ ignores them without a word.
-func (c *Conn) Selects() bool { return c.broker != rabbit }
-
-// Excludes reports whether the broker lets in only one connection with a client id, and has exclusive subscriptions.
-func (c *Conn) Excludes() bool { return c.broker == classic }
-
-// OrdersByCommit reports whether transactions that are filled side by side reach a queue in the order of their
-// commits. Once a queue has outgrown its memory, Artemis writes each message to a page file as it arrives.
-func (c *Conn) OrdersByCommit() bool { return c.broker != artemis }
+// passesJavaText reports whether a broker passes the bytes of a text body straight to and from Java's
+// modified UTF-8. ActiveMQ Classic did so until 5.18.6 and 6.1.4 (AMQ-8398).
+func passesJavaText(connected Frame) bool {
+	server, _ := connected.Header(frame.Server)
+	version := make([]int, 3)
+	_, _ = fmt.Sscanf(string(server), "ActiveMQ/%d.%d.%d", &version[0], &version[1], &version[2]) // what is missing counts as 0
+	fixed := []int{5, 18, 6}
+	if version[0] > 5 {
+		fixed = []int{6, 1, 4}
+	}
+	return productOf(connected) == mq.Classic && slices.Compare(version, fixed) < 0
+}
 
 // addressKind is a kind of destination in each of its spellings. The colon in jms is escaped.
 type addressKind struct{ path, routing, jms string }
 
 var addressKinds = [...]addressKind{
-	{"/queue/", "ANYCAST", `queue\c//`},
-	{"/topic/", "MULTICAST", `topic\c//`},
+	{mq.QueuePath, "ANYCAST", `queue\c//`},
+	{mq.TopicPath, "MULTICAST", `topic\c//`},
+	{mq.TempQueuePath, "ANYCAST", `temp-queue\c//`},
+	{mq.TempTopicPath, "MULTICAST", `temp-topic\c//`},
 }
 
 // artemisAddress splits a destination into the name that Java programs use and its kind.
@@ -81,8 +80,8 @@ func appendArtemisHead(dst, head []byte) []byte {
 		case known && string(name) == frame.Destination:
 			dst = appendLine(dst, frame.Destination, "", address)
 			dst = appendLine(dst, destinationTypeHeader, kind.routing, nil)
-		case known && string(name) == replyToHeader:
-			dst = appendLine(dst, replyToHeader, kind.jms, address)
+		case known && string(name) == ReplyToHeader:
+			dst = appendLine(dst, ReplyToHeader, kind.jms, address)
 		default:
 			dst = append(dst, line...)
 		}
@@ -98,11 +97,11 @@ func appendHeadFromArtemis(dst, head []byte, path string) []byte {
 		case destinationTypeHeader, "_AMQ_LARGE_SIZE":
 			// These describe the stored message, and would be wrong on a copy.
 		case "_AMQ_GROUP_ID":
-			dst = appendLine(dst, "JMSXGroupID", "", value)
+			dst = appendLine(dst, mq.GroupIDProperty, "", value)
 		case frame.Destination:
 			address, _, _ := artemisAddress(value)
 			dst = appendLine(dst, frame.Destination, path, address)
-		case replyToHeader:
+		case ReplyToHeader:
 			dst = appendReplyFromArtemis(dst, value)
 		default:
 			dst = append(dst, line...)
@@ -114,10 +113,10 @@ func appendHeadFromArtemis(dst, head []byte, path string) []byte {
 func appendReplyFromArtemis(dst, value []byte) []byte {
 	for _, kind := range addressKinds {
 		if address, found := bytes.CutPrefix(value, []byte(kind.jms)); found {
-			return appendLine(dst, replyToHeader, kind.path, address)
+			return appendLine(dst, ReplyToHeader, kind.path, address)
 		}
 	}
-	return appendLine(dst, replyToHeader, "", value)
+	return appendLine(dst, ReplyToHeader, "", value)
 }
 
 // textFromArtemis reports whether a frame is a TextMessage. Artemis gives every body a
@@ -131,7 +130,7 @@ func textFromArtemis(head []byte) bool {
 func appendHeadFromRabbit(dst, head []byte) []byte {
 	const secondsDigits = 10 // a longer number is from a sender that gave milliseconds all the same
 	for line := range bytes.Lines(head) {
-		if value, found := bytes.CutPrefix(trimEOL(line), []byte(timestampHeader+":")); found && len(value) <= secondsDigits {
+		if value, found := bytes.CutPrefix(trimEOL(line), []byte(TimestampHeader+":")); found && len(value) <= secondsDigits {
 			dst = append(append(dst, trimEOL(line)...), "000\n"...)
 		} else {
 			dst = append(dst, line...)
@@ -154,9 +153,6 @@ func appendRabbitExpiration(dst []byte, expires int64) []byte {
 // a message for such a queue even if there is none, and discards it.
 const OutsideQueue = "/amq/queue/"
 
-// DiscardsUnrouted reports whether the broker confirms messages for a missing queue, and so needs [Conn.FindQueue].
-func (c *Conn) DiscardsUnrouted() bool { return c.broker == rabbit }
-
 // The faults of [Conn.FindQueue].
 var (
 	ErrNoQueue      = errors.New("the broker has no such queue")
@@ -168,21 +164,21 @@ var (
 // STOMP has no lookup, and subscribing would take messages or delete an auto-delete queue. So this declares
 // the queue with a length that no queue can have: the refusal tells whether it was compared with an existing one.
 func (c *Conn) FindQueue(ctx context.Context, name string) error {
-	defer c.watch(ctx)()
+	defer c.Watch(ctx)()
 	frames := appendFrame(nil, frame.BEGIN, frame.Transaction, "lookup")
 	frames = appendFrame(frames, frame.SEND, frame.Destination, "/queue/"+name, frame.Transaction, "lookup", "x-max-length", "-1")
-	_ = c.write(frames) // a failure ends the connection too
-	<-c.Done()          // a receipt for a later frame would overtake the refusal
+	_ = c.Send(frames) // a failure ends the connection too
+	<-c.Done()         // a receipt for a later frame would overtake the refusal
 	err := c.Err()
-	refusal, refused := errors.AsType[*BrokerError](err)
+	refusal, refused := errors.AsType[*mq.Refusal](err)
 	switch {
 	case !refused:
 		return err
-	case refusal.says("inequivalent arg", "resource_locked"):
+	case refusal.Says("inequivalent arg", "resource_locked"):
 		return nil
-	case refusal.says("invalid arg"):
+	case refusal.Says("invalid arg"):
 		return ErrNoQueue
-	case refusal.says("access_refused"):
+	case refusal.Says("access_refused"):
 		return ErrCannotLookUp
 	}
 	return err

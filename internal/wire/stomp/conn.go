@@ -1,44 +1,24 @@
-// Package stomp is a STOMP 1.2 client for batches: it sends in transactions and
-// acknowledges many messages at once (https://stomp.github.io/stomp-specification-1.2.html).
-//
-// Any fault ends the connection, and so does a context that ends during a call:
-// a late reply would be taken for the answer to the next request.
+// Package stomp is a STOMP 1.2 client for batches: it sends in transactions and acknowledges many
+// messages at once (https://stomp.github.io/stomp-specification-1.2.html). It implements [mq.Session].
 package stomp
 
 import (
 	"bytes"
 	"context"
-	"crypto/tls"
-	"errors"
 	"fmt"
-	"io"
 	"net"
-	"os"
-	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/go-stomp/stomp/v3/frame"
+
+	"github.com/jobrun/jobrun/internal/wire/mq"
 )
 
+// A request is waited for at once. A message's receipt may come only after its commit.
 const (
-	// missedBeats is how many heart-beats may be missed, in either direction.
-	// ActiveMQ's own come up to two intervals apart, and it allows a client no delay at all.
-	missedBeats = 3
-	// lastWords is how long a connection that is ending waits to write or read its last frame.
-	lastWords = 100 * time.Millisecond
-	// readPause lets messages gather while they come faster than this. Brokers write each by itself,
-	// and a reader that wakes for each costs both sides more than the message does.
-	readPause = time.Millisecond
-
-	// A request is waited for at once. A message's receipt may come only after its commit.
 	requestReceipt = "request"
 	messageReceipt = "message"
-
-	destinationTypeHeader = "destination-type"
-	messageTypeHeader     = "amq-msg-type"
-	replyToHeader         = "reply-to"
-	timestampHeader       = "timestamp"
 )
 
 // Login says how to open a session.
@@ -51,47 +31,40 @@ type Login struct {
 	Literal bool
 }
 
-// Conn is a session. Alive, Err, Close and the methods of a subscription may be
-// called at any time; the others by one goroutine at a time.
+// Conn is a session.
 type Conn struct {
-	socket net.Conn
+	*mq.Link
 	frames reader
-	broker product
-	// patience is how long the broker may be silent, or zero for ever. Only the reading goroutine uses it.
-	patience time.Duration
-	// trickling says that the last read emptied the socket, and had hardly waited. It too is that goroutine's.
-	trickling bool
+	broker mq.Broker
+	// javaText says that text bodies travel in Java's modified UTF-8.
+	javaText bool
 
-	life    context.Context // its cause is why the connection ended
-	end     context.CancelCauseFunc
-	running sync.WaitGroup
-
-	writing      sync.Mutex    // held for whole frames
 	answered     chan struct{} // a request's receipt has come
 	confirmed    chan struct{} // unconfirmed has reached zero
 	unconfirmed  atomic.Int64  // receipts of messages that are still to come
 	subscription atomic.Pointer[Subscription]
 
 	// transaction is the id of the open transaction, or empty before the first.
-	transaction string
-	buffer      []byte
+	transaction  string
+	buffer, head []byte
 }
+
+var _ mq.Session = (*Conn)(nil)
 
 // Connect logs in over socket, which it owns from then on. The context bounds only this call.
 func Connect(ctx context.Context, socket net.Conn, login Login) (*Conn, error) {
-	c := &Conn{socket: socket, answered: make(chan struct{}, 1), confirmed: make(chan struct{}, 1)}
-	c.frames.from = readerFunc(c.read)
-	c.life, c.end = context.WithCancelCause(context.Background())
-	stop := c.watch(ctx)
+	c := &Conn{Link: mq.NewLink(socket), answered: make(chan struct{}, 1), confirmed: make(chan struct{}, 1)}
+	c.frames.From = c.Link
+	stop := c.Watch(ctx)
 	beat, err := c.login(login)
 	stop()
 	if err != nil || !c.Alive() {
-		c.fail(err)
+		c.Fail(err)
 		return nil, c.Err()
 	}
-	c.running.Go(func() { c.fail(c.receive()) })
+	c.Go(c.receive)
 	if beat > 0 {
-		c.running.Go(func() { c.beat(beat) })
+		c.Go(func() error { return c.Beat(beat, []byte{'\n'}) })
 	}
 	return c, nil
 }
@@ -99,30 +72,28 @@ func Connect(ctx context.Context, socket net.Conn, login Login) (*Conn, error) {
 // login exchanges the first frames, and returns how often to send a heart-beat.
 func (c *Conn) login(login Login) (beat time.Duration, err error) {
 	interval := login.HeartBeat.Milliseconds()
-	headers := append([]string{frame.AcceptVersion, "1.2", frame.HeartBeat, fmt.Sprintf("%d,%d", missedBeats*interval, interval)}, login.Headers...)
-	_, writeErr := c.socket.Write(connectFrame(headers, login.Literal))
-	reply, err := c.frames.next() // it explains a failed write better, as by a TLS alert
+	headers := append([]string{frame.AcceptVersion, "1.2", frame.HeartBeat, fmt.Sprintf("%d,%d", mq.MissedBeats*interval, interval)}, login.Headers...)
+	c.Greet(connectFrame(headers, login.Literal))
+	reply, err := c.frames.next()
 	switch {
 	case err != nil:
 		return 0, err
 	case reply.Command == frame.ERROR:
-		refusal := brokerError(reply)
+		refusal := refusalIn(reply)
 		refusal.Login = true
 		return 0, refusal
-	case writeErr != nil:
-		return 0, writeErr
 	}
 	if version, _ := reply.Header(frame.Version); reply.Command != frame.CONNECTED || string(version) != "1.2" {
 		return 0, fmt.Errorf("%w 1.2", ErrNotSTOMP)
 	}
-	c.broker = productOf(reply)
+	c.broker, c.javaText = productOf(reply), passesJavaText(reply)
 	if offer, found := reply.Header(frame.HeartBeat); found && interval > 0 {
 		sends, wants, err := frame.ParseHeartBeat(string(offer))
 		if err != nil {
 			return 0, fmt.Errorf("%w: %w", ErrNotSTOMP, err)
 		}
 		if sends > 0 {
-			c.patience = missedBeats * max(sends, login.HeartBeat)
+			c.Patience = mq.MissedBeats * max(sends, login.HeartBeat)
 		}
 		if wants > 0 {
 			beat = login.HeartBeat
@@ -131,63 +102,13 @@ func (c *Conn) login(login Login) (beat time.Duration, err error) {
 	return beat, nil
 }
 
-// Alive reports whether the connection has met no fault so far.
-func (c *Conn) Alive() bool { return c.life.Err() == nil }
+// Broker implements [mq.Session].
+func (c *Conn) Broker() mq.Broker { return c.broker }
 
-// Err returns why the connection ended, or nil.
-func (c *Conn) Err() error { return context.Cause(c.life) }
-
-// Close ends the connection at once. The broker discards an open transaction.
+// Close implements [mq.Session].
 func (c *Conn) Close() error {
-	if c.Alive() && c.writing.TryLock() {
-		// A farewell keeps a warning out of the broker's log; nothing depends on it.
-		c.end(net.ErrClosed)
-		_ = c.socket.SetWriteDeadline(time.Now().Add(lastWords))
-		_, _ = c.socket.Write(appendFrame(nil, frame.DISCONNECT))
-		c.writing.Unlock()
-	}
-	c.fail(net.ErrClosed)
-	c.running.Wait()
+	c.Shut(appendFrame(nil, frame.DISCONNECT))
 	return nil
-}
-
-// fail ends the connection. The first cause counts.
-func (c *Conn) fail(cause error) {
-	c.end(cause)
-	socket := c.socket
-	if secure, ok := socket.(*tls.Conn); ok {
-		socket = secure.NetConn() // closing the TLS layer would wait to write an alert
-	}
-	_ = socket.Close()
-}
-
-// watch ends the connection if ctx ends before stop is called.
-func (c *Conn) watch(ctx context.Context) (stop func() bool) {
-	return context.AfterFunc(ctx, func() { c.fail(fmt.Errorf("no answer from the broker: %w", ctx.Err())) })
-}
-
-type readerFunc func([]byte) (int, error)
-
-func (f readerFunc) Read(p []byte) (int, error) { return f(p) }
-
-func (c *Conn) read(p []byte) (int, error) {
-	if c.patience > 0 {
-		_ = c.socket.SetReadDeadline(time.Now().Add(c.patience)) // fails only on a closed socket, as Read then does
-	}
-	if c.trickling {
-		time.Sleep(readPause)
-	}
-	began := time.Now()
-	n, err := c.socket.Read(p)
-	s := c.subscription.Load()
-	c.trickling = s != nil && s.deep && n < len(p) && time.Since(began) < readPause
-	switch {
-	case errors.Is(err, os.ErrDeadlineExceeded):
-		err = fmt.Errorf("the broker sent no heart-beat for %v", c.patience)
-	case errors.Is(err, io.EOF):
-		err = errors.New("the broker closed the connection") // a source's io.EOF would mean that all is read
-	}
-	return n, err
 }
 
 // receive handles the broker's frames until a fault.
@@ -204,74 +125,22 @@ func (c *Conn) receive() error {
 			}
 		case frame.RECEIPT:
 			if id, _ := f.Header(frame.ReceiptId); string(id) == requestReceipt {
-				signal(c.answered)
+				mq.Signal(c.answered)
 			} else if c.unconfirmed.Add(-1) == 0 {
-				signal(c.confirmed)
+				mq.Signal(c.confirmed)
 			}
 		case frame.ERROR:
-			return brokerError(f)
+			return refusalIn(f)
 		}
 	}
-}
-
-func (c *Conn) beat(interval time.Duration) {
-	ticker := time.NewTicker(interval)
-	defer ticker.Stop()
-	for {
-		select {
-		case <-c.life.Done():
-			return
-		case <-ticker.C:
-			if c.write([]byte{'\n'}) != nil {
-				return
-			}
-		}
-	}
-}
-
-func (c *Conn) write(frames []byte) error {
-	c.writing.Lock()
-	_, err := c.socket.Write(frames)
-	c.writing.Unlock()
-	if err == nil {
-		return nil
-	}
-	// A broker that hangs up has usually said why, and that is the better cause.
-	select {
-	case <-c.life.Done():
-	case <-time.After(lastWords):
-		c.fail(err)
-	}
-	return c.Err()
 }
 
 // request writes the earlier frames and then one more, and waits for its receipt.
 func (c *Conn) request(earlier []byte, command string, headers ...string) error {
-	if err := c.write(appendFrame(earlier, command, append(headers, frame.Receipt, requestReceipt)...)); err != nil {
+	if err := c.Send(appendFrame(earlier, command, append(headers, frame.Receipt, requestReceipt)...)); err != nil {
 		return err
 	}
-	return c.await(c.answered)
-}
-
-func (c *Conn) await(event chan struct{}) error {
-	select {
-	case <-event:
-		return nil
-	case <-c.life.Done():
-	}
-	select {
-	case <-event: // it came just before the end
-		return nil
-	default:
-		return c.Err()
-	}
-}
-
-func signal(event chan struct{}) {
-	select {
-	case event <- struct{}{}:
-	default:
-	}
+	return c.Await(c.answered)
 }
 
 // appendFrame appends a frame without a body.

@@ -11,6 +11,8 @@ import (
 	"time"
 
 	"github.com/go-stomp/stomp/v3/frame"
+
+	"github.com/jobrun/jobrun/internal/wire/mq"
 )
 
 // scripted connects to a broker that names itself server, and passes each later frame to answer, a heart-beat as nil.
@@ -52,7 +54,7 @@ func sendOne(t *testing.T, conn *Conn) error {
 	t.Helper()
 	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 	defer cancel()
-	if err := conn.Fill(ctx, slices.Values([]Outgoing{{Head: []byte("destination:/queue/q\n")}})); err != nil {
+	if err := conn.Fill(ctx, slices.Values([]mq.Outgoing{{Header: &mq.Header{Destination: []byte("/queue/q")}}})); err != nil {
 		return err
 	}
 	return conn.Commit(ctx)
@@ -98,8 +100,19 @@ func TestNoCommitFollowsARefusal(t *testing.T) {
 				t.Error("the rest of the transaction was committed")
 			}
 		})
-		if err := sendOne(t, conn); !errors.As(err, new(*BrokerError)) {
+		if err := sendOne(t, conn); !errors.As(err, new(*mq.Refusal)) {
 			t.Fatal(err)
 		}
 	})
+}
+
+func TestOnlyOlderActiveMQsPassJavaText(t *testing.T) {
+	for server, want := range map[string]bool{
+		"ActiveMQ/5.17.2": true, "ActiveMQ/5.18.5": true, "ActiveMQ/5.18.6": false, "ActiveMQ/5.19.0": false,
+		"ActiveMQ/6.1.3": true, "ActiveMQ/6.1.4": false, "ActiveMQ/6.2.0-SNAPSHOT": false, "ActiveMQ-Artemis/2.42.0": false,
+	} {
+		if got := passesJavaText(Frame{Head: AppendHeader(nil, frame.Server, []byte(server))}); got != want {
+			t.Errorf("%s: got %v", server, got)
+		}
+	}
 }

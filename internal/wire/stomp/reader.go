@@ -2,28 +2,23 @@ package stomp
 
 import (
 	"bytes"
-	"errors"
 	"fmt"
-	"io"
 	"iter"
 	"strconv"
 
 	"github.com/go-stomp/stomp/v3/frame"
 
+	"github.com/jobrun/jobrun/internal/wire/mq"
 	"github.com/jobrun/jobrun/schema"
 )
 
 const (
-	slabBytes    = 64 << 10
 	maxHeadBytes = 16 << 20
 	maxCommand   = len(frame.UNSUBSCRIBE + "\r")
 )
 
 // ErrNotSTOMP means that the other end speaks another protocol.
-var ErrNotSTOMP = errors.New("the reply is not STOMP")
-
-// ErrOversize means that a frame is larger than a record may be.
-var ErrOversize = fmt.Errorf("a message is larger than the limit of %d MiB", schema.MaxRecordBytes>>20)
+var ErrNotSTOMP = fmt.Errorf("%w STOMP", mq.ErrProtocol)
 
 // Frame is a received frame. Its bytes are never reused.
 type Frame struct {
@@ -63,12 +58,8 @@ func trimEOL(line []byte) []byte {
 
 // reader splits a stream into frames. The frame package's reader allocates some
 // forty times for each message and believes any content-length; this one hands
-// out slices of a slab, and grows only as bytes arrive.
-type reader struct {
-	from io.Reader
-	// rest has the bytes after the last frame. Its spare capacity is the slab's free space.
-	rest []byte
-}
+// out slices of a slab.
+type reader struct{ mq.Slab }
 
 // next returns the next frame, skipping heart-beats.
 func (r *reader) next() (Frame, error) {
@@ -82,19 +73,19 @@ func (r *reader) next() (Frame, error) {
 	}
 	bodyEnd := bodyStart + size
 	if size < 0 {
-		bodyEnd, err = r.find(0, bodyStart, bodyStart+schema.MaxRecordBytes, ErrOversize)
+		bodyEnd, err = r.find(0, bodyStart, bodyStart+schema.MaxRecordBytes, mq.ErrOversize)
 	}
-	for err == nil && len(r.rest) <= bodyEnd {
-		err = r.fill()
+	for err == nil && len(r.Rest) <= bodyEnd {
+		err = r.Fill()
 	}
 	if err != nil {
 		return Frame{}, err
 	}
-	if r.rest[bodyEnd] != 0 {
+	if r.Rest[bodyEnd] != 0 {
 		return Frame{}, fmt.Errorf("%w: a body is longer than its content-length", ErrNotSTOMP)
 	}
-	f := Frame{Command: command, Head: r.rest[start:end:end], Body: r.rest[bodyStart:bodyEnd:bodyEnd], Sized: size >= 0}
-	r.rest = r.rest[bodyEnd+1:]
+	f := Frame{Command: command, Head: r.Rest[start:end:end], Body: r.Rest[bodyStart:bodyEnd:bodyEnd], Sized: size >= 0}
+	r.Rest = r.Rest[bodyEnd+1:]
 	return f, nil
 }
 
@@ -102,11 +93,11 @@ func (r *reader) next() (Frame, error) {
 func (r *reader) command() (command string, next int, err error) {
 	for {
 		// A TLS alert is too short to run into the limit below.
-		if len(r.rest) > 0 && r.rest[0] < ' ' && r.rest[0] != '\n' && r.rest[0] != '\r' {
+		if len(r.Rest) > 0 && r.Rest[0] < ' ' && r.Rest[0] != '\n' && r.Rest[0] != '\r' {
 			return "", 0, ErrNotSTOMP
 		}
-		if len(r.rest) == 0 {
-			if err := r.fill(); err != nil {
+		if len(r.Rest) == 0 {
+			if err := r.Fill(); err != nil {
 				return "", 0, err
 			}
 			continue
@@ -115,9 +106,9 @@ func (r *reader) command() (command string, next int, err error) {
 		if err != nil {
 			return "", 0, err
 		}
-		line := trimEOL(r.rest[:end])
+		line := trimEOL(r.Rest[:end])
 		if len(line) == 0 {
-			r.rest = r.rest[end+1:]
+			r.Rest = r.Rest[end+1:]
 			continue
 		}
 		for _, known := range commands {
@@ -129,20 +120,17 @@ func (r *reader) command() (command string, next int, err error) {
 	}
 }
 
-var commands = [...]string{
-	frame.MESSAGE, frame.RECEIPT, frame.SEND, frame.ERROR, frame.CONNECTED,
-	frame.CONNECT, frame.BEGIN, frame.COMMIT, frame.DISCONNECT,
-}
+var commands = [...]string{frame.MESSAGE, frame.RECEIPT, frame.ERROR, frame.CONNECTED}
 
 // head finds the end of the header lines, the start of the body, and its size or -1.
 func (r *reader) head(start int) (end, bodyStart, size int, err error) {
 	size = -1
 	for end = start; ; {
-		eol, err := r.find('\n', end, maxHeadBytes, ErrOversize)
+		eol, err := r.find('\n', end, maxHeadBytes, mq.ErrOversize)
 		if err != nil {
 			return 0, 0, 0, err
 		}
-		line := trimEOL(r.rest[end:eol])
+		line := trimEOL(r.Rest[end:eol])
 		if len(line) == 0 {
 			return end, eol + 1, size, nil
 		}
@@ -151,7 +139,7 @@ func (r *reader) head(start int) (end, bodyStart, size int, err error) {
 				return 0, 0, 0, fmt.Errorf("%w: content-length is %s", ErrNotSTOMP, schema.Quote(digits))
 			}
 			if size > schema.MaxRecordBytes {
-				return 0, 0, 0, ErrOversize
+				return 0, 0, 0, mq.ErrOversize
 			}
 		}
 		end = eol + 1
@@ -161,26 +149,14 @@ func (r *reader) head(start int) (end, bodyStart, size int, err error) {
 // find returns the first place of b from start to limit, reading as needed, or else tooFar.
 func (r *reader) find(b byte, start, limit int, tooFar error) (int, error) {
 	for {
-		if i := bytes.IndexByte(r.rest[start:], b); i >= 0 && start+i <= limit {
+		if i := bytes.IndexByte(r.Rest[start:], b); i >= 0 && start+i <= limit {
 			return start + i, nil
 		}
-		if start = len(r.rest); start > limit {
+		if start = len(r.Rest); start > limit {
 			return 0, tooFar
 		}
-		if err := r.fill(); err != nil {
+		if err := r.Fill(); err != nil {
 			return 0, err
 		}
 	}
-}
-
-func (r *reader) fill() error {
-	if len(r.rest) == cap(r.rest) {
-		r.rest = append(make([]byte, 0, max(slabBytes, 2*len(r.rest))), r.rest...)
-	}
-	n, err := r.from.Read(r.rest[len(r.rest):cap(r.rest)])
-	r.rest = r.rest[:len(r.rest)+n]
-	if n > 0 {
-		return nil
-	}
-	return err
 }

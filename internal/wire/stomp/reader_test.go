@@ -11,6 +11,8 @@ import (
 
 	"github.com/go-stomp/stomp/v3/frame"
 	"go.uber.org/goleak"
+
+	"github.com/jobrun/jobrun/internal/wire/mq"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -20,7 +22,7 @@ func FuzzReader(f *testing.F) {
 	f.Add([]byte("\n\r\nMESSAGE\r\na:1\\c\\n\\\\\\x\r\na:2\n\r\nbody\x00\nRECEIPT\nreceipt-id:7\n\n\x00"))
 	f.Add([]byte("MESSAGE\ncontent-length:3\ncontent-length:1\n\na\x00b\x00ERROR\n\n\x00"))
 	f.Fuzz(func(t *testing.T, stream []byte) {
-		ours, theirs := reader{from: iotest.OneByteReader(bytes.NewReader(stream))}, frame.NewReader(bytes.NewReader(stream))
+		ours, theirs := reader{mq.Slab{From: iotest.OneByteReader(bytes.NewReader(stream))}}, frame.NewReader(bytes.NewReader(stream))
 		for {
 			got, err := ours.next()
 			if err != nil {
@@ -52,7 +54,7 @@ func TestFramesSurviveLaterReads(t *testing.T) {
 	for i := range 400 {
 		stream = append(append(stream, "MESSAGE\nn:1\n\n"+body(i)...), 0, '\n')
 	}
-	r := reader{from: iotest.HalfReader(bytes.NewReader(stream))}
+	r := reader{mq.Slab{From: iotest.HalfReader(bytes.NewReader(stream))}}
 	frames := make([]Frame, 400)
 	for i := range frames {
 		var err error
@@ -73,19 +75,19 @@ func TestBadStreams(t *testing.T) {
 		"\x15\x03\x03\x00\x02\x02\x50":              ErrNotSTOMP,
 		"MESSAGE\ncontent-length:-1\n\n\x00":        ErrNotSTOMP,
 		"MESSAGE\ncontent-length:1\n\nab\x00":       ErrNotSTOMP,
-		"MESSAGE\ncontent-length:4000000000\n\n":    ErrOversize,
+		"MESSAGE\ncontent-length:4000000000\n\n":    mq.ErrOversize,
 		"MESSAGE\ncontent-length:60000000\n\nshort": io.EOF,
 		"MESSAGE\n\ncut":                            io.EOF,
 	} {
-		r := reader{from: strings.NewReader(stream)}
-		if _, err := r.next(); !errors.Is(err, want) || cap(r.rest) > slabBytes {
-			t.Errorf("%q: got %v with a buffer of %d, want %v", stream, err, cap(r.rest), want)
+		r := reader{mq.Slab{From: strings.NewReader(stream)}}
+		if _, err := r.next(); !errors.Is(err, want) || cap(r.Rest) > 64<<10 {
+			t.Errorf("%q: got %v with a buffer of %d, want %v", stream, err, cap(r.Rest), want)
 		}
 	}
 }
 
 func TestJavaTextIsModifiedUTF8(t *testing.T) {
-	if got := appendJavaText(nil, []byte("é\x00😀한")); string(got) != "é\xC0\x80\xED\xA0\xBD\xED\xB8\x80한" {
+	if got := mq.AppendJavaText(nil, []byte("é\x00😀한")); string(got) != "é\xC0\x80\xED\xA0\xBD\xED\xB8\x80한" {
 		t.Fatalf("got %x", got)
 	}
 }
@@ -100,9 +102,9 @@ func FuzzTextRoundTrip(f *testing.F) {
 		}
 		wire := bytes.Clone(text)
 		if utf8.Valid(text) {
-			wire = appendJavaText(nil, text)
+			wire = mq.AppendJavaText(nil, text)
 		}
-		if got := fromJavaText(wire); utf8.Valid(text) && !bytes.Equal(got, text) {
+		if got := mq.FromJavaText(wire); utf8.Valid(text) && !bytes.Equal(got, text) {
 			t.Fatalf("body %q came back as %q", text, got)
 		}
 	})

@@ -8,28 +8,18 @@ import (
 	"strconv"
 
 	"github.com/go-stomp/stomp/v3/frame"
+
+	"github.com/jobrun/jobrun/internal/wire/mq"
 )
 
-// writeBytes is how much is gathered for one write, so that the broker starts early and the buffer stays small.
-const writeBytes = 32 << 10
+// Check implements [mq.Session]. STOMP announces no limits.
+func (*Conn) Check(mq.Outgoing) error { return nil }
 
-// Outgoing is a message to send.
-type Outgoing struct {
-	// Head has header lines from [AppendHeader], the destination among them.
-	Head []byte
-	Body []byte
-	// Text makes it a TextMessage, whose Body must be valid UTF-8. Otherwise it is a BytesMessage.
-	Text bool
-	// Expires is in milliseconds since 1970, or zero for never.
-	Expires int64
-}
-
-// Fill sends messages into a transaction, and returns once the broker has read
-// them. Nobody sees them before Commit, which must be the next call.
-func (c *Conn) Fill(ctx context.Context, messages iter.Seq[Outgoing]) error {
-	defer c.watch(ctx)()
+// Fill implements [mq.Session]. It takes Text and Bytes messages only.
+func (c *Conn) Fill(ctx context.Context, messages iter.Seq[mq.Outgoing]) error {
+	defer c.Watch(ctx)()
 	if c.buffer == nil {
-		c.buffer = make([]byte, 0, 2*writeBytes)
+		c.buffer = make([]byte, 0, 2*mq.WriteBytes)
 	}
 	frames := c.buffer
 	if c.transaction == "" {
@@ -37,16 +27,22 @@ func (c *Conn) Fill(ctx context.Context, messages iter.Seq[Outgoing]) error {
 		frames = appendFrame(frames, frame.BEGIN, frame.Transaction, c.transaction)
 	}
 	start := AppendHeader([]byte(frame.SEND+"\n"), frame.Transaction, []byte(c.transaction))
-	if c.broker != classic {
+	if c.broker != mq.Classic {
 		// RabbitMQ answers COMMIT before the messages are stored; only their own receipts say that they are.
 		start = AppendHeader(start, frame.Receipt, []byte(messageReceipt))
 	}
+	var header *mq.Header
 	for m := range messages {
-		if c.broker != classic {
+		if m.Header != header {
+			header = m.Header
+			c.encodeHead(header)
+		}
+		if c.broker != mq.Classic {
 			c.unconfirmed.Add(1)
 		}
-		if frames = c.appendMessage(append(frames, start...), m); len(frames) >= writeBytes {
-			if err := c.write(frames); err != nil {
+		frames = c.appendBody(append(append(frames, start...), c.head...), m)
+		if len(frames) >= mq.WriteBytes {
+			if err := c.Send(frames); err != nil {
 				return err
 			}
 			frames = c.buffer
@@ -55,7 +51,7 @@ func (c *Conn) Fill(ctx context.Context, messages iter.Seq[Outgoing]) error {
 	// After refusing one frame, brokers still commit the rest, so COMMIT must wait for any
 	// refusal. A receipt on the last SEND would cost a disk sync; one on the next BEGIN is free.
 	err := c.request(frames, frame.BEGIN, frame.Transaction, c.nextTransaction())
-	if err == nil && c.broker == artemis {
+	if err == nil && c.broker == mq.Artemis {
 		// Artemis answers for each transaction by itself, so that receipt can overtake a refusal.
 		err = c.awaitMessages()
 	}
@@ -76,14 +72,14 @@ func (c *Conn) nextTransaction() string {
 // awaitMessages waits for the receipts of all messages that were sent.
 func (c *Conn) awaitMessages() (err error) {
 	for err == nil && c.unconfirmed.Load() > 0 {
-		err = c.await(c.confirmed)
+		err = c.Await(c.confirmed)
 	}
 	return err
 }
 
-// Commit returns once the broker has stored what Fill sent. After an error it may have stored any part.
+// Commit implements [mq.Session].
 func (c *Conn) Commit(ctx context.Context) error {
-	defer c.watch(ctx)()
+	defer c.Watch(ctx)()
 	if err := c.request(c.buffer, frame.COMMIT, frame.Transaction, c.transaction); err != nil {
 		return err
 	}
@@ -91,43 +87,47 @@ func (c *Conn) Commit(ctx context.Context) error {
 	return c.awaitMessages()
 }
 
-// Probe returns the error that ActiveMQ would give for a message, and delivers nothing.
-// Other brokers judge a message only at its commit.
-func (c *Conn) Probe(ctx context.Context, m Outgoing) error {
-	if c.broker != classic {
+// Probe implements [mq.Session]. Only ActiveMQ Classic judges a message before its commit.
+func (c *Conn) Probe(ctx context.Context, m mq.Outgoing) error {
+	if c.broker != mq.Classic {
 		return nil
 	}
-	if err := c.Fill(ctx, slices.Values([]Outgoing{m})); err != nil {
+	if err := c.Fill(ctx, slices.Values([]mq.Outgoing{m})); err != nil {
 		return err
 	}
-	defer c.watch(ctx)()
+	defer c.Watch(ctx)()
 	abort := appendFrame(c.buffer, frame.ABORT, frame.Transaction, c.transaction)
 	c.transaction = c.nextTransaction()
-	return c.write(abort)
+	return c.Send(abort)
 }
 
-// appendMessage finishes a SEND frame. It is content-length that makes a BytesMessage.
-func (c *Conn) appendMessage(dst []byte, m Outgoing) []byte {
-	if c.broker == rabbit && m.Expires != 0 {
-		dst = appendRabbitExpiration(dst, m.Expires)
+// encodeHead sets c.head to the header lines in the broker's spelling.
+func (c *Conn) encodeHead(h *mq.Header) {
+	c.head = c.head[:0]
+	if c.broker == mq.RabbitMQ && h.Expires != 0 {
+		c.head = appendRabbitExpiration(c.head, h.Expires)
 	}
-	if c.broker == artemis {
-		dst = appendArtemisHead(dst, m.Head)
-	} else {
-		dst = append(dst, m.Head...)
+	c.head = AppendHead(c.head, h)
+	if c.broker == mq.Artemis {
+		plain := len(c.head)
+		c.head = slices.Delete(appendArtemisHead(c.head, c.head), 0, plain)
 	}
-	if m.Expires != 0 {
-		dst = append(strconv.AppendInt(append(dst, "expires:"...), m.Expires, 10), '\n')
-	}
+}
+
+// appendBody finishes a SEND frame. It is content-length that makes a BytesMessage.
+func (c *Conn) appendBody(dst []byte, m mq.Outgoing) []byte {
+	text := m.Kind == mq.Text
 	switch {
-	case m.Text && c.broker == classic && len(m.Body) > 0:
-		return append(appendJavaText(append(dst, '\n'), m.Body), 0)
-	case m.Text && len(m.Body) == 0 && (c.broker == classic || c.broker == artemis):
-		// Unmarked, empty text could not be told from a MapMessage when it is read.
-		dst = append(dst, messageTypeHeader+":text\n"...)
-	case m.Text && bytes.IndexByte(m.Body, 0) < 0:
+	case text && c.javaText && len(m.Body) > 0:
+		return append(mq.AppendJavaText(append(dst, '\n'), m.Body), 0)
+	case text && (len(m.Body) == 0 && c.broker == mq.Artemis || c.broker == mq.Classic && (len(m.Body) == 0 || hasNUL(m.Body))):
+		// Unmarked, empty text could not be told from a MapMessage when it is read, and a NUL would end the body.
+		dst = append(dst, MessageTypeHeader+":text\n"...)
+	case text && !hasNUL(m.Body):
 		return append(append(append(dst, '\n'), m.Body...), 0)
 	}
 	dst = strconv.AppendInt(append(dst, frame.ContentLength+":"...), int64(len(m.Body)), 10)
 	return append(append(append(dst, "\n\n"...), m.Body...), 0)
 }
+
+func hasNUL(body []byte) bool { return bytes.IndexByte(body, 0) >= 0 }

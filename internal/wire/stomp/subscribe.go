@@ -3,60 +3,40 @@ package stomp
 import (
 	"cmp"
 	"context"
+	"crypto/rand"
 	"net"
 	"slices"
 	"strconv"
 	"strings"
 
 	"github.com/go-stomp/stomp/v3/frame"
+
+	"github.com/jobrun/jobrun/internal/wire/mq"
 )
 
-const (
-	subscriptionID = "0"
-
-	// ackStride is the most messages that one ACK frame covers. ActiveMQ fetches one page of 200
-	// from a backlog for each frame, so a single ACK for a batch would hold the flow to 200 at a time.
-	ackStride = 128
-	// deepPrefetch is the least with which the broker goes on sending through a readPause.
-	deepPrefetch = 1000
-)
-
-// Kind is the class of a JMS message, as far as STOMP shows it.
-type Kind uint8
-
-// The kinds of message.
-const (
-	Bytes Kind = iota
-	Text
-	// Hollow is what ActiveMQ makes of a Map, Object or Stream message, and of empty text: a frame without a body.
-	Hollow
-)
-
-// Incoming is a received message. The Body of Text is UTF-8, unless its sender's was not.
-type Incoming struct {
-	Frame
-	Kind Kind
-}
-
-func (s *Subscription) received(f Frame) Incoming {
-	m := Incoming{Frame: f, Kind: Text}
+func (s *Subscription) received(f Frame) mq.Incoming {
+	m := mq.Incoming{Head: f.Head, Body: f.Body, Kind: mq.Text}
+	if len(s.ids) > 1 {
+		id, _ := f.Header(frame.Subscription)
+		m.From = int32(max(0, slices.Index(s.ids, string(id))))
+	}
 	broker := s.conn.broker
 	if f.Sized {
-		if marked, _ := f.Header(messageTypeHeader); string(marked) != "text" {
-			m.Kind = Bytes
+		if marked, _ := f.Header(MessageTypeHeader); string(marked) != "text" {
+			m.Kind = mq.Bytes
 		}
-	} else if (broker == classic || broker == artemis) && len(f.Body) == 0 {
-		m.Kind = Hollow
+	} else if (broker == mq.Classic || broker == mq.Artemis) && len(f.Body) == 0 {
+		m.Kind = mq.Hollow
 	}
 	switch {
-	case broker == classic && m.Kind == Text:
-		m.Body = fromJavaText(m.Body)
-	case broker == artemis:
+	case s.conn.javaText && m.Kind == mq.Text:
+		m.Body = mq.FromJavaText(m.Body)
+	case broker == mq.Artemis:
 		if textFromArtemis(f.Head) && len(f.Body) > 0 {
-			m.Kind = Text
+			m.Kind = mq.Text
 		}
 		m.Head = s.keep(appendHeadFromArtemis(s.room(f.Head), f.Head, s.path))
-	case broker == rabbit:
+	case broker == mq.RabbitMQ:
 		m.Head = s.keep(appendHeadFromRabbit(s.room(f.Head), f.Head))
 	}
 	return m
@@ -65,10 +45,7 @@ func (s *Subscription) received(f Frame) Incoming {
 // room returns free space for the translation of a head.
 func (s *Subscription) room(head []byte) []byte {
 	const growth = 64
-	if cap(s.heads) < len(head)+growth {
-		s.heads = make([]byte, 0, max(slabBytes, len(head)+growth))
-	}
-	return s.heads
+	return mq.Reserve(s.heads, len(head)+growth)
 }
 
 // keep takes a translated head out of the free space.
@@ -77,64 +54,82 @@ func (s *Subscription) keep(head []byte) []byte {
 	return slices.Clip(head)
 }
 
-// Source says what to subscribe to.
-type Source struct {
-	Destination string
-	Selector    string
-	// Durable names a subscription to a topic that outlasts the connection.
-	Durable string
-	// Prefetch is how many messages the broker may send ahead of their acknowledgements.
-	Prefetch int
-	// Exclusive asks ActiveMQ to give all of a queue's messages to this subscription.
-	Exclusive bool
-}
-
-// Subscription is a connection's one stream of messages.
+// Subscription has one of STOMP's for each destination of its source.
 type Subscription struct {
 	conn    *Conn
-	id      string
-	deliver func(Incoming)
-	deep    bool
-	source  Source
+	ids     []string
+	deliver func(mq.Incoming)
+	source  mq.Source
 	// path starts the destinations of Artemis's messages.
 	path string
 	// heads is free space for translated heads. Only the reading goroutine uses it.
 	heads []byte
 }
 
-// Subscribe calls deliver for each message, on the goroutine that reads the connection: while
-// it blocks, nothing else is read, and Close waits. Messages come again unless acknowledged.
-// A refusal may also come later, as the end of the connection.
-func (c *Conn) Subscribe(ctx context.Context, source Source, deliver func(Incoming)) (*Subscription, error) {
-	defer c.watch(ctx)()
-	s := &Subscription{conn: c, id: subscriptionID, source: source, deliver: deliver, deep: source.Prefetch >= deepPrefetch}
-	var headers []string
-	switch c.broker {
-	case classic:
-		headers = s.classicHeaders()
-	case artemis:
-		headers = s.artemisHeaders()
-	default:
-		s.id = cmp.Or(source.Durable, s.id) // RabbitMQ names the subscription's queue after the id
-		headers = append(s.durableHeaders(), frame.Destination, source.Destination, frame.Ack, frame.AckClient,
-			"prefetch-count", strconv.Itoa(source.Prefetch))
+// Subscribe implements [mq.Session].
+func (c *Conn) Subscribe(ctx context.Context, source mq.Source, deliver func(mq.Incoming)) (mq.Subscription, error) {
+	defer c.Watch(ctx)()
+	s := &Subscription{conn: c, source: source, deliver: deliver}
+	// Asked for a receipt, ActiveMQ holds messages back until it has sent it,
+	// and then wakes only the queue of that very name, which a wildcard is not.
+	first := source.Destinations[0]
+	awaited := c.broker != mq.Classic || !strings.HasPrefix(first, mq.QueuePath) || !mq.HasWildcard(first)
+	var frames []byte
+	for from, destination := range source.Destinations {
+		headers := s.add(destination)
+		// A later receipt than the first could lie behind messages for which deliver has no room until this returns.
+		if from == 0 && awaited {
+			headers = append(headers, frame.Receipt, requestReceipt)
+		}
+		frames = appendFrame(frames, frame.SUBSCRIBE, headers...)
 	}
-	if source.Selector != "" {
-		headers = append(headers, "selector", source.Selector)
-	}
-	headers = append(headers, frame.Id, s.id)
+	c.Expect(source.Prefetch)
 	c.subscription.Store(s)
-	if c.broker == classic && strings.HasPrefix(source.Destination, "/queue/") && strings.ContainsAny(source.Destination, "*>") {
-		// Asked for a receipt, ActiveMQ holds messages back until it has sent it,
-		// and then wakes only the queue of that very name, which a wildcard is not.
-		return s, c.write(appendFrame(nil, frame.SUBSCRIBE, headers...))
+	if err := c.Send(frames); err != nil || !awaited {
+		return s, err
 	}
-	return s, c.request(nil, frame.SUBSCRIBE, headers...)
+	return s, c.Await(c.answered)
 }
 
-func (s *Subscription) classicHeaders() []string {
+// add gives a destination its id, and returns the headers that subscribe to it.
+func (s *Subscription) add(destination string) (headers []string) {
+	id := strconv.Itoa(len(s.ids))
+	switch s.conn.broker {
+	case mq.Classic:
+		headers = s.classicHeaders(destination)
+	case mq.Artemis:
+		headers = s.artemisHeaders(destination)
+	default:
+		id = cmp.Or(s.source.Durable, id) // RabbitMQ names the subscription's queue after the id
+		headers = append(s.durableHeaders(), frame.Destination, destination, frame.Ack, frame.AckClient,
+			"prefetch-count", strconv.Itoa(s.source.Prefetch))
+	}
+	if s.source.Selector != "" {
+		headers = append(headers, "selector", s.source.Selector)
+	}
+	s.ids = append(s.ids, id)
+	return append(headers, frame.Id, id)
+}
+
+// SubscribeToReplies implements [mq.Session].
+func (c *Conn) SubscribeToReplies(ctx context.Context, deliver func(mq.Incoming)) (mq.Subscription, string, error) {
+	replyTo := "/temp-queue/replies" // the broker gives it a name of its own for each connection
+	switch c.broker {
+	case mq.RabbitMQ:
+		// RabbitMQ subscribes by itself when a message names this, and wants no acknowledgements: so there is no id.
+		s := &Subscription{conn: c, deliver: deliver}
+		c.subscription.Store(s)
+		return s, replyTo, nil
+	case mq.Artemis:
+		replyTo = mq.TopicPath + "replies." + rand.Text() // its only temporary queue over STOMP is that of a topic's subscriber
+	}
+	s, err := c.Subscribe(ctx, mq.Source{Destinations: []string{replyTo}, Prefetch: mq.ReplyPrefetch}, deliver)
+	return s, replyTo, err
+}
+
+func (s *Subscription) classicHeaders(destination string) []string {
 	headers := []string{
-		frame.Destination, s.source.Destination, frame.Ack, frame.AckClient,
+		frame.Destination, destination, frame.Ack, frame.AckClient,
 		"activemq.prefetchSize", strconv.Itoa(s.source.Prefetch),
 	}
 	if s.source.Exclusive {
@@ -148,9 +143,9 @@ func (s *Subscription) classicHeaders() []string {
 
 // artemisHeaders has messages acknowledged one by one. Artemis skips a message that it cannot
 // turn into a frame, such as a StreamMessage, and a cumulative acknowledgement would remove it unseen.
-func (s *Subscription) artemisHeaders() []string {
+func (s *Subscription) artemisHeaders(destination string) []string {
 	const bytesPerMessage = 1 << 10 // Artemis counts what it sends ahead in bytes
-	address, kind, known := artemisAddress([]byte(s.source.Destination))
+	address, kind, known := artemisAddress([]byte(destination))
 	s.path = kind.path
 	headers := append(s.durableHeaders(), frame.Destination, string(address), frame.Ack, frame.AckClientIndividual,
 		"consumer-window-size", strconv.Itoa(s.source.Prefetch*bytesPerMessage))
@@ -168,60 +163,63 @@ func (s *Subscription) durableHeaders() []string {
 	return []string{"durable", "true", "auto-delete", "false", "durable-subscription-name", s.source.Durable}
 }
 
-// Done is closed when the connection has ended.
-func (c *Conn) Done() <-chan struct{} { return c.life.Done() }
-
-// Ack acknowledges messages, which must be the oldest that are not yet acknowledged, and does not
-// wait for the broker. A Hollow one is refused instead, so that ActiveMQ Classic keeps its contents as a dead letter.
-// Artemis would delete a refused message, so there it gets no answer, and stays with the broker.
-func (s *Subscription) Ack(ctx context.Context, messages []Incoming) error {
-	defer s.conn.watch(ctx)()
+// Ack implements [mq.Subscription]. A Hollow message is refused instead, so that ActiveMQ Classic keeps its contents
+// as a dead letter. Artemis would delete a refused message, so there it gets no answer, and stays with the broker.
+func (s *Subscription) Ack(ctx context.Context, messages []mq.Incoming) error {
+	defer s.conn.Watch(ctx)()
 	var frames []byte
-	stride, idHeader := ackStride, frame.Ack
-	if s.conn.broker == artemis {
+	stride, idHeader := mq.AckStride, frame.Ack
+	if s.conn.broker == mq.Artemis {
 		stride, idHeader = 1, frame.MessageId // its ack header is the same, but stands behind any property of that name
 	}
-	for i := range messages {
-		m, command := &messages[i], frame.ACK
-		if m.Kind == Hollow && s.conn.broker == artemis {
-			continue
+	for from := range s.ids {
+		for run := range mq.Runs(messages, from, stride) {
+			command := frame.ACK
+			if run.Last.Kind == mq.Hollow && s.conn.broker == mq.Artemis {
+				continue
+			}
+			if run.Last.Kind == mq.Hollow {
+				command = frame.NACK
+			}
+			id, _ := (&Frame{Head: run.Last.Head}).Header(idHeader)
+			frames = append(AppendHeader(append(append(frames, command...), '\n'), frame.Id, id), '\n', 0)
 		}
-		if m.Kind == Hollow {
-			command = frame.NACK
-		} else if next := i + 1; next < len(messages) && next%stride != 0 && messages[next].Kind != Hollow {
-			continue
-		}
-		id, _ := m.Header(idHeader)
-		frames = append(AppendHeader(append(append(frames, command...), '\n'), frame.Id, id), '\n', 0)
 	}
-	return s.conn.write(frames)
+	return s.conn.Send(frames)
 }
 
-// Cancel returns once the last message has been delivered. None may be acknowledged afterwards.
-func (s *Subscription) Cancel(ctx context.Context) error {
-	defer s.conn.watch(ctx)()
-	return s.conn.request(nil, frame.UNSUBSCRIBE, frame.Id, s.id)
-}
+// Cancel implements [mq.Subscription].
+func (s *Subscription) Cancel(ctx context.Context) error { return s.unsubscribe(ctx, nil) }
 
-// Abandon is Cancel for a durable subscription whose name is to be used with another topic or selector.
-// Any messages in it are lost. ActiveMQ Classic keeps it until then, and the others delete it now.
+// Abandon implements [mq.Subscription]. Only ActiveMQ Classic replaces a subscription by itself.
 func (s *Subscription) Abandon(ctx context.Context) error {
-	if s.conn.broker == classic {
+	if s.conn.broker == mq.Classic {
 		return s.Cancel(ctx)
 	}
-	defer s.conn.watch(ctx)()
-	return s.conn.request(nil, frame.UNSUBSCRIBE, append(s.durableHeaders(), frame.Id, s.id)...)
+	return s.unsubscribe(ctx, s.durableHeaders())
 }
 
-// Disconnect ends the session once the broker has acted on all acknowledgements.
+func (s *Subscription) unsubscribe(ctx context.Context, headers []string) error {
+	defer s.conn.Watch(ctx)()
+	for _, id := range s.ids {
+		if err := s.conn.request(nil, frame.UNSUBSCRIBE, append(headers, frame.Id, id)...); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Disconnect implements [mq.Session].
 func (c *Conn) Disconnect(ctx context.Context) error {
-	defer c.watch(ctx)()
+	defer c.Watch(ctx)()
 	var earlier []byte
-	if s := c.subscription.Load(); s != nil && c.broker == artemis {
+	if s := c.subscription.Load(); s != nil && c.broker == mq.Artemis {
 		// Otherwise Artemis takes back what is unacknowledged only later, and out of order if the next run has begun.
-		earlier = appendFrame(nil, frame.UNSUBSCRIBE, frame.Id, s.id)
+		for _, id := range s.ids {
+			earlier = appendFrame(earlier, frame.UNSUBSCRIBE, frame.Id, id)
+		}
 	}
 	err := c.request(earlier, frame.DISCONNECT)
-	c.fail(net.ErrClosed)
+	c.Fail(net.ErrClosed)
 	return err
 }
