@@ -55,14 +55,11 @@ var crashSources = []crashSource{
 		name: "eftl", stream: true, settings: `type: eftl_input, connection: feed, durable: reader`, feed: (*rig).feedEFTL,
 		consumed: func(r *rig) bool { backlog, _ := r.ftl.Backlog("reader"); return backlog == 0 },
 	},
-	{
-		name: "jms", stream: true, settings: `type: jms_input, connection: mq, queue: RIG.in`,
-		feed: func(r *rig, _ string, rows []string) { r.mq.Client().Send(r.t, "/queue/"+r.name+".in", rows...) },
-		consumed: func(r *rig) bool {
-			return r.db.Query(r.t, "SELECT count(*) FROM "+r.name+"_plain")[0] == fmt.Sprint(r.fed)
-		},
-	},
+	{name: "jms", stream: true, settings: jmsSettings, feed: (*rig).feedQueue, consumed: (*rig).queueIsRead},
+	{name: "openwire", stream: true, settings: jmsSettings, feed: (*rig).feedQueue, consumed: (*rig).queueIsRead},
 }
+
+const jmsSettings = `type: jms_input, connection: mq, queue: RIG.in`
 
 const crashConnections = `name: crash
 executors: 3
@@ -111,11 +108,13 @@ type rig struct {
 	branches []crashBranch
 	sides    []string
 	fed      int
+	// queued has what was taken from the queue that the job fills.
+	queued []string
 
 	bus     *testserver.NATS
 	js      jetstream.JetStream
 	db      *testserver.Postgres
-	mq      *testserver.ActiveMQ // nil unless the source is jms
+	mq      *testserver.ActiveMQ // nil unless the source is jms or openwire
 	ftl     *eftl.StandIn        // nil unless the source is eftl
 	proxies []*componenttest.Proxy
 }
@@ -141,6 +140,9 @@ func (s *crashServers) newRig(t *testing.T, source crashSource, keyed bool) *rig
 	case "jms":
 		r.mq = s.mq
 		job += fmt.Sprintf("  mq: {type: jms, url: \"stomp://%s\", response_timeout: %s}\n", r.proxy(r.mq.Addr), responseTimeout)
+	case "openwire":
+		r.mq = s.mq
+		job += fmt.Sprintf("  mq: {type: jms, url: \"tcp://%s\", response_timeout: %s}\n", r.proxy(r.mq.OpenWireAddr), responseTimeout)
 	case "eftl":
 		r.ftl = startEFTL(t, eftl.StandInOptions{}, "crash", eftl.Subscription{Durable: "reader"})
 		address := strings.Split(r.ftl.URL(), "/")[2]
@@ -236,6 +238,20 @@ func (r *rig) feedEFTL(_ string, rows []string) {
 	}
 }
 
+func (r *rig) feedQueue(_ string, rows []string) {
+	r.mq.Client().Send(r.t, "/queue/"+r.name+".in", rows...)
+}
+
+// queueIsRead goes by the table, since no protocol can ask for the size of a queue. Over OpenWire the
+// queue that the job fills comes last, with the acknowledgement, so that is looked at too.
+func (r *rig) queueIsRead() bool {
+	if r.db.Query(r.t, "SELECT count(*) FROM "+r.name+"_plain")[0] != fmt.Sprint(r.fed) {
+		return false
+	}
+	r.queued = append(r.queued, r.mq.Client().Drain(r.t, r.name+".out")...)
+	return len(r.queued) >= r.fed
+}
+
 func (r *rig) streamsAreRead() bool {
 	return !slices.ContainsFunc(r.sides, func(side string) bool {
 		consumer, err := r.js.Consumer(r.t.Context(), side, "reader")
@@ -278,7 +294,7 @@ func (r *rig) outputs() map[string][]string {
 		}
 	}
 	if r.mq != nil {
-		all["plain queue"] = r.mq.Client().Drain(r.t, r.name+".out")
+		all["plain queue"] = append(r.queued, r.mq.Client().Drain(r.t, r.name+".out")...)
 	}
 	for _, path := range r.glob("done/*/*") {
 		all["moved files"] = append(all["moved files"], strings.TrimPrefix(path, r.dir))
@@ -298,7 +314,8 @@ func (r *rig) compare(undisturbed *rig) (repeats int) {
 			slices.Sort(got)
 			slices.Sort(want)
 		}
-		if !r.source.exact {
+		// Over OpenWire, that queue is filled in the transactions that acknowledge.
+		if !r.source.exact && (r.source.name != "openwire" || name != "plain queue") {
 			seen, count := map[string]bool{}, len(got)
 			got = slices.DeleteFunc(got, func(row string) bool {
 				repeat := seen[row]

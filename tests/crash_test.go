@@ -54,7 +54,7 @@ func eachJob(t *testing.T, chosen func(name string) bool, test func(*trial)) {
 		for _, shape := range []string{"stateless", "keyed"} {
 			if name := source.name + "-" + shape; chosen(name) && (source.exact || shape == "stateless") {
 				t.Run(name, func(t *testing.T) {
-					if source.name == "jms" {
+					if source.settings == jmsSettings {
 						servers.mq = testserver.StartActiveMQ(t, testserver.ActiveMQOptions{})
 					}
 					c := servers.newTrial(t, source, shape == "keyed", tally)
@@ -71,7 +71,7 @@ func eachJob(t *testing.T, chosen func(name string) bool, test func(*trial)) {
 }
 
 func TestCrashesChangeNoOutput(t *testing.T) {
-	longOnly := []string{"only_new-keyed", "work_queue-keyed"} // they differ little from their neighbours
+	longOnly := []string{"only_new-keyed", "work_queue-keyed", "jms-stateless"} // they differ little from their neighbours
 	eachJob(t, func(name string) bool { return longForm() || !slices.Contains(longOnly, name) }, func(c *trial) {
 		kills := []func(){c.killAtWork, c.killInRecovery, c.killInPublishing}
 		outages := []func(){c.cutMidFrame, c.stall, c.restartServer}

@@ -199,7 +199,7 @@ func TestMistakesInAJob(t *testing.T) {
 		{"", output("queue: q, group_id: a, headers: {JMSXGroupID: b}"), "set twice"},
 		{"", output("queue: q, mode: content"), "messageContent"},
 		{"", output("queue: q, mode: raw"), "struct column message"},
-		{"", output(`queue: "{{n}}", format: arrow`), "many rows"},
+		{"", output("queue: q, mode: content, drop: [n]"), "no effect"},
 		{"", input("topic: t, durable: d"), "client_id"},
 		{"", input("queue: q, durable: d"), "for a topic"},
 		{"", input("queue: /topic/t"), "not a queue"},

@@ -11,6 +11,7 @@ import (
 
 	"github.com/jobrun/jobrun/components"
 	"github.com/jobrun/jobrun/internal/wire/mq"
+	"github.com/jobrun/jobrun/internal/wire/stomp"
 	"github.com/jobrun/jobrun/schema"
 )
 
@@ -129,5 +130,5 @@ func (d *destination) appendPath(dst, name []byte) ([]byte, error) {
 func (d *destination) mayChoose(path []byte) bool {
 	starts := func(prefix string) bool { return bytes.HasPrefix(path, []byte(prefix)) }
 	return starts(mq.QueuePath) && (d.anyKind || d.kind == queueKind) || starts(mq.TopicPath) && (d.anyKind || d.kind == topicKind) ||
-		starts(mq.TempQueuePath) || starts(mq.TempTopicPath)
+		starts(mq.TempQueuePath) || starts(mq.TempTopicPath) || starts(stomp.ReplyQueue)
 }

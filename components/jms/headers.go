@@ -66,7 +66,7 @@ func (d *draft) start(from *mq.Header) {
 	d.Properties = append(room, from.Properties...)
 }
 
-// set gives a field, by its name in JMS, or else adds a property. A field goes on pointing to the value's text.
+// set gives a field, by its name in JMS, or else adds a property. A carried field goes on pointing to the value's text.
 func (d *draft) set(name string, value mq.Value) error {
 	field := textOf(&d.Header, name)
 	if field == nil && name != priorityField && name != mq.GroupSeqProperty {
@@ -79,7 +79,7 @@ func (d *draft) set(name string, value mq.Value) error {
 		return nil
 	}
 	text := value.Data
-	if value.Type != mq.String || text == nil {
+	if value.Type != mq.String || text == nil || !d.carried {
 		d.texts = value.AppendText(d.room())
 		text = d.texts
 	}
@@ -205,6 +205,39 @@ func (h *headers) addDestination(p *components.Plan, key, name string, to *desti
 	h.perRow = append(h.perRow, rowHeader{name: name, fill: to.fill})
 }
 
+// rowHeaders has the header of each row of a batch, or one for all.
+type rowHeaders []mq.Header
+
+func (r rowHeaders) of(row int) *mq.Header { return &r[min(row, len(r)-1)] }
+
+// forRows makes a batch's headers, and rejects the rows that can have none. The batch has its own, since sending sets their expiry.
+func (h *headers) forRows(box *messageBox) rowHeaders {
+	if len(h.perRow) == 0 {
+		return rowHeaders{h.fixed.Header}
+	}
+	filled := make([]filledHeader, len(h.perRow))
+	for i, header := range h.perRow {
+		filled[i] = header.fillFor(box.Batch.Record)
+	}
+	result := make(rowHeaders, box.Batch.Len())
+	d := &draft{protocol: h.fixed.protocol}
+	for row := range result {
+		d.start(&h.fixed.Header)
+		for i := range filled {
+			if err := filled[i].setRow(d, row); err != nil {
+				box.RejectRow(row, err)
+			}
+		}
+		result[row] = d.Header
+	}
+	for _, f := range filled {
+		if f.column != nil {
+			f.column.Release()
+		}
+	}
+	return result
+}
+
 // filledHeader has a rowHeader's values for one batch.
 type filledHeader struct {
 	name   string
@@ -213,51 +246,31 @@ type filledHeader struct {
 	faults map[int]error
 }
 
-type filledHeaders []filledHeader
-
-func (h *headers) fill(record arrow.Record) filledHeaders {
-	filled := make(filledHeaders, len(h.perRow))
-	for i, header := range h.perRow {
-		f := filledHeader{name: header.name, faults: map[int]error{}}
-		var failed []schema.RowError
-		if header.expression != nil {
-			f.column, failed = header.expression.Eval(record)
-		} else {
-			f.texts, failed = header.fill(record)
-		}
-		for _, failure := range failed {
-			f.faults[failure.Row] = failure.Err
-		}
-		filled[i] = f
+func (h rowHeader) fillFor(record arrow.Record) filledHeader {
+	f := filledHeader{name: h.name, faults: map[int]error{}}
+	var failed []schema.RowError
+	if h.expression != nil {
+		f.column, failed = h.expression.Eval(record)
+	} else {
+		f.texts, failed = h.fill(record)
 	}
-	return filled
+	for _, failure := range failed {
+		f.faults[failure.Row] = failure.Err
+	}
+	return f
 }
 
-func (filled filledHeaders) release() {
-	for _, f := range filled {
-		if f.column != nil {
-			f.column.Release()
-		}
+// setRow adds one row's value to a header. A null leaves it out, unless it is the destination.
+func (f *filledHeader) setRow(d *draft, row int) error {
+	switch err := f.faults[row]; {
+	case err != nil && f.name != destinationField && errors.As(err, new(components.NullValueError)):
+		return nil
+	case err != nil:
+		return err
+	case f.column == nil:
+		return d.set(f.name, textValue(f.texts.At(row)))
+	case f.column.IsNull(row):
+		return nil
 	}
-}
-
-// setRow adds one row's values to a header. A null leaves its header out, unless that is the destination.
-func (filled filledHeaders) setRow(d *draft, row int) error {
-	for i := range filled {
-		f := &filled[i]
-		err := f.faults[row]
-		switch {
-		case err != nil && f.name != destinationField && errors.As(err, new(components.NullValueError)):
-			continue
-		case err != nil:
-		case f.column == nil:
-			err = d.set(f.name, textValue(f.texts.At(row)))
-		case !f.column.IsNull(row):
-			err = d.set(f.name, d.valueAt(f.column, row))
-		}
-		if err != nil {
-			return err
-		}
-	}
-	return nil
+	return d.set(f.name, d.valueAt(f.column, row))
 }

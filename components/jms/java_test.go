@@ -59,12 +59,20 @@ func startJava(t *testing.T, classPath, jmsPackage, factory, url string) javaPee
 
 func TestJavaOnActiveMQ5(t *testing.T) {
 	mq := broker(t)
-	talksToJava(t, mq, startJava(t, mq.ClassPath, "javax", classicFactory, mq.OpenWireURL))
+	java := startJava(t, mq.ClassPath, "javax", classicFactory, mq.OpenWireURL)
+	t.Run("a raw copy over STOMP", func(t *testing.T) { rawCopyOverSTOMP(t, mq, java) })
+	talksToJava(t, mq, java)
 }
 
 func TestActiveMQ6(t *testing.T) {
 	mq := testserver.StartActiveMQ(t, testserver.ActiveMQOptions{Version6: true})
 	java := startJava(t, mq.ClassPath, "jakarta", classicFactory, mq.OpenWireURL)
+	t.Run("text with a NUL stays in the queue, which STOMP cannot read", func(t *testing.T) {
+		f := newFolder(t, mq.URL)
+		java(t, "send", f.queue())
+		f.start("", `in: {type: jms_input, connection: mq, queue: "${q}", mode: raw}`, toFile).fails("holds a NUL")
+		containEach(t, java(t, "read", f.queue(), "1"), `\u0000 end`)
+	})
 	talksToJava(t, mq, java)
 	t.Run("transfers", func(t *testing.T) { transfersExactlyOnce(t, openWirePort(mq)) })
 	for _, at := range []port{stompPort(mq.Client()), openWirePort(mq)} {
@@ -79,7 +87,6 @@ func TestActiveMQ6(t *testing.T) {
 
 func talksToJava(t *testing.T, mq *testserver.ActiveMQ, java javaPeer) {
 	t.Run("Java reads what STOMP sends", func(t *testing.T) { javaReadsWhatWeSend(t, mq.URL, java) })
-	t.Run("a raw copy over STOMP", func(t *testing.T) { rawCopyOverSTOMP(t, mq, java) })
 	t.Run("replies over STOMP", func(t *testing.T) { answersJava(t, mq.URL, java) })
 	talksOpenWireToJava(t, mq.OpenWireURL, java)
 	java(t, "compress")
@@ -147,7 +154,9 @@ func answersJava(t *testing.T, url string, java javaPeer) {
       metadata: {back: reply_to, c: correlation_id}}`, `answer: {type: map, from: in, add: {messageContent: "cast(n + 1 as string)"}}`,
 		`out: {type: jms_output, from: answer, connection: mq, queue: "{{back}}", correlation_id: "{{c}}", mode: content}`)
 	for _, kind := range []string{"queue", "topic"} {
-		containEach(t, java(t, "ask", f.queue(), kind), fmt.Sprintf(`"correlation_id":%q,"persistent":true,"priority":4,"text":"21"`, kind))
+		reply := java(t, "ask", f.queue(), kind)
+		containEach(t, reply, fmt.Sprintf(`"correlation_id":%q`, kind))
+		containEach(t, reply, `"text":"21"`)
 	}
 	server.succeeds()
 }

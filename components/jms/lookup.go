@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/jobrun/jobrun/components"
+	"github.com/jobrun/jobrun/components/internal/outbox"
 	"github.com/jobrun/jobrun/internal/wire/mq"
 	"github.com/jobrun/jobrun/internal/wire/stomp"
 	"github.com/jobrun/jobrun/schema"
@@ -49,19 +50,14 @@ func (q *queueLookups) sift(ctx context.Context, d *delivery, freshConn bool) er
 	if expired {
 		q.exists, q.expires = map[string]bool{}, time.Now().Add(lookupLife)
 	}
-	for _, m := range d.messages {
+	for _, m := range d.box.Window(outbox.Limit{}) {
 		name, outside := outsideQueue(m)
 		if _, known := q.exists[string(name)]; outside && !known {
 			if err := q.lookUp(ctx, string(name)); err != nil {
 				return err
 			}
 		}
-	}
-	kept := d.messages[:0]
-	for _, m := range d.messages {
-		name, outside := outsideQueue(m)
 		if !outside || q.exists[string(name)] {
-			kept = append(kept, m)
 			continue
 		}
 		err := fmt.Errorf("RabbitMQ has no queue %s, and would discard messages for it; "+
@@ -69,18 +65,17 @@ func (q *queueLookups) sift(ctx context.Context, d *delivery, freshConn bool) er
 		if !d.sink.rowsChooseDestination() {
 			return err
 		}
-		d.refused = m.fail(d.refused, err)
+		d.box.Reject(m, err)
 	}
-	d.messages = kept
 	return nil
 }
 
-func outsideQueue(m message) (name []byte, outside bool) {
-	return bytes.CutPrefix(m.Destination, []byte(stomp.OutsideQueue))
+func outsideQueue(m *message) (name []byte, outside bool) {
+	return bytes.CutPrefix(m.Meta.Destination, []byte(stomp.OutsideQueue))
 }
 
 // noteWritten is told of a confirmed message to the job's one destination.
-func (q *queueLookups) noteWritten(m message) {
+func (q *queueLookups) noteWritten(m *message) {
 	name, isQueue := outsideQueue(m)
 	if !isQueue {
 		name, isQueue = bytes.CutPrefix(name, []byte(mq.QueuePath))

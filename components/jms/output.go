@@ -1,14 +1,11 @@
 package jms
 
 import (
-	"cmp"
 	"context"
-	"fmt"
 	"time"
 
-	"github.com/apache/arrow/go/v15/arrow"
-
 	"github.com/jobrun/jobrun/components"
+	"github.com/jobrun/jobrun/components/internal/outbox"
 	"github.com/jobrun/jobrun/internal/wire/mq"
 	"github.com/jobrun/jobrun/schema"
 )
@@ -30,28 +27,22 @@ type Output struct {
 	ReplyTo       *components.Template                `yaml:"reply_to" doc:"JMSReplyTo: the name of a queue, or /topic/NAME. It may hold {{EXPR}}."`
 	GroupID       *components.Template                `yaml:"group_id" doc:"JMSXGroupID, which may hold {{EXPR}}. The broker gives all messages of a group to one consumer."`
 	JMSType       *components.Template                `yaml:"jms_type" doc:"JMSType, which may hold {{EXPR}}."`
+	outbox.Selection
 
 	headers headers
 	bodies  bodies
 	uses    *schema.Used
-	lessons lessons
+	limits  brokerLimits
 	lookups queueLookups
-}
-
-// bodies makes one batch's messages. Those that carry no header of their own leave it nil.
-type bodies func(record arrow.Record) ([]message, []schema.RowError)
-
-// message is an outgoing message and the rows in it, from row up to end.
-type message struct {
-	mq.Outgoing
-	row, end int
 }
 
 // Plan checks the destination, the headers and the columns that the mode needs.
 func (o *Output) Plan(p *components.Plan) {
 	o.planHeaders(p)
-	if o.Mode != "" && p.Given("format") {
-		p.Fault("format", "format has no effect with mode: %s, which sends a column as it is; remove one of them", o.Mode)
+	for _, key := range []string{"format", "columns", "drop"} {
+		if o.Mode != "" && p.Given(key) {
+			p.Fault(key, "%s has no effect with mode: %s, which sends a column as it is; remove one of them", key, o.Mode)
+		}
 	}
 	switch {
 	case o.Body == mapBody:
@@ -112,102 +103,6 @@ func (o *Output) planHeaders(p *components.Plan) {
 	}
 }
 
-const mapBody = "map"
-
-func (o *Output) planMap(p *components.Plan) {
-	switch {
-	case o.Connection.protocol == overSTOMP:
-		p.Fault("body", "body: map %s", needsOpenWire)
-	case o.Mode != "" || p.Given("format"):
-		p.Fault("body", "body: map sends the columns themselves, so it goes with neither mode nor format")
-	}
-	for _, field := range p.Input.Fields() {
-		if err := checkEntryName(field.Name); err != nil {
-			p.Fault("body", "%w", err)
-		}
-		if id := field.Type.ID(); id == arrow.LIST || id == arrow.STRUCT {
-			p.Fault("body", "a MapMessage holds only plain values, but %s is %s; flatten it, or make text of it with to_json",
-				field.Name, schema.TypeName(field.Type))
-		}
-	}
-	names := schema.Names(p.Input.Fields())
-	o.bodies = func(record arrow.Record) ([]message, []schema.RowError) {
-		messages := make([]message, record.NumRows())
-		var values draft
-		var body []byte
-		for row := range messages {
-			body = mq.Reserve(body, 2*len(body))
-			for i, column := range record.Columns() {
-				body = mq.AppendEntry(body, names[i], values.valueAt(column, row))
-			}
-			messages[row] = message{mq.Outgoing{Body: body, Kind: mq.Map}, row, row + 1}
-		}
-		return messages, nil
-	}
-}
-
-func textOrBytes(text bool) mq.Kind {
-	if text {
-		return mq.Text
-	}
-	return mq.Bytes
-}
-
-func (o *Output) planFormat(p *components.Plan) {
-	encoder := o.Format.PlanEncoder(p)
-	// The raw format sends a column as it is, so the column says what it holds.
-	text := !o.Format.Binary() || o.Format.Traits().Verbatim && holdsText(p.Input)
-	if o.Format.Traits().ManyRows && len(o.headers.perRow) > 0 {
-		p.Fault("format", "format %s puts many rows in one message, so its destination and headers cannot depend on a row", o.Format.Type)
-	}
-	o.bodies = func(record arrow.Record) ([]message, []schema.RowError) {
-		encoded := components.Messages{Limit: batchMessageBytes}
-		failed := encoder.Encode(record, &encoded)
-		messages := make([]message, len(encoded.Ends))
-		for i, row := range encoded.Rows {
-			messages[i] = message{mq.Outgoing{Body: encoded.At(i), Kind: textOrBytes(text)}, int(row), int(record.NumRows())}
-			if i > 0 {
-				messages[i-1].end = int(row)
-			}
-		}
-		return messages, failed
-	}
-}
-
-func holdsText(columns *arrow.Schema) bool {
-	at, _ := schema.Find(columns.Fields(), "payload")
-	return columns.Field(max(at, 0)).Type.ID() == arrow.STRING
-}
-
-func (o *Output) planContent(p *components.Plan) {
-	at, err := schema.Find(p.Input.Fields(), contentColumn)
-	if err != nil {
-		p.Fault("mode", "mode: content sends the column %s, which a map or serialize can make: %w", contentColumn, err)
-		return
-	}
-	field := p.Input.Field(at)
-	text := field.Type.ID() == arrow.STRING
-	if !text && field.Type.ID() != arrow.BINARY {
-		p.Fault("mode", "%s is %s, but must be string or bytes; cast it, or use serialize", field.Name, schema.TypeName(field.Type))
-		return
-	}
-	o.uses = schema.UsePath(field.Name)
-	errNull := fmt.Errorf("%s is null, so there is no message to send", field.Name)
-	o.bodies = func(record arrow.Record) (messages []message, failed []schema.RowError) {
-		column := record.Column(at)
-		contents := schema.TextsOf(column)
-		messages = make([]message, 0, column.Len())
-		for row := range column.Len() {
-			if column.IsNull(row) {
-				failed = append(failed, schema.RowError{Row: row, Err: errNull})
-			} else {
-				messages = append(messages, message{mq.Outgoing{Body: contents.At(row), Kind: textOrBytes(text)}, row, row + 1})
-			}
-		}
-		return messages, failed
-	}
-}
-
 // Prune asks only for the columns that go into a message.
 func (o *Output) Prune(func(string) *schema.Used) *schema.Used { return o.uses.Union(o.headers.uses) }
 
@@ -222,74 +117,16 @@ func (o *Output) rowsChooseDestination() bool {
 }
 
 // Stage makes the messages of a batch.
-func (o *Output) Stage(batch components.Batch, out *components.Output) (components.Delivery, error) {
-	made, failed := o.bodies(batch.Record)
-	filled := o.headers.fill(batch.Record)
-	defer filled.release()
-	fixed := o.headers.fixed.Header // the batch's own copy, whose time to live is set as it is sent
-	var perRow []mq.Header
-	if len(filled) > 0 {
-		perRow = make([]mq.Header, len(made))
-	}
-	next := &draft{protocol: o.Connection.protocol}
-	messages := made[:0]
-	for i, m := range made {
-		m.Header = cmp.Or(m.Header, &fixed)
-		err := o.finishBody(&m)
-		if err == nil && len(filled) > 0 {
-			next.start(m.Header)
-			err = filled.setRow(next, m.row)
-			perRow[i], m.Header = next.Header, &perRow[i]
-		}
-		if err == nil && m.Size() > schema.MaxRecordBytes+maxHeaderBytes {
-			err = mq.ErrOversize
-		}
-		if err != nil {
-			failed = m.fail(failed, err)
-			continue
-		}
-		messages = append(messages, m)
-	}
-	out.Reject(batch, failed...)
-	if len(messages) == 0 {
-		return components.Delivery{}, nil
-	}
-	d := &delivery{sink: o, batch: batch, messages: messages}
+func (o *Output) Stage(batch components.Batch, _ *components.Output) (components.Delivery, error) {
+	d := &delivery{sink: o, box: messageBox{Batch: batch, Messages: make([]message, 0, batch.Len())}}
+	o.bodies(&d.box, o.headers.forRows(&d.box))
+	d.box.RejectWhere(o.finish)
 	if to := o.transferOf(batch); to != nil {
 		return components.Delivery{Commit: func(ctx context.Context, conn components.Conn, out *components.Output) error {
 			return to.take(ctx, d, conn.(mq.Session), out)
 		}}, nil
 	}
 	return components.Delivery{Send: d.send, Commit: d.commit}, nil
-}
-
-// maxHeaderBytes is what a message may have beyond the largest body, so that jms_input can read whatever is sent.
-const maxHeaderBytes = 8 << 20
-
-func (o *Output) finishBody(m *message) error {
-	switch {
-	case len(m.Body) > schema.MaxRecordBytes:
-		return mq.ErrOversize
-	case o.Body == "" || o.Body == mapBody:
-		return nil
-	case m.Kind == mq.Map || m.Kind == mq.Stream:
-		m.Body = mq.AppendJSON(nil, m.Body, m.Kind == mq.Map)
-	}
-	if o.Body == "text" && m.Kind != mq.Text {
-		if err := schema.CheckUTF8(m.Body); err != nil {
-			return fmt.Errorf("body: text needs text: %w", err)
-		}
-	}
-	m.Kind = textOrBytes(o.Body == "text")
-	return nil
-}
-
-// fail adds the message's rows to failed.
-func (m *message) fail(failed []schema.RowError, err error) []schema.RowError {
-	for row := m.row; row < m.end; row++ {
-		failed = append(failed, schema.RowError{Row: row, Err: err})
-	}
-	return failed
 }
 
 // Close leaves it to the pools to close the connections, and with them any open transaction.

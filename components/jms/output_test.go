@@ -251,3 +251,14 @@ func TestABridgeThatRunsBothWaysIsRefused(t *testing.T) {
 		}
 	}
 }
+
+func TestAColumnThatOnlyRoutesStaysOutOfTheBody(t *testing.T) {
+	f := newFolder(t, broker(t).OpenWireURL)
+	const rows = `rows: {type: generate, rows: 6, columns: {n: n, to: "if(n < 4, 'a', 'b')"}}`
+	for _, c := range [][2]string{{"body: map, drop: [to]", ""}, {"columns: [n]", ""}, {"format: arrow, drop: [to]", "format: arrow,"}} {
+		f.write("out.jsonl")
+		f.start("", rows, `out: {type: jms_output, from: rows, connection: mq, queue: "${q}.{{to}}", `+c[0]+`}`).succeeds()
+		reader := f.start("", `in: {type: jms_input, connection: mq, queue: "${q}.a", `+c[1]+` schema: {n: long, to: string}}`, toFile)
+		f.awaitSaved(reader, []string{`{"n":0,"to":null}`, `{"n":1,"to":null}`, `{"n":2,"to":null}`, `{"n":3,"to":null}`})
+	}
+}

@@ -16,6 +16,8 @@ func TestRabbitMQ(t *testing.T) {
 	client, url := mq.Client(), "stomp://"+mq.Addr
 	restart := func(t *testing.T) { mq.Restart(t) }
 
+	t.Run("replies", func(t *testing.T) { getsReplies(t, stompPort(client)) })
+	t.Run("a list of queues", func(t *testing.T) { readsAListOfQueues(t, stompPort(client)) })
 	t.Run("output", func(t *testing.T) {
 		sink := outputContract(stompPort(client))
 		sink.Restart = restart

@@ -274,23 +274,21 @@ func (w *rawWriter) addProperty(d *rawDraft, name string, value mq.Value) error 
 	return d.set(name, value)
 }
 
-func (w *rawWriter) messages(record arrow.Record) (messages []message, failed []schema.RowError) {
-	column := record.Column(w.column).(*array.Struct)
-	messages = make([]message, 0, column.Len())
+func (w *rawWriter) messages(box *messageBox, own rowHeaders) {
+	column := box.Batch.Record.Column(w.column).(*array.Struct)
 	headers := make([]mq.Header, column.Len())
 	d := &rawDraft{draft: draft{protocol: w.headers.fixed.protocol, carried: true}}
 	for row := range column.Len() {
-		d.start(&w.headers.fixed.Header)
+		d.start(own.of(row))
 		d.body, d.bodyKind, d.kindName = nil, mq.Empty, ""
 		kind, err := w.draft(d, column, row)
 		if err != nil {
-			failed = append(failed, schema.RowError{Row: row, Err: err})
+			box.RejectRow(row, err)
 			continue
 		}
 		headers[row] = d.Header
-		messages = append(messages, message{mq.Outgoing{Header: &headers[row], Body: d.body, Kind: kind}, row, row + 1})
+		box.Add(row, row+1, d.body, envelope{&headers[row], kind})
 	}
-	return messages, failed
 }
 
 func (w *rawWriter) draft(d *rawDraft, column *array.Struct, row int) (mq.Kind, error) {

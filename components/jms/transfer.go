@@ -12,6 +12,7 @@ import (
 	"github.com/apache/arrow/go/v15/arrow"
 
 	"github.com/jobrun/jobrun/components"
+	"github.com/jobrun/jobrun/components/internal/outbox"
 	"github.com/jobrun/jobrun/internal/wire/mq"
 	"github.com/jobrun/jobrun/internal/wire/openwire"
 )
@@ -61,7 +62,7 @@ type transfer struct {
 
 // heldMessage is made of the chunk's messages from first to last.
 type heldMessage struct {
-	message
+	*message
 	sink        *Output
 	first, last int
 }
@@ -83,25 +84,24 @@ func (o *Output) transferOf(batch components.Batch) *transfer {
 // take is the Commit of a delivery. Afterwards no row can be rejected and nothing retried,
 // so it first asks the broker, on the pooled connection, about each destination that is new or may have failed.
 func (t *transfer) take(ctx context.Context, d *delivery, conn mq.Session, out *components.Output) error {
-	d.sift(conn)
-	for _, m := range d.sink.lessons.untried(d.messages) {
-		if err := conn.Probe(ctx, m.Outgoing); err != nil {
-			return d.explain(ctx, err, []message{m})
-		}
-		d.sink.lessons.tried(m)
+	batch := d.box.Batch
+	d.sink.limits.reject(&d.box, conn)
+	messages := d.box.Window(outbox.Limit{})
+	if err := d.probe(ctx, conn, d.sink.limits.unprobedDestinations(messages)); err != nil {
+		return err
 	}
-	out.Reject(d.batch, d.refused...)
+	d.box.Finish(out)
 
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.records = append(t.records, d.batch.Same().Record)
+	t.records = append(t.records, batch.Same().Record)
 	if !slices.Contains(t.sinks, d.sink) {
 		t.sinks = append(t.sinks, d.sink)
 	}
-	t.held = slices.Grow(t.held, len(d.messages))
-	for _, m := range d.messages {
-		t.held = append(t.held, heldMessage{m, d.sink, d.batch.Unit(m.row), d.batch.Unit(m.end - 1)})
-		t.bytes += m.weight()
+	t.held = slices.Grow(t.held, len(messages))
+	for _, m := range messages {
+		t.held = append(t.held, heldMessage{m, d.sink, batch.Unit(int(m.Row)), batch.Unit(int(m.End) - 1)})
+		t.bytes += m.Size
 	}
 	if t.bytes > transferBytes {
 		t.sendEarly(ctx)
@@ -163,15 +163,15 @@ func (t *transfer) send(ctx context.Context, incoming []mq.Incoming) error {
 }
 
 // firstTransaction returns the messages that fit one transaction, and any more that come from the same incoming ones.
-// It parts those only if even a cautious transaction has stalled, since the destination may never hold them all.
+// It parts those only if even a throttled transaction has stalled, since the destination may never hold them all.
 func (t *transfer) firstTransaction(held []heldMessage) []heldMessage {
 	limit := transactionBytes
 	for _, sink := range t.sinks {
-		limit = min(limit, sink.lessons.transactionLimit())
+		limit = min(limit, sink.limits.transactionLimit())
 	}
 	size, last := 0, -1
 	for i, m := range held {
-		size += m.weight()
+		size += m.Size
 		if size > limit && i > 0 && (m.first > last || t.input.stalls > 1) {
 			return held[:i]
 		}
@@ -182,37 +182,32 @@ func (t *transfer) firstTransaction(held []heldMessage) []heldMessage {
 
 func (t *transfer) transact(ctx context.Context, part []heldMessage, incoming []mq.Incoming) error {
 	now := time.Now()
-	for _, m := range part {
+	messages := make([]*message, len(part))
+	for i, m := range part {
 		m.sink.startClock(m.message, now)
+		messages[i] = m.message
 	}
-	err := t.session.conn.Fill(ctx, func(yield func(mq.Outgoing) bool) {
-		for _, m := range part {
-			if !yield(m.Outgoing) {
-				return
-			}
-		}
-	})
-	if err != nil {
+	if err := fill(ctx, t.session.conn, messages); err != nil {
 		return err
 	}
 	return t.session.subscription.(*openwire.Subscription).Commit(ctx, incoming)
 }
 
-// explain lets each output learn from a fault, which is passing if it is so for any of them.
+// explain lets each output record a fault, which is passing if it is so for any of them.
 func (t *transfer) explain(ctx context.Context, err error, part []heldMessage) error {
 	if errors.Is(ctx.Err(), context.DeadlineExceeded) {
 		t.input.stalls++
 	}
 	result := classify(err)
 	for _, sink := range t.sinks {
-		var sent []message
+		var sent []*message
 		for _, m := range part {
 			if m.sink == sink {
 				sent = append(sent, m.message)
 			}
 		}
-		if learnt := sink.lessons.learn(ctx, err, sent, sink.rowsChooseDestination()); components.IsPassing(learnt) {
-			result = learnt
+		if own := sink.limits.record(ctx, err, sent, sink.rowsChooseDestination()); components.IsPassing(own) {
+			result = own
 		}
 	}
 	return fmt.Errorf("sending and acknowledging in one transaction: %w", result)

@@ -11,6 +11,7 @@
     <dependency><groupId>org.apache.activemq</groupId><artifactId>activemq-stomp</artifactId><version>6.1.7</version></dependency>
     <dependency><groupId>org.apache.activemq</groupId><artifactId>activemq-kahadb-store</artifactId><version>6.1.7</version></dependency>
     <dependency><groupId>org.apache.activemq</groupId><artifactId>activemq-jaas</artifactId><version>6.1.7</version></dependency>
+    <dependency><groupId>org.springframework</groupId><artifactId>spring-context</artifactId><version>6.1.21</version></dependency>
     <dependency><groupId>org.slf4j</groupId><artifactId>slf4j-simple</artifactId><version>2.0.17</version></dependency>
   </dependencies>
 </project>

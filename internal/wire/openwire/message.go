@@ -2,6 +2,7 @@ package openwire
 
 import (
 	"bytes"
+	"cmp"
 	"compress/zlib"
 	"errors"
 	"io"
@@ -192,15 +193,26 @@ func (f *inflater) inflate(content []byte) (plain []byte, err error) {
 	return plain, err
 }
 
+// inflateSized is inflate for a BytesMessage, whose length stands in front. ActiveMQ 5's client deflates its buffer's spare room too.
+func (f *inflater) inflateSized(content []byte) ([]byte, error) {
+	d := decoder{rest: content}
+	size := int(d.int())
+	plain, err := f.inflate(d.rest)
+	d.rest = plain
+	plain = d.take(size)
+	return plain, cmp.Or(err, d.err())
+}
+
 // body returns the kind and body of the message, as [mq.Incoming] has them.
 func (m *message) body(f *inflater) (mq.Kind, []byte) {
 	content := m.content
 	if m.compressed && len(content) > 0 {
-		if m.kind == mq.Bytes {
-			content = content[min(4, len(content)):]
-		}
 		var err error
-		content, err = f.inflate(content)
+		if m.kind == mq.Bytes {
+			content, err = f.inflateSized(content)
+		} else {
+			content, err = f.inflate(content)
+		}
 		if err != nil {
 			return mq.Damaged, m.content
 		}

@@ -149,6 +149,9 @@ func appendRabbitExpiration(dst []byte, expires int64) []byte {
 	return append(strconv.AppendInt(append(dst, "expiration:"...), left, 10), '\n')
 }
 
+// ReplyQueue starts the name under which RabbitMQ passes on a temporary queue.
+const ReplyQueue = "/reply-queue/"
+
 // OutsideQueue starts the destinations that RabbitMQ does not create. It confirms
 // a message for such a queue even if there is none, and discards it.
 const OutsideQueue = "/amq/queue/"

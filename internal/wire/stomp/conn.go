@@ -5,6 +5,7 @@ package stomp
 import (
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"net"
 	"sync/atomic"
@@ -115,6 +116,9 @@ func (c *Conn) Close() error {
 func (c *Conn) receive() error {
 	for {
 		f, err := c.frames.next()
+		if errors.Is(err, ErrNotSTOMP) && c.broker == mq.Classic {
+			return fmt.Errorf("%w; since 5.18.6, ActiveMQ breaks the frame of a TextMessage that holds a NUL, which tcp:// can read", err)
+		}
 		if err != nil {
 			return err
 		}

@@ -121,7 +121,7 @@ func (c *Conn) SubscribeToReplies(ctx context.Context, deliver func(mq.Incoming)
 		c.subscription.Store(s)
 		return s, replyTo, nil
 	case mq.Artemis:
-		replyTo = mq.TopicPath + "replies." + rand.Text() // its only temporary queue over STOMP is that of a topic's subscriber
+		replyTo = mq.TempTopicPath + "replies." + rand.Text() // its only temporary queue over STOMP is that of a topic's subscriber
 	}
 	s, err := c.Subscribe(ctx, mq.Source{Destinations: []string{replyTo}, Prefetch: mq.ReplyPrefetch}, deliver)
 	return s, replyTo, err
