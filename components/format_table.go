@@ -12,7 +12,7 @@ import (
 // formats is the registry that files, messages, parse, serialize and infer all use. The first is the default.
 //
 // A new format is a package under internal/codec and an entry here. If it has options of its own,
-// it declares them in a struct beside its entry, and [Format] embeds that struct.
+// [Format] embeds the struct that declares them.
 var formats = []formatEntry{jsonFormat, csvFormat, xmlFormat, textFormat, protobufFormat, arrowFormat, parquetFormat, rawFormat}
 
 // FormatNames lists the values of [Format.Type].
@@ -106,7 +106,9 @@ const (
 	always  = reading | writing
 )
 
-var formatUseNames = map[formatUse]string{always: "", reading: "reading", writing: "writing", files: "files", writeFiles: "writing files"}
+var formatUseNames = map[formatUse]string{
+	always: "", reading: "reading", writing: "writing", files: "files", writeFiles: "writing files",
+}
 
 func (u formatUse) String() string { return formatUseNames[u] }
 

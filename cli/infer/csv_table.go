@@ -190,7 +190,8 @@ func (t *table) findHeader() {
 	// Numbers that count up as those of no row do may name the columns, and a long series surely does.
 	const shortSeries, longSeries = 3, 8
 	countsToo := func(row line) bool { return t.countLabels(&row) >= labels }
-	counts := agree == labels && labels >= shortSeries && t.start+1 < len(t.lines) && !slices.ContainsFunc(t.lines[t.start+1:], countsToo)
+	rows := t.lines[t.start+1:]
+	counts := agree == labels && labels >= shortSeries && len(rows) > 0 && !slices.ContainsFunc(rows, countsToo)
 	switch given := t.options.Header; {
 	case given == csv.NoHeader:
 	case given != "" || t.isHeader(first) || agree == labels && years >= 2 || counts && labels >= longSeries:

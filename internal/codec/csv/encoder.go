@@ -25,7 +25,8 @@ type Encoder struct {
 	// blankPasses says that a reader takes nothing but delimiters for a row of nulls.
 	blankPasses bool
 	heading     []byte
-	// nullRow has quotes in one cell, so that it is not taken for an empty row: if possible, in one that cannot hold an empty string.
+	// nullRow has quotes in one cell, so that it is not taken for an empty row:
+	// if possible, in one that cannot hold an empty string.
 	nullRow string
 	// needsQuotes marks the bytes that need quotes anywhere in a cell; isLead, those that need thought at its start.
 	needsQuotes, isLead [256]bool
@@ -213,39 +214,38 @@ func (o *output) entry(row int) int {
 var errEmptyRow = errors.New("with quote: none, a row without any value would be an empty line, " +
 	"which readers skip; set null_text")
 
-func (e *Encoder) appendRow(dst []byte, outputs []output, row int, scratch *[]byte) (_ []byte, err error) {
-	start, tail := len(dst), e.syntax.tail
+func (e *Encoder) appendRow(dst []byte, outputs []output, row int, scratch *[]byte) ([]byte, error) {
+	start := len(dst)
 	for i := range outputs {
 		if i > 0 {
 			dst = append(dst, e.delimiter)
-			if tail != "" {
-				dst = append(dst, tail...)
+			if e.custom {
+				dst = append(dst, e.syntax.tail...)
 			}
 		}
-		o := &outputs[i]
-		switch {
+		var err error
+		switch o := &outputs[i]; {
 		case o.IsNull(row):
 			dst = append(dst, e.nullText...)
-			continue
 		case o.isText:
 			entry := o.entry(row)
 			text := o.texts.At(entry)
 			if o.plain && len(text) > 0 && len(text) != len(e.nullText) && !e.isLead[text[0]] {
 				dst = lex.AppendShort(dst, &o.texts, entry)
-				continue
+			} else {
+				dst, err = e.appendCell(dst, text, e.guard, scratch)
 			}
-			dst, err = e.appendCell(dst, text, e.guard, scratch)
 		case o.plain:
 			dst = o.Append(dst, row)
-			continue
 		default:
 			dst, err = e.appendCell(dst, o.print(row, scratch), false, nil)
 		}
 		if err != nil {
-			return nil, &lex.ColumnError{Column: o.name, Err: err}
+			return nil, &lex.ColumnError{Column: outputs[i].name, Err: err}
 		}
 	}
-	if e.blankPasses && len(dst) > start || !e.dialect.isBlank(dst[start:]) {
+	line := dst[start:]
+	if len(line) > 0 && (line[0] > ' ' && line[0] != e.delimiter || e.blankPasses || !e.dialect.isBlank(line)) {
 		return dst, nil
 	}
 	if e.syntax.quote == 0 {
