@@ -39,17 +39,17 @@ type Endpoint struct {
 	Pool            Pool          `yaml:"pool" doc:"The pool of connections that each executor keeps."`
 	TLS             *TLS          `yaml:"tls" doc:"Trust and key stores. Servers are always verified."`
 
-	// Rotating is set by the job's loader; see [Endpoint.Reread].
-	Rotating map[string]func() string
+	// Rereader is set by the job's loader; see [Endpoint.Reread].
+	Rereader func(setting string) string `json:"-"`
 }
 
 // Reread returns the present text of one of the connection's [Secret] or [URL] settings, with each
 // ${file:...} in it read again. Call it for each new connection, since a password may have been rotated.
 func (e *Endpoint) Reread(setting string) string {
-	if reread := e.Rotating[setting]; reread != nil {
-		return reread()
+	if e.Rereader == nil {
+		return setting
 	}
-	return setting
+	return e.Rereader(setting)
 }
 
 // Settings returns the endpoint itself, for the struct that embeds it.

@@ -22,7 +22,7 @@ type entry struct {
 	broken     bool
 	connection *Connection
 	links      []link
-	// rotating is for components.Endpoint.Rotating.
+	// rotating gives, for a text that came in part from a file, what it would be now.
 	rotating map[string]func() string
 }
 

@@ -321,7 +321,7 @@ func (l *loader) readConnection(name, settings *yaml.Node) *Connection {
 	earlierFaults := len(l.faults)
 	l.decodeStructs(e, name, settings, reflect.ValueOf(new(Typed)).Elem(), reflect.ValueOf(component).Elem())
 	c := &Connection{Name: name.Value, Type: typeName, Connection: component.(components.Connection), Plan: l.newPlan(e, component)}
-	c.Connection.Settings().Rotating = e.rotating
+	c.Connection.Settings().Rereader = e.reread
 	if !e.broken {
 		component.Plan(c.Plan)
 		l.planFaults(e, c.Plan)

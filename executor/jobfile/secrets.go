@@ -40,6 +40,14 @@ func (l *loader) noteSecret(e *entry, node *yaml.Node, text string, mask func(st
 	}
 }
 
+// reread returns a setting with the files in it read again.
+func (e *entry) reread(setting string) string {
+	if present := e.rotating[setting]; present != nil {
+		return present()
+	}
+	return setting
+}
+
 var urlCredentials = regexp.MustCompile(`://([^:/@]*)(?::([^@]*))?@|(?i)password=([^&\s]*)`)
 
 func (s *Secrets) add(secret string) {
