@@ -164,3 +164,40 @@ components:
 	}
 	expectText(t, w.read("bad.csv"), "422 Unprocessable Entity: three is unlucky", "would change the path")
 }
+
+func TestRequestsOverHTTPKeepOrderAndRejectOnlyWhatIsRefusedOrLate(t *testing.T) {
+	var asked sync.Map
+	url := serve(t, func(w http.ResponseWriter, r *http.Request) {
+		id, _ := strconv.Atoi(strings.TrimPrefix(r.URL.Path, "/rates/"))
+		_, again := asked.LoadOrStore(id, true)
+		switch {
+		case id == 7:
+			http.Error(w, "no such currency", http.StatusNotFound)
+		case id == 8:
+			<-r.Context().Done()
+		case id%10 == 0 && !again:
+			w.WriteHeader(http.StatusServiceUnavailable)
+		default:
+			fmt.Fprintf(w, `{"twice":%d}`, 2*id)
+		}
+	})
+	w := newWorkspace(t)
+	w.run(w.write("job.yaml", fmt.Sprintf(`
+components:
+  in: {type: generate, rows: 200, columns: {id: n}}
+  ask: {type: request, from: in, connection: {type: http, url: %q}, method: GET, path: "rates/{{id}}", timeout: 3s, schema: {twice: long}}
+  out: {type: file_output, from: ask, path: out.csv}
+  bad: {type: file_output, from: ask.reject, path: bad.jsonl}`, url))).expect(0)
+	want := "id,twice\n"
+	for id := range 200 {
+		if id != 7 && id != 8 {
+			want += fmt.Sprintf("%d,%d\n", id, 2*id)
+		}
+	}
+	if got := w.read("out.csv"); got != want {
+		t.Errorf("got %s", got)
+	}
+	if bad := w.read("bad.jsonl"); !strings.Contains(bad, "no such currency") || !strings.Contains(bad, "no reply came within 3s") {
+		t.Errorf("the rejects are %s", bad)
+	}
+}

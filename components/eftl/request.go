@@ -20,7 +20,7 @@ var (
 
 // PlanRequests implements [request.Requester].
 func (c *Connection) PlanRequests(p *components.Plan, _ *request.Address) request.Protocol {
-	for _, key := range []string{"subject", "queue", "topic", "headers", "format", "reply_format"} {
+	for _, key := range []string{"subject", "queue", "topic", "path", "method", "headers", "format", "reply_format"} {
 		if p.Given(key) {
 			p.Fault(key, "%s is not for eFTL, where a request is a message of fields that goes to the subscribers who match it", key)
 		}

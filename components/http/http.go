@@ -4,6 +4,7 @@ package http
 import (
 	"github.com/jobrun/jobrun/components"
 	"github.com/jobrun/jobrun/components/dryrun"
+	"github.com/jobrun/jobrun/components/internal/request"
 )
 
 // Types returns the connection, the input and the output.
@@ -21,5 +22,6 @@ var (
 	_ components.Saver      = (*Input)(nil)
 	_ components.Sink       = (*Output)(nil)
 	_ components.Tuner      = (*Output)(nil)
+	_ request.Requester     = (*Connection)(nil)
 	_ dryrun.Sink           = (*Output)(nil)
 )

@@ -32,6 +32,8 @@ type Address struct {
 	Subject *components.Template                `yaml:"subject" doc:"NATS: the subject, in which {{EXPR}} fills one token for each row."`
 	Queue   *components.Template                `yaml:"queue" doc:"JMS: the queue, which may hold {{EXPR}}."`
 	Topic   *components.Template                `yaml:"topic" doc:"JMS: the topic, in place of a queue."`
+	Path    *components.Template                `yaml:"path" doc:"HTTP: what follows the connection's url. Each {{EXPR}} is filled in and escaped."`
+	Method  string                              `yaml:"method" enum:"GET,POST,PUT,PATCH,DELETE" doc:"HTTP: the method, which is POST by default. GET and DELETE send no body."`
 	Headers components.Map[components.Template] `yaml:"headers" doc:"Headers and their templates. A row whose value is null goes without that header."`
 	// Text says that the bodies are text.
 	Text bool

@@ -22,14 +22,14 @@ import (
 func Types() []components.Type {
 	return []components.Type{{
 		Name: "request",
-		Doc:  "Sends each row as a request over NATS, JMS or eFTL, and adds the columns of the reply. A row without a reply is a reject.",
+		Doc:  "Sends each row as a request over NATS, JMS, eFTL or HTTP, and adds the columns of the reply. A row without a reply is a reject.",
 		New:  func() components.Component { return new(Transform) },
 	}}
 }
 
 // Transform is the component request.
 type Transform struct {
-	Connection components.Connection `yaml:"connection" required:"true" doc:"A nats, jms or eftl connection."`
+	Connection components.Connection `yaml:"connection" required:"true" doc:"A nats, jms, eftl or http connection."`
 	Address
 	outbox.Selection
 	Format      components.Format  `yaml:"format" doc:"How a row becomes a request."`
@@ -65,7 +65,7 @@ func (t *Transform) Plan(p *components.Plan) {
 	if requester, ok := t.Connection.(Requester); ok {
 		t.protocol = requester.PlanRequests(p, &t.Address)
 	} else {
-		p.Fault("connection", "this type of connection has no requests; use one of type nats, jms or eftl")
+		p.Fault("connection", "this type of connection has no requests; use one of type nats, jms, eftl or http")
 	}
 	if limit := t.Connection.Settings().ResponseTimeout; t.Timeout >= limit {
 		p.Fault("timeout", "a timeout of %s needs a longer response_timeout on the connection, which has %s", t.Timeout, limit)
