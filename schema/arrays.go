@@ -1,6 +1,7 @@
 package schema
 
 import (
+	"encoding/binary"
 	"unsafe"
 
 	"github.com/apache/arrow/go/v15/arrow"
@@ -66,13 +67,21 @@ func WrapTexts(t arrow.DataType, texts Texts, validity []byte) arrow.Array {
 
 // WrapBools makes a boolean column.
 func WrapBools(values []bool, validity []byte) arrow.Array {
-	bits := make([]byte, bitmapLen(len(values)))
-	for i, value := range values {
-		if value {
-			bitutil.SetBit(bits, i)
-		}
+	return wrap(Boolean, len(values), validity, nil, PackBools(values))
+}
+
+// PackBools makes a bitmap.
+func PackBools(values []bool) []byte {
+	const gather = 0x0102040810204080 // moves the low bit of each byte of a word to its top byte
+	bits, whole := make([]byte, bitmapLen(len(values))), len(values)/8
+	flags := unsafe.Slice((*byte)(unsafe.Pointer(unsafe.SliceData(values))), len(values))
+	for i := range whole {
+		bits[i] = byte(binary.LittleEndian.Uint64(flags[8*i:]) * gather >> 56)
 	}
-	return wrap(Boolean, len(values), validity, nil, bits)
+	for i, flag := range flags[8*whole:] {
+		bits[whole] |= flag << i
+	}
+	return bits
 }
 
 // WrapList makes a list column that shares its offsets and elements.

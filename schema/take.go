@@ -3,7 +3,6 @@ package schema
 import (
 	"github.com/apache/arrow/go/v15/arrow"
 	"github.com/apache/arrow/go/v15/arrow/array"
-	"github.com/apache/arrow/go/v15/arrow/bitutil"
 	"github.com/apache/arrow/go/v15/arrow/decimal128"
 )
 
@@ -36,11 +35,7 @@ func take(column arrow.Array, rows []int32, used *Used) arrow.Array {
 	case *Coded:
 		return column.take(rows, validity)
 	case *array.Boolean:
-		values := make([]bool, len(rows))
-		for i, row := range rows {
-			values[i] = row >= 0 && column.Value(int(row))
-		}
-		return WrapBools(values, validity)
+		return wrap(t, len(rows), validity, nil, takeBits(column.Data().Buffers()[1].Bytes(), column.Data().Offset(), rows))
 	case *array.Int32, *array.Date32, *array.Float32:
 		return WrapValues(t, takeValues(Values[int32](column), rows), validity)
 	case *array.Int64, *array.Timestamp, *array.Float64:
@@ -61,27 +56,30 @@ func take(column arrow.Array, rows []int32, used *Used) arrow.Array {
 }
 
 func takeValidity(column arrow.Array, rows []int32) []byte {
-	if column.NullN() == 0 {
-		var signs int32
-		for _, row := range rows {
-			signs |= row
-		}
-		if signs >= 0 {
-			return nil
-		}
+	if column.NullN() > 0 {
+		bitmap, offset := Validity(column)
+		return takeBits(bitmap, offset, rows)
 	}
-	validity := make([]byte, bitmapLen(len(rows)))
-	bitmap, offset := Validity(column)
+	var signs int32
+	for _, row := range rows {
+		signs |= row
+	}
+	if signs >= 0 {
+		return nil
+	}
+	return takeBits(AllValid(column.Len()), 0, rows)
+}
+
+// takeBits gives 0 for row -1.
+func takeBits(bitmap []byte, offset int, rows []int32) []byte {
+	flags := make([]bool, len(rows))
 	for i, row := range rows {
-		switch at := uint(offset + int(row)); {
-		case row < 0:
-		case len(bitmap) == 0:
-			bitutil.SetBit(validity, i)
-		default:
-			validity[i>>3] |= bitmap[at>>3] >> (at & 7) & 1 << (i & 7)
+		if row >= 0 {
+			at := uint(offset + int(row))
+			flags[i] = bitmap[at>>3]>>(at&7)&1 != 0
 		}
 	}
-	return validity
+	return PackBools(flags)
 }
 
 func takeValues[T Fixed](values []T, rows []int32) []T {

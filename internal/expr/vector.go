@@ -250,7 +250,26 @@ func (g *gathering) at(i int) (source, row int, ok bool) {
 	return source, i, source|i >= 0 && !g.sources[source].isNull(i)
 }
 
+// takeValues is gatherValues for one column, of which every row exists.
+func takeValues[T any](values []T, rows []int32) []T {
+	taken := make([]T, len(rows))
+	for i, row := range rows {
+		taken[i] = values[row]
+	}
+	return taken
+}
+
 func gatherValues[T any](g gathering) *vector {
+	if g.which == nil && len(g.rows) > 0 && slices.Min(g.rows) >= 0 && g.sources[0].mask == everyRow {
+		out := &vector{mask: everyRow, values: takeValues(read[T](g.sources[0]).values, g.rows)}
+		if nulls := g.sources[0].nulls; nulls != nil {
+			out.nulls = takeValues(nulls, g.rows)
+		}
+		if !slices.Contains(out.nulls, true) {
+			out.nulls = nil
+		}
+		return out
+	}
 	readers := make([]reader[T], len(g.sources))
 	for i, source := range g.sources {
 		readers[i] = read[T](source)

@@ -67,7 +67,10 @@ func (e *encoder) encodeChunk(column *pqschema.Column, runs []leafRun) chunk {
 	for len(runs) > 0 {
 		var n, count, held int
 		for size := int64(0); n < len(runs) && count < pageEntries && size < pageBytes; n++ {
-			count, held, size = count+runs[n].entries(), held+values[n].Len(), size+sizeOf(values[n], 0, values[n].Len())
+			count, held = count+runs[n].entries(), held+values[n].Len()
+			if entries == nil {
+				size += sizeOf(values[n], 0, values[n].Len())
+			}
 		}
 		e.content = e.content[:0]
 		if runs[0].def == nil {

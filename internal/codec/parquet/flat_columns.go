@@ -157,15 +157,11 @@ func appendTexts(texts schema.Texts, content *pageContent, first, count int) sch
 	}
 	starts, at := content.starts[first:][:count+1], len(texts.Data)
 	size := at + int(starts[count]-starts[0]) - 4*count
-	data, source := slices.Grow(texts.Data, size-at+slack)[:size+slack], content.values[:len(content.values)+slack]
+	data, source := slices.Grow(texts.Data, size-at+slack)[:size+slack], content.values
 	ends := extend(&texts.Offsets, count)
 	for i := range ends {
 		from, to := int(starts[i])+4, int(starts[i+1])
-		if to-from <= slack { // a fixed block moves faster, and the next value overwrites the surplus
-			*(*[slack]byte)(data[at:]) = [slack]byte(source[from:])
-		} else {
-			copy(data[at:], source[from:to])
-		}
+		copyText(data[at:], source[from:], to-from)
 		at += to - from
 		ends[i] = int32(at)
 	}

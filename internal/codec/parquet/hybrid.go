@@ -165,6 +165,7 @@ func appendHybrid(dst []byte, values []int16, width int) []byte {
 	return appendPacked(dst, values[packed:], width)
 }
 
+// appendPacked takes a width of up to 15 bits.
 func appendPacked(dst []byte, values []int16, width int) []byte {
 	if len(values) == 0 {
 		return dst
@@ -172,17 +173,21 @@ func appendPacked(dst []byte, values []int16, width int) []byte {
 	eights := (len(values) + 7) / 8
 	dst = binary.AppendUvarint(dst, uint64(eights)<<1|1)
 	end := len(dst) + eights*width
-	dst = slices.Grow(dst, eights*width)
-	var word uint64
-	filled := 0
-	for _, value := range values {
-		word |= uint64(value) << filled
-		if filled += width; filled >= 32 {
-			dst, word, filled = binary.LittleEndian.AppendUint32(dst, uint32(word)), word>>32, filled-32
+	dst = slices.Grow(dst, eights*width+slack)
+	w := uint(width) & 15
+	four := func(v []int16) uint64 { return uint64(v[0]) | (uint64(v[1])|(uint64(v[2])|uint64(v[3])<<w)<<w)<<w }
+	for at := len(dst); at < end; at += width {
+		var last [8]int16
+		eight := last[:]
+		if len(values) >= 8 {
+			eight, values = values[:8], values[8:]
+		} else {
+			copy(eight, values)
 		}
+		low, high := four(eight[:4]), four(eight[4:8])
+		words := dst[at : at+16]
+		binary.LittleEndian.PutUint64(words, low|high<<(4*w))
+		binary.LittleEndian.PutUint64(words[8:], high>>(64-4*w))
 	}
-	for ; len(dst) < end; word >>= 8 {
-		dst = append(dst, byte(word))
-	}
-	return dst
+	return dst[:end]
 }

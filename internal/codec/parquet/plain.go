@@ -9,6 +9,7 @@ import (
 	"github.com/apache/arrow-go/v18/parquet"
 	"github.com/apache/arrow/go/v15/arrow"
 	"github.com/apache/arrow/go/v15/arrow/array"
+	"github.com/apache/arrow/go/v15/arrow/bitutil"
 	"github.com/apache/arrow/go/v15/arrow/decimal128"
 
 	"github.com/jobrun/jobrun/schema"
@@ -37,7 +38,7 @@ func lowBits[T int32 | int64](decimals arrow.Array, t arrow.DataType) arrow.Arra
 }
 
 func appendPlain(dst []byte, columns []arrow.Array) []byte {
-	bits := 0
+	start, bits := len(dst), 0
 	for _, column := range columns {
 		switch column := column.(type) {
 		case *array.Int32, *array.Date32, *array.Float32:
@@ -49,24 +50,39 @@ func appendPlain(dst []byte, columns []arrow.Array) []byte {
 				dst = appendDecimal(dst, n)
 			}
 		case *array.Boolean:
-			for row := range column.Len() {
-				if bits%8 == 0 {
-					dst = append(dst, 0)
-				}
-				if column.Value(row) {
-					dst[len(dst)-1] |= 1 << (bits % 8)
-				}
-				bits++
+			dst = append(dst, make([]byte, (bits+column.Len()+7)/8-(bits+7)/8)...)
+			if column.Len() > 0 {
+				bitutil.CopyBitmap(column.Data().Buffers()[1].Bytes(), column.Data().Offset(), column.Len(), dst[start:], bits)
 			}
+			bits += column.Len()
 		default:
-			texts := schema.TextsOf(column)
-			for row := range column.Len() {
-				text := texts.At(row)
-				dst = append(binary.LittleEndian.AppendUint32(dst, uint32(len(text))), text...)
-			}
+			dst = appendPlainTexts(dst, schema.TextsOf(column))
 		}
 	}
 	return dst
+}
+
+func appendPlainTexts(dst []byte, texts schema.Texts) []byte {
+	at, rows := len(dst), len(texts.Offsets)-1
+	end := at + 4*rows + int(texts.Offsets[rows]-texts.Offsets[0])
+	dst = slices.Grow(dst, end-at+slack)[:end+slack]
+	for row := range rows {
+		text, length := texts.Data[texts.Offsets[row]:], int(texts.Offsets[row+1]-texts.Offsets[row])
+		binary.LittleEndian.PutUint32(dst[at:], uint32(length))
+		copyText(dst[at+4:], text, length)
+		at += 4 + length
+	}
+	return dst[:end]
+}
+
+// copyText moves a short text as a fixed block, which is faster. The destination has slack for the surplus.
+func copyText(dst, src []byte, length int) {
+	if length <= slack && len(src) >= slack {
+		block := [slack]byte(src)
+		*(*[slack]byte)(dst) = block
+	} else {
+		copy(dst, src[:length])
+	}
 }
 
 func appendDecimal(dst []byte, n decimal128.Num) []byte {
@@ -107,11 +123,16 @@ func numberBounds[T int32 | int64 | float32 | float64](columns []arrow.Array) (l
 	high := low
 	for _, column := range columns {
 		for _, value := range schema.Values[T](column) {
-			low, high = min(low, value), max(high, value)
+			switch {
+			case value >= low && value <= high:
+			case value > high:
+				high = value
+			case value < low:
+				low = value
+			default: // NaN, on whose place readers differ
+				return nil, nil
+			}
 		}
-	}
-	if math.IsNaN(float64(low)) { // readers differ on where it sorts
-		return nil, nil
 	}
 	// The format wants a zero to bound both zeros.
 	if low == 0 {

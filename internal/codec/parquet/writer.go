@@ -48,8 +48,10 @@ type Writer struct {
 	// described has the footer's entry for each group that is written, and written counts their rows.
 	described [][]byte
 	written   int64
-	offset    int64
-	err       error
+	// lastSize is a little more than the last group took in the file.
+	lastSize int
+	offset   int64
+	err      error
 }
 
 // encodedGroup is a row group whose pages are in the encoder.
@@ -132,6 +134,7 @@ func (w *Writer) endGroup() {
 		w.writeOldest()
 	}
 	records, rows, done := w.filling, w.rows, make(chan encodedGroup, 1)
+	room := cmp.Or(w.lastSize, int(w.bytes/4)) // so that the pages are seldom moved
 	w.filling, w.rows, w.bytes, w.encoding = nil, 0, 0, append(w.encoding, done)
 	go func() {
 		leaves := make([][]leafRun, w.schema.NumColumns())
@@ -143,7 +146,7 @@ func (w *Writer) endGroup() {
 			}
 		}
 		e := encoders.Get().(*encoder)
-		e.pages, e.compress = e.pages[:0], w.compress
+		e.pages, e.compress = slices.Grow(e.pages[:0], room), w.compress
 		group := encodedGroup{encoder: e, rows: rows}
 		for i, runs := range leaves {
 			group.chunks = append(group.chunks, e.encodeChunk(w.schema.Column(i), runs))
@@ -161,6 +164,7 @@ func (w *Writer) writeOldest() {
 	defer encoders.Put(group.encoder)
 	w.err = cmp.Or(w.err, w.describe(group))
 	w.write(group.encoder.pages)
+	w.lastSize = len(group.encoder.pages) * 17 / 16
 }
 
 // describe encodes the footer's entry for a group that is about to be written.
