@@ -59,11 +59,22 @@ func (f fileTask) polars() contender {
 	return c
 }
 
+func (res result) polarsWithStartUp() (runs []sample) {
+	for _, s := range res.Runs["polars"] {
+		runs = append(runs, *s.WithStartUp)
+	}
+	return runs
+}
+
 // lead is the cost of the cheaper of DuckDB and Polars over jobrun's. It is not a number if neither has run.
 func (res result) lead(of func(sample) float64) float64 {
+	polars := res.Runs["polars"]
+	if res.Workload == "range" { // it is so short that half of jobrun's time is its own start
+		polars = res.polarsWithStartUp()
+	}
 	var peers []float64
-	for _, peer := range []string{"duckdb", "polars"} {
-		if runs := res.Runs[peer]; runs != nil {
+	for _, runs := range [][]sample{res.Runs["duckdb"], polars} {
+		if runs != nil {
 			peers = append(peers, median(runs, of))
 		}
 	}
@@ -93,13 +104,10 @@ func printSummary(out io.Writer, results []result) {
 	}
 	meanWall, meanCPU := 1.0, 1.0
 	for _, res := range results {
-		var started []sample
-		for _, s := range res.Runs["polars"] {
-			started = append(started, *s.WithStartUp)
-		}
 		inWall, inCPU := res.lead(seconds), res.lead(cpuSeconds)
 		row("`"+res.Workload+"`", times(res.Runs[ours]), fmt.Sprintf("%.0f", median(res.Runs[ours], memory.of)/1e6),
-			times(res.Runs["duckdb"]), times(res.Runs["polars"]), times(started), fmt.Sprintf("%.2f", inWall), fmt.Sprintf("%.2f", inCPU))
+			times(res.Runs["duckdb"]), times(res.Runs["polars"]), times(res.polarsWithStartUp()),
+			fmt.Sprintf("%.2f", inWall), fmt.Sprintf("%.2f", inCPU))
 		meanWall *= math.Pow(inWall, 1/float64(len(results)))
 		meanCPU *= math.Pow(inCPU, 1/float64(len(results)))
 	}

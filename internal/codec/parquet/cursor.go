@@ -78,7 +78,7 @@ func (c *cursor) open() (chunkReader, error) {
 	if err := verifyChecksums(chunk, pages); err != nil {
 		return nil, err
 	}
-	isRare := func(p page) bool { return !p.isCommon(c.leaf.depth) }
+	isRare := func(p page) bool { return !p.isCommon(c.leaf.depth) || p.kind == dataPageV2 }
 	if slices.ContainsFunc(pages, c.group.isLarge) && !slices.ContainsFunc(pages, isRare) {
 		column := c.group.footer.Schema.Column(c.leaf.column)
 		if stream := newStream(chunk, pages, column, c.meta.Compression()); stream != nil {

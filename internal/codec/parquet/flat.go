@@ -63,7 +63,7 @@ func newFlatChunk(leaf *node, stored *io.SectionReader, pages []page, compressio
 	var row int64
 	for i, p := range pages {
 		// Old versions of parquet-java understate a chunk's size, which the library allows for.
-		if p.kind != dataPage || !p.isCommon(leaf.depth) || p.start+int64(p.storedSize) > stored.Size() {
+		if p.kind == dictionaryPage || !p.isCommon(leaf.depth) || p.start+int64(p.storedSize) > stored.Size() {
 			return nil
 		}
 		c.pages[i] = flatPage{page: p, first: row, end: row + int64(p.values)}
@@ -118,16 +118,24 @@ func (c *flatChunk) unpack(p page) (*[]byte, error) {
 	if p.hasChecksum && crc32.ChecksumIEEE(*stored) != p.checksum {
 		return nil, errChecksum
 	}
-	buffer := getBuffer(int(p.size))
-	content, err := compress.Decode(c.codec, *buffer, *stored)
-	if err != nil {
-		return nil, err
-	}
-	if len(content) != len(*buffer) {
+	levels := int(p.repSize) + int(p.defSize)
+	if p.repSize < 0 || p.defSize < 0 || levels > int(min(p.size, p.storedSize)) {
 		return nil, errPageContent
 	}
-	if len(content) > 0 && &content[0] != &(*buffer)[0] {
-		copy(*buffer, content)
+	buffer := getBuffer(int(p.size))
+	copy(*buffer, (*stored)[:levels])
+	content, rest := (*stored)[levels:], (*buffer)[levels:]
+	if !p.uncompressed {
+		var err error
+		if content, err = compress.Decode(c.codec, rest, content); err != nil {
+			return nil, err
+		}
+	}
+	if len(content) != len(rest) {
+		return nil, errPageContent
+	}
+	if len(content) > 0 && &content[0] != &rest[0] {
+		copy(rest, content)
 	}
 	return buffer, nil
 }
@@ -139,11 +147,14 @@ func (c *flatChunk) load(p page) (_ *pageContent, err error) {
 		return nil, err
 	}
 	content, count := &pageContent{buffer: buffer, values: *buffer}, int(p.values)
+	levels := (*buffer)[p.repSize:][:p.defSize]
+	content.values = content.values[p.repSize+p.defSize:]
 	if p.kind == dataPage && c.leaf.def > 0 {
-		var levels []byte
 		if levels, content.values, err = cutPrefixed(content.values); err != nil {
 			return nil, err
 		}
+	}
+	if p.kind != dictionaryPage && c.leaf.def > 0 {
 		if content.validity, err = (&hybrid{data: levels, width: 1}).readBitmap(count); err != nil {
 			return nil, err
 		}

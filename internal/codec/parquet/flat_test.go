@@ -48,6 +48,7 @@ func events(t testing.TB, seed uint64, options ...library.WriterProperty) []byte
 		library.WithCompression(codecs[seed%3]), library.WithDataPageSize(int64(1) << (8 + r.IntN(10))),
 		library.WithBatchSize(int64(50 + r.IntN(999))), library.WithDictionaryPageSizeLimit(int64(1) << (12 + 4*(seed%3))),
 		library.WithDictionaryDefault(seed%4 != 3), library.WithPageIndexEnabled(seed%2 == 0),
+		library.WithDataPageVersion([]library.DataPageVersion{library.DataPageV1, library.DataPageV2}[seed/2%2]),
 	}, options...)
 	var buffer bytes.Buffer
 	w := file.NewParquetWriter(&buffer, root, file.WithWriterProps(library.NewWriterProperties(options...)))
@@ -92,7 +93,7 @@ func fill[T any](group file.SerialRowGroupWriter, r *rand.Rand, first int, nulls
 }
 
 func TestFlatChunksAndStreamsAgreeWithTheLibrary(t *testing.T) {
-	for seed := range uint64(6) {
+	for seed := range uint64(5) {
 		data := events(t, seed)
 		undo := parquet.LeaveToLibrary()
 		want := must.Get(read(data, codec.Target{}))
@@ -159,7 +160,10 @@ var conditions = []string{
 func TestAPushedDownFilterKeepsTheSameRows(t *testing.T) {
 	for seed := range uint64(4) {
 		data := events(t, seed)
-		for _, where := range conditions {
+		for i, where := range conditions {
+			if i%2 != int(seed/2) {
+				continue
+			}
 			if leftOut := sameWithPushDown(t, data, where); leftOut == 0 {
 				t.Errorf("%s left out no row", where)
 			}

@@ -16,7 +16,7 @@ import (
 // The library neither writes nor verifies the checksums of pages, and does not export their
 // headers. This file does both, by PageHeader in the format's parquet.thrift.
 
-const dataPage, dictionaryPage = 0, 2
+const dataPage, dictionaryPage, dataPageV2 = 0, 2, 3
 
 // maxPage bounds what a header can make us allocate.
 const maxPage = 256 << 20
@@ -29,12 +29,14 @@ type pageHeader struct {
 	// length is that of the whole header.
 	length int
 	// values is the number of values, or of a dictionary's entries.
-	values int32
-	// These have a meaning only for a dictionary and a data page of the first version.
+	values   int32
 	encoding parquet.Encoding
 	// levelEncodings are those of the definition and the repetition levels.
 	levelEncodings [2]parquet.Encoding
 	extremes       extremes
+	// A page of the second version starts with its levels, which are not compressed. Its values need not be either.
+	defSize, repSize int32
+	uncompressed     bool
 }
 
 func newProtocol(data *bytes.Buffer) thrift.TProtocol {
@@ -45,8 +47,8 @@ func newProtocol(data *bytes.Buffer) thrift.TProtocol {
 func parsePageHeader(data []byte) (h pageHeader, err error) {
 	ctx, rest := context.Background(), bytes.NewBuffer(data)
 	protocol := newProtocol(rest)
-	const statisticsField = 5
-	details := [4]int32{-1}
+	const statisticsField, isCompressedField, statisticsFieldV2 = 5, 7, 8
+	details := [6]int32{-1}
 	err = readStruct(protocol, func(id int16, kind thrift.TType) (err error) {
 		switch {
 		case kind == thrift.I32 && id >= 1 && id <= 3:
@@ -57,8 +59,13 @@ func parsePageHeader(data []byte) (h pageHeader, err error) {
 			h.checksum, h.hasChecksum = uint32(checksum), true
 		case kind == thrift.STRUCT:
 			err = readStruct(protocol, func(id int16, kind thrift.TType) (err error) {
-				if id == statisticsField && kind == thrift.STRUCT {
+				if kind == thrift.STRUCT && (id == statisticsField || id == statisticsFieldV2) {
 					return h.extremes.read(protocol)
+				}
+				if id == isCompressedField && kind == thrift.BOOL {
+					compressed, err := protocol.ReadBool(ctx)
+					h.uncompressed = !compressed
+					return err
 				}
 				if id < 1 || int(id) > len(details) || kind != thrift.I32 {
 					return protocol.Skip(ctx, kind)
@@ -73,6 +80,10 @@ func parsePageHeader(data []byte) (h pageHeader, err error) {
 	})
 	h.length, h.values, h.encoding = len(data)-rest.Len(), details[0], parquet.Encoding(details[1])
 	h.levelEncodings = [2]parquet.Encoding{parquet.Encoding(details[2]), parquet.Encoding(details[3])}
+	if h.kind == dataPageV2 {
+		h.encoding, h.defSize, h.repSize = parquet.Encoding(details[3]), details[4], details[5]
+		h.levelEncodings = [2]parquet.Encoding{parquet.Encodings.RLE, parquet.Encodings.RLE}
+	}
 	return h, err
 }
 
@@ -169,13 +180,15 @@ func (p page) isCommon(d depth) bool {
 	hybrid := (d.def == 0 || p.levelEncodings[0] == parquet.Encodings.RLE) && (d.rep == 0 || p.levelEncodings[1] == parquet.Encodings.RLE)
 	switch p.encoding {
 	case parquet.Encodings.Plain, parquet.Encodings.PlainDict, parquet.Encodings.RLEDict:
-		return p.kind == dictionaryPage || p.kind == dataPage && hybrid
+		return p.kind == dictionaryPage || (p.kind == dataPage || p.kind == dataPageV2) && hybrid
 	}
 	return false
 }
 
 // isCoded reports whether a common page has indices into the dictionary.
-func (p page) isCoded() bool { return p.kind == dataPage && p.encoding != parquet.Encodings.Plain }
+func (p page) isCoded() bool {
+	return p.kind != dictionaryPage && p.encoding != parquet.Encodings.Plain
+}
 
 // listPages reads the headers of a column chunk with the given number of values.
 func listPages(chunk *io.SectionReader, values int64) (pages []page, err error) {
