@@ -20,9 +20,10 @@ var (
 
 // PlanRequests implements [request.Requester].
 func (c *Connection) PlanRequests(p *components.Plan, _ *request.Address) request.Protocol {
-	for _, key := range []string{"subject", "queue", "topic", "path", "method", "headers", "format", "reply_format"} {
+	request.Allow(p, "eFTL, which goes to the subscribers whose matcher it meets")
+	for _, key := range []string{"format", "reply_format"} {
 		if p.Given(key) {
-			p.Fault(key, "%s is not for eFTL, where a request is a message of fields that goes to the subscribers who match it", key)
+			p.Fault(key, "%s is not for eFTL, whose messages have typed fields", key)
 		}
 	}
 	return func(arrow.Record) (request.Send, []schema.RowError) { return sendRequests, nil }

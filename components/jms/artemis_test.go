@@ -25,6 +25,7 @@ func artemisKeepsItsPromises(t *testing.T, mq *testserver.Artemis, at port) {
 	t.Run("topic", func(t *testing.T) { componenttest.TestSource(t, inputContract(at, "topic", false)) })
 	t.Run("a list of queues", func(t *testing.T) { readsAListOfQueues(t, at) })
 	t.Run("replies", func(t *testing.T) { getsReplies(t, at) })
+	t.Run("requests", func(t *testing.T) { answersRequests(t, at) })
 	t.Run("an edited durable", func(t *testing.T) { editDurables(t, at.client, at.url()) })
 	t.Run("what is confirmed outlasts a kill, in order, also in page files", func(t *testing.T) {
 		f := newFolder(t, at.url())

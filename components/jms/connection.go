@@ -40,6 +40,7 @@ type Connection struct {
 	headers           []string // of CONNECT, without the login
 	tls               *tls.Config
 	embedded          *embedded
+	replyQueues       replyQueues
 }
 
 // Plan works out the brokers and the login.

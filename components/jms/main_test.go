@@ -16,6 +16,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/jobrun/jobrun/components/file"
+	"github.com/jobrun/jobrun/components/internal/request"
 	"github.com/jobrun/jobrun/components/jms"
 	"github.com/jobrun/jobrun/components/transform"
 	"github.com/jobrun/jobrun/executor"
@@ -87,7 +88,7 @@ func (f *folder) load(connection string, components ...string) (*executor.Job, e
 	text := fmt.Sprintf("name: test\ntimeout: 2m\nparams: {url: null, q: null, password: null}\nconnections:\n  mq: {type: jms, %s}\ncomponents:\n  %s\n",
 		connection, strings.Join(components, "\n  "))
 	return executor.Load(filepath.Join(f.dir, "job.yaml"), executor.Options{
-		Types: slices.Concat(jms.Types(), file.Types(), transform.Types()),
+		Types: slices.Concat(jms.Types(), request.Types(), file.Types(), transform.Types()),
 		Text:  []byte(text), Params: f.params, StateDir: cmp.Or(f.state, f.t.TempDir()), Executors: 4,
 		Log: slog.New(slog.NewTextHandler(f.t.Output(), &slog.HandlerOptions{Level: slog.LevelWarn})),
 	})

@@ -17,6 +17,7 @@ func TestRabbitMQ(t *testing.T) {
 	restart := func(t *testing.T) { mq.Restart(t) }
 
 	t.Run("replies", func(t *testing.T) { getsReplies(t, stompPort(client)) })
+	t.Run("requests", func(t *testing.T) { answersRequests(t, stompPort(client)) })
 	t.Run("a list of queues", func(t *testing.T) { readsAListOfQueues(t, stompPort(client)) })
 	t.Run("output", func(t *testing.T) {
 		sink := outputContract(stompPort(client))

@@ -19,7 +19,7 @@ var _ request.Requester = (*Connection)(nil)
 
 // PlanRequests implements [request.Requester].
 func (c *Connection) PlanRequests(p *components.Plan, given *request.Address) request.Protocol {
-	forbid(p, "is not for NATS, where a request goes to a subject", "queue", "topic", "path", "method")
+	request.Allow(p, "NATS", "subject", "headers")
 	if c.streaming() {
 		p.Fault("connection", "NATS Streaming has no requests; use a connection without cluster_id")
 	}

@@ -135,7 +135,7 @@ func TestCheckRefusesBadRequestsAndAddresses(t *testing.T) {
 	t.Parallel()
 	const in = "\n\tin: {type: nats_input, connection: bus, schema: {id: long}, subject: 'a.>'}\n\tout: {type: collect, from: ask}\n\task: "
 	for body, want := range map[string]string{
-		asking(1, "queue: q"):                          "is not for NATS",
+		asking(1, "queue: q"):                          "not for a request over NATS",
 		asking(1, "subject: x, timeout: 30s"):          "response_timeout",
 		asking(1, "subject: x, columns: id"):           "not both",
 		asking(1, "subject: x, reply_format: parquet"): "is for files",

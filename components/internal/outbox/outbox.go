@@ -170,13 +170,17 @@ func (o *Outbox[M]) Rewind(first int) {
 	}
 }
 
-// Finish reports the rejects and duplicates, once no message is pending.
-func (o *Outbox[M]) Finish(out *components.Output) {
-	var rejects []schema.RowError
+// Rejects returns the rejected rows in ascending order.
+func (o *Outbox[M]) Rejects() (rejects []schema.RowError) {
 	for _, row := range slices.Sorted(maps.Keys(o.rejects)) {
 		rejects = append(rejects, schema.RowError{Row: row, Err: o.rejects[row]})
 	}
-	out.Reject(o.Batch, rejects...)
+	return rejects
+}
+
+// Finish reports the rejects and duplicates, once no message is pending.
+func (o *Outbox[M]) Finish(out *components.Output) {
+	out.Reject(o.Batch, o.Rejects()...)
 	for i := range o.Messages {
 		if m := &o.Messages[i]; m.Duplicate {
 			out.Duplicates += int(m.End - m.Row)

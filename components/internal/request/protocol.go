@@ -6,6 +6,8 @@ package request
 
 import (
 	"context"
+	"reflect"
+	"slices"
 
 	"github.com/apache/arrow/go/v15/arrow"
 
@@ -15,7 +17,7 @@ import (
 
 // Requester is a connection that can carry requests.
 type Requester interface {
-	// PlanRequests checks the address, and reports to p any of its settings that the protocol lacks.
+	// PlanRequests checks the address. It calls [Allow] with the settings that the protocol has.
 	PlanRequests(p *components.Plan, to *Address) Protocol
 	// RequestsReach reports whether a source is sure to receive each request of a transform, whose plan is asker.
 	RequestsReach(t *Transform, asker, source *components.Plan) bool
@@ -37,6 +39,15 @@ type Address struct {
 	Headers components.Map[components.Template] `yaml:"headers" doc:"Headers and their templates. A row whose value is null goes without that header."`
 	// Text says that the bodies are text.
 	Text bool
+}
+
+// Allow refuses each setting of [Address] but the given ones, which are those that a protocol has.
+func Allow(p *components.Plan, protocol string, keys ...string) {
+	for field := range reflect.TypeFor[Address]().Fields() {
+		if key := field.Tag.Get("yaml"); key != "" && p.Given(key) && !slices.Contains(keys, key) {
+			p.Fault(key, "%s is not for a request over %s", key, protocol)
+		}
+	}
 }
 
 // Protocol fills in the address for each row of a batch, and returns the rows that have none. It runs on all executors at once.
