@@ -21,6 +21,7 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/jobrun/jobrun/components"
+	"github.com/jobrun/jobrun/components/internal/sqldb"
 )
 
 // Connection is the settings of a database.
@@ -64,15 +65,21 @@ func (*Connection) PlanStatements(p *components.Plan, statements []components.Ex
 	return syntax.PlanStatements(p, statements)
 }
 
-// sameDatabase reports whether two connections log in to one database as one user.
-func (c *Connection) sameDatabase(other *Connection) bool {
-	return slices.Equal(c.URLs, other.URLs) && c.Username == other.Username
-}
+// database is the [sqldb.Database] of a connection.
+type database struct{ connection *Connection }
+
+func (d database) Connection() components.Connection { return d.connection }
+func (d database) Sound() bool                       { return d.connection.sound }
+func (d database) Identity() string                  { return sqldb.Identity(&d.connection.Endpoint) }
+func (database) Syntax() *sqldb.Syntax               { return syntax }
 
 // routes reads the settings anew, with the files that they name, since a password may have been rotated.
 func (c *Connection) routes() (routes []route, _ error) {
 	for _, setting := range c.URLs {
 		text := c.Reread(string(setting))
+		if rest, isJDBC := strings.CutPrefix(text, "jdbc:"); isJDBC {
+			text = fromJDBC(rest)
+		}
 		if c.Username != "" {
 			text = withSetting(text, "user", c.Username)
 		}
@@ -107,6 +114,37 @@ func parseConfig(text string) (*pgconn.Config, error) {
 			"as in postgres://user@localhost:5432/database?sslmode=verify-full")
 	}
 	return config, cmp.Or(checkName(config.User), checkName(config.Database))
+}
+
+// fromJDBC rewrites the parameters that only the JDBC driver has. It drops those that tune that driver,
+// which unlike libpq's have a capital letter.
+func fromJDBC(text string) string {
+	address, list, _ := strings.Cut(text, "?")
+	if name := strings.TrimPrefix(address, "postgresql:"); !strings.HasPrefix(name, "//") {
+		address = "postgresql://localhost/" + name
+	}
+	for parameter := range strings.SplitSeq(list, "&") {
+		key, escaped, _ := strings.Cut(parameter, "=")
+		value, err := url.QueryUnescape(escaped)
+		if err != nil {
+			value = escaped
+		}
+		switch {
+		case key == "currentSchema":
+			address = withSetting(address, "search_path", value)
+		case key == "ApplicationName":
+			address = withSetting(address, "application_name", value)
+		case key == "targetServerType":
+			kinds := strings.NewReplacer("master", "primary", "slave", "standby", "secondary", "standby",
+				"preferSlave", "prefer-standby", "preferSecondary", "prefer-standby", "preferPrimary", "any")
+			address = withSetting(address, "target_session_attrs", kinds.Replace(value))
+		case key == "ssl" && value != "false" && !strings.Contains(list, "sslmode="):
+			address = withSetting(address, "sslmode", "verify-full")
+		case key == strings.ToLower(key) && !slices.Contains([]string{"", "ssl", "sslfactory", "stringtype"}, key):
+			address = withSetting(address, key, value)
+		}
+	}
+	return address
 }
 
 // withSetting overrides one setting of a URL, or of libpq's other form, which is a list of key=value.

@@ -1,87 +1,25 @@
 package postgres
 
 import (
-	"bytes"
-	"context"
 	"strings"
 
 	"github.com/apache/arrow/go/v15/arrow"
 	"github.com/jackc/pgx/v5/pgtype"
 
-	"github.com/jobrun/jobrun/components"
-	"github.com/jobrun/jobrun/components/dryrun"
-	"github.com/jobrun/jobrun/internal/codec"
-	"github.com/jobrun/jobrun/internal/codec/json"
-	"github.com/jobrun/jobrun/schema"
+	"github.com/jobrun/jobrun/components/internal/sqldb"
 )
 
-// No text of a server holds either of these bytes.
-const (
-	valueEnd  = "\x00"
-	nullValue = "\xff"
-)
-
-// resultEncoder spells rows as the values of a query's result.
-type resultEncoder struct{}
-
-func (resultEncoder) Encode(record arrow.Record, out *codec.Messages) []schema.RowError {
-	return codec.EncodeRows(int(record.NumRows()), out, func(dst []byte, row int) ([]byte, error) {
-		for _, column := range record.Columns() {
-			if column.IsNull(row) {
-				dst = append(dst, nullValue...)
-			} else {
-				dst = schema.AppendText(dst, column, row)
-			}
-			dst = append(dst, valueEnd...)
-		}
-		return dst, nil
-	})
-}
-
-// Simulate implements [dryrun.Simulator].
-func (in *Input) Simulate(*components.Plan) (dryrun.Simulation, bool) {
-	var encoder components.Encoder = resultEncoder{}
-	var err error
-	if in.decoder.json != nil {
-		encoder, err = json.NewEncoder(in.Schema, json.Options{})
-	}
-	return dryrun.Simulation{Columns: in.Schema, Encoder: encoder, Chunk: in.simulatedChunk}, err == nil
-}
-
-func (in *Input) simulatedChunk(first int64, bodies [][]byte) components.Chunk {
-	r := &rows{decoder: in.decoder, width: in.decoder.width(), source: in.name, before: first - 1}
-	values := make([][]byte, r.width)
-	var err error
-	for _, body := range bodies {
-		for i := range values {
-			if values[i], body, _ = bytes.Cut(body, []byte(valueEnd)); string(values[i]) == nullValue {
-				values[i] = nil
-			}
-		}
-		if err = r.add(values); err != nil {
-			break
-		}
-	}
-	return components.Chunk{Decode: func(out *components.Output) error {
-		if err == nil {
-			in.metadata.Emit(out, in.decoder.decode(r), r, r.number)
-		}
-		return err
-	}}
-}
-
-// OpenDry implements [dryrun.Sink], for a table such as create_table makes.
-func (o *Output) OpenDry(_ context.Context, run *components.Run) (dryrun.Mode, error) {
-	o.run = run
+// Rehearse implements [sqldb.Target].
+func (t *target) Rehearse() error {
 	types := map[arrow.Type]uint32{
 		arrow.BOOL: pgtype.BoolOID, arrow.INT32: pgtype.Int4OID, arrow.INT64: pgtype.Int8OID, arrow.FLOAT32: pgtype.Float4OID,
 		arrow.FLOAT64: pgtype.Float8OID, arrow.DECIMAL128: pgtype.NumericOID, arrow.STRING: pgtype.TextOID, arrow.BINARY: pgtype.ByteaOID,
 		arrow.DATE32: pgtype.DateOID, arrow.TIMESTAMP: pgtype.TimestamptzOID, arrow.STRUCT: pgtype.JSONBOID, arrow.LIST: pgtype.JSONBOID,
 	}
 	var columns []column
-	for _, field := range o.input.Fields() {
+	for _, field := range t.Fields {
 		c := column{name: field.Name, declaration: sqlType(field.Type), typeOID: types[field.Type.ID()], modifier: -1}
-		if list, isList := field.Type.(*arrow.ListType); isList && !isNested(list.Elem()) {
+		if list, isList := field.Type.(*arrow.ListType); isList && !sqldb.IsNested(list.Elem()) {
 			c.typeOID, c.isArray = types[list.Elem().ID()], true
 		}
 		if strings.TrimSuffix(c.declaration, "[]") == "timestamp" {
@@ -90,5 +28,5 @@ func (o *Output) OpenDry(_ context.Context, run *components.Run) (dryrun.Mode, e
 		c.takesText = c.typeOID == pgtype.TextOID
 		columns = append(columns, c)
 	}
-	return dryrun.Mode{}, o.planEncoder(columns, o.Mode == "upsert")
+	return t.planEncoder(columns, t.Keyed())
 }

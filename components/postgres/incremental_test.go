@@ -9,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/jobrun/jobrun/components/internal/sqldb"
 	rt "github.com/jobrun/jobrun/internal/codec/roundtrip"
 	"github.com/jobrun/jobrun/internal/must"
 	"github.com/jobrun/jobrun/internal/state"
@@ -36,8 +37,8 @@ func (b *bed) startOver(changed string) {
 }
 
 func lateCommits(b *bed) {
-	defer func(wait time.Duration, ties int) { shortWait, maxTies = wait, ties }(shortWait, maxTies)
-	shortWait, maxTies = time.Millisecond, 3
+	defer func(wait time.Duration, ties int) { sqldb.ShortWait, sqldb.MaxTies = wait, ties }(sqldb.ShortWait, sqldb.MaxTies)
+	sqldb.ShortWait, sqldb.MaxTies = time.Millisecond, 3
 	b.sql(`CREATE ROLE reader LOGIN PASSWORD 'reader'; GRANT USAGE ON SCHEMA public TO reader;
 		ALTER DEFAULT PRIVILEGES IN SCHEMA public GRANT SELECT ON TABLES TO reader`)
 	b.connection += ", username: reader, password: reader"
@@ -96,8 +97,8 @@ func lateCommits(b *bed) {
 
 // everyRowIsReadOnce mixes runs with transactions that commit in any order, ties, and values in the future.
 func everyRowIsReadOnce(b *bed) {
-	defer func(usual time.Duration) { shortWait = usual }(shortWait)
-	shortWait, b.settings = 0, "batch: {rows: 2}"
+	defer func(usual time.Duration) { sqldb.ShortWait = usual }(sqldb.ShortWait)
+	sqldb.ShortWait, b.settings = 0, "batch: {rows: 2}"
 	random := rand.New(rand.NewPCG(1, 2))
 	b.startOver("timestamptz")
 	sessions := []func(string){b.session(), b.session(), b.session()}
@@ -161,8 +162,8 @@ func valuesBeyondTheClock(b *bed) {
 	b.next("aa")
 	b.next("")
 
-	defer func(usual int) { maxTies = usual }(maxTies)
-	maxTies = 3
+	defer func(usual int) { sqldb.MaxTies = usual }(sqldb.MaxTies)
+	sqldb.MaxTies = 3
 	b.sql("INSERT INTO t SELECT 'n', 'NaN' FROM generate_series(1, 9000)")
 	b.settings = "memory: 1MiB"
 	b.nextFails("raise memory")

@@ -8,6 +8,7 @@ import (
 
 	"github.com/jobrun/jobrun/components"
 	"github.com/jobrun/jobrun/components/componenttest"
+	"github.com/jobrun/jobrun/components/internal/sqldb"
 	"github.com/jobrun/jobrun/executor"
 	rt "github.com/jobrun/jobrun/internal/codec/roundtrip"
 )
@@ -52,8 +53,8 @@ func theQuerysOwnTypes(b *bed) {
 }
 
 func incremental(b *bed) {
-	defer func(usual int) { maxTies = usual }(maxTies)
-	maxTies = 3
+	defer func(usual int) { sqldb.MaxTies = usual }(sqldb.MaxTies)
+	sqldb.MaxTies = 3
 	b.sql("CREATE TABLE t (name text, changed int)")
 	next := func(insert, want string) {
 		b.Helper()

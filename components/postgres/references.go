@@ -1,9 +1,7 @@
 package postgres
 
 import (
-	"bytes"
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"strconv"
@@ -11,9 +9,6 @@ import (
 
 	"github.com/jobrun/jobrun/internal/codec"
 )
-
-// In a table that refers to itself, a row may refer to a later one. The server checks a foreign key at the end of
-// a statement, so such rows must go in one statement with those that they refer to, and without any bad row.
 
 // selfReference is a foreign key from a table to itself, all of whose columns are in the input.
 type selfReference struct {
@@ -72,9 +67,9 @@ func (p *writePlan) orphanStatements(declarations []string, columns, format stri
 	}
 }
 
-// findOrphans takes rows whose values the server has been able to read.
-func (w *writer) findOrphans(ctx context.Context, encoded *codec.Messages, rows []int) (map[int]bool, error) {
-	orphans, statements := map[int]bool{}, w.output.statements.orphans
+// FindOrphans implements [sqldb.OrphanFinder].
+func (w *writer) FindOrphans(ctx context.Context, encoded *codec.Messages, rows []int) (map[int]bool, error) {
+	orphans, statements := map[int]bool{}, w.target.statements.orphans
 	if statements.fill == "" {
 		return orphans, nil
 	}
@@ -93,103 +88,4 @@ func (w *writer) findOrphans(ctx context.Context, encoded *codec.Messages, rows 
 		orphans[rows[place-1]] = true
 	}
 	return orphans, nil
-}
-
-// writeAll is write for rows after which none will come that they could refer to.
-func (w *writer) writeAll(ctx context.Context, encoded *codec.Messages, rows []int, refuse refuser) error {
-	if w.output.facts.selfReferences == nil {
-		return w.write(ctx, encoded, rows, refuse)
-	}
-	left, err := w.writeLinked(ctx, encoded, rows, refuse)
-	if err != nil || len(left) == 0 {
-		return err
-	}
-	return w.write(ctx, encoded, left, refuse)
-}
-
-// writeLinked writes all the rows that it can, and returns those that are left because they refer to a missing one.
-// For an upsert it also returns the rows after them, which must be written again if the last row of a key is to win.
-func (w *writer) writeLinked(ctx context.Context, encoded *codec.Messages, rows []int, refuse refuser) ([]int, error) {
-	refused, orphans := map[int]bool{}, map[int]bool{}
-	for attempt, before := rows, len(rows)+1; ; {
-		var waiting []int
-		err := w.write(ctx, encoded, attempt, func(row int, reason error) error {
-			if w.lacksReferred(reason) {
-				waiting = append(waiting, row)
-				return nil
-			}
-			refused[row] = true
-			return refuse(row, reason)
-		})
-		for row := range orphans {
-			waiting = append(waiting, row)
-		}
-		if err != nil || len(waiting) == 0 {
-			return nil, err
-		}
-		slices.Sort(waiting)
-		left := waiting
-		if w.output.Mode == "upsert" {
-			left = slices.DeleteFunc(slices.Clone(rows), func(row int) bool { return row < waiting[0] || refused[row] })
-		}
-		if len(waiting) >= before || len(waiting) == len(orphans) {
-			return left, nil
-		}
-		before = len(waiting)
-		if orphans, err = w.findOrphans(ctx, encoded, waiting); err != nil {
-			return nil, err
-		}
-		attempt = slices.DeleteFunc(left, func(row int) bool { return orphans[row] })
-	}
-}
-
-func (w *writer) lacksReferred(reason error) bool {
-	refusal, ok := errors.AsType[serverError](reason)
-	isBroken := func(r selfReference) bool { return r.constraint == refusal.ConstraintName }
-	return ok && refusal.is("23503") && slices.ContainsFunc(w.output.facts.selfReferences, isBroken)
-}
-
-// heldRows joins the batches of a run that ends, with what a reject needs to say about each row.
-type heldRows struct {
-	encoded      codec.Messages
-	numbers      []int // in the spool
-	places, data [][]byte
-	// size is about the bytes that all this takes, and carried is how many of them an attempt to write has left over.
-	size, carried int64
-}
-
-func (h *heldRows) add(e *encoder, number int, encoded, place, data []byte) {
-	const overhead = 80
-	row := len(h.numbers)
-	h.encoded.Data = e.appendRenumbered(h.encoded.Data, encoded, row)
-	h.encoded.End(row)
-	h.numbers, h.places, h.data = append(h.numbers, number), append(h.places, bytes.Clone(place)), append(h.data, bytes.Clone(data))
-	h.size += int64(overhead + len(encoded) + len(place) + len(data))
-}
-
-func (t *tableLoad) refuseHeld(row int, reason error) error {
-	return t.refuse(t.held.numbers[row], t.held.places[row], t.held.data[row], reason)
-}
-
-// relieve writes the held rows once they are many, and keeps those that wait for a later one.
-func (t *tableLoad) relieve(ctx context.Context) error {
-	o, held := t.output, &t.held
-	if held.size < held.carried+min(o.memory/4, 32<<20) {
-		return nil
-	}
-	left, err := t.writer.writeLinked(ctx, &held.encoded, allRows(&held.encoded), t.refuseHeld)
-	if err != nil {
-		return err
-	}
-	var kept heldRows
-	for _, row := range left {
-		kept.add(o.encoder, held.numbers[row], held.encoded.At(row), held.places[row], held.data[row])
-	}
-	kept.carried = kept.size
-	t.held = kept
-	if kept.size > o.memory {
-		return fmt.Errorf("more rows than memory allows wait for one that table %s does not have yet, the first being %s; "+
-			"sort the rows so that those referred to come first, or raise memory", o.table, kept.places[0])
-	}
-	return nil
 }

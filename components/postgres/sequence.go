@@ -64,12 +64,12 @@ func (f *tableFacts) moveSequences(table string) (statements string) {
 
 // blameSequence returns an error if a row was refused for the id that a sequence gave it, which is no fault of the row.
 func (w *writer) blameSequence(ctx context.Context, refusal serverError) error {
-	for _, s := range w.output.facts.sequences {
+	for _, s := range w.target.facts.sequences {
 		switch {
 		case s.column != nil:
 		case refusal.is("23505") && slices.Contains(s.unique, refusal.ConstraintName):
 			return fmt.Errorf("sequence %s is behind the ids in table %s; move it on with setval: %w",
-				s.name, w.output.table, refusal)
+				s.name, w.target.table, refusal)
 		case refusal.is("22003") && s.width != "8" && s.movable:
 			outgrown, err := w.session.exec(ctx, guarded("SELECT abs(last_value) >= 2 ^ (8 * "+s.width+" - 1) FROM "+s.name+";"))
 			if err != nil {
@@ -77,7 +77,7 @@ func (w *writer) blameSequence(ctx context.Context, refusal serverError) error {
 			}
 			if outgrown == "t" {
 				return fmt.Errorf("sequence %s has outgrown its column in table %s; make that a bigint: %w",
-					s.name, w.output.table, refusal)
+					s.name, w.target.table, refusal)
 			}
 		}
 	}

@@ -8,6 +8,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/jobrun/jobrun/components/internal/sqldb"
 	rt "github.com/jobrun/jobrun/internal/codec/roundtrip"
 	"github.com/jobrun/jobrun/internal/must"
 	"github.com/jobrun/jobrun/internal/testserver"
@@ -40,8 +41,8 @@ func settingsAsInLibpq(b *bed) {
 }
 
 func TestWithAStandby(t *testing.T) {
-	defer func(usual time.Duration) { shortWait = usual }(shortWait)
-	shortWait = time.Millisecond
+	defer func(usual time.Duration) { sqldb.ShortWait = usual }(sqldb.ShortWait)
+	sqldb.ShortWait = time.Millisecond
 	primary := testserver.StartPostgres(t, nil)
 	b := &bed{T: t, server: primary, dir: t.TempDir()}
 	b.sql("CREATE TABLE t (name text, changed serial); CREATE TABLE u (id int)")

@@ -96,8 +96,7 @@ func (c *conn) interrupt(finished <-chan struct{}) {
 	}
 }
 
-// pollInterval is how often the server is asked about something that it does not announce.
-const pollInterval = 20 * time.Millisecond
+const pollInterval = sqldb.PollInterval
 
 func asBytes(params []any) [][]byte {
 	values := make([][]byte, len(params))

@@ -16,11 +16,13 @@ type statements struct {
 	staging string
 	// write takes the rows as COPY data.
 	write string
+	// staged and seen are those of [sqldb.Table].
+	staged, seen string
 	// reset readies the transaction for another write.
 	reset string
 	// finish follows the last row of a run that ends.
 	finish string
-	// orphans is for a table that refers to itself; see [writer.findOrphans].
+	// orphans is for a table that refers to itself; see [writer.FindOrphans].
 	orphans orphanStatements
 }
 
@@ -75,6 +77,8 @@ type writePlan struct {
 	fields []arrow.Field
 	key    *upsertKey // nil unless it is an upsert
 	stream bool
+	// merged says that the rows only go to the staging table, from which the shared statements take them.
+	merged bool
 }
 
 // isStaged reports whether rows go through a temporary table, since COPY into the table itself would not do.
@@ -85,7 +89,7 @@ func (p *writePlan) isStaged() bool {
 		}
 	}
 	// A stream looks for the highest id among each batch, and not in the whole table.
-	return p.key != nil || !p.facts.takesCopy || p.stream && p.facts.moveSequences(p.table) != ""
+	return p.key != nil || p.merged || !p.facts.takesCopy || p.stream && p.facts.moveSequences(p.table) != ""
 }
 
 // exactPrefix and the column's number name a staging table's check that a value is not rounded.
@@ -119,7 +123,12 @@ func (p *writePlan) statements(format string) (s statements) {
 	s.staging = fmt.Sprintf("CREATE TEMPORARY TABLE IF NOT EXISTS %s (%s)", staging, strings.Join(declarations, ", "))
 	s.reset = "TRUNCATE " + staging + ";"
 	s.write = fmt.Sprintf("COPY %s FROM STDIN (FORMAT %s);", staging, format)
-	rows := fmt.Sprintf("(SELECT jobrun_row, %s FROM %s) staged", strings.Join(values, ", "), staging)
+	staged := fmt.Sprintf("(SELECT jobrun_row, %s FROM %s)", strings.Join(values, ", "), staging)
+	if p.merged {
+		s.staged, s.seen = staged, "pg_temp."+quoteName("jobrun_"+rand.Text())
+		return s
+	}
+	rows := staged + " staged"
 	if p.key == nil {
 		s.write += fmt.Sprintf("INSERT INTO %s (%s) OVERRIDING SYSTEM VALUE SELECT %[2]s FROM %s ORDER BY jobrun_row;",
 			p.table, list, rows)
@@ -143,15 +152,16 @@ func (p *writePlan) upsert(names []string, rows string) string {
 	}
 	action := "NOTHING"
 	if updated != nil {
-		action = "UPDATE SET " + strings.Join(excluded, ", ")
+		action = "UPDATE SET " + strings.Join(excluded, ", ") + " WHERE " +
+			differs("jobrun_old."+strings.Join(updated, ", jobrun_old."), "excluded."+strings.Join(updated, ", excluded."))
 	}
 	with, where := "", ""
 	if p.facts.needsMore {
 		with = p.updateFirst(last, updated)
 		where = "WHERE NOT EXISTS (SELECT FROM jobrun_found f WHERE f.jobrun_row = last.jobrun_row)"
 	}
-	return fmt.Sprintf(`%s INSERT INTO %s (%s) OVERRIDING SYSTEM VALUE SELECT %[3]s FROM %s last %s ORDER BY jobrun_row
-		ON CONFLICT (%s) DO %s;`, with, p.table, list, last, where, terms, action)
+	return fmt.Sprintf(`%s INSERT INTO %s AS jobrun_old (%s) OVERRIDING SYSTEM VALUE SELECT %[3]s FROM %s last %s
+		ORDER BY jobrun_row ON CONFLICT (%s) DO %s;`, with, p.table, list, last, where, terms, action)
 }
 
 // updateFirst updates the rows that are there, and lists them as jobrun_found. ON CONFLICT would
@@ -159,20 +169,22 @@ func (p *writePlan) upsert(names []string, rows string) string {
 func (p *writePlan) updateFirst(last string, updated []string) string {
 	// The new values get other names, so that the names in the key's terms are the table's.
 	renamed := []string{"jobrun_row"}
-	var matches, assignments []string
+	var matches, values, assignments []string
 	for i, term := range p.key.terms {
 		renamed = append(renamed, fmt.Sprintf("%s AS jobrun_key_%d", term, i))
 		matches = append(matches, fmt.Sprintf("%s = jobrun_key_%d", term, i))
 	}
 	for i, name := range updated {
 		renamed = append(renamed, fmt.Sprintf("%s AS jobrun_value_%d", name, i))
+		values = append(values, fmt.Sprintf("jobrun_value_%d", i))
 		assignments = append(assignments, fmt.Sprintf("%s = jobrun_value_%d", name, i))
 	}
 	matching := fmt.Sprintf("(SELECT %s FROM %s last) jobrun_new WHERE %s",
 		strings.Join(renamed, ", "), last, strings.Join(matches, " AND "))
+	found := fmt.Sprintf("WITH jobrun_found AS (SELECT jobrun_row FROM %s, %s)", p.table, matching)
 	if updated == nil {
-		return fmt.Sprintf("WITH jobrun_found AS (SELECT jobrun_row FROM %s, %s)", p.table, matching)
+		return found
 	}
-	return fmt.Sprintf("WITH jobrun_found AS (UPDATE %s SET %s FROM %s RETURNING jobrun_row)",
-		p.table, strings.Join(assignments, ", "), matching)
+	return fmt.Sprintf("%s, jobrun_changed AS (UPDATE %s SET %s FROM %s AND %s)", found, p.table, strings.Join(assignments, ", "),
+		matching, differs(strings.Join(updated, ", "), strings.Join(values, ", ")))
 }

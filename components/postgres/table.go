@@ -8,8 +8,6 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/apache/arrow/go/v15/arrow"
-
 	"github.com/jobrun/jobrun/components/internal/sqldb"
 	"github.com/jobrun/jobrun/schema"
 )
@@ -18,7 +16,10 @@ import (
 type tableFacts struct {
 	// columns has the table's column for each of the input's.
 	columns []column
-	isView  bool
+	// all has every column of the table, and places says where the input's are among them.
+	all    []sqldb.Column
+	places []int
+	isView bool
 	// takesCopy is false for a view and under row security, which need INSERT.
 	takesCopy bool
 	// needsMore says that a row with only these columns may break a constraint.
@@ -26,7 +27,7 @@ type tableFacts struct {
 	// family has the oids of the tables that hold its rows: itself, its partitions and children, and those behind a view.
 	family []string
 	// referrers are the other tables with a foreign key to any of those.
-	referrers      []referrer
+	referrers      []sqldb.Referrer
 	selfReferences []selfReference
 	sequences      []sequence
 	// sameTypes is the condition that the columns still have the types for which the rows are encoded.
@@ -46,12 +47,6 @@ type column struct {
 	takesText bool
 	// isIdentity says that it is GENERATED ALWAYS AS IDENTITY, which can be inserted but never updated.
 	isIdentity bool
-}
-
-type referrer struct {
-	oid, name string
-	// cascades says that deleting the rows that it refers to changes its own.
-	cascades bool
 }
 
 // findTable returns the name by which the server knows a table, or nothing.
@@ -93,14 +88,14 @@ const listFamily = `WITH RECURSIVE family(oid) AS (
 		WHERE ev_type = '1' AND refclassid = 'pg_class'::regclass) link(above, below) ON above = family.oid)
 TABLE family`
 
-func describeTable(ctx context.Context, session *conn, table string, fields []arrow.Field) (*tableFacts, error) {
+func describeTable(ctx context.Context, session *conn, table string, to *sqldb.Destination) (*tableFacts, error) {
 	kind, err := session.query(ctx, "SELECT relkind = 'v', row_security_active(oid) FROM pg_class WHERE oid = $1::regclass", table)
 	if err != nil {
 		return nil, err
 	}
 	f := &tableFacts{isView: kind[0][0] == "t"}
 	f.takesCopy = !f.isView && kind[0][1] != "t"
-	if err := f.findColumns(ctx, session, table, fields); err != nil {
+	if err := f.findColumns(ctx, session, table, to); err != nil {
 		return nil, err
 	}
 	if err := f.noteTypes(ctx, session, table); err != nil {
@@ -115,7 +110,7 @@ func describeTable(ctx context.Context, session *conn, table string, fields []ar
 		return nil, err
 	}
 	for _, row := range referrers {
-		f.referrers = append(f.referrers, referrer{oid: row[0], name: row[1], cascades: row[2] == "t"})
+		f.referrers = append(f.referrers, sqldb.Referrer{ID: row[0], Name: row[1], Cascades: row[2] == "t"})
 	}
 	if err := f.findSelfReferences(ctx, session, table); err != nil {
 		return nil, err
@@ -125,38 +120,35 @@ func describeTable(ctx context.Context, session *conn, table string, fields []ar
 
 func (f *tableFacts) familyArray() string { return "{" + strings.Join(f.family, ",") + "}" }
 
-func (f *tableFacts) findColumns(ctx context.Context, session *conn, table string, fields []arrow.Field) error {
+func (f *tableFacts) findColumns(ctx context.Context, session *conn, table string, to *sqldb.Destination) error {
 	found, err := session.query(ctx, describeColumns, table)
 	if err != nil {
 		return err
 	}
-	offered := make([]arrow.Field, len(found))
-	for i, row := range found {
-		offered[i].Name = row[0]
-	}
-	for _, field := range fields {
-		at, err := schema.Find(offered, field.Name)
-		if err != nil {
-			return fmt.Errorf("table %s: %w (drop or rename it with a map)", table, err)
-		}
-		row := found[at]
-		if f.column(row[0]) != nil {
-			return fmt.Errorf("table %s: two columns of the input, whose names differ only in case, go to its column %q; "+
-				"drop or rename one with a map", table, row[0])
-		}
-		if row[7] == "t" {
-			return fmt.Errorf("table %s: column %q is generated, so the server computes it and takes no value; drop it with a map",
-				table, row[0])
-		}
+	var all []column
+	var names []string
+	for _, row := range found {
 		oid, oidErr := strconv.ParseUint(row[2], 10, 32)
 		modifier, err := strconv.Atoi(row[3])
 		if err := errors.Join(oidErr, err); err != nil {
 			return err
 		}
-		f.columns = append(f.columns, column{
+		c := column{
 			name: row[0], declaration: row[1], typeOID: uint32(oid), modifier: modifier,
 			isArray: row[4] == "t", takesText: row[5] == "t", isIdentity: row[6] == "t",
-		})
+		}
+		shared := sqldb.Column{Name: c.name, Type: c.exactType(schema.TimestampNTZ), Digits: 6, Zone: "Z"}
+		if c.modifier >= 0 && c.modifier < shared.Digits {
+			shared.Digits = c.modifier
+		}
+		all, names, f.all = append(all, c), append(names, c.name), append(f.all, shared)
+	}
+	f.places, err = to.Match(table, names, func(place int) bool { return found[place][7] == "t" })
+	if err != nil {
+		return err
+	}
+	for _, place := range f.places {
+		f.columns = append(f.columns, all[place])
 	}
 	f.needsMore = f.isView || slices.ContainsFunc(found, func(row []string) bool { return row[8] == "t" && f.column(row[0]) == nil })
 	return nil

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/jobrun/jobrun/components"
+	"github.com/jobrun/jobrun/components/internal/sqldb"
 )
 
 // transaction is an open transaction, in which a savepoint marks what has been written so far.
@@ -19,22 +20,22 @@ type transaction struct {
 	server  string
 	timeout time.Duration
 	// pooled says that a pooler such as PgBouncer stands between, which shows in its making up a process id.
-	pooled bool
-	// outputs have written in it.
-	outputs []*Output
+	pooled  bool
+	stream  bool
+	writers []*writer
 	// inDoubt says that COMMIT was sent, and no answer came.
 	inDoubt bool
 }
 
-// begin makes deferred constraints immediate, so that they refuse a row and not the commit. It also has
+// Begin makes deferred constraints immediate, so that they refuse a row and not the commit. It also has
 // the commit wait for the disk, since rows count as delivered once it is answered.
-func (o *Output) begin(ctx context.Context, session *conn) (*transaction, error) {
-	timeout := o.Connection.ResponseTimeout
+func (t *target) Begin(ctx context.Context, borrowed sqldb.Session) (sqldb.Transaction, error) {
+	session, timeout := borrowed.(*conn), t.connection.ResponseTimeout
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	mark := ""
-	if !o.stream {
-		mark = markTransaction(o.run.ID)
+	if !t.Stream {
+		mark = markTransaction(t.Run.ID)
 	}
 	found, err := session.exec(ctx, fmt.Sprintf(`BEGIN ISOLATION LEVEL READ COMMITTED; SET CONSTRAINTS ALL IMMEDIATE;
 		SET LOCAL lock_timeout = %d; SET LOCAL client_min_messages = error; %s %s
@@ -46,7 +47,7 @@ func (o *Output) begin(ctx context.Context, session *conn) (*transaction, error)
 	}
 	parts := strings.Fields(found)
 	pooled := parts[2] != fmt.Sprint(session.pg.PID())
-	return &transaction{session: session, id: parts[0], server: parts[1], pooled: pooled, timeout: timeout}, nil
+	return &transaction{session: session, id: parts[0], server: parts[1], pooled: pooled, timeout: timeout, stream: t.Stream}, nil
 }
 
 // pinInput fixes how the server reads intervals and arrays, whatever its defaults.
@@ -70,14 +71,32 @@ func (t *transaction) exec(ctx context.Context, statements string) error {
 	return err
 }
 
-// commit first undoes a last statement that failed. That also shows a session which was lost while idle, before any doubt arises.
+func (t *transaction) Exec(ctx context.Context, statements ...sqldb.Query) error {
+	if len(statements) == 0 {
+		return nil
+	}
+	if _, err := t.session.exec(ctx, "ROLLBACK TO written"); err != nil {
+		return err
+	}
+	for _, statement := range statements {
+		if _, err := t.session.Exec(ctx, statement); err != nil {
+			return err
+		}
+	}
+	_, err := t.session.exec(ctx, "RELEASE written; SAVEPOINT written")
+	return err
+}
+
+func (t *transaction) InDoubt() bool { return t.inDoubt }
+
+// Commit first undoes a last statement that failed. That also shows a session which was lost while idle, before any doubt arises.
 // It then checks that no table has been altered since it was described, which the transaction's locks now prevent.
-func (t *transaction) commit(ctx context.Context) error {
+func (t *transaction) Commit(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, t.timeout)
 	defer cancel()
 	statements := "ROLLBACK TO written;"
-	for _, o := range t.outputs {
-		statements += "SELECT " + quoteText(o.table) + " WHERE NOT " + o.facts.sameTypes + ";"
+	for _, w := range t.writers {
+		statements += "SELECT " + quoteText(w.target.table) + " WHERE NOT " + w.target.facts.sameTypes + ";"
 	}
 	altered, err := t.session.exec(ctx, statements)
 	if err != nil {
@@ -89,6 +108,42 @@ func (t *transaction) commit(ctx context.Context) error {
 	err = t.session.commit(ctx, "")
 	t.inDoubt = components.IsPassing(err)
 	return err
+}
+
+func (t *transaction) Committed(ctx context.Context, other sqldb.Session) (bool, error) {
+	last, err := t.outcome(ctx, other.(*conn))
+	if err != nil || last != unknown || t.stream { // in doubt, a batch twice is better than none
+		return last == committed, err
+	}
+	return t.lookForRows(ctx, other.(*conn))
+}
+
+var errInDoubt = errors.New("the server crashed or was replaced, and cannot tell")
+
+// lookForRows tells whether a committed transaction with the lost one's id was that one: a table then has
+// just as many rows from it onwards as were inserted. What can be done twice does not matter.
+func (t *transaction) lookForRows(ctx context.Context, session *conn) (_ bool, doubt error) {
+	for _, w := range t.writers {
+		if w.target.RunsSQL() {
+			doubt = errInDoubt
+		}
+		if w.target.Mode != sqldb.Insert || w.written == 0 {
+			continue
+		}
+		doubt = errInDoubt
+		if w.target.facts.isView {
+			continue
+		}
+		found, err := session.list(ctx, "SELECT count(*) FROM "+w.target.table+
+			" WHERE age(xmin) BETWEEN 0 AND age(($1::bigint % 4294967296)::text::xid)", t.id)
+		if err != nil {
+			return false, err
+		}
+		if found[0] == strconv.Itoa(w.written) {
+			return true, nil
+		}
+	}
+	return false, doubt
 }
 
 // outcome is what became of a transaction whose connection was lost.
@@ -134,8 +189,6 @@ func (t *transaction) outcome(ctx context.Context, other *conn) (outcome, error)
 	}
 }
 
-var errUnreplicated = errors.New("the server has committed, but its synchronous standby has not confirmed that")
-
 // awaitStandby returns once the synchronous standbys have all that the server has committed. The server shows a commit whose wait for
 // them was cut short like any other, so this makes a later commit, which waits only if it has written something to the log.
 func (c *conn) awaitStandby(ctx context.Context) error {
@@ -145,7 +198,7 @@ func (c *conn) awaitStandby(ctx context.Context) error {
 	}
 	err = c.commit(ctx, "BEGIN; SELECT pg_logical_emit_message(true, 'jobrun', '');")
 	if err != nil && ctx.Err() != nil {
-		return components.Passing(errUnreplicated)
+		return components.Passing(sqldb.ErrUnreplicated)
 	}
 	return err
 }
@@ -155,7 +208,7 @@ func (c *conn) commit(ctx context.Context, last string) error {
 	c.unreplicated = false
 	_, err := c.exec(ctx, last+" SET LOCAL client_min_messages = warning; COMMIT")
 	if c.unreplicated {
-		return components.Passing(errUnreplicated)
+		return components.Passing(sqldb.ErrUnreplicated)
 	}
 	return err
 }

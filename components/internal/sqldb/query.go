@@ -189,3 +189,8 @@ func (s *Syntax) Tables(q Query) (names [][]string) {
 	}
 	return names
 }
+
+// Selecting returns a query for the given list, in which this one is the table q.
+func (q Query) Selecting(list string) Query {
+	return SQL("SELECT "+list+" FROM ("+q.Text+"\n) q", q.Params...)
+}

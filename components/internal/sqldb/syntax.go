@@ -29,6 +29,18 @@ type Syntax struct {
 	Begin string
 	// Commits lists the first words of the statements that cannot be part of a transaction.
 	Commits []string
+	// RowsAsJSON says that a [Reader] sends each row as one JSON object if any of its columns is nested.
+	RowsAsJSON bool
+	// JoinsToUpdate says that UPDATE and DELETE take a JOIN, in place of a FROM or a subquery.
+	JoinsToUpdate bool
+	// Differs returns the condition that two values of a column are not the very same, whatever its collation.
+	Differs func(c Column, a, b string) string
+	// AtOnce, if set, makes one statement of several deletions, so that foreign keys are checked only when all are done.
+	AtOnce func(deletions []string) string
+	// Insert, if set, stands in place of the word INSERT.
+	Insert string
+	// OneWriter says that a transaction which writes can block those that read.
+	OneWriter bool
 }
 
 // QuoteName returns a name as SQL spells it.

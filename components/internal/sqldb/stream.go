@@ -1,4 +1,4 @@
-package postgres
+package sqldb
 
 import (
 	"context"
@@ -17,17 +17,18 @@ type delivery struct {
 	// pending has the rows not yet refused, so that a retry after a time-out has less to do.
 	pending []int
 	refused []schema.RowError
-	last    *transaction
+	last    Transaction
 }
 
 func (d *delivery) commit(ctx context.Context, borrowed components.Conn, out *components.Output) (err error) {
-	session, last := borrowed.(*conn), rolledBack
+	session, committed := borrowed.(Session), false
 	if d.last != nil {
-		if last, err = d.last.outcome(ctx, session); err != nil {
+		committed, err = d.last.Committed(ctx, session)
+		if err != nil {
 			return err
 		}
 	}
-	if last != committed { // in doubt, a batch twice is better than none
+	if !committed {
 		if err := d.attempt(ctx, session); err != nil {
 			return err
 		}
@@ -36,13 +37,13 @@ func (d *delivery) commit(ctx context.Context, borrowed components.Conn, out *co
 	return nil
 }
 
-func (d *delivery) attempt(ctx context.Context, session *conn) error {
-	t, err := d.output.begin(ctx, session)
+func (d *delivery) attempt(ctx context.Context, session Session) error {
+	t, err := d.output.target.Begin(ctx, session)
 	if err != nil {
 		return err
 	}
 	d.last = t
-	w, err := d.output.newWriter(ctx, t)
+	w, err := d.output.newWriter(ctx, t, session)
 	if err != nil {
 		return err
 	}
@@ -56,5 +57,5 @@ func (d *delivery) attempt(ctx context.Context, session *conn) error {
 	if err != nil {
 		return err
 	}
-	return t.commit(ctx)
+	return t.Commit(ctx)
 }

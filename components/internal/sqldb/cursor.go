@@ -1,4 +1,4 @@
-package postgres
+package sqldb
 
 import (
 	"cmp"
@@ -11,16 +11,12 @@ import (
 	"github.com/jobrun/jobrun/components"
 )
 
-// beginReading fixes the snapshot, and how values are spelled whatever the server's defaults.
-var beginReading = `BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET LOCAL TimeZone = 'UTC'; SET LOCAL DateStyle = 'ISO';
-	SET LOCAL IntervalStyle = 'postgres'; SET LOCAL extra_float_digits = 3; SET LOCAL bytea_output = 'hex';` + markTransaction("")
-
 // cursor runs a query on a borrowed connection, and stays one batch ahead of the reader.
 // The server waits meanwhile, since the socket is full.
 type cursor struct {
 	in      *Input
 	batches chan *rows
-	// ctx ends with close. Statements do not get it: see [conn.interrupt].
+	// ctx ends with close. Statements do not get it: see [Reader.Interrupt].
 	ctx    context.Context
 	cancel context.CancelFunc
 	end    error // set before batches is closed
@@ -36,11 +32,11 @@ func startCursor(ctx context.Context, in *Input, limit components.Limit) *cursor
 	go func() {
 		defer close(c.batches)
 		c.end = in.run.Borrow(c.ctx, func(borrowed components.Conn) error {
-			session := borrowed.(*conn)
+			session := borrowed.(Session)
 			finished, interrupted := make(chan struct{}), make(chan struct{})
 			keep := context.AfterFunc(c.ctx, func() {
 				defer close(interrupted)
-				session.interrupt(finished)
+				in.reader.Interrupt(session, finished)
 			})
 			err := c.run(ctx, session, from, limit)
 			close(finished)
@@ -79,11 +75,11 @@ func (c *cursor) close() {
 	}
 }
 
-func (c *cursor) run(ctx context.Context, session *conn, from *position, limit components.Limit) (err error) {
-	q := c.in.selecting(c.in.selected)
+func (c *cursor) run(ctx context.Context, session Session, from *position, limit components.Limit) (err error) {
+	q := c.in.shape.Whole
 	var scan *scan // nil unless incremental
 	if from == nil {
-		_, err = session.exec(ctx, beginReading)
+		err = c.in.reader.Begin(ctx, session)
 	} else {
 		scan, q, err = c.beginScan(ctx, session, from)
 	}
@@ -94,7 +90,7 @@ func (c *cursor) run(ctx context.Context, session *conn, from *position, limit c
 	if scan != nil {
 		batch.step = scan.first
 	}
-	err = session.Each(ctx, q, func(values [][]byte) (err error) {
+	err = c.in.reader.Each(ctx, session, q, func(values [][]byte) (err error) {
 		if scan == nil || scan.isSurelyNew(values) {
 			err = batch.add(values[:batch.width])
 		} else {
@@ -112,7 +108,7 @@ func (c *cursor) run(ctx context.Context, session *conn, from *position, limit c
 	if err != nil {
 		return err
 	}
-	if _, err := session.exec(ctx, "COMMIT"); err != nil {
+	if err := ExecAll(ctx, session, "COMMIT"); err != nil {
 		return err
 	}
 	if scan != nil {

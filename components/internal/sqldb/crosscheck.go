@@ -1,4 +1,4 @@
-package postgres
+package sqldb
 
 import (
 	"reflect"
@@ -12,16 +12,42 @@ func (o *Output) CrossCheck(p *components.Plan, all []*components.Plan) {
 	o.joinLoad(all)
 	o.checkPool(p, all)
 	o.checkLookups(p, all)
+	for _, other := range all {
+		if in := inputOf(other); in != nil && in.db.Identity() == o.db.Identity() {
+			o.isRead = true
+			o.destination.IsReadLater = o.destination.IsReadLater || !slices.Contains(p.Sources, other.Name)
+		}
+		twin := outputOf(other)
+		if o.Mode == Recreate && twin != nil && twin != o && twin.db.Identity() == o.db.Identity() && twin.Table == o.Table {
+			p.Fault("mode", "recreate would drop the rows that %s writes to the same table; use replace", other.Name)
+		}
+	}
+}
+
+// inputOf returns nil for any component but the planned input of a database.
+func inputOf(p *components.Plan) *Input {
+	if c, ok := p.Component.(interface{ asInput() *Input }); ok && c.asInput().db != nil {
+		return c.asInput()
+	}
+	return nil
+}
+
+// outputOf returns nil for any component but the planned output of a database.
+func outputOf(p *components.Plan) *Output {
+	if c, ok := p.Component.(interface{ asOutput() *Output }); ok && c.asOutput().db != nil {
+		return c.asOutput()
+	}
+	return nil
 }
 
 // joinLoad gives the outputs to one database one transaction, even if each spells its connection out.
 func (o *Output) joinLoad(all []*components.Plan) {
-	if o.stream {
+	if o.destination.Stream {
 		return
 	}
 	load := new(sharedLoad)
 	for _, plan := range all {
-		if other, ok := plan.Component.(*Output); ok && other.load != nil && other.Connection.sameDatabase(o.Connection) {
+		if other := outputOf(plan); other != nil && other.load != nil && other.db.Identity() == o.db.Identity() {
 			load = other.load
 		}
 	}
@@ -33,46 +59,42 @@ func (o *Output) checkPool(p *components.Plan, all []*components.Plan) {
 	// This counts the sessions that may be kept while the output needs one, or for a load needs others to end.
 	loads, feeders, others := 0, 0, 0
 	for _, other := range all {
-		switch user := other.Component.(type) {
-		case *Input:
-			if user.Connection != o.Connection {
-				continue
-			}
-			if slices.Contains(p.Sources, other.Name) {
-				feeders++
-			} else {
-				others = 1
-			}
-		case *Output:
-			if user.Connection == o.Connection && !user.stream {
-				loads = 1
-			}
+		in, out := inputOf(other), outputOf(other)
+		switch {
+		case out != nil && out.db.Connection() == o.db.Connection() && !out.destination.Stream:
+			loads = 1
+		case in == nil || in.db.Connection() != o.db.Connection():
+		case slices.Contains(p.Sources, other.Name):
+			feeders++
+		default:
+			others = 1
 		}
 	}
 	need := 1 + others
-	if o.stream {
+	if o.destination.Stream {
 		need = 1 + loads + feeders
 	}
-	if size := o.Connection.Pool.MaxTotal; size > 0 && size < need {
+	if size := o.db.Connection().Settings().Pool.MaxTotal; size > 0 && size < need {
 		p.Fault("connection", "this and the other users of its connection need %d sessions at once; raise pool.max_total", need)
 	}
 }
 
 // checkLookups refuses a job that adds to a table and looks rows up in it, since the lookup would not find the new ones.
-// A lookup on the way to this output is plainly meant to see the table as it was, and so is one of a table that is replaced.
+// A lookup on the way to this output is plainly meant to see the table as it was, and so is one of a table that is replaced,
+// or that gets no new rows.
 func (o *Output) checkLookups(p *components.Plan, all []*components.Plan) {
-	if o.Mode == "replace" {
+	if o.Mode == Replace || o.Mode == Recreate || o.Mode == Update || o.Mode == Delete {
 		return
 	}
 	for _, reader := range all {
-		in, ok := reader.Component.(*Input)
-		if !ok || !in.Connection.sameDatabase(o.Connection) || !slices.ContainsFunc(syntax.Tables(in.query), o.tableName.MayMean) {
+		in, d := inputOf(reader), &o.destination
+		if in == nil || in.db.Identity() != o.db.Identity() || !slices.ContainsFunc(d.syntax.Tables(in.query), d.Name.MayMean) {
 			continue
 		}
 		for _, user := range all {
 			if slices.Contains(linkedSources(user.Component), reader.Name) && !p.Ancestors()[user] {
 				p.Fault("table", "%s looks rows up in this table through %s, which reads it before this run's rows are committed, "+
-					"so the new ones would not be found; load the table in an earlier job, or feed this output from behind %[1]s "+
+					"so the new ones would not be found; load the table in an earlier job or subjob, or feed this output from behind %[1]s "+
 					"if that is meant to see only the earlier rows", user.Name, reader.Name)
 			}
 		}

@@ -1,49 +1,11 @@
-package postgres
+package sqldb
 
 import (
 	"bytes"
 	"context"
 	"fmt"
 	"maps"
-	"time"
-
-	"github.com/jackc/pgx/v5/pgconn"
-	"github.com/jackc/pgx/v5/pgtype"
-
-	"github.com/jobrun/jobrun/components/internal/sqldb"
 )
-
-// keyColumn is the incremental column.
-type keyColumn struct {
-	pgconn.FieldDescription
-	// name refers to it in SQL.
-	name string
-	// plausible is the condition that a value is one at which the watermark may stand: finite, and not in the future.
-	plausible string
-}
-
-func newKeyColumn(described pgconn.FieldDescription, zone *time.Location) keyColumn {
-	k := keyColumn{FieldDescription: described, name: "q." + quoteName(described.Name)}
-	k.plausible = k.plausibleAt(k.name, zone, "0")
-	return k
-}
-
-// plausibleAt returns the condition for a value, with the clock put forward by an interval.
-func (k keyColumn) plausibleAt(value string, zone *time.Location, forward string) string {
-	now := "(statement_timestamp() + interval '" + forward + "')"
-	switch k.DataTypeOID {
-	case pgtype.TimestamptzOID:
-		return value + " <= " + now
-	case pgtype.TimestampOID, pgtype.DateOID:
-		// The column does not say whose clock it follows, so take the latest of UTC, the job's and the server's.
-		_, offset := time.Now().In(zone).Zone()
-		return fmt.Sprintf(`%s <= (SELECT greatest(%s AT TIME ZONE 'UTC' + interval '%d seconds', %[2]s AT TIME ZONE reset_val)
-			FROM pg_settings WHERE name = 'TimeZone')`, value, now, max(offset, 0))
-	case pgtype.Float4OID, pgtype.Float8OID, pgtype.NumericOID:
-		return value + "::text NOT IN ('Infinity', 'NaN')"
-	}
-	return value + " IS NOT NULL"
-}
 
 // The standings of a row, which the server sends after its values.
 const (
@@ -66,7 +28,7 @@ const bytesPerRowAhead = 128
 // earlier passes read, and works out the step that each batch makes.
 type scan struct {
 	bounds
-	source *source
+	source *Source
 	start  string // the old watermark
 	// ties and ahead count the known rows that have not come up yet.
 	ties, ahead map[uint64]int
@@ -80,45 +42,45 @@ type scan struct {
 }
 
 // beginScan opens the transaction, and returns the query for what follows a position.
-func (c *cursor) beginScan(ctx context.Context, session *conn, from *position) (*scan, sqldb.Query, error) {
+func (c *cursor) beginScan(ctx context.Context, session Session, from *position) (*scan, Query, error) {
 	s := &scan{start: from.Value, ties: map[uint64]int{}, ahead: maps.Clone(from.Ahead)}
 	s.capacity = int(c.in.memory / bytesPerRowAhead)
 	var err error
 	if s.source, s.bounds, err = c.findBounds(ctx, session, from); err != nil {
-		return nil, sqldb.Query{}, err
+		return nil, Query{}, err
 	}
-	if _, err := session.exec(ctx, beginReading); err != nil {
-		return nil, sqldb.Query{}, err
+	if err := c.in.reader.Begin(ctx, session); err != nil {
+		return nil, Query{}, err
 	}
 	comparison, err := c.knowTies(ctx, session, from, s)
 	if err != nil {
-		return nil, sqldb.Query{}, err
+		return nil, Query{}, err
 	}
-	key, q := c.in.key, c.in.query
+	key, q := c.in.shape.Key, c.in.query
 	standing := "CASE"
 	if from.Rows > 0 {
-		standing += fmt.Sprintf(" WHEN %s = %s THEN '%c'", key.name, q.Placeholder(from.Value), atStart)
+		standing += fmt.Sprintf(" WHEN %s = %s THEN '%c'", key.Name, q.Placeholder(key.value(from.Value)), atStart)
 	}
 	if s.settled != nil {
-		standing += fmt.Sprintf(" WHEN %s < %s THEN NULL", key.name, q.Placeholder(*s.settled))
-		standing += fmt.Sprintf(" WHEN %s = %s THEN '%c'", key.name, q.Placeholder(*s.settled), atBound)
+		standing += fmt.Sprintf(" WHEN %s < %s THEN NULL", key.Name, q.Placeholder(key.value(*s.settled)))
+		standing += fmt.Sprintf(" WHEN %s = %s THEN '%c'", key.Name, q.Placeholder(key.value(*s.settled)), atBound)
 	}
 	if s.newest != nil {
-		standing += fmt.Sprintf(" WHEN %s <= %s THEN '%c'", key.name, q.Placeholder(*s.newest), ahead)
+		standing += fmt.Sprintf(" WHEN %s <= %s THEN '%c'", key.Name, q.Placeholder(key.value(*s.newest)), ahead)
 	}
-	standing += fmt.Sprintf(" WHEN %s THEN '%c' ELSE '%c' END", key.plausible, later, ahead)
-	q.Text = c.in.selecting(c.in.selected + ", " + standing).Text
+	standing += fmt.Sprintf(" WHEN %s THEN '%c' ELSE '%c' END", key.Plausible, later, ahead)
+	q.Text = c.in.selecting(c.in.shape.Selected + ", " + standing).Text
 	if from.Rows > 0 {
 		// A row without a value is read too, so that it is rejected and not missed.
-		value := q.Placeholder(from.Value)
-		q.Text += fmt.Sprintf(" WHERE %s %s %s OR %[1]s IS NULL", key.name, comparison, value)
+		value := q.Placeholder(key.value(from.Value))
+		q.Text += fmt.Sprintf(" WHERE %s %s %s OR %[1]s IS NULL", key.Name, comparison, value)
 	}
-	q.Text += " ORDER BY " + key.name
+	q.Text += " ORDER BY " + key.Order
 	return s, q, nil
 }
 
 // knowTies readies the scan to leave out the rows at the watermark, and returns how the rows to ask for compare with that.
-func (c *cursor) knowTies(ctx context.Context, session *conn, from *position, s *scan) (comparison string, _ error) {
+func (c *cursor) knowTies(ctx context.Context, session Session, from *position, s *scan) (comparison string, _ error) {
 	for _, hash := range from.Hashes {
 		s.ties[hash]++
 	}
@@ -142,12 +104,12 @@ func (c *cursor) knowTies(ctx context.Context, session *conn, from *position, s 
 }
 
 // readTies returns the watermark that the rows with a value now make.
-func (c *cursor) readTies(ctx context.Context, session *conn, value string) (watermark, error) {
-	q := c.in.selecting(c.in.selected)
-	placeholder := q.Placeholder(value)
-	q.Text += " WHERE " + c.in.key.name + " = " + placeholder
+func (c *cursor) readTies(ctx context.Context, session Session, value string) (watermark, error) {
+	q := c.in.selecting(c.in.shape.Selected)
+	placeholder := q.Placeholder(c.in.shape.Key.value(value))
+	q.Text += " WHERE " + c.in.shape.Key.Name + " = " + placeholder
 	one := c.newRows(nil)
-	err := session.Each(ctx, q, func(values [][]byte) error {
+	err := c.in.reader.Each(ctx, session, q, func(values [][]byte) error {
 		err := one.add(values)
 		if err == nil {
 			one.step.reach(value, one.hash(0))
@@ -200,7 +162,7 @@ func (s *scan) add(batch *rows, values [][]byte) error {
 		batch.dropLast()
 	}
 	s.untracked = batch.count()
-	if s.remembered > s.capacity+maxTies { // open transactions account for at most maxTies
+	if s.remembered > s.capacity+MaxTies { // open transactions account for at most MaxTies
 		return fmt.Errorf("over %d rows have an incremental column that is infinite or in the future, such as %s; raise memory "+
 			"to remember more, leave them out in the query, or name a column that only grows", s.capacity, values[batch.width-1])
 	}

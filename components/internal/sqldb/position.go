@@ -1,4 +1,4 @@
-package postgres
+package sqldb
 
 import (
 	"hash/fnv"
@@ -6,9 +6,9 @@ import (
 	"slices"
 )
 
-// maxTies bounds the hashes that a position keeps for rows at the watermark, and for rows behind open transactions.
+// MaxTies bounds the hashes that a position keeps for rows at the watermark, and for rows behind open transactions.
 // Tests lower it.
-var maxTies = 100_000
+var MaxTies = 100_000
 
 // position is how far an incremental input has read. Every row below the watermark has been read. A later
 // run reads from the watermark on, not after it, because more rows may have come with that value, and leaves
@@ -21,7 +21,7 @@ type position struct {
 	// Pending is where the watermark can move once some transactions have ended.
 	Pending *pending `json:"pending,omitempty"`
 	// Source is nil in a position of the first release.
-	Source *source `json:"source,omitempty"`
+	Source *Source `json:"source,omitempty"`
 }
 
 // watermark is a value of the incremental column, with the rows that have it.
@@ -43,7 +43,7 @@ type step struct {
 	// ahead is added to the counts in Ahead.
 	ahead   map[uint64]int
 	pending *pending
-	source  *source
+	source  *Source
 }
 
 func (p *position) isEmpty() bool { return p.Rows == 0 && len(p.Ahead) == 0 }
@@ -82,7 +82,7 @@ func (w *watermark) equals(other watermark) bool { return w.Rows == other.Rows &
 func (w *watermark) add(more watermark) {
 	w.Rows += more.Rows
 	w.Sum += more.Sum
-	if w.Rows > maxTies {
+	if w.Rows > MaxTies {
 		w.Hashes = nil
 	} else {
 		w.Hashes = append(w.Hashes, more.Hashes...)

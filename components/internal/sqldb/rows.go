@@ -1,4 +1,4 @@
-package postgres
+package sqldb
 
 import (
 	"bytes"
@@ -82,44 +82,50 @@ func (r *rows) Place(row int) string {
 
 // Data spells the row as a JSON object, which parse can read back.
 func (r *rows) Data(row int) []byte {
-	if r.decoder.json != nil {
+	if r.decoder.asObjects {
 		object, _ := r.value(row, 0)
 		return object
 	}
 	object := append(make([]byte, 0, 32*r.width), '{')
 	for i := range r.decoder.fields {
 		object = append(schema.AppendJSONString(object, []byte(r.decoder.fields[i].Name)), ':')
-		if text, isNull := r.value(row, i); isNull {
+		switch text, isNull := r.value(row, i); {
+		case isNull:
 			object = append(object, "null,"...)
-		} else {
+		case IsNested(r.decoder.fields[i].Type) && stdjson.Valid(text):
+			object = append(append(object, text...), ',')
+		default:
 			object = append(schema.AppendJSONString(object, text), ',')
 		}
 	}
 	return append(object[:len(object)-1], '}')
 }
 
-// rowDecoder reads a value for each column. If any is nested, it reads each row as one
-// JSON object instead, which is how the server can spell any array, record or document.
+// rowDecoder reads a value for each column. If any is nested, it reads each row as one JSON object instead.
 type rowDecoder struct {
 	target components.Target
 	fields []arrow.Field
 	json   *json.Decoder
+	// asObjects says that the server sends those objects, each as one value.
+	asObjects bool
 	// arrays are the lists that come from an array, and not from a JSON document.
 	arrays []arrow.Field
 }
 
-func newRowDecoder(target components.Target) (d *rowDecoder, err error) {
+func newRowDecoder(target components.Target, syntax *Syntax) (d *rowDecoder, err error) {
 	d = &rowDecoder{target: target, fields: target.Schema.Fields()}
-	if slices.ContainsFunc(d.fields, func(f arrow.Field) bool { return isNested(f.Type) }) {
+	if slices.ContainsFunc(d.fields, func(f arrow.Field) bool { return IsNested(f.Type) }) {
 		d.json, err = json.NewDecoder(target, json.Options{})
+		d.asObjects = syntax.RowsAsJSON
 	}
 	return d, err
 }
 
-func isNested(t arrow.DataType) bool { return t.ID() == arrow.LIST || t.ID() == arrow.STRUCT }
+// IsNested reports whether a type is a list or struct.
+func IsNested(t arrow.DataType) bool { return t.ID() == arrow.LIST || t.ID() == arrow.STRUCT }
 
 func (d *rowDecoder) width() int {
-	if d.json != nil {
+	if d.asObjects {
 		return 1
 	}
 	return len(d.fields)
@@ -138,7 +144,7 @@ func (d *rowDecoder) decode(r *rows) codec.Decoded {
 	if d.json != nil {
 		objects := make([][]byte, count)
 		for row := range objects {
-			objects[row], _ = r.value(row, 0)
+			objects[row] = r.Data(row)
 			if d.checkDimensions(objects[row]) != nil {
 				objects[row] = []byte("?") // the decoder would take an inner array for a string
 			}

@@ -1,4 +1,4 @@
-package postgres
+package sqldb
 
 import (
 	"bytes"
@@ -42,9 +42,9 @@ func (c *copyCounter) count(r *rows) {
 	}
 }
 
-// number gives the rows past maxTies their place instead, which is the same again only if their order is.
+// number gives the rows past MaxTies their place instead, which is the same again only if their order is.
 func (c *copyCounter) number(r *rows, row int) int64 {
-	if c.ties >= int64(maxTies) {
+	if c.ties >= int64(MaxTies) {
 		return c.ties
 	}
 	if c.seen == nil {

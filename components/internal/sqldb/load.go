@@ -1,4 +1,4 @@
-package postgres
+package sqldb
 
 import (
 	"context"
@@ -27,19 +27,25 @@ type tableLoad struct {
 func (t *tableLoad) written() int { return t.sent - len(t.refused.rows) }
 
 // start readies the table for its first row.
-func (t *tableLoad) start(ctx context.Context, in *transaction) (err error) {
-	o := t.output
-	if err := in.exec(ctx, o.create+o.load.emptyBefore(o)); err != nil {
+func (t *tableLoad) start(ctx context.Context) error {
+	o, l := t.output, t.output.load
+	if err := l.open.Exec(ctx, o.table.Create...); err != nil {
 		return err
 	}
-	t.writer, err = o.newWriter(ctx, in)
+	if err := l.open.Exec(ctx, o.before...); err != nil {
+		return fmt.Errorf("before: %w", err)
+	}
+	err := l.emptyBefore(ctx, o)
+	if err == nil {
+		t.writer, err = o.newWriter(ctx, l.open, l.session)
+	}
 	return err
 }
 
 // repeat writes all that is in the spool.
-func (t *tableLoad) repeat(ctx context.Context, in *transaction) error {
+func (t *tableLoad) repeat(ctx context.Context) error {
 	t.sent, t.held = 0, heldRows{}
-	if err := t.start(ctx, in); err != nil {
+	if err := t.start(ctx); err != nil {
 		return err
 	}
 	if err := t.output.spool.each(func(spooled arrow.Record) error { return t.add(ctx, spooled) }); err != nil {
@@ -60,13 +66,13 @@ func (t *tableLoad) add(ctx context.Context, spooled arrow.Record) error {
 	if t.reported {
 		wanted = slices.DeleteFunc(wanted, func(row int) bool { return t.refused.has(before + row) })
 	}
-	if t.output.facts.selfReferences == nil {
+	if !t.output.table.RefersToItself {
 		return t.writer.write(ctx, encoded, wanted, func(row int, reason error) error {
 			return t.refuse(before+row, places.At(row), data.At(row), reason)
 		})
 	}
 	for _, row := range wanted {
-		t.held.add(t.output.encoder, before+row, encoded.At(row), places.At(row), data.At(row))
+		t.held.add(t.output.target, before+row, encoded.At(row), places.At(row), data.At(row))
 	}
 	return t.relieve(ctx)
 }
@@ -79,14 +85,28 @@ func (t *tableLoad) finish(ctx context.Context) error {
 		}
 		t.held = heldRows{}
 	}
-	return t.writer.exec(ctx, t.output.statements.finish)
+	o := t.output
+	if o.destination.ClosesMissing() && (len(t.refused.rows) > 0 || o.rejectedEarly.Load()) {
+		return fmt.Errorf("table %s refused some rows, whose keys would then count as deleted, so nothing was written; "+
+			"mend those rows, or leave out scd2.deletions for this run", o.table.Name)
+	}
+	if err := o.load.open.Exec(ctx, o.merge.finish...); err != nil {
+		return err
+	}
+	if err := t.writer.Finish(ctx); err != nil {
+		return err
+	}
+	if err := o.load.open.Exec(ctx, o.after...); err != nil {
+		return fmt.Errorf("after: %w", err)
+	}
+	return nil
 }
 
 func (t *tableLoad) refuse(number int, place, data []byte, reason error) error {
 	o := t.output
 	switch {
 	case t.reported:
-		return fmt.Errorf("table %s took %s before the connection was lost, but now: %w", o.table, place, reason)
+		return fmt.Errorf("table %s took %s before the connection was lost, but now: %w", o.table.Name, place, reason)
 	case o.run.RejectsFail:
 		return fmt.Errorf("%s: %w; nothing was written (to set bad rows aside and go on, read %s.reject)", place, reason, o.name)
 	}
@@ -101,11 +121,11 @@ func (t *tableLoad) refuse(number int, place, data []byte, reason error) error {
 // checkNotEmptied keeps replace from trading the earlier rows for none.
 func (t *tableLoad) checkNotEmptied() error {
 	o, refused := t.output, t.refused.rows
-	if t.written() > 0 || o.Mode != "replace" || o.AllowEmpty || len(refused) == 0 && !o.rejectedEarly.Load() {
+	if t.written() > 0 || !o.Traits().Replaces || len(refused) == 0 && !o.rejectedEarly.Load() {
 		return nil
 	}
-	err := fmt.Errorf("every row was rejected, and replace would leave table %s empty; "+
-		"set allow_empty: true if this can be right", o.table)
+	err := fmt.Errorf("every row was rejected, and %s would leave table %s empty; "+
+		"set allow_empty: true if this can be right", o.Mode, o.table.Name)
 	if len(refused) > 0 {
 		return fmt.Errorf("%w (%s: %w)", err, t.refused.Place(0), refused[0].reason)
 	}
@@ -113,11 +133,11 @@ func (t *tableLoad) checkNotEmptied() error {
 }
 
 // loadAhead writes a batch while the input is still being read, so that the server need not wait for its end.
-// After a passing fault, or if the pool has no session to spare, it leaves all the rows to Prepare. So do outputs
-// that share the transaction, and an upsert, which would keep rows locked for the whole run.
+// After a passing fault, or if the pool has no session to spare, it leaves all the rows to Prepare. So does an output
+// that would keep locks for the whole run; see [Output.mayLoadAhead].
 func (o *Output) loadAhead(ctx context.Context, spooled arrow.Record) (err error) {
 	l := o.load
-	if o.fellBehind || len(l.outputs) > 1 || o.Mode == "upsert" {
+	if o.fellBehind || !o.mayLoadAhead() {
 		return nil
 	}
 	l.mu.Lock()
@@ -126,7 +146,7 @@ func (o *Output) loadAhead(ctx context.Context, spooled arrow.Record) (err error
 		o.ahead = &tableLoad{output: o}
 		err = l.ensure(ctx, o, true)
 		if err == nil {
-			err = o.ahead.start(ctx, l.open)
+			err = o.ahead.start(ctx)
 		}
 	}
 	if err == nil {
@@ -148,7 +168,7 @@ func (o *Output) loadAhead(ctx context.Context, spooled arrow.Record) (err error
 
 // Prepare has all rows written in the open transaction. After a passing fault it starts over from the spool.
 func (o *Output) Prepare(ctx context.Context, out *components.Output) (err error) {
-	if o.stream {
+	if o.destination.Stream {
 		return nil
 	}
 	l := o.load
@@ -162,7 +182,7 @@ func (o *Output) Prepare(ctx context.Context, out *components.Output) (err error
 		table = &tableLoad{output: o}
 		err = l.ensure(ctx, o, false)
 		if err == nil {
-			err = table.repeat(ctx, l.open)
+			err = table.repeat(ctx)
 		}
 	}
 	if err == nil {
@@ -217,3 +237,8 @@ func (r *refusals) has(number int) bool {
 func (r *refusals) Place(unit int) string           { return r.rows[unit].place }
 func (r *refusals) Data(unit int) []byte            { return r.rows[unit].data }
 func (*refusals) AppendID(dst []byte, _ int) []byte { return dst }
+
+// mayLoadAhead is true for an output that has the transaction to itself, and takes no lock that an input could wait for.
+func (o *Output) mayLoadAhead() bool {
+	return len(o.load.outputs) == 1 && (o.Mode == Insert || o.Mode == Replace) && o.before == nil && !(o.destination.syntax.OneWriter && o.isRead)
+}

@@ -1,4 +1,4 @@
-package postgres
+package sqldb
 
 import (
 	"slices"
@@ -30,7 +30,7 @@ func TestRowIDsAreDistinctAndTheSameInAnyOrderOfTies(t *testing.T) {
 	if !slices.Equal(first, again) || len(slices.Compact(again)) != len(first) {
 		t.Errorf("got %q, and then %q", first, again)
 	}
-	if ids := idsOf(t, strings.Repeat("x1 ", maxTies+5)); len(slices.Compact(ids)) != maxTies+5 {
+	if ids := idsOf(t, strings.Repeat("x1 ", MaxTies+5)); len(slices.Compact(ids)) != MaxTies+5 {
 		t.Error("rows past the limit share an id")
 	}
 }
