@@ -10,9 +10,11 @@ import (
 	"github.com/jobrun/jobrun/components/http"
 	"github.com/jobrun/jobrun/components/internal/request"
 	"github.com/jobrun/jobrun/components/jms"
+	"github.com/jobrun/jobrun/components/mysql"
 	"github.com/jobrun/jobrun/components/nats"
 	"github.com/jobrun/jobrun/components/postgres"
 	"github.com/jobrun/jobrun/components/rv"
+	"github.com/jobrun/jobrun/components/sqlite"
 	"github.com/jobrun/jobrun/components/transform"
 )
 
@@ -24,7 +26,9 @@ func Types() []components.Type {
 		http.Types(),
 		request.Types(),
 		nats.Types(),
+		mysql.Types(),
 		postgres.Types(),
+		sqlite.Types(),
 		rv.Types(),
 		transform.Types(),
 		jms.Types(),

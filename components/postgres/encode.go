@@ -13,6 +13,7 @@ import (
 	"github.com/apache/arrow/go/v15/arrow/array"
 	"github.com/jackc/pgx/v5/pgtype"
 
+	"github.com/jobrun/jobrun/components/internal/sqldb"
 	"github.com/jobrun/jobrun/internal/codec"
 	ipc "github.com/jobrun/jobrun/internal/codec/arrow"
 	"github.com/jobrun/jobrun/schema"
@@ -203,7 +204,7 @@ func (e *encoder) appendCell(dst []byte, value appender, row int) (_ []byte, err
 		if dst, err = value(dst, row); err != nil {
 			return nil, err
 		}
-		return append(escape(dst, start, &copyEscapes), '\t'), nil
+		return append(sqldb.Escape(dst, start, &copyEscapes), '\t'), nil
 	}
 	if dst, err = value(append(dst, 0, 0, 0, 0), row); err == nil {
 		binary.BigEndian.PutUint32(dst[start:], uint32(len(dst)-start-4))
@@ -216,23 +217,6 @@ var (
 	copyEscapes  = [256]byte{'\\': '\\', '\n': 'n', '\r': 'r', '\t': 't'}
 	arrayEscapes = [256]byte{'\\': '\\', '"': '"'}
 )
-
-// escape changes the end of dst, from start on.
-func escape(dst []byte, start int, escapes *[256]byte) []byte {
-	first := slices.IndexFunc(dst[start:], func(c byte) bool { return escapes[c] != 0 })
-	if first < 0 {
-		return dst
-	}
-	rest := slices.Clone(dst[start+first:])
-	dst = dst[:start+first]
-	for _, c := range rest {
-		if escapes[c] != 0 {
-			dst, c = append(dst, '\\'), escapes[c]
-		}
-		dst = append(dst, c)
-	}
-	return dst
-}
 
 func (e *encoder) textValue(c *column, values arrow.Array) appender {
 	if lists, isList := values.(*array.List); isList && c.isArray {
@@ -285,7 +269,7 @@ func (e *encoder) arrayValue(c *column, lists *array.List) appender {
 			if dst, err = value(append(dst, '"'), i); err != nil {
 				return nil, err
 			}
-			dst = append(escape(dst, start, &arrayEscapes), '"')
+			dst = append(sqldb.Escape(dst, start, &arrayEscapes), '"')
 		}
 		return append(dst, '}'), nil
 	}

@@ -12,6 +12,7 @@ import (
 	"github.com/apache/arrow/go/v15/arrow/array"
 	"github.com/jackc/pgx/v5/pgtype"
 
+	"github.com/jobrun/jobrun/components/internal/sqldb"
 	"github.com/jobrun/jobrun/schema"
 )
 
@@ -119,15 +120,12 @@ func (e *encoder) timeValue(c *column, values arrow.Array) func(row int) (int64,
 		times, areInstants := schema.Values[int64](values), !schema.IsNTZ(values.DataType())
 		return func(row int) (int64, error) { return stored(times[row], areInstants) }
 	}
-	// A text is an instant if it means the same in two zones.
 	texts := schema.TextsOf(values)
-	utc, east := &schema.TimeFormat{Zone: time.UTC}, &schema.TimeFormat{Zone: time.FixedZone("", 3600)}
 	return func(row int) (int64, error) {
-		micros, err := utc.Timestamp(texts.At(row))
+		micros, isInstant, err := sqldb.ParseTime(texts.At(row))
 		if err != nil {
 			return 0, err
 		}
-		other, _ := east.Timestamp(texts.At(row)) // it has just been read
-		return stored(micros, other == micros)
+		return stored(micros, isInstant)
 	}
 }

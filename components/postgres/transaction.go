@@ -118,19 +118,17 @@ func (t *transaction) Committed(ctx context.Context, other sqldb.Session) (bool,
 	return t.lookForRows(ctx, other.(*conn))
 }
 
-var errInDoubt = errors.New("the server crashed or was replaced, and cannot tell")
-
 // lookForRows tells whether a committed transaction with the lost one's id was that one: a table then has
 // just as many rows from it onwards as were inserted. What can be done twice does not matter.
 func (t *transaction) lookForRows(ctx context.Context, session *conn) (_ bool, doubt error) {
 	for _, w := range t.writers {
 		if w.target.RunsSQL() {
-			doubt = errInDoubt
+			doubt = sqldb.ErrCannotTell
 		}
 		if w.target.Mode != sqldb.Insert || w.written == 0 {
 			continue
 		}
-		doubt = errInDoubt
+		doubt = sqldb.ErrCannotTell
 		if w.target.facts.isView {
 			continue
 		}

@@ -66,13 +66,15 @@ func (s *Secrets) add(secret string) {
 	slices.SortFunc(s.texts, func(a, b string) int { return len(b) - len(a) })
 }
 
+var databaseURL = regexp.MustCompile(`^(jdbc:|postgres|mysql|mariadb)`)
+
 func (s *Secrets) addURL(address string) {
 	if !strings.Contains(address, "://") {
 		address = "://" + address
 	}
 	for _, match := range urlCredentials.FindAllStringSubmatch(address, -1) {
 		secret := match[2] + match[3]
-		if secret == "" && !strings.HasPrefix(address, "postgres") {
+		if secret == "" && !databaseURL.MatchString(address) {
 			secret = match[1] // to a broker, a lone user is a token
 		}
 		s.add(secret)

@@ -115,8 +115,10 @@ type Reader interface {
 
 // Destination is what an output asks of its table.
 type Destination struct {
-	Name TableName
-	Mode string
+	// Component is the output's name in the job.
+	Component string
+	Name      TableName
+	Mode      string
 	// Fields are the columns that are written, and Keys has places among them.
 	Fields []arrow.Field
 	Keys   []int
@@ -171,6 +173,11 @@ type Target interface {
 	NewWriter(ctx context.Context, in Transaction) (Writer, error)
 }
 
+// Discarder is a [Target] that makes something outside the transaction, which must go if the run fails.
+type Discarder interface {
+	Discard(ctx context.Context) error
+}
+
 // Table is what the shared statements need to know. Its names are as SQL spells them.
 type Table struct {
 	Name string
@@ -207,6 +214,9 @@ type Transaction interface {
 	// Committed asks on another session what became of a transaction whose own was lost, and sees to it that it holds no locks.
 	Committed(ctx context.Context, other Session) (bool, error)
 }
+
+// ErrCannotTell is for a commit whose outcome will never be known.
+var ErrCannotTell = errors.New("the server crashed or was replaced, and cannot tell")
 
 // ErrUnreplicated is for a commit that a failover would undo.
 var ErrUnreplicated = errors.New("the server has committed, but its synchronous standby has not confirmed that")

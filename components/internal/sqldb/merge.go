@@ -54,6 +54,8 @@ type merge struct {
 	// missing, if set, gives a row if any staged key is not in the table.
 	missing string
 	write   []Query
+	// add follows write if any is missing. MariaDB refuses it even for no rows if the table needs more columns than the input has.
+	add []Query
 	// finish follows the last row of a run that ends.
 	finish []Query
 }
@@ -79,11 +81,11 @@ func (o *Output) planMerge() (merge, error) {
 			m.others = append(m.others, i)
 		}
 	}
+	missing := fmt.Sprintf("SELECT 1 FROM %s s %s LIMIT 1", o.table.Staged, m.whereMissing(""))
 	switch o.Mode {
 	case Upsert:
-		return merge{write: append(m.overwrite(""), m.insert(nil, ""))}, nil
+		return merge{missing: missing, write: m.overwrite(""), add: []Query{m.insert(nil, "")}}, nil
 	case Update:
-		missing := fmt.Sprintf("SELECT 1 FROM %s s %s LIMIT 1", o.table.Staged, m.whereMissing(""))
 		return merge{missing: missing, write: m.overwrite("")}, nil
 	case Delete:
 		return merge{write: []Query{m.delete()}}, nil

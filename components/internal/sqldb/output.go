@@ -72,7 +72,7 @@ func PlanOutput(p *components.Plan, o *Output, db Database) {
 	o.db, o.name, o.params, o.start, o.memory = db, p.Name, p.Job.Params, p.Job.Start, p.Job.Memory
 	d, syntax := &o.destination, db.Syntax()
 	*d = Destination{
-		Mode: o.Mode, Fields: p.Input.Fields(), Zone: p.Job.Zone, Stream: p.Upstream.Stream,
+		Component: p.Name, Mode: o.Mode, Fields: p.Input.Fields(), Zone: p.Job.Zone, Stream: p.Upstream.Stream,
 		Creates: o.CreateTable || o.Mode == Recreate, syntax: syntax, output: o,
 	}
 	o.target = db.Target(d)
@@ -180,6 +180,9 @@ func (o *Output) inspect(ctx context.Context, session Session) error {
 	if err != nil {
 		return err
 	}
+	if o.Mode == Recreate && table.Referrers != nil {
+		return fmt.Errorf("recreate would take the table away from a foreign key of %s; use replace or upsert", table.Referrers[0].Name)
+	}
 	o.table = table
 	o.merge, err = o.planMerge()
 	if err != nil {
@@ -245,13 +248,19 @@ func (o *Output) Stage(batch components.Batch, out *components.Output) (componen
 }
 
 // Close implements [components.Sink].
-func (o *Output) Close(context.Context) error {
-	if o.spool == nil {
+func (o *Output) Close(ctx context.Context) (err error) {
+	l := o.load
+	if l == nil || o.run == nil {
 		return nil
 	}
-	l := o.load
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.drop(errAbandoned)
-	return o.spool.file.Close()
+	if discarder, ok := o.target.(Discarder); ok && (l.committed || l.lost == nil || !l.lost.InDoubt()) {
+		err = discarder.Discard(ctx)
+	}
+	if o.spool != nil {
+		err = errors.Join(err, o.spool.file.Close())
+	}
+	return err
 }

@@ -6,6 +6,8 @@ import (
 	"hash/crc32"
 	"maps"
 	"slices"
+	"strconv"
+	"strings"
 )
 
 // Source is what a position was taken from. All of it is the same on a standby, so a failover changes nothing.
@@ -35,6 +37,13 @@ func (c *cursor) checkSource(ctx context.Context, session Session, from *positio
 		return nil, err
 	}
 	now.Columns = crc32.ChecksumIEEE([]byte(c.in.shape.Selected))
+	if key := c.in.shape.Key; now.Counter == 0 && key.Counts { // nothing counts for the table but the column itself
+		highest, err := c.above(ctx, session, nil, "ORDER BY "+key.Name+" DESC LIMIT 1")
+		if err != nil {
+			return nil, err
+		}
+		now.Counter, _ = strconv.ParseInt(strings.Join(highest, ""), 10, 64) // zero if there is none
+	}
 	if from.isEmpty() || c.in.OnNewSource == "continue" {
 		return now, nil
 	}

@@ -8,6 +8,9 @@ import (
 	"github.com/jobrun/jobrun/components"
 )
 
+// changesRows has the first words of the statements that change rows.
+var changesRows = []string{"insert", "update", "delete", "merge", "replace", "with"}
+
 // statement is one that the user wrote.
 type statement struct {
 	Query
@@ -53,7 +56,6 @@ func refuseCommits(p *components.Plan, statements []statement) {
 // they change. Its error is passing only if nothing can have been committed. After an error the session must be closed.
 func (s *Syntax) PlanStatements(p *components.Plan, settings []components.Expr) func(context.Context, components.Conn) (int64, error) {
 	statements := s.planStatements(p, settings)
-	changesRows := []string{"insert", "update", "delete", "merge", "replace", "with", "select"}
 	// Which other statements a transaction refuses depends on more than their first word, so one that is alone gets none.
 	alone := len(statements) == 1 && !slices.Contains(changesRows, statements[0].verb) ||
 		!slices.ContainsFunc(statements, func(s statement) bool { return !s.commits })
@@ -89,7 +91,7 @@ func execStatements(ctx context.Context, session Session, statements []statement
 		if err != nil {
 			return 0, err
 		}
-		if s.verb != "select" {
+		if slices.Contains(changesRows, s.verb) { // after any other, SQLite repeats its last count
 			total += changed
 		}
 	}

@@ -85,3 +85,40 @@ func named(names []string) []arrow.Field {
 	}
 	return fields
 }
+
+// CheckUnique refuses an upsert unless an index is on just its keys. Each row of indexes has a unique one, and a column of it.
+func (d *Destination) CheckUnique(table *Table, indexes [][]string) error {
+	if d.Mode != Upsert {
+		return nil
+	}
+	columns := map[string][]string{}
+	for _, row := range indexes {
+		columns[row[0]] = append(columns[row[0]], row[1])
+	}
+	for _, names := range columns {
+		lacks := func(key int) bool { return !slices.Contains(names, table.Columns[table.Written[key]].Name) }
+		if len(names) == len(d.Keys) && !slices.ContainsFunc(d.Keys, lacks) {
+			return nil
+		}
+	}
+	return d.NoUniqueKey(table.Name)
+}
+
+// WrittenColumns returns the table's column for each of the destination's.
+func (t *Table) WrittenColumns() (columns []Column) {
+	for _, place := range t.Written {
+		columns = append(columns, t.Columns[place])
+	}
+	return columns
+}
+
+// Names returns the quoted names of the columns that are written, and of the keys among them.
+func (d *Destination) Names(table *Table) (all, keys []string) {
+	for _, c := range table.WrittenColumns() {
+		all = append(all, d.syntax.QuoteName(c.Name))
+	}
+	for _, i := range d.Keys {
+		keys = append(keys, all[i])
+	}
+	return all, keys
+}

@@ -59,7 +59,7 @@ var errNoSuchKey = errors.New("the table has no row with these keys; to add it, 
 // send writes all of the rows or none.
 func (w *writer) send(ctx context.Context, encoded *codec.Messages, rows []int) error {
 	merge := w.output.merge
-	if err := w.Send(ctx, encoded, rows); err != nil || merge.write == nil {
+	if err := w.Send(ctx, encoded, rows); err != nil || w.output.table.Staged == "" {
 		return err
 	}
 	if merge.missing != "" {
@@ -67,8 +67,11 @@ func (w *writer) send(ctx context.Context, encoded *codec.Messages, rows []int) 
 		if err != nil {
 			return err
 		}
-		if found != nil {
+		if found != nil && merge.add == nil {
 			return Refusal{Reason: errNoSuchKey}
+		}
+		if found != nil {
+			merge.write = slices.Concat(merge.write, merge.add)
 		}
 	}
 	err := w.in.Exec(ctx, merge.write...)
