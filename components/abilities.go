@@ -81,7 +81,7 @@ type CrossChecker interface {
 
 // Drainer is a source whose broker will not deliver again what it has sent.
 // When the job stops, Drain ends the subscription, and Read then returns what
-// is left, followed by io.EOF.
+// is left, followed by io.EOF. Drain is called between two calls of Read, on an open source.
 type Drainer interface {
 	Drain(ctx context.Context) error
 }

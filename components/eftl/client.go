@@ -12,13 +12,23 @@ import (
 	wire "github.com/jobrun/jobrun/internal/wire/eftl"
 )
 
+// phase says whether the job lets an input read.
+type phase int
+
+const (
+	reading phase = iota
+	suspended
+	stopping
+)
+
 // client is the state of an input's connection. Only Open, Read and Close touch it.
 type client struct {
 	conn *wire.Conn
 	// lost is the connection that failed, until another takes its place.
 	lost *wire.Conn
 	// wanted says that the input is connected unless it is suspended, or its connection has failed.
-	wanted, suspended, stopping bool
+	wanted bool
+	phase  phase
 	// fault is what Read returns once it has nothing else.
 	fault error
 	// refusal is why the last Connect command failed, if none has succeeded since.
@@ -54,7 +64,7 @@ func (in *Input) Open(ctx context.Context, run *components.Run) error {
 		in.run = run
 	}
 	in.client.over = func() bool { return ctx.Err() != nil }
-	if c := &in.client; !c.wanted || c.suspended || c.stopping {
+	if c := &in.client; !c.wanted || c.phase != reading {
 		return nil
 	}
 	if err := in.checkMatcherKept(); err != nil {
@@ -72,7 +82,7 @@ func (in *Input) Close(context.Context) error {
 	if c.conn != nil {
 		in.hangUp()
 	}
-	if c.lost != nil && (c.stopping || c.over()) {
+	if c.lost != nil && (c.phase == stopping || c.over()) {
 		in.countGap("the job stopped before it was back")
 	}
 	in.abandonUnconfirmed()

@@ -5,9 +5,9 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"sync"
 
 	"github.com/jobrun/jobrun/components"
+	"github.com/jobrun/jobrun/components/internal/loop"
 	wire "github.com/jobrun/jobrun/internal/wire/eftl"
 	"github.com/jobrun/jobrun/schema"
 )
@@ -19,11 +19,6 @@ type Confirm struct {
 	needed bool
 }
 
-// confirmer is an Origin whose units can be confirmed.
-type confirmer interface {
-	confirm(batch components.Batch)
-}
-
 // Plan implements components.Component.
 func (c *Confirm) Plan(p *components.Plan) {
 	c.sources = p.Sources
@@ -33,8 +28,8 @@ func (c *Confirm) Plan(p *components.Plan) {
 // CrossCheck refuses a confirm that has nothing to confirm, or whose rows no longer belong to messages.
 func (c *Confirm) CrossCheck(p *components.Plan, all []*components.Plan) {
 	var inputs, explicit []string
-	for _, other := range all {
-		if in, ok := other.Component.(*FTLInput); ok && slices.Contains(p.Sources, other.Name) {
+	for other, in := range loop.All[*FTLInput](all) {
+		if slices.Contains(p.Sources, other.Name) {
 			inputs = append(inputs, other.Name)
 			if in.explicit {
 				explicit = append(explicit, other.Name)
@@ -76,8 +71,10 @@ func (c *Confirm) Prune(used func(port string) *schema.Used) *schema.Used {
 
 // Apply implements components.Transform.
 func (c *Confirm) Apply(_ context.Context, batch components.Batch, out *components.Output) error {
-	if from, ok := batch.Origin.(confirmer); ok {
-		from.confirm(batch)
+	if from, ok := batch.Origin.(*origin); ok {
+		for row := range batch.Len() {
+			from.confirm(batch.Unit(row))
+		}
 	} else if c.needed && !slices.Contains(c.sources, batch.Source) {
 		return errHeld(batch.Source)
 	}
@@ -85,35 +82,19 @@ func (c *Confirm) Apply(_ context.Context, batch components.Batch, out *componen
 	return nil
 }
 
-// marks says which events of a chunk were confirmed, or rejected as they were decoded.
-type marks struct {
-	mu  sync.Mutex
-	set []bool
-}
-
-func (o *origin) confirm(batch components.Batch) {
-	for row := range batch.Len() {
-		o.settle(batch.Unit(row))
-	}
-}
-
-func (o *origin) settle(unit int) {
-	if o.settled != nil {
-		o.settled.mu.Lock()
-		o.settled.set[unit] = true
-		o.settled.mu.Unlock()
+func (o *origin) confirm(unit int) {
+	if o.confirmed != nil {
+		o.confirmed[unit].Store(true)
 	}
 }
 
 // split divides the events of a finished chunk into those that may be acknowledged and those that nothing confirmed.
 func (o *origin) split() (handled, left []wire.Event) {
-	if o.settled == nil {
+	if o.confirmed == nil {
 		return o.events, nil
 	}
-	o.settled.mu.Lock()
-	defer o.settled.mu.Unlock()
 	for i, event := range o.events {
-		if o.settled.set[i] {
+		if o.confirmed[i].Load() {
 			handled = append(handled, event)
 		} else {
 			left = append(left, event)

@@ -116,7 +116,7 @@ func (in *Input) runCommand(ctx context.Context) {
 	next := m.commands[0]
 	m.commands = m.commands[1:]
 	m.mu.Unlock()
-	if c.stopping {
+	if c.phase == stopping {
 		return
 	}
 	var err error
@@ -135,15 +135,15 @@ func (in *Input) runCommand(ctx context.Context) {
 		err = in.runUnsubscribe(ctx, next)
 	case suspendCommand:
 		in.disconnect("suspended")
-		c.suspended, c.fault = true, nil
+		c.phase, c.fault = suspended, nil
 	case resumeCommand:
-		if c.suspended && c.wanted {
+		if c.phase == suspended && c.wanted {
 			c.fault = in.connectAll(ctx)
 		}
-		c.suspended = false
+		c.phase = reading
 	case drainCommand:
 		in.disconnect("the job is stopping")
-		c.stopping = true
+		c.phase = stopping
 	default:
 		err = schema.Unknown("command", next.fields[commandField], []string{"Connect", "Disconnect", "Subscribe", "Unsubscribe", "Suspend", "Resume"})
 	}
@@ -169,7 +169,7 @@ func (in *Input) subscriptionOf(next command) wire.Subscription {
 func (in *Input) runConnect(ctx context.Context, next command) error {
 	c := &in.client
 	switch {
-	case c.suspended:
+	case c.phase == suspended:
 		return errors.New("cannot connect: the input is suspended")
 	case c.wanted:
 		return errors.New("cannot connect: the input is connected; disconnect first")

@@ -33,3 +33,10 @@ func (in *Input) Simulate(*components.Plan) (dryrun.Simulation, bool) {
 func (*Output) OpenDry(context.Context, *components.Run) (dryrun.Mode, error) {
 	return dryrun.Mode{}, nil
 }
+
+// Preview implements jobfile.Previewer. A preview sees only what is published while it runs.
+func (in *Input) Preview() []string {
+	in.previewing, in.Connection.UniqueID = true, true
+	in.Durable, in.DurableType, in.DurableKey = "", "", ""
+	return []string{"durable", "durable_type", "durable_key"}
+}

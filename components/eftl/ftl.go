@@ -61,7 +61,7 @@ func (f *FTLInput) Plan(p *components.Plan) {
 	}
 }
 
-// planFormat settles the schema. For a built-in format it returns the fields.
+// planFormat finds the schema. For a built-in format it returns the fields.
 func (f *FTLInput) planFormat(p *components.Plan) *arrow.Schema {
 	if f.MessageFormat == "opaque" || f.MessageFormat == "keyed_opaque" {
 		if f.Schema != nil {

@@ -9,6 +9,7 @@ import (
 	"github.com/apache/arrow/go/v15/arrow"
 
 	"github.com/jobrun/jobrun/components"
+	"github.com/jobrun/jobrun/components/internal/loop"
 	wire "github.com/jobrun/jobrun/internal/wire/eftl"
 	"github.com/jobrun/jobrun/schema"
 )
@@ -144,11 +145,7 @@ func (in *Input) input() *Input { return in }
 
 // CrossCheck refuses two inputs with one client id, which would displace each other.
 func (in *Input) CrossCheck(p *components.Plan, all []*components.Plan) {
-	for _, earlier := range all {
-		found, ok := earlier.Component.(subscriber)
-		if !ok {
-			continue
-		}
+	for earlier, found := range loop.All[subscriber](all) {
 		other := found.input()
 		if other == in {
 			return

@@ -61,7 +61,7 @@ func (d *delivery) commit(ctx context.Context, pooled components.Conn, out *comp
 	}
 	d.RejectWhere(func(m *message) error { return checkSize(conn, m.Size+m.Meta.Overhead()) })
 	window := d.Window(outbox.Limit{})
-	confirmed, err := conn.Send(ctx, len(window), func(i int) ([]byte, wire.Reply) { return window[i].Body, window[i].Meta })
+	confirmed, err := conn.Publish(ctx, len(window), func(i int) ([]byte, wire.Reply) { return window[i].Body, window[i].Meta })
 	outbox.Confirm(window[:confirmed])
 	if err == nil {
 		d.Finish(out)

@@ -2,9 +2,11 @@ package eftl
 
 import (
 	"bytes"
+	"cmp"
 	"math"
 
 	"github.com/jobrun/jobrun/components"
+	"github.com/jobrun/jobrun/internal/codec"
 	"github.com/jobrun/jobrun/internal/codec/json"
 	wire "github.com/jobrun/jobrun/internal/wire/eftl"
 	"github.com/jobrun/jobrun/schema"
@@ -26,30 +28,23 @@ func newPayloadDecoder() (components.Decoder, error) {
 func (d payloadDecoder) Decode(messages [][]byte) components.Decoded {
 	checked := d.checker.Decode(messages)
 	checked.Record.Release()
-	rows := schema.NewRecordBuilder(payloadSchema, len(messages))
-	payload := rows.Columns[0]
-	size := 0
+	rows := codec.NewRowSet(components.Target{Schema: payloadSchema}, len(messages), nil)
+	payload, size := rows.Columns[0], 0
 	for _, message := range messages {
 		size += len(message)
 	}
 	payload.Data = make([]byte, 0, size)
-	var decoded components.Decoded
-	for unit, message := range messages {
-		err := schema.CheckUTF8(message)
+	return rows.Decode(len(messages), func(unit int) (_ int, err error) {
 		if len(checked.Rejects) > 0 && checked.Rejects[0].Row == unit {
 			err, checked.Rejects = checked.Rejects[0].Err, checked.Rejects[1:]
 		}
-		if err != nil {
-			decoded.Rejects = append(decoded.Rejects, schema.RowError{Row: unit, Err: err})
-			continue
+		if err := cmp.Or(err, schema.CheckUTF8(messages[unit])); err != nil {
+			return 0, err
 		}
-		payload.Data = appendPlain(payload.Data, message)
+		payload.Data = appendPlain(payload.Data, messages[unit])
 		payload.EndText()
-	}
-	if decoded.Record = rows.Finish(); len(decoded.Rejects) > 0 {
-		decoded.Units = schema.Without(len(messages), decoded.Rejects)
-	}
-	return decoded
+		return 1, nil
+	})
 }
 
 // appendPlain copies a valid message without the wrappers of eFTL's types,

@@ -3,6 +3,7 @@ package eftl
 import (
 	"context"
 	"io"
+	"sync/atomic"
 	"time"
 
 	"github.com/jobrun/jobrun/components"
@@ -22,7 +23,7 @@ func (in *Input) Read(ctx context.Context, limit components.Limit) (components.C
 		}
 		m.mu.Lock()
 		commands, ready, queued, controlEnded := len(m.commands), m.ready(), len(m.events), m.controlEnded
-		settled := m.batches == 0 && len(m.unconfirmed) == 0
+		acknowledged := m.batches == 0 && len(m.unconfirmed) == 0
 		m.mu.Unlock()
 
 		var ended <-chan struct{}
@@ -35,10 +36,10 @@ func (in *Input) Read(ctx context.Context, limit components.Limit) (components.C
 			in.reportLoss(c.conn.Err())
 			in.lose()
 			continue
-		case commands > 0 && settled:
+		case commands > 0 && acknowledged:
 			in.runCommand(ctx)
 			continue
-		case c.stopping && !c.roomBefore(in.Stop) && settled:
+		case c.phase == stopping && !c.roomBefore(in.Stop) && acknowledged:
 			return components.Chunk{}, io.EOF
 		case commands > 0 || queued > 0 && ready == 0 || !c.roomBefore(in.Stop):
 			// Wait for acknowledgements.
@@ -51,9 +52,9 @@ func (in *Input) Read(ctx context.Context, limit components.Limit) (components.C
 				return in.chunk(events, bytes), nil
 			}
 			continue
-		case c.conn != nil || in.explicit && !settled:
+		case c.conn != nil || in.explicit && !acknowledged:
 			// Wait for messages, or for those in flight to turn out unconfirmed.
-		case c.stopping:
+		case c.phase == stopping:
 			return components.Chunk{}, io.EOF
 		case c.fault != nil:
 			fault := c.fault
@@ -95,7 +96,7 @@ func (in *Input) linger(ctx context.Context, limit components.Limit) {
 func (in *Input) chunk(events []wire.Event, bytes int) components.Chunk {
 	from := &origin{events: events}
 	if in.explicit {
-		from.settled = &marks{set: make([]bool, len(events))}
+		from.confirmed = make([]atomic.Bool, len(events))
 	}
 	return components.Chunk{
 		Messages: len(events),
@@ -124,11 +125,11 @@ func (in *Input) Drain(context.Context) error {
 }
 
 // Suspend disconnects until Resume.
-func (in *Input) Suspend() { in.post(command{name: suspendCommand}) }
+func (in *Input) Suspend() { in.post(suspendCommand) }
 
 // Resume connects and subscribes again, if the input was connected when it was suspended.
-func (in *Input) Resume() { in.post(command{name: resumeCommand}) }
+func (in *Input) Resume() { in.post(resumeCommand) }
 
-func (in *Input) post(c command) {
-	in.mailbox.update(func() { in.mailbox.commands = append(in.mailbox.commands, c) })
+func (in *Input) post(name string) {
+	in.mailbox.update(func() { in.mailbox.commands = append(in.mailbox.commands, command{name: name}) })
 }

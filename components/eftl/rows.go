@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync/atomic"
 
 	"github.com/apache/arrow/go/v15/arrow"
 	"github.com/apache/arrow/go/v15/arrow/array"
@@ -129,7 +130,7 @@ func (r *rowMaker) decode(from *origin, out *components.Output) {
 		record.Release()
 	}
 	for _, bad := range decoded.Rejects {
-		from.settle(bad.Row)
+		from.confirm(bad.Row)
 	}
 	r.metadata.Emit(out, decoded, from, func(i int) *wire.Event { return &from.events[i] })
 	if r.jobID != nil {
@@ -149,7 +150,7 @@ func (r *rowMaker) addJobID(batch components.Batch, from *origin, out *component
 	defer batch.Record.Release()
 	for _, bad := range failed {
 		unit := batch.Unit(bad.Row)
-		from.settle(unit)
+		from.confirm(unit)
 		out.Reject(components.Batch{Origin: from}, schema.RowError{Row: unit, Err: bad.Err})
 	}
 	return batch.Take(schema.Without(batch.Len(), failed), nil)
@@ -158,8 +159,8 @@ func (r *rowMaker) addJobID(batch components.Batch, from *origin, out *component
 // origin describes the events of one chunk.
 type origin struct {
 	events []wire.Event
-	// settled is nil unless messages must be confirmed. See confirm.go.
-	settled *marks
+	// confirmed says which events passed a confirm, or were rejected as they were decoded. It is nil unless ack_mode is explicit.
+	confirmed []atomic.Bool
 }
 
 func (o *origin) Place(unit int) string {

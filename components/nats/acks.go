@@ -88,15 +88,8 @@ func (p *puller) acknowledge(messages []message) error {
 	return nil
 }
 
-// confirm sends a word on one message and waits for the answer. The server takes them in order.
-func (p *puller) confirm(ctx context.Context, reply string, word []byte) error {
-	return p.conn.ask(ctx, func(ctx context.Context) error {
-		_, err := p.conn.nc.RequestWithContext(ctx, reply, word)
-		return err
-	})
-}
-
 // leave ends the open pull request, hands back what was fetched ahead, and waits until the server has taken note.
+// It takes the words on messages in order, so its answer to the last stands for all.
 func (p *puller) leave(ctx context.Context, unread []message) error {
 	if p.sub.Drain() != nil || p.conn.nc.FlushTimeout(p.conn.timeout) != nil {
 		return nil // the next reader takes over, as after a crash
@@ -113,9 +106,9 @@ func (p *puller) leave(ctx context.Context, unread []message) error {
 	}
 	var err error
 	if len(unread) > 0 {
-		err = p.confirm(ctx, unread[len(unread)-1].Reply, nak)
+		err = p.conn.request(ctx, unread[len(unread)-1].Reply, nak)
 	} else if last := p.lastAck.Load(); last != nil {
-		err = p.confirm(ctx, *last, nil)
+		err = p.conn.request(ctx, *last, nil)
 	}
 	if err != nil {
 		return fmt.Errorf("confirming the acknowledgements of durable %s: %w", p.config.Durable, err)

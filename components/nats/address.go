@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"regexp"
 	"slices"
+	"strings"
 
 	"github.com/apache/arrow/go/v15/arrow"
 	"github.com/nats-io/nats.go"
@@ -177,8 +178,9 @@ func (a *addressed) setHeader(slot int, name, value string) {
 func (a *addressed) denials(refusals []error) (bySubject map[string]error, err error) {
 	bySubject = map[string]error{}
 	for _, refusal := range refusals {
-		subject, ok := refusedSubject(refusal)
-		if !ok || !a.subjects.varies() {
+		_, rest, _ := strings.Cut(refusal.Error(), "for Publish to ")
+		var subject string
+		if _, err := fmt.Sscanf(rest, "%q", &subject); err != nil || !a.subjects.varies() {
 			return nil, refusal
 		}
 		bySubject[subject] = refusal

@@ -7,8 +7,6 @@ import (
 	"fmt"
 	"io"
 	"net"
-	"strconv"
-	"strings"
 	"sync"
 	"time"
 
@@ -157,17 +155,6 @@ func (c *conn) refusal() error {
 	return nil
 }
 
-// refusedSubject returns the subject that a refusal forbids publishing to, if it is of that kind.
-func refusedSubject(refusal error) (string, bool) {
-	_, rest, _ := strings.Cut(refusal.Error(), "for Publish to ")
-	quoted, err := strconv.QuotedPrefix(rest)
-	if err != nil {
-		return "", false
-	}
-	subject, err := strconv.Unquote(quoted)
-	return subject, err == nil
-}
-
 // flush returns once the server has read all that was sent, with everything it refused.
 func (c *conn) flush() (refusals []error, err error) {
 	if err := c.nc.FlushTimeout(c.timeout); err != nil {
@@ -186,23 +173,32 @@ func (c *conn) flush() (refusals []error, err error) {
 }
 
 // ask runs a request within the response timeout, and gives up at once if permissions forbid it.
-func (c *conn) ask(ctx context.Context, request func(ctx context.Context) error) error {
+func ask[T any](ctx context.Context, c *conn, request func(ctx context.Context) (T, error)) (answer T, err error) {
 	ctx, cancel := context.WithTimeout(ctx, c.timeout)
 	defer cancel()
-	answered := make(chan error, 1)
-	go func() { answered <- request(ctx) }()
+	answered := make(chan struct{})
+	go func() {
+		defer close(answered)
+		answer, err = request(ctx)
+	}()
 	for {
 		select {
-		case err := <-answered:
-			return requestFault(err)
+		case <-answered:
+			return answer, requestFault(err)
 		case <-c.refused:
-			if err := c.refusal(); err != nil {
+			if refusal := c.refusal(); refusal != nil {
 				cancel()
 				<-answered
-				return err
+				return answer, refusal
 			}
 		}
 	}
+}
+
+// request sends a message and waits for any answer.
+func (c *conn) request(ctx context.Context, subject string, body []byte) error {
+	_, err := ask(ctx, c, func(ctx context.Context) (*nats.Msg, error) { return c.nc.RequestWithContext(ctx, subject, body) })
+	return err
 }
 
 // The codes of JetStream errors that the client has no names for.
@@ -230,13 +226,29 @@ func requestFault(err error) error {
 }
 
 // streamInfo returns a stream's settings and state.
-func (c *conn) streamInfo(ctx context.Context, name string) (stream jetstream.Stream, err error) {
-	err = c.ask(ctx, func(ctx context.Context) error {
-		stream, err = c.js.Stream(ctx, name)
-		return err
-	})
+func (c *conn) streamInfo(ctx context.Context, name string) (jetstream.Stream, error) {
+	stream, err := ask(ctx, c, func(ctx context.Context) (jetstream.Stream, error) { return c.js.Stream(ctx, name) })
 	if err != nil {
 		return nil, fmt.Errorf("stream %s: %w", name, err)
 	}
 	return stream, nil
+}
+
+func (c *conn) createStream(ctx context.Context, config jetstream.StreamConfig) (jetstream.Stream, error) {
+	stream, err := ask(ctx, c, func(ctx context.Context) (jetstream.Stream, error) { return c.js.CreateStream(ctx, config) })
+	if errors.Is(err, jetstream.ErrStreamNameAlreadyInUse) { // another process was quicker, and the next attempt finds it
+		err = components.Passing(err)
+	}
+	return stream, err
+}
+
+// lastMessage returns an empty message, whose sequence is zero, if the stream has none on the subject.
+func (c *conn) lastMessage(ctx context.Context, stream jetstream.Stream, subject string) (*jetstream.RawStreamMsg, error) {
+	last, err := ask(ctx, c, func(ctx context.Context) (*jetstream.RawStreamMsg, error) {
+		return stream.GetLastMsgForSubject(ctx, subject)
+	})
+	if errors.Is(err, jetstream.ErrMsgNotFound) {
+		return new(jetstream.RawStreamMsg), nil
+	}
+	return last, err
 }

@@ -110,9 +110,8 @@ func (s *streamInput) createConsumer(
 			return nil, fmt.Errorf("stream %s stores %q, and subject %q matches none of that", s.in.Stream, settings.Subjects, subject)
 		}
 	}
-	err = conn.ask(ctx, func(ctx context.Context) error {
-		consumer, err = stream.CreateOrUpdateConsumer(ctx, config)
-		return err
+	consumer, err = ask(ctx, conn, func(ctx context.Context) (jetstream.Consumer, error) {
+		return stream.CreateOrUpdateConsumer(ctx, config)
 	})
 	if err != nil {
 		return nil, fmt.Errorf("setting up a consumer on stream %s: %w", s.in.Stream, err)
@@ -143,10 +142,7 @@ func (s *streamInput) newDurable(stream *jetstream.StreamInfo, before *savedPosi
 func (s *streamInput) durableConsumer(
 	ctx context.Context, conn *conn, stream jetstream.Stream, before *savedPosition,
 ) (consumer jetstream.Consumer, made bool, err error) {
-	err = conn.ask(ctx, func(ctx context.Context) error {
-		consumer, err = stream.Consumer(ctx, s.in.Durable)
-		return err
-	})
+	consumer, err = ask(ctx, conn, func(ctx context.Context) (jetstream.Consumer, error) { return stream.Consumer(ctx, s.in.Durable) })
 	switch {
 	case errors.Is(err, jetstream.ErrConsumerNotFound):
 		consumer, err = s.createConsumer(ctx, conn, stream, s.newDurable(stream.CachedInfo(), before))
@@ -156,8 +152,7 @@ func (s *streamInput) durableConsumer(
 		}
 		return consumer, true, err
 	case errors.Is(err, jetstream.ErrNotPullConsumer):
-		return nil, false, fmt.Errorf("durable %s is a push consumer; choose another name",
-			s.in.Durable)
+		return nil, false, fmt.Errorf("durable %s is a push consumer; choose another name", s.in.Durable)
 	case err != nil:
 		return nil, false, fmt.Errorf("durable %s: %w", s.in.Durable, err)
 	}

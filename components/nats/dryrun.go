@@ -33,3 +33,9 @@ func (o *Output) OpenDry(_ context.Context, run *components.Run) (dryrun.Mode, e
 	o.target.Store(&target{maxSize: 1 << 20, epoch: run.ID, runID: run.ID})
 	return dryrun.Mode{Commits: true}, nil
 }
+
+// Preview implements jobfile.Previewer. A preview reads from start_at, as a reader of its own.
+func (in *Input) Preview() []string {
+	in.Durable, in.QueueGroup, in.Connection.ClientID = "", "", ""
+	return []string{"durable", "queue_group", "ack_wait", "partitions"}
+}

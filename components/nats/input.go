@@ -33,7 +33,7 @@ type Input struct {
 	name         string
 	start        start
 	ackWaitGiven bool
-	transport    transport
+	transport
 	// partitioned is the subject with {{partition}} in it, if there are partitions.
 	partitioned string
 	// owned says that no other copy of the job should be reading the durable.
@@ -45,12 +45,11 @@ type Input struct {
 	writers atomic.Pointer[[]*Output]
 }
 
-// transport is an input's work for one kind of server. Its methods are those of the input.
+// transport is an input's work for one kind of server.
 type transport interface {
-	open(ctx context.Context, run *components.Run) error
+	components.Opener
+	components.Drainer
 	read(ctx context.Context, limit components.Limit) (components.Chunk, error)
-	drain() error
-	close(ctx context.Context) error
 }
 
 // start is where a new subscription begins. The zero value is the first message.
@@ -177,24 +176,13 @@ func (in *Input) CrossCheck(p *components.Plan, all []*components.Plan) {
 	}
 }
 
-// Open subscribes.
-func (in *Input) Open(ctx context.Context, run *components.Run) error {
-	return in.transport.open(ctx, run)
-}
-
 // Read returns the messages that have arrived.
 func (in *Input) Read(ctx context.Context, limit components.Limit) (components.Chunk, error) {
 	if in.Format.Traits().ManyRows { // a large message is a full batch already, and joining two would copy both
 		limit.Bytes = min(limit.Bytes, 256<<10)
 	}
-	return in.transport.read(ctx, limit)
+	return in.read(ctx, limit)
 }
-
-// Drain ends the subscription. Only core NATS has anything left to read: the others deliver it again.
-func (in *Input) Drain(context.Context) error { return in.transport.drain() }
-
-// Close ends the connection, and keeps a durable.
-func (in *Input) Close(ctx context.Context) error { return in.transport.close(ctx) }
 
 // Save returns the position of a durable JetStream input.
 func (in *Input) Save() ([]byte, error) {

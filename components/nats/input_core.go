@@ -16,9 +16,7 @@ import (
 
 // coreInput reads a subject of core NATS, which neither waits for a reader nor delivers again.
 type coreInput struct {
-	in *Input
-
-	mu      sync.Mutex // guards the field against drain
+	in      *Input
 	current *subscription
 }
 
@@ -40,7 +38,7 @@ type subscription struct {
 	overflow, reported int64
 }
 
-func (c *coreInput) open(ctx context.Context, run *components.Run) error {
+func (c *coreInput) Open(ctx context.Context, run *components.Run) error {
 	conn, err := c.in.Connection.dial(ctx, "", false)
 	if err != nil {
 		return err
@@ -54,8 +52,6 @@ func (c *coreInput) open(ctx context.Context, run *components.Run) error {
 		return fmt.Errorf("subscribing to %s: %w", c.in.subject(), err)
 	}
 	s.pumping.Go(s.pump)
-	c.mu.Lock()
-	defer c.mu.Unlock()
 	c.current = s
 	return nil
 }
@@ -129,14 +125,9 @@ func (c *coreInput) read(ctx context.Context, limit components.Limit) (component
 	return c.in.Chunk(messages), nil
 }
 
-// drain unsubscribes, and waits for what the server had sent before it knew.
-func (c *coreInput) drain() error {
-	c.mu.Lock()
-	defer c.mu.Unlock()
+// Drain unsubscribes, and waits for what the server had sent before it knew.
+func (c *coreInput) Drain(context.Context) error {
 	s := c.current
-	if s == nil {
-		return nil
-	}
 	var err error
 	for _, sub := range s.subs {
 		err = cmp.Or(err, sub.Drain())
@@ -153,9 +144,7 @@ func (c *coreInput) drain() error {
 	return nil
 }
 
-func (c *coreInput) close(context.Context) error {
-	c.mu.Lock()
-	defer c.mu.Unlock()
+func (c *coreInput) Close(context.Context) error {
 	if s := c.current; s != nil {
 		s.finish.Send()
 		s.pumping.Wait()

@@ -30,7 +30,7 @@ type streamInput struct {
 	current  *puller // nil while disconnected
 }
 
-func (s *streamInput) open(ctx context.Context, run *components.Run) error {
+func (s *streamInput) Open(ctx context.Context, run *components.Run) error {
 	s.mu.Lock()
 	s.run = run
 	s.mu.Unlock()
@@ -75,10 +75,7 @@ func (s *streamInput) attach(ctx context.Context, conn *conn, before *savedPosit
 	if made { // an interest stream has been discarding messages until now
 		stream, err = conn.streamInfo(ctx, s.in.Stream)
 		if err == nil {
-			err = conn.ask(ctx, func(ctx context.Context) error {
-				_, err := consumer.Info(ctx)
-				return err
-			})
+			_, err = ask(ctx, conn, consumer.Info)
 		}
 		if err != nil {
 			return components.Passing(err)
@@ -156,17 +153,13 @@ func (s *streamInput) read(ctx context.Context, limit components.Limit) (compone
 	return chunk, nil
 }
 
-func (s *streamInput) drain() error {
+// Drain leaves nothing to read, since the server delivers it again.
+func (s *streamInput) Drain(context.Context) error {
 	s.draining.Store(true)
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.current != nil {
-		s.current.inbox.End(io.EOF)
-	}
 	return nil
 }
 
-func (s *streamInput) close(ctx context.Context) error {
+func (s *streamInput) Close(ctx context.Context) error {
 	s.mu.Lock()
 	p := s.current
 	s.current = nil

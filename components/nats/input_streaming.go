@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io"
 	"math"
-	"sync/atomic"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/stan.go"
@@ -29,11 +28,11 @@ type streamingInput struct {
 
 	conn     *conn
 	sub      stan.Subscription
-	inbox    atomic.Pointer[components.Inbox[*stan.Msg]]
-	draining atomic.Bool
+	inbox    *components.Inbox[*stan.Msg]
+	draining bool
 }
 
-func (s *streamingInput) open(ctx context.Context, run *components.Run) (err error) {
+func (s *streamingInput) Open(ctx context.Context, run *components.Run) (err error) {
 	s.run = run
 	if err := s.takeLastStop(); err != nil {
 		return err
@@ -47,7 +46,7 @@ func (s *streamingInput) open(ctx context.Context, run *components.Run) (err err
 		return err
 	}
 	inbox := components.NewInbox[*stan.Msg](2*streamingInFlight, math.MaxInt)
-	s.inbox.Store(inbox)
+	s.inbox = inbox
 	life := s.conn.life
 	context.AfterFunc(life, func() { inbox.End(context.Cause(life)) })
 
@@ -79,10 +78,10 @@ func (s *streamingInput) startOption() stan.SubscriptionOption {
 }
 
 func (s *streamingInput) read(ctx context.Context, limit components.Limit) (components.Chunk, error) {
-	if s.draining.Load() {
+	if s.draining {
 		return components.Chunk{}, io.EOF
 	}
-	taken, err := s.inbox.Load().Take(ctx, limit)
+	taken, err := s.inbox.Take(ctx, limit)
 	if err != nil {
 		return components.Chunk{}, err
 	}
@@ -105,15 +104,13 @@ func (s *streamingInput) read(ctx context.Context, limit components.Limit) (comp
 	return chunk, nil
 }
 
-func (s *streamingInput) drain() error {
-	s.draining.Store(true)
-	if inbox := s.inbox.Load(); inbox != nil {
-		inbox.End(io.EOF)
-	}
+// Drain leaves nothing to read, since the server delivers it again.
+func (s *streamingInput) Drain(context.Context) error {
+	s.draining = true
 	return nil
 }
 
-func (s *streamingInput) close(ctx context.Context) error {
+func (s *streamingInput) Close(ctx context.Context) error {
 	conn, sub := s.conn, s.sub
 	s.conn, s.sub = nil, nil
 	if conn == nil {

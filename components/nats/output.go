@@ -220,13 +220,7 @@ func (o *Output) createStream(ctx context.Context, c *conn) (stream jetstream.St
 			config.Subjects = append(config.Subjects, filter)
 		}
 	}
-	err = c.ask(ctx, func(ctx context.Context) error {
-		stream, err = c.js.CreateStream(ctx, config)
-		return err
-	})
-	if errors.Is(err, jetstream.ErrStreamNameAlreadyInUse) { // another process was quicker
-		return c.streamInfo(ctx, o.Stream)
-	}
+	stream, err = c.createStream(ctx, config)
 	if err != nil {
 		return nil, fmt.Errorf("creating stream %s for %q: %w", o.Stream, config.Subjects, err)
 	}
@@ -237,11 +231,7 @@ func (o *Output) createStream(ctx context.Context, c *conn) (stream jetstream.St
 // Some older versions refuse settings that they do not know.
 func hasFastIngest(ctx context.Context, c *conn) bool {
 	const fastIngestLevel = 4 // nats-server 2.14
-	var account *jetstream.AccountInfo
-	err := c.ask(ctx, func(ctx context.Context) (err error) {
-		account, err = c.js.AccountInfo(ctx)
-		return err
-	})
+	account, err := ask(ctx, c, c.js.AccountInfo)
 	return err == nil && account.API.Level >= fastIngestLevel
 }
 

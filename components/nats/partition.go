@@ -3,7 +3,6 @@ package nats
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"regexp"
 	"slices"
@@ -72,14 +71,8 @@ func (in *Input) checkPartitions(ctx context.Context, c *conn, stream jetstream.
 		}
 	}
 	beyond := in.subjectOf(strconv.Itoa(in.Partitions))
-	err := c.ask(ctx, func(ctx context.Context) error {
-		_, err := stream.GetLastMsgForSubject(ctx, beyond)
-		if errors.Is(err, jetstream.ErrMsgNotFound) {
-			beyond, err = "", nil
-		}
-		return err
-	})
-	if err == nil && beyond != "" {
+	last, err := c.lastMessage(ctx, stream, beyond)
+	if err == nil && last.Sequence > 0 {
 		return fmt.Errorf("stream %s has messages on %q, but partitions are numbered from 0 to %d; raise partitions",
 			in.Stream, beyond, in.Partitions-1)
 	}

@@ -14,10 +14,9 @@ import (
 
 // A window is as much as is published before waiting for its confirmation. It stays
 // well under what a stream queues (10,000 messages in some versions) before it drops.
-const (
-	windowMessages = 4096
-	windowBytes    = 8 << 20
-)
+const windowMessages = 4096
+
+var windowLimit = outbox.Limit{Messages: windowMessages, Bytes: 8 << 20}
 
 // rejectRefused rejects the messages whose subject permissions deny, and returns how many they are.
 // A refusal that no row can be blamed for is an error.
@@ -41,15 +40,6 @@ func (s *staged) commitCore(c *conn) error {
 		_, err = s.rejectRefused(refusals)
 	}
 	return err
-}
-
-func (s *staged) commitStreaming(ctx context.Context, c *conn) error {
-	return s.Send(outbox.Limit{Messages: windowMessages, Bytes: windowBytes}, func(window []*outgoing) error {
-		if err := s.publishStreaming(ctx, c, window); err != nil {
-			return fmt.Errorf("publishing to NATS Streaming: %w", err)
-		}
-		return nil
-	})
 }
 
 func (s *staged) publishStreaming(ctx context.Context, c *conn, window []*outgoing) error {

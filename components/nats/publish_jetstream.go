@@ -16,7 +16,6 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/jobrun/jobrun/components"
-	"github.com/jobrun/jobrun/components/internal/outbox"
 )
 
 // ackInbox receives a stream's answers on one connection. The client's asynchronous publisher
@@ -99,11 +98,11 @@ func (s *staged) publishAll(ctx context.Context, c *conn) error {
 	// After a fault one message goes alone. A stream that came back amid many would store only the later ones.
 	probe := s.attempts > 1
 	for {
-		most := windowMessages
+		limit := windowLimit
 		if probe || s.target.mayFill && !fast {
-			most = 1
+			limit.Messages = 1
 		}
-		window := s.Window(outbox.Limit{Messages: most, Bytes: windowBytes})
+		window := s.Window(limit)
 		if len(window) == 0 {
 			return nil
 		}

@@ -199,11 +199,8 @@ func (p *puller) chain(d delivery) message {
 }
 
 // info asks for the consumer's state. Any fault is passing, since opening again makes a consumer that is gone.
-func (p *puller) info(ctx context.Context) (info *jetstream.ConsumerInfo, err error) {
-	err = p.conn.ask(ctx, func(ctx context.Context) (err error) {
-		info, err = p.consumer.Info(ctx)
-		return err
-	})
+func (p *puller) info(ctx context.Context) (*jetstream.ConsumerInfo, error) {
+	info, err := ask(ctx, p.conn, p.consumer.Info)
 	if err != nil {
 		return nil, components.Passing(fmt.Errorf("consumer on stream %s: %w", p.source.in.Stream, err))
 	}
@@ -267,14 +264,17 @@ func (p *puller) take(ctx context.Context, limit components.Limit) ([]message, e
 	return messages, err
 }
 
+func (p *puller) consumerAPI(verb string) string {
+	return p.conn.api + "CONSUMER." + verb + "." + p.source.in.Stream + "." + p.consumer.CachedInfo().Name
+}
+
 // pull sends one request and passes on what it brings, as it arrives. It returns how many came.
 func (p *puller) pull(ctx context.Context, want int, expiry time.Duration, receive func([]delivery) error) (int, error) {
 	want = min(want, pullMessages, cmp.Or(p.config.MaxRequestBatch, want))
 	expiry = min(expiry, cmp.Or(p.config.MaxRequestExpires, expiry))
 	bytes := cmp.Or(p.config.MaxRequestMaxBytes, pullBytes+int(p.conn.nc.MaxPayload()))
 	request := fmt.Appendf(nil, `{"batch":%d,"max_bytes":%d,"expires":%d}`, want, bytes, int64(expiry))
-	subject := p.conn.api + "CONSUMER.MSG.NEXT." + p.source.in.Stream + "." + p.consumer.CachedInfo().Name
-	if err := p.conn.nc.PublishRequest(subject, p.sub.Subject, request); err != nil {
+	if err := p.conn.nc.PublishRequest(p.consumerAPI("MSG.NEXT"), p.sub.Subject, request); err != nil {
 		return 0, components.Passing(err)
 	}
 	// A request can end without a word: in nats-server 2.9 if it expires amid deliveries, and whenever its server dies.
@@ -353,7 +353,7 @@ func (p *puller) close(ctx context.Context) error {
 	}
 	if !p.durable {
 		// The server removes it anyway once it is idle.
-		_ = p.conn.ask(ctx, func(ctx context.Context) error { return p.stream.DeleteConsumer(ctx, p.consumer.CachedInfo().Name) })
+		_ = p.conn.request(ctx, p.consumerAPI("DELETE"), nil)
 		return nil
 	}
 	return p.leave(ctx, append(unread, p.surplus...))

@@ -24,11 +24,7 @@ func (c *conn) scan(
 	config = startingAt(start{sequence: after + 1}, config)
 	config.AckPolicy, config.MemoryStorage = jetstream.AckNonePolicy, true
 	config.InactiveThreshold = min(idle, cmp.Or(stream.CachedInfo().Config.ConsumerLimits.InactiveThreshold, idle))
-	var consumer jetstream.Consumer
-	err := c.ask(ctx, func(ctx context.Context) (err error) {
-		consumer, err = stream.CreateConsumer(ctx, config)
-		return err
-	})
+	consumer, err := ask(ctx, c, func(ctx context.Context) (jetstream.Consumer, error) { return stream.CreateConsumer(ctx, config) })
 	if err != nil || consumer.CachedInfo().NumPending == 0 {
 		return err
 	}

@@ -207,7 +207,7 @@ func (s *staged) commit(ctx context.Context, borrowed components.Conn, out *comp
 	switch c, _ := borrowed.(*conn); {
 	case c == nil: // a dry run
 	case c.streaming != nil:
-		err = s.commitStreaming(ctx, c)
+		err = s.Send(windowLimit, func(window []*outgoing) error { return s.publishStreaming(ctx, c, window) })
 	case s.output.Stream != "":
 		err = s.commitJetStream(ctx, c)
 	default:

@@ -112,16 +112,10 @@ func (s *stateStream) open(ctx context.Context, create bool, findOrMake func() e
 func (s *stateStream) create(ctx context.Context, replicas int, placement *jetstream.Placement) (err error) {
 	s.stream, err = s.conn.streamInfo(ctx, s.name)
 	if errors.Is(err, jetstream.ErrStreamNotFound) {
-		err = s.conn.ask(ctx, func(ctx context.Context) (err error) {
-			s.stream, err = s.conn.js.CreateStream(ctx, jetstream.StreamConfig{
-				Name: s.name, Subjects: []string{s.prefix + ">"}, Description: "The state of a jobrun job",
-				Replicas: replicas, Placement: placement,
-			})
-			return err
+		s.stream, err = s.conn.createStream(ctx, jetstream.StreamConfig{
+			Name: s.name, Subjects: []string{s.prefix + ">"}, Description: "The state of a jobrun job",
+			Replicas: replicas, Placement: placement,
 		})
-	}
-	if errors.Is(err, jetstream.ErrStreamNameAlreadyInUse) { // another copy was quicker
-		return components.Passing(err)
 	}
 	return s.explain(err)
 }
@@ -140,8 +134,11 @@ func (s *stateStream) check() error {
 
 // explain adds the remedy to a refusal.
 func (s *stateStream) explain(err error) error {
-	if err == nil || components.IsPassing(err) {
-		return err
+	if err == nil {
+		return nil
+	}
+	if components.IsPassing(err) {
+		return fmt.Errorf("%s: %w", s, err)
 	}
 	return fmt.Errorf("keeping the job's state in stream %s: %w; "+
 		"let this user create and manage that stream and publish to %s>, "+
@@ -173,10 +170,7 @@ func (s *stateStream) ask(ctx context.Context, request func(ctx context.Context,
 	if err != nil {
 		return err
 	}
-	err = c.ask(ctx, func(ctx context.Context) error { return request(ctx, c, stream) })
-	if components.IsPassing(err) {
-		return fmt.Errorf("%s: %w", s, err)
-	}
+	_, err = ask(ctx, c, func(ctx context.Context) (any, error) { return nil, request(ctx, c, stream) })
 	return s.explain(err)
 }
 
@@ -202,16 +196,15 @@ func (s *stateStream) Append(ctx context.Context, log string, after uint64, entr
 }
 
 func (s *stateStream) Last(ctx context.Context, log string) (sequence uint64, entry []byte, err error) {
-	err = s.ask(ctx, func(ctx context.Context, _ *conn, stream jetstream.Stream) error {
-		last, err := stream.GetLastMsgForSubject(ctx, s.prefix+log)
-		if err == nil {
-			sequence, entry = last.Sequence, last.Data
-		} else if errors.Is(err, jetstream.ErrMsgNotFound) {
-			return nil
-		}
-		return err
-	})
-	return sequence, entry, err
+	c, stream, err := s.connected(ctx)
+	if err != nil {
+		return 0, nil, err
+	}
+	last, err := c.lastMessage(ctx, stream, s.prefix+log)
+	if err != nil {
+		return 0, nil, s.explain(err)
+	}
+	return last.Sequence, last.Data, nil
 }
 
 func (s *stateStream) Read(ctx context.Context, log string, after, last uint64, visit func(uint64, []byte) error) error {

@@ -25,10 +25,7 @@ func (p *puller) presence() string {
 func (p *puller) hasPeers(ctx context.Context) bool {
 	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
 	defer cancel()
-	return p.conn.ask(ctx, func(ctx context.Context) error {
-		_, err := p.conn.nc.RequestWithContext(ctx, p.presence(), nil)
-		return err
-	}) == nil
+	return p.conn.request(ctx, p.presence(), nil) == nil
 }
 
 // join makes this reader known. If it is the only one, it returns in stream order the messages that
@@ -58,27 +55,26 @@ func (p *puller) recall(ctx context.Context, info *jetstream.ConsumerInfo) error
 	sparse := p.config.FilterSubject != "" && last > first+1000*(info.Delivered.Consumer-info.AckFloor.Consumer+100)
 	for sequence := first; sequence < last; sequence++ {
 		if sparse {
-			err := p.conn.ask(ctx, func(ctx context.Context) error {
-				next, err := p.stream.GetMsg(ctx, sequence, jetstream.WithGetMsgSubject(p.config.FilterSubject))
-				if err == nil {
-					sequence = min(next.Sequence, last)
-				}
-				return err
+			next, err := ask(ctx, p.conn, func(ctx context.Context) (*jetstream.RawStreamMsg, error) {
+				return p.stream.GetMsg(ctx, sequence, jetstream.WithGetMsgSubject(p.config.FilterSubject))
 			})
 			if errors.Is(err, jetstream.ErrMsgNotFound) {
 				break
 			}
 			sparse = err == nil
+			if sparse {
+				sequence = min(next.Sequence, last)
+			}
 		}
 		if sequence%(1<<14) == 0 { // so that the server's queue stays short
-			if err := p.confirm(ctx, reply(sequence), nak); err != nil {
+			if err := p.conn.request(ctx, reply(sequence), nak); err != nil {
 				return err
 			}
 		} else if err := p.conn.nc.Publish(reply(sequence), nak); err != nil {
 			return components.Passing(err)
 		}
 	}
-	return p.confirm(ctx, reply(last), nak)
+	return p.conn.request(ctx, reply(last), nak)
 }
 
 // collect pulls the recalled messages and sorts them, since those that had timed out already come first.

@@ -130,7 +130,7 @@ func TestTheSubjectColumnComesWithWildcardsOrOnRequest(t *testing.T) {
 }
 
 func TestAStoppedInputTakesAllThatTheDaemonHadForIt(t *testing.T) {
-	daemon := startDaemon(t, wire.StandInOptions{Patience: time.Minute})
+	daemon := startDaemon(t, wire.StandInOptions{SlowAfter: time.Minute})
 	r := start(t, url(daemon), `
   in: {type: rv_input, connection: bus, subjects: A, schema: {n: long}}
   out: {type: discard, from: in}`)

@@ -74,7 +74,7 @@ func (c *testClient) await(t testing.TB, count int) []Event {
 }
 
 func (c *testClient) publish(ctx context.Context, bodies ...[]byte) (int, error) {
-	return c.Publish(ctx, len(bodies), func(i int) []byte { return bodies[i] })
+	return c.Publish(ctx, len(bodies), func(i int) ([]byte, Reply) { return bodies[i], Reply{} })
 }
 
 func numbered(from, to int) (bodies [][]byte) {

@@ -28,14 +28,9 @@ func (c *Conn) MaxBody() int {
 	return c.welcome.MaxSize - publishOverhead
 }
 
-// Publish sends count messages in one write and waits for their acks.
+// Publish sends count messages, which may be replies, in one write and waits for their acks.
 // It returns how many, counted from the first, are confirmed.
-func (c *Conn) Publish(ctx context.Context, count int, body func(i int) []byte) (int, error) {
-	return c.Send(ctx, count, func(i int) ([]byte, Reply) { return body(i), Reply{} })
-}
-
-// Send is Publish for messages that may be replies.
-func (c *Conn) Send(ctx context.Context, count int, message func(i int) ([]byte, Reply)) (int, error) {
+func (c *Conn) Publish(ctx context.Context, count int, message func(i int) ([]byte, Reply)) (int, error) {
 	if count == 0 {
 		return 0, nil
 	}

@@ -53,7 +53,7 @@ func TestAListenerGetsOneCopyOfWhatMatchesOnItsService(t *testing.T) {
 }
 
 func TestASlowListenerIsToldHowManyItLost(t *testing.T) {
-	daemon := startStandIn(t, StandInOptions{Patience: time.Millisecond})
+	daemon := startStandIn(t, StandInOptions{SlowAfter: time.Millisecond})
 	const sent = 4000
 	var got, lost int64
 	resume := make(chan struct{})

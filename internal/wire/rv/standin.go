@@ -17,9 +17,9 @@ type StandInOptions struct {
 	WriteSize int
 	// KeepAlives puts the empty message before each write of deliveries.
 	KeepAlives bool
-	// Patience is how long publishers wait for a client whose queue is full, before
+	// SlowAfter is how long publishers wait for a client whose queue is full, before
 	// the queue is dropped and the client told that it is slow. The default is 10s.
-	Patience time.Duration
+	SlowAfter time.Duration
 	// OnPublish sees what clients publish, other than to inboxes, one call at a time.
 	// If it returns false, the message is dropped as an illegal publish.
 	OnPublish func(subject string, message []byte) bool
@@ -45,7 +45,7 @@ func StartStandIn(options StandInOptions) (*StandIn, error) {
 	if err != nil {
 		return nil, err
 	}
-	options.Patience = cmp.Or(options.Patience, 10*time.Second)
+	options.SlowAfter = cmp.Or(options.SlowAfter, 10*time.Second)
 	d := &StandIn{options: options, listener: listener}
 	d.changed = sync.NewCond(&d.mu)
 	d.running.Go(d.accept)

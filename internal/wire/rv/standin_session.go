@@ -199,7 +199,7 @@ func (s *session) enqueue(frame []byte) {
 // makeRoom waits for the client, unless it is already known to be slow, and then drops its oldest messages.
 func (s *session) makeRoom() {
 	d, late := s.daemon, false
-	defer time.AfterFunc(d.options.Patience, func() {
+	defer time.AfterFunc(d.options.SlowAfter, func() {
 		d.mu.Lock()
 		defer d.mu.Unlock()
 		late = true
