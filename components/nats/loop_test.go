@@ -57,6 +57,17 @@ func TestCheckRefusesAJobThatReadsWhatItWrites(t *testing.T) {
 	}
 }
 
+func TestAJobThatSendsEachElementOfAListBackIsAccepted(t *testing.T) {
+	t.Parallel()
+	_, err := newJob(t, "url: localhost", `
+	in: {type: nats_input, connection: bus, subject: tree, schema: {children: list<string>}}
+	each: {type: explode, from: in, column: children}
+	out: {type: nats_output, from: each, connection: bus, subject: tree, format: raw}`).load()
+	if err != nil {
+		t.Error(err)
+	}
+}
+
 func TestALoopThatOnlyTheServerKnowsOfIsRefusedAtTheStart(t *testing.T) {
 	t.Parallel()
 	server := testserver.StartNATS(t, users("secret"))

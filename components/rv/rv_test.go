@@ -195,6 +195,7 @@ func TestAnOutputCountsWhatTheDaemonLosesOnTheWayOut(t *testing.T) {
 	r := start(t, url(daemon)+", pool: {max_total: 1}", `
   in: {type: rv_input, connection: {type: rv, url: embedded}, subjects: A}
   publish: {type: rv_output, from: in, connection: bus, subject: B}`)
+	must.Await(t, "a listen for advisories", func() bool { return daemon.Listeners("_RV.ERROR.SYSTEM.DATALOSS") > 0 })
 	daemon.Advise("DATALOSS.INBOUND.BCAST", wire.Int("lost", 100))
 	daemon.Advise("DATALOSS.OUTBOUND.BCAST", wire.Int("lost", 7))
 	must.Await(t, "the job", func() bool { return r.Progress().Components["publish"].Dropped == 7 })

@@ -5,6 +5,8 @@ import (
 	"iter"
 	"slices"
 
+	"github.com/apache/arrow/go/v15/arrow"
+
 	"github.com/jobrun/jobrun/components"
 )
 
@@ -67,9 +69,21 @@ func sources(sink *components.Plan, all []*components.Plan) (found []*components
 	return found
 }
 
-// picksRows goes by the columns: a component that changes none is there to choose rows, unless it paces them.
+// picksRows goes by the columns. A component that changes none is there to choose rows, unless it paces them.
+// One that has fewer lists than its input may give a row for each element, and so none for an empty list.
 func picksRows(p *components.Plan) bool {
-	return p.Traits().PacedRows == 0 && slices.ContainsFunc(p.Ports, func(port components.Port) bool { return port.Schema == p.Input })
+	return p.Traits().PacedRows == 0 && slices.ContainsFunc(p.Ports, func(port components.Port) bool {
+		return port.Schema == p.Input || port.Name == components.MainPort && lists(port.Schema) < lists(p.Input)
+	})
+}
+
+func lists(columns *arrow.Schema) (count int) {
+	for _, field := range columns.Fields() {
+		if field.Type.ID() == arrow.LIST {
+			count++
+		}
+	}
+	return count
 }
 
 // Unchanged reports whether the sink gets the source's rows as they were read.
