@@ -21,6 +21,8 @@ const (
 	maxRedirects = 10
 	// shownBytes is how much of a refusal's body goes into its message.
 	shownBytes = 500
+	// shortestToken keeps a placeholder, such as x, from garbling that message.
+	shortestToken = 4
 )
 
 // call is one request, with the redirects and the renewal of a token that it may take.
@@ -63,6 +65,9 @@ func (c *conn) do(ctx context.Context, call call, into io.Writer) (*http.Respons
 	// After a write, See Other says that it has been done.
 	if code := response.StatusCode; code/100 != 2 && (code != http.StatusSeeOther || call.method == http.MethodGet) {
 		return nil, c.refusal(response)
+	}
+	if response.StatusCode == http.StatusMultiStatus && call.method != http.MethodGet && into == io.Discard {
+		return nil, fmt.Errorf("the server may have taken only some of the rows: %w", c.refusal(response))
 	}
 	for buffer := make([]byte, 32<<10); ; silence.Reset(c.ResponseTimeout) {
 		count, err := response.Body.Read(buffer)
@@ -118,12 +123,25 @@ func transportFault(err error) error {
 	return cmp.Or(tlsconf.Refusal(err), components.Passing(err))
 }
 
+// excerpt returns the start of an answer. That may quote the request's token, which is no setting and so is masked nowhere else.
+func excerpt(body io.Reader, request *http.Request) string {
+	_, token, _ := strings.Cut(request.Header.Get("Authorization"), " ")
+	start, _ := io.ReadAll(io.LimitReader(body, shownBytes+int64(len(token)))) // the status says enough without it
+	text := string(start)
+	if cut := strings.LastIndexAny(text, " \t\n\",<>"); len(text) > shownBytes { // half a secret would not be recognized
+		text = text[:max(cut, 0)]
+	}
+	if len(token) >= shortestToken {
+		text = strings.ReplaceAll(text, token, components.Mask)
+	}
+	return strings.Join(strings.Fields(text), " ")
+}
+
 func (c *conn) refusal(response *http.Response) error {
-	start, _ := io.ReadAll(io.LimitReader(response.Body, shownBytes)) // the status says enough without it
 	text := "the server answered " + response.Status
 	if target, err := response.Location(); err == nil {
 		text += fmt.Sprintf(", and pointed to %s://%s%s", target.Scheme, target.Host, target.Path)
-	} else if body := strings.Join(strings.Fields(string(start)), " "); body != "" {
+	} else if body := excerpt(response.Body, response.Request); body != "" {
 		text += ": " + body
 	}
 	err := &statusError{response.StatusCode, text}

@@ -1,6 +1,7 @@
 package http
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -117,7 +118,11 @@ func (c *Connection) resolve(path string) (*url.URL, error) {
 
 // isOwn reports whether an address is on the connection's server, and so may get its credentials.
 func (c *Connection) isOwn(address *url.URL) bool {
-	return address.Scheme == c.base.Scheme && strings.EqualFold(address.Host, c.base.Host)
+	return address.Scheme == c.base.Scheme && strings.EqualFold(address.Hostname(), c.base.Hostname()) && port(address) == port(&c.base)
+}
+
+func port(address *url.URL) string {
+	return cmp.Or(address.Port(), map[string]string{"http": "80", "https": "443"}[address.Scheme])
 }
 
 // authorize adds the connection's credentials, headers and parameters. Rejected is a token that is not to be used again.

@@ -214,6 +214,9 @@ func (in *Input) fetch(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	if p.response.StatusCode == http.StatusAccepted {
+		return components.Passing(errors.New("the server answered 202 Accepted, so the data is not ready"))
+	}
 	if in.tracker != nil && p.number == 1 {
 		in.tracker.began, err = http.ParseTime(p.response.Header.Get("Date"))
 		if err != nil {
@@ -229,6 +232,11 @@ func (in *Input) fetch(ctx context.Context) error {
 
 func (in *Input) split(p *page) (err error) {
 	var content io.Reader = io.NewSectionReader(p.file, 0, p.size)
+	if empty, err := in.isEmpty(p); err != nil {
+		return err
+	} else if empty {
+		content = strings.NewReader("[]")
+	}
 	if !in.Format.Traits().RandomAccess {
 		unpacked, err := transcode.Decompress(content, in.Format.Compression)
 		if err != nil {
@@ -254,6 +262,9 @@ func (in *Input) split(p *page) (err error) {
 // turnPage finds the next page, and refuses one that has been read before.
 func (in *Input) turnPage() (err error) {
 	p := in.current
+	if err := in.checkIsPage(p); err != nil {
+		return err
+	}
 	rows := p.hash.Sum64()
 	if in.Pages.Page+in.Pages.Offset != "" && rows != xxh3.Hash(nil) && in.fetched[rows] {
 		return errors.New("it has the rows of an earlier page, so the server seems to ignore the parameter under pages")
@@ -265,13 +276,18 @@ func (in *Input) turnPage() (err error) {
 	if in.Pages.Page+in.Pages.Offset != "" && in.barren > maxBarrenPages {
 		return fmt.Errorf("%d pages in a row had only rejects, so the pages might never end; check format and schema", maxBarrenPages)
 	}
-	in.fetched[rows], in.fetched[xxh3.HashString(in.next.String())] = true, true
+	address := in.next.String()
+	in.fetched[rows], in.fetched[xxh3.HashString(address)] = true, true
 	in.pages, in.records = p.number, in.records+p.records
 	in.next, err = in.after(p)
-	if in.next != nil && in.fetched[xxh3.HashString(in.next.String())] {
-		return errors.New("it leads back to a page that has been read, so the pages would never end")
+	switch {
+	case in.next == nil || !in.fetched[xxh3.HashString(in.next.String())]:
+		return err
+	case p.records == 0 && in.next.String() == address: // a feed keeps its cursor once it has no more
+		in.next = nil
+		return nil
 	}
-	return err
+	return errors.New("it leads back to a page that has been read, so the pages would never end")
 }
 
 func (in *Input) closePage() error {

@@ -44,6 +44,9 @@ func (g *Pages) plan(p *components.Plan) {
 	}
 }
 
+// several reports whether more than one page may be read.
+func (g *Pages) several() bool { return g.By == "link" || g.Next+g.Cursor+g.Page+g.Offset != "" }
+
 // counted returns the address of the page that follows so many pages and records. It is the first, unless pages are counted.
 func (g *Pages) counted(first *url.URL, pages, records int64) *url.URL {
 	switch {
@@ -55,16 +58,20 @@ func (g *Pages) counted(first *url.URL, pages, records int64) *url.URL {
 	return first
 }
 
+const linkParamPattern = `\s*;\s*([^;,=\s]*)(?:\s*=\s*("(?:[^"\\]|\\.)*"|[^;,]*))?`
+
 var (
-	linkValue = regexp.MustCompile(`<([^>]*)>((?:\s*;\s*[^;,=\s]+(?:\s*=\s*(?:"[^"]*"|[^;,]*))?)*)`)
-	relNext   = regexp.MustCompile(`(?i);\s*rel\s*=\s*(?:"(?:[^"]*\s)?next(?:\s[^"]*)?"|next\s*(?:;|$))`)
+	linkValue = regexp.MustCompile(`<([^>]*)>((?:` + linkParamPattern + `)*)`)
+	linkParam = regexp.MustCompile(linkParamPattern)
 )
 
 // nextLink returns the target of the link with the relation next (RFC 8288), or nothing.
 func nextLink(header http.Header) string {
 	for _, link := range linkValue.FindAllStringSubmatch(strings.Join(header.Values("Link"), ","), -1) {
-		if relNext.MatchString(link[2]) {
-			return link[1]
+		for _, param := range linkParam.FindAllStringSubmatch(strings.ToLower(link[2]), -1) {
+			if param[1] == "rel" && slices.Contains(strings.Fields(strings.Trim(param[2], `"' `)), "next") {
+				return link[1]
+			}
 		}
 	}
 	return ""
@@ -78,6 +85,8 @@ func (in *Input) after(done *page) (*url.URL, error) {
 		return g.counted(in.first, done.number, in.records), nil
 	case g.Page+g.Offset != "", g.By == "none":
 		return nil, nil
+	case g.Next+g.Cursor != "" && done.response.StatusCode == http.StatusNoContent:
+		return nil, nil
 	case g.Next+g.Cursor != "":
 		var err error
 		target, err = in.valueAt(done, g.Next+g.Cursor)
@@ -88,7 +97,7 @@ func (in *Input) after(done *page) (*url.URL, error) {
 		return nil, errors.New("the server has further pages; set `pages: link` to read them, or `pages: none` for this one alone")
 	}
 	if target == "" {
-		return nil, nil
+		return nil, in.checkIsLast(done)
 	} else if g.Cursor != "" {
 		return withParam(in.first, g.Param, target), nil
 	}
@@ -97,6 +106,18 @@ func (in *Input) after(done *page) (*url.URL, error) {
 		return nil, errors.New("the link to the next page is no URL, or leads from https to http")
 	}
 	return next, nil
+}
+
+// checkIsLast refuses to end with a first page that tells of more in a way that pages does not name.
+func (in *Input) checkIsLast(done *page) error {
+	if done.number > 1 {
+		return nil
+	} else if done.response.StatusCode == http.StatusPartialContent && !in.Pages.several() {
+		return errors.New("the server answered 206 Partial Content; set `pages` to read the rest, or `pages: none` for this part alone")
+	} else if place := in.announced(done); place != "" {
+		return fmt.Errorf("the server tells of further pages in %s; set `pages` to follow that, or `pages: none` for this one alone", place)
+	}
+	return nil
 }
 
 // valueAt returns the text or number at a path in a JSON page. Null, false and a missing key give nothing.

@@ -4,9 +4,11 @@ import (
 	"errors"
 	"maps"
 	"math"
+	"strconv"
 	"time"
 
 	"github.com/apache/arrow/go/v15/arrow"
+	"github.com/zeebo/xxh3"
 
 	"github.com/jobrun/jobrun/components"
 	"github.com/jobrun/jobrun/schema"
@@ -50,6 +52,7 @@ type tracker struct {
 	began time.Time
 	// below and reached say that rows were read whose values lie below the stored one, and that some do not.
 	below, reached bool
+	text           []byte
 }
 
 func newTracker(stored position) *tracker {
@@ -66,6 +69,7 @@ func (t *tracker) fresh(record arrow.Record, index int) (rows []int32, bad []sch
 	column := record.Column(index)
 	ceiling := t.ceiling(column.DataType())
 	rows = []int32{}
+	before := t.next.Text
 	for row := range column.Len() {
 		if column.IsNull(row) {
 			bad = append(bad, schema.RowError{Row: row, Err: errNoValue})
@@ -77,7 +81,7 @@ func (t *tracker) fresh(record arrow.Record, index int) (rows []int32, bad []sch
 			continue
 		}
 		t.reached = true
-		checksum := string(schema.AppendChecksum(nil, record, row))
+		checksum := t.checksum(record, row)
 		if _, seen := t.stored.Seen[checksum]; !seen {
 			rows = append(rows, int32(row))
 		}
@@ -88,8 +92,19 @@ func (t *tracker) fresh(record arrow.Record, index int) (rows []int32, bad []sch
 			t.next.Seen[checksum] = value
 		}
 	}
-	maps.DeleteFunc(t.next.Seen, func(_ string, value int64) bool { return t.next.Text != "" && value < t.next.Value })
+	if t.next.Text != before {
+		maps.DeleteFunc(t.next.Seen, func(_ string, value int64) bool { return value < t.next.Value })
+	}
 	return rows, bad
+}
+
+// checksum has 64 bits, since a whole day's rows may share a date, and a new row with the checksum of an old one is lost.
+func (t *tracker) checksum(record arrow.Record, row int) string {
+	t.text = t.text[:0]
+	for _, column := range record.Columns() {
+		t.text = append(schema.AppendText(t.text, column, row), 0)
+	}
+	return strconv.FormatUint(xxh3.Hash(t.text), 36)
 }
 
 // ceiling is the most that the position may become. A row that is dated later may have been written
