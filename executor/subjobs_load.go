@@ -11,7 +11,6 @@ import (
 	"github.com/jobrun/jobrun/components"
 	"github.com/jobrun/jobrun/executor/jobfile"
 	"github.com/jobrun/jobrun/executor/subjob"
-	"github.com/jobrun/jobrun/internal/state"
 	"github.com/jobrun/jobrun/schema"
 )
 
@@ -33,41 +32,10 @@ func (j *Job) Parts() []Part { return j.parts }
 // HasSubjobs reports whether the job is made of subjobs. Its Graph then only shows them.
 func (j *Job) HasSubjobs() bool { return len(j.graph.Subjobs) > 0 && j.graph.Subjob == nil }
 
-// resuming returns the options with which the last run began.
-func resuming(path string, options Options) (Options, error) {
-	name, err := jobfile.Name(path, options.Params)
-	if err != nil {
-		return options, err
-	}
-	folder, err := state.Locate(options.StateDir, name)
-	if err != nil {
-		return options, err
-	}
-	progress, err := subjob.ReadProgress(folder)
-	if err != nil {
-		return options, err
-	} else if progress.Ending == subjob.Succeeded {
-		return options, fmt.Errorf("--resume: %s has no run of subjobs that failed or was cut short", name)
-	}
-	for name, value := range options.Params {
-		if given, ok := progress.Given[name]; !ok || given != value {
-			return options, fmt.Errorf("--resume goes on with the parameters of the last run, which had another value for %s; leave it out", name)
-		}
-	}
-	if !options.At.IsZero() && !options.At.Equal(progress.Time) {
-		return options, errors.New("--resume goes on with the time of the last run; leave --at out")
-	}
-	return options.startingAs(progress.Start), nil
-}
-
-func (o Options) startingAs(start subjob.Start) Options {
-	o.Params, o.paramDirs, o.At = start.Given, start.Dirs, start.Time
-	return o
-}
-
 // selecting returns the options that load one of the job's subjobs.
 func (j *Job) selecting(selection jobfile.Selection) Options {
 	options := j.options
+	selection.Pinned = options.selection.Pinned
 	options.Text, options.At, options.selection = j.graph.Text, j.start, selection
 	options.Timeout, options.Only, options.Resume = 0, "", false
 	return options
@@ -76,6 +44,7 @@ func (j *Job) selecting(selection jobfile.Selection) Options {
 // calling returns the path and the options of the job file that a subjob runs.
 func (j *Job) calling(call *jobfile.Subjob) (string, Options, error) {
 	options, path := j.selecting(jobfile.Selection{}), string(call.Job)
+	options.selection.Pinned = nil
 	options.Text, options.Params, options.paramDirs = nil, map[string]string{}, call.ParamDirs
 	for _, param := range call.Params {
 		options.Params[param.Key] = param.Value

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"path/filepath"
 	"slices"
 	"sync"
 	"time"
@@ -32,12 +33,12 @@ type sequence struct {
 func (s *sequence) toEnd() error {
 	r, job := s.run, s.run.job
 	r.opened.Store(true)
-	start := subjob.Start{
-		ID: cmp.Or(job.options.turn, r.id), Time: job.start, Given: job.options.Params, Dirs: job.options.paramDirs,
-		Sum: subjob.SumOf(job.graph.Values),
+	if err := job.checkStateIsClaimed(r.folder); err != nil {
+		return err
 	}
+	start := job.beginning(cmp.Or(job.options.turn, r.id))
 	if job.options.Only != "" {
-		return s.runSubjobs(subjob.NewProgress(start))
+		return s.runSubjobs(subjob.NewProgress(start), job.options)
 	}
 	last, err := subjob.ReadProgress(r.folder)
 	if err != nil {
@@ -48,28 +49,47 @@ func (s *sequence) toEnd() error {
 		return errors.New("--resume: another run has finished the job meanwhile")
 	}
 	if same || last.Ending == subjob.Unfinished {
-		if last.Ending == subjob.Unfinished {
-			r.log.Warn("going on with the run that was cut short", "run_time", last.Time)
+		if last.ID == start.ID { // the job above this one is going on, and knows best where its files are now
+			last.Given, last.Dirs, last.Withheld = start.Given, start.Dirs, start.Withheld
 		}
-		if err := s.storeAndRun(last); err != nil || same {
+		if err := s.goOn(last); err != nil || same {
 			return err
 		}
 	}
-	return s.storeAndRun(subjob.NewProgress(start))
+	return s.storeAndRun(subjob.NewProgress(start), job.options)
 }
 
-func (s *sequence) storeAndRun(progress *subjob.Progress) error {
+func (s *sequence) goOn(last *subjob.Progress) error {
+	options, err := s.run.job.options.startingAs(last.Start)
+	if err != nil {
+		return err
+	}
+	if err := last.Continue(s.run.job.subjobNames()); err != nil {
+		return err
+	}
+	if last.Ending == subjob.Unfinished {
+		s.run.log.Warn("going on with the run that was cut short", "run_time", last.Time)
+	}
+	return s.storeAndRun(last, options)
+}
+
+func (s *sequence) storeAndRun(progress *subjob.Progress, options Options) error {
 	if err := progress.Store(s.run.folder); err != nil {
 		return err
 	}
-	return s.runSubjobs(progress)
+	return s.runSubjobs(progress, options)
 }
 
-func (s *sequence) runSubjobs(progress *subjob.Progress) error {
+func (s *sequence) runSubjobs(progress *subjob.Progress, options Options) error {
 	r := s.run
-	job := &Job{graph: r.graph, path: r.job.path, options: r.job.options.startingAs(progress.Start), start: progress.Time}
+	job := &Job{graph: r.graph, path: r.job.path, options: options, start: progress.Time}
 	runner := subjob.Runner{
 		Subjobs: r.graph.Subjobs, Progress: progress, Only: job.options.Only, Report: s.note,
+		Dir: filepath.Dir(job.path), Log: r.log,
+		CallsSubjobs: func(turn subjob.Turn) bool {
+			child, err := s.newChild(job, turn)
+			return err == nil && child.HasSubjobs()
+		},
 		Load: func(selection jobfile.Selection) (*jobfile.Graph, error) {
 			return loadGraph(job.path, job.selecting(selection))
 		},

@@ -58,6 +58,9 @@ type Graph struct {
 	// Text is the job file as it was read, and Values has its parameters.
 	Text   []byte
 	Values map[string]components.Param
+	// Defaults has the text, as it is written, of each plain parameter that took its default.
+	Defaults map[string]string
+	Zone     *time.Location
 	// Subjobs outlines a job that has them. Subjob is the one that was selected, and Nodes are then its own.
 	Subjobs []Outline
 	Subjob  *Subjob
@@ -104,6 +107,7 @@ func Load(path string, options Options) (*Graph, error) {
 	}
 	l.graph.Warnings = l.placed(l.warnings)
 	l.graph.Secrets, l.graph.Values = &l.secrets, l.job.Params
+	l.graph.Defaults, l.graph.Zone = l.defaults, l.job.Zone
 	return l.graph, nil
 }
 

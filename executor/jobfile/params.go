@@ -61,11 +61,14 @@ func (l *loader) readParam(name string) {
 	l.unsetParams[name], l.reading = true, append(l.reading, name)
 	key, value := declared.key, declared.value
 	given, isGiven := l.options.Params[name]
+	pinned, isPinned := l.options.Subjob.Pinned[name]
 	switch {
 	case value.Kind == yaml.SequenceNode:
 		l.readListParam(key, value)
 	case isGiven:
 		l.job.Params[name] = components.Param{Text: given, Quoted: isQuoted(value) && !strings.Contains(value.Value, "${")}
+	case isPinned:
+		l.job.Params[name] = components.Param{Text: pinned}
 	case value.Kind == yaml.MappingNode && lookup(value, "expr") != nil && len(value.Content) == 2:
 		l.computeParam(key, lookup(value, "expr"))
 	case value.Kind == yaml.MappingNode:

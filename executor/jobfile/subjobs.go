@@ -40,6 +40,8 @@ type Outline struct {
 	Name    string
 	Section Section
 	Kind    string
+	// OverFiles says that it is repeated for the files of a glob.
+	OverFiles bool
 }
 
 // Selection picks what is loaded of a job with subjobs. A later subjob may depend on what the earlier
@@ -50,6 +52,8 @@ type Selection struct {
 	Body bool
 	// Bound has the parameters that earlier queries and the loop have given.
 	Bound map[string]components.Param
+	// Pinned has the values that parameters took from the environment when the run began.
+	Pinned map[string]string
 	// Ahead says that the earlier subjobs have not run. What depends on their queries is then an Unchecked fault.
 	Ahead bool
 }
@@ -79,6 +83,8 @@ type ForEach struct {
 	Connection yaml.Node       `yaml:"connection" doc:"The database of that query."`
 
 	Items []components.Param
+	// Dir is the job file's folder.
+	Dir string
 }
 
 // CountFields are what a condition can read of each earlier subjob.
@@ -112,7 +118,8 @@ func (l *loader) readOutlines(root *yaml.Node) map[string]*entry {
 				l.fault(key, "a subjob has exactly one of %s", strings.Join(kinds, ", "))
 			default:
 				entries[key.Value] = &entry{name: key, settings: value}
-				l.graph.Subjobs = append(l.graph.Subjobs, Outline{key.Value, section, given[0]})
+				overFiles := lookup(lookup(value, "for_each"), "glob") != nil
+				l.graph.Subjobs = append(l.graph.Subjobs, Outline{key.Value, section, given[0], overFiles})
 			}
 		}
 	}
@@ -215,6 +222,7 @@ func (l *loader) readHead(e *entry, earlier []Outline) *yaml.Node {
 	if loop == nil || e.broken {
 		return nil
 	}
+	loop.Dir = l.job.Dir
 	switch hasList, hasGlob, hasQuery := !loop.List.IsZero(), loop.Glob != "", !loop.Query.IsZero(); {
 	case hasList && !hasGlob && !hasQuery:
 		loop.Items = l.listItems(e, &loop.List)
@@ -268,10 +276,14 @@ func (l *loader) readBody(e *entry, kind string) *yaml.Node {
 	case KindSQL:
 		return mappingOf(e.name, e.name.Value, typed(e.name, kind+" subjob", "sql", &subjob.SQL, "connection", &subjob.Connection))
 	case KindCommand:
-		if subjob.Command.Kind != yaml.SequenceNode {
-			l.fault(&subjob.Command, "command takes a list, as in [notify, \"${day}\"], since no shell reads it")
+		if subjob.Command.Kind != yaml.SequenceNode || len(subjob.Command.Content) == 0 {
+			l.fault(e.locate("command"), "command takes a list, as in [notify, \"${day}\"], since no shell reads it")
+			return nil
 		}
-		return mappingOf(e.name, e.name.Value, typed(e.name, kind+" subjob", "command", &subjob.Command))
+		arguments := subjob.Command
+		arguments.Content = arguments.Content[1:]
+		work := typed(e.name, kind+" subjob", "command", subjob.Command.Content[0], "arguments", &arguments)
+		return mappingOf(e.name, e.name.Value, work)
 	}
 	return &subjob.Components
 }

@@ -75,24 +75,35 @@ func (s *statements) Read(ctx context.Context, _ components.Limit) (components.C
 
 type command struct {
 	action
-	Command []string `yaml:"command" required:"true"`
+	Program   string   `yaml:"command" required:"true"`
+	Arguments []string `yaml:"arguments"`
 
 	dir string
 }
 
-// commandGrace is how long a command may take to end once it has been told to.
-const commandGrace = 5 * time.Second
+const (
+	// commandGrace is how long a command may take to end once it has been told to.
+	commandGrace = 5 * time.Second
+	// signalDelay is how much later than its command the job may notice a signal that was sent to both, as Ctrl-C is.
+	signalDelay = 250 * time.Millisecond
+)
 
 func (c *command) Plan(p *components.Plan) { c.dir = p.Job.Dir }
 
 func (c *command) Read(ctx context.Context, _ components.Limit) (components.Chunk, error) {
-	program := exec.CommandContext(ctx, c.Command[0], c.Command[1:]...)
+	program := exec.CommandContext(ctx, c.Program, c.Arguments...)
 	program.Dir, program.Stdout, program.Stderr, program.WaitDelay = c.dir, os.Stdout, os.Stderr, commandGrace
 	program.Cancel = func() error { return program.Process.Signal(syscall.SIGTERM) }
-	if err := program.Run(); err != nil {
-		return endOr(fmt.Errorf("%s: %w", c.Command[0], err))
+	err := runTied(program)
+	if err == nil {
+		return endOr(nil)
 	}
-	return endOr(nil)
+	select {
+	case <-ctx.Done():
+		return endOr(ctx.Err())
+	case <-time.After(signalDelay):
+		return endOr(fmt.Errorf("%s: %w", c.Program, err))
+	}
 }
 
 // maxItems bounds the rows of a query, all of which are kept for resuming.

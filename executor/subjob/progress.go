@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"maps"
+	"slices"
 	"time"
 
 	"github.com/jobrun/jobrun/components"
@@ -22,13 +23,22 @@ type Start struct {
 	Time  time.Time         `json:"time"`
 	Given map[string]string `json:"given,omitempty"`
 	Dirs  map[string]string `json:"dirs,omitempty"`
-	// Sum tells whether another run has the same parameters, without storing those that come from the environment.
+	// Pinned has the parameters that came from the environment. Withheld names the given ones that are secret, and so not stored.
+	Pinned   map[string]string `json:"pinned,omitempty"`
+	Withheld []string          `json:"withheld,omitempty"`
+	// Sum tells whether another run is for the same work.
 	Sum string `json:"sum"`
+	// Subjobs names those that the job file had.
+	Subjobs []string `json:"subjobs,omitempty"`
 }
 
-// SumOf returns the Sum of some parameters.
+// SumOf returns a digest of some parameters' values, however they are quoted in the job file.
 func SumOf(params Bindings) string {
-	return fmt.Sprintf("%x", sha256.Sum256(fmt.Append(nil, params)))
+	sum := sha256.New()
+	for _, name := range slices.Sorted(maps.Keys(params)) {
+		fmt.Fprintf(sum, "%q", params[name].Text)
+	}
+	return fmt.Sprintf("%x", sum.Sum(nil))
 }
 
 // Ending says how a run ended. One that has not was killed or interrupted.
@@ -84,6 +94,25 @@ func ReadProgress(folder state.Folder) (*Progress, error) {
 		p.apply(e)
 	}
 	return p, err
+}
+
+// Continue prepares the run for going on with the subjobs that the job file has now.
+func (p *Progress) Continue(names []string) error {
+	added := slices.IndexFunc(names, func(name string) bool { return !slices.Contains(p.Subjobs, name) })
+	for _, name := range p.Subjobs {
+		if added >= 0 && len(p.done[name]) > 0 && !slices.Contains(names, name) {
+			return fmt.Errorf("the unfinished run has done %s, which the job file no longer has, and %s might do that work again; "+
+				"keep the name %[1]s until that run has finished", name, names[added])
+		}
+	}
+	for name, items := range p.items {
+		// The condition or the loop of the subjob that failed may have been corrected.
+		if p.Ending == Failed && len(items) > 0 && len(p.done[name]) == 0 {
+			delete(p.items, name)
+		}
+	}
+	p.Subjobs = names
+	return nil
 }
 
 // Store writes the progress so far as that of an unfinished run, and from then on each step. The caller holds the lock.

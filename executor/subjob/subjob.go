@@ -6,9 +6,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
+	"log/slog"
 	"maps"
+	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"github.com/apache/arrow/go/v15/arrow"
 	"github.com/apache/arrow/go/v15/arrow/array"
@@ -59,8 +63,13 @@ type Runner struct {
 	Only string
 	Load func(jobfile.Selection) (*jobfile.Graph, error)
 	Run  func(context.Context, Turn) (state.Completed, error)
+	// CallsSubjobs reports whether a turn runs a job file that has subjobs of its own.
+	CallsSubjobs func(Turn) bool
 	// Report is told of each change.
 	Report func(Result)
+	// Dir is the job file's folder.
+	Dir string
+	Log *slog.Logger
 
 	results []Result
 }
@@ -144,8 +153,9 @@ func (r *Runner) run(ctx context.Context, index int, given Bindings) error {
 
 func (r *Runner) runTurns(ctx context.Context, index int, given Bindings) error {
 	outline, result, p := r.Subjobs[index], &r.results[index], r.Progress
-	if _, known := p.items[outline.Name]; !known {
-		items, err := r.listTurns(ctx, index, merged(given, p.bound))
+	_, resumed := p.items[outline.Name]
+	if !resumed {
+		items, err := r.listTurns(ctx, index, merged(p.bound, given))
 		if err != nil {
 			return err
 		}
@@ -153,14 +163,16 @@ func (r *Runner) runTurns(ctx context.Context, index int, given Bindings) error 
 			return err
 		}
 	}
+	first := len(p.done[outline.Name])
 	for number, item := range p.items[outline.Name] {
 		if number == len(p.done[outline.Name]) {
-			turn := Turn{Outline: outline, ID: fmt.Sprintf("%s/%s/%d", p.ID, outline.Name, number), Item: item}
+			turn := Turn{Outline: outline, ID: fmt.Sprintf("%s/%s/%d/%.8s", p.ID, outline.Name, number, SumOf(item)), Item: item}
 			if outline.Kind == jobfile.KindQuery || p.Ending != Unfinished || p.folder == nil {
 				turn.ID = ""
 			}
-			turn.Selection = jobfile.Selection{Name: outline.Name, Body: true, Bound: merged(given, p.bound, item)}
-			if err := r.runTurn(ctx, turn); err != nil {
+			turn.Selection = jobfile.Selection{Name: outline.Name, Body: true, Bound: merged(p.bound, given, item)}
+			fileGone := resumed && number == first && outline.OverFiles && r.isGone(item)
+			if err := r.runTurn(ctx, turn, fileGone); err != nil {
 				return describe(item, err)
 			}
 		}
@@ -182,8 +194,28 @@ func describe(item Bindings, err error) error {
 	return err
 }
 
-func (r *Runner) runTurn(ctx context.Context, turn Turn) (err error) {
+// isGone reports whether the file of a turn has left its folder, and not the folder itself.
+func (r *Runner) isGone(item Bindings) bool {
+	for _, file := range item {
+		path := file.Text
+		if !filepath.IsAbs(path) {
+			path = filepath.Join(r.Dir, path)
+		}
+		_, fileErr := os.Lstat(path)
+		_, folderErr := os.Stat(filepath.Dir(path))
+		return errors.Is(fileErr, fs.ErrNotExist) && folderErr == nil
+	}
+	return false
+}
+
+// runTurn passes over a turn that was under way and whose file is gone: it has moved the file itself, or someone has
+// set a bad one aside. A job with subjobs may have more to do after moving it.
+func (r *Runner) runTurn(ctx context.Context, turn Turn, fileGone bool) (err error) {
 	turn.Graph, err = r.Load(turn.Selection)
+	if fileGone && (err != nil || !r.CallsSubjobs(turn)) {
+		r.Log.Warn("going on with the next file", "subjob", turn.Name, "reason", describe(turn.Item, fs.ErrNotExist))
+		return r.Progress.add(event{Subjob: turn.Name, Done: new(state.Completed)})
+	}
 	if err != nil {
 		return err
 	}
@@ -233,13 +265,13 @@ func Items(head *jobfile.Subjob) ([]Bindings, error) {
 		return []Bindings{nil}, nil
 	}
 	values := head.ForEach.Items
-	if pattern := string(head.ForEach.Glob); pattern != "" {
-		paths, err := doublestar.FilepathGlob(pattern, doublestar.WithFailOnIOErrors(), doublestar.WithNoHidden())
+	if head.ForEach.Glob != "" {
+		paths, err := listFiles(string(head.ForEach.Glob), head.ForEach.Dir)
 		if err != nil {
 			return nil, fmt.Errorf("for_each: %w", err)
 		}
-		for _, path := range slices.Sorted(slices.Values(paths)) {
-			values = append(values, components.Param{Text: filepath.Clean(path), Quoted: true})
+		for _, path := range paths {
+			values = append(values, components.Param{Text: path, Quoted: true})
 		}
 	}
 	if len(values) > maxItems {
@@ -250,6 +282,24 @@ func Items(head *jobfile.Subjob) ([]Bindings, error) {
 		items = append(items, Bindings{head.As: value})
 	}
 	return items, nil
+}
+
+// listFiles gives the paths within the job's folder from there, so that they and their positions hold when it is moved.
+func listFiles(pattern, dir string) ([]string, error) {
+	options := []doublestar.GlobOption{doublestar.WithFailOnIOErrors(), doublestar.WithNoHidden()}
+	inner, isInner := strings.CutPrefix(filepath.Clean(pattern), dir+"/")
+	if !isInner {
+		paths, err := doublestar.FilepathGlob(pattern, options...)
+		return slices.Sorted(slices.Values(paths)), err
+	}
+	paths, err := doublestar.Glob(os.DirFS(dir), inner, options...)
+	slices.Sort(paths)
+	for i, path := range paths {
+		if strings.ContainsAny(path[:1], "-~$") { // it is no option, and no home folder
+			paths[i] = "./" + path
+		}
+	}
+	return paths, err
 }
 
 // countsRecord returns the row that a condition reads.

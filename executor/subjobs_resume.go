@@ -1,0 +1,146 @@
+package executor
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/jobrun/jobrun/components"
+	"github.com/jobrun/jobrun/executor/jobfile"
+	"github.com/jobrun/jobrun/executor/subjob"
+	"github.com/jobrun/jobrun/internal/state"
+)
+
+// secretName finds the secrets that no connection uses, such as one for a command.
+var secretName = regexp.MustCompile(`(?i)passw|pass\b|pwd|secret|token|(api|access|private)_?key`)
+
+// beginning returns what is stored of a run's start. Secrets are left out, so they can be rotated before it goes on.
+func (j *Job) beginning(id string) subjob.Start {
+	start := subjob.Start{
+		ID: id, Time: j.start, Given: map[string]string{}, Dirs: map[string]string{}, Pinned: map[string]string{},
+		Subjobs: j.subjobNames(),
+	}
+	workingDir, _ := os.Getwd() // without one, there is no relative path to keep
+	work := subjob.Bindings{}
+	for name, value := range j.graph.Values {
+		given, isGiven := j.options.Params[name]
+		written := j.graph.Defaults[name]
+		if j.graph.Secrets.Mask(value.Text) != value.Text || secretName.MatchString(name+" "+written) {
+			if isGiven {
+				start.Withheld = append(start.Withheld, name)
+			}
+			continue
+		}
+		work[name] = value
+		if isGiven {
+			start.Given[name], start.Dirs[name] = given, workingDir
+		} else if strings.Contains(written, "${env:") {
+			start.Pinned[name] = value.Text
+		}
+	}
+	maps.Copy(start.Dirs, j.options.paramDirs)
+	if j.mentionsRunTime() {
+		work["run_time()"] = components.Param{Text: j.start.In(j.graph.Zone).Format(time.DateOnly)}
+	}
+	start.Sum = subjob.SumOf(work)
+	return start
+}
+
+func (j *Job) mentionsRunTime() bool {
+	mentions := func(job *Job) bool {
+		return job != nil && bytes.Contains(bytes.ToLower(job.graph.Text), []byte("run_time("))
+	}
+	return mentions(j) || slices.ContainsFunc(j.parts, func(part Part) bool { return mentions(part.Job) })
+}
+
+func (j *Job) subjobNames() (names []string) {
+	for _, outline := range j.graph.Subjobs {
+		names = append(names, outline.Name)
+	}
+	return names
+}
+
+// resuming returns the options with which the last run began.
+func resuming(path string, options Options) (Options, error) {
+	name, err := jobfile.Name(path, options.Params)
+	if err != nil {
+		return options, err
+	}
+	folder, err := state.Locate(options.StateDir, name)
+	if err != nil {
+		return options, err
+	}
+	progress, err := subjob.ReadProgress(folder)
+	if err != nil {
+		return options, err
+	} else if progress.Ending == subjob.Succeeded {
+		return options, fmt.Errorf("--resume: %s has no run of subjobs that failed or was cut short", name)
+	}
+	for name, value := range options.Params {
+		given, isGiven := progress.Given[name]
+		_, isPinned := progress.Pinned[name]
+		if (!isGiven || given != value) && !isPinned && !slices.Contains(progress.Withheld, name) {
+			return options, fmt.Errorf("--resume goes on with the parameters of the last run, which had another value for %s; "+
+				"leave it out", name)
+		}
+	}
+	if !options.At.IsZero() && !options.At.Equal(progress.Time) {
+		return options, errors.New("--resume goes on with the time of the last run; leave --at out")
+	}
+	return options.startingAs(progress.Start)
+}
+
+// startingAs returns the options that go on with an earlier run. Its secrets come from o.
+func (o Options) startingAs(start subjob.Start) (Options, error) {
+	params, dirs := map[string]string{}, map[string]string{}
+	maps.Copy(params, start.Given)
+	if o.Resume { // what came from the environment can be corrected
+		maps.Copy(params, o.Params)
+	}
+	for _, name := range start.Withheld {
+		secret, isGiven := o.Params[name]
+		if !isGiven {
+			return o, fmt.Errorf("the last run was given %s, which is secret and was not stored; give it again", name)
+		}
+		params[name] = secret
+	}
+	for name, dir := range start.Dirs {
+		if _, err := os.Stat(dir); err == nil { // or else it has been moved
+			dirs[name] = dir
+		}
+	}
+	o.Params, o.paramDirs, o.At, o.selection.Pinned = params, dirs, start.Time, start.Pinned
+	return o, nil
+}
+
+// checkStateIsClaimed refuses to pass over the positions of a subjob that is gone, which may only have another name.
+func (j *Job) checkStateIsClaimed(folder state.Folder) error {
+	stored, err := folder.Subjobs()
+	if err != nil {
+		return err
+	}
+	names := j.subjobNames()
+	for _, whole := range slices.Sorted(maps.Keys(stored)) {
+		name, _, _ := strings.Cut(strings.TrimPrefix(whole, j.Name()+"/"), "/")
+		if slices.Contains(names, name) {
+			continue
+		}
+		checkpoint, err := stored[whole].ReadCheckpoint()
+		if err != nil {
+			return err
+		}
+		for component, kept := range checkpoint.Components {
+			if kept.Fingerprint != "" {
+				return fmt.Errorf("%s/%s has stored state, but the job no longer has the subjob %[1]s; give it that name again, "+
+					"or forget its state with `jobrun state JOB --reset --only %[1]s`", name, component)
+			}
+		}
+	}
+	return nil
+}
