@@ -119,7 +119,7 @@ func takeElements(offsets, rows []int32) (taken, elements []int32) {
 func takeTexts(texts Texts, rows []int32) Texts {
 	// A short value is moved as one fixed block, which is faster than a call to
 	// copy. The surplus bytes are overwritten by the next value.
-	const block = 16
+	const block = 32
 	offsets := takeOffsets(texts.Offsets, rows)
 	size := int(offsets[len(rows)])
 	data := make([]byte, size+block)

@@ -12,19 +12,45 @@ type Merger struct {
 	// Err is the fault that has ended the entries early, if any.
 	Err     error
 	cursors []cursor
-	heads   []head
+	// codes has the code of each cursor's key against the key that it last lost to, or that came before it in its run.
+	codes []uint64
 	// losers[0] is the run with the least key. The others hold the loser of the match at each node.
 	losers []int32
 	left   int64 // entries until the limit
+	warmed byte
 }
+
+// warmBytes is how far ahead a run is read into warmed. That stands in for the prefetch that Go lacks.
+const warmBytes = 128
 
 type cursor struct {
 	key, row, rest []byte // key is nil at the end
 	nextBlock      func() ([]byte, error)
 }
 
-// head is the start of a cursor's key, which decides most comparisons.
-type head struct{ first, second uint64 }
+// Most comparisons need only the offset-value codes of two keys against the same lesser one. A code
+// says in which column of seven bytes a key first differs, the later the less, and then has that column.
+const (
+	columnBytes = 7
+	columns     = 254 // a key that differs in none of them has the code 0
+	ended       = math.MaxUint64
+)
+
+func codeOf(column int, value uint64) uint64 { return uint64(columns-column)<<56 | value }
+
+func columnOf(key []byte, column int) uint64 {
+	return LeadingWord(key[min(column*columnBytes, len(key)):]) >> 8
+}
+
+// difference returns the code of the greater of two keys that agree before a column, and their order.
+func difference(a, b []byte, column int) (code uint64, order int) {
+	for ; column < columns && column*columnBytes < max(len(a), len(b)); column++ {
+		if x, y := columnOf(a, column), columnOf(b, column); x != y {
+			return codeOf(column, max(x, y)), cmp.Compare(x, y)
+		}
+	}
+	return 0, bytes.Compare(a, b)
+}
 
 // LeadingWord returns the first eight bytes, padded with zeros, as a number that compares like them.
 func LeadingWord(key []byte) uint64 {
@@ -37,7 +63,7 @@ func LeadingWord(key []byte) uint64 {
 }
 
 func newMerger(runs []run, limit int64) *Merger {
-	m := &Merger{cursors: make([]cursor, len(runs)), heads: make([]head, len(runs)), losers: make([]int32, len(runs))}
+	m := &Merger{cursors: make([]cursor, len(runs)), codes: make([]uint64, len(runs)), losers: make([]int32, len(runs))}
 	for i, run := range runs {
 		m.cursors[i].nextBlock = run.read()
 		m.advance(int32(i))
@@ -61,18 +87,19 @@ func (m *Merger) play(node int) int32 {
 	return winner
 }
 
+// before plays a match, and gives the loser its code against the winner.
 func (m *Merger) before(a, b int32) bool {
-	if x, y := m.heads[a], m.heads[b]; x != y {
-		return x.first < y.first || x.first == y.first && x.second < y.second
+	code := m.codes[a]
+	if code != m.codes[b] || code == ended {
+		return code < m.codes[b]
 	}
-	x, y := m.cursors[a].key, m.cursors[b].key
-	if x == nil || y == nil {
-		return y == nil
+	code, order := difference(m.cursors[a].key, m.cursors[b].key, columns-int(code>>56)+1)
+	if order > 0 || order == 0 && a > b {
+		m.codes[a] = code
+		return false
 	}
-	if order := bytes.Compare(x, y); order != 0 {
-		return order < 0
-	}
-	return a < b
+	m.codes[b] = code
+	return true
 }
 
 func (m *Merger) advance(run int32) {
@@ -83,11 +110,19 @@ func (m *Merger) advance(run int32) {
 		m.Err = cmp.Or(m.Err, err)
 	}
 	if len(c.rest) == 0 {
-		c.key, c.row, m.heads[run] = nil, nil, head{math.MaxUint64, math.MaxUint64}
+		c.key, c.row, m.codes[run] = nil, nil, ended
 		return
 	}
+	previous := c.key
 	c.key, c.row, c.rest = SplitEntry(c.rest)
-	m.heads[run] = head{LeadingWord(c.key), LeadingWord(c.key[min(8, len(c.key)):])}
+	if previous == nil {
+		m.codes[run] = codeOf(0, columnOf(c.key, 0))
+	} else {
+		m.codes[run], _ = difference(c.key, previous, 0)
+	}
+	if len(c.rest) > warmBytes {
+		m.warmed = c.rest[warmBytes/2] + c.rest[warmBytes]
+	}
 }
 
 // More reports whether there is another entry.
@@ -101,7 +136,7 @@ func (m *Merger) Next() (key, row []byte) {
 	m.advance(winner)
 	for node := (int(winner) + len(m.losers)) / 2; node > 0; node /= 2 {
 		rival := m.losers[node]
-		mine, theirs := m.heads[winner].first, m.heads[rival].first
+		mine, theirs := m.codes[winner], m.codes[rival]
 		beaten := theirs < mine
 		if theirs == mine {
 			beaten = m.before(rival, winner)

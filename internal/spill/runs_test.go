@@ -1,0 +1,53 @@
+package spill
+
+import (
+	"bytes"
+	"math"
+	"math/rand/v2"
+	"slices"
+	"strconv"
+	"testing"
+
+	"github.com/jobrun/jobrun/internal/must"
+)
+
+func TestRunsAgreeWithAStableSort(t *testing.T) {
+	type entry struct{ key, row []byte }
+	byKey := func(a, b entry) int { return bytes.Compare(a.key, b.key) }
+	r, dir := rand.New(rand.NewPCG(9, 9)), t.TempDir()
+	for _, c := range []struct{ limit, memory int64 }{{math.MaxInt64, 1 << 30}, {math.MaxInt64, 1}, {70, 1 << 30}, {900, 200_000}} {
+		runs := Runs{Limit: c.limit, Memory: c.memory, Dir: func() (string, error) { return dir, nil }}
+		var want []entry
+		for range 100 {
+			for range r.IntN(40) {
+				key := bytes.Repeat([]byte{0xff}, []int{1, 6, 7, 20, columns*columnBytes - 2}[r.IntN(5)])
+				for range r.IntN(5) {
+					key = append(key, []byte{0, 1, 0xff}[r.IntN(3)])
+				}
+				want = append(want, entry{key, nil})
+			}
+			added := want[slices.IndexFunc(append(want, entry{}), func(e entry) bool { return e.row == nil }):]
+			slices.SortStableFunc(added, byKey)
+			var block []byte
+			for i := range added {
+				added[i].row = []byte(strconv.Itoa(r.Int()))
+				block = AppendEntry(block, added[i].key, added[i].row)
+			}
+			must.Succeed(t, runs.Add(block, len(added)))
+		}
+		slices.SortStableFunc(want, byKey)
+		m := runs.Merge()
+		for i, wanted := range want[:min(int64(len(want)), c.limit)] {
+			if !m.More() {
+				t.Fatalf("%v: the entries end at %d; error %v", c, i, m.Err)
+			}
+			if key, row := m.Next(); !bytes.Equal(key, wanted.key) || !bytes.Equal(row, wanted.row) {
+				t.Fatalf("%v: entry %d is out of order", c, i)
+			}
+		}
+		if m.More() {
+			t.Errorf("%v: there are too many entries", c)
+		}
+		must.Succeed(t, runs.Close())
+	}
+}
