@@ -40,11 +40,15 @@ func newLookupTable(match string, fields []arrow.Field) *lookupTable {
 	return t
 }
 
-// keep copies the rows of a batch that the index has kept.
+// keep holds the rows of a batch that the index has kept.
 func (t *lookupTable) keep(values []arrow.Array, rows []int32) {
 	t.rows += len(rows)
 	for i, column := range values {
-		t.columns[i].add(schema.Plain(schema.Take(column, rows)))
+		if len(rows) < column.Len() {
+			column = schema.Take(column, rows)
+		}
+		column.Retain()
+		t.columns[i].add(schema.Plain(column))
 	}
 	live := t.Compact()
 	if live == nil {

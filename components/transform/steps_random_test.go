@@ -229,3 +229,18 @@ func TestDamagedSnapshotsAreRefused(t *testing.T) {
 		failsWith(t, r.restore(stored), "other settings")
 	}
 }
+
+// Batches of three rows never go through a combiner, and large ones do. The floats round differently in any other order.
+func TestCombiningChangesNoTotal(t *testing.T) {
+	const floats = `columns: {sum: sum(x / 7e0), odd: "sum(if(id % 900 = 0, double('NaN'), x))", top: "max(nanvl(sqrt(x), -0e0))",
+    nan: max(sqrt(x)), day: min(to_date(ts)), mean: avg(d), few: count_if(b)}`
+	rows := rowsFrom("a", randomTrades(6, 4000, 0)...)
+	for _, keys := range []string{"", "group_by: g, ", "group_by: [k, b], ", "group_by: k, ", "group_by: id DIV 90, "} {
+		for _, columns := range []string{everyCall, floats} {
+			job := stepJob{step: "type: aggregate, from: a, " + keys + columns, a: tradeColumns, maxRows: 3}
+			want := job.run(t, rows...).ports[""]
+			job.maxRows, job.restarts, job.coded = 900, 5, columns == floats
+			job.run(t, rows...).expect("", want...)
+		}
+	}
+}

@@ -39,8 +39,10 @@ type accumulator interface {
 type staged struct {
 	// skip marks the rows that do not count. It may be nil.
 	skip []bool
-	// add takes each row into its group, unless that is none. Rows are numbered over the whole input, from 1.
-	add func(groups []int32, firstRow int64)
+	// add takes each row from start on into its group, unless that is none. Over the whole input, counted from 1, start is firstRow.
+	add func(groups []int32, start int, firstRow int64)
+	// encoded is released after the last add.
+	encoded []*Rows
 }
 
 // ResultType checks the types of a call's arguments and returns the type of its result, which is Spark's.
@@ -102,7 +104,7 @@ type counter struct{ field[int64] }
 func newCounter(t *totals) *counter { return &counter{newField[int64](t, "n")} }
 
 func (c *counter) stage(columns []arrow.Array) staged {
-	return staged{AnyNull(columns), func(groups []int32, _ int64) {
+	return staged{skip: AnyNull(columns), add: func(groups []int32, _ int, _ int64) {
 		counts := c.view()
 		for _, group := range groups {
 			if group != none {

@@ -1,7 +1,10 @@
 package keyed
 
 import (
+	"math"
 	"slices"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/apache/arrow/go/v15/arrow"
@@ -26,6 +29,9 @@ type Aggregator struct {
 	groups grouping
 	time   *watermark // nil without a window
 	rows   int64
+	// combineAt is the fewest rows for which a batch goes through one of the combiners.
+	combineAt atomic.Int64
+	combiners sync.Pool
 	// These are scratch for Add and Next.
 	ids, masked []int32
 	done        finished
@@ -66,11 +72,8 @@ func (f *finished) add(id int32, key []byte, start, end int64) {
 
 // NewAggregator returns an aggregator without rows. The calls must have passed [ResultType]. Window may be nil.
 func NewAggregator(keys []arrow.Field, calls []Call, window *Window) *Aggregator {
-	a := &Aggregator{keys: keys, calls: calls, window: window, totals: new(totals)}
-	for _, call := range calls {
-		total, _ := newAccumulator(call, a.totals)
-		a.totals.calls = append(a.totals.calls, total)
-	}
+	a := &Aggregator{keys: keys, calls: calls, window: window, totals: newTotals(calls)}
+	a.combineAt.Store(math.MaxInt64)
 	if window == nil {
 		a.groups = &plainGroups{single: len(keys) == 0}
 		return a
@@ -101,15 +104,21 @@ type GroupBatch struct {
 	from  Arrival
 	keys  *Keys
 	times []int64
-	calls []staged
+	// calls lacks those that the combiner has done, if there is one.
+	calls    []staged
+	combiner *combiner
 }
 
 // Stage does the work that needs no state. Times are needed only with a window.
 func (a *Aggregator) Stage(from Arrival, rows int, keys []arrow.Array, times []int64, args []Arguments) *GroupBatch {
-	batch := &GroupBatch{from, NewKeys(keys, rows), times, make([]staged, len(args))}
+	batch := &GroupBatch{from: from, keys: NewKeys(keys, rows), times: times}
+	if int64(rows) >= a.combineAt.Load() {
+		a.combine(batch, args)
+		return batch
+	}
 	a.groups.prepare(batch.keys)
 	for i, total := range a.totals.calls {
-		batch.calls[i] = stageCall(total, args[i])
+		batch.calls = append(batch.calls, stageCall(total, args[i]))
 	}
 	return batch
 }
@@ -118,14 +127,16 @@ func (a *Aggregator) Stage(from Arrival, rows int, keys []arrow.Array, times []i
 func (a *Aggregator) Add(batch *GroupBatch) (untimely Untimely) {
 	defer batch.keys.release()
 	a.ids = resize(a.ids, batch.keys.count)
-	clear(a.ids)
-	a.groups.assign(batch, a.rows+1, a.ids, func() {
-		a.totals.grow(a.groups.numbers().next)
-		for _, call := range batch.calls {
-			call.add(a.without(call.skip), a.rows+1)
-		}
-	})
+	if batch.combiner != nil {
+		a.addCombined(batch)
+	} else {
+		clear(a.ids)
+		a.groups.assign(batch, a.rows+1, a.ids, func() { a.accumulate(batch.calls) })
+	}
 	a.rows += int64(len(a.ids))
+	if groups, ok := a.groups.(*plainGroups); ok {
+		a.combineAt.Store(rowsPerGroup * int64(groups.len()+1))
+	}
 	if a.time == nil {
 		return untimely
 	}
@@ -141,18 +152,37 @@ func (a *Aggregator) Add(batch *GroupBatch) (untimely Untimely) {
 	return untimely
 }
 
-func (a *Aggregator) without(skip []bool) []int32 {
-	if skip == nil {
-		return a.ids
-	}
-	a.masked = resize(a.masked, len(skip))
-	for row, id := range a.ids {
-		if skip[row] {
-			id = none
+// accumulate takes a stretch of rows through all calls, while their records are in the processor's cache.
+func (a *Aggregator) accumulate(calls []staged) {
+	const stretch = 256
+	a.totals.grow(a.groups.numbers().next)
+	for start := 0; start < len(a.ids); start += stretch {
+		for _, call := range calls {
+			ids := a.ids[start:min(start+stretch, len(a.ids))]
+			if call.skip != nil {
+				ids = without(ids, call.skip[start:], &a.masked)
+			}
+			call.add(ids, start, a.rows+1+int64(start))
 		}
-		a.masked[row] = id
 	}
-	return a.masked
+	for _, call := range calls {
+		for _, rows := range call.encoded {
+			rows.Release()
+		}
+	}
+}
+
+// without returns ids with none for the rows to skip.
+func without(ids []int32, skip []bool, scratch *[]int32) []int32 {
+	if skip == nil {
+		return ids
+	}
+	masked := resize(*scratch, len(ids))
+	for row, id := range ids {
+		masked[row] = id | -int32(bit(skip[row]))
+	}
+	*scratch = masked
+	return masked
 }
 
 // Tick lets windows close without rows.

@@ -31,13 +31,13 @@ type distinctTotal struct {
 }
 
 func (d *distinctTotal) result(groups []int32) (arrow.Array, []schema.RowError) {
-	results := new(totals)
-	total, _ := newAccumulator(d.call, results)
+	results := newTotals([]Call{d.call})
+	total := results.calls[0]
 	results.grow(int32(len(groups)))
 	var values [][]byte
 	var owners []int32
 	add := func() {
-		total.stage(Decode([]arrow.Field{schema.Column("", d.call.Args[0])}, values)).add(owners, 1)
+		total.stage(Decode([]arrow.Field{schema.Column("", d.call.Args[0])}, values)).add(owners, 0, 1)
 		values, owners = values[:0], owners[:0]
 	}
 	const valuesAtOnce = 4096
@@ -67,13 +67,13 @@ type distinctCounter struct {
 
 func (d *distinctCounter) stage(columns []arrow.Array) staged {
 	values := EncodeKeys(columns, columns[0].Len(), nil)
-	return staged{AnyNull(columns), func(groups []int32, _ int64) {
-		defer values.Release()
+	return staged{skip: AnyNull(columns), encoded: []*Rows{values}, add: func(groups []int32, start int, _ int64) {
 		tags := make([]int64, len(groups))
 		for row, group := range groups {
 			tags[row] = int64(group)
 		}
-		d.values.resolve(values, tags, slices.Clone(groups), func(row int, value int32) { d.chain(groups[row], value) })
+		stretch := &Rows{values.data, values.starts[start:], values.ends[start:]}
+		d.values.resolve(stretch, tags, slices.Clone(groups), func(row int, value int32) { d.chain(groups[row], value) })
 	}}
 }
 

@@ -31,6 +31,9 @@ type numbering struct {
 	dictionaries []*schema.Dictionary
 }
 
+// Direct is taken up at so many places for each key. The spare ones let it start early where keys come in no order.
+const placesPerKey, sparePlaces = 4, 1 << 19
+
 // prepare encodes keys that will have to be hashed. It is safe for concurrent use.
 func (n *numbering) prepare(k *Keys) {
 	if k.codes == nil && (k.wholes == nil || !n.isDirect.Load()) {
@@ -72,11 +75,7 @@ func (n *numbering) addCodes(k *Keys, ids, firsts []int32) []int32 {
 	if unknown == nil {
 		return firsts
 	}
-	columns := make([]arrow.Array, len(k.columns))
-	for i, column := range k.columns {
-		columns[i] = schema.Take(column, unknown)
-	}
-	keys, found := EncodeKeys(columns, len(unknown), nil), make([]int32, len(unknown))
+	keys, found := EncodeKeys(takeRows(k.columns, unknown), len(unknown), nil), make([]int32, len(unknown))
 	defer keys.Release()
 	n.resolve(keys, nil, found, func(i int, _ int32) { firsts = append(firsts, unknown[i]) })
 	for i, row := range unknown {
@@ -91,7 +90,6 @@ func (n *numbering) addCodes(k *Keys, ids, firsts []int32) []int32 {
 // cover reports whether direct has a place for each of the keys. It is given up at twice the
 // places for each key at which it is taken up, so the keys double between two changes.
 func (n *numbering) cover(k *Keys) bool {
-	const placesPerKey, sparePlaces = 4, 4096
 	if n.ranged != n.ids.next { // keys were loaded
 		n.ranged = none
 		return false
@@ -100,11 +98,11 @@ func (n *numbering) cover(k *Keys) bool {
 		n.least, n.greatest = math.MaxInt64, math.MinInt64
 	}
 	n.least, n.greatest = min(n.least, k.least), max(n.greatest, k.greatest)
-	span, room := uint64(n.greatest-n.least), uint64(placesPerKey*n.len()+sparePlaces)
+	span, room := uint64(n.greatest-n.least), uint64(placesPerKey*n.len()+min(4096+256*n.len(), sparePlaces))
 	if n.direct != nil {
 		room *= 2
 	}
-	const far = math.MaxInt64 / 2 // beyond it, the spare places could wrap around
+	const far = math.MaxInt64 / 2 // beyond it, places could wrap around
 	fits := n.least <= n.greatest && span < room && -far < n.least && n.greatest < far
 	switch {
 	case fits && (n.least < n.base || n.greatest >= n.base+int64(len(n.direct))):
@@ -117,7 +115,7 @@ func (n *numbering) cover(k *Keys) bool {
 	return fits
 }
 
-// widen leaves spare places on both sides, so that keys which rise or fall are seldom moved.
+// widen leaves room on both sides, so that keys which rise or fall are seldom moved.
 func (n *numbering) widen(span int64) {
 	old, oldBase := n.direct, n.base
 	n.base, n.direct = n.least-span/4, make([]int32, span+span/2)
@@ -217,7 +215,10 @@ func (n *numbering) find(k *Keys) []int32 {
 	return ids
 }
 
-func (n *numbering) size() int64 { return n.table.size() + 4*int64(len(n.direct)) }
+// size leaves out the spare places, which are bounded, so that they make no job exceed its memory.
+func (n *numbering) size() int64 {
+	return n.table.size() + 4*int64(min(len(n.direct), 3*placesPerKey*n.len()))
+}
 
 // CodeIfRepetitive returns a string column as a [schema.Coded] one if it has few distinct values, and otherwise as it is.
 func CodeIfRepetitive(column arrow.Array) arrow.Array {

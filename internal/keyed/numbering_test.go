@@ -74,10 +74,11 @@ func TestNumberingAgreesWithAMap(t *testing.T) {
 		changes int // between the array and the hash table
 	}{
 		"few":       {wholes(func() int64 { return r.Int64N(600) - 300 }), 1},
-		"filling":   {wholes(func() int64 { return r.Int64N(30_000) }), 1},
+		"filling":   {wholes(func() int64 { return r.Int64N(300_000) }), 1},
 		"rising":    {wholes(func() int64 { return 1<<40 + count + r.Int64N(50) }), 1},
 		"falling":   {wholes(func() int64 { return 5000 - count }), 1},
-		"a leap":    {wholes(func() int64 { return count + min(count/2000, 1)*60_000 }), 3},
+		"a leap":    {wholes(func() int64 { return count + min(count/2000, 1)*1_100_000 }), 2},
+		"a hop":     {wholes(func() int64 { return count + min(count/600, 1)*500_000 }), 3},
 		"scattered": {wholes(func() int64 { return r.Int64N(20_000) * 1_000_003 }), 0},
 		"the ends":  {wholes(func() int64 { return oneOf(r, int64(math.MinInt64), math.MaxInt64, 0, -1) }), 0},
 		"the top":   {wholes(func() int64 { return math.MaxInt64 - r.Int64N(100) }), 0},

@@ -3,6 +3,7 @@ package keyed
 import (
 	"bytes"
 	"cmp"
+	"slices"
 
 	"github.com/apache/arrow/go/v15/arrow"
 
@@ -32,19 +33,19 @@ func (p *picker) stage(columns []arrow.Array) staged {
 	if last := len(columns) - 1; p.ranks != nil {
 		ranks, skip = p.ranks.stage(columns[last]), AnyNull(columns[last:])
 	}
-	return staged{skip, func(groups []int32, firstRow int64) {
+	encoded := slices.DeleteFunc([]*Rows{ranks.rows, values.rows}, func(rows *Rows) bool { return rows == nil })
+	return staged{skip: skip, encoded: encoded, add: func(groups []int32, start int, firstRow int64) {
 		if ranks.words != nil && values.rows == nil && nulls == nil {
-			p.addWords(groups, firstRow, ranks.words, values.words)
+			p.addWords(groups, firstRow, ranks.words[start:], values.words[min(start, len(values.words)):])
 			return
 		}
-		defer ranks.release()
-		defer values.release()
-		for row, group := range groups {
+		for i, group := range groups {
+			row := start + i
 			// A new row wins a tie only where the latest is wanted.
 			if group == none || *p.rows.at(group) != 0 && p.ranks.below(&ranks, row, group) == p.greatest {
 				continue
 			}
-			*p.rows.at(group) = 2*(firstRow+int64(row)) + bit(nulls != nil && nulls[row])
+			*p.rows.at(group) = 2*(firstRow+int64(i)) + bit(nulls != nil && nulls[row])
 			p.ranks.set(group, &ranks, row)
 			p.values.set(group, &values, row)
 		}
@@ -132,12 +133,6 @@ func (l *lane) stage(column arrow.Array) laneInput {
 		return laneInput{words: wholesOf(column)}
 	}
 	return laneInput{rows: EncodeRows([]arrow.Array{column}, column.Len())}
-}
-
-func (in laneInput) release() {
-	if in.rows != nil {
-		in.rows.Release()
-	}
 }
 
 func (l *lane) set(group int32, in *laneInput, row int) {

@@ -33,11 +33,11 @@ func (t *wholeTotal) add(other wholeTotal) {
 }
 
 func (s *wholeSum) stage(columns []arrow.Array) staged {
-	return staged{AnyNull(columns), func(groups []int32, _ int64) {
+	return staged{skip: AnyNull(columns), add: func(groups []int32, start int, _ int64) {
 		if columns[0].DataType().ID() == arrow.INT32 {
-			addWholes(s.view(), groups, schema.Values[int32](columns[0]))
+			addWholes(s.view(), groups, schema.Values[int32](columns[0])[start:])
 		} else {
-			addWholes(s.view(), groups, schema.Values[int64](columns[0]))
+			addWholes(s.view(), groups, schema.Values[int64](columns[0])[start:])
 		}
 	}}
 }
@@ -132,8 +132,8 @@ func (t *floatTotal) add(other floatTotal) { t.sum, t.count = t.sum+other.sum, t
 
 func (s *floatSum) stage(columns []arrow.Array) staged {
 	values := asDoubles(columns[0])
-	return staged{AnyNull(columns), func(groups []int32, _ int64) {
-		totals := s.view()
+	return staged{skip: AnyNull(columns), add: func(groups []int32, start int, _ int64) {
+		totals, values := s.view(), values[start:]
 		for row, group := range groups {
 			if group != none {
 				totals.at(group).add(floatTotal{values[row], 1})
@@ -189,8 +189,8 @@ func newDecimalSum(t *totals, of *arrow.Decimal128Type, mean bool) *decimalSum {
 
 func (s *decimalSum) stage(columns []arrow.Array) staged {
 	values := schema.Values[decimal128.Num](columns[0])
-	return staged{AnyNull(columns), func(groups []int32, _ int64) {
-		totals := s.view()
+	return staged{skip: AnyNull(columns), add: func(groups []int32, start int, _ int64) {
+		totals, values := s.view(), values[start:]
 		for row, group := range groups {
 			if value := values[row]; group != none {
 				totals.at(group).add(decimalTotal{value.LowBits(), uint64(value.HighBits()), value.HighBits() >> 63, 1})
@@ -257,10 +257,10 @@ func (m *moments) add(other moments) {
 
 func (s *deviation) stage(columns []arrow.Array) staged {
 	values := asDoubles(columns[0])
-	return staged{AnyNull(columns), func(groups []int32, _ int64) {
+	return staged{skip: AnyNull(columns), add: func(groups []int32, start int, _ int64) {
 		for row, group := range groups {
 			if group != none {
-				s.at(group).add(moments{count: 1, mean: values[row]})
+				s.at(group).add(moments{count: 1, mean: values[start+row]})
 			}
 		}
 	}}

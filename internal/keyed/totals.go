@@ -14,6 +14,16 @@ type totals struct {
 	counted  []*distinctCounter // those of distinct that are a count
 }
 
+// newTotals needs calls that have passed [ResultType].
+func newTotals(calls []Call) *totals {
+	t := new(totals)
+	for _, call := range calls {
+		total, _ := newAccumulator(call, t)
+		t.calls = append(t.calls, total)
+	}
+	return t
+}
+
 func (t *totals) record(group int32) []int64 {
 	return t.pages[group>>pageBits][int(group&(pageLen-1))*t.width:][:t.width]
 }
