@@ -7,7 +7,7 @@ import (
 	"runtime/metrics"
 )
 
-// tuneCollector lets the heap grow by a fixed amount, or by a quarter once that is more,
+// tuneCollector lets the heap grow by a fixed amount, or by a tenth once that is more,
 // between collections. Go's default of doubling collects a small heap hundreds of times a
 // second, and lets a large one take twice the job's `memory`. Columns hold no pointers, so
 // collecting a large heap more often costs little.
@@ -20,7 +20,7 @@ func tuneCollector() {
 	var adjust func(struct{})
 	adjust = func(struct{}) {
 		metrics.Read(live)
-		debug.SetGCPercent(max(25, int(100*headroom/max(live[0].Value.Uint64(), smallestHeap))))
+		debug.SetGCPercent(max(10, int(100*headroom/max(live[0].Value.Uint64(), smallestHeap))))
 		runtime.AddCleanup(new([64]byte), adjust, struct{}{}) // runs after the next collection
 	}
 	adjust(struct{}{})

@@ -31,9 +31,9 @@ type Join struct {
 }
 
 type joinSide struct {
-	time   *watermark
-	timers timers
-	count  int64 // of the rows that have come
+	time     *watermark
+	expiries expiries
+	count    int64 // of the rows that have come
 }
 
 type heldRow struct{ time, number int64 }
@@ -71,7 +71,11 @@ type JoinOutput interface {
 
 // NewJoin pairs rows whose times differ by no more than within.
 func NewJoin(within time.Duration, left, right Timing) *Join {
-	return &Join{within: left.count(within), sides: [2]joinSide{{time: newWatermark(left)}, {time: newWatermark(right)}}}
+	j := &Join{within: left.count(within)}
+	for side, timing := range [...]Timing{left, right} {
+		j.sides[side] = joinSide{time: newWatermark(timing), expiries: expiries{held: &j.held}}
+	}
+	return j
 }
 
 // KeepOrder makes results wait until they can come in the order of the left rows' times.
@@ -220,7 +224,7 @@ func (j *Join) hold(item int32, from int, row JoinRow, matched bool) {
 	j.rows.set(item, row.Data)
 	j.held.set(item, heldRow{row.time, row.Number})
 	j.marks.set(item, heldMarks{from == Right, matched})
-	j.sides[from].timers.push(timer{at: j.expiry(row.time), row: row.Number, id: item})
+	j.sides[from].expiries.push(item)
 }
 
 func (j *Join) expire(out JoinOutput) {
@@ -232,16 +236,16 @@ func (j *Join) expire(out JoinOutput) {
 
 // drop forgets a side's oldest row if it expires by the given time.
 func (j *Join) drop(from int, by int64, out JoinOutput) bool {
-	due, ok := j.sides[from].timers.pop(by)
-	if !ok {
+	item := j.sides[from].expiries.pop(by - j.expiry(0))
+	if item == none {
 		return false
 	}
-	if from == Left && !j.marks.at(due.id).matched {
-		out.Unmatched(j.row(due.id))
+	if from == Left && !j.marks.at(item).matched {
+		out.Unmatched(j.row(item))
 	}
-	j.rows.set(due.id, nil)
-	j.lists.unlink(due.id)
-	j.lists.items.give(due.id)
+	j.rows.set(item, nil)
+	j.lists.unlink(item)
+	j.lists.items.give(item)
 	return true
 }
 
@@ -261,7 +265,7 @@ func (j *Join) Tick(tick Tick, out JoinOutput) {
 
 // Awaited names the silent sources that results wait for.
 func (j *Join) Awaited() []string {
-	if j.sides[Left].timers.len()+j.waiting.timers.len() == 0 {
+	if j.sides[Left].expiries.len()+j.waiting.timers.len() == 0 {
 		return nil
 	}
 	if !j.ordered {
@@ -283,5 +287,5 @@ func (j *Join) Drain(out JoinOutput) bool {
 // Size returns the bytes of state.
 func (j *Join) Size() int64 {
 	return j.lists.size() + j.rows.size() + j.held.size() + j.marks.size() + j.waiting.size() +
-		j.sides[Left].timers.size() + j.sides[Right].timers.size()
+		j.sides[Left].expiries.size() + j.sides[Right].expiries.size()
 }

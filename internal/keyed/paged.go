@@ -32,6 +32,38 @@ func (p *paged[T]) clear(i int32) {
 
 func (p *paged[T]) size() int64 { return int64(len(p.pages)) * int64(unsafe.Sizeof(*p.pages[0])) }
 
+// queue gives values in the order in which it took them, and frees each page that it has given.
+type queue[T any] struct {
+	paged[T]
+	head, tail int32
+}
+
+func (q *queue[T]) len() int { return int(q.tail - q.head) }
+
+func (q *queue[T]) first() *T { return q.at(q.head) }
+
+func (q *queue[T]) last() *T { return q.at(q.tail - 1) }
+
+func (q *queue[T]) push(value T) {
+	q.set(q.tail, value)
+	q.tail++
+}
+
+func (q *queue[T]) pop() T {
+	first := *q.first()
+	q.head++
+	if q.head == pageLen {
+		q.pages[0], q.pages = nil, q.pages[1:]
+		q.head, q.tail = 0, q.tail-pageLen
+	}
+	return first
+}
+
+func (q *queue[T]) all(yield func(*T) bool) {
+	for i := q.head; i < q.tail && yield(q.at(i)); i++ {
+	}
+}
+
 // numbers hands out small numbers, from 0, and takes them back for use again.
 type numbers struct {
 	next int32

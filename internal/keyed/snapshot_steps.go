@@ -220,13 +220,13 @@ func (j *Join) save(e *encoder) {
 		side := &j.sides[i]
 		e.number(side.count)
 		side.time.save(e)
-		for _, due := range side.timers.all(j.lists.items.next) {
-			row := j.row(due.id)
+		for item := range side.expiries.all {
+			row := j.row(item)
 			e.entry()
-			e.bytes(j.lists.key(due.id))
+			e.bytes(j.lists.key(item))
 			e.word(row.time)
 			e.number(row.Number)
-			e.flag(j.marks.at(due.id).matched)
+			e.flag(j.marks.at(item).matched)
 			e.bytes(row.Data)
 		}
 		e.endList()

@@ -15,14 +15,14 @@ func (t *timer) before(other *timer) bool {
 // timers is a priority queue. Most timers arrive in order and only pass through a
 // plain queue; the others go into a heap.
 type timers struct {
-	queue, heap        paged[timer]
-	head, tail, heaped int32
+	queue  queue[timer]
+	heap   paged[timer]
+	heaped int32
 }
 
 func (q *timers) push(t timer) {
-	if q.head == q.tail || !t.before(q.queue.at(q.tail-1)) {
-		q.queue.set(q.tail, t)
-		q.tail++
+	if q.queue.len() == 0 || !t.before(q.queue.last()) {
+		q.queue.push(t)
 		return
 	}
 	i := q.heaped
@@ -34,25 +34,28 @@ func (q *timers) push(t timer) {
 	*q.heap.at(i) = t
 }
 
+// first returns the timer that is due first. There must be one.
+func (q *timers) first() *timer {
+	if q.heaped > 0 && (q.queue.len() == 0 || q.heap.at(0).before(q.queue.first())) {
+		return q.heap.at(0)
+	}
+	return q.queue.first()
+}
+
 // pop removes the first timer, if it is due by the given time.
 func (q *timers) pop(by int64) (timer, bool) {
-	if q.heaped > 0 && (q.head == q.tail || q.heap.at(0).before(q.queue.at(q.head))) {
-		first := *q.heap.at(0)
-		if first.at > by {
-			return timer{}, false
-		}
-		q.heaped--
-		q.sink(*q.heap.at(q.heaped))
-		return first, true
-	}
-	if q.head == q.tail || q.queue.at(q.head).at > by {
+	if q.len() == 0 {
 		return timer{}, false
 	}
-	first := *q.queue.at(q.head)
-	if q.head++; q.head == pageLen {
-		q.queue.pages[0], q.queue.pages = nil, q.queue.pages[1:]
-		q.head, q.tail = 0, q.tail-pageLen
+	switch first := q.first(); {
+	case first.at > by:
+		return timer{}, false
+	case q.heaped == 0 || first != q.heap.at(0):
+		return q.queue.pop(), true
 	}
+	first := *q.heap.at(0)
+	q.heaped--
+	q.sink(*q.heap.at(q.heaped))
 	return first, true
 }
 
@@ -71,18 +74,24 @@ func (q *timers) sink(t timer) {
 	*q.heap.at(i) = t
 }
 
-func (q *timers) len() int { return int(q.tail - q.head + q.heaped) }
+func (q *timers) len() int { return q.queue.len() + int(q.heaped) }
+
+// each gives the timers in no order.
+func (q *timers) each(yield func(*timer) bool) {
+	for due := range q.queue.all {
+		if !yield(due) {
+			return
+		}
+	}
+	for i := int32(0); i < q.heaped && yield(q.heap.at(i)); i++ {
+	}
+}
 
 // byID returns the timer of each id below a limit, or nil. No id may have two. Going through
 // what they belong to in this order, and not in theirs, reads memory from end to end.
 func (q *timers) byID(limit int32) []*timer {
 	all := make([]*timer, limit)
-	for i := q.head; i < q.tail; i++ {
-		due := q.queue.at(i)
-		all[due.id] = due
-	}
-	for i := range q.heaped {
-		due := q.heap.at(i)
+	for due := range q.each {
 		all[due.id] = due
 	}
 	return all
