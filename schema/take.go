@@ -129,7 +129,9 @@ func takeTexts(texts Texts, rows []int32) Texts {
 		}
 		from, to := texts.Data[texts.Offsets[row]:], data[offsets[i]:]
 		if n := offsets[i+1] - offsets[i]; n <= block && len(from) >= block {
-			*(*[block]byte)(to) = [block]byte(from)
+			// The compiler calls memmove for an assignment that may overlap, so the halves pass through variables.
+			front, back := [block / 2]byte(from), [block / 2]byte(from[block/2:])
+			*(*[block / 2]byte)(to), *(*[block / 2]byte)(to[block/2:]) = front, back
 		} else {
 			copy(to, from[:n])
 		}

@@ -9,12 +9,20 @@ import (
 	"github.com/jobrun/jobrun/schema"
 )
 
+type widestEntry struct{}
+
 // spanBytes returns about the size of some rows of a column.
 func spanBytes(column arrow.Array, from, to int) int {
 	size := 8 * (to - from)
 	switch column := column.(type) {
 	case *schema.Coded:
-		offsets := schema.Offsets(column.Dictionary.Values)
+		// Where all entries are short, the rows of a batch need not be measured.
+		const manyRows, short = 256, 256
+		entries := column.Dictionary.Values
+		if to-from >= manyRows && schema.Derive(column.Dictionary, widestEntry{}, func() int { return widestRow(entries) }) <= short {
+			return (to - from) * spanBytes(entries, 0, entries.Len()) / entries.Len()
+		}
+		offsets := schema.Offsets(entries)
 		for _, code := range column.Codes[from:to] {
 			size += int(offsets[code+1] - offsets[code])
 		}

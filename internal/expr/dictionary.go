@@ -26,7 +26,7 @@ func (c *checker) perEntry(n *node, reads []int) *node {
 		if f.record != nil {
 			if coded, ok := f.record.Column(column).(*schema.Coded); ok {
 				if results := resultsFor(n, coded); results != nil {
-					return results.spread(f, n.typ, coded.Codes)
+					return results.spread(f, n.typ, coded)
 				}
 			}
 		}
@@ -40,6 +40,8 @@ type entryResults struct {
 	values *vector
 	texts  *schema.Dictionary // in place of values, for a string
 	errs   []error
+	// sameNulls says that just the null entries give null, so that a column's own validity serves.
+	sameNulls bool
 }
 
 type rowsMet struct{ of *node }
@@ -81,6 +83,10 @@ func computeEntries(n *node, entries arrow.Array, atOnce int) *entryResults {
 		parts = append(parts, part)
 	}
 	results.values = gather(n.typ, parts, which, places)
+	results.sameNulls = true
+	for entry := range count {
+		results.sameNulls = results.sameNulls && results.values.isNull(entry) == entries.IsNull(entry)
+	}
 	if n.is(arrow.STRING) {
 		results.texts = &schema.Dictionary{Values: (&frame{rows: count}).column(n.typ, results.values)}
 		results.values = nil
@@ -96,14 +102,22 @@ type onlyColumn struct {
 
 func (r onlyColumn) Column(int) arrow.Array { return r.column }
 
-func (r *entryResults) spread(f *frame, t arrow.DataType, codes []int32) *vector {
+func (r *entryResults) spread(f *frame, t arrow.DataType, column *schema.Coded) *vector {
+	codes := column.Codes
 	for row := 0; r.errs != nil && row < len(codes); row++ {
 		if err := r.errs[codes[row]]; err != nil {
 			f.fail(row, err)
 		}
 	}
-	if r.texts != nil {
+	switch {
+	case r.texts != nil && r.sameNulls:
+		return vectorOf(schema.WrapCoded(r.texts, codes, column.NullBitmapBytes()))
+	case r.texts != nil:
 		return vectorOf(schema.NewCoded(r.texts, codes))
+	case r.sameNulls:
+		out := take(t, &vector{mask: everyRow, values: r.values.values}, codes)
+		out.nulls = vectorOf(column).nulls
+		return out
 	}
 	return take(t, r.values, codes)
 }

@@ -131,9 +131,9 @@ func validityOf(nulls []bool) []byte {
 	if nulls == nil {
 		return nil
 	}
-	validity := make([]byte, (len(nulls)+7)/8)
-	for row, null := range nulls {
-		validity[row>>3] |= byte(bit(!null)) << (row & 7)
+	validity := schema.PackBools(nulls)
+	for i := range validity {
+		validity[i] ^= 0xff
 	}
 	return validity
 }

@@ -157,8 +157,10 @@ func (a *Aggregator) accumulate(calls []staged) {
 	const stretch = 256
 	a.totals.grow(a.groups.numbers().next)
 	for start := 0; start < len(a.ids); start += stretch {
+		groups := a.ids[start:min(start+stretch, len(a.ids))]
+		a.totals.warm(groups)
 		for _, call := range calls {
-			ids := a.ids[start:min(start+stretch, len(a.ids))]
+			ids := groups
 			if call.skip != nil {
 				ids = without(ids, call.skip[start:], &a.masked)
 			}

@@ -30,8 +30,25 @@ func (t *totals) record(group int32) []int64 {
 
 func (t *totals) grow(groups int32) {
 	for len(t.pages)<<pageBits < int(groups) {
-		t.pages = append(t.pages, make([]int64, pageLen*t.width))
+		page := make([]int64, pageLen*t.width)
+		t.pages = append(t.pages, page)
+		clear(page) // fresh memory that is read before it is written costs two page faults
 	}
+}
+
+// warm fetches the records of some groups if there are too many for the cache, as [table.warm] does for keys.
+//
+//go:noinline
+func (t *totals) warm(groups []int32) (sum int64) { //nolint:unparam // see table.warm
+	const cachedWords = 1 << 16
+	if len(t.pages)*pageLen*t.width <= cachedWords {
+		return 0
+	}
+	first, last := view[int64]{t.pages, t.width, 0}, view[int64]{t.pages, t.width, t.width - 1}
+	for _, group := range groups {
+		sum += *first.at(max(group, 0)) + *last.at(max(group, 0))
+	}
+	return sum
 }
 
 func (t *totals) merge(to, from int32) {
