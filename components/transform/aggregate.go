@@ -267,11 +267,7 @@ func (a *Aggregate) Flush(out *components.Output) (bool, error) {
 // emit rejects the groups with a result that cannot be computed, and gives the others.
 func (a *Aggregate) emit(groups keyed.Groups, out *components.Output) {
 	named, failed := a.outputs.eval(array.NewRecord(a.groups, groups.Columns, int64(groups.Rows)))
-	var columns []arrow.Array
-	for _, i := range a.copied {
-		columns = append(columns, groups.Columns[i])
-	}
-	batch := newBatch(a.output, append(columns, named...), groups.Rows)
+	batch := newBatch(a.output, append(pick(groups.Columns, a.copied), named...), groups.Rows)
 	if failed = append(groups.Failed, failed...); len(failed) > 0 {
 		slices.SortStableFunc(failed, byRow)
 		for i, failure := range failed {

@@ -111,19 +111,6 @@ func usedOnly[T any](items []T, fields []arrow.Field, used *schema.Used) []T {
 	return kept
 }
 
-// withUnused completes the columns of the used fields with nulls for the others.
-func withUnused(fields []arrow.Field, used *schema.Used, given []arrow.Array, rows int) []arrow.Array {
-	columns := make([]arrow.Array, len(fields))
-	for i, field := range fields {
-		if used.Has(field.Name) {
-			columns[i], given = given[0], given[1:]
-		} else {
-			columns[i] = schema.Nulls(field.Type, rows)
-		}
-	}
-	return columns
-}
-
 // newBatch makes a batch of rows that come from state, and so have no origin.
 func newBatch(s *arrow.Schema, columns []arrow.Array, rows int) components.Batch {
 	return components.Batch{Record: array.NewRecord(s, columns, int64(rows))}

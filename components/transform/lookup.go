@@ -7,7 +7,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/apache/arrow/go/v15/arrow"
 	"github.com/apache/arrow/go/v15/arrow/array"
 
 	"github.com/jobrun/jobrun/components"
@@ -173,10 +172,13 @@ func (p *probe) gather(batch components.Batch, found []int32, out *components.Ou
 	if len(found) == 0 {
 		return
 	}
-	added := make([]arrow.Array, len(p.table.columns))
-	for i := range added {
-		added[i] = p.table.columns[i].take(found)
+	columns, held := slices.Clip(batch.Record.Columns()), p.table.columns
+	for _, field := range p.added {
+		if p.used.Has(field.Name) {
+			columns, held = append(columns, held[0].take(found)), held[1:]
+		} else {
+			columns = append(columns, schema.Nulls(field.Type, len(found)))
+		}
 	}
-	columns := slices.Concat(batch.Record.Columns(), withUnused(p.added, p.used, added, len(found)))
 	out.Emit(batch.With(array.NewRecord(p.output, columns, int64(len(found)))))
 }

@@ -27,6 +27,8 @@ type Sort struct {
 	// stored says that the rows may be in a snapshot, and come out in a run that reads other columns.
 	stored bool
 	dir    func() (string, error)
+	// leading has the columns that start the key and can be decoded from it, and others the rest of those that are used.
+	leading, others []int
 }
 
 // Plan implements [components.Component].
@@ -38,11 +40,17 @@ func (s *Sort) Plan(p *components.Plan) {
 		key := &s.By[i]
 		settings = append(settings, key.Text)
 		var order keyed.Order
-		if _, isColumn := quoteColumn(key, p.Input); !isColumn {
+		name, isColumn := quoteColumn(key, p.Input)
+		if !isColumn {
 			key.Text, order = cutOrder(key.Text)
-			quoteColumn(key, p.Input)
+			name, isColumn = quoteColumn(key, p.Input)
 		}
-		key.Compile(p, p.Input)
+		// A key does not keep the sign of a zero, and stored rows have all their columns.
+		decodable := key.Compile(p, p.Input) && isColumn && order == keyed.Order{} &&
+			!arrow.IsFloating(key.Type().ID()) && !arrow.IsNested(key.Type().ID())
+		if decodable && len(s.leading) == i && !s.stored {
+			s.leading = append(s.leading, schema.IndexOf(p.Input, name))
+		}
 		s.keys, s.orders = append(s.keys, key), append(s.orders, order)
 	}
 	if s.Limit == 0 {
@@ -87,7 +95,12 @@ func (s *Sort) Prune(used func(port string) *schema.Used) *schema.Used {
 
 // Open implements [components.Step].
 func (s *Sort) Open(ctx context.Context, run *components.Run) error {
-	s.dir = run.Dir
+	s.dir, s.others = run.Dir, nil
+	for i, field := range s.columns.Fields() {
+		if s.used.Has(field.Name) && !slices.Contains(s.leading, i) {
+			s.others = append(s.others, i)
+		}
+	}
 	return s.held.Open(ctx, run)
 }
 
@@ -101,14 +114,14 @@ func (s *Sort) Stage(batch components.Batch, out *components.Output) (components
 		if rows != nil {
 			record = schema.TakeRecord(record, rows, s.used)
 		}
-		return keyed.EncodeRows(usedOnly(record.Columns(), s.columns.Fields(), s.used), int(record.NumRows()))
+		return keyed.EncodeRows(pick(record.Columns(), s.others), int(record.NumRows()))
 	})
 	return func(*components.Output) error { return s.state.Add(block, count) }, nil
 }
 
 // Flush implements [components.Step].
 func (s *Sort) Flush(out *components.Output) (bool, error) {
-	rows, err := s.state.Next()
+	keys, rows, err := s.state.Next()
 	if err != nil {
 		return false, err
 	}
@@ -117,9 +130,26 @@ func (s *Sort) Flush(out *components.Output) (bool, error) {
 		return false, err
 	}
 	fields := s.columns.Fields()
-	columns := keyed.Decode(usedOnly(fields, fields, s.used), rows)
-	out.Emit(newBatch(s.columns, withUnused(fields, s.used, columns, len(rows)), len(rows)))
+	decoded := append(keyed.Decode(pick(fields, s.leading), keys), keyed.Decode(pick(fields, s.others), rows)...)
+	columns := make([]arrow.Array, len(fields))
+	for i, column := range slices.Concat(s.leading, s.others) {
+		columns[column] = decoded[i]
+	}
+	for i, field := range fields {
+		if columns[i] == nil {
+			columns[i] = schema.Nulls(field.Type, len(rows))
+		}
+	}
+	out.Emit(newBatch(s.columns, columns, len(rows)))
 	return true, nil
+}
+
+func pick[T any](items []T, indexes []int) []T {
+	picked := make([]T, len(indexes))
+	for i, index := range indexes {
+		picked[i] = items[index]
+	}
+	return picked
 }
 
 // Close implements [components.Step].

@@ -11,8 +11,9 @@ import (
 // Sorter is a stable external sort of encoded rows. Only Stage is safe for concurrent use.
 type Sorter struct {
 	spill.Runs
-	cutoff atomic.Pointer[[]byte] // that of the runs, for Stage
-	output *spill.Merger
+	cutoff     atomic.Pointer[[]byte] // that of the runs, for Stage
+	output     *spill.Merger
+	keys, rows [][]byte // scratch for Next
 }
 
 // NewSorter keeps the first limit rows. What exceeds memory bytes goes to files in dir.
@@ -68,18 +69,19 @@ func (s *Sorter) Add(block []byte, count int) error {
 	return err
 }
 
-// Next returns the next batch of rows in order, or none at the end. Nothing may be added afterwards.
-func (s *Sorter) Next() ([][]byte, error) {
+// Next returns the next batch of keys and rows in order, or none at the end. Nothing may be added afterwards.
+func (s *Sorter) Next() (keys, rows [][]byte, err error) {
 	if s.output == nil {
 		s.output = s.Merge()
 	}
-	rows := make([][]byte, 0, batchRows)
+	keys, rows = s.keys[:0], s.rows[:0]
 	for size := 0; s.output.More() && len(rows) < batchRows && size < batchBytes; {
-		_, row := s.output.Next()
-		rows, size = append(rows, row), size+len(row)
+		key, row := s.output.Next()
+		keys, rows, size = append(keys, key), append(rows, row), size+len(key)+len(row)
 	}
 	if err := s.output.Err; err != nil {
-		return nil, fmt.Errorf("reading back the rows that exceeded `memory`: %w", err)
+		return nil, nil, fmt.Errorf("reading back the rows that exceeded `memory`: %w", err)
 	}
-	return rows, nil
+	s.keys, s.rows = keys, rows
+	return keys, rows, nil
 }

@@ -20,11 +20,12 @@ type Merger struct {
 	warmed byte
 }
 
-// warmBytes is how far ahead a run is read into warmed. That stands in for the prefetch that Go lacks.
-const warmBytes = 128
+// warmBytes is how much of a run is read into warmed at once, so that the waits for memory overlap.
+const warmBytes = 1024
 
 type cursor struct {
 	key, row, rest []byte // key is nil at the end
+	cold           int    // how much of the block has yet to be warmed
 	nextBlock      func() ([]byte, error)
 }
 
@@ -107,7 +108,7 @@ func (m *Merger) advance(run int32) {
 	if len(c.rest) == 0 {
 		var err error
 		c.rest, err = c.nextBlock()
-		m.Err = cmp.Or(m.Err, err)
+		m.Err, c.cold = cmp.Or(m.Err, err), len(c.rest)
 	}
 	if len(c.rest) == 0 {
 		c.key, c.row, m.codes[run] = nil, nil, ended
@@ -120,8 +121,12 @@ func (m *Merger) advance(run int32) {
 	} else {
 		m.codes[run], _ = difference(c.key, previous, 0)
 	}
-	if len(c.rest) > warmBytes {
-		m.warmed = c.rest[warmBytes/2] + c.rest[warmBytes]
+	if len(c.rest) <= c.cold {
+		const cacheLine = 64
+		for at := 0; at < min(warmBytes, len(c.rest)); at += cacheLine {
+			m.warmed += c.rest[at]
+		}
+		c.cold = len(c.rest) - warmBytes + 2*cacheLine
 	}
 }
 
