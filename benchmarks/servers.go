@@ -23,13 +23,14 @@ import (
 )
 
 func serverWorkloads() []workload {
+	under100MB := target{of: ours, to: "100 MB", fixed: &sample{PeakBytes: 100e6}, cost: memory, atMost: 1}
 	return []workload{
 		{name: "jms", rows: 100_000, warmUp: true, prepare: jmsSenders, targets: []target{
-			ahead("java, a send per row", wall, 8), ahead("java batched", wall, 1),
-			{of: "java batched on 8", to: "jobrun in any order", cost: wall, atLeast: 1},
+			ahead("java, a send per row", wall, 8), ahead("java batched", wall, 1.2), ahead("java batched", cpu, 8), under100MB,
+			{of: "java batched on 8", to: "jobrun in any order", cost: wall, atLeast: 1.2},
 		}},
 		{name: "jms-read", rows: 100_000, warmUp: true, prepare: jmsReaders, targets: []target{
-			ahead("java, an ack per row", wall, 0), ahead("java batched", wall, 0), ahead("java batched", cpu, 0),
+			ahead("java, an ack per row", wall, 0), ahead("java batched", wall, 1.2), ahead("java batched", cpu, 8), under100MB,
 		}},
 		{name: "eftl", rows: 1_000_000, prepare: eftlReceivers, targets: []target{ahead("vendor", cpu, 10), ahead("vendor", wall, 0)}},
 		{name: "rendezvous", rows: 2_000_000, prepare: rendezvousReceivers},
@@ -69,9 +70,9 @@ func jmsSenders(r *rig, rows int) []contender {
 			return s
 		}}
 	}
-	jobrun := func(name, order string) contender {
+	jobrun := func(name, url, order string) contender {
 		return sender(name, rows, order == "preserve", func(dir, in string) sample {
-			s, _ := r.job(dir, r.workloadFile("jms.yaml"), rows, "in="+in, "url="+mq.URL, "order="+order)
+			s, _ := r.job(dir, r.workloadFile("jms.yaml"), rows, "in="+in, "url="+url, "order="+order)
 			return s
 		})
 	}
@@ -81,9 +82,9 @@ func jmsSenders(r *rig, rows int) []contender {
 		})
 	}
 	return []contender{
-		jobrun(ours, "preserve"), java("java batched", rows, "1", "1000"),
-		jobrun("jobrun in any order", "any"), java("java batched on 8", rows, "8", "1000"),
-		java("java, a send per row", rows/4, "8", "1"),
+		jobrun(ours, mq.OpenWireURL, "preserve"), java("java batched", rows, "1", "1000"),
+		jobrun("jobrun in any order", mq.OpenWireURL, "any"), java("java batched on 8", rows, "8", "1000"),
+		jobrun("jobrun over STOMP", mq.URL, "preserve"), java("java, a send per row", rows/4, "8", "1"),
 	}
 }
 
@@ -107,8 +108,11 @@ func jmsReaders(r *rig, rows int) []contender {
 			return r.java(dir, rows, "read", mq.OpenWireURL, "orders", strconv.Itoa(rows), batch)
 		}
 	}
+	jobrun := func(url string) func(string, int) sample {
+		return func(dir string, rows int) sample { return r.receive(dir, "jms-read.yaml", url, rows) }
+	}
 	return []contender{
-		reader(ours, rows, func(dir string, rows int) sample { return r.receive(dir, "jms-read.yaml", mq.URL, rows) }),
+		reader(ours, rows, jobrun(mq.OpenWireURL)), reader("jobrun over STOMP", rows, jobrun(mq.URL)),
 		// A transaction as large as the client's prefetch of 1,000 can stall for many seconds.
 		reader("java batched", rows, java("200")),
 		reader("java, an ack per row", rows, java("1")),

@@ -5,7 +5,7 @@
 name: big-orders
 params:
   eftl_url: ws://localhost:8585/channel
-  jms_url: stomp://localhost:61613
+  jms_url: tcp://localhost:61616
   nats_url: nats://localhost:4222
   min_qty: 100
 connections:

@@ -1,10 +1,10 @@
 # Moves orders from a JMS queue to a JetStream stream, under a subject for each symbol. A message
 # is acknowledged once the stream has it, or once it is saved as a reject. It runs until signalled:
 #
-#   jobrun jobs/jms-to-nats.yaml --set jms_url=stomp://localhost:61613 --set nats_url=nats://localhost:4222
+#   jobrun jobs/jms-to-nats.yaml --set jms_url=tcp://localhost:61616 --set nats_url=nats://localhost:4222
 name: jms-to-nats
 params:
-  jms_url: stomp://localhost:61613
+  jms_url: tcp://localhost:61616
   nats_url: nats://localhost:4222
 connections:
   mq: {type: jms, url: "${jms_url}", username: "${env:JMS_USER:-}", password: "${env:JMS_PASSWORD:-}"}

@@ -108,8 +108,6 @@ type rig struct {
 	branches []crashBranch
 	sides    []string
 	fed      int
-	// queued has what was taken from the queue that the job fills.
-	queued []string
 
 	bus     *testserver.NATS
 	js      jetstream.JetStream
@@ -242,15 +240,7 @@ func (r *rig) feedQueue(_ string, rows []string) {
 	r.mq.Client().Send(r.t, "/queue/"+r.name+".in", rows...)
 }
 
-// queueIsRead goes by the table, since no protocol can ask for the size of a queue. Over OpenWire the
-// queue that the job fills comes last, with the acknowledgement, so that is looked at too.
-func (r *rig) queueIsRead() bool {
-	if r.db.Query(r.t, "SELECT count(*) FROM "+r.name+"_plain")[0] != fmt.Sprint(r.fed) {
-		return false
-	}
-	r.queued = append(r.queued, r.mq.Client().Drain(r.t, r.name+".out")...)
-	return len(r.queued) >= r.fed
-}
+func (r *rig) queueIsRead() bool { return r.mq.IsEmpty(r.name + ".in") }
 
 func (r *rig) streamsAreRead() bool {
 	return !slices.ContainsFunc(r.sides, func(side string) bool {
@@ -294,7 +284,7 @@ func (r *rig) outputs() map[string][]string {
 		}
 	}
 	if r.mq != nil {
-		all["plain queue"] = append(r.queued, r.mq.Client().Drain(r.t, r.name+".out")...)
+		all["plain queue"] = r.mq.Client().Drain(r.t, r.name+".out")
 	}
 	for _, path := range r.glob("done/*/*") {
 		all["moved files"] = append(all["moved files"], strings.TrimPrefix(path, r.dir))

@@ -94,7 +94,7 @@ func TestTheMainJobDeliversEveryOrderExactlyAndInOrder(t *testing.T) {
 	w.copyJobs()
 	w.env = []string{"EFTL_KEY=key"}
 	job := w.start("jobs/eftl-to-jms-and-nats.yaml", "--executors", "4", "--verbose",
-		"--set", "eftl_url="+feed.URL(), "--set", "jms_url="+mq.URL, "--set", "nats_url="+bus.URL)
+		"--set", "eftl_url="+feed.URL(), "--set", "jms_url="+mq.OpenWireURL, "--set", "nats_url="+bus.URL)
 	job.waitForLog("msg=started")
 	began := time.Now()
 	if err := feed.Publish(t.Context(), bodies...); err != nil {

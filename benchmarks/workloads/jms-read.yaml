@@ -1,5 +1,5 @@
 # The workload jms-read: filters and reshapes the orders in a queue.
-params: {url: "stomp://localhost:61613", rows: 1000}
+params: {url: "tcp://localhost:61616", rows: 1000}
 components:
   orders:
     type: jms_input

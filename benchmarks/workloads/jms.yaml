@@ -1,5 +1,5 @@
 # The workload jms: sends a file of orders to a persistent queue.
-params: {in: orders.jsonl, url: "stomp://localhost:61613", order: preserve}
+params: {in: orders.jsonl, url: "tcp://localhost:61616", order: preserve}
 order: ${order}
 components:
   orders:

@@ -230,7 +230,8 @@ func (r *reader) readHeader(m *mq.Incoming, h *mq.Header, room []byte) ([]byte, 
 var unreadable = map[mq.Kind]error{
 	mq.Hollow: errors.New("the message came without a body, as a MapMessage, ObjectMessage, StreamMessage or empty TextMessage " +
 		"does over STOMP; the broker keeps a persistent one, and the reject has its headers. Reading it " + needsOpenWire),
-	mq.Blob: errors.New("a BlobMessage holds only the address of its contents, which jobrun does not fetch"),
+	mq.Blob:     errors.New("a BlobMessage holds only the address of its contents, which jobrun does not fetch"),
+	mq.Oversize: fmt.Errorf("%w, so it stays with the broker until it is removed there", mq.ErrOversize),
 	mq.Damaged: fmt.Errorf("the body is damaged, is nested deeper than %d levels, or inflates past the limit of %d MiB",
 		mq.MaxNesting, schema.MaxRecordBytes>>20),
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/jobrun/jobrun/components/componenttest"
 	"github.com/jobrun/jobrun/internal/must"
 	"github.com/jobrun/jobrun/internal/testserver"
+	"github.com/jobrun/jobrun/internal/wire/openwire"
 )
 
 func TestStopLeavesTheRestOnTheQueue(t *testing.T) {
@@ -236,4 +237,16 @@ func TestAnEditedDurableIsRefusedUntilItsMessagesAreRead(t *testing.T) {
 	overBoth(t, func(t *testing.T, at port) {
 		editDurables(t, at.client, at.url())
 	})
+}
+
+func TestAFramePastTheLimitStaysWithTheBrokerAndBlocksNothing(t *testing.T) {
+	f := newFolder(t, broker(t).OpenWireURL)
+	client, huge := broker(t).Client(), strings.Repeat("x", openwire.MaxFrameBytes)
+	client.SendWith(t, "/queue/"+f.queue(), map[string]string{"persistent": "false", "correlation-id": "big"}, `{"n":0}`, huge, `{"n":1}`)
+	f.start("", `in: {type: jms_input, connection: mq, queue: "${q}", schema: {n: long}, stop: {rows: 3}}`, toFile,
+		`bad: {type: file_output, from: in.reject, path: bad.jsonl}`).succeeds()
+	equal(t, f.lines("out.jsonl"), numbered(0, 2))
+	containEach(t, f.lines("bad.jsonl"), "stays with the broker")
+	containEach(t, f.lines("bad.jsonl"), "correlation-id:big")
+	equal(t, client.Drain(t, f.queue()), []string{huge})
 }

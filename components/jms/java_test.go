@@ -70,7 +70,11 @@ func TestActiveMQ6(t *testing.T) {
 	t.Run("text with a NUL stays in the queue, which STOMP cannot read", func(t *testing.T) {
 		f := newFolder(t, mq.URL)
 		java(t, "send", f.queue())
-		f.start("", `in: {type: jms_input, connection: mq, queue: "${q}", mode: raw}`, toFile).fails("holds a NUL")
+		r := f.start("", `in: {type: jms_input, connection: mq, queue: "${q}", mode: raw}`, toFile)
+		r.fails("holds a NUL")
+		if rows := r.report.Components["in"].RowsOut; rows > 0 {
+			t.Fatalf("a part of the text gave %d rows", rows)
+		}
 		containEach(t, java(t, "read", f.queue(), "1"), `\u0000 end`)
 	})
 	talksToJava(t, mq, java)

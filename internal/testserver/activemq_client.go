@@ -1,6 +1,7 @@
 package testserver
 
 import (
+	"net"
 	"strings"
 	"testing"
 	"time"
@@ -113,4 +114,23 @@ func (s STOMP) Each(t testing.TB, queue string, visit func(*stomp.Message)) {
 			t.Fatalf("queue %s delivered nothing for a minute", queue)
 		}
 	}
+}
+
+// IsEmpty reports whether every message of a queue has been acknowledged, by browsing it. It is false while the broker is away.
+func (mq *ActiveMQ) IsEmpty(queue string) bool {
+	socket, err := net.Dial("tcp", mq.Addr) //nolint:noctx // it is on loopback
+	if err != nil {
+		return false
+	}
+	defer socket.Close()
+	_ = socket.SetDeadline(time.Now().Add(10 * time.Second))
+	requests, replies := frame.NewWriter(socket), frame.NewReader(socket)
+	ask := func(request *frame.Frame) *frame.Frame {
+		_ = requests.Write(request) // a failure shows in the reply
+		reply, _ := replies.Read()
+		return reply
+	}
+	ask(frame.New(frame.CONNECT, frame.AcceptVersion, "1.2", frame.Host, "/"))
+	first := ask(frame.New(frame.SUBSCRIBE, frame.Id, "0", frame.Destination, "/queue/"+queue, "browser", "true", "activemq.prefetchSize", "1"))
+	return first != nil && first.Header.Get("browser") == "end"
 }

@@ -17,7 +17,12 @@ const (
 	Blob
 	// Damaged is a message whose body breaks the rules of its kind, or inflates past the limit. The body is as it arrived.
 	Damaged
+	// Oversize is the start of a message whose frame is past the limit. It is never acknowledged, so the broker keeps it.
+	Oversize
 )
+
+// Partial reports whether the broker has more of the message than has arrived.
+func (k Kind) Partial() bool { return k == Hollow || k == Oversize }
 
 // KindNames has the name of each [Kind] that can be sent.
 var KindNames = []string{"bytes", "text", "map", "stream", "object", "empty"}

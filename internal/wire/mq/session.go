@@ -86,7 +86,7 @@ type Run struct {
 	Count       int
 }
 
-// Runs divides the messages that came from one destination into runs of at most stride. A Hollow one is a run by itself.
+// Runs divides the messages that came from one destination into runs of at most stride. A partial one is a run by itself.
 func Runs(messages []Incoming, from, stride int) iter.Seq[Run] {
 	return func(yield func(Run) bool) {
 		var run Run
@@ -95,7 +95,7 @@ func Runs(messages []Incoming, from, stride int) iter.Seq[Run] {
 			if int(m.From) != from {
 				continue
 			}
-			if run.Count == stride || run.Count > 0 && (m.Kind == Hollow || run.Last.Kind == Hollow) {
+			if run.Count == stride || run.Count > 0 && (m.Kind.Partial() || run.Last.Kind.Partial()) {
 				if !yield(run) {
 					return
 				}

@@ -282,6 +282,25 @@ func (d *decoder) skipBrokerIDs() {
 // since returns what was read after rest was as given.
 func (d *decoder) since(rest []byte) []byte { return rest[:len(rest)-len(d.rest)] }
 
+// skipFrame passes over a frame that is too large to hold, and returns its start.
+func skipFrame(slab *mq.Slab) (start []byte, err error) {
+	const startBytes = 256 << 10 // more than all that stands before the content of a message
+	for left := 4 + int64(binary.BigEndian.Uint32(slab.Rest)); ; {
+		part := slab.Rest[:min(left, int64(len(slab.Rest)))]
+		start = append(start, part[:min(len(part), startBytes-len(start))]...)
+		slab.Rest, left = slab.Rest[len(part):], left-int64(len(part))
+		if len(start) > 4 && start[4] != messageDispatch {
+			return nil, mq.ErrOversize
+		}
+		if left == 0 {
+			return start, nil
+		}
+		if err := slab.Fill(); err != nil {
+			return nil, err
+		}
+	}
+}
+
 // nextFrame returns a frame's type and its fields. A length past the limit is refused before any of the frame is read.
 func nextFrame(slab *mq.Slab, limit int) (structure byte, fields decoder, err error) {
 	for len(slab.Rest) < 4 && err == nil {

@@ -239,6 +239,12 @@ func (c *Conn) receive() (err error) {
 // receiveOne handles a frame. Those that it does not know, such as a cluster's news of its members, are of no use here.
 func (c *Conn) receiveOne() error {
 	structure, d, err := nextFrame(&c.frames, MaxFrameBytes)
+	oversize := errors.Is(err, mq.ErrOversize)
+	if oversize {
+		structure = messageDispatch
+		d.rest, err = skipFrame(&c.frames)
+		d.take(5) // the length and the type
+	}
 	if err != nil {
 		return err
 	}
@@ -246,7 +252,7 @@ func (c *Conn) receiveOne() error {
 	switch structure {
 	case messageDispatch:
 		if s := c.subscription.Load(); s != nil {
-			s.dispatch(&d)
+			s.dispatch(&d, oversize)
 		}
 	case response:
 		if d.int() == requestID {

@@ -134,9 +134,9 @@ func TestFramesPastTheLimitsAreRefused(t *testing.T) {
 	whole := dispatched(samples()[0], false)
 	cut := binary.BigEndian.AppendUint32(nil, 60)
 	for stream, want := range map[string]error{
-		string(binary.BigEndian.AppendUint32(nil, MaxFrameBytes+1)):     mq.ErrOversize,
-		string(binary.BigEndian.AppendUint32(nil, MaxFrameBytes)) + "a": io.EOF,
-		"\xFF\xFF\xFF\xFF":                  mq.ErrOversize,
+		string(binary.BigEndian.AppendUint32(nil, MaxFrameBytes+1)) + "a": mq.ErrOversize,
+		string(binary.BigEndian.AppendUint32(nil, MaxFrameBytes)) + "a":   io.EOF,
+		"\xFF\xFF\xFF\xFF\x01":              mq.ErrOversize,
 		"\x00\x00\x00\x00":                  ErrNotOpenWire,
 		string(append(cut, whole[4:64]...)): ErrNotOpenWire,
 	} {

@@ -3,6 +3,7 @@ package openwire
 import (
 	"context"
 	"fmt"
+	"time"
 
 	"github.com/jobrun/jobrun/internal/wire/mq"
 )
@@ -18,6 +19,9 @@ const (
 	deliveredNone    = -1
 	deliveredUnknown = -2
 )
+
+// backlogAge is how long a message must have waited at the broker for a pause in reading not to matter.
+const backlogAge = time.Second
 
 // Subscription has a consumer for each destination of its source.
 type Subscription struct {
@@ -107,19 +111,24 @@ func (c *Conn) SubscribeToReplies(ctx context.Context, deliver func(mq.Incoming)
 	return s, replyTo, err
 }
 
-// dispatch hands on the message in a MessageDispatch.
-func (s *Subscription) dispatch(d *decoder) {
+// dispatch hands on the message in a MessageDispatch, or only its start if it is oversize.
+func (s *Subscription) dispatch(d *decoder, oversize bool) {
 	from := d.id(consumerIDType).second - s.first
 	d.destination()
 	if !d.bool() || from < 0 || from >= int64(len(s.received)) {
 		return
 	}
 	head := d.rest
+	if oversize {
+		s.deliver(mq.Incoming{Head: append(head, 0, 0, 0, 0), Kind: mq.Oversize, From: int32(from)}) // its redeliveries are unknown
+		return
+	}
 	var m message
 	m.read(d)
 	if d.broken {
 		return
 	}
+	s.conn.Backlog = waitedAtBroker(head) > backlogAge
 	s.received[from]++
 	if s.received[from]%mq.AckStride == 0 && m.destination.path == mq.QueuePath {
 		select {
@@ -178,6 +187,9 @@ func (s *Subscription) appendAcks(e *encoder, messages []mq.Incoming, inTransact
 			ackType, stride = individualAck, 1
 		}
 		for run := range mq.Runs(messages, from, stride) {
+			if run.Last.Kind == mq.Oversize {
+				continue
+			}
 			first, last := identify(run.First.Head), identify(run.Last.Head)
 			e.begin(messageAck, 0)
 			e.raw(last.encodedDestination)

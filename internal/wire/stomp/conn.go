@@ -116,10 +116,15 @@ func (c *Conn) Close() error {
 func (c *Conn) receive() error {
 	for {
 		f, err := c.frames.next()
-		if errors.Is(err, ErrNotSTOMP) && c.broker == mq.Classic {
-			return fmt.Errorf("%w; since 5.18.6, ActiveMQ breaks the frame of a TextMessage that holds a NUL, which tcp:// can read", err)
+		if err == nil && c.broker == mq.Classic && !c.javaText && !f.Sized && f.Command == frame.MESSAGE {
+			err = c.frames.expectLineFeed() // which ActiveMQ puts behind the NUL that really ends a frame
 		}
-		if err != nil {
+		switch {
+		case errors.Is(err, mq.ErrOversize):
+			return fmt.Errorf("%w; remove it at the broker, or use tcp://, which reads past it", err)
+		case errors.Is(err, ErrNotSTOMP) && c.broker == mq.Classic:
+			return fmt.Errorf("%w; since 5.18.6, ActiveMQ breaks the frame of a TextMessage that holds a NUL, which tcp:// can read", err)
+		case err != nil:
 			return err
 		}
 		switch f.Command {

@@ -160,3 +160,8 @@ func (r *reader) find(b byte, start, limit int, tooFar error) (int, error) {
 		}
 	}
 }
+
+func (r *reader) expectLineFeed() error {
+	_, err := r.find('\n', 0, 0, ErrNotSTOMP)
+	return err
+}
