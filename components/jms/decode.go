@@ -264,14 +264,16 @@ func (r *reader) content(m *mq.Incoming, room *[]byte) (route int, content []byt
 	return inFormat, content, nil
 }
 
-// appendFields writes a message as a JSON object. The values of a stream go to the columns in their order, and an empty message has nulls.
+// appendFields writes a message as a JSON object. The values of a stream go to the columns in their order, and an empty
+// message has nulls.
 func (r *reader) appendFields(dst []byte, m *mq.Incoming) ([]byte, error) {
 	if m.Kind == mq.Map {
 		return mq.AppendJSON(dst, m.Body, true), nil
 	}
 	columns, filled := r.target.Schema, 0
 	if count, _ := mq.Count(m.Body, false); m.Kind == mq.Stream && count != columns.NumFields() {
-		return dst, fmt.Errorf("a StreamMessage fills the columns in their order, but has %d values for %d columns", count, columns.NumFields())
+		return dst, fmt.Errorf("a StreamMessage fills the columns in their order, but has %d values for %d columns",
+			count, columns.NumFields())
 	}
 	dst = append(dst, '{')
 	add := func(value mq.Value) {
@@ -293,7 +295,7 @@ func (r *reader) appendFields(dst []byte, m *mq.Incoming) ([]byte, error) {
 // Place implements [components.Origin].
 func (c *chunk) Place(unit int) string {
 	var h mq.Header
-	_, _ = c.reader.protocol.readHeader(c.messages[unit].Head, &h, make([]byte, 0, len(c.messages[unit].Head)+512)) // it gives what it can
+	_, _ = c.reader.protocol.readHeader(c.messages[unit].Head, &h, nil) // it gives what it can
 	return fmt.Sprintf("%s %s", h.Destination, h.ID)
 }
 
@@ -303,10 +305,10 @@ func (c *chunk) Data(unit int) []byte {
 	m := &c.messages[unit]
 	plain := m.Kind == mq.Text || m.Kind == mq.Bytes
 	body := m.Body
-	switch {
-	case m.Kind == mq.Map || m.Kind == mq.Stream:
+	switch m.Kind {
+	case mq.Map, mq.Stream:
 		body = mq.AppendJSON(nil, m.Body, m.Kind == mq.Map)
-	case m.Kind == mq.Blob || m.Kind == mq.Damaged:
+	case mq.Blob, mq.Damaged:
 		body = m.Head // the whole message in OpenWire's encoding
 	}
 	if plain && (c.contents[unit] != nil || !c.reader.readsHeaders) {

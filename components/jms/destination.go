@@ -58,7 +58,8 @@ func checkName(name []byte) error {
 // checkNamePart keeps a row's value within the part of a name that the template gives it.
 func checkNamePart(value []byte, tokens bool) error {
 	if !tokens && bytes.ContainsAny(value, "./") {
-		return fmt.Errorf("%s has a dot or slash, so it is not one part of a name; write {{tokens(...)}} to allow that", schema.Quote(value))
+		return fmt.Errorf("%s has a dot or slash, so it is not one part of a name; write {{tokens(...)}} to allow that",
+			schema.Quote(value))
 	}
 	if bytes.Contains(value, []byte("::")) {
 		return fmt.Errorf("%s has two colons, with which Artemis names one queue of an address", schema.Quote(value))
@@ -129,6 +130,7 @@ func (d *destination) appendPath(dst, name []byte) ([]byte, error) {
 // mayChoose lets a row hold a reply address as it was received, but not choose another kind of lasting destination.
 func (d *destination) mayChoose(path []byte) bool {
 	starts := func(prefix string) bool { return bytes.HasPrefix(path, []byte(prefix)) }
-	return starts(mq.QueuePath) && (d.anyKind || d.kind == queueKind) || starts(mq.TopicPath) && (d.anyKind || d.kind == topicKind) ||
+	return starts(mq.QueuePath) && (d.anyKind || d.kind == queueKind) ||
+		starts(mq.TopicPath) && (d.anyKind || d.kind == topicKind) ||
 		starts(mq.TempQueuePath) || starts(mq.TempTopicPath) || starts(stomp.ReplyQueue)
 }

@@ -49,8 +49,9 @@ func (in *Input) subscribeDurably(ctx context.Context, s *session) error {
 	case former == terms:
 		return in.subscribe(ctx, s)
 	case former.Protocol != terms.Protocol && (former.Selector != "" || s.conn.Broker() != mq.Classic):
-		return fmt.Errorf("the durable subscription %q was made over %v, and the broker would take one over %v for another and lose "+
-			"its messages; run the job as it was until they are read, and then give durable a new name", in.Durable, former.Protocol, terms.Protocol)
+		return fmt.Errorf("the durable subscription %q was made over %v, and the broker would take one over %v for another, "+
+			"and lose its messages; run the job as it was until they are read, and then give durable a new name",
+			in.Durable, former.Protocol, terms.Protocol)
 	case former.Topic == terms.Topic && former.Selector == terms.Selector:
 	default:
 		if err := in.retire(ctx, s.conn, former); err != nil {

@@ -41,8 +41,9 @@ func (in *Input) connectAlone(ctx context.Context) (mq.Session, error) {
 		_, err := os.Stat(filepath.Join(dir, mark))
 		return !errors.Is(err, fs.ErrNotExist)
 	}
-	second := fmt.Errorf("another copy of this job was reading %s, and this one lacks the rows that it holds; name a nats connection as `state_in` to have copies "+
-		"stand by, or if the other is gone for good, move its state folder here or run `jobrun state JOB --reset`", in.source)
+	second := fmt.Errorf("another copy of this job was reading %s, and this one lacks the rows that it holds; "+
+		"name a nats connection as `state_in` to have copies stand by, "+
+		"or if the other is gone for good, move its state folder here or run `jobrun state JOB --reset`", in.source)
 	if marked(refusedMark) && !marked(admittedMark) {
 		return nil, second
 	}
@@ -54,7 +55,8 @@ func (in *Input) connectAlone(ctx context.Context) (mq.Session, error) {
 	case err != nil:
 		return nil, err
 	case !conn.Broker().Excludes():
-		err = errors.New("this broker cannot keep a second copy of the job out, and two would each give partial results; " + cluster.Advice)
+		err = errors.New("this broker cannot keep a second copy of the job out, " +
+			"and two would each give partial results; " + cluster.Advice)
 	default:
 		err = os.WriteFile(filepath.Join(dir, admittedMark), nil, 0o600)
 	}

@@ -210,7 +210,8 @@ type rowHeaders []mq.Header
 
 func (r rowHeaders) of(row int) *mq.Header { return &r[min(row, len(r)-1)] }
 
-// forRows makes a batch's headers, and rejects the rows that can have none. The batch has its own, since sending sets their expiry.
+// forRows makes a batch's headers, and rejects the rows that can have none. The batch has its own, since sending sets
+// their expiry.
 func (h *headers) forRows(box *messageBox) rowHeaders {
 	if len(h.perRow) == 0 {
 		return rowHeaders{h.fixed.Header}

@@ -96,7 +96,8 @@ func (in *Input) planSource(p *components.Plan) {
 	case in.Durable != "" && len(in.Queue) > 0:
 		p.Fault("durable", "durable is for a topic; a queue keeps its messages without it")
 	case in.Durable != "" && in.Connection.ClientID == "":
-		p.Fault("durable", "a durable subscription belongs to a client id; give the connection a client_id that stays the same from run to run")
+		p.Fault("durable", "a durable subscription belongs to a client id; "+
+			"give the connection a client_id that stays the same from run to run")
 	}
 	if in.keeps && in.Stop != nil && in.Stop.Rows > 0 {
 		// Each message that is sent and left counts as redelivered, and Java clients give up on one after six times.
@@ -124,7 +125,8 @@ func (in *Input) CrossCheck(p *components.Plan, all []*components.Plan) {
 		case in.Durable == "":
 			in.yieldsID = in.yieldsID || earlier || other.Durable != ""
 		case other.Durable != "" && earlier:
-			p.Fault("durable", "%s has a durable subscription under the same client id; give each its own connection and client_id", plan.Name)
+			p.Fault("durable", "%s has a durable subscription under the same client id; "+
+				"give each its own connection and client_id", plan.Name)
 		}
 	}
 }

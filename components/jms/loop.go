@@ -30,7 +30,8 @@ func (o *Output) Reaches(sink, source *components.Plan) bool {
 		return false
 	}
 	// A selector takes a message again if the copy has the same properties.
-	copied := o.Mode == rawMode && len(o.Headers)+len(o.Properties) == 0 && loop.Unchanged(sink, source) && !strings.Contains(in.Selector, "JMS")
+	copied := o.Mode == rawMode && len(o.Headers)+len(o.Properties) == 0 && loop.Unchanged(sink, source) &&
+		!strings.Contains(in.Selector, "JMS")
 	return (in.Selector == "" || copied) && loop.Always(template, func(name string) bool {
 		sent := o.Connection.directory.path(kind, name)
 		return slices.ContainsFunc(in.source.Destinations, func(subscribed string) bool { return receives(subscribed, sent) })

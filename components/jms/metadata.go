@@ -108,7 +108,9 @@ func metadataItem(name string) (item, error) {
 			appendValueText(column, mq.Lookup(m.header.Properties, property))
 		}}, nil
 	case name == kindPart:
-		return item{Type: schema.String, Append: func(column *schema.Builder, m received) { column.AppendString(mq.KindNames[m.Kind]) }}, nil
+		return item{Type: schema.String, Append: func(column *schema.Builder, m received) {
+			column.AppendString(mq.KindNames[m.Kind])
+		}}, nil
 	}
 	return item{}, schema.Unknown("metadata item", name, append(names, kindPart, "header.NAME"))
 }

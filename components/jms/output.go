@@ -73,7 +73,8 @@ func (o *Output) planHeaders(p *components.Plan) {
 		h.addDestination(p, kind, destinationField, &destination{template: template, kind: kind, connection: o.Connection})
 	}
 	h.names[persistentField], h.names[expiresField] = p.Given("delivery"), p.Given("ttl")
-	h.addDestination(p, "reply_to", replyToField, &destination{template: o.ReplyTo, kind: queueKind, connection: o.Connection, anyKind: true})
+	replyTo := &destination{template: o.ReplyTo, kind: queueKind, connection: o.Connection, anyKind: true}
+	h.addDestination(p, "reply_to", replyToField, replyTo)
 	h.add(p, "priority", priorityField, o.Priority)
 	h.add(p, "correlation_id", correlationIDField, o.CorrelationID)
 	h.add(p, "group_id", groupIDField, o.GroupID)

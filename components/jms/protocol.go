@@ -61,7 +61,8 @@ func (p protocol) appendHeadLines(dst, head []byte) []byte {
 	}
 	var h mq.Header
 	_, _ = openwire.ReadHeader(head, &h, nil) // it gives what it can
-	return fmt.Appendf(stomp.AppendHead(stomp.AppendHeader(dst, frame.MessageId, h.ID), &h), "%s:%d\n", stomp.TimestampHeader, h.Timestamp)
+	dst = stomp.AppendHead(stomp.AppendHeader(dst, frame.MessageId, h.ID), &h)
+	return fmt.Appendf(dst, "%s:%d\n", stomp.TimestampHeader, h.Timestamp)
 }
 
 // stompFields gives the JMS names of STOMP's headers. Over OpenWire these are ordinary properties.
@@ -125,7 +126,8 @@ func (p protocol) checkPropertyName(name string) error {
 
 // checkEntryName refuses the characters for which ActiveMQ's versions expect different bytes.
 func checkEntryName(name string) error {
-	if name == "" || len(name) > math.MaxUint16 || strings.ContainsFunc(name, func(r rune) bool { return r == 0 || r > math.MaxUint16 }) {
+	odd := func(r rune) bool { return r == 0 || r > math.MaxUint16 }
+	if name == "" || len(name) > math.MaxUint16 || strings.ContainsFunc(name, odd) {
 		return fmt.Errorf("%s cannot name a property or an entry of a map: a name has 1 to %d bytes, and no NUL or emoji",
 			schema.Quote([]byte(name)), math.MaxUint16)
 	}

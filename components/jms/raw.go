@@ -33,7 +33,8 @@ func rawFields(over protocol) []arrow.Field {
 		return append(fields, schema.Column(propertiesPart, arrow.ListOf(arrow.StructOf(property...))))
 	}
 	property = append(property, schema.Column("type", schema.String))
-	return append(fields, schema.Column(propertiesPart, arrow.ListOf(arrow.StructOf(property...))), schema.Column(kindPart, schema.String))
+	return append(fields, schema.Column(propertiesPart, arrow.ListOf(arrow.StructOf(property...))),
+		schema.Column(kindPart, schema.String))
 }
 
 // rawItem is the whole message, with the rawFields in their order.
@@ -316,7 +317,7 @@ func (d *rawDraft) kind() (mq.Kind, error) {
 	case d.protocol == overSTOMP:
 		return 0, fmt.Errorf("a message of the kind %s %s", d.kindName, needsOpenWire)
 	case d.bodyKind == mq.Text || kind == mq.Empty && d.bodyKind != mq.Empty:
-		return 0, fmt.Errorf("a message of the kind %s cannot have this body; set kind to null to send it as text or bytes", d.kindName)
+		return 0, fmt.Errorf("a message of the kind %s cannot have this body; a null kind sends it as it is", d.kindName)
 	case kind != mq.Map && kind != mq.Stream:
 		return kind, nil
 	}

@@ -34,7 +34,8 @@ type session struct {
 	mu        sync.Mutex // orders acknowledgements before the end of the subscription
 	cancelled bool
 
-	// These serve transfers. Fault is why one has failed, and fitting the prefetch that the inbox has room for, once it has overflowed.
+	// These serve transfers. Fault is why one has failed, and fitting the prefetch that the inbox has room for, once it has
+	// overflowed.
 	lastSettled chan struct{}
 	fault       atomic.Pointer[error]
 	fitting     atomic.Int64
@@ -63,7 +64,8 @@ func (in *Input) Open(ctx context.Context, run *components.Run) error {
 	case in.Selector != "" && !conn.Broker().Selects():
 		err = errors.New("RabbitMQ ignores selectors, and would deliver every message; use a filter on header metadata")
 	case in.Exclusive && !conn.Broker().Excludes():
-		err = errors.New("only ActiveMQ Classic lets a consumer ask to be exclusive; remove exclusive, and set it on the queue at the broker")
+		err = errors.New("only ActiveMQ Classic lets a consumer ask to be exclusive; " +
+			"remove exclusive, and set it on the queue at the broker")
 	case in.Durable == "":
 		err = in.subscribe(ctx, s)
 	default:
@@ -98,7 +100,7 @@ func (in *Input) subscribe(ctx context.Context, s *session) (err error) {
 			// Waiting for room would hold up the answer to the commit that makes room. So the rest is left with the broker.
 			fitting := max(1, min(source.Prefetch, transferBytes/size/len(source.Destinations))/2)
 			s.fitting.Store(int64(fitting))
-			s.inbox.End(components.Passing(fmt.Errorf("%d messages of this size are too many to hold; subscribing again with prefetch: %d",
+			s.inbox.End(components.Passing(fmt.Errorf("%d messages of this size are too many to hold; going on with prefetch: %d",
 				source.Prefetch, fitting)))
 		}
 	})

@@ -17,17 +17,19 @@ import (
 	"github.com/jobrun/jobrun/internal/wire/openwire"
 )
 
-// An input and the outputs on its connection deliver exactly once. The outputs hand their messages to the chunk that the rows
-// came from. When the executor has the chunk acknowledged, which is after every other output has confirmed its rows and the rejects are
-// stored, the input sends them in the transaction that acknowledges. If that fails, the session ends and takes all later
-// chunks with it, so nothing is ever sent again: the broker delivers again whatever it did not commit.
+// An input and the outputs on its connection deliver exactly once. The outputs hand their messages to the chunk that the
+// rows came from. When the executor has the chunk acknowledged, which is after every other output has confirmed its rows
+// and the rejects are stored, the input sends them in the transaction that acknowledges. If that fails, the session ends
+// and takes all later chunks with it, so nothing is ever sent again: the broker delivers again whatever it did not
+// commit.
 
 // transferBytes bounds the messages that wait in the inbox of such an input, and those that wait in one chunk.
 const transferBytes = 64 << 20
 
 // planTransfer reports whether outputs can send in this input's transactions.
 func (in *Input) planTransfer(all []*components.Plan) bool {
-	// A message that was sent to several of a wildcard's queues has one id, and a transaction can acknowledge only its first copy.
+	// A message that was sent to several of a wildcard's queues has one id, and a transaction can acknowledge only its first
+	// copy.
 	if in.Connection.protocol != overOpenWire || !in.keeps || slices.ContainsFunc(in.source.Destinations, mq.HasWildcard) {
 		return false
 	}
@@ -120,7 +122,7 @@ func (t *transfer) sendEarly(ctx context.Context) {
 		select {
 		case <-t.earlier:
 		case <-ctx.Done():
-			t.session.fail(components.Passing(ctx.Err()))
+			_ = t.session.fail(components.Passing(ctx.Err()))
 		}
 	}
 	_ = t.send(ctx, nil)

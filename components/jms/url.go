@@ -87,7 +87,7 @@ func parseServer(text string) (server, error) {
 	return s, s.takeOptions(u.RawQuery)
 }
 
-const emsAdvice = "for TIBCO EMS, use eftl_input and eftl_output with an eFTL channel, or bridge the destination to another broker"
+const emsAdvice = "for TIBCO EMS, use eftl_input and eftl_output with an eFTL channel, or a bridge to another broker"
 
 // tuningOptions change only how a Java client gets its work done, so they mean nothing here.
 // Of those that end with a dot, any option that starts so is meant. Case does not count.
@@ -155,7 +155,7 @@ func (s *server) takeOption(name, value string) (err error) {
 	case "connectiontimeout":
 		s.connectTimeout = max(0, millis())
 	case "truststorepath", "truststorepassword", "keystorepath", "keystorepassword", "trustall":
-		return errors.New("belongs under tls, which takes a truststore and a keystore with their passwords; servers are always verified")
+		return errors.New("belongs under tls, which takes a truststore and a keystore; servers are always verified")
 	case "jms.exclusiveconsumer":
 		return errors.New("belongs to the input, as exclusive: true")
 	default:

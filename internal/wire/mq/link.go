@@ -219,6 +219,9 @@ func (s *Slab) Fill() error {
 // Reserve returns the free space behind used, or a new block if that has less than size bytes.
 // Many small results are thus appended without an allocation or a copy for each.
 func Reserve(used []byte, size int) []byte {
+	if used == nil {
+		return make([]byte, 0, size) // there may be only this one
+	}
 	if cap(used)-len(used) < size {
 		return make([]byte, 0, max(slabBytes/2, size))
 	}

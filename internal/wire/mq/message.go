@@ -73,7 +73,8 @@ type Outgoing struct {
 
 // Size returns about how many bytes the message holds.
 func (m Outgoing) Size() int {
-	return len(m.Body) + len(m.Properties) + len(m.Destination) + len(m.ReplyTo) + len(m.CorrelationID) + len(m.GroupID) + len(m.Type)
+	return len(m.Body) + len(m.Properties) + len(m.Destination) + len(m.ReplyTo) +
+		len(m.CorrelationID) + len(m.GroupID) + len(m.Type)
 }
 
 // Incoming is a received message. Its bytes are never reused.

@@ -9,6 +9,7 @@ import (
 	"math"
 	"slices"
 	"strconv"
+	"strings"
 	"unicode/utf8"
 
 	"github.com/jobrun/jobrun/schema"
@@ -39,7 +40,7 @@ const (
 	longString
 )
 
-var typeNames = []string{"null", "boolean", "byte", "char", "short", "int", "long", "double", "float", "string", "bytes", "map", "list"}
+var typeNames = strings.Fields("null boolean byte char short int long double float string bytes map list")
 
 var fixedSizes = [...]int{Null: 0, Boolean: 1, Byte: 1, Char: 2, Short: 2, Int: 4, Long: 8, Double: 8, Float: 4}
 
@@ -48,7 +49,7 @@ func (t Type) String() string { return typeNames[t] }
 // MaxNesting is how deep maps and lists may lie within each other.
 const MaxNesting = 32
 
-var errValue = fmt.Errorf("a value is cut short, has an unknown type, or is nested deeper than the limit of %d levels", MaxNesting)
+var errValue = fmt.Errorf("a value is cut short, has an unknown type, or is nested deeper than %d levels", MaxNesting)
 
 // Value is a property, or an item of a Map or Stream message.
 type Value struct {
@@ -108,11 +109,12 @@ func cutItem(b []byte, named bool, depth int) (name []byte, v Value, rest []byte
 
 // Count checks a list of entries, or if not named of values, and returns their number.
 func Count(items []byte, named bool) (count int, err error) {
-	for ok := true; len(items) > 0; count++ {
-		_, _, items, ok = cutItem(items, named, 0)
+	for ; len(items) > 0; count++ {
+		_, _, rest, ok := cutItem(items, named, 0)
 		if !ok {
 			return 0, errValue
 		}
+		items = rest
 	}
 	return count, nil
 }

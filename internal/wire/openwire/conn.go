@@ -113,10 +113,13 @@ func (c *Conn) negotiate(heartBeat time.Duration) (silence time.Duration, err er
 	room := make([]byte, 8)
 	options := mq.AppendEntry(nil, "TcpNoDelayEnabled", mq.Truth(true, room))
 	options = mq.AppendEntry(options, "ProviderName", mq.Value{Type: mq.String, Data: []byte("jobrun")})
-	options = mq.AppendEntry(options, "MaxFrameSize", mq.Number(mq.Long, math.MaxInt64, room))
+	addLong := func(name string, n int64) {
+		options = mq.AppendEntry(options, name, mq.Number(mq.Long, uint64(n), room))
+	}
 	silence = mq.MissedBeats * heartBeat
-	options = mq.AppendEntry(options, "MaxInactivityDuration", mq.Number(mq.Long, uint64(silence.Milliseconds()), room))
-	options = mq.AppendEntry(options, "MaxInactivityDurationInitalDelay", mq.Number(mq.Long, uint64(heartBeat.Milliseconds()), room)) //nolint:misspell // as ActiveMQ has it
+	addLong("MaxFrameSize", math.MaxInt64)
+	addLong("MaxInactivityDuration", silence.Milliseconds())
+	addLong("MaxInactivityDurationInitalDelay", heartBeat.Milliseconds()) // spelled as ActiveMQ does
 	e := encoder{out: append([]byte{0, 0, 0, 0, wireFormatInfo}, magic...)}
 	e.int(version)
 	e.entries(options)
@@ -305,7 +308,7 @@ func (c *Conn) readConsumerControl(d *decoder) error {
 	case closed:
 		return errors.New("the broker ended the subscription, as it may do to a slow consumer")
 	case prefetch == 0 && c.broker == mq.Classic && !d.broken:
-		return &mq.Refusal{Text: "invalid subscription: a policy turns the Java client's default prefetch into 0; give prefetch another value"}
+		return &mq.Refusal{Text: "invalid subscription: a policy turns this prefetch into 0; give prefetch another value"}
 	}
 	return d.err()
 }

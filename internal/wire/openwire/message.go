@@ -13,7 +13,8 @@ import (
 	"github.com/jobrun/jobrun/schema"
 )
 
-// The Head of an incoming message is the whole message as it arrived, from its type byte, and then the count of its redeliveries.
+// The Head of an incoming message is the whole message as it arrived, from its type byte, and then the count of its
+// redeliveries.
 
 // identity is the start of a message: what it takes to name and acknowledge it.
 type identity struct {
@@ -205,7 +206,8 @@ func (f *inflater) inflate(content []byte) (plain []byte, err error) {
 	return plain, err
 }
 
-// inflateSized is inflate for a BytesMessage, whose length stands in front. ActiveMQ 5's client deflates its buffer's spare room too.
+// inflateSized is inflate for a BytesMessage, whose length stands in front. ActiveMQ 5's client deflates its buffer's
+// spare room too.
 func (f *inflater) inflateSized(content []byte) ([]byte, error) {
 	d := decoder{rest: content}
 	size := int(d.int())

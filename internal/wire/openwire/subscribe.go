@@ -14,7 +14,8 @@ const (
 	individualAck = 4
 )
 
-// What a RemoveInfo says about the messages that are not acknowledged. The broker counts a redelivery for those that may have been seen.
+// What a RemoveInfo says about the messages that are not acknowledged. The broker counts a redelivery for those that may
+// have been seen.
 const (
 	deliveredNone    = -1
 	deliveredUnknown = -2

@@ -73,7 +73,8 @@ func Connect(ctx context.Context, socket net.Conn, login Login) (*Conn, error) {
 // login exchanges the first frames, and returns how often to send a heart-beat.
 func (c *Conn) login(login Login) (beat time.Duration, err error) {
 	interval := login.HeartBeat.Milliseconds()
-	headers := append([]string{frame.AcceptVersion, "1.2", frame.HeartBeat, fmt.Sprintf("%d,%d", mq.MissedBeats*interval, interval)}, login.Headers...)
+	beats := fmt.Sprintf("%d,%d", mq.MissedBeats*interval, interval)
+	headers := append([]string{frame.AcceptVersion, "1.2", frame.HeartBeat, beats}, login.Headers...)
 	c.Greet(connectFrame(headers, login.Literal))
 	reply, err := c.frames.next()
 	switch {

@@ -117,7 +117,8 @@ func numberOr(text []byte, otherwise int64) int64 {
 	return n
 }
 
-// AppendID appends a received message's id and destination, unless that is no JMS message id. RabbitMQ's starts anew with each delivery.
+// AppendID appends a received message's id and destination, unless that is no JMS message id. RabbitMQ's starts anew
+// with each delivery.
 func AppendID(dst, head []byte) []byte {
 	f := Frame{Head: head}
 	if id, _ := f.Header(frame.MessageId); bytes.HasPrefix(id, []byte("ID:")) {
