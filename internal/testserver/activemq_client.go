@@ -127,8 +127,12 @@ func (mq *ActiveMQ) IsEmpty(queue string) bool {
 	requests, replies := frame.NewWriter(socket), frame.NewReader(socket)
 	ask := func(request *frame.Frame) *frame.Frame {
 		_ = requests.Write(request) // a failure shows in the reply
-		reply, _ := replies.Read()
-		return reply
+		for {
+			// The line feed behind a frame reads as a heart-beat, which is nil.
+			if reply, err := replies.Read(); reply != nil || err != nil {
+				return reply
+			}
+		}
 	}
 	ask(frame.New(frame.CONNECT, frame.AcceptVersion, "1.2", frame.Host, "/"))
 	first := ask(frame.New(frame.SUBSCRIBE, frame.Id, "0", frame.Destination, "/queue/"+queue, "browser", "true", "activemq.prefetchSize", "1"))
