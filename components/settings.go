@@ -35,7 +35,7 @@ func (u URL) String() string { return urlSecrets.ReplaceAllString(string(u), "$1
 // MarshalText masks the credentials in JSON and in structured logs.
 func (u URL) MarshalText() ([]byte, error) { return []byte(u.String()), nil }
 
-// Path is the name of a file or folder. It is absolute by the time Plan is called, unless it is "-".
+// Path is the name of a file or folder. It is absolute by the time Plan is called, unless it is "-" or starts with s3:// or sftp://.
 type Path string
 
 // Size is a number of bytes, written with a unit: 64KiB, 10MB, 1GiB.

@@ -16,6 +16,7 @@ import (
 
 	"github.com/jobrun/jobrun/cli/substitute"
 	"github.com/jobrun/jobrun/components"
+	"github.com/jobrun/jobrun/components/distribute"
 	"github.com/jobrun/jobrun/executor"
 	"github.com/jobrun/jobrun/executor/jobfile"
 	ipc "github.com/jobrun/jobrun/internal/codec/arrow"
@@ -203,13 +204,15 @@ func readsOnlyRejects(n *jobfile.Node) bool {
 
 func (s *service) refusal(n *jobfile.Node) string {
 	_, publishes := n.Component.(components.Publisher)
+	_, packs := n.Component.(distribute.Packer)
+	writesFiles := packs || publishes && n.Connection == nil
 	switch {
 	case n.Name == s.Input:
 	case n.Role == jobfile.Step && slices.ContainsFunc(n.Sources, func(source *jobfile.Node) bool { return source.Name == s.Input }):
 		return "each worker would see only some of the rows; do this step in Spark, or run the whole job with `jobrun spark`"
 	case n.Role == jobfile.Sink && s.Output != "":
 		return "Spark may compute a DataFrame several times, so a step writes nothing"
-	case n.Role == jobfile.Sink && n.Connection == nil && publishes:
+	case n.Role == jobfile.Sink && writesFiles:
 		return "the workers would all write the same files; take the rows with transform, and let Spark write them"
 	case n.Connection != nil && n.Connection.Connection.Settings().Embedded():
 		return "its server is embedded, so each worker would start one of its own"

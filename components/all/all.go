@@ -14,6 +14,8 @@ import (
 	"github.com/jobrun/jobrun/components/nats"
 	"github.com/jobrun/jobrun/components/postgres"
 	"github.com/jobrun/jobrun/components/rv"
+	"github.com/jobrun/jobrun/components/s3"
+	"github.com/jobrun/jobrun/components/sftp"
 	"github.com/jobrun/jobrun/components/sqlite"
 	"github.com/jobrun/jobrun/components/transform"
 )
@@ -30,6 +32,8 @@ func Types() []components.Type {
 		postgres.Types(),
 		sqlite.Types(),
 		rv.Types(),
+		s3.Types(),
+		sftp.Types(),
 		transform.Types(),
 		jms.Types(),
 	)

@@ -41,6 +41,7 @@ func (in *Input) Delivers() components.Delivers {
 // Traits implements [components.Tuner].
 func (o *Output) Traits() components.Traits {
 	traits := components.Traits{Publishes: components.AfterCheckpoint, Prints: o.Path.Text == standard || o.pattern == "/dev/stdout"}
+	traits.HoldsConnection = o.Connection != nil // so that a commit, which only writes to the mirror, has no time limit
 	traits.Coded = o.layout != nil && o.layout.traits.Coded && (o.direct() || o.fixed && o.layout.newWriter == nil)
 	if o.IfExists == "replace" && !o.fresh && o.mode != toDevice {
 		traits.Writes, traits.Replaces = components.WriteReplace, !o.AllowEmpty

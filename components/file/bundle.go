@@ -1,6 +1,7 @@
 package file
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -9,6 +10,7 @@ import (
 
 	"github.com/jobrun/jobrun/components"
 	"github.com/jobrun/jobrun/internal/codec"
+	"github.com/jobrun/jobrun/internal/store"
 )
 
 // Read implements [components.Source]. The format decides the size of a chunk, because
@@ -111,8 +113,11 @@ func (in *Input) readBlock(ctx context.Context, b *bundle) error {
 	} else {
 		file.close()
 	}
-	if in.incremental() && !in.Watch && !file.sameContent(in.store) {
-		return file.explain(errChanged)
+	if !in.incremental() || in.Watch {
+		return nil
+	}
+	if same, err := file.hasSameContent(in.store); !same {
+		return file.explain(cmp.Or(store.UnlessMissing(err), errChanged))
 	}
 	return nil
 }

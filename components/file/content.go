@@ -32,7 +32,7 @@ func (r *reading) openFile() (err error) {
 		return err
 	}
 	var content []byte
-	if r.Size <= smallSize {
+	if r.Size <= smallSize || r.in.server != nil && r.Size <= remoteSmallSize {
 		content = make([]byte, r.Size)
 		n, _ := file.ReadAt(content, 0) // a fault shows again when the file is read in the usual way
 		content = content[:n]

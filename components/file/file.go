@@ -12,6 +12,8 @@
 //   - A stream without roll appends in place, if the format allows that (inplace.go).
 //   - Standard output and pipes get rows as they come (device.go).
 //
+// An output to a server does all this in its state folder, and uploads each file that it has published there (upload.go).
+//
 // Publishing renames a file (publish.go) or appends it to another (append.go). What a crash leaves behind
 // is listed in a journal (journal.go), and put right by the next run (recover.go, undo.go).
 package file

@@ -60,7 +60,7 @@ func (g glob) errNoMatch() error {
 		return fmt.Errorf("the folder %s has no files (those in its subfolders need a path such as %s)",
 			g.base, filepath.Join(filepath.Base(g.base), "**/*.parquet"))
 	}
-	return fmt.Errorf("no file matches %s", g)
+	return fmt.Errorf("no file matches %s", shown(g.String()))
 }
 
 // list returns the matching files in order of name. A path without wildcards may also name a pipe or a device.
@@ -75,7 +75,7 @@ func (g glob) list(s store.Store) ([]candidate, error) {
 	}
 	entries, err := s.List(g.base, g.pattern)
 	if err != nil {
-		return nil, fmt.Errorf("listing %s: %w", g, err)
+		return nil, fmt.Errorf("listing %s: %w", shown(g.String()), err)
 	}
 	files := make([]candidate, len(entries))
 	for i, entry := range entries {
@@ -117,17 +117,17 @@ func (c candidate) unchanged(s store.Store) bool {
 	return err == nil && now.Stamp == c.Stamp
 }
 
-// sameContent is unchanged for a file that has been read: a new owner or mode does not count.
-func (c candidate) sameContent(s store.Store) bool {
+// hasSameContent is unchanged for a file that has been read: a new owner or mode does not count.
+func (c candidate) hasSameContent(s store.Store) (bool, error) {
 	now, err := s.Stat(c.path())
 	if err != nil || now.Size != c.Size {
-		return false
+		return false, err
 	}
 	if now.Stamp == c.Stamp {
-		return true
+		return true, nil
 	}
 	hash, err := c.hashContent(s)
-	return err == nil && hash == c.Hash
+	return err == nil && hash == c.Hash, err
 }
 
 func (c candidate) hashContent(s store.Store) (string, error) {

@@ -138,7 +138,7 @@ func parseFolderValue(field arrow.Field, text string, times schema.TimeFormat) (
 // withoutFolderColumns returns the declared columns that the folders of the first file do not name.
 func (in *Input) withoutFolderColumns() *arrow.Schema {
 	fields, path := in.Schema.Fields(), string(in.Path[0])
-	if files := in.samples(); len(files) > 0 {
+	if files, _ := in.samples(); len(files) > 0 { // the run reports what keeps it from listing
 		path = files[0].path()
 	}
 	for _, folder := range partitionFolders(path) {

@@ -13,6 +13,7 @@ import (
 	"golang.org/x/text/encoding"
 
 	"github.com/jobrun/jobrun/components"
+	"github.com/jobrun/jobrun/components/internal/remote"
 	"github.com/jobrun/jobrun/internal/store"
 	"github.com/jobrun/jobrun/internal/transcode"
 	"github.com/jobrun/jobrun/schema"
@@ -22,11 +23,12 @@ import (
 type Input struct {
 	components.Input
 	Path       []components.Path `yaml:"path" required:"true" doc:"A file, a folder, a glob such as in/**/*.csv, a list of these, or - for standard input."`
+	Connection remote.Connection `yaml:"connection" doc:"An s3 or sftp connection, for paths that start with s3:// or sftp://."`
 	Format     components.Format `yaml:"format" doc:"The format and its options. Unless it is given, each file's extension tells it."`
 	AllowEmpty bool              `yaml:"allow_empty" doc:"Go on when the path matches no file or the files have no rows, even if that replaces an output with an empty one."`
 	OnlyNew    bool              `yaml:"only_new" doc:"Skip each file that an earlier run has read under the same name with the same content."`
 	MoveTo     components.Path   `yaml:"move_to" doc:"A folder to which each file is moved once its rows are safe. A name that is taken gets a number."`
-	Settle     time.Duration     `yaml:"settle" min:"0s" doc:"Read a file only when it has not changed for this long. The default is 1s with only_new, move_to or watch, and otherwise 0s."`
+	Settle     time.Duration     `yaml:"settle" min:"0s" doc:"Read a file only when it has not changed for this long. The default is 1s with only_new, move_to or watch, and otherwise 0s. On S3 it is always 0s, and with SFTP 10s stands for 1s."`
 	Watch      bool              `yaml:"watch" doc:"Keep running, and read each new file as it comes."`
 	Poll       time.Duration     `yaml:"poll" default:"500ms" min:"1ms" doc:"How often watch looks for new files."`
 	Stop       *components.Stop  `yaml:"stop" doc:"When watch ends: idle, to which the time for a file to be found and to settle is added, or after. Without it, it runs until signalled."`
@@ -37,6 +39,7 @@ type Input struct {
 	target   components.Target
 	metadata *components.Metadata[unit]
 	store    store.Store
+	server   *server // nil for local files
 	// formats has a *fileFormat for each ending of a name met so far.
 	formats sync.Map
 	// schemas has those of files that leave some columns to their folders.
@@ -59,6 +62,9 @@ func (in *Input) remembers() bool { return in.OnlyNew || in.Watch && in.MoveTo =
 // Plan implements [components.Component].
 func (in *Input) Plan(p *components.Plan) {
 	in.plan, in.store = p, store.Local
+	if in.Connection != nil {
+		in.store, in.server = unasked{}, &server{Store: in.Connection.Store()}
+	}
 	in.planPaths(p)
 	in.planIncremental(p)
 	var err error
@@ -79,14 +85,26 @@ func (in *Input) Plan(p *components.Plan) {
 		}
 	}
 	if in.Schema == nil && !p.Failed() {
-		in.schemaFromFiles = true
-		if in.Schema, err = in.ownSchema(); err != nil {
-			p.Faults = append(p.Faults, components.Fault{Err: err, InData: !errors.Is(err, errNoSchema)})
-		}
+		in.planOwnSchema(p)
 	}
 	if in.Schema != nil {
 		in.target = in.Target(p)
 		in.metadata = components.PlanMetadata(p, &in.Input, metadataItem)
+	}
+}
+
+func (in *Input) planOwnSchema(p *components.Plan) {
+	if in.server != nil && p.Job.Offline {
+		p.Faults = append(p.Faults, components.Fault{Err: errors.New("without a schema, the columns are those of the files on the server"), Unchecked: true})
+		return
+	}
+	in.connect()
+	defer in.disconnect()
+	var err error
+	in.schemaFromFiles = true
+	in.Schema, err = in.ownSchema()
+	if err != nil {
+		p.Faults = append(p.Faults, components.Fault{Err: err, InData: !errors.Is(err, errNoSchema)})
 	}
 }
 
@@ -99,9 +117,12 @@ func (in *Input) planPaths(p *components.Plan) {
 	if len(in.Path) == 0 {
 		p.Fault("path", "path needs at least one file")
 	}
-	checkLocal(p, "move_to", string(in.MoveTo))
-	for _, path := range in.Path {
-		checkLocal(p, "path", string(path))
+	if in.MoveTo != "" {
+		in.MoveTo = components.Path(planAddress(p, in.Connection, "move_to", string(in.MoveTo)))
+	}
+	for i, path := range in.Path {
+		path = components.Path(planAddress(p, in.Connection, "path", string(path)))
+		in.Path[i] = path
 		if path == standard {
 			if in.incremental() {
 				p.Fault("path", "only_new, move_to and watch are for files, not for standard input")
@@ -123,8 +144,8 @@ func checkLocal(p *components.Plan, key, path string) {
 	written := strings.TrimPrefix(path, p.Job.Dir+"/")
 	match := urlScheme.FindStringSubmatch(written)
 	if match != nil && (match[1] == "" || !store.Exists(strings.TrimSuffix(path, written)+match[0])) {
-		p.Fault(key, "%s takes local files, not %s:// addresses; mount or copy the files, "+
-			"or pass them through a pipe with path: \"-\"", key, match[2])
+		p.Fault(key, "without a connection, %s takes local files, not %s:// addresses; "+
+			"give one of type s3 or sftp, or read from the web with http_input", key, match[2])
 	}
 	if found := template.FindString(written); found != "" && !store.Exists(path) {
 		p.Fault(key, "%s is filled in only in an output's path; here, use a wildcard or a parameter such as ${day}", found)
@@ -135,6 +156,9 @@ func (in *Input) planIncremental(p *components.Plan) {
 	in.mayBeMissing = in.AllowEmpty || in.incremental()
 	if in.incremental() && !p.Given("settle") {
 		in.Settle = defaultSettle
+		if in.Connection != nil {
+			in.Settle = in.Connection.Settle()
+		}
 	}
 	if in.OnlyNew || in.Watch {
 		// The read list itself tells whether the path still leads to its files.

@@ -45,6 +45,7 @@ const (
 
 // Open implements [components.Source].
 func (in *Input) Open(ctx context.Context, run *components.Run) (err error) {
+	in.connect()
 	in.run, in.queue = run, nil
 	in.settler = settler{store: in.store, quiet: in.Settle, awaitsClose: !in.incremental(), log: run.Log}
 	if in.incremental() && in.progress == nil {
@@ -54,12 +55,7 @@ func (in *Input) Open(ctx context.Context, run *components.Run) (err error) {
 		in.warnOfMissingFolders()
 	}
 	if in.Watch {
-		if last := in.progress.position.Current; last != nil && last.File.sameContent(in.store) {
-			in.resume = last.blockOffset
-			file, err := examineAgain(in.store, []candidate{last.File})
-			return errors.Join(err, in.enqueue(file))
-		}
-		return nil
+		return in.resumeWatch()
 	}
 	files, err := in.scan()
 	if err != nil {
@@ -74,6 +70,20 @@ func (in *Input) Open(ctx context.Context, run *components.Run) (err error) {
 	}
 	run.Expect(size, 0)
 	return in.enqueue(files)
+}
+
+// resumeWatch goes on in the file that the last run was in the middle of, if that is still the same.
+func (in *Input) resumeWatch() error {
+	last := in.progress.position.Current
+	if last == nil {
+		return nil
+	}
+	if same, err := last.File.hasSameContent(in.store); !same {
+		return store.UnlessMissing(err)
+	}
+	in.resume = last.blockOffset
+	file, err := examineAgain(in.store, []candidate{last.File})
+	return errors.Join(err, in.enqueue(file))
 }
 
 // warnOfMissingFolders keeps a mistyped path from looking like a day without files.
@@ -142,7 +152,7 @@ func (in *Input) list(path string) ([]candidate, error) {
 	case err != nil || len(files) > 0 || in.mayBeMissing:
 		return files, err
 	case g.literal:
-		return nil, fmt.Errorf("%s: no such file; if it may be missing, set allow_empty: true", path)
+		return nil, fmt.Errorf("%s: no such file; if it may be missing, set allow_empty: true", shown(path))
 	}
 	return nil, fmt.Errorf("%w; if there may be none, set allow_empty: true", g.errNoMatch())
 }
@@ -260,5 +270,8 @@ func (in *Input) Close(context.Context) error {
 		file.(*reading).close()
 	}
 	in.draining.Clear()
+	if in.server != nil {
+		return in.server.Close()
+	}
 	return nil
 }

@@ -3,6 +3,7 @@ package file
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"path/filepath"
 	"strings"
@@ -11,6 +12,7 @@ import (
 	"github.com/apache/arrow/go/v15/arrow/array"
 
 	"github.com/jobrun/jobrun/components"
+	"github.com/jobrun/jobrun/components/internal/remote"
 	"github.com/jobrun/jobrun/internal/store"
 	"github.com/jobrun/jobrun/schema"
 )
@@ -18,6 +20,7 @@ import (
 // Output is the file_output component.
 type Output struct {
 	Path       components.Template `yaml:"path" path:"true" required:"true" doc:"The file, or - for standard output. Each {{EXPR}} is filled per row, {{run_id}} names the run, and {{part}} never repeats."`
+	Connection remote.Connection   `yaml:"connection" doc:"An s3 or sftp connection, for a path that starts with s3:// or sftp://."`
 	Format     components.Format   `yaml:"format" doc:"The format and its options. Unless it is given, the extension tells it."`
 	IfExists   string              `yaml:"if_exists" enum:"replace,append,fail" doc:"What to do with a file that is there. The default is replace, but append if an input consumes or remembers what it reads."`
 	Roll       *Roll               `yaml:"roll" doc:"When to finish a file and start the next: a duration, a size, or a mapping with both. The path needs {{part}}."`
@@ -42,6 +45,7 @@ type Output struct {
 	variables map[string]string
 	// fixedName is the filled path, if that is the same for all rows.
 	fixedName string
+	uploader  *uploader // nil for local files
 	destination
 }
 
@@ -96,8 +100,11 @@ func (o *Output) Plan(p *components.Plan) {
 		_, failed := o.fill(nil)
 		o.fixed = len(failed) == 0
 	}
-	o.pattern = o.absolute(o.Path.Pattern(func(bool) string { return hole }))
-	checkLocal(p, "path", o.pattern)
+	o.pattern = o.Path.Pattern(func(bool) string { return hole })
+	if o.Connection == nil {
+		o.pattern = o.absolute(o.pattern)
+	}
+	o.pattern = planAddress(p, o.Connection, "path", o.pattern)
 	before, _, open := strings.Cut(o.pattern, hole)
 	if !open {
 		before = store.FollowLinks(before)
@@ -121,6 +128,9 @@ func (o *Output) Plan(p *components.Plan) {
 }
 
 func (o *Output) absolute(name string) string {
+	if o.uploader != nil {
+		return filepath.Join(o.uploader.mirror, name)
+	}
 	if filepath.IsAbs(name) {
 		return filepath.Clean(name)
 	}
@@ -140,22 +150,27 @@ func (o *Output) planDevice(p *components.Plan) {
 func (o *Output) planFiles(p *components.Plan) {
 	parts := o.Path.Has("part")
 	fresh := parts || o.Path.Has("run_id")
+	appendable := o.layout.appendable() && o.Connection == nil
 	switch {
 	case o.IfExists != "":
 	case !p.Upstream.Consumes:
 		o.IfExists = "replace"
-	case fresh && !o.layout.appendable():
+	case fresh && !appendable:
 		o.IfExists = "fail"
 	default:
 		o.IfExists = "append"
 	}
-	if o.IfExists == "append" && !o.layout.appendable() && !fresh {
+	if o.IfExists == "append" && !appendable && !fresh {
 		why := ""
 		if !p.Given("if_exists") {
 			why = ", and replacing it would lose the rows of earlier runs"
 		}
-		p.Fault("path", "this %s file cannot be appended to%s; put {{part}} in its name, as in orders-{{part}}%s",
-			o.layout.format, why, filepath.Ext(o.pattern))
+		what := "this " + o.layout.format + " file"
+		if o.Connection != nil {
+			what = "a file on a server"
+		}
+		p.Fault("path", "%s cannot be appended to%s; put {{part}} in its name, as in orders-{{part}}%s",
+			what, why, filepath.Ext(o.pattern))
 	}
 	switch {
 	case o.Roll == nil:
@@ -169,7 +184,7 @@ func (o *Output) planFiles(p *components.Plan) {
 	switch {
 	case !p.Upstream.Stream:
 		o.mode = staged
-	case o.Roll == nil && o.layout.appendable():
+	case o.Roll == nil && appendable:
 		o.mode = inPlace
 	default:
 		o.mode = rolling
@@ -191,6 +206,14 @@ func (o *Output) Open(ctx context.Context, run *components.Run) error {
 	if o.destination != nil {
 		return nil
 	}
+	described := shown(strings.ReplaceAll(o.pattern, hole, "*"))
+	if o.Connection != nil {
+		dir, err := run.Dir()
+		if err != nil {
+			return err
+		}
+		o.openMirror(dir, run.Log)
+	}
 	o.nameRun(run.ID)
 	files := &fileSet{Output: o, run: run, files: map[string]*outFile{}, begun: map[string]bool{}}
 	switch o.mode {
@@ -204,7 +227,7 @@ func (o *Output) Open(ctx context.Context, run *components.Run) error {
 		o.destination = newDevice(o, run)
 	}
 	if err := o.open(ctx); err != nil {
-		return fmt.Errorf("opening %s: %w", strings.ReplaceAll(o.pattern, hole, "*"), err)
+		return fmt.Errorf("opening %s: %w", described, err)
 	}
 	return nil
 }
@@ -228,5 +251,5 @@ func (o *Output) Close(context.Context) error {
 	if o.destination == nil {
 		return nil
 	}
-	return o.close()
+	return errors.Join(o.close(), o.uploader.close(o.root))
 }

@@ -13,7 +13,7 @@ import (
 )
 
 // A compressed file can be unpacked only from its start, and rows keep their order. So that
-// the other cores can help, the next few files are prefetched while the current one is read.
+// the other cores can help, the next few files are prefetched while the current one is read. So are small files on a server.
 
 const (
 	mostPrefetches = 8
@@ -34,17 +34,31 @@ type prefetches struct {
 
 // unpackAhead is called whenever the queue has moved.
 func (in *Input) unpackAhead() {
-	if in.run.Executors == 1 {
+	depth := min(in.run.Executors, mostPrefetches)
+	if in.server != nil {
+		depth = remotePrefetches
+	} else if depth == 1 {
 		return
 	}
-	for _, file := range in.queue[len(in.ahead.files):min(len(in.queue), in.run.Executors, mostPrefetches)] {
-		if format, err := in.formatOf(file.path()); err != nil || !format.wrapped || !file.regular {
+	for _, file := range in.queue[len(in.ahead.files):min(len(in.queue), depth)] {
+		if !in.isWorthPrefetching(file) {
 			return
 		}
 		r := newReading(in, file)
 		r.prefetch = newPrefetch(r)
 		in.ahead.files = append(in.ahead.files, r)
 	}
+}
+
+func (in *Input) isWorthPrefetching(file candidate) bool {
+	format, err := in.formatOf(file.path())
+	switch {
+	case err != nil || !file.regular:
+		return false
+	case in.server != nil:
+		return file.Size <= remoteSmallSize
+	}
+	return format.wrapped
 }
 
 // pace lets the prefetches go beyond their memory only while reading holds the job up.
@@ -89,6 +103,9 @@ func newPrefetch(r *reading) *prefetch {
 	go func() {
 		defer close(done)
 		h.rest, h.err = r.content()
+		if h.err == nil && r.format.traits.RandomAccess {
+			return // opening it has fetched it
+		}
 		for h.err == nil && h.mayGoOn(stopped) && (h.buffer.Len() < prefetchMemory || h.makeRoom(r.in.run)) {
 			_, h.err = io.CopyN(h.buffer, h.rest, prefetchStep)
 		}

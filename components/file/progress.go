@@ -25,6 +25,7 @@ import (
 type progress struct {
 	list   *readList // nil if files are only moved
 	store  store.Store
+	server *server // nil for local files
 	moveTo string
 	log    *slog.Logger
 
@@ -54,7 +55,7 @@ type bookmark struct {
 
 // openProgress also retires the files that the last run finished but had no time for.
 func (in *Input) openProgress(run *components.Run) (*progress, error) {
-	p := &progress{store: in.store, moveTo: string(in.MoveTo), log: run.Log, busy: map[storedPath]bool{}}
+	p := &progress{store: in.store, server: in.server, moveTo: string(in.MoveTo), log: run.Log, busy: map[storedPath]bool{}}
 	if run.Saved != nil {
 		if err := json.Unmarshal(run.Saved, &p.position); err != nil {
 			return nil, damagedState("the stored position", err)
@@ -89,8 +90,9 @@ func (p *position) moveTo(now *place) {
 
 // sentAgain reports whether a file had been moved before a crash, so that what has its name now is another, however alike.
 func (p *progress) sentAgain(file candidate) bool {
-	_, err := p.store.Stat(p.destination(file))
-	return err == nil && !file.unchanged(p.store)
+	_, archiveErr := p.store.Stat(p.destination(file))
+	now, err := p.store.Stat(file.path())
+	return archiveErr == nil && err == nil && now.Stamp != file.Stamp
 }
 
 // take notes that the files are about to be read.
@@ -170,7 +172,7 @@ func (p *progress) retire(n int) error {
 
 // checkMoves finds out what would keep the files from being moved, before any row is published.
 func (p *progress) checkMoves(files []candidate) error {
-	if p.moveTo == "" {
+	if p.moveTo == "" || p.server != nil {
 		return nil
 	}
 	checked := map[string]bool{}
@@ -202,46 +204,64 @@ func (p *progress) destination(file candidate) string {
 func (p *progress) moveAway(files []candidate) error {
 	folders := map[string]bool{}
 	for _, file := range files {
-		if _, err := p.store.Stat(file.path()); errors.Is(err, fs.ErrNotExist) {
+		same, err := file.hasSameContent(p.store)
+		if errors.Is(err, fs.ErrNotExist) {
 			continue
+		} else if err != nil {
+			return fmt.Errorf("moving %s: %w", shown(file.path()), err)
 		}
-		if !file.sameContent(p.store) {
+		if !same {
 			p.log.Info("a file has changed since it was read, and stays to be read as a new one", "file", file.path())
 			continue
 		}
 		to := p.destination(file)
-		if err := moveToFreeName(file.path(), to); err != nil {
-			return fmt.Errorf("moving %s to %s: %w", file.path(), p.moveTo, err)
+		if p.server != nil {
+			err = p.server.moveToFreeName(file.path(), to)
+		} else {
+			err = moveToFreeName(file.path(), to)
+			folders[filepath.Dir(file.path())], folders[filepath.Dir(to)] = true, true
 		}
-		folders[filepath.Dir(file.path())], folders[filepath.Dir(to)] = true, true
+		if err != nil {
+			return fmt.Errorf("moving %s to %s: %w", shown(file.path()), shown(p.moveTo), err)
+		}
 	}
 	return syncFolders(folders)
 }
 
-// moveToFreeName overwrites nothing: if orders.csv.gz is taken, it goes on to orders-1.csv.gz.
-func moveToFreeName(from, to string) error {
-	folder, name := filepath.Split(to)
-	if err := store.MakeFolder(filepath.Clean(folder)); err != nil {
-		return err
+// numberedPath returns a path itself for 0, and for 1 makes orders-1.csv.gz of orders.csv.gz.
+func numberedPath(path string, n int) string {
+	if n == 0 {
+		return path
 	}
-	stem := strings.TrimSuffix(name, filepath.Ext(name))
-	if _, compression := extensions(name); compression != "" {
+	stem := strings.TrimSuffix(path, filepath.Ext(path))
+	if _, compression := extensions(path); compression != "" {
 		stem = strings.TrimSuffix(stem, filepath.Ext(stem))
 	}
-	for n := 1; !store.RenameIfFree(from, to); n++ {
+	return fmt.Sprintf("%s-%d%s", stem, n, path[len(stem):])
+}
+
+// moveToFreeName overwrites nothing.
+func moveToFreeName(from, wanted string) error {
+	if err := store.MakeFolder(filepath.Dir(wanted)); err != nil {
+		return err
+	}
+	for n := 0; ; n++ {
+		to := numberedPath(wanted, n)
+		if store.RenameIfFree(from, to) {
+			return nil
+		}
 		// Creating the name claims it, also against another job that moves files here. A crash can leave it empty.
 		claim, err := os.OpenFile(to, os.O_WRONLY|os.O_CREATE|os.O_EXCL, stateMode)
 		if errors.Is(err, fs.ErrExist) {
-			to = fmt.Sprintf("%s%s-%d%s", folder, stem, n, name[len(stem):])
 			continue
 		} else if err != nil {
 			return err
 		}
 		claim.Close()
-		if err = store.Move(from, to); err != nil {
+		if err := store.Move(from, to); err != nil {
 			os.Remove(to)
+			return err
 		}
-		return err
+		return nil
 	}
-	return nil
 }

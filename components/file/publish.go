@@ -75,7 +75,10 @@ func (s *fileSet) publishStaged(file journalEntry) error {
 	if err != nil {
 		return fmt.Errorf("publishing: %w", err)
 	}
-	return publishAll([]pendingMove{move}, s.root)
+	if err := publishAll([]pendingMove{move}, s.root); err != nil {
+		return err
+	}
+	return s.uploader.publishAll()
 }
 
 // planMove does all for a move that can fail for lack of rights or room.

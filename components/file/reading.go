@@ -75,7 +75,7 @@ type nextBlock struct {
 }
 
 func newReading(in *Input, file candidate) *reading {
-	r := &reading{candidate: file, in: in, name: strings.ToValidUTF8(file.path(), "\uFFFD")}
+	r := &reading{candidate: file, in: in, name: strings.ToValidUTF8(shown(file.path()), "\uFFFD")}
 	if file.Path == standard {
 		r.name = "stdin"
 	}
@@ -226,7 +226,7 @@ func (r *reading) openAs(columns *arrow.Schema) error {
 		r.in.planSplitter(r.in.blankPlan(), r.format)
 	}
 	open := r.content
-	if r.prefetch != nil {
+	if r.prefetch != nil && !r.format.traits.RandomAccess {
 		open = r.prefetch.content
 	}
 	content, err := open()

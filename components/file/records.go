@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"strconv"
+	"time"
 
 	"github.com/jobrun/jobrun/internal/store"
 )
@@ -56,7 +57,7 @@ func appendState(path string, data []byte, sync bool) error {
 }
 
 func replaceState(path string, data []byte) error {
-	return store.Put(store.Local, path, store.Info{Mode: stateMode}, bytes.NewReader(data))
+	return store.Put(path, stateMode, time.Time{}, bytes.NewReader(data))
 }
 
 func damagedState(what string, cause error) error {

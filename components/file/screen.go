@@ -61,6 +61,8 @@ func (in *Input) passOver() (components.Chunk, error) {
 	}
 	in.closeCurrent()
 	switch {
+	case in.server != nil && in.server.failed.Load():
+		return components.Chunk{}, cause
 	case errors.Is(cause, errChanged) || !file.unchanged(in.store):
 		in.leaveForLater(file)
 		return pause(), nil

@@ -75,6 +75,9 @@ func (w *stagedWriter) Prepare(ctx context.Context, _ *components.Output) error 
 			return err
 		}
 	}
+	if err := w.uploader.prepare(moves); err != nil {
+		return err
+	}
 	w.moves = moves
 	return syncFolders(map[string]bool{w.root: true, string(w.journal.head.Staging): true})
 }
@@ -113,7 +116,11 @@ func (w *stagedWriter) Save() ([]byte, error) {
 
 // Publish implements [components.Publisher].
 func (w *stagedWriter) Publish(context.Context) error {
-	if err := publishAll(w.moves, w.root); err != nil {
+	err := publishAll(w.moves, w.root)
+	if err == nil {
+		err = w.uploader.publishAll()
+	}
+	if err != nil {
 		return fmt.Errorf("%w; the next run publishes the rest", err)
 	}
 	return w.endJournal((*journal).remove)

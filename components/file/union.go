@@ -1,6 +1,7 @@
 package file
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -18,7 +19,10 @@ var errNoSchema = errors.New("schema is required: list the columns and their typ
 // ownSchema returns the columns of all files and of their partition folders, if their format carries them.
 func (in *Input) ownSchema() (*arrow.Schema, error) {
 	first := string(in.Path[0])
-	files := in.samples()
+	files, err := in.samples()
+	if err != nil {
+		return nil, err
+	}
 	if len(files) == 0 {
 		format, err := in.formatOf(first)
 		switch g := in.parseGlob(first); {
@@ -29,10 +33,14 @@ func (in *Input) ownSchema() (*arrow.Schema, error) {
 		case first == standard:
 			return nil, fmt.Errorf("%w (standard input is not read until the job runs)", errNoSchema)
 		}
-		return nil, fmt.Errorf("%s: %w, so its columns are unknown; declare a schema if it may be missing", first, os.ErrNotExist)
+		return nil, fmt.Errorf("%s: %w, so its columns are unknown; declare a schema if it may be missing", shown(first), os.ErrNotExist)
 	}
 	schemas, faults := make([]*arrow.Schema, len(files)), make([]error, len(files))
-	_ = eachIndex(len(files), runtime.GOMAXPROCS(0), func(i int) error {
+	workers := runtime.GOMAXPROCS(0)
+	if in.server != nil {
+		workers = remotePrefetches
+	}
+	_ = eachIndex(len(files), workers, func(i int) error {
 		schemas[i], faults[i] = (&reading{in: in, candidate: files[i]}).readSchema()
 		return nil
 	})
@@ -65,24 +73,25 @@ func (in *Input) ownSchema() (*arrow.Schema, error) {
 }
 
 // samples returns the files that are there, or else the first that an earlier run has moved away.
-func (in *Input) samples() (files []candidate) {
+func (in *Input) samples() (files []candidate, fault error) {
 	list := func(g glob) []candidate {
-		found, _ := g.list(in.store) // the run reports what keeps it from listing
+		found, err := g.list(in.store)
+		fault = cmp.Or(fault, err)
 		return slices.DeleteFunc(found, func(file candidate) bool { return !file.regular })
 	}
 	for _, g := range in.globs() {
 		files = append(files, list(g)...)
 	}
 	if len(files) > 0 || in.MoveTo == "" {
-		return files
+		return files, fault
 	}
 	for _, g := range in.globs() {
 		g.base = string(in.MoveTo)
 		if moved := list(g); len(moved) > 0 {
-			return moved[:1]
+			return moved[:1], fault
 		}
 	}
-	return nil
+	return nil, fault
 }
 
 // unite returns the fields of both lists, matched by name.

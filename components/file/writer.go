@@ -53,8 +53,11 @@ func (s *fileSet) begin(head journalEntry) error {
 	if err != nil {
 		return err
 	}
-	if err := s.recover(dir, s.run.Saved); err != nil {
+	if err := cmp.Or(s.recover(dir, s.run.Saved), s.uploader.publishAll()); err != nil {
 		return fmt.Errorf("finishing the files of the last run: %w", err)
+	}
+	if err := s.uploader.probe(s.root); err != nil {
+		return err
 	}
 	if err := store.MakeFolder(s.root); err != nil {
 		return err
@@ -169,6 +172,9 @@ func (s *fileSet) claim(name string) (target, resolved string, err error) {
 		resolved = filepath.Join(s.realRoot, below)
 	} else {
 		resolved = store.RealPath(target)
+	}
+	if s.uploader != nil {
+		resolved = s.uploader.remotePath(path)
 	}
 	atEnd := s.mode == staged || s.mode == rolling && !s.Path.Has("part")
 	return target, resolved, s.targets.claim(resolved, targetOwner{s.name, name}, atEnd)

@@ -33,7 +33,7 @@ func (l *loader) decodeScalar(e *entry, node *yaml.Node, text string, field Fiel
 		l.noteSecret(e, node, text, l.secrets.addURL)
 		into.SetString(text)
 	case *components.Path:
-		if text != "-" && text != "" {
+		if text != "-" && text != "" && !strings.HasPrefix(text, "s3://") && !strings.HasPrefix(text, "sftp://") {
 			text = absolute(l.pathStart(e, node), text)
 		}
 		into.SetString(text)

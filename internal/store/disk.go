@@ -2,11 +2,15 @@ package store
 
 import (
 	"errors"
+	"io"
 	"io/fs"
 	"iter"
 	"os"
 	"path/filepath"
 	"syscall"
+	"time"
+
+	"github.com/google/renameio/v2"
 )
 
 // Sync makes a file's content, or a folder's names, last through a power cut.
@@ -72,7 +76,38 @@ func Move(from, to string) error {
 	if err := os.Rename(from, to); !errors.Is(err, syscall.EXDEV) {
 		return err
 	}
-	return Transfer(Local, from, Local, to)
+	file, err := os.Open(from)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	info, err := file.Stat()
+	if err != nil {
+		return err
+	}
+	if err := Put(to, info.Mode(), info.ModTime(), file); err != nil {
+		return err
+	}
+	return os.Remove(from)
+}
+
+// Put writes a file that appears whole or not at all, and lasts through a power cut. A zero time stands for now.
+func Put(path string, mode fs.FileMode, modified time.Time, content io.Reader) error {
+	file, err := renameio.NewPendingFile(path, renameio.WithTempDir(filepath.Dir(path)), renameio.WithStaticPermissions(mode.Perm()))
+	if err != nil {
+		return err
+	}
+	defer func() { _ = file.Cleanup() }()
+	if _, err := io.Copy(file, content); err != nil {
+		return err
+	}
+	if err := os.Chtimes(file.Name(), time.Time{}, modified); err != nil {
+		return err
+	}
+	if err := file.CloseAtomicallyReplace(); err != nil {
+		return err
+	}
+	return Sync(filepath.Dir(path))
 }
 
 // SizeOf returns a file's size, which is zero if there is no such file.

@@ -6,10 +6,8 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"time"
 
 	"github.com/bmatcuk/doublestar/v4"
-	"github.com/google/renameio/v2"
 	"golang.org/x/sys/unix"
 )
 
@@ -94,30 +92,3 @@ func (f localFile) Stat() (Info, error) {
 }
 
 func (f localFile) HasWriter() bool { return hasWriter(f.File) }
-
-func (local) Create(path string, like Info) (Pending, error) {
-	mode := renameio.WithStaticPermissions(like.Mode.Perm())
-	f, err := renameio.NewPendingFile(path, renameio.WithTempDir(filepath.Dir(path)), mode)
-	return localPending{f, like.Modified}, err
-}
-
-type localPending struct {
-	*renameio.PendingFile
-	modified int64
-}
-
-func (p localPending) Commit() error {
-	if p.modified != 0 {
-		if err := os.Chtimes(p.Name(), time.Time{}, time.Unix(0, p.modified)); err != nil {
-			return err
-		}
-	}
-	if err := p.CloseAtomicallyReplace(); err != nil {
-		return err
-	}
-	return Sync(filepath.Dir(p.Name()))
-}
-
-func (p localPending) Abort() { _ = p.Cleanup() }
-
-func (local) Remove(path string) error { return os.Remove(path) }

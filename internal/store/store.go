@@ -1,5 +1,5 @@
-// Package store is where files are kept. A [Store] offers what a local disk, an object store and a
-// file server can all do. Appending, locks and syncing exist only on a local disk, and are plain functions.
+// Package store is where files are kept. A [Store] reads them from a local disk, an object store or a
+// file server. Writing, locks and syncing are for the local disk, and are plain functions.
 package store
 
 import (
@@ -7,7 +7,7 @@ import (
 	"io/fs"
 )
 
-// Store is safe for concurrent use. Its paths are absolute, and the error for a missing file wraps [fs.ErrNotExist].
+// Store is safe for concurrent use. The error for a missing file wraps [fs.ErrNotExist].
 type Store interface {
 	// List returns in order of name the regular files below a folder that match a doublestar pattern, by their names
 	// relative to the folder. As in a shell, wildcards pass over hidden names, which tools give to unfinished files.
@@ -15,9 +15,6 @@ type Store interface {
 	Stat(path string) (Info, error)
 	// Open leaves it to the caller to name the file in an error.
 	Open(path string) (File, error)
-	// Create starts a file that gets the Mode of like, and its time of modification unless that is zero.
-	Create(path string, like Info) (Pending, error)
-	Remove(path string) error
 }
 
 // File is open for reading.
@@ -28,15 +25,6 @@ type File interface {
 	Stat() (Info, error)
 	// HasWriter reports whether some program has the file open for writing, where the store can tell.
 	HasWriter() bool
-}
-
-// Pending is a file that nobody sees until it is committed.
-type Pending interface {
-	io.Writer
-	// Commit puts the whole file at its path, in place of any other, and returns once that is durable.
-	Commit() error
-	// Abort discards the file. It does nothing after Commit.
-	Abort()
 }
 
 // Entry is a file in a listing.
@@ -64,34 +52,4 @@ type Stamp struct {
 // SameWrite reports whether two stamps differ by no more than a new name, owner or mode would make them.
 func (s Stamp) SameWrite(other Stamp) bool {
 	return s.Size == other.Size && s.Modified == other.Modified
-}
-
-// Put creates a file with the given content. It appears whole or not at all.
-func Put(s Store, path string, like Info, content io.Reader) error {
-	pending, err := s.Create(path, like)
-	if err != nil {
-		return err
-	}
-	defer pending.Abort()
-	if _, err := io.Copy(pending, content); err != nil {
-		return err
-	}
-	return pending.Commit()
-}
-
-// Transfer moves a file by copying it, as it must between two stores or file systems.
-func Transfer(source Store, from string, target Store, to string) error {
-	file, err := source.Open(from)
-	if err != nil {
-		return err
-	}
-	defer file.Close()
-	info, err := file.Stat()
-	if err != nil {
-		return err
-	}
-	if err := Put(target, to, info, io.NewSectionReader(file, 0, info.Size)); err != nil {
-		return err
-	}
-	return source.Remove(from)
 }

@@ -10,6 +10,7 @@ import (
 	"strings"
 	"testing"
 	"testing/iotest"
+	"time"
 
 	"github.com/jobrun/jobrun/internal/must"
 	"github.com/jobrun/jobrun/internal/store"
@@ -17,8 +18,7 @@ import (
 
 func put(t *testing.T, path, content string) {
 	t.Helper()
-	like := store.Info{Stamp: store.Stamp{Modified: 1e18}, Mode: 0o640}
-	if err := errors.Join(store.MakeFolder(filepath.Dir(path)), store.Put(store.Local, path, like, strings.NewReader(content))); err != nil {
+	if err := errors.Join(store.MakeFolder(filepath.Dir(path)), store.Put(path, 0o640, time.Unix(1e9, 0), strings.NewReader(content))); err != nil {
 		t.Fatal(err)
 	}
 }
@@ -41,7 +41,7 @@ func TestAFileThatIsNotCommittedChangesNothing(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "a")
 	put(t, path, "old")
 	cut := io.MultiReader(strings.NewReader("new"), iotest.ErrReader(io.ErrUnexpectedEOF))
-	if err := store.Put(store.Local, path, store.Info{Mode: 0o600}, cut); !errors.Is(err, io.ErrUnexpectedEOF) {
+	if err := store.Put(path, 0o600, time.Time{}, cut); !errors.Is(err, io.ErrUnexpectedEOF) {
 		t.Errorf("got the error %v", err)
 	}
 	content, entries := must.Get(os.ReadFile(path)), must.Get(os.ReadDir(filepath.Dir(path)))
@@ -50,10 +50,15 @@ func TestAFileThatIsNotCommittedChangesNothing(t *testing.T) {
 	}
 }
 
-func TestATransferKeepsContentModeAndTime(t *testing.T) {
-	from, to := filepath.Join(t.TempDir(), "a"), filepath.Join(t.TempDir(), "b")
+func TestAMoveToAnotherFileSystemKeepsContentModeAndTime(t *testing.T) {
+	other, err := os.MkdirTemp("/dev/shm", "jobrun-")
+	if err != nil {
+		t.Skip("there is no second file system:", err)
+	}
+	defer os.RemoveAll(other)
+	from, to := filepath.Join(t.TempDir(), "a"), filepath.Join(other, "b")
 	put(t, from, "rows")
-	if err := store.Transfer(store.Local, from, store.Local, to); err != nil {
+	if err := store.Move(from, to); err != nil {
 		t.Fatal(err)
 	}
 	info := must.Get(store.Local.Stat(to))
