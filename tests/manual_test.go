@@ -55,6 +55,9 @@ func TestEveryJobInTheManualRuns(t *testing.T) {
 			}
 			job := w.write(fmt.Sprintf("jobs/%s-%d.yaml", filepath.Base(path), i), block[2])
 			w.run("check", job).expect(0)
+			if strings.Contains(block[2], "sftp://") {
+				continue // bench would read the files on that server
+			}
 			w.makeInputFiles(job)
 			if run := w.run("bench", job, "--rows", "100", "--runs", "1", "--warmup", "0"); run.code != 0 {
 				t.Errorf("%s:\n%s", path, run.stderr)
