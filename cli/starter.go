@@ -58,6 +58,8 @@ func (a *app) inferCommand() *cobra.Command {
 	}
 	cmd.Flags().StringVar(&format.Type, "format", "", "the format, if the extension does not tell")
 	cmd.Flags().StringVar(&format.Encoding, "encoding", "", "the character set, such as windows-1252, if it is not UTF-8")
+	cmd.Flags().StringVar(&format.Members, "members", "", "the file to read in a .zip")
+	cmd.Flags().IntSliceVar(&format.Widths, "widths", nil, "fixed: the width of each column, as in 4,10,6")
 	cmd.Flags().StringVar(&format.Delimiter, "delimiter", "", "csv: the character or characters between cells")
 	cmd.Flags().StringVar(&format.Quote, "quote", "", "csv: the character around a cell, or none")
 	cmd.Flags().StringVar(&format.Escape, "escape", "", "csv: the character that makes a quote or delimiter part of a value")

@@ -21,6 +21,7 @@ type Format struct {
 
 	Encoding    string      `yaml:"encoding" beside:"true" use:"files" doc:"Text files: the character set, such as windows-1252, if it is not UTF-8 and the file has no byte-order mark."`
 	Compression string      `yaml:"compression" beside:"true" enum:"none,gzip,zstd,snappy" use:"files" doc:"Files: the compression, if the extension does not tell. Only Parquet takes snappy."`
+	Members     string      `yaml:"members" beside:"true" use:"reading files" doc:"Reading a .zip: a glob for the files in it to read, such as *.csv. Unless it is given, all are read."`
 	DateFormat  string      `yaml:"date_format" beside:"true" doc:"json, csv, xml, text: the pattern of dates and timestamps, such as dd/MM/yyyy."`
 	Paths       Map[string] `yaml:"paths" doc:"Reading json or xml: where a column's value lies, such as $.a.b in JSON and a/b or a/@b in XML."`
 
@@ -29,6 +30,7 @@ type Format struct {
 	CSVOptions
 	XMLOptions
 	TextOptions
+	FixedOptions
 	ProtobufOptions
 
 	// extension is that of the file, if it is one of the format's own.

@@ -13,7 +13,9 @@ import (
 //
 // A new format is a package under internal/codec and an entry here. If it has options of its own,
 // [Format] embeds the struct that declares them.
-var formats = []formatEntry{jsonFormat, csvFormat, xmlFormat, textFormat, protobufFormat, arrowFormat, parquetFormat, rawFormat}
+var formats = []formatEntry{
+	jsonFormat, csvFormat, xmlFormat, textFormat, fixedFormat, protobufFormat, arrowFormat, parquetFormat, rawFormat,
+}
 
 // FormatNames lists the values of [Format.Type].
 func FormatNames() []string {
@@ -107,7 +109,7 @@ const (
 )
 
 var formatUseNames = map[formatUse]string{
-	always: "", reading: "reading", writing: "writing", files: "files", writeFiles: "writing files",
+	always: "", reading: "reading", writing: "writing", files: "files", readFiles: "reading files", writeFiles: "writing files",
 }
 
 func (u formatUse) String() string { return formatUseNames[u] }
@@ -115,7 +117,7 @@ func (u formatUse) String() string { return formatUseNames[u] }
 // uses returns where an option, which is a field of Format or of a struct in it, has an effect in this format.
 func (e formatEntry) uses(option reflect.StructField) formatUse {
 	key, holder := option.Tag.Get("yaml"), reflect.TypeFor[Format]().Field(option.Index[0]).Type
-	if holder == e.options || key == "compression" || key == "encoding" && !e.traits.Binary {
+	if holder == e.options || key == "compression" || key == "members" || key == "encoding" && !e.traits.Binary {
 		for use, name := range formatUseNames {
 			if name == option.Tag.Get("use") {
 				return use

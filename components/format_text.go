@@ -129,12 +129,14 @@ func (f *Format) xml() xml.Options {
 	return xml.Options{Root: f.Root, Record: f.Record, Paths: f.paths(), Attributes: f.Attributes, Encoding: f.Encoding}
 }
 
-func (f *Format) paths() map[string]string {
-	paths := make(map[string]string, len(f.Paths))
-	for _, entry := range f.Paths {
-		paths[entry.Key] = entry.Value
+func (f *Format) paths() map[string]string { return byKey(f.Paths) }
+
+func byKey(entries Map[string]) map[string]string {
+	values := make(map[string]string, len(entries))
+	for _, entry := range entries {
+		values[entry.Key] = entry.Value
 	}
-	return paths
+	return values
 }
 
 func (f *Format) datePattern() (*schema.DatePattern, error) {

@@ -93,6 +93,7 @@ func (w *workspace) makeInputFiles(job string) {
   row: {type: generate, rows: 1, columns: {%s}}
   out: {type: file_output, from: row, path: %q}`, strings.Join(columns, ", "), strings.ReplaceAll(string(input.Path[0]), "*", "a")))
 		format := components.Format{Type: input.Format.Type, XMLOptions: input.Format.XMLOptions, TextOptions: input.Format.TextOptions}
+		format.FixedOptions = input.Format.FixedOptions
 		writer := components.Type{Name: "file_output", New: func() components.Component { return &file.Output{Format: format} }}
 		maker, err := executor.Load(w.path("make.yaml"), executor.Options{Types: append(all.Types(), writer), StateDir: w.path(".state")})
 		if err == nil {

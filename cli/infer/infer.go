@@ -20,7 +20,7 @@ const advice = `The types suit every row. Use decimal(p,s) for money, and add "n
 // guessers has the formats whose columns must be found from their values. Each returns the schema, and adds the settings
 // that the file needs to the job. A format that carries its schema needs none.
 var guessers = map[string]func(*starter, io.Reader) (*yaml.Node, error){
-	"csv": (*starter).csv, "json": (*starter).json, "xml": (*starter).xml,
+	"csv": (*starter).csv, "json": (*starter).json, "xml": (*starter).xml, "fixed": (*starter).fixed,
 }
 
 // starter is the job that is being written for a file.
@@ -43,7 +43,7 @@ func Starter(path string, format components.Format) ([]byte, error) {
 	}
 	// A file that exists is never taken for a glob, but its name may look like a variable.
 	input := mapping("type", "file_input", "path", strings.ReplaceAll(path, "${", "$${"))
-	if options := mapping("type", format.Type, "encoding", format.Encoding); len(options.Content) > 0 {
+	if options := mapping("type", format.Type, "encoding", format.Encoding, "members", format.Members); len(options.Content) > 0 {
 		input.Content = append(input.Content, scalar("format"), options)
 	}
 	job := mapping()
