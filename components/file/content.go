@@ -153,6 +153,9 @@ func Sample(path string, format components.Format, read func(components.Format, 
 	if err != nil {
 		return err
 	}
+	if r.format == zipFormat {
+		return r.sampleZip(content, read)
+	}
 	if !r.format.traits.RandomAccess {
 		content = fullReader{content}
 	}

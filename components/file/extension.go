@@ -46,6 +46,9 @@ func (f *fileFormat) mayEndInCutRow(last byte) bool {
 }
 
 func (in *Input) formatOf(path string) (*fileFormat, error) {
+	if isZip(path) {
+		return zipFormat, nil
+	}
 	var ending [2]string
 	ending[0], ending[1] = extensions(path)
 	known, ok := in.formats.Load(ending)
@@ -72,7 +75,9 @@ func formatOf(format components.Format, path string) (components.Format, error) 
 	switch {
 	case format.Type == "" && slices.Contains([]string{".xlsx", ".xls", ".ods"}, extension):
 		return format, fmt.Errorf("%s workbooks are not supported; use CSV, which spreadsheets open and save", extension)
-	case slices.Contains([]string{".zip", ".bz2", ".xz", ".7z", ".tar", ".tgz"}, extension):
+	case extension == ".zip":
+		return format, errors.New("a .zip archive can only be read, and only as it is; write .gz or .zst")
+	case slices.Contains([]string{".bz2", ".xz", ".7z", ".tar", ".tgz"}, extension):
 		return format, fmt.Errorf("%s is not supported, but .gz and .zst are; or use another program through a pipe, with path: \"-\"",
 			extension)
 	case format.Type == "":

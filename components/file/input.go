@@ -1,6 +1,7 @@
 package file
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"path/filepath"
@@ -72,6 +73,10 @@ func (in *Input) Plan(p *components.Plan) {
 		p.Fault("format.encoding", "%w", err)
 	}
 	for _, path := range in.Path {
+		if isZip(string(path)) {
+			in.planZip(p)
+			continue
+		}
 		// What a glob such as in/* matches has a format only once it is found.
 		if in.tellsNoFormat(string(path)) && path != standard && !in.parseGlob(string(path)).literal {
 			in.noRawData = true
@@ -227,11 +232,11 @@ func metadataItem(name string) (components.Item[unit], error) {
 	switch name {
 	case "file":
 		return components.Item[unit]{Type: schema.String, Append: func(column *schema.Builder, u unit) {
-			column.AppendString(u.file.name)
+			column.AppendString(u.name())
 		}}, nil
 	case "file_name":
 		return components.Item[unit]{Type: schema.String, Append: func(column *schema.Builder, u unit) {
-			name := u.file.name
+			name := cmp.Or(u.member, u.file.name)
 			column.AppendString(name[strings.LastIndexByte(name, filepath.Separator)+1:])
 		}}, nil
 	case "line":

@@ -22,6 +22,7 @@ type part struct {
 	first  int
 	end    blockOffset
 	weight int
+	member string // the file in a zip archive that has the block
 }
 
 // unit is one record of a file.
@@ -46,7 +47,7 @@ func (o *origin) unit(number int) unit {
 
 func (o *origin) Place(number int) string {
 	u := o.unit(number)
-	return u.file.name + ":" + strconv.FormatInt(u.block.Line(u.index), 10)
+	return u.name() + ":" + strconv.FormatInt(u.block.Line(u.index), 10)
 }
 
 func (o *origin) Data(number int) []byte {

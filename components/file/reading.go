@@ -170,6 +170,9 @@ func (r *reading) split() (part, error) {
 		if p.number == r.skip.Blocks+1 && p.first < r.skip.Records {
 			block = blockTail{block, r.skip.Records - p.first}
 		}
+		if archive, ok := r.splitter.(*zipSplitter); ok {
+			p.member = archive.member()
+		}
 		if weigher, ok := block.(codec.Weigher); ok {
 			p.weight = weigher.Weight()
 		}
@@ -222,6 +225,14 @@ func (r *reading) open() error {
 
 // openAs makes the splitter, for the given columns of the file's content.
 func (r *reading) openAs(columns *arrow.Schema) error {
+	target := r.in.target
+	target.Schema = columns
+	if target.Filter != nil && r.folders != nil {
+		target.Filter = folderFilter{target.Filter, r.folders}
+	}
+	if r.format == zipFormat {
+		return r.splitZip(target)
+	}
 	if r.format.split == nil {
 		r.in.planSplitter(r.in.blankPlan(), r.format)
 	}
@@ -235,11 +246,6 @@ func (r *reading) openAs(columns *arrow.Schema) error {
 	}
 	if r.regular && !r.format.traits.RandomAccess {
 		content = fullReader{content}
-	}
-	target := r.in.target
-	target.Schema = columns
-	if target.Filter != nil && r.folders != nil {
-		target.Filter = folderFilter{target.Filter, r.folders}
 	}
 	r.splitter, err = r.format.split(content, target)
 	return err
