@@ -44,7 +44,7 @@ func (a *app) inferCommand() *cobra.Command {
 	var format components.Format
 	cmd := &cobra.Command{
 		Use:     "infer FILE",
-		Short:   "Print a schema for a CSV, JSON, XML, Parquet or Arrow file, in a starter job",
+		Short:   "Print a schema for a file, such as CSV, JSON, XML, Excel or Parquet, in a starter job",
 		Example: "  jobrun infer orders.csv.gz > orders.yaml",
 		Args:    oneFile,
 		RunE: func(_ *cobra.Command, args []string) error {
@@ -59,6 +59,8 @@ func (a *app) inferCommand() *cobra.Command {
 	cmd.Flags().StringVar(&format.Type, "format", "", "the format, if the extension does not tell")
 	cmd.Flags().StringVar(&format.Encoding, "encoding", "", "the character set, such as windows-1252, if it is not UTF-8")
 	cmd.Flags().StringVar(&format.Members, "members", "", "the file to read in a .zip")
+	cmd.Flags().StringVar(&format.Sheet, "sheet", "", "xlsx: the sheet's name or number")
+	cmd.Flags().StringVar(&format.Range, "range", "", "xlsx: the cells of the table, as in B3:F20")
 	cmd.Flags().IntSliceVar(&format.Widths, "widths", nil, "fixed: the width of each column, as in 4,10,6")
 	cmd.Flags().StringVar(&format.Delimiter, "delimiter", "", "csv: the character or characters between cells")
 	cmd.Flags().StringVar(&format.Quote, "quote", "", "csv: the character around a cell, or none")

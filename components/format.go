@@ -31,6 +31,7 @@ type Format struct {
 	XMLOptions
 	TextOptions
 	FixedOptions
+	XLSXOptions
 	ProtobufOptions
 
 	// extension is that of the file, if it is one of the format's own.
@@ -180,6 +181,11 @@ func (f *Format) PlanSplitter(p *Plan, in *Input) func(io.Reader, Target) (Split
 	reader, ok := f.planReader(p, in, readFiles)
 	if !ok {
 		return func(io.Reader, Target) (Splitter, error) { return nil, errReported }
+	}
+	if in.Schema != nil && reader.check != nil {
+		if err := reader.check(in.Target(p)); err != nil {
+			p.Fault("format", "%w", err)
+		}
 	}
 	if in.Schema != nil && reader.decoder != nil {
 		if _, err := reader.decoder(in.Target(p)); err != nil {

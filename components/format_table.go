@@ -7,6 +7,8 @@ import (
 	"sync"
 
 	"github.com/apache/arrow/go/v15/arrow"
+
+	"github.com/jobrun/jobrun/schema"
 )
 
 // formats is the registry that files, messages, parse, serialize and infer all use. The first is the default.
@@ -14,7 +16,7 @@ import (
 // A new format is a package under internal/codec and an entry here. If it has options of its own,
 // [Format] embeds the struct that declares them.
 var formats = []formatEntry{
-	jsonFormat, csvFormat, xmlFormat, textFormat, fixedFormat, protobufFormat, arrowFormat, parquetFormat, rawFormat,
+	jsonFormat, csvFormat, xmlFormat, textFormat, fixedFormat, protobufFormat, arrowFormat, parquetFormat, xlsxFormat, rawFormat,
 }
 
 // FormatNames lists the values of [Format.Type].
@@ -54,6 +56,8 @@ type formatReader struct {
 	// decoder is nil if the format is only for files.
 	decoder  func(Target) (Decoder, error)
 	splitter func(io.Reader, Target) (Splitter, error)
+	// check, if set, finds the faults that making a decoder would.
+	check func(Target) error
 }
 
 // FormatTraits is what files and transports must know of a format. They ask for a trait, never for a name.
@@ -89,6 +93,10 @@ type FormatTraits struct {
 	Quote, Escape byte
 	// CheckAppend, if set, refuses by its first line a file to which rows cannot be added.
 	CheckAppend func(firstLine string) error
+	// Unfit, if set, returns the rows that a FileWriter must not be given.
+	Unfit func(arrow.Record) []schema.RowError
+	// CombineSheets, if set, makes the files of several outputs the named sheets of one.
+	CombineSheets func(w io.Writer, names []string, files []*io.SectionReader) error
 	// streamed chooses the fileEncoder of a format that has a fileWriter too.
 	streamed bool
 }

@@ -20,7 +20,7 @@ const advice = `The types suit every row. Use decimal(p,s) for money, and add "n
 // guessers has the formats whose columns must be found from their values. Each returns the schema, and adds the settings
 // that the file needs to the job. A format that carries its schema needs none.
 var guessers = map[string]func(*starter, io.Reader) (*yaml.Node, error){
-	"csv": (*starter).csv, "json": (*starter).json, "xml": (*starter).xml, "fixed": (*starter).fixed,
+	"csv": (*starter).csv, "json": (*starter).json, "xml": (*starter).xml, "fixed": (*starter).fixed, "xlsx": (*starter).xlsx,
 }
 
 // starter is the job that is being written for a file.

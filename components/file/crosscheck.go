@@ -53,7 +53,7 @@ func (o *Output) CrossCheck(p *components.Plan, all []*components.Plan) {
 	if o.mode == toDevice || o.layout == nil {
 		return
 	}
-	written := o.glob()
+	written, isSheet := o.glob(), o.joinWorkbook(p, all)
 	for _, other := range all {
 		switch component := other.Component.(type) {
 		case *Input:
@@ -65,6 +65,9 @@ func (o *Output) CrossCheck(p *components.Plan, all []*components.Plan) {
 			}
 		case *Output:
 			component.targets = o.targets
+			if isSheet && component.workbook == o.workbook {
+				continue
+			}
 			if other.Name < p.Name && component.layout != nil && component.glob() == written &&
 				(o.Path.Fixed() && component.Path.Fixed() || o.Path.Text == component.Path.Text) {
 				p.Fault("path", "%s writes the same files; use another path, or one output with a list in from", other.Name)

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/jobrun/jobrun/components"
+	"github.com/jobrun/jobrun/internal/codec/xlsx"
 )
 
 var compressionOfExtension = map[string]string{".gz": "gzip", ".gzip": "gzip", ".zst": "zstd", ".zstd": "zstd"}
@@ -73,8 +74,8 @@ func formatOf(format components.Format, path string) (components.Format, error) 
 	format = format.ForFile(extension)
 	inside := format.Traits().CompressedInside
 	switch {
-	case format.Type == "" && slices.Contains([]string{".xlsx", ".xls", ".ods"}, extension):
-		return format, fmt.Errorf("%s workbooks are not supported; use CSV, which spreadsheets open and save", extension)
+	case format.Type == "" && slices.Contains([]string{".xls", ".xlsb", ".ods"}, extension):
+		return format, fmt.Errorf("%s workbooks are not supported, but .xlsx is; %s", extension, xlsx.Convert)
 	case extension == ".zip":
 		return format, errors.New("a .zip archive can only be read, and only as it is; write .gz or .zst")
 	case slices.Contains([]string{".bz2", ".xz", ".7z", ".tar", ".tgz"}, extension):

@@ -239,10 +239,18 @@ func metadataItem(name string) (components.Item[unit], error) {
 			name := cmp.Or(u.member, u.file.name)
 			column.AppendString(name[strings.LastIndexByte(name, filepath.Separator)+1:])
 		}}, nil
+	case "sheet":
+		return components.Item[unit]{Type: schema.String, Append: func(column *schema.Builder, u unit) {
+			if u.sheet == nil {
+				column.AppendNull()
+			} else {
+				column.AppendString(u.sheet.Sheet())
+			}
+		}}, nil
 	case "line":
 		return components.Item[unit]{Type: schema.Long, Append: func(column *schema.Builder, u unit) {
 			column.Int64s = append(column.Int64s, u.block.Line(u.index))
 		}}, nil
 	}
-	return components.Item[unit]{}, schema.Unknown("metadata item", name, []string{"file", "file_name", "line"})
+	return components.Item[unit]{}, schema.Unknown("metadata item", name, []string{"file", "file_name", "line", "sheet"})
 }

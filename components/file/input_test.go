@@ -279,7 +279,7 @@ func TestMistakesInTheJob(t *testing.T) {
 		{"in: {type: file_input, path: a.csv}", output("o.csv"), "schema is required"},
 		{"in: {type: file_input, path: a.parquet}", output("o.csv"), "a.parquet: file does not exist"},
 		{"in: {type: file_input, path: in}", output("o.csv"), "need a path such as in/**"},
-		{input("a.xlsx"), output("o.csv"), "use CSV"},
+		{input("a.xls"), output("o.csv"), "save it as .xlsx"},
 		{input("a.dat"), output("o.csv"), "does not tell the format"},
 		{input("a.csv"), output("o.parquet.gz"), "compressed inside"},
 		{input("a.csv"), output("o.csv", "format: {compression: snappy}"), "does not take snappy"},

@@ -22,7 +22,8 @@ type part struct {
 	first  int
 	end    blockOffset
 	weight int
-	member string // the file in a zip archive that has the block
+	member string      // the file in a zip archive that has the block
+	sheet  codec.Sheet // nil unless the block is from a workbook
 }
 
 // unit is one record of a file.
@@ -47,6 +48,9 @@ func (o *origin) unit(number int) unit {
 
 func (o *origin) Place(number int) string {
 	u := o.unit(number)
+	if u.sheet != nil {
+		return u.name() + ":" + u.sheet.Cell(u.index)
+	}
 	return u.name() + ":" + strconv.FormatInt(u.block.Line(u.index), 10)
 }
 

@@ -30,6 +30,8 @@ type Output struct {
 	layout *layout
 	// targets is shared by the outputs of a job.
 	targets *targets
+	// workbook is set if other outputs write sheets of the same file.
+	workbook *workbook
 	// fixed says that all rows of a run go to the same path.
 	fixed bool
 	// pattern is the absolute path, with a hole for each value and variable.

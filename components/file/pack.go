@@ -13,7 +13,7 @@ func (o *Output) Packing(runID string) func([]byte, components.Batch, *component
 	}
 	o.nameRun(runID)
 	return func(dst []byte, batch components.Batch, out *components.Output) []byte {
-		s := o.stageRows(batch, out)
+		s := o.stageRows(o.withoutUnfit(batch, out), out)
 		defer encodedPool.Put(s)
 		for _, p := range s.pieces {
 			dst = append(binary.BigEndian.AppendUint32(dst, uint32(len(p.name))), p.name...)

@@ -157,6 +157,7 @@ func (r *reading) split() (part, error) {
 			r.read.Add(sized.Size())
 		}
 		p := part{file: r, number: r.Blocks + 1, first: r.Records}
+		p.sheet, _ = block.(codec.Sheet)
 		if some, ok := block.(*codec.Part); ok && !some.Last {
 			r.Records = some.End
 		} else {

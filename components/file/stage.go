@@ -58,6 +58,7 @@ func (o *Output) Stage(batch components.Batch, out *components.Output) (componen
 			return err
 		}}, nil
 	}
+	batch = o.withoutUnfit(batch, out)
 	s := o.stageRows(batch, out)
 	return components.Delivery{Commit: func(ctx context.Context, _ components.Conn, out *components.Output) error {
 		if err := o.write(ctx, s.pieces); err != nil {

@@ -66,6 +66,11 @@ func (w *stagedWriter) Prepare(ctx context.Context, _ *components.Output) error 
 	if err != nil {
 		return err
 	}
+	if w.workbook != nil {
+		if whole, err := w.workbook.finish(w.Output, files[0]); !whole || err != nil {
+			return err
+		}
+	}
 	if err := each(files, parallelSyncs, (*outFile).sync); err != nil {
 		return err
 	}

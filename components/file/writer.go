@@ -177,7 +177,7 @@ func (s *fileSet) claim(name string) (target, resolved string, err error) {
 		resolved = s.uploader.remotePath(path)
 	}
 	atEnd := s.mode == staged || s.mode == rolling && !s.Path.Has("part")
-	return target, resolved, s.targets.claim(resolved, targetOwner{s.name, name}, atEnd)
+	return target, resolved, s.targets.claim(resolved, targetOwner{s.owner(), name}, atEnd)
 }
 
 // startStaged begins a file in the staging folder. Spooled says that it must be converted before it is published.

@@ -47,6 +47,14 @@ func EachBlock(splitter Splitter, visit func(Block, Decoded) error) error {
 	}
 }
 
+// Sheet is a [Block] of a spreadsheet, whose lines are its rows.
+type Sheet interface {
+	// Sheet returns the sheet's name.
+	Sheet() string
+	// Cell returns the cell for which a unit was rejected, as in Sales!C7, or else its row, as in Sales!7.
+	Cell(unit int) string
+}
+
 // Joiner is a [Block] that can be decoded together with those of other files, which spares small ones a batch each.
 type Joiner interface {
 	Joins(other Block) bool
