@@ -119,16 +119,29 @@ func (o Options) startingAs(start subjob.Start) (Options, error) {
 	return o, nil
 }
 
-// checkStateIsClaimed refuses to pass over the positions of a subjob that is gone, which may only have another name.
+// hasItemPositions reports whether each item of a subjob's loop has state of its own.
+func hasItemPositions(graph *Graph) bool {
+	return slices.ContainsFunc(graph.Sources, func(n *jobfile.Node) bool { return n.Delivers.Consumes() })
+}
+
+// turnsShareState reports whether a subjob may keep one state for all its turns, as a dedupe behind plain files does.
+func (j *Job) turnsShareState(name string) bool {
+	return slices.ContainsFunc(j.parts, func(p Part) bool { return p.Name == name && (p.Job == nil || !hasItemPositions(p.Job.graph)) })
+}
+
+// checkStateIsClaimed refuses to pass over the positions of a subjob that was removed or renamed, or has gained or lost its loop.
 func (j *Job) checkStateIsClaimed(folder state.Folder) error {
 	stored, err := folder.Subjobs()
 	if err != nil {
 		return err
 	}
-	names := j.subjobNames()
 	for _, whole := range slices.Sorted(maps.Keys(stored)) {
-		name, _, _ := strings.Cut(strings.TrimPrefix(whole, j.Name()+"/"), "/")
-		if slices.Contains(names, name) {
+		name, _, perItem := strings.Cut(strings.TrimPrefix(whole, j.Name()+"/"), "/")
+		claims := func(o jobfile.Outline) bool {
+			fits := perItem == (o.Loop != jobfile.NoLoop) || !perItem && j.turnsShareState(name)
+			return o.Name == name && o.Kind == jobfile.KindComponents && fits
+		}
+		if slices.ContainsFunc(j.graph.Subjobs, claims) {
 			continue
 		}
 		checkpoint, err := stored[whole].ReadCheckpoint()
@@ -137,8 +150,8 @@ func (j *Job) checkStateIsClaimed(folder state.Folder) error {
 		}
 		for component, kept := range checkpoint.Components {
 			if kept.Fingerprint != "" {
-				return fmt.Errorf("%s/%s has stored state, but the job no longer has the subjob %[1]s; give it that name again, "+
-					"or forget its state with `jobrun state JOB --reset --only %[1]s`", name, component)
+				return fmt.Errorf("%s/%s has stored state, but the subjob %[1]s is gone or has another kind or loop; "+
+					"undo the change, or forget its state with `jobrun state JOB --reset --only %[1]s`", name, component)
 			}
 		}
 	}

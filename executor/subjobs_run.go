@@ -157,7 +157,7 @@ func (s *sequence) newChild(parent *Job, turn subjob.Turn) (child *Job, err erro
 		child = newJob(turn.Graph, parent.path, parent.selecting(turn.Selection), parent.start)
 		child.options.StateDir = s.run.folder.Dir
 		// Each item of a loop has its own positions.
-		if turn.Item != nil && slices.ContainsFunc(turn.Graph.Sources, func(n *jobfile.Node) bool { return n.Delivers.Consumes() }) {
+		if turn.Item != nil && hasItemPositions(turn.Graph) {
 			child.graph.Name += "/" + subjob.SumOf(turn.Item)[:12]
 		}
 	}

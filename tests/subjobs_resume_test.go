@@ -71,6 +71,7 @@ subjobs:
 	w.run(w.write("job.yaml", strings.Replace(job, "first:", "start:", 1)), "--resume").expect(1, "keep the name first")
 	w.run(w.write("job.yaml", job), "--resume").expect(0)
 	w.run(w.write("job.yaml", strings.Replace(job, "files:", "load:", 1))).expect(1, "--reset --only files")
+	w.run(w.write("job.yaml", strings.Replace(job, "files:", "files:\n    for_each: [a]", 1))).expect(1, "--reset --only files")
 	w.expectLog("first", "one")
 	w.run("state", "job.yaml", "--reset", "--only", "files").expect(0)
 	w.run("job.yaml").expect(0)

@@ -40,8 +40,27 @@ type Outline struct {
 	Name    string
 	Section Section
 	Kind    string
-	// OverFiles says that it is repeated for the files of a glob.
-	OverFiles bool
+	Loop    Loop
+}
+
+// Loop says what a subjob is repeated for.
+type Loop int
+
+// The loops.
+const (
+	NoLoop Loop = iota
+	OverItems
+	OverFiles
+)
+
+func loopOf(subjob *yaml.Node) Loop {
+	switch loop := lookup(subjob, "for_each"); {
+	case loop == nil || isNull(loop):
+		return NoLoop
+	case lookup(loop, "glob") != nil:
+		return OverFiles
+	}
+	return OverItems
 }
 
 // Selection picks what is loaded of a job with subjobs. A later subjob may depend on what the earlier
@@ -118,8 +137,7 @@ func (l *loader) readOutlines(root *yaml.Node) map[string]*entry {
 				l.fault(key, "a subjob has exactly one of %s", strings.Join(kinds, ", "))
 			default:
 				entries[key.Value] = &entry{name: key, settings: value}
-				overFiles := lookup(lookup(value, "for_each"), "glob") != nil
-				l.graph.Subjobs = append(l.graph.Subjobs, Outline{key.Value, section, given[0], overFiles})
+				l.graph.Subjobs = append(l.graph.Subjobs, Outline{key.Value, section, given[0], loopOf(value)})
 			}
 		}
 	}

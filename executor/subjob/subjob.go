@@ -171,7 +171,7 @@ func (r *Runner) runTurns(ctx context.Context, index int, given Bindings) error 
 				turn.ID = ""
 			}
 			turn.Selection = jobfile.Selection{Name: outline.Name, Body: true, Bound: merged(p.bound, given, item)}
-			fileGone := resumed && number == first && outline.OverFiles && r.isGone(item)
+			fileGone := resumed && number == first && outline.Loop == jobfile.OverFiles && r.isGone(item)
 			if err := r.runTurn(ctx, turn, fileGone); err != nil {
 				return describe(item, err)
 			}
