@@ -55,7 +55,9 @@ func (l *Lookup) Receive(_ context.Context, batch components.Batch) error {
 		return fmt.Errorf("%s repeats the key %s; mend the table, or set `match` to first, last or all",
 			tablePlace(batch, row), describeKey(textsOf(l.Keys), keyColumns, row))
 	}
-	table.keep(columns[len(l.theirs):], kept)
+	if err := table.keep(columns[len(l.theirs):], kept); err != nil {
+		return err
+	}
 	size, what := table.size(), "the table needs"
 	if old := l.table.Load(); old != nil {
 		size, what = size+old.size(), "the table and its reloaded copy need"
@@ -66,7 +68,7 @@ func (l *Lookup) Receive(_ context.Context, batch components.Batch) error {
 // unfinished returns the table that is being loaded.
 func (l *Lookup) unfinished() *lookupTable {
 	if l.loading == nil {
-		l.loading = newLookupTable(l.Match, usedOnly(l.added, l.added, l.used))
+		l.loading = newLookupTable(keyed.NewIndex(keyed.Match(l.Match), l), usedOnly(l.added, l.added, l.used))
 	}
 	return l.loading
 }

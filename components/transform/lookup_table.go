@@ -32,27 +32,34 @@ type tableColumn struct {
 // maxJoinedBytes is well within the 2 GiB that offsets can reach.
 const maxJoinedBytes = 1 << 30
 
-func newLookupTable(match string, fields []arrow.Field) *lookupTable {
-	t := &lookupTable{Index: keyed.NewIndex(keyed.Match(match))}
+func newLookupTable(index *keyed.Index, fields []arrow.Field) *lookupTable {
+	t := &lookupTable{Index: index}
 	for _, field := range fields {
 		t.columns = append(t.columns, tableColumn{typ: field.Type})
 	}
 	return t
 }
 
-// keep holds the rows of a batch that the index has kept.
-func (t *lookupTable) keep(values []arrow.Array, rows []int32) {
+// keep copies the rows of a batch that the index has kept.
+func (t *lookupTable) keep(values []arrow.Array, rows []int32) error {
+	if len(rows) == 0 {
+		return nil
+	}
 	t.rows += len(rows)
 	for i, column := range values {
 		if len(rows) < column.Len() {
 			column = schema.Take(column, rows)
 		}
-		column.Retain()
-		t.columns[i].add(schema.Plain(column))
+		// The batch's column may be a small part of a large buffer.
+		copied, err := array.Concatenate([]arrow.Array{schema.Plain(column)}, memory.DefaultAllocator)
+		if err != nil {
+			return err
+		}
+		t.columns[i].add(copied)
 	}
 	live := t.Compact()
 	if live == nil {
-		return
+		return nil
 	}
 	t.rows = len(live)
 	for i, old := range t.columns {
@@ -61,6 +68,7 @@ func (t *lookupTable) keep(values []arrow.Array, rows []int32) {
 			t.columns[i].add(old.take(rows))
 		}
 	}
+	return nil
 }
 
 // finish makes the table ready for gathering.
@@ -108,9 +116,6 @@ func (t *lookupTable) size() int64 {
 }
 
 func (c *tableColumn) add(part arrow.Array) {
-	if part.Len() == 0 {
-		return
-	}
 	end := part.Len()
 	if len(c.ends) > 0 {
 		end += c.ends[len(c.ends)-1]

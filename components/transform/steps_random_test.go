@@ -108,7 +108,10 @@ func TestStepsAgreeWithDuckDB(t *testing.T) {
 		{step: "type: dedupe, from: a, keys: x", port: "duplicate", query: "FROM a QUALIFY row_number() OVER (PARTITION BY x ORDER BY id) > 1 ORDER BY id"},
 		{step: "type: sort, from: a, by: [k desc, x]", query: "FROM a ORDER BY k DESC NULLS LAST, x NULLS FIRST, id"},
 		{step: "type: sort, from: a, by: [b nulls last, s DESC NULLS FIRST, d asc]", memory: "1KiB", query: "FROM a ORDER BY b NULLS LAST, s DESC NULLS FIRST, d NULLS FIRST, id"},
-		{step: "type: sort, from: a, by: [b, k, d, k, ts, x]", query: "FROM a ORDER BY b NULLS FIRST, k NULLS FIRST, d NULLS FIRST, ts, x NULLS FIRST, id"},
+		{
+			step:  "type: sort, from: a, by: [b, k, d, k, ts, x]",
+			query: "FROM a ORDER BY b NULLS FIRST, k NULLS FIRST, d NULLS FIRST, ts, x NULLS FIRST, id",
+		},
 		{step: "type: sort, from: a, by: abs(g) desc, limit: 70", query: "FROM a ORDER BY abs(g) DESC NULLS LAST, id LIMIT 70"},
 		{step: "type: sort, from: a, by: n, limit: 900", memory: "40KiB", query: "FROM a ORDER BY n NULLS FIRST, id LIMIT 900"},
 		{step: joining + "inner", query: fmt.Sprintf(joined, ""), anyOrder: true},

@@ -9,6 +9,8 @@ import (
 	"github.com/apache/arrow/go/v15/arrow"
 
 	"github.com/jobrun/jobrun/components"
+	"github.com/jobrun/jobrun/internal/keyed"
+	"github.com/jobrun/jobrun/internal/must"
 	"github.com/jobrun/jobrun/schema"
 )
 
@@ -188,9 +190,9 @@ func TestALookupDropsTheRowsThatLaterOnesReplace(t *testing.T) {
 
 func TestAColumnThatIsTooLargeToJoinIsGatheredFromItsParts(t *testing.T) {
 	columns := schema.Of(schema.Column("name", schema.String))
-	table := newLookupTable("unique", columns.Fields())
-	table.keep(recordOfJSON(t, columns, []string{`{"name":"a"}`, `{"name":"b"}`}).Columns(), []int32{0, 1})
-	table.keep(recordOfJSON(t, columns, []string{`{"name":"c"}`}).Columns(), []int32{0})
+	table := newLookupTable(keyed.NewIndex(keyed.MatchUnique, t), columns.Fields())
+	must.Succeed(t, table.keep(recordOfJSON(t, columns, []string{`{"name":"a"}`, `{"name":"b"}`}).Columns(), []int32{0, 1}))
+	must.Succeed(t, table.keep(recordOfJSON(t, columns, []string{`{"name":"c"}`}).Columns(), []int32{0}))
 	table.columns[0].bytes = maxJoinedBytes
 	if err := table.finish(); err != nil || len(table.columns[0].parts) != 3 {
 		t.Fatalf("the column has %d parts; error %v", len(table.columns[0].parts), err)

@@ -20,6 +20,7 @@ const NoMatch = none
 // holds their columns. Once it is filled, Find and Next are safe for concurrent use.
 type Index struct {
 	match Match
+	owner any
 	keys  numbering
 	count int32 // of the rows kept
 	// Where only first rows are kept, a row has the number of its key. Otherwise these lead from a key to its rows.
@@ -29,8 +30,8 @@ type Index struct {
 
 type chain struct{ first, last int32 }
 
-// NewIndex returns an empty index.
-func NewIndex(match Match) *Index { return &Index{match: match} }
+// NewIndex returns an empty index. Indexes that replace each other have the same owner.
+func NewIndex(match Match, owner any) *Index { return &Index{match: match, owner: owner} }
 
 func (x *Index) chained() bool { return x.match == MatchLast || x.match == MatchAll }
 
@@ -91,7 +92,7 @@ func (x *Index) Compact() (kept []int32) {
 func (x *Index) Find(columns []arrow.Array, rows int) []int32 {
 	keys := NewKeys(columns, rows)
 	defer keys.release()
-	matches := x.keys.find(keys)
+	matches := x.keys.find(keys, x.owner)
 	for row, keyless := range AnyNull(columns) {
 		if keyless {
 			matches[row] = none

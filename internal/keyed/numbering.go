@@ -4,6 +4,7 @@ import (
 	"math"
 	"slices"
 	"sync/atomic"
+	"weak"
 
 	"github.com/apache/arrow/go/v15/arrow"
 	"github.com/apache/arrow/go/v15/arrow/array"
@@ -183,7 +184,7 @@ func (n *numbering) findWholes(k *Keys, ids []int32) {
 }
 
 // find returns the number of each key, or none. Calls may run at once when no more keys are added.
-func (n *numbering) find(k *Keys) []int32 {
+func (n *numbering) find(k *Keys, owner any) []int32 {
 	ids := make([]int32, k.count)
 	switch {
 	case n.len() == 0:
@@ -201,11 +202,7 @@ func (n *numbering) find(k *Keys) []int32 {
 		wholes.nulls = AnyNull(k.columns)
 		n.findWholes(wholes, ids)
 	case k.codes != nil && len(k.columns) == 1:
-		byCode := schema.Derive(k.dictionaries[0], n, func() []int32 {
-			entries := NewKeys([]arrow.Array{k.dictionaries[0].Values}, k.combinations)
-			defer entries.release()
-			return n.find(entries)
-		})
+		byCode := n.findEntries(k.dictionaries[0], owner)
 		for row, code := range k.codes {
 			ids[row] = byCode[code]
 		}
@@ -213,6 +210,25 @@ func (n *numbering) find(k *Keys) []int32 {
 		n.resolve(k.encoded(), nil, ids, nil)
 	}
 	return ids
+}
+
+// foundEntries has the number of each entry of a dictionary.
+type foundEntries struct {
+	in  weak.Pointer[numbering]
+	ids []int32
+}
+
+// findEntries keeps its result with the dictionary. That may outlive many numberings, so it holds only each owner's latest.
+func (n *numbering) findEntries(d *schema.Dictionary, owner any) []int32 {
+	latest := schema.Derive(d, owner, func() *atomic.Pointer[foundEntries] { return new(atomic.Pointer[foundEntries]) })
+	found := latest.Load()
+	if found == nil || found.in.Value() != n {
+		entries := NewKeys([]arrow.Array{d.Values}, d.Values.Len())
+		defer entries.release()
+		found = &foundEntries{weak.Make(n), n.find(entries, owner)}
+		latest.Store(found)
+	}
+	return found.ids
 }
 
 // size leaves out the spare places, which are bounded, so that they make no job exceed its memory.

@@ -112,7 +112,7 @@ func TestNumberingAgreesWithAMap(t *testing.T) {
 			count -= 200
 			columns := c.columns(300)
 			encoded := EncodeKeys(columns, 300, nil)
-			for row, id := range got.find(NewKeys(columns, 300)) {
+			for row, id := range got.find(NewKeys(columns, 300), t) {
 				if number, known := want[string(encoded.At(row))]; known != (id != none) || known && id != number {
 					t.Fatalf("%s: found %d, want %d (known: %t)", name, id, number, known)
 				}
@@ -125,11 +125,25 @@ func TestNumberingAgreesWithAMap(t *testing.T) {
 }
 
 func TestDecimalsFindWholeNumbers(t *testing.T) {
-	x := NewIndex(MatchUnique)
+	x := NewIndex(MatchUnique, t)
 	x.Add([]arrow.Array{schema.WrapValues(schema.Int, []int32{7, 0, -2}, nil)}, 3)
 	decimals := []decimal128.Num{decimal128.FromI64(-2), decimal128.New(1, 7), decimal128.FromI64(0), decimal128.FromI64(7)}
 	got := x.Find([]arrow.Array{schema.WrapValues(schema.Decimal(38, 0), decimals, []byte{0b1011})}, 4)
 	if !slices.Equal(got, []int32{2, NoMatch, NoMatch, 0}) {
 		t.Errorf("got the matches %v", got)
+	}
+}
+
+func TestADictionaryFollowsAReloadedIndex(t *testing.T) {
+	texts := func(data string) arrow.Array {
+		return schema.WrapTexts(schema.String, schema.Texts{Offsets: []int32{0, 1, 2}, Data: []byte(data)}, nil)
+	}
+	keys := []arrow.Array{schema.NewCoded(&schema.Dictionary{Values: texts("ab")}, []int32{0, 1})}
+	for table, want := range map[string][]int32{"ab": {0, 1}, "ca": {1, NoMatch}} {
+		x := NewIndex(MatchUnique, t)
+		x.Add([]arrow.Array{texts(table)}, 2)
+		if got := x.Find(keys, 2); !slices.Equal(got, want) {
+			t.Errorf("the table %q gives the matches %v", table, got)
+		}
 	}
 }
