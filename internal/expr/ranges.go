@@ -55,7 +55,9 @@ func allConstant(nodes []*node) bool {
 	return !slices.ContainsFunc(nodes, func(n *node) bool { return n.value == nil })
 }
 
-var mirrored = map[string]string{"<": ">", "<=": ">=", ">": "<", ">=": "<=", "=": "=", "==": "==", "<>": "<>", "!=": "!=", "<=>": "<=>"}
+var mirrored = map[string]string{
+	"<": ">", "<=": ">=", ">": "<", ">=": "<=", "=": "=", "==": "==", "<>": "<>", "!=": "!=", "<=>": "<=>",
+}
 
 func (c *checker) operatorRangeTest(name string, args []*node) RangeTest {
 	if mirror, ok := mirrored[name]; ok && args[0].value != nil {

@@ -89,7 +89,8 @@ func (e *encoder) encodeChunk(column *pqschema.Column, runs []leafRun) chunk {
 		if entries == nil && column.PhysicalType() == parquet.Types.Int64 {
 			longs = held
 		}
-		e.endPage(&c, dataPage, longs, int32(count), int32(c.encoding), int32(parquet.Encodings.RLE), int32(parquet.Encodings.RLE))
+		rle := int32(parquet.Encodings.RLE)
+		e.endPage(&c, dataPage, longs, int32(count), int32(c.encoding), rle, rle)
 		runs, values, c.dataPages = runs[n:], values[n:], c.dataPages+1
 	}
 	c.end = int64(len(e.pages))

@@ -77,7 +77,8 @@ func (f *filter) mayKeep(boundsOf func(column int) (least, most arrow.Array)) bo
 	for i, column := range f.columns {
 		least[i], most[i] = boundsOf(column)
 	}
-	low, high := f.converter.Convert(array.NewRecord(f.foreign, least, 1)), f.converter.Convert(array.NewRecord(f.foreign, most, 1))
+	low := f.converter.Convert(array.NewRecord(f.foreign, least, 1))
+	high := f.converter.Convert(array.NewRecord(f.foreign, most, 1))
 	// A bound need not be a value: a long text may be cut within a character.
 	return low.Rejects != nil || high.Rejects != nil || f.MayKeep(low.Record, high.Record)
 }

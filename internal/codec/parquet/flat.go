@@ -21,7 +21,7 @@ import (
 type flatChunk struct {
 	leaf   *node
 	stored *io.SectionReader
-	codec  compress.Codec
+	codec  compress.Codec // nil if there is no compression
 	pages  []flatPage
 	// newColumn starts a column of so many rows. Getting it reads the dictionary.
 	newColumn func() (func(rows int) flatColumn, error)
@@ -53,6 +53,9 @@ func newFlatChunk(leaf *node, stored *io.SectionReader, pages []page, compressio
 	codec, err := compress.GetCodec(compression)
 	if err != nil {
 		return nil
+	}
+	if compression == compress.Codecs.Uncompressed { // whose codec does not notice a short page
+		codec = nil
 	}
 	c := &flatChunk{leaf: leaf, stored: stored, codec: codec}
 	var dictionary *page
@@ -125,7 +128,7 @@ func (c *flatChunk) unpack(p page) (*[]byte, error) {
 	buffer := getBuffer(int(p.size))
 	copy(*buffer, (*stored)[:levels])
 	content, rest := (*stored)[levels:], (*buffer)[levels:]
-	if !p.uncompressed {
+	if c.codec != nil && !p.uncompressed {
 		var err error
 		if content, err = compress.Decode(c.codec, rest, content); err != nil {
 			return nil, err

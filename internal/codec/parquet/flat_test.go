@@ -106,6 +106,15 @@ func TestFlatChunksAndStreamsAgreeWithTheLibrary(t *testing.T) {
 	}
 }
 
+func TestAPageThatIsShorterThanItSaysIsRefused(t *testing.T) {
+	const size = len("PAR1") + 3 // where the first header has the page's size before compression
+	data := withoutChecksums(t, compress.Codecs.Uncompressed)
+	data[size] += 2
+	if rows, err := read(data, codec.Target{}); err == nil {
+		t.Errorf("got %q", rows)
+	}
+}
+
 func condition(t testing.TB, columns *arrow.Schema, where string) codec.Filter {
 	filter, p := &transform.Filter{Where: components.Expr{Text: where}}, &components.Plan{Job: &components.Job{}, Input: columns}
 	filter.Plan(p)

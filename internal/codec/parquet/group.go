@@ -59,7 +59,8 @@ func (s *splitter) openGroup(number int) (*rowGroup, error) {
 	if err := s.footer.load(number); err != nil {
 		return nil, err
 	}
-	g := &rowGroup{splitter: s, library: s.library.RowGroup(number), number: number, blockRows: blockRows, finished: map[int]bool{}}
+	g := &rowGroup{splitter: s, library: s.library.RowGroup(number), number: number, blockRows: blockRows}
+	g.finished = map[int]bool{}
 	if g.library.NumRows() == 0 {
 		return g, nil
 	}

@@ -177,7 +177,8 @@ func (p page) in(chunk *io.SectionReader) *io.SectionReader {
 // isCommon reports whether a page is of a kind that is decoded here, and not by the library.
 // parquet-java names another encoding for levels that the column does not have.
 func (p page) isCommon(d depth) bool {
-	hybrid := (d.def == 0 || p.levelEncodings[0] == parquet.Encodings.RLE) && (d.rep == 0 || p.levelEncodings[1] == parquet.Encodings.RLE)
+	rle := parquet.Encodings.RLE
+	hybrid := (d.def == 0 || p.levelEncodings[0] == rle) && (d.rep == 0 || p.levelEncodings[1] == rle)
 	switch p.encoding {
 	case parquet.Encodings.Plain, parquet.Encodings.PlainDict, parquet.Encodings.RLEDict:
 		return p.kind == dictionaryPage || (p.kind == dataPage || p.kind == dataPageV2) && hybrid

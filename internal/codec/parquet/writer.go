@@ -1,7 +1,8 @@
 // Package parquet reads and writes Parquet files.
 //
-// It uses version 18 of the Arrow library for metadata and for decoding pages, because version 15
-// reads damaged files without an error. Nested columns are taken apart and put together here
+// It uses version 18 of the Arrow library for metadata and for the rarer kinds of page, because version 15
+// reads damaged files without an error. The common kinds are decoded here, where they can keep their dictionaries
+// and be read in part (flat.go) or piece by piece (stream.go). Nested columns are taken apart and put together here
 // (shred.go, assemble.go), since the library's code for that would bring in gRPC. Pages are
 // written here too (chunk.go): the library's have no checksum, and take several times as long.
 package parquet
