@@ -65,7 +65,9 @@ func numberCell(column string, v float64) uint64 {
 }
 
 // timeLayouts are those of jobrun, DuckDB and Polars.
-var timeLayouts = []string{time.RFC3339, "2006-01-02 15:04:05Z07", time.DateTime, "2006-01-02T15:04:05Z0700", "2006-01-02T15:04:05"}
+var timeLayouts = []string{
+	time.RFC3339, "2006-01-02 15:04:05Z07", time.DateTime, "2006-01-02T15:04:05Z0700", "2006-01-02T15:04:05",
+}
 
 func textCell(column, v string) uint64 {
 	if v == "" {

@@ -20,10 +20,9 @@ func fileWorkloads() []workload {
 				f := fileTask{rig: r, name: "json-file", in: r.ordersJSON(rows), out: "out.jsonl", rows: rows}
 				return []contender{f.jobrun(), f.duckdb(), f.bento(), f.spark("spark warm", 2), f.spark("spark cold", 0), f.jobrunOnSpark()}
 			},
-			targets: []target{
-				ahead("duckdb", cpu, 2), ahead("duckdb", wall, 0), ahead("bento", cpu, 20), ahead("spark warm", cpu, 0), ahead("spark cold", cpu, 0),
-				{of: ours, to: "100 MB", fixed: &sample{PeakBytes: 100e6}, cost: memory, atMost: 1},
-				{of: "spark warm", to: oursOnSpark, cost: cpu, atLeast: 1},
+			comparisons: []comparison{
+				beside("duckdb", cpu), beside("duckdb", wall), beside("bento", cpu), beside("spark warm", cpu), beside("spark cold", cpu),
+				{of: "spark warm", to: oursOnSpark, cost: cpu},
 			},
 		},
 		{
@@ -32,8 +31,8 @@ func fileWorkloads() []workload {
 				f := fileTask{rig: r, name: "csv-group", in: r.ordersCSV(rows), out: "out.csv", rows: rows}
 				return []contender{f.jobrun(), f.duckdb(), f.spark("spark warm", 2), f.spark("spark cold", 0), f.jobrunOnSpark()}
 			},
-			targets: []target{
-				ahead("duckdb", cpu, 2), ahead("duckdb", wall, 0), ahead("spark warm", cpu, 0), ahead("spark cold", cpu, 0),
+			comparisons: []comparison{
+				beside("duckdb", cpu), beside("duckdb", wall), beside("spark warm", cpu), beside("spark cold", cpu),
 				{of: "spark warm", to: oursOnSpark, cost: cpu},
 			},
 		},
@@ -43,7 +42,7 @@ func fileWorkloads() []workload {
 				f := fileTask{rig: r, name: "csv-parquet", in: r.ordersCSV(rows), out: "out.parquet", rows: rows}
 				return []contender{f.jobrun(), f.duckdb(), f.spark("spark warm", 2), f.spark("spark cold", 0)}
 			},
-			targets: []target{ahead("duckdb", cpu, 1), ahead("duckdb", wall, 0), ahead("spark warm", cpu, 4), ahead("spark cold", cpu, 0)},
+			comparisons: []comparison{beside("duckdb", cpu), beside("duckdb", wall), beside("spark warm", cpu), beside("spark cold", cpu)},
 		},
 		{
 			name: "window", rows: fileRows, set: "orders",
@@ -51,7 +50,7 @@ func fileWorkloads() []workload {
 				f := fileTask{rig: r, name: "window", in: r.ordersJSON(rows), out: "out.jsonl", rows: rows}
 				return []contender{f.jobrun(), f.duckdb()}
 			},
-			targets: []target{ahead("duckdb", cpu, 1.5), ahead("duckdb", wall, 0)},
+			comparisons: []comparison{beside("duckdb", cpu), beside("duckdb", wall)},
 		},
 		{
 			name: "lookup", rows: fileRows, set: "orders",
@@ -59,7 +58,7 @@ func fileWorkloads() []workload {
 				f := fileTask{rig: r, name: "lookup", in: r.ordersAndCustomers(rows), out: "out.csv", rows: rows}
 				return []contender{f.jobrun(), f.duckdb()}
 			},
-			targets: []target{ahead("duckdb", cpu, 0.67), ahead("duckdb", wall, 0)},
+			comparisons: []comparison{beside("duckdb", cpu), beside("duckdb", wall)},
 		},
 		{
 			name: "sort", rows: fileRows, set: "orders",
@@ -67,7 +66,7 @@ func fileWorkloads() []workload {
 				f := fileTask{rig: r, name: "sort", in: r.ordersCSV(rows), out: "out.csv", rows: rows}
 				return []contender{inOrder(f, f.jobrun()), inOrder(f, f.duckdb())}
 			},
-			targets: []target{ahead("duckdb", cpu, 0.67), ahead("duckdb", wall, 0)},
+			comparisons: []comparison{beside("duckdb", cpu), beside("duckdb", wall)},
 		},
 		{
 			name: "cold-start", rows: 1000,
@@ -76,7 +75,7 @@ func fileWorkloads() []workload {
 				f := fileTask{rig: r, name: "json-file", in: r.ordersJSON(rows), out: "out.jsonl", rows: rows}
 				return []contender{f.jobrun(), f.duckdb(), f.bento(), f.spark("spark cold", 0)}
 			},
-			targets: []target{ahead("bento", wall, 2), ahead("duckdb", wall, 0), ahead("spark cold", wall, 0)},
+			comparisons: []comparison{beside("bento", wall), beside("duckdb", wall), beside("spark cold", wall)},
 		},
 	}
 }

@@ -1,7 +1,7 @@
 // Command benchmarks times jobrun beside the other tools that it finds on PATH,
-// checks that their outputs agree, and prints each ratio beside its target.
+// checks that their outputs agree, and prints the ratios.
 //
-//	go run ./benchmarks [-only NAME,...] [-shape NAME] [-writer NAME] [-width] [-rows N] [-runs N] [-json FILE] [-svg FILE]
+//	go run ./benchmarks [-only NAME,...] [-shape NAME] [-writer NAME] [-width] [-rows N] [-runs N] [-json FILE]
 package main
 
 import (
@@ -17,8 +17,6 @@ import (
 	"slices"
 	"strings"
 	"syscall"
-
-	"github.com/jobrun/jobrun/cli/bench/chart"
 )
 
 type options struct {
@@ -26,7 +24,7 @@ type options struct {
 	width                 bool
 	rows, runs            int
 	shape, writer         string
-	json, svg             string
+	json                  string
 	scratch, jobrun, eftl string
 }
 
@@ -48,7 +46,8 @@ func parse(arguments []string) (o options, err error) {
 			return nil
 		}
 	}
-	flags.Func("only", "run these workloads or the sets visits and orders, or with -width the cases that begin so (`NAME,...`)", list(&o.only))
+	flags.Func("only", "run these workloads or the sets visits and orders, or with -width the cases that begin so (`NAME,...`)",
+		list(&o.only))
 	flags.Func("without", "leave out these peers, such as spark,bento (`NAME,...`)", list(&o.without))
 	flags.BoolVar(&o.width, "width", false, "time jobrun alone on other shapes of data, every format and every transform")
 	flags.StringVar(&o.shape, "shape", "repeated", "the `SHAPE` of the web log: repeated, unique or sparse")
@@ -56,7 +55,6 @@ func parse(arguments []string) (o options, err error) {
 	flags.IntVar(&o.rows, "rows", 0, "rows of input, in place of each workload's own number")
 	flags.IntVar(&o.runs, "runs", 3, "runs of each tool; the median counts")
 	flags.StringVar(&o.json, "json", "", "write every figure to this `FILE`")
-	flags.StringVar(&o.svg, "svg", "", "draw the ratios in this `FILE`")
 	flags.StringVar(&o.scratch, "scratch", filepath.Join(os.TempDir(), "jobrun-benchmarks"), "the `FOLDER` that keeps generated data")
 	flags.StringVar(&o.jobrun, "jobrun", "", "time this `PROGRAM`, and do not build one")
 	flags.StringVar(&o.eftl, "eftl", "", "the peer for eftl: a `PROGRAM` that is given a URL and a count, and receives that many\nmessages from the durable bench as the client bench")
@@ -87,12 +85,13 @@ func (o options) workloads() ([]workload, error) {
 			return nil, fmt.Errorf("no workload is named %q; there are %s", name, strings.Join(names, ", "))
 		}
 	}
-	return slices.DeleteFunc(all, func(w workload) bool { return o.only != nil && !slices.ContainsFunc(o.only, w.answersTo) }), nil
+	unwanted := func(w workload) bool { return o.only != nil && !slices.ContainsFunc(o.only, w.answersTo) }
+	return slices.DeleteFunc(all, unwanted), nil
 }
 
 func (w workload) answersTo(name string) bool { return name == w.name || name != "" && name == w.set }
 
-// run goes on after a workload has failed, and reports all failures at the end. A missed target is no failure.
+// run goes on after a workload has failed, and reports all failures at the end.
 func run(ctx context.Context, arguments []string, out io.Writer) error {
 	o, err := parse(arguments)
 	if err != nil {
@@ -123,9 +122,6 @@ func run(ctx context.Context, arguments []string, out io.Writer) error {
 	if o.json != "" {
 		text, err := json.MarshalIndent(results, "", "  ")
 		failures = append(failures, err, os.WriteFile(o.json, append(text, '\n'), 0o666))
-	}
-	if o.svg != "" {
-		failures = append(failures, os.WriteFile(o.svg, []byte(chart.Bars(ratioBars(results))), 0o666))
 	}
 	return errors.Join(failures...)
 }

@@ -36,7 +36,7 @@ func TestEveryWorkloadRunsOnTinyInput(t *testing.T) {
 	}
 	jobrun := r.program("./cmd/jobrun")
 
-	printed, results := runTiny(t, scratch, "-jobrun", jobrun, "-svg", filepath.Join(scratch, "ratios.svg"))
+	printed, results := runTiny(t, scratch, "-jobrun", jobrun)
 	all, _ := options{}.workloads()
 	if skipped := strings.Count(printed, " is skipped: "); len(results)+skipped != len(all) {
 		t.Errorf("%d of %d workloads ran:\n%s", len(results), len(all), printed)
@@ -46,19 +46,10 @@ func TestEveryWorkloadRunsOnTinyInput(t *testing.T) {
 			t.Errorf("the output lacks %q:\n%s", want, printed)
 		}
 	}
-	svg := string(r.read(filepath.Join(scratch, "ratios.svg")))
-	for _, res := range results {
-		for _, ratio := range res.Ratios {
-			label := res.Workload + ": " + ratio.Of + " / " + ratio.To + ", " + ratio.Cost
-			if strings.Contains(svg, label) != (ratio.AtLeast > 0) {
-				t.Errorf("%+v is wrongly in or out of the chart %s", ratio, svg)
-			}
-		}
-	}
 
 	width, _ := widthWorkload(nil)
-	if _, results = runTiny(t, scratch, "-jobrun", jobrun, "-width"); len(results[0].Ratios) < len(width.targets)-1 { // only Linux tells the memory
-		t.Errorf("%d of %d ratios were measured", len(results[0].Ratios), len(width.targets))
+	if _, results = runTiny(t, scratch, "-jobrun", jobrun, "-width"); len(results[0].Ratios) < len(width.comparisons)-1 { // only Linux tells the memory
+		t.Errorf("%d of %d ratios were measured", len(results[0].Ratios), len(width.comparisons))
 	}
 }
 
@@ -66,7 +57,7 @@ func TestContendersAlternateAndMustAgree(t *testing.T) {
 	var order, printed strings.Builder
 	r := &rig{ctx: t.Context(), options: options{runs: 3}, out: &printed, work: t.TempDir()}
 	outputs := map[string]string{ours: "same", "peer": "same"}
-	w := workload{name: "w", rows: 100, targets: []target{ahead("peer", cpu, 4)}, prepare: func(*rig, int) (all []contender) {
+	w := workload{name: "w", rows: 100, comparisons: []comparison{beside("peer", cpu)}, prepare: func(*rig, int) (all []contender) {
 		for i, name := range []string{ours, "peer"} {
 			all = append(all, contender{name: name, output: func(string) string { return outputs[name] }, run: func(string) sample {
 				fmt.Fprint(&order, i)
@@ -75,7 +66,7 @@ func TestContendersAlternateAndMustAgree(t *testing.T) {
 		}
 		return all
 	}}
-	if got := r.measure(w).Ratios[0]; order.String() != "011001" || fmt.Sprintf("%.2f %s", got.Ratio, got.verdict()) != "3.00 at least 4: MISSED" {
+	if got := r.measure(w).Ratios[0]; order.String() != "011001" || fmt.Sprintf("%.2f", got.Ratio) != "3.00" {
 		t.Errorf("the order was %s, and the ratio %+v", &order, got)
 	}
 	outputs["peer"] = "other"

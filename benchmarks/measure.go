@@ -8,8 +8,6 @@ import (
 	"slices"
 	"strings"
 	"text/tabwriter"
-
-	"github.com/jobrun/jobrun/cli/bench/chart"
 )
 
 // ours is the name under which jobrun runs with its default settings.
@@ -22,9 +20,9 @@ type workload struct {
 	set  string
 	rows int
 	// warmUp adds a round that does not count, for a server that compiles as it runs.
-	warmUp  bool
-	prepare func(r *rig, rows int) []contender
-	targets []target
+	warmUp      bool
+	prepare     func(r *rig, rows int) []contender
+	comparisons []comparison
 }
 
 type contender struct {
@@ -65,27 +63,20 @@ var (
 	p99        = cost{"p99 latency", func(s sample) float64 { return s.P99Seconds }}
 )
 
-// A target compares the costs of two contenders. One with neither bound is only shown.
-type target struct {
-	of, to          string
-	cost            cost
-	atLeast, atMost float64
-	// fixed, if set, is a figure that stands for the contender to.
-	fixed *sample
+// A comparison is the ratio of two contenders' costs.
+type comparison struct {
+	of, to string
+	cost   cost
 }
 
-// ahead says how many times jobrun's cost a peer's should be.
-func ahead(peer string, c cost, times float64) target {
-	return target{of: peer, to: ours, cost: c, atLeast: times}
-}
+// beside compares a peer's cost with jobrun's.
+func beside(peer string, c cost) comparison { return comparison{of: peer, to: ours, cost: c} }
 
 type ratio struct {
-	Of      string  `json:"of"`
-	To      string  `json:"to"`
-	Cost    string  `json:"cost"`
-	Ratio   float64 `json:"ratio"`
-	AtLeast float64 `json:"at_least,omitempty"`
-	AtMost  float64 `json:"at_most,omitempty"`
+	Of    string  `json:"of"`
+	To    string  `json:"to"`
+	Cost  string  `json:"cost"`
+	Ratio float64 `json:"ratio"`
 }
 
 type result struct {
@@ -140,13 +131,10 @@ func (r *rig) measure(w workload) result {
 		}
 		slices.Reverse(order)
 	}
-	for _, t := range w.targets {
+	for _, t := range w.comparisons {
 		of, to := res.Runs[t.of], res.Runs[t.to]
-		if t.fixed != nil {
-			to = []sample{*t.fixed}
-		}
 		if of != nil && to != nil && min(median(of, t.cost.of), median(to, t.cost.of)) > 0 {
-			res.Ratios = append(res.Ratios, ratio{t.of, t.to, t.cost.name, median(of, t.cost.of) / median(to, t.cost.of), t.atLeast, t.atMost})
+			res.Ratios = append(res.Ratios, ratio{t.of, t.to, t.cost.name, median(of, t.cost.of) / median(to, t.cost.of)})
 		}
 	}
 	res.print(r.out, contenders)
@@ -201,40 +189,13 @@ func (res result) print(out io.Writer, contenders []contender) {
 	fmt.Fprintln(out)
 }
 
-func (r ratio) verdict() string {
-	bound, met := fmt.Sprintf("at least %g", r.AtLeast), r.Ratio >= r.AtLeast
-	if r.AtMost > 0 {
-		bound, met = fmt.Sprintf("at most %g", r.AtMost), r.Ratio <= r.AtMost
-	} else if r.AtLeast == 0 {
-		return ""
-	}
-	if met {
-		return bound + ": met"
-	}
-	return bound + ": MISSED"
-}
-
 func printRatios(out io.Writer, results []result) {
 	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
-	fmt.Fprintln(table, "workload\tcompared\tin\tratio\ttarget")
+	fmt.Fprintln(table, "workload\tcompared\tin\tratio")
 	for _, res := range results {
 		for _, r := range res.Ratios {
-			fmt.Fprintf(table, "%s\t%s / %s\t%s\t%.2f\t%s\n", res.Workload, r.Of, r.To, r.Cost, r.Ratio, r.verdict())
+			fmt.Fprintf(table, "%s\t%s / %s\t%s\t%.2f\n", res.Workload, r.Of, r.To, r.Cost, r.Ratio)
 		}
 	}
 	_ = table.Flush()
-}
-
-// ratioBars draws the ratios that have a lower bound, so that longer is better throughout.
-func ratioBars(results []result) chart.Chart {
-	c := chart.Chart{Title: "A peer's cost over jobrun's, on a logarithmic scale; a tick marks each target", Logarithmic: true}
-	for _, res := range results {
-		for _, r := range res.Ratios {
-			if r.AtLeast > 0 {
-				label := fmt.Sprintf("%s: %s / %s, %s", res.Workload, r.Of, r.To, r.Cost)
-				c.Bars = append(c.Bars, chart.Bar{Label: label, Value: r.Ratio, Text: fmt.Sprintf("%.1f×", r.Ratio), Ticks: []float64{r.AtLeast}})
-			}
-		}
-	}
-	return c
 }

@@ -13,12 +13,12 @@ import (
 )
 
 func natsWorkloads() []workload {
-	relay := target{of: ours, to: "relay", cost: wall}
+	relay := comparison{of: ours, to: "relay", cost: wall}
 	return []workload{
-		natsWorkload(natsload.Core, 1_000_000, "nats", "nats", ahead("bento", wall, 4), ahead("bento", cpu, 8), relay),
-		natsWorkload(natsload.Latency, 100_000, "nats", "nats-latency", ahead("bento", p99, 2), target{of: ours, to: "relay", cost: p99, atMost: 2}),
-		natsWorkload(natsload.JetStream, 300_000, "jetstream", "jetstream", ahead("bento", wall, 2), ahead("bento", cpu, 0), relay),
-		natsWorkload(natsload.FastIngest, 300_000, "jetstream", "jetstream", ahead("bento", wall, 4), ahead("bento", cpu, 0), relay),
+		natsWorkload(natsload.Core, 1_000_000, "nats", "nats", beside("bento", wall), beside("bento", cpu), relay),
+		natsWorkload(natsload.Latency, 100_000, "nats", "nats-latency", beside("bento", p99), comparison{of: ours, to: "relay", cost: p99}),
+		natsWorkload(natsload.JetStream, 300_000, "jetstream", "jetstream", beside("bento", wall), beside("bento", cpu), relay),
+		natsWorkload(natsload.FastIngest, 300_000, "jetstream", "jetstream", beside("bento", wall), beside("bento", cpu), relay),
 		{
 			name: string(natsload.Arrow), rows: 10_000_000,
 			prepare: func(r *rig, rows int) []contender {
@@ -27,21 +27,21 @@ func natsWorkloads() []workload {
 					r.underLoad("jobrun with JSON", natsload.Core, rows/10, r.program("./cmd/jobrun"), r.workloadFile("nats.yaml")),
 				}
 			},
-			targets: []target{ahead("jobrun with JSON", wall, 0), ahead("jobrun with JSON", cpu, 0)},
+			comparisons: []comparison{beside("jobrun with JSON", wall), beside("jobrun with JSON", cpu)},
 		},
 		{
 			name: "checkpoint", rows: 500_000, prepare: checkpointContenders,
-			targets: []target{
-				{of: "durable", to: "durable, no windows", cost: wall, atMost: 1.1},
-				{of: "durable, single copy", to: "durable, no windows", cost: wall, atMost: 1.1},
+			comparisons: []comparison{
+				{of: "durable", to: "durable, no windows", cost: wall},
+				{of: "durable, single copy", to: "durable, no windows", cost: wall},
 				{of: "durable", to: "no durable", cost: wall}, {of: "durable", to: "no durable", cost: cpu},
 			},
 		},
 	}
 }
 
-func natsWorkload(load natsload.Workload, rows int, job, bentoSettings string, targets ...target) workload {
-	return workload{name: string(load), rows: rows, targets: targets, prepare: func(r *rig, rows int) []contender {
+func natsWorkload(load natsload.Workload, rows int, job, bentoSettings string, comparisons ...comparison) workload {
+	return workload{name: string(load), rows: rows, comparisons: comparisons, prepare: func(r *rig, rows int) []contender {
 		bento := r.underLoad("bento", load, rows, r.bentoCommand(bentoSettings)...)
 		bento.needs = "bento"
 		return []contender{

@@ -23,18 +23,17 @@ import (
 )
 
 func serverWorkloads() []workload {
-	under100MB := target{of: ours, to: "100 MB", fixed: &sample{PeakBytes: 100e6}, cost: memory, atMost: 1}
 	return []workload{
-		{name: "jms", rows: 100_000, warmUp: true, prepare: jmsSenders, targets: []target{
-			ahead("java, a send per row", wall, 8), ahead("java batched", wall, 1.2), ahead("java batched", cpu, 8), under100MB,
-			{of: "java batched on 8", to: "jobrun in any order", cost: wall, atLeast: 1.2},
+		{name: "jms", rows: 100_000, warmUp: true, prepare: jmsSenders, comparisons: []comparison{
+			beside("java, a send per row", wall), beside("java batched", wall), beside("java batched", cpu),
+			{of: "java batched on 8", to: "jobrun in any order", cost: wall},
 		}},
-		{name: "jms-read", rows: 100_000, warmUp: true, prepare: jmsReaders, targets: []target{
-			ahead("java, an ack per row", wall, 0), ahead("java batched", wall, 1.2), ahead("java batched", cpu, 8), under100MB,
+		{name: "jms-read", rows: 100_000, warmUp: true, prepare: jmsReaders, comparisons: []comparison{
+			beside("java, an ack per row", wall), beside("java batched", wall), beside("java batched", cpu),
 		}},
-		{name: "eftl", rows: 1_000_000, prepare: eftlReceivers, targets: []target{ahead("vendor", cpu, 10), ahead("vendor", wall, 0)}},
+		{name: "eftl", rows: 1_000_000, prepare: eftlReceivers, comparisons: []comparison{beside("vendor", cpu), beside("vendor", wall)}},
 		{name: "rendezvous", rows: 2_000_000, prepare: rendezvousReceivers},
-		{name: "postgres", rows: 1_000_000, prepare: postgresLoaders, targets: []target{ahead("psql", wall, 0)}},
+		{name: "postgres", rows: 1_000_000, prepare: postgresLoaders, comparisons: []comparison{beside("psql", wall)}},
 	}
 }
 

@@ -31,7 +31,8 @@ var visitTasks = []struct{ name, in, out string }{
 func visitWorkloads() (all []workload) {
 	for _, task := range visitTasks {
 		all = append(all, workload{name: task.name, rows: fileRows, set: "visits", prepare: func(r *rig, rows int) []contender {
-			f := fileTask{rig: r, name: filepath.Join("visits", task.name), in: r.visits(task.in, rows), out: "out." + task.out, rows: rows}
+			name := filepath.Join("visits", task.name)
+			f := fileTask{rig: r, name: name, in: r.visits(task.in, rows), out: "out." + task.out, rows: rows}
 			switch task.name {
 			case "parquet-lookup":
 				f.params = []string{"users=" + r.users(rows)}
@@ -69,7 +70,7 @@ func (res result) polarsWithStartUp() (runs []sample) {
 // lead is the cost of the cheaper of DuckDB and Polars over jobrun's. It is not a number if neither has run.
 func (res result) lead(of func(sample) float64) float64 {
 	polars := res.Runs["polars"]
-	if res.Workload == "range" { // it is so short that half of jobrun's time is its own start
+	if res.Workload == "range" { // it is so short that much of jobrun's time is its own start
 		polars = res.polarsWithStartUp()
 	}
 	var peers []float64

@@ -59,7 +59,8 @@ func (s shape) write(w io.Writer, rows int) error {
 			pick("GET", "GET", "GET", "GET", "POST", "HEAD"), pick("desktop", "phone", "tablet", "television", "robot"),
 			sections[page%len(sections)], s.word, page,
 			sometimes("https://www.site%d.example/links", random.IntN(800)),
-			sometimes("Mozilla/5.0 (%s) Engine/%d.0", pick("Windows NT 10.0; x64", "Linux; Android; Mobile", "Macintosh"), random.IntN(60)),
+			sometimes("Mozilla/5.0 (%s) Engine/%d.0",
+				pick("Windows NT 10.0; x64", "Linux; Android; Mobile", "Macintosh"), random.IntN(60)),
 			pick("200", "200", "200", "200", "200", "200", "301", "304", "404", "500"), random.IntN(200_000),
 			sometimes("%.3f", random.ExpFloat64()*80))
 	}

@@ -11,18 +11,14 @@ import (
 	"github.com/jobrun/jobrun/internal/orders"
 )
 
-const (
-	widthRows = 1_000_000
-	// cliff is the most that ordinary input may cost per byte, as a multiple of the plain case.
-	cliff = 3
-)
+const widthRows = 1_000_000
 
 // widthCase is a job over a file. Its components are orders, the steps, and out.
 type widthCase struct {
 	name string
 	// base is the case with which this one is compared.
-	base    string
-	targets []target
+	base        string
+	comparisons []comparison
 	// rows, if set, scales the number of rows.
 	rows    func(usual int) int
 	input   func(r *rig, rows int) string
@@ -74,9 +70,9 @@ func shapeCases(format, extension, columns string, plain func(*rig, int) string)
 			widthCase{name: "rejects", rejects: 10, input: (*rig).spoiledOrders},
 			widthCase{name: "shuffled-keys", input: (*rig).shuffledOrders, group: format},
 			widthCase{name: "small-files", input: (*rig).scatteredOrders, group: format},
-			widthCase{name: "1-executor", input: plain, executors: 1, group: format, targets: []target{{cost: wall}, {cost: cpu}}},
-			widthCase{name: "2-executors", input: plain, executors: 2, group: format, targets: []target{{cost: wall}, {cost: cpu}}},
-			widthCase{name: "ten-times", input: plain, rows: func(n int) int { return n * 10 }, targets: []target{{cost: wall, atMost: 1.1}, {cost: memory, atMost: 1.25}}},
+			widthCase{name: "1-executor", input: plain, executors: 1, group: format, comparisons: []comparison{{cost: wall}, {cost: cpu}}},
+			widthCase{name: "2-executors", input: plain, executors: 2, group: format, comparisons: []comparison{{cost: wall}, {cost: cpu}}},
+			widthCase{name: "ten-times", input: plain, rows: func(n int) int { return n * 10 }, comparisons: []comparison{{cost: wall}, {cost: memory}}},
 		)
 	}
 	for i := range cases {
@@ -86,8 +82,8 @@ func shapeCases(format, extension, columns string, plain func(*rig, int) string)
 		if c.rejects > 0 {
 			c.steps += "\nbad: {type: file_output, from: orders.reject, path: rejects.jsonl}"
 		}
-		if c.targets == nil {
-			c.targets = []target{{cost: cpuPerByte, atMost: cliff}}
+		if c.comparisons == nil {
+			c.comparisons = []comparison{{cost: cpuPerByte}}
 		}
 	}
 	return cases
@@ -100,14 +96,14 @@ func formatCases() (cases []widthCase) {
 		{"protobuf", "flat.bin", `{type: protobuf, proto: "${here}/order.proto"}`}, {"arrow", "flat.arrow", "arrow"},
 		{"parquet", "flat.parquet", "parquet"}, {"gzip", "flat.jsonl.gz", "json"}, {"zstd", "flat.jsonl.zst", "json"},
 	} {
-		perRow := []target{{cost: cpu}}
+		perRow := []comparison{{cost: cpu}}
 		cases = append(cases,
-			widthCase{name: "read-" + f.name, base: "read-json", targets: perRow, input: flatOrders(f.file, f.format), columns: orders.FlatSchema, reads: f.format, out: "out.arrow", group: "flat"},
-			widthCase{name: "write-" + f.name, base: "write-json", targets: perRow, input: flatOrders("flat.arrow", "arrow"), columns: orders.FlatSchema, writes: f.format, out: f.file},
+			widthCase{name: "read-" + f.name, base: "read-json", comparisons: perRow, input: flatOrders(f.file, f.format), columns: orders.FlatSchema, reads: f.format, out: "out.arrow", group: "flat"},
+			widthCase{name: "write-" + f.name, base: "write-json", comparisons: perRow, input: flatOrders("flat.arrow", "arrow"), columns: orders.FlatSchema, writes: f.format, out: f.file},
 		)
 	}
 	return append(cases, widthCase{
-		name: "read-write-raw", base: "json-plain", targets: []target{{cost: cpu}},
+		name: "read-write-raw", base: "json-plain", comparisons: []comparison{{cost: cpu}},
 		input: (*rig).ordersJSON, columns: "{payload: bytes}", reads: "raw", writes: "raw", out: "out.txt",
 	})
 }
@@ -149,7 +145,7 @@ func transformCases() (cases []widthCase) {
 		{"join", second + "last: {type: join, from: orders, with: other, keys: [id], time: ts, within: 1s, columns: {other_price: price}}"},
 	} {
 		cases = append(cases, widthCase{
-			name: "step-" + t[0], base: "step-none", targets: []target{{cost: cpu}},
+			name: "step-" + t[0], base: "step-none", comparisons: []comparison{{cost: cpu}},
 			input: (*rig).ordersJSON, columns: orders.Schema, steps: t[1], out: "out.jsonl",
 		})
 	}
@@ -180,9 +176,9 @@ func widthWorkload(prefixes []string) (workload, error) {
 		return contenders
 	}}
 	for _, c := range cases {
-		for _, t := range c.targets {
+		for _, t := range c.comparisons {
 			if t.of, t.to = c.name, c.base; t.of != t.to {
-				w.targets = append(w.targets, t)
+				w.comparisons = append(w.comparisons, t)
 			}
 		}
 	}
