@@ -128,7 +128,7 @@ func (a *app) benchParts(ctx context.Context, job []string, flags benchFlags) er
 	if len(job) == 0 {
 		return a.bench(ctx, job, &flags)
 	}
-	parts, err := partsOf(job[0], flags.Job)
+	parts, err := a.partsOf(job[0], flags.Job)
 	if len(parts) > 1 && (flags.Live || flags.json+flags.html+flags.baseline != "" || len(flags.Samples) > 0) {
 		return errors.New("--live, --json, --html, --baseline and --sample are for one subjob; name it with --only")
 	}

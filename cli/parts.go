@@ -1,18 +1,20 @@
 package cli
 
 import (
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
 	"strings"
 
+	"github.com/jobrun/jobrun/cli/watch"
 	"github.com/jobrun/jobrun/executor"
 	"github.com/jobrun/jobrun/executor/jobfile"
 	"github.com/jobrun/jobrun/internal/state"
 )
 
 // partsOf returns the subjobs that have components, or the one that --only names. A job without subjobs is its own only part.
-func partsOf(path string, options executor.Options) ([]executor.Part, error) {
+func (a *app) partsOf(path string, options executor.Options) ([]executor.Part, error) {
 	outline := options
 	outline.Offline, outline.Unfinished, outline.Only = true, true, ""
 	job, err := executor.Load(path, outline)
@@ -21,13 +23,20 @@ func partsOf(path string, options executor.Options) ([]executor.Part, error) {
 	}
 	var parts []executor.Part
 	for _, part := range job.Parts() {
-		if options.Only == "" || strings.HasPrefix(part.Name+"/", options.Only+"/") {
-			part.Options.Changes, part.Options.Unfinished = options.Changes, options.Unfinished
-			parts = append(parts, part)
+		if options.Only != "" && !strings.HasPrefix(part.Name+"/", options.Only+"/") {
+			continue
 		}
+		faults, _ := errors.AsType[executor.Faults](part.Faults)
+		if i := slices.IndexFunc(faults, func(f executor.Fault) bool { return f.Awaited != "" }); i >= 0 {
+			fmt.Fprintln(a.stderr, watch.Printable(fmt.Sprintf("%s is left out, since a query gives it %s; to try it, give that a default under params",
+				part.Name, faults[i].Awaited)))
+			continue
+		}
+		part.Options.Changes, part.Options.Unfinished = options.Changes, options.Unfinished
+		parts = append(parts, part)
 	}
 	if len(parts) == 0 {
-		return nil, fmt.Errorf("%s has no subjob %s with components", path, options.Only)
+		return nil, fmt.Errorf("%s has no %s with components to try", path, strings.TrimSpace("subjob "+options.Only))
 	}
 	return parts, nil
 }

@@ -42,7 +42,7 @@ func (a *app) previewCommand() *cobra.Command {
 			ctx, stop := signal.NotifyContext(cmd.Context(), os.Interrupt, syscall.SIGTERM)
 			defer stop()
 			points = append(points, args[1:]...)
-			parts, err := partsOf(args[0], options)
+			parts, err := a.partsOf(args[0], options)
 			shown := 0
 			for _, part := range parts {
 				at := pointsIn(part, points)

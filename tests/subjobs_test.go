@@ -213,3 +213,27 @@ subjobs:
 	w.run("job.yaml").expect(0)
 	w.expectLog("o'hara2", "b2")
 }
+
+func TestAQuerysNumberIsPlainAndAPreviewLeavesOutWhatNeedsIt(t *testing.T) {
+	w := newWorkspace(t)
+	job := w.write("job.yaml", `
+params:
+  wide: {expr: "CAST(120 AS decimal(38,20))"}
+connections: {db: {type: sqlite, url: db.sqlite}}
+subjobs:
+  first:
+    components:
+      in: {type: generate, rows: 1, columns: {id: n}}
+      out: {type: file_output, from: in, path: "${wide}.csv"}
+  ask: {query: SELECT 7 AS last, connection: db}
+  second:
+    components:
+      in: {type: generate, rows: 1, columns: {id: ":last"}}
+      out: {type: file_output, from: in, path: second.csv}`)
+	expectText(t, w.run("preview", job).expect(0, "second is left out").stdout, "first/out")
+	w.write("db.sqlite", "")
+	w.run(job).expect(0)
+	if got := w.read("120.csv") + w.read("second.csv"); got != "id\n0\nid\n7\n" {
+		t.Errorf("got %q", got)
+	}
+}

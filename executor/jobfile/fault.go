@@ -20,6 +20,8 @@ type Fault struct {
 	Text string
 	// InData and Unchecked are those of [components.Fault].
 	InData, Unchecked bool
+	// Awaited names the parameter, if the fault is that a query has yet to give it.
+	Awaited string
 }
 
 func (f Fault) Error() string {

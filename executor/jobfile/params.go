@@ -11,6 +11,7 @@ import (
 
 	"github.com/apache/arrow/go/v15/arrow"
 	"github.com/apache/arrow/go/v15/arrow/array"
+	"github.com/apache/arrow/go/v15/arrow/decimal128"
 	"gopkg.in/yaml.v3"
 
 	"github.com/jobrun/jobrun/components"
@@ -124,7 +125,12 @@ func ParamOf(column arrow.Array, row int) (components.Param, error) {
 	}
 	list, isList := column.(*array.List)
 	if !isList {
-		return components.Param{Text: string(schema.AppendText(nil, column, row)), Quoted: column.DataType().ID() == arrow.STRING}, nil
+		text := string(schema.AppendText(nil, column, row))
+		// A database's numeric without a precision is read as the widest decimal, whose zeros nobody wrote.
+		if decimal, ok := column.DataType().(*arrow.Decimal128Type); ok && decimal.Precision == decimal128.MaxPrecision && decimal.Scale > 0 {
+			text = strings.TrimSuffix(strings.TrimRight(text, "0"), ".")
+		}
+		return components.Param{Text: text, Quoted: column.DataType().ID() == arrow.STRING}, nil
 	}
 	var items []components.Param
 	for from, to := list.ValueOffsets(row); from < to; from++ {

@@ -214,7 +214,8 @@ func (l *loader) deferParams(node *yaml.Node, queries []*yaml.Node) {
 		if !known && slices.ContainsFunc(queries, mayGive) {
 			l.unsetParams[name] = true
 			l.fault(node, "%s has no value until the job runs, so this is checked then", name)
-			l.faults[len(l.faults)-1].Unchecked = true
+			added := &l.faults[len(l.faults)-1]
+			added.Unchecked, added.Awaited = true, name
 		}
 	}
 	for _, child := range node.Content {
