@@ -30,9 +30,11 @@ func (s *staged) rejectRefused(refusals []error) (rejected int, err error) {
 
 // commitCore returns once the server has read the batch, which is all that core NATS confirms.
 func (s *staged) commitCore(c *conn) error {
-	for _, m := range s.Window(outbox.Limit{}) {
-		if err := s.publish(c, m, s.replyTo.at(m.Row)); err != nil {
-			return err
+	for i := range s.Messages {
+		if m := &s.Messages[i]; m.Pending() {
+			if err := s.publish(c, m, s.replyTo.at(m.Row)); err != nil {
+				return err
+			}
 		}
 	}
 	refusals, err := c.flush()

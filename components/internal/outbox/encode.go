@@ -14,8 +14,7 @@ import (
 func (o *Outbox[M]) Encode(encoder components.Encoder, limit func(row int32) int, together func(a, b int32) bool) {
 	rows := o.Batch.Len()
 	o.encodeRows(encoder, limit, 0, rows)
-	manyRows := func(m Message[M]) bool { return m.End > m.Row+1 }
-	if together == nil && o.rejects == nil || !slices.ContainsFunc(o.Messages, manyRows) {
+	if together == nil && o.rejects == nil || len(o.Messages) == rows || !slices.ContainsFunc(o.Messages, Message[M].manyRows) {
 		return
 	}
 	o.Messages = o.Messages[:0]
@@ -32,6 +31,8 @@ func (o *Outbox[M]) Encode(encoder components.Encoder, limit func(row int32) int
 		start = end - 1
 	}
 }
+
+func (m Message[M]) manyRows() bool { return m.End > m.Row+1 }
 
 func (o *Outbox[M]) encodeRows(encoder components.Encoder, limit func(row int32) int, start, end int) {
 	record := o.Batch.Record

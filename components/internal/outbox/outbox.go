@@ -65,11 +65,12 @@ func (o *Outbox[M]) Reset(batch components.Batch) {
 
 // Add appends a message that holds the rows from row up to end. If its first row is rejected, it is never sent.
 func (o *Outbox[M]) Add(row, end int, body []byte, meta M) {
-	m := Message[M]{Row: int32(row), End: int32(end), Body: body, Size: len(body), Meta: meta}
+	o.Messages = append(o.Messages, Message[M]{})
+	m := &o.Messages[len(o.Messages)-1] // it is filled in place, which spares a copy for each row
+	m.Row, m.End, m.Body, m.Size, m.Meta = int32(row), int32(end), body, len(body), meta
 	if o.RowRejected(row) {
 		m.state = closed
 	}
-	o.Messages = append(o.Messages, m)
 }
 
 // RejectRow rejects a row that has no message yet. The first reason counts.

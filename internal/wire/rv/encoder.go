@@ -166,8 +166,13 @@ func (e *Encoder) Encode(record arrow.Record, subject, reply Subjects, out *code
 				destination = nil
 			}
 		}
-		replyTo, replyErr := w.replySubject(reply, row)
-		if err := cmp.Or(err, replyErr); err != nil {
+		var replyTo []byte
+		if reply != nil {
+			var replyErr error
+			replyTo, replyErr = w.replySubject(reply, row)
+			err = cmp.Or(err, replyErr)
+		}
+		if err != nil {
 			return nil, err
 		}
 		if row == 1 { // the first row tells about how much room the others need
@@ -186,9 +191,6 @@ func (e *Encoder) Encode(record arrow.Record, subject, reply Subjects, out *code
 
 // replySubject returns a row's reply subject in the connection's character set.
 func (w *writing) replySubject(reply Subjects, row int) ([]byte, error) {
-	if reply == nil {
-		return nil, nil
-	}
 	text, err := reply(row)
 	if err != nil || len(text) == 0 {
 		return nil, err
