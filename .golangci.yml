@@ -13,7 +13,7 @@ linters:
           list-mode: lax
           deny: &this-module [{pkg: github.com/jobrun/jobrun, desc: it is not below this package}]
         floor-1:
-          files: ["**/internal/**", "!$test"]
+          files: ["**/internal/**", "!**/components/internal/**", "!$test"]
           list-mode: lax
           deny: *this-module
           allow:
