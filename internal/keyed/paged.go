@@ -60,7 +60,10 @@ func (q *queue[T]) pop() T {
 }
 
 func (q *queue[T]) all(yield func(*T) bool) {
-	for i := q.head; i < q.tail && yield(q.at(i)); i++ {
+	for i := q.head; i < q.tail; i++ {
+		if !yield(q.at(i)) {
+			return
+		}
 	}
 }
 

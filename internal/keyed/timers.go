@@ -83,7 +83,10 @@ func (q *timers) each(yield func(*timer) bool) {
 			return
 		}
 	}
-	for i := int32(0); i < q.heaped && yield(q.heap.at(i)); i++ {
+	for i := range q.heaped {
+		if !yield(q.heap.at(i)) {
+			return
+		}
 	}
 }
 

@@ -39,7 +39,7 @@ func (t *totals) grow(groups int32) {
 // warm fetches the records of some groups if there are too many for the cache, as [table.warm] does for keys.
 //
 //go:noinline
-func (t *totals) warm(groups []int32) (sum int64) { //nolint:unparam // see table.warm
+func (t *totals) warm(groups []int32) (sum int64) {
 	const cachedWords = 1 << 16
 	if len(t.pages)*pageLen*t.width <= cachedWords {
 		return 0
