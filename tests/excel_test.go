@@ -311,6 +311,9 @@ func TestSeveralOutputsAreSheetsOfOneWorkbook(t *testing.T) {
 	w.write("b.csv", "other\nx\n")
 	w.run(job(", sheet: A&B")).expect(1)
 	check()
+	w.write("b.csv", "s\n")
+	w.run(job(", sheet: A&B")).expect(1, "allow_empty")
+	check()
 	w.run(job(", sheet: numbers")).expect(2, "a sheet of its own")
 	w.run(job(", sheet: a/b")).expect(2, "no sheet named")
 }
@@ -336,4 +339,13 @@ func TestAnInferredExcelJobLosesNothing(t *testing.T) {
 			t.Errorf("%s: got %s%s from\n%s", name, got, ran.stderr, job)
 		}
 	}
+}
+
+func TestZipsAndWorkbooksOnS3(t *testing.T) {
+	s, w := startS3(t), newWorkspace(t)
+	s.put("in/a.zip", zipOf(t, "a.xlsx", testBook{sheets: []string{`name="Data"`, sheetOf("n", "1")}}.file(t), "b.csv", "n\n2\n"))
+	w.run(s.job(w, `path: "@/in/*.zip", schema: {n: long}`, `path: "@/out/book.xlsx", sheet: A}
+  again: {type: file_output, from: in, connection: far, path: "@/out/book.xlsx", sheet: B`)).expect(0)
+	w.write("book.xlsx", s.rows("out"))
+	w.through("path: book.xlsx, sheet: all, schema: {n: long}, metadata: {tab: sheet}", "").prints("1,A\n2,A\n1,B\n2,B\n")
 }

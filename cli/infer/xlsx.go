@@ -129,15 +129,19 @@ func (s *starter) xlsx(content io.Reader) (*yaml.Node, error) {
 	if bounded {
 		end = ":" + end
 	}
+	var title string
+	if survey.Titled {
+		title = fmt.Sprintf("what stands above row %d is taken for a title", survey.First)
+	}
 	switch {
 	case survey.Names == nil:
 		set("range", scalar(xlsx.CellName(survey.First, left)+end))
 		set("header", plain(scalar("false")))
 	case !byName:
-		set("range", scalar(xlsx.CellName(survey.Last, left)+end))
+		set("range", remarked(xlsx.CellName(survey.Last, left)+end, title))
 		set("header", remarked("skip", "it does not give every column a name of its own"))
 	case survey.Titled || given.Range != "" || given.SkipRows > 0:
-		set("range", scalar(xlsx.CellName(survey.First, left)+end))
+		set("range", remarked(xlsx.CellName(survey.First, left)+end, title))
 	}
 	if footer.Value != "0" {
 		set("skip_footer", plain(footer))

@@ -30,7 +30,8 @@ func (o *Output) joinWorkbook(p *components.Plan, all []*components.Plan) bool {
 	book := &workbook{staged: map[*Output]string{}}
 	for _, other := range all {
 		sheet, ok := other.Component.(*Output)
-		if ok && sheet.layout != nil && sheet.layout.format == o.layout.format && sheet.pattern == o.pattern && sheet.Path.Text == o.Path.Text {
+		if ok && sheet.layout != nil && sheet.layout.format == o.layout.format &&
+			sheet.Connection == o.Connection && sheet.pattern == o.pattern && sheet.Path.Text == o.Path.Text {
 			book.outputs = append(book.outputs, sheet)
 		}
 	}

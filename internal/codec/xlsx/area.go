@@ -71,7 +71,3 @@ func CellName(row, column int) string {
 	}
 	return string(appendColumnName(nil, column)) + strconv.Itoa(row)
 }
-
-func placeIn(sheet string, row, column int) string {
-	return sheet + "!" + CellName(row, column)
-}

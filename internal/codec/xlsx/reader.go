@@ -144,7 +144,6 @@ func (b *block) Decode() (codec.Decoded, error) {
 			decoded.Units, decoded.Nulled = append(decoded.Units, int32(len(b.units))), decoded.Nulled+d.nulled
 		} else {
 			d.Truncate(len(decoded.Units))
-			err = fmt.Errorf("%s: %w", placeIn(b.table.sheet.name, rows.number, column), err)
 			decoded.Rejects = append(decoded.Rejects, schema.RowError{Row: len(b.units), Err: err})
 		}
 		b.units = append(b.units, unit{int32(rows.start), int32(rows.number), int32(column)})
@@ -163,7 +162,7 @@ func (b *block) Sheet() string { return b.table.sheet.name }
 
 // Cell implements [codec.Sheet].
 func (b *block) Cell(unit int) string {
-	return placeIn(b.table.sheet.name, int(b.units[unit].number), int(b.units[unit].column))
+	return b.Sheet() + "!" + CellName(int(b.units[unit].number), int(b.units[unit].column))
 }
 
 // Text returns a row as CSV. It starts with the table's first column.

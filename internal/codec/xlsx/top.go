@@ -19,14 +19,15 @@ type row struct {
 	cells  []cell
 }
 
-func (r *rows) copy() row {
+// copy keeps no more of a value than a name can have.
+func (r *rows) copy() (_ row, size int) {
+	const longestName = 2 << 10
 	cells := slices.DeleteFunc(slices.Clone(r.cells), func(c cell) bool { return c.isBlank() })
 	for i := range cells {
-		if cells[i].kind != Text || len(cells[i].value) <= len(r.values) { // a longer one is a shared string
-			cells[i].value = bytes.Clone(cells[i].value)
-		}
+		cells[i].value = bytes.Clone(cells[i].value[:min(len(cells[i].value), longestName)])
+		size += len(cells[i].value)
 	}
-	return row{r.number, cells}
+	return row{r.number, cells}, size
 }
 
 func (r row) left() int  { return r.cells[0].column }
@@ -102,7 +103,8 @@ type top struct {
 func (b *book) topOf(s sheet, within area) (*top, error) {
 	t, held := &top{book: b, sheet: s}, 0
 	return t, b.visit(s, within, func(r *rows) bool {
-		t.rows, held = append(t.rows, r.copy()), held+len(r.values)
+		copied, size := r.copy()
+		t.rows, held = append(t.rows, copied), held+size
 		return len(t.rows) < topRows && held < mostSharedBytes/16
 	})
 }
