@@ -24,7 +24,9 @@ var xlsxFormat = formatEntry{
 		"header": always, "skip_rows": reading, "skip_footer": reading,
 		"date_format": reading, "decimal": reading, "number_format": reading, "null_text": reading,
 	},
-	traits: FormatTraits{Binary: true, RandomAccess: true, CompressedInside: true, Unfit: xlsx.Unfit, CombineSheets: xlsx.Combine},
+	traits: FormatTraits{
+		Binary: true, RandomAccess: true, CompressedInside: true, Unfit: xlsx.Unfit, CombineSheets: xlsx.Combine,
+	},
 	adjust: func(f Format, traits FormatTraits) FormatTraits {
 		traits.Positional = f.Header.Positional()
 		return traits
@@ -44,12 +46,14 @@ var xlsxFormat = formatEntry{
 	},
 	fileWriter: func(f *Format, p *Plan) (NewFileWriter, error) {
 		if f.extension == ".xlsm" {
-			return nil, errors.New("Excel opens a written workbook only as .xlsx, since it has no macros") //nolint:staticcheck // a name
+			return nil, errors.New("a written workbook has no macros, so Excel opens it only as .xlsx")
 		}
 		if f.Header == csv.SkipHeader {
 			return nil, errors.New("header: skip is for reading; to write no header, set header: false")
 		}
-		layout := xlsx.Layout{Sheet: cmp.Or(f.Sheet, "Sheet1"), Header: f.Header != csv.NoHeader, Zone: p.Job.Zone, Fields: p.Input.Fields()}
+		layout := xlsx.Layout{
+			Sheet: cmp.Or(f.Sheet, "Sheet1"), Header: f.Header != csv.NoHeader, Zone: p.Job.Zone, Fields: p.Input.Fields(),
+		}
 		if err := cmp.Or(f.checkUncompressed(), layout.Check()); err != nil {
 			return nil, err
 		}

@@ -76,7 +76,8 @@ func (s *starter) fixed(content io.Reader) (*yaml.Node, error) {
 // Short says that the lines differ in length.
 func findWidths(text []byte, skipRows, skipFooter int) (widths []int, short bool) {
 	lines := slices.Collect(bytes.Lines(text))
-	lines = slices.DeleteFunc(lines[min(max(skipRows, 0), len(lines)):], func(line []byte) bool { return len(bytes.TrimSpace(line)) == 0 })
+	lines = lines[min(max(skipRows, 0), len(lines)):]
+	lines = slices.DeleteFunc(lines, func(line []byte) bool { return len(bytes.TrimSpace(line)) == 0 })
 	var filled []bool
 	for i, line := range lines[:len(lines)-min(max(skipFooter, 0), len(lines))] {
 		characters := bytes.Runes(bytes.TrimRight(line, "\r\n"))

@@ -22,7 +22,7 @@ type workbook struct {
 	staged map[*Output]string
 }
 
-// joinWorkbook makes o a sheet of the workbook of an output that writes the same file. It returns false if the format has no sheets.
+// joinWorkbook makes o a sheet of the workbook of an output that writes the same file, and reports whether there is one.
 func (o *Output) joinWorkbook(p *components.Plan, all []*components.Plan) bool {
 	if o.layout.traits.CombineSheets == nil {
 		return false

@@ -23,8 +23,8 @@ func Open(file *io.SectionReader) (*zip.Reader, error) {
 	left := uint64(max(freeBytes, mostRatio*file.Size()))
 	for _, member := range list.File {
 		if member.UncompressedSize64 > left {
-			return nil, fmt.Errorf("it would expand to more than %d GiB and more than %d times its size, which is past the limit; "+
-				"if it can be trusted, unpack it or save it as CSV", freeBytes>>30, mostRatio)
+			return nil, fmt.Errorf("it would expand to more than %d GiB and more than %d times its size, "+
+				"which is past the limit; if it can be trusted, unpack it or save it as CSV", freeBytes>>30, mostRatio)
 		}
 		left -= member.UncompressedSize64
 	}

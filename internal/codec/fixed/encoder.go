@@ -79,7 +79,8 @@ func (e *Encoder) appendValue(dst, text []byte, c *column) ([]byte, error) {
 		pad = ' '
 	case bytes.Equal(text, e.nullText):
 		return nil, fmt.Errorf("%s is the null_text; set another", schema.Quote(text))
-	case pad != ' ' && !c.zeroFilled() && string(text) != "0" && (c.right && text[0] == pad || !c.right && text[len(text)-1] == pad):
+	case pad != ' ' && !c.zeroFilled() && string(text) != "0" &&
+		(c.right && text[0] == pad || !c.right && text[len(text)-1] == pad):
 		return nil, fmt.Errorf("%s could not be told from its padding of %q", schema.Quote(text), string(rune(pad)))
 	}
 	return e.appendPadded(dst, text, c, pad)

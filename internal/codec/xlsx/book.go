@@ -62,7 +62,8 @@ func openBook(file *io.SectionReader) (*book, error) {
 	if string(start) == "\xd0\xcf\x11\xe0" {
 		return nil, errors.New("it is an old .xls workbook, or one with a password; without a password, " + Convert)
 	} else if n == len(start) && !bytes.HasPrefix(start, []byte("PK")) {
-		return nil, fmt.Errorf("it starts with %s, so it is not an .xlsx workbook; if it is text, set format: csv", schema.Quote(start))
+		return nil, fmt.Errorf("it starts with %s, so it is not an .xlsx workbook; if it is text, set format: csv",
+			schema.Quote(start))
 	}
 	list, err := archive.Open(file)
 	if err != nil {
@@ -173,7 +174,8 @@ func (b *book) readSheetList(main string, related relations) error {
 		if path == "workbookPr" {
 			b.from1904 = b.from1904 || a["date1904"] == "1" || a["date1904"] == "true"
 		} else if to := related[a["id"]]; to.kind == "worksheet" || to.kind == "" && a["id"] != "" { // a chart has no cells
-			b.sheets = append(b.sheets, sheet{string(unescape([]byte(a["name"]), 0)), to.part, cmp.Or(a["state"], "visible") != "visible"})
+			hidden := cmp.Or(a["state"], "visible") != "visible"
+			b.sheets = append(b.sheets, sheet{string(unescape([]byte(a["name"]), 0)), to.part, hidden})
 		}
 	})
 }
@@ -258,5 +260,6 @@ func (b *book) choose(choice string) ([]sheet, error) {
 	if number, _ := strconv.Atoi(cmp.Or(choice, "1")); 1 <= number && number <= len(visible) {
 		return visible[number-1 : number], nil
 	}
-	return nil, fmt.Errorf("the workbook has no sheet %q; it has %s", cmp.Or(choice, "1"), cmp.Or(strings.Join(names, ", "), "none"))
+	return nil, fmt.Errorf("the workbook has no sheet %q; it has %s",
+		cmp.Or(choice, "1"), cmp.Or(strings.Join(names, ", "), "none"))
 }

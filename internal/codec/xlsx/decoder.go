@@ -31,7 +31,8 @@ type decoder struct {
 func (r *Reader) newDecoder(b *book, t *table, rows int) *decoder {
 	return &decoder{
 		Reader: r, RecordBuilder: schema.NewRecordBuilder(r.target.Schema, rows), book: b, table: t, parseText: r.values.Parser(),
-		times: r.target.Times(nil), setNull: r.target.SetNull, byColumn: make([]*cell, slices.Max(append([]int{0}, t.positions...))+1),
+		times: r.target.Times(nil), setNull: r.target.SetNull,
+		byColumn: make([]*cell, slices.Max(append([]int{0}, t.positions...))+1),
 	}
 }
 
@@ -44,7 +45,8 @@ func (d *decoder) addRow(cells []cell) (column int, err error) {
 		if c.column < len(d.byColumn) {
 			d.byColumn[c.column] = c
 		} else if d.table.width > 0 && !c.isBlank() {
-			return c.column, fmt.Errorf("the schema has %d columns, but the row has a value beyond them; declare it, or set range", len(d.fields))
+			return c.column, fmt.Errorf("the schema has %d columns, but the row has a value beyond them; "+
+				"declare it, or set range", len(d.fields))
 		}
 	}
 	for i, position := range d.table.positions {

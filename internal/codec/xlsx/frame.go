@@ -51,10 +51,13 @@ func styles() string {
 		list = fmt.Appendf(list, style, firstOwnFormat+i, 0)
 	}
 	return fmt.Sprintf(`<styleSheet xmlns="%s"><numFmts count="%d">%s</numFmts>`+
-		`<fonts count="2"><font><sz val="11"/><name val="Calibri"/></font><font><b/><sz val="11"/><name val="Calibri"/></font></fonts>`+
-		`<fills count="2"><fill><patternFill patternType="none"/></fill><fill><patternFill patternType="gray125"/></fill></fills>`+
+		`<fonts count="2"><font><sz val="11"/><name val="Calibri"/></font>`+
+		`<font><b/><sz val="11"/><name val="Calibri"/></font></fonts>`+
+		`<fills count="2"><fill><patternFill patternType="none"/></fill>`+
+		`<fill><patternFill patternType="gray125"/></fill></fills>`+
 		`<borders count="1"><border><left/><right/><top/><bottom/><diagonal/></border></borders>`+
-		`<cellStyleXfs count="1"><xf numFmtId="0" fontId="0" fillId="0" borderId="0"/></cellStyleXfs><cellXfs count="%d">%s</cellXfs>`+
+		`<cellStyleXfs count="1"><xf numFmtId="0" fontId="0" fillId="0" borderId="0"/></cellStyleXfs>`+
+		`<cellXfs count="%d">%s</cellXfs>`+
 		`<cellStyles count="1"><cellStyle name="Normal" xfId="0" builtinId="0"/></cellStyles></styleSheet>`,
 		mainNamespace, len(codes), formats, dateStyle+len(codes), list)
 }
@@ -64,7 +67,7 @@ func checkSheetName(name string) error {
 	unfit := func(c rune) bool { return c < ' ' || strings.ContainsRune(`\/?*[]:`, c) }
 	if lengthInUTF16([]byte(name)) > longest || strings.ContainsFunc(name, unfit) || strings.Trim(name, "'") != name ||
 		strings.EqualFold(name, "History") {
-		return fmt.Errorf(`Excel takes no sheet named %q; a name has at most %d characters, none of \ / ? * [ ] :, `+ //nolint:staticcheck // a name
+		return fmt.Errorf(`a workbook takes no sheet named %q; a name has at most %d characters, none of \ / ? * [ ] :, `+
 			"no apostrophe at either end, and is not History", name, longest)
 	}
 	return nil

@@ -109,7 +109,8 @@ func (b *book) topOf(s sheet, within area) (*top, error) {
 	})
 }
 
-// readMerges finds the merged cells that start in the top rows. They are listed after the last row, so it unpacks the whole sheet.
+// readMerges finds the merged cells that start in the top rows. They are listed after the last row,
+// so it unpacks the whole sheet.
 func (t *top) readMerges() error {
 	l, err := t.list(t.sheet.part, "sheetData", "row")
 	for err == nil && !l.closed {
