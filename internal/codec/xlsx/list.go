@@ -44,7 +44,8 @@ func (b *book) list(part, parent, item string) (*list, error) {
 		}
 		s := xml.NewScanner(l.pending)
 		var e xml.Element
-		for s.Err() == nil && (!s.Next(&e) || string(e.Name()) != parent) {
+		for found := false; !found && s.Err() == nil; {
+			found = s.Next(&e) && string(e.Name()) == parent
 		}
 		if s.Err() == nil {
 			tag := l.pending[bytes.LastIndexByte(l.pending[:s.Offset()], '<')+1 : s.Offset()]
