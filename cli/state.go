@@ -122,6 +122,9 @@ func resetComponents(
 			return err
 		}
 		known = slices.AppendSeq(known, maps.Keys(before.Components))
+		if before.Pending != nil {
+			known = append(known, before.Pending.Component)
+		}
 		after, err := place.ResetComponents(reset)
 		if err != nil {
 			return err

@@ -151,7 +151,7 @@ func (c *checkpoints) captureSteps(chosen func(*node) bool, take func(*node) (*s
 
 func (c *checkpoints) empty() bool {
 	return len(c.current.Components) == 0 && len(c.current.Journals) == 0 && c.current.Epoch == "" && c.current.Repeating == "" &&
-		c.current.Completed.Turn == ""
+		c.current.Completed.Turn == "" && c.current.Pending == nil
 }
 
 // noteStored is called when current is what the folder holds. That a run is unfinished is something, too.
@@ -238,16 +238,20 @@ func (c *checkpoints) fold(j *journal, t *task) error {
 	return nil
 }
 
-// commit is the moment at which the run succeeds: from here on, a restart finishes its work instead of repeating it.
-func (c *checkpoints) commit(whole bool) error {
+// success returns the checkpoint with which the run will succeed, and leaves the current one as it is.
+func (c *checkpoints) success(whole bool) (*state.Checkpoint, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	before := c.current
+	defer func() { c.current = before }()
+	c.current = new(*before)
+	c.current.Components = maps.Clone(before.Components)
 	if err := c.capture(func(n *node) bool { return n.stage == prepared }); err != nil {
-		return err
+		return nil, err
 	}
 	// Input that was not read whole comes again, so the steps behind it keep the state that they started with.
 	if err := c.captureSteps(func(n *node) bool { return whole || n.journaled() }, (*node).lastSnapshot); err != nil {
-		return err
+		return nil, err
 	}
 	c.current.Journals, c.current.Finished = nil, false
 	if whole {
@@ -259,6 +263,14 @@ func (c *checkpoints) commit(whole bool) error {
 	if !slices.ContainsFunc(c.run.nodes, func(n *node) bool { return n.Delivers.Durable() && !n.source.caughtUp }) {
 		c.current.Repeating = ""
 	}
+	return c.current, nil
+}
+
+// commit is the moment at which the run succeeds: from here on, a restart finishes its work instead of repeating it.
+func (c *checkpoints) commit(success *state.Checkpoint) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.current = success
 	if err := c.write(); err != nil {
 		return err
 	}

@@ -17,8 +17,7 @@ func (n *node) prepare(out *components.Output) error {
 func (r *run) commit(whole bool) error {
 	steps := []func() error{
 		func() error { return r.prepareSources(whole) },
-		func() error { return r.publish(components.BeforeCheckpoint) },
-		func() error { return r.checkpoints.commit(whole) }, // from here on, the run has succeeded
+		func() error { return r.publishTables(whole) }, // from here on, the run has succeeded
 		func() error { return r.publish(components.AfterCheckpoint) },
 		func() error { return r.publish(components.AfterSinks) },
 		r.checkpoints.end,
@@ -43,8 +42,12 @@ func (r *run) prepareSources(whole bool) error {
 }
 
 func (r *run) publish(phase components.Phase) error {
+	return r.publishEach(func(n *node) bool { return n.phase() == phase })
+}
+
+func (r *run) publishEach(chosen func(*node) bool) error {
 	for _, n := range r.nodes {
-		if n.stage != prepared || n.phase() != phase {
+		if n.stage != prepared || !chosen(n) {
 			continue
 		}
 		if publisher, ok := n.Component.(components.Publisher); ok {

@@ -28,6 +28,9 @@ func (r *run) open() error {
 			return named(name, err)
 		}
 	}
+	if err := r.checkpoints.resolvePending(); err != nil {
+		return err
+	}
 	if err := r.openEach(func(n *node) bool { return n.transform != nil || n.step != nil }); err != nil {
 		return err
 	}

@@ -36,11 +36,16 @@ type target struct {
 	loadFailed atomic.Bool
 
 	// Describe sets the rest.
-	database, name string
-	// written is the table that takes the rows. Under recreate that is a new one, which then takes the place of the named one.
-	written string
+	renaming
 	table   *sqldb.Table
 	columns []declared // for each of the input's
+}
+
+// renaming names the table that takes the rows. Under recreate that is a new one, which gets its final name after the commit.
+type renaming struct {
+	Database string `json:"database"`
+	Written  string `json:"written"`
+	Final    string `json:"final"`
 }
 
 // Target implements [sqldb.Database].
@@ -48,7 +53,7 @@ func (d database) Target(to *sqldb.Destination) sqldb.Target {
 	return &target{Destination: to, connection: d.connection}
 }
 
-func (t *target) quote(table string) string { return syntax.QuoteParts([]string{t.database, table}) }
+func (t *renaming) quote(table string) string { return syntax.QuoteParts([]string{t.Database, table}) }
 
 func (t *target) Describe(ctx context.Context, borrowed sqldb.Session) (*sqldb.Table, sqldb.Transaction, error) {
 	s := borrowed.(*session)
@@ -59,7 +64,7 @@ func (t *target) Describe(ctx context.Context, borrowed sqldb.Session) (*sqldb.T
 	if err != nil {
 		return nil, nil, err
 	}
-	t.table = &sqldb.Table{Name: t.quote(t.written), Family: []string{t.quote(t.name)}}
+	t.table = &sqldb.Table{Name: t.quote(t.Written), Family: []string{t.quote(t.Final)}}
 	if err := t.findColumns(ctx, s); err != nil {
 		return nil, nil, err
 	}
@@ -70,7 +75,7 @@ func (t *target) Describe(ctx context.Context, borrowed sqldb.Session) (*sqldb.T
 		t.table.Staged, t.table.Seen = t.quote("jobrun_"+rand.Text()), t.quote("jobrun_"+rand.Text())
 	}
 	indexes, err := sqldb.Rows(ctx, s, sqldb.SQL(`SELECT index_name, column_name FROM information_schema.statistics
-		WHERE table_schema = $1 AND table_name = $2 AND non_unique = 0`, t.database, t.written))
+		WHERE table_schema = $1 AND table_name = $2 AND non_unique = 0`, t.Database, t.Written))
 	if err == nil && !isView {
 		err = t.CheckUnique(t.table, indexes)
 	}
@@ -88,25 +93,25 @@ func (t *target) findOrCreate(ctx context.Context, s *session) (isView bool, _ e
 		return false, err
 	}
 	parts := append(current, t.Name[0]...)[len(t.Name[0])-1:]
-	t.database, t.name, t.written = parts[0], parts[1], parts[1]
-	if t.database == "" {
+	t.Database, t.Final, t.Written = parts[0], parts[1], parts[1]
+	if t.Database == "" {
 		return false, errors.New("no database is named; end the URL with /database, or write the table as database.table")
 	}
 	found, err := sqldb.Rows(ctx, s, sqldb.SQL(`SELECT table_type, t.engine, e.savepoints FROM information_schema.tables t
-		LEFT JOIN information_schema.engines e ON e.engine = t.engine WHERE table_schema = $1 AND table_name = $2`, t.database, t.name))
+		LEFT JOIN information_schema.engines e ON e.engine = t.engine WHERE table_schema = $1 AND table_name = $2`, t.Database, t.Final))
 	switch {
 	case err != nil:
 		return false, err
 	case found != nil && found[0][0] == "VIEW" && t.Mode == sqldb.Recreate:
-		return false, fmt.Errorf("%s is a view, which recreate would not make again", t.quote(t.name))
+		return false, fmt.Errorf("%s is a view, which recreate would not make again", t.quote(t.Final))
 	case t.Mode == sqldb.Recreate:
 		// The name stays the same until a run succeeds, so the next run finds what a killed one left.
-		token, err := t.token(t.quote(t.name))
+		token, err := t.token(t.quote(t.Final))
 		if err != nil {
 			return false, err
 		}
-		t.written = "jobrun_new_" + token
-		if err := sqldb.ExecAll(ctx, s, "DROP TABLE IF EXISTS "+t.quote(t.written)+", "+t.quote(t.written+"_old")); err != nil {
+		t.Written = "jobrun_new_" + token
+		if err := sqldb.ExecAll(ctx, s, "DROP TABLE IF EXISTS "+t.quote(t.Written)+", "+t.quote(t.Written+"_old")); err != nil {
 			return false, err
 		}
 	case found == nil:
@@ -117,9 +122,9 @@ func (t *target) findOrCreate(ctx context.Context, s *session) (isView bool, _ e
 		return found[0][0] == "VIEW", nil
 	default:
 		return false, fmt.Errorf("table %s has the engine %s, which cannot take back a refused row or a failed run; "+
-			"change it with ALTER TABLE ... ENGINE = InnoDB", t.quote(t.name), found[0][1])
+			"change it with ALTER TABLE ... ENGINE = InnoDB", t.quote(t.Final), found[0][1])
 	}
-	return false, sqldb.ExecAll(ctx, s, t.CreateStatement(t.quote(t.written), sqlType)+" ENGINE = InnoDB")
+	return false, sqldb.ExecAll(ctx, s, t.CreateStatement(t.quote(t.Written), sqlType)+" ENGINE = InnoDB")
 }
 
 // token is the same for one subject until a run of the job succeeds, and is no other job's.
@@ -129,7 +134,7 @@ func (t *target) token(subject string) (string, error) {
 }
 
 func (t *target) findColumns(ctx context.Context, s *session) error {
-	all, err := listColumns(ctx, s, t.database, t.written)
+	all, err := listColumns(ctx, s, t.Database, t.Written)
 	if err != nil {
 		return err
 	}
@@ -137,7 +142,7 @@ func (t *target) findColumns(ctx context.Context, s *session) error {
 	for _, d := range all {
 		names = append(names, d.name)
 	}
-	t.table.Written, err = t.Match(t.quote(t.name), names, func(place int) bool { return all[place].isGenerated() })
+	t.table.Written, err = t.Match(t.quote(t.Final), names, func(place int) bool { return all[place].isGenerated() })
 	if err != nil {
 		return err
 	}
@@ -155,10 +160,10 @@ func (t *target) findColumns(ctx context.Context, s *session) error {
 func (t *target) findReferrers(ctx context.Context, s *session) error {
 	found, err := sqldb.Rows(ctx, s, sqldb.SQL(`SELECT constraint_schema, table_name, delete_rule
 		FROM information_schema.referential_constraints WHERE unique_constraint_schema = $1 AND referenced_table_name = $2`,
-		t.database, t.name))
+		t.Database, t.Final))
 	for _, row := range found {
 		name := syntax.QuoteParts(row[:2])
-		if name == t.quote(t.name) {
+		if name == t.quote(t.Final) {
 			t.table.RefersToItself = true
 		} else {
 			cascades := row[2] != "RESTRICT" && row[2] != "NO ACTION"
@@ -178,12 +183,12 @@ func (t *target) Rehearse() (err error) {
 }
 
 // swap gives a new table its name, unless an earlier attempt has. RENAME TABLE shows others the old rows or the new.
-func (t *target) swap(ctx context.Context, s *session) error {
-	if t.written == t.name {
+func (t *renaming) swap(ctx context.Context, s *session) error {
+	if t.Written == t.Final {
 		return nil
 	}
-	named, written, old := t.quote(t.name), t.quote(t.written), t.quote(t.written+"_old")
-	found, err := listColumns(ctx, s, t.database, t.written)
+	named, written, old := t.quote(t.Final), t.quote(t.Written), t.quote(t.Written+"_old")
+	found, err := listColumns(ctx, s, t.Database, t.Written)
 	if err == nil && found != nil {
 		err = sqldb.ExecAll(ctx, s, "CREATE TABLE IF NOT EXISTS "+named+" LIKE "+written,
 			fmt.Sprintf("RENAME TABLE %s TO %s, %s TO %[1]s", named, old, written))
@@ -192,17 +197,17 @@ func (t *target) swap(ctx context.Context, s *session) error {
 		err = sqldb.ExecAll(ctx, s, "DROP TABLE IF EXISTS "+old)
 	}
 	if err == nil {
-		t.written = t.name
+		t.Written = t.Final
 	}
 	return err
 }
 
 // Discard implements [sqldb.Discarder].
 func (t *target) Discard(ctx context.Context) error {
-	if t.written == t.name {
+	if t.Written == t.Final {
 		return nil
 	}
 	return t.Run.Borrow(ctx, func(borrowed components.Conn) error {
-		return sqldb.ExecAll(ctx, borrowed.(*session), "DROP TABLE IF EXISTS "+t.quote(t.written))
+		return sqldb.ExecAll(ctx, borrowed.(*session), "DROP TABLE IF EXISTS "+t.quote(t.Written))
 	})
 }

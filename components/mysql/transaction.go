@@ -3,6 +3,7 @@ package mysql
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"slices"
 	"time"
@@ -35,10 +36,8 @@ const (
 
 // once reports whether the run's transaction would double rows if it were committed twice.
 func (t *target) once() bool {
-	adds := func(d *sqldb.Destination) bool {
-		return d.Mode == sqldb.Insert || d.Mode == sqldb.Recreate || d.RunsSQL()
-	}
-	return !t.Stream && slices.ContainsFunc(t.Together(), adds)
+	recreates := slices.ContainsFunc(t.Together(), func(d *sqldb.Destination) bool { return d.Mode == sqldb.Recreate })
+	return !t.Stream && (t.Adds() || recreates)
 }
 
 // xid names the XA transaction of the run, or is empty if the run needs none.
@@ -102,14 +101,53 @@ func (t *transaction) Exec(ctx context.Context, statements ...sqldb.Query) error
 	return sqldb.ExecAtomically(ctx, t.session, statements)
 }
 
+// ticket is all that it takes to commit a prepared transaction.
+type ticket struct {
+	XID    string     `json:"xid"`
+	Server string     `json:"server"`
+	Tables []renaming `json:"tables"`
+}
+
+func (t *transaction) Prepare(ctx context.Context) ([]byte, error) {
+	if t.xid == "" {
+		return nil, nil
+	}
+	if t.stage == writing {
+		ctx, cancel := context.WithTimeout(ctx, t.timeout)
+		defer cancel()
+		if err := sqldb.ExecAll(ctx, t.session, "XA END "+t.xid, "XA PREPARE "+t.xid); err != nil {
+			return nil, err
+		}
+		t.stage = committing
+	}
+	made := ticket{XID: t.xid, Server: t.session.server}
+	for _, target := range t.targets {
+		made.Tables = append(made.Tables, target.renaming)
+	}
+	return json.Marshal(made)
+}
+
+// Resolve implements [sqldb.Database]. A ticket is stored only for a prepared transaction, so it can always be committed.
+func (database) Resolve(ctx context.Context, s sqldb.Session, stored []byte) (bool, error) {
+	var earlier ticket
+	err := json.Unmarshal(stored, &earlier)
+	if err == nil {
+		err = s.(*session).commitPrepared(ctx, earlier.XID, earlier.Server)
+	}
+	for i := 0; i < len(earlier.Tables) && err == nil; i++ {
+		err = earlier.Tables[i].swap(ctx, s.(*session))
+	}
+	return err == nil, err
+}
+
 func (t *transaction) Commit(ctx context.Context) error {
+	if _, err := t.Prepare(ctx); err != nil {
+		return err
+	}
 	ctx, cancel := context.WithTimeout(ctx, t.timeout)
 	defer cancel()
 	commit := "COMMIT"
 	if t.xid != "" {
-		if err := sqldb.ExecAll(ctx, t.session, "XA END "+t.xid, "XA PREPARE "+t.xid); err != nil {
-			return err
-		}
 		commit = "XA COMMIT " + t.xid
 	}
 	t.stage = committing

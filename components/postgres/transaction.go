@@ -2,6 +2,7 @@ package postgres
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"strconv"
@@ -110,38 +111,71 @@ func (t *transaction) Commit(ctx context.Context) error {
 	return err
 }
 
+// ticket is all that it takes to find out what became of a transaction.
+type ticket struct {
+	ID     string `json:"id"`
+	Server string `json:"server"`
+	// Inserted counts the new rows of each table. Untraceable says that it also did something that no count can show.
+	Inserted    map[string]int `json:"inserted"`
+	Untraceable bool           `json:"untraceable"`
+}
+
+func (t *transaction) ticket() ticket {
+	made := ticket{ID: t.id, Server: t.server, Inserted: map[string]int{}}
+	for _, w := range t.writers {
+		inserts := w.target.Mode == sqldb.Insert && w.written > 0
+		if inserts && !w.target.facts.isView {
+			made.Inserted[w.target.table] += w.written
+		}
+		made.Untraceable = made.Untraceable || inserts && w.target.facts.isView || w.target.RunsSQL()
+	}
+	return made
+}
+
+func (t *transaction) Prepare(context.Context) ([]byte, error) { return json.Marshal(t.ticket()) }
+
 func (t *transaction) Committed(ctx context.Context, other sqldb.Session) (bool, error) {
 	last, err := t.outcome(ctx, other.(*conn))
 	if err != nil || last != unknown || t.stream { // in doubt, a batch twice is better than none
 		return last == committed, err
 	}
-	return t.lookForRows(ctx, other.(*conn))
+	return t.ticket().lookForRows(ctx, other.(*conn))
 }
 
-// lookForRows tells whether a committed transaction with the lost one's id was that one: a table then has
+// Resolve implements [sqldb.Database].
+func (d database) Resolve(ctx context.Context, session sqldb.Session, stored []byte) (bool, error) {
+	var earlier ticket
+	if err := json.Unmarshal(stored, &earlier); err != nil {
+		return false, err
+	}
+	lost := &transaction{id: earlier.ID, server: earlier.Server, timeout: d.connection.ResponseTimeout, inDoubt: true}
+	last, err := lost.outcome(ctx, session.(*conn))
+	if err != nil || last != unknown {
+		return last == committed, err
+	}
+	return earlier.lookForRows(ctx, session.(*conn))
+}
+
+// lookForRows tells whether a committed transaction with the ticket's id was that one: a table then has
 // just as many rows from it onwards as were inserted. What can be done twice does not matter.
-func (t *transaction) lookForRows(ctx context.Context, session *conn) (_ bool, doubt error) {
-	for _, w := range t.writers {
-		if w.target.RunsSQL() {
-			doubt = sqldb.ErrCannotTell
-		}
-		if w.target.Mode != sqldb.Insert || w.written == 0 {
+func (t ticket) lookForRows(ctx context.Context, session *conn) (bool, error) {
+	for table, rows := range t.Inserted {
+		found, err := session.list(ctx, "SELECT count(*) FROM "+table+
+			" WHERE age(xmin) BETWEEN 0 AND age(($1::bigint % 4294967296)::text::xid)", t.ID)
+		if refusal, ok := errors.AsType[serverError](err); ok && refusal.is("42") { // it is gone, or may not be read
 			continue
 		}
-		doubt = sqldb.ErrCannotTell
-		if w.target.facts.isView {
-			continue
-		}
-		found, err := session.list(ctx, "SELECT count(*) FROM "+w.target.table+
-			" WHERE age(xmin) BETWEEN 0 AND age(($1::bigint % 4294967296)::text::xid)", t.id)
 		if err != nil {
 			return false, err
 		}
-		if found[0] == strconv.Itoa(w.written) {
+		if found[0] == strconv.Itoa(rows) {
 			return true, nil
 		}
 	}
-	return false, doubt
+	if len(t.Inserted) > 0 || t.Untraceable {
+		return false, sqldb.ErrCannotTell
+	}
+	return false, nil
 }
 
 // outcome is what became of a transaction whose connection was lost.

@@ -138,34 +138,6 @@ func (t *target) Rehearse() (err error) {
 	return err
 }
 
-// transaction is an open transaction. With no network on the way, a commit that fails has not happened.
-type transaction struct{ session *session }
-
-func (t *target) Begin(ctx context.Context, s sqldb.Session) (sqldb.Transaction, error) {
-	if slices.ContainsFunc(t.Together(), func(d *sqldb.Destination) bool { return d.IsReadLater }) {
-		// Without a write-ahead log, changed pages that leave memory lock the job's own inputs out until the commit.
-		mode, err := sqldb.List(ctx, s, sqldb.SQL("PRAGMA journal_mode"))
-		if err == nil && mode[0] != "wal" {
-			err = sqldb.ExecAll(ctx, s, "PRAGMA main.cache_spill = 2000000000")
-		}
-		if err != nil {
-			return nil, err
-		}
-	}
-	if err := sqldb.ExecAll(ctx, s, syntax.Begin); err != nil {
-		return nil, err
-	}
-	return transaction{s.(*session)}, nil
-}
-
-func (t transaction) Exec(ctx context.Context, statements ...sqldb.Query) error {
-	return sqldb.ExecAtomically(ctx, t.session, statements)
-}
-
-func (t transaction) Commit(ctx context.Context) error                     { return t.session.Commit(ctx) }
-func (transaction) InDoubt() bool                                          { return false }
-func (transaction) Committed(context.Context, sqldb.Session) (bool, error) { return false, nil }
-
 // writer is the [sqldb.Writer] of one table in one transaction.
 type writer struct {
 	session *session
@@ -173,10 +145,15 @@ type writer struct {
 	restage []string
 	insert  string
 	binders []binder
+	target  *target
+	// last is the rowid of the last row that was inserted, if any was.
+	last *int64
 }
 
 func (t *target) NewWriter(ctx context.Context, in sqldb.Transaction) (sqldb.Writer, error) {
-	w, into := &writer{session: in.(transaction).session}, t.table.Name
+	open := in.(*transaction)
+	w, into := &writer{session: open.session, target: t}, t.table.Name
+	open.writers = append(open.writers, w)
 	names, keys := t.Names(t.table)
 	for i, c := range t.table.WrittenColumns() {
 		w.binders = append(w.binders, binderFor(c, t.declarations[i], t.Types[i]))
@@ -214,6 +191,7 @@ func (w *writer) insertRows(ctx context.Context, conn driver.Conn, encoded *code
 	defer statement.Close()
 	args := make([]driver.NamedValue, len(w.binders))
 	endless := context.WithoutCancel(ctx) // the driver would watch any other with a goroutine for each row
+	var result driver.Result
 	for _, row := range rows {
 		for i, value := range sqldb.Values(encoded.At(row)) {
 			args[i] = driver.NamedValue{Ordinal: i + 1}
@@ -224,9 +202,18 @@ func (w *writer) insertRows(ctx context.Context, conn driver.Conn, encoded *code
 		if err := cmp.Or(err, ctx.Err()); err != nil {
 			return err
 		}
-		if _, err := statement.(driver.StmtExecContext).ExecContext(endless, args); err != nil {
+		result, err = statement.(driver.StmtExecContext).ExecContext(endless, args)
+		if err != nil {
 			return err
 		}
+	}
+	if result == nil {
+		return nil
+	}
+	// A trigger can have the row ignored, which leaves the id of an earlier one.
+	if added, _ := result.RowsAffected(); added == 1 {
+		id, _ := result.LastInsertId() // the driver gives no error for either
+		w.last = &id
 	}
 	return nil
 }

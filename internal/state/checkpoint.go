@@ -9,6 +9,7 @@ import (
 	"hash/crc32"
 	"io"
 	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -35,10 +36,19 @@ type Checkpoint struct {
 	Owner Owner    `json:"owner,omitzero"`
 	// Completed is set with the commit of a subjob, so that a job that is killed just then knows that it is done.
 	Completed Completed `json:"completed,omitzero"`
+	Pending   *Pending  `json:"pending,omitempty"`
 	// Holder is the ID of the folder whose run wrote a partition's checkpoint. Unclaimed has, for
 	// each other folder whose run was cut short, what its sinks had saved.
 	Holder    string            `json:"holder,omitempty"`
 	Unclaimed map[string]Values `json:"put_by,omitempty"`
+}
+
+// Pending is a checkpoint that holds if a component's transaction, which a ticket names, turns out to have committed.
+type Pending struct {
+	Component string      `json:"component"`
+	Type      string      `json:"type"`
+	Ticket    []byte      `json:"ticket"`
+	Then      *Checkpoint `json:"then"`
 }
 
 // Owner says which job file stored a checkpoint, and in which state folder. Both paths are absolute.
@@ -184,7 +194,11 @@ func (f Folder) Sweep(checkpoint *Checkpoint) {
 		_ = os.Remove(filepath.Join(f.Dir, name))
 	}
 	named := slices.Clone(checkpoint.Journals)
-	for _, component := range checkpoint.Components {
+	stored := slices.Collect(maps.Values(checkpoint.Components))
+	if checkpoint.Pending != nil {
+		stored = slices.AppendSeq(stored, maps.Values(checkpoint.Pending.Then.Components))
+	}
+	for _, component := range stored {
 		if component.Snapshot != nil {
 			named = append(named, component.Snapshot.File)
 		}

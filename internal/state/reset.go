@@ -26,6 +26,11 @@ func (f Folder) ResetComponents(names []string) (*Checkpoint, error) {
 			return nil, err
 		}
 		delete(checkpoint.Components, name)
+		if pending := checkpoint.Pending; pending != nil && pending.Component == name {
+			checkpoint.Pending = nil
+		} else if pending != nil {
+			delete(pending.Then.Components, name)
+		}
 		for _, values := range checkpoint.Unclaimed {
 			delete(values, name)
 		}

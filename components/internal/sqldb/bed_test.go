@@ -64,6 +64,7 @@ var shared = map[string]func(*bed){
 	"refused rows":                   refusedRows,
 	"related tables":                 relatedTables,
 	"a copy within the database":     copyWithin,
+	"a run that ends at its commit":  endsAtCommit,
 	"a JDBC URL":                     jdbcURL,
 	"incremental":                    incremental,
 	"a commit whose answer was lost": lostCommit,
@@ -132,6 +133,8 @@ type bed struct {
 	// settings are further lines at the top of the job.
 	settings string
 	report   *executor.Report
+	// extra are further types of components.
+	extra []components.Type
 }
 
 func types() []components.Type {
@@ -145,7 +148,7 @@ func (b *bed) run(parts ...string) error {
 		b.settings, b.connection, strings.Join(parts, "\n  "))
 	job, err := executor.Load(filepath.Join(b.dir, "job.yaml"), executor.Options{
 		Text: []byte(strings.ReplaceAll(text, "type: DB", "type: "+b.kind)), StateDir: filepath.Join(b.dir, "state"),
-		Executors: 3, Log: slog.New(slog.DiscardHandler), Types: types(),
+		Executors: 3, Log: slog.New(slog.DiscardHandler), Types: append(types(), b.extra...),
 	})
 	if err == nil {
 		b.report, err = job.Run(b.Context())

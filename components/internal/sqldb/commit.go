@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+
+	"github.com/jobrun/jobrun/components"
 )
 
 // sharedLoad is the one transaction in which a run that ends writes all its tables in a database.
@@ -67,12 +69,54 @@ func (l *sharedLoad) ensure(ctx context.Context, o *Output, spare bool) error {
 	return nil
 }
 
+// Transaction returns a value that is the same for the outputs which commit together, or nil if it would do no harm
+// to commit their rows again. With Ticket and Resolve, it lets the executor make them exactly-once.
+func (o *Output) Transaction() any {
+	if o.destination.Stream || !o.destination.Adds() {
+		return nil
+	}
+	return o.load
+}
+
+// Ticket readies the commit, and returns what Resolve needs to find out about it, or nil if it could not.
+func (o *Output) Ticket(ctx context.Context) (ticket []byte, err error) {
+	err = o.finishLoad(ctx, func(t Transaction) error {
+		ticket, err = t.Prepare(ctx)
+		return err
+	})
+	return ticket, err
+}
+
+// Resolve reports whether the transaction of an earlier run has committed. It comes before Open.
+func (o *Output) Resolve(ctx context.Context, run *components.Run, ticket []byte) (committed bool, err error) {
+	err = run.Borrow(ctx, func(borrowed components.Conn) error {
+		ctx, cancel := context.WithTimeout(ctx, o.db.Connection().Settings().ResponseTimeout)
+		defer cancel()
+		committed, err = o.db.Resolve(ctx, borrowed.(Session), ticket)
+		return err
+	})
+	if errors.Is(err, ErrCannotTell) {
+		run.Log.Warn("the last run ended at its commit, whose rows are now written again, perhaps for the second time", "error", err)
+		return false, nil
+	}
+	return committed, err
+}
+
 // Publish commits, for this output and the others to its database. If the answer is lost,
 // the next call asks the server, and writes the rows again if they were not committed.
 func (o *Output) Publish(ctx context.Context) error {
 	if o.destination.Stream {
 		return nil
 	}
+	return o.finishLoad(ctx, func(t Transaction) error {
+		err := t.Commit(ctx)
+		o.load.committed = err == nil
+		return err
+	})
+}
+
+// finishLoad takes a step towards the commit, unless that turns out to have happened.
+func (o *Output) finishLoad(ctx context.Context, step func(Transaction) error) error {
 	l := o.load
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -84,10 +128,11 @@ func (o *Output) Publish(ctx context.Context) error {
 		err = l.checkRefilled()
 	}
 	if err == nil && !l.committed {
-		err = l.open.Commit(ctx)
-		l.committed = err == nil
+		err = step(l.open)
 	}
-	l.drop(err)
+	if err != nil || l.committed {
+		l.drop(err)
+	}
 	switch {
 	case err == nil:
 		return nil

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/apache/arrow/go/v15/arrow"
@@ -26,6 +27,8 @@ type Database interface {
 	// Reader has the server check a query.
 	Reader(ctx context.Context, session Session, request Request) (Reader, Shape, error)
 	Target(to *Destination) Target
+	// Resolve is [Transaction.Committed] for a transaction of an earlier run, of which only the ticket is left.
+	Resolve(ctx context.Context, session Session, ticket []byte) (bool, error)
 }
 
 // Identity returns that of a server's connection. It holds any password of the URLs.
@@ -147,6 +150,11 @@ func (d *Destination) ClosesMissing() bool { return d.history != nil && d.histor
 // RunsSQL reports whether the user's own statements are part of the load.
 func (d *Destination) RunsSQL() bool { return d.output.before != nil || d.output.after != nil }
 
+// Adds reports whether a run's transaction would double rows, or the effect of the user's SQL, if it were done twice.
+func (d *Destination) Adds() bool {
+	return slices.ContainsFunc(d.Together(), func(d *Destination) bool { return d.Mode == Insert || d.RunsSQL() })
+}
+
 // Together returns the destinations that share this one's transaction, with itself.
 func (d *Destination) Together() (all []*Destination) {
 	if d.Stream {
@@ -208,6 +216,9 @@ type Referrer struct {
 type Transaction interface {
 	// Exec runs all of the statements or none.
 	Exec(ctx context.Context, statements ...Query) error
+	// Prepare does all that can be done before the commit of a run that ends. It returns a ticket by which a later run
+	// can find out what became of the transaction, or nil if the database could not tell.
+	Prepare(ctx context.Context) (ticket []byte, err error)
 	Commit(ctx context.Context) error
 	// InDoubt reports whether Commit failed in a way that leaves the outcome open.
 	InDoubt() bool

@@ -3,6 +3,7 @@ package sqldb_test
 import (
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"net"
 	"slices"
@@ -12,6 +13,9 @@ import (
 	"time"
 
 	"github.com/jobrun/jobrun/components"
+	"github.com/jobrun/jobrun/components/mysql"
+	"github.com/jobrun/jobrun/components/postgres"
+	"github.com/jobrun/jobrun/components/sqlite"
 	"github.com/jobrun/jobrun/internal/must"
 )
 
@@ -299,4 +303,55 @@ func cutAt(t *testing.T, server, word string, reaches bool) (address string, cou
 		}
 	}()
 	return listener.Addr().String(), count
+}
+
+// The outputs of this test end the run just before or just after their commit, as a kill would.
+type (
+	dyingMySQL struct {
+		mysql.Output
+		death
+	}
+	dyingPostgres struct {
+		postgres.Output
+		death
+	}
+	dyingSQLite struct {
+		sqlite.Output
+		death
+	}
+	death struct{ when string }
+)
+
+func (d *dyingMySQL) Publish(ctx context.Context) error    { return d.around(ctx, &d.Output) }
+func (d *dyingPostgres) Publish(ctx context.Context) error { return d.around(ctx, &d.Output) }
+func (d *dyingSQLite) Publish(ctx context.Context) error   { return d.around(ctx, &d.Output) }
+
+func (d death) around(ctx context.Context, output components.Publisher) error {
+	if d.when != "before" {
+		if err := output.Publish(ctx); err != nil || d.when == "never" {
+			return err
+		}
+	}
+	return errors.New("died")
+}
+
+func endsAtCommit(b *bed) {
+	b.sql("CREATE TABLE source (id int); CREATE TABLE t (id int)")
+	run := func(output, when string) error {
+		b.extra = []components.Type{{Name: "dying", New: func() components.Component {
+			return map[string]components.Component{
+				"mysql": &dyingMySQL{death: death{when}}, "postgres": &dyingPostgres{death: death{when}}, "sqlite": &dyingSQLite{death: death{when}},
+			}[b.kind]
+		}}}
+		return b.run("in: {type: DB_input, connection: db, query: SELECT id FROM source, incremental: id}",
+			output+": {type: dying, from: in, connection: db, table: t}", "copy: {type: file_output, from: in, path: copy.csv}")
+	}
+	for id, when := range []string{"after", "before", "after", "after", "before", "before"} {
+		b.sql(fmt.Sprintf("INSERT INTO source VALUES (%d)", id))
+		b.fail(run("out", when), "died")
+	}
+	b.fail(run("renamed", "never"), "--reset out")
+	b.succeed(run("out", "never"))
+	b.sql("SELECT id FROM t ORDER BY id", "0", "1", "2", "3", "4", "5")
+	b.equal(b.lines("copy.csv"), "id", "0", "1", "2", "3", "4", "5")
 }
