@@ -112,6 +112,7 @@ type rig struct {
 	bus     *testserver.NATS
 	js      jetstream.JetStream
 	db      *testserver.Postgres
+	maria   *testserver.MySQL
 	mq      *testserver.ActiveMQ // nil unless the source is jms or openwire
 	ftl     *eftl.StandIn        // nil unless the source is eftl
 	proxies []*componenttest.Proxy
@@ -119,16 +120,17 @@ type rig struct {
 
 // crashServers are those that take too long to start for each rig.
 type crashServers struct {
-	db   *testserver.Postgres
-	mq   *testserver.ActiveMQ
-	rigs int
+	db    *testserver.Postgres
+	maria *testserver.MySQL
+	mq    *testserver.ActiveMQ
+	rigs  int
 }
 
 func (s *crashServers) newRig(t *testing.T, source crashSource, keyed bool) *rig {
 	s.rigs++
 	r := &rig{
 		workspace: newWorkspace(t), t: t, name: fmt.Sprint("rig", s.rigs), source: source,
-		branches: statelessBranches, sides: []string{"a"}, bus: testserver.StartNATS(t), db: s.db,
+		branches: statelessBranches, sides: []string{"a"}, bus: testserver.StartNATS(t), db: s.db, maria: s.maria,
 	}
 	if r.js = r.bus.JetStream(); keyed {
 		r.branches, r.sides = keyedBranches, []string{"a", "b"}
@@ -153,6 +155,9 @@ func (s *crashServers) newRig(t *testing.T, source crashSource, keyed bool) *rig
 	}
 	for _, branch := range r.branches {
 		job += strings.NewReplacer("BRANCH", branch.name, "KEYS", branch.keys).Replace("  BRANCH: " + branch.step + crashOutputs)
+	}
+	if !keyed {
+		job += r.databaseOutputs()
 	}
 	if r.mq != nil {
 		job += "  plain_queue: {type: jms_output, from: plain, connection: mq, queue: RIG.out}\n"
@@ -282,6 +287,9 @@ func (r *rig) outputs() map[string][]string {
 		for _, message := range r.bus.Stored(name) {
 			all[name+" stream"] = append(all[name+" stream"], string(message.Data))
 		}
+	}
+	if len(r.sides) == 1 {
+		r.readDatabases(all)
 	}
 	if r.mq != nil {
 		all["plain queue"] = r.mq.Client().Drain(r.t, r.name+".out")

@@ -49,7 +49,7 @@ func (s *crashServers) newTrial(t *testing.T, source crashSource, keyed bool, ta
 
 // eachJob runs a test for the stateless and the keyed job behind each source that is chosen.
 func eachJob(t *testing.T, chosen func(name string) bool, test func(*trial)) {
-	servers, tally := &crashServers{db: testserver.StartPostgres(t, nil)}, map[string]int{}
+	servers, tally := &crashServers{db: testserver.StartPostgres(t, nil), maria: testserver.StartMariaDB(t, nil)}, map[string]int{}
 	for _, source := range crashSources {
 		for _, shape := range []string{"stateless", "keyed"} {
 			if name := source.name + "-" + shape; chosen(name) && (source.exact || shape == "stateless") {
