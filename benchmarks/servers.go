@@ -34,6 +34,7 @@ func serverWorkloads() []workload {
 		{name: "eftl", rows: 1_000_000, prepare: eftlReceivers, comparisons: []comparison{beside("vendor", cpu), beside("vendor", wall)}},
 		{name: "rendezvous", rows: 2_000_000, prepare: rendezvousReceivers},
 		{name: "postgres", rows: 1_000_000, prepare: postgresLoaders, comparisons: []comparison{beside("psql", wall)}},
+		mysqlWorkload,
 	}
 }
 
