@@ -9,7 +9,7 @@ import (
 )
 
 // mysqlWorkload may take up to 1.2 times as long as the client.
-var mysqlWorkload = workload{name: "mysql", rows: 1_000_000, prepare: mysqlLoaders, targets: []target{ahead("LOAD DATA", wall, 1/1.2)}}
+var mysqlWorkload = workload{name: "mysql", rows: 1_000_000, prepare: mysqlLoaders, targets: []target{ahead("LOAD DATA", wall, 0.83)}}
 
 // mysqlLoaders load a file of orders into MariaDB. The time stays text, since the server does not read its zone.
 func mysqlLoaders(r *rig, rows int) []contender {

@@ -94,7 +94,7 @@ func (o *Output) checkLookups(p *components.Plan, all []*components.Plan) {
 		for _, user := range all {
 			if slices.Contains(linkedSources(user.Component), reader.Name) && !p.Ancestors()[user] {
 				p.Fault("table", "%s looks rows up in this table through %s, which reads it before this run's rows are committed, "+
-					"so the new ones would not be found; load the table in an earlier job or subjob, or feed this output from behind %[1]s "+
+					"so the new ones would not be found; load the table in an earlier subjob, or feed this output from behind %[1]s "+
 					"if that is meant to see only the earlier rows", user.Name, reader.Name)
 			}
 		}
