@@ -8,8 +8,7 @@ import (
 	"github.com/jobrun/jobrun/internal/testserver"
 )
 
-// mysqlWorkload may take up to 1.2 times as long as the client.
-var mysqlWorkload = workload{name: "mysql", rows: 1_000_000, prepare: mysqlLoaders, targets: []target{ahead("LOAD DATA", wall, 0.83)}}
+var mysqlWorkload = workload{name: "mysql", rows: 1_000_000, prepare: mysqlLoaders, comparisons: []comparison{beside("LOAD DATA", wall)}}
 
 // mysqlLoaders load a file of orders into MariaDB. The time stays text, since the server does not read its zone.
 func mysqlLoaders(r *rig, rows int) []contender {

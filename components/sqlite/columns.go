@@ -40,7 +40,7 @@ func affinityOf(declaration string) affinity {
 		return text
 	case has("BLOB") || declaration == "" || declaration == "ANY":
 		return none
-	case has("REAL", "FLOA", "DOUB"):
+	case has("REAL", "FLOA", "DOUB"): //nolint:misspell // SQLite looks for just these letters.
 		return float
 	}
 	return numeric

@@ -240,5 +240,6 @@ func (*refusals) AppendID(dst []byte, _ int) []byte { return dst }
 
 // mayLoadAhead is true for an output that has the transaction to itself, and takes no lock that an input could wait for.
 func (o *Output) mayLoadAhead() bool {
-	return len(o.load.outputs) == 1 && (o.Mode == Insert || o.Mode == Replace) && o.before == nil && !(o.destination.syntax.OneWriter && o.isRead)
+	blocksInputs := o.before != nil || o.destination.syntax.OneWriter && o.isRead
+	return len(o.load.outputs) == 1 && (o.Mode == Insert || o.Mode == Replace) && !blocksInputs
 }

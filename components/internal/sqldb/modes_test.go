@@ -194,7 +194,7 @@ func refusedRows(b *bed) {
 	b.sql("SELECT id, age FROM t WHERE id > 3 ORDER BY id", "4|1", "7|1")
 	b.rejected("2", "3", "4", "5")
 	b.fail(b.write("table: none", idAndName), "create_table")
-	b.fail(b.write("table: t", "nmae: string"), `did you mean "name"`)
+	b.fail(b.write("table: t", "namex: string"), `did you mean "name"`)
 }
 
 func relatedTables(b *bed) {
