@@ -73,7 +73,7 @@ func (j *Job) checkSubjobs() error {
 		j.graph.Nodes = append(j.graph.Nodes, node)
 		err := j.checkSubjob(outline, node)
 		if found, ok := errors.AsType[Faults](err); ok {
-			faults = append(faults, slices.DeleteFunc(found, func(f Fault) bool { return f.Unchecked || f.InData || slices.Contains(faults, f) })...)
+			faults = append(faults, slices.DeleteFunc(slices.Clone(found), func(f Fault) bool { return f.Unchecked || f.InData || slices.Contains(faults, f) })...)
 		} else if err != nil {
 			return named(outline.Name, err)
 		}
