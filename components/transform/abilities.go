@@ -8,7 +8,6 @@ import (
 	"github.com/jobrun/jobrun/components/cluster"
 	"github.com/jobrun/jobrun/components/distribute"
 	"github.com/jobrun/jobrun/components/dryrun"
-	"github.com/jobrun/jobrun/executor/jobfile"
 )
 
 var (
@@ -40,7 +39,6 @@ var (
 	_ dryrun.Rereader        = (*Generate)(nil)
 	_ components.Tuner       = (*Throttle)(nil)
 	_ components.Tuner       = (*Filter)(nil)
-	_ jobfile.Filterer       = (*Filter)(nil)
 	_ components.Tuner       = (*Map)(nil)
 	_ components.Tuner       = (*Discard)(nil)
 	_ dryrun.Sink            = (*Discard)(nil)
