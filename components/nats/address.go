@@ -53,8 +53,8 @@ type texts struct {
 
 func (t texts) varies() bool { return t.offsets != nil }
 
-func (t texts) at(row int32) string {
-	if !t.varies() {
+func (t *texts) at(row int32) string {
+	if t.offsets == nil {
 		return t.data
 	}
 	return t.data[t.offsets[row]:t.offsets[row+1]]
@@ -138,8 +138,8 @@ const (
 )
 
 func (a *addressed) headerSize(row int32) (size int) {
-	for i, values := range a.values {
-		if value := values.at(row); value != "" {
+	for i := range a.values {
+		if value := a.values[i].at(row); value != "" {
 			size += len(a.headers[i].Key) + headerLineSize + len(value)
 		}
 	}
@@ -156,8 +156,8 @@ func (a *addressed) message(row int32, reply, id string, body []byte) *nats.Msg 
 		a.msg.Header = nats.Header{}
 	}
 	a.slots = slices.Grow(a.slots[:0], len(a.values)+1)[:len(a.values)+1]
-	for i, values := range a.values {
-		a.setHeader(i, a.headers[i].Key, values.at(row))
+	for i := range a.values {
+		a.setHeader(i, a.headers[i].Key, a.values[i].at(row))
 	}
 	if id != "" {
 		a.setHeader(len(a.values), nats.MsgIdHdr, id)
