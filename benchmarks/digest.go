@@ -110,7 +110,8 @@ func (d *digest) addCSV(in io.Reader) error {
 	reader.ReuseRecord = true
 	for err == nil {
 		var cells []string
-		if cells, err = reader.Read(); err == nil {
+		cells, err = reader.Read()
+		if err == nil {
 			var sum uint64
 			for i, text := range cells {
 				sum += textCell(header[i], text)

@@ -94,7 +94,8 @@ func checkpointContenders(r *rig, rows int) []contender {
 	bars := func(name string, durable, singleCopy bool) contender {
 		return contender{name: name, output: closedWindows, run: func(dir string) sample {
 			consumer := ""
-			if runs++; durable {
+			runs++
+			if durable {
 				consumer = fmt.Sprint("bars", runs)
 			}
 			s, _ := r.job(dir, r.workloadFile("checkpoint.yaml"), rows,

@@ -96,7 +96,8 @@ func (r *rig) locate() error {
 	r.root = filepath.Dir(strings.TrimSpace(string(module)))
 	for _, path := range []*string{&r.scratch, &r.jobrun, &r.eftl} {
 		if *path != "" {
-			if *path, err = filepath.Abs(*path); err != nil {
+			*path, err = filepath.Abs(*path)
+			if err != nil {
 				return err
 			}
 		}

@@ -131,7 +131,8 @@ func (r *rig) receive(dir, job, url string, rows int) sample {
 			Qty   int
 			Venue string
 		}
-		if r.must(json.Unmarshal(text, &order)); order.Qty >= 100 && order.Venue != "DARK" {
+		r.must(json.Unmarshal(text, &order))
+		if order.Qty >= 100 && order.Venue != "DARK" {
 			want += int64((rows - i + distinctOrders - 1) / distinctOrders)
 		}
 	}

@@ -177,7 +177,8 @@ func widthWorkload(prefixes []string) (workload, error) {
 	}}
 	for _, c := range cases {
 		for _, t := range c.comparisons {
-			if t.of, t.to = c.name, c.base; t.of != t.to {
+			t.of, t.to = c.name, c.base
+			if t.of != t.to {
 				w.comparisons = append(w.comparisons, t)
 			}
 		}

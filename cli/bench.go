@@ -109,7 +109,8 @@ func (f *benchFlags) complete(a *app, cmd *cobra.Command, hasJob bool) (err erro
 	case given("tolerance") && f.baseline == "":
 		return errors.New("--tolerance needs --baseline")
 	}
-	if f.Job, err = f.options(a); f.Live {
+	f.Job, err = f.options(a)
+	if f.Live {
 		f.Job.StateDir = f.dir
 	}
 	if f.Live && !given("warmup") {
@@ -156,7 +157,8 @@ func (a *app) bench(ctx context.Context, job []string, flags *benchFlags) (err e
 	}
 	var baseline *bench.Result
 	if flags.baseline != "" {
-		if baseline, err = bench.ReadResult(flags.baseline); err != nil {
+		baseline, err = bench.ReadResult(flags.baseline)
+		if err != nil {
 			return fmt.Errorf("--baseline: %w", err)
 		}
 	}
@@ -211,7 +213,8 @@ func (a *app) measure(ctx context.Context, job []string, flags *benchFlags) (res
 		}
 	}
 	result, err = b.Measure(ctx, progress)
-	if pprof.StopCPUProfile(); err != nil {
+	pprof.StopCPUProfile()
+	if err != nil {
 		return nil, err
 	}
 	if flags.heapProfile != "" {

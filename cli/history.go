@@ -36,7 +36,8 @@ func (a *app) historyCommand() *cobra.Command {
 			if err != nil {
 				return exitError{executor.ExitFailed, err}
 			}
-			switch lines = lines[len(lines)-int(min(last, uint(len(lines)))):]; {
+			lines = lines[len(lines)-int(min(last, uint(len(lines)))):]
+			switch {
 			case asJSON:
 				_, err = a.stdout.Write(slices.Concat(lines...))
 			case len(lines) == 0:
@@ -68,7 +69,8 @@ func printHistory(w io.Writer, lines [][]byte) error {
 			case jobfile.Source:
 				read += c.RowsIn
 			case jobfile.Sink:
-				if written += c.RowsOut; c.RowsOut > 0 && c.Committed != nil && !*c.Committed {
+				written += c.RowsOut
+				if c.RowsOut > 0 && c.Committed != nil && !*c.Committed {
 					unsure = "up to "
 				}
 			}

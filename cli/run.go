@@ -170,7 +170,8 @@ func (r *watchedRun) end(report *executor.Report, err error) error {
 	}
 	writeErr := writeReport(r.flags.report, report)
 	// The metrics belong to the run that holds the lock.
-	if r.metrics.End(report); r.flags.metricsFile != "" && report.ExitCode != executor.ExitLocked {
+	r.metrics.End(report)
+	if r.flags.metricsFile != "" && report.ExitCode != executor.ExitLocked {
 		writeErr = errors.Join(writeErr, r.metrics.WriteFile(r.flags.metricsFile))
 	}
 	code := report.ExitCode

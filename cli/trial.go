@@ -91,7 +91,8 @@ func printSample(w io.Writer, sample trial.Sample) {
 	line := func(cell func(column int) string) {
 		cells := make([]string, sample.Rows.NumCols())
 		for i := range cells {
-			if cells[i] = watch.Printable(cell(i)); len([]rune(cells[i])) > widestCell {
+			cells[i] = watch.Printable(cell(i))
+			if len([]rune(cells[i])) > widestCell {
 				cells[i] = fmt.Sprintf("%.*s...", widestCell-3, cells[i])
 			}
 		}
@@ -103,7 +104,8 @@ func printSample(w io.Writer, sample trial.Sample) {
 	for row := range int(sample.Rows.NumRows()) {
 		line(func(i int) string { return trial.Cell(sample.Rows.Column(i), row) })
 	}
-	if table.Flush(); sample.Rows.NumRows() == 0 {
+	table.Flush()
+	if sample.Rows.NumRows() == 0 {
 		fmt.Fprintln(w, "  (no rows)")
 	}
 }

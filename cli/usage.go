@@ -70,7 +70,8 @@ func explainFlag(cmd *cobra.Command, err error) error {
 	if letters, _, _ := strings.Cut(unknown.GetSpecifiedShortnames(), "="); letters != "" {
 		name = "-" + letters
 	}
-	if err = schema.Unknown("flag", name, names); cmd.Name() == "spark" {
+	err = schema.Unknown("flag", name, names)
+	if cmd.Name() == "spark" {
 		err = fmt.Errorf("%w (flags for spark-submit go after --)", err)
 	}
 	return refuseUsage(cmd, err)

@@ -48,7 +48,8 @@ func (p Param) inExpression() expr.Param {
 // Compile checks the expression against the columns. It reports any fault to p and returns false.
 func (e *Expr) Compile(p *Plan, columns *arrow.Schema) bool {
 	var err error
-	if e.compiled, err = expr.Compile(e.Text, p.Scope(columns)); err != nil {
+	e.compiled, err = expr.Compile(e.Text, p.Scope(columns))
+	if err != nil {
 		e.Fault(p, err)
 	}
 	return err == nil

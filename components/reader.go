@@ -115,7 +115,8 @@ func (r *Reader[M]) PlanReader(p *Plan, in *Input, newDecoder func(Target) (Deco
 	r.target, r.newDecoder = in.Target(p), newDecoder
 	r.metadata = PlanMetadata(p, in, item)
 	var err error
-	if r.decoder, err = newDecoder(r.target); err != nil {
+	r.decoder, err = newDecoder(r.target)
+	if err != nil {
 		p.Fault("schema", "%w", err)
 	}
 }

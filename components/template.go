@@ -31,7 +31,8 @@ type Template struct {
 // {{part}} does in a path. It reports any fault to p and returns false.
 func (t *Template) Compile(p *Plan, variables ...string) bool {
 	var err error
-	if t.parts, err = expr.CompileTemplate(t.Text, p.Scope(p.Input), variables...); err != nil {
+	t.parts, err = expr.CompileTemplate(t.Text, p.Scope(p.Input), variables...)
+	if err != nil {
 		(&Expr{Text: t.Text, At: t.At}).Fault(p, err)
 	}
 	return err == nil

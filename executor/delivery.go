@@ -93,7 +93,8 @@ func (p *piece) attempt() error {
 	p.held = nil
 	if !sent {
 		var err error
-		if borrowed, err = server.borrow(ctx, p.task.visits[p.node.index].executor); err != nil {
+		borrowed, err = server.borrow(ctx, p.task.visits[p.node.index].executor)
+		if err != nil {
 			return err
 		}
 	}

@@ -93,7 +93,8 @@ func (j *journal) add(tasks []*task) error {
 		saver, ok := n.Component.(components.Saver)
 		if ok && n.env.Checkpoints && slices.ContainsFunc(tasks, func(t *task) bool { return t.source == n }) {
 			var err error
-			if record.Saved[n.Name], err = saver.Save(); err != nil {
+			record.Saved[n.Name], err = saver.Save()
+			if err != nil {
 				return named(n.Name, err)
 			}
 		}
@@ -107,7 +108,8 @@ func (j *journal) add(tasks []*task) error {
 	}
 	if onlyTicks && len(record.Saved) == 0 {
 		const idleTicks = 3000 // ten minutes of them
-		if j.ticks = record.Events; len(j.ticks) > idleTicks {
+		j.ticks = record.Events
+		if len(j.ticks) > idleTicks {
 			j.backlog.Add(1)
 		}
 	} else if err := j.write(record); err != nil {

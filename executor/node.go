@@ -80,7 +80,8 @@ func (r *run) buildNodes() {
 		for _, input := range declared.Inputs {
 			to := n
 			if input.Aside() {
-				if to = receivers[input.Key]; to == nil {
+				to = receivers[input.Key]
+				if to == nil {
 					to = &node{Node: declared, run: r, log: n.log, receiver: declared.Component.(components.Receiver), received: make(chan struct{})}
 					receivers[input.Key], all = to, append(all, to)
 				}

@@ -75,7 +75,8 @@ func (f *flow) flushPaced(n *node) {
 	for more := true; (more || len(parts) > 0) && f.run.ctx.Err() == nil; {
 		f.inTurn(n, func(out *components.Output) (err error) {
 			if len(parts) == 0 {
-				if more, err = n.step.Flush(out); err != nil || rows == 0 {
+				more, err = n.step.Flush(out)
+				if err != nil || rows == 0 {
 					return err
 				}
 				parts = cutOutput(*out, rows)

@@ -182,10 +182,12 @@ func (r *run) report() *Report {
 		Checkpoints: r.checkpoints.written.Load(),
 		Components:  map[string]ComponentReport{}, Connections: map[string]ConnectionReport{},
 	}
-	if report.Began = r.opened.Load(); report.Began {
+	report.Began = r.opened.Load()
+	if report.Began {
 		report.Status = StatusRunning
 	}
-	if report.StoredRejects = r.storedRejects.Load(); report.StoredRejects > 0 {
+	report.StoredRejects = r.storedRejects.Load()
+	if report.StoredRejects > 0 {
 		report.RejectsFile = r.folder.RejectsPath()
 	}
 	for _, n := range r.nodes {

@@ -86,7 +86,8 @@ func newRun(ctx context.Context, job *Job, stateDir string) *run {
 		r.copies.Partitions = r.graph.Coordinator.Partitions()
 	}
 	var err error
-	if r.folder, err = state.Locate(stateDir, r.graph.Name); err != nil {
+	r.folder, err = state.Locate(stateDir, r.graph.Name)
+	if err != nil {
 		r.fail(err)
 	}
 	return r
@@ -131,7 +132,8 @@ func (r *run) toEnd() (*Report, error) {
 	if historyErr == nil {
 		historyErr = endRun(report.Line())
 	}
-	if historyErr = errors.Join(historyErr, unlock()); historyErr != nil {
+	historyErr = errors.Join(historyErr, unlock())
+	if historyErr != nil {
 		r.log.Warn("cannot add this run to the history", "error", historyErr)
 	}
 	return report, err

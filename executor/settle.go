@@ -46,7 +46,8 @@ func (f *flow) settle(tasks []*task) error {
 	var rejects []byte
 	for _, t := range tasks {
 		var err error
-		if rejects, err = t.setAside(rejects); err != nil {
+		rejects, err = t.setAside(rejects)
+		if err != nil {
 			return err
 		}
 		if t.chunk.Done != nil {

@@ -65,7 +65,8 @@ func AppendJSONString(dst, text []byte) []byte {
 	dst = append(dst, '"')
 	for {
 		n := JSONPlainLength(text)
-		if dst = append(dst, text[:n]...); n == len(text) {
+		dst = append(dst, text[:n]...)
+		if n == len(text) {
 			return append(dst, '"')
 		}
 		c := text[n]

@@ -255,12 +255,14 @@ func AppendDouble(dst []byte, f float64, bits int) []byte {
 	case size != 0 && size < 1e-6 || size >= 1e21:
 		var buffer [32]byte
 		digits, exponent, _ := bytes.Cut(strconv.AppendFloat(buffer[:0], f, 'e', -1, bits), []byte{'e'})
-		if dst = append(dst, digits...); bytes.IndexByte(digits, '.') < 0 {
+		dst = append(dst, digits...)
+		if bytes.IndexByte(digits, '.') < 0 {
 			dst = append(dst, ".0"...)
 		}
 		return append(append(dst, 'e'), exponent...)
 	}
-	if dst = strconv.AppendFloat(dst, f, 'f', -1, bits); size == math.Trunc(size) {
+	dst = strconv.AppendFloat(dst, f, 'f', -1, bits)
+	if size == math.Trunc(size) {
 		dst = append(dst, ".0"...)
 	}
 	return dst
@@ -283,7 +285,8 @@ func AppendDecimal(dst []byte, n decimal128.Num, scale int) []byte {
 	if point <= 0 {
 		return append(appendPadded(append(dst, "0."...), 0, -point), digits...)
 	}
-	if dst = append(dst, digits[:point]...); scale > 0 {
+	dst = append(dst, digits[:point]...)
+	if scale > 0 {
 		dst = append(append(dst, '.'), digits[point:]...)
 	}
 	return dst

@@ -36,7 +36,8 @@ func newPart(letter byte, count int) patternPart {
 	part := patternPart{letter: letter, count: count, least: 1, most: 2}
 	switch letter {
 	case 'y', 'u':
-		if letter, part.least = 'y', 2; count != 2 {
+		letter, part.least = 'y', 2
+		if count != 2 {
 			part.least, part.most = 4, 4
 		}
 	case 'h':
@@ -46,7 +47,8 @@ func newPart(letter byte, count int) patternPart {
 	case 'S':
 		part.most = count
 	}
-	if part.field = strings.IndexByte(numberLetters, letter); part.field < 0 || letter == 'M' && count > 2 {
+	part.field = strings.IndexByte(numberLetters, letter)
+	if part.field < 0 || letter == 'M' && count > 2 {
 		part.most = 0
 	}
 	return part
@@ -85,7 +87,8 @@ func CompileDatePattern(pattern string) (*DatePattern, error) {
 		case quoted || !isLetter(c) && c != '[' && c != ']':
 			p.addLiteral(rest[:1])
 		default:
-			if n = len(rest) - len(strings.TrimLeft(rest, rest[:1])); n > longestRun(c) {
+			n = len(rest) - len(strings.TrimLeft(rest, rest[:1]))
+			if n > longestRun(c) {
 				return nil, fmt.Errorf("date pattern %q: %q is not supported; use yyyy, MM, dd, HH, hh, mm, ss, SSS, a, "+
 					"MMM, EEE, DDD or XXX, and put other letters in single quotes", pattern, rest[:n])
 			}
@@ -177,7 +180,8 @@ func (p *DatePattern) read(text []byte) (moment, bool) {
 	c.year, c.day, c.hour, c.minute, c.second, c.nanos = numbers[0], numbers[2], numbers[4], numbers[5], numbers[6], numbers[7]
 	if dayOfYear >= 0 {
 		year, month, day := time.Date(c.year, 1, dayOfYear, 0, 0, 0, 0, time.UTC).Date()
-		if c.month, c.day = int(month), day; year != c.year {
+		c.month, c.day = int(month), day
+		if year != c.year {
 			return moment{}, false
 		}
 	}
@@ -249,11 +253,13 @@ func (part *patternPart) append(dst []byte, t time.Time) []byte {
 	case 0:
 		return append(dst, part.literal...)
 	case 'y', 'u':
-		if n = t.Year(); part.count == 2 {
+		n = t.Year()
+		if part.count == 2 {
 			n %= 100
 		}
 	case 'M':
-		if n = int(t.Month()); part.count > 2 {
+		n = int(t.Month())
+		if part.count > 2 {
 			return part.appendName(dst, t.Month().String())
 		}
 	case 'E':

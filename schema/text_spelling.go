@@ -20,7 +20,8 @@ func (c *clock) moment() (moment, bool) {
 	hour := c.hour
 	if c.half != 0 {
 		ok = ok && hour <= 12
-		if hour %= 12; c.half == 'p' {
+		hour %= 12
+		if c.half == 'p' {
 			hour += 12
 		}
 	}

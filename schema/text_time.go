@@ -49,7 +49,8 @@ type TimeFormat struct {
 
 // NewTimeFormat returns the format with the given pattern, which may be empty.
 func NewTimeFormat(pattern string, zone *time.Location) (format TimeFormat, err error) {
-	if format.Zone = zone; pattern != "" {
+	format.Zone = zone
+	if pattern != "" {
 		format.Pattern, err = CompileDatePattern(pattern)
 	}
 	return format, err
@@ -101,7 +102,8 @@ func (f *TimeFormat) read(text []byte, kind string) (moment, error) {
 	order := f.Order
 	if f.Pattern != nil {
 		// One pattern serves all columns, so for those of the other type it only tells the order.
-		if order = f.Pattern.order; f.Pattern.timed == (kind == "timestamp") {
+		order = f.Pattern.order
+		if f.Pattern.timed == (kind == "timestamp") {
 			return moment{}, f.Pattern.mismatch(text)
 		}
 	}
@@ -175,7 +177,8 @@ func ISODate(text []byte) (days int32, ok bool) {
 
 // readISO reads 2024-01-31, with or without a time such as T10:15:00.123 and a zone such as Z or +01:00.
 func readISO(text []byte) (m moment, ok bool) {
-	if m.days, ok = ISODate(text); !ok || len(text) == 10 {
+	m.days, ok = ISODate(text)
+	if !ok || len(text) == 10 {
 		return m, ok
 	}
 	if len(text) < 19 || text[10] != 'T' && text[10] != ' ' || text[13] != ':' || text[16] != ':' {
@@ -239,7 +242,8 @@ func cutOffset(text []byte) (offset int, rest []byte, ok bool) {
 	case len(rest) >= 3 && rest[0] == ':':
 		minutes, rest = twoDigits(rest, 1), rest[3:]
 	}
-	if offset = hours*3600 + minutes*60; negative {
+	offset = hours*3600 + minutes*60
+	if negative {
 		offset = -offset
 	}
 	return offset, rest, hours <= 23 && uint(minutes) <= 59

@@ -61,7 +61,8 @@ func (c *child) stop(result *Result) error {
 		<-c.exited
 	}
 	state := c.cmd.ProcessState
-	if result.CPU = state.UserTime() + state.SystemTime(); !state.Success() {
+	result.CPU = state.UserTime() + state.SystemTime()
+	if !state.Success() {
 		return fmt.Errorf("the command ended with %s", state)
 	}
 	return nil

@@ -112,7 +112,8 @@ func (r *rig) driveCore(ctx context.Context, nc *nats.Conn) error {
 			if received < len(l.kept) && i-l.kept[received] >= underWay {
 				// Waiting for an eighth of them keeps this loop from waking for each message.
 				enough, _ := slices.BinarySearch(l.kept, i-underWay*7/8)
-				if received, err = out.awaitRows(ctx, enough); err != nil {
+				received, err = out.awaitRows(ctx, enough)
+				if err != nil {
 					return err
 				}
 			}
@@ -130,7 +131,8 @@ func (r *rig) driveCore(ctx context.Context, nc *nats.Conn) error {
 		return err
 	}
 	from, err := l.check(out.bodies)
-	if r.result.Ordered = slices.IsSorted(from); err != nil || r.Workload != Latency {
+	r.result.Ordered = slices.IsSorted(from)
+	if err != nil || r.Workload != Latency {
 		return err
 	}
 	delays := make([]time.Duration, len(from))

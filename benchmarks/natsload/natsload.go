@@ -93,7 +93,8 @@ func Run(ctx context.Context, options Options) (Result, error) {
 	}
 	defer r.server.WaitForShutdown()
 	defer r.server.Shutdown()
-	if r.server.Start(); !r.server.ReadyForConnections(patience) {
+	r.server.Start()
+	if !r.server.ReadyForConnections(patience) {
 		return Result{}, errors.New("the NATS server did not start")
 	}
 	nc, err := nats.Connect(r.server.ClientURL(), nats.NoReconnect(), nats.Timeout(patience))

@@ -81,9 +81,13 @@ func ForJob(ctx context.Context, path string, options Options) (*Bench, error) {
 		return nil, err
 	}
 	s := &subject{name: filepath.Base(path), path: path, options: options.Job}
-	if b.subjects = []*subject{s}; options.Live {
+	b.subjects = []*subject{s}
+	if options.Live {
 		s.name += ", live"
-	} else if s.dry, err = newDryRun(ctx, job.Graph(), options, b.scratch); err != nil {
+		return b, nil
+	}
+	s.dry, err = newDryRun(ctx, job.Graph(), options, b.scratch)
+	if err != nil {
 		return nil, errors.Join(err, b.Close())
 	}
 	return b, nil
@@ -193,7 +197,8 @@ func (b *Bench) runOnce(ctx context.Context, s *subject, settings settings) (_ *
 	case err != nil && !cut:
 		return nil, RunError{err}
 	}
-	if r.count(s); r.rows == 0 {
+	r.count(s)
+	if r.rows == 0 {
 		return nil, RunError{errors.New("the inputs gave no rows, so there is nothing to measure")}
 	}
 	return r, nil

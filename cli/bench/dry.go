@@ -72,11 +72,13 @@ func newDryRun(ctx context.Context, graph *executor.Graph, options Options, scra
 			if err != nil {
 				return nil, fmt.Errorf("--sample for %s: %w", node.Name, err)
 			}
-			if next = repeat(sample); table {
+			next = repeat(sample)
+			if table {
 				rows = sample.NumRows()
 			}
 		}
-		if d.tapes[node.Name], err = recordTape(ctx, filepath.Join(scratch, "tape"+strconv.Itoa(i)), f.Encoder, next, rows); err != nil {
+		d.tapes[node.Name], err = recordTape(ctx, filepath.Join(scratch, "tape"+strconv.Itoa(i)), f.Encoder, next, rows)
+		if err != nil {
 			return nil, fmt.Errorf("generating messages for %s: %w; give rows that suit it with --sample %[1]s=FILE", node.Name, err)
 		}
 	}
@@ -104,7 +106,8 @@ func (d *dryRun) load(path string, options executor.Options) (*executor.Job, err
 				return nil
 			}
 			f, err := newFeed(p)
-			if f.tape = d.tapes[p.Name]; err != nil || f.tape == nil {
+			f.tape = d.tapes[p.Name]
+			if err != nil || f.tape == nil {
 				p.Fault("", "the job has changed since its rows were generated")
 				return nil
 			}
@@ -193,7 +196,8 @@ type feed struct {
 func newFeed(planned *components.Plan) (*feed, error) {
 	f, spare := &feed{planned: planned}, *planned
 	if simulator, ok := planned.Component.(dryrun.Simulator); ok {
-		if f.Simulation, ok = simulator.Simulate(&spare); ok {
+		f.Simulation, ok = simulator.Simulate(&spare)
+		if ok {
 			return f, nil
 		}
 	}

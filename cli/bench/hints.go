@@ -62,14 +62,16 @@ func findHints(graph *executor.Graph) map[string]hint {
 // add takes the constant at an index among those of a comparison. Rule is the operator, if that is in a rule.
 func (h *hint) add(text, rule string, index int) {
 	if number, err := strconv.ParseFloat(text, 64); err == nil {
-		switch h.largest = max(h.largest, number); {
+		h.largest = max(h.largest, number)
+		switch {
 		case rule == ">", rule == ">=", rule == "between" && index == 0:
 			h.floor = max(h.floor, number)
 		case rule == "<", rule == "<=", rule == "between":
 			h.ceiling = number
 		}
 	}
-	if text = strings.Trim(text, `'"%`); rule == "=" || rule == "in" || rule == "like" {
+	text = strings.Trim(text, `'"%`)
+	if rule == "=" || rule == "in" || rule == "like" {
 		h.allowed = append(h.allowed, text)
 	} else if text != "" && !slices.Contains(h.texts, text) {
 		h.texts = append(h.texts, text)
@@ -78,7 +80,8 @@ func (h *hint) add(text, rule string, index int) {
 
 // expressionsIn returns the expressions among a component's settings, one after another.
 func expressionsIn(value reflect.Value) (texts string) {
-	switch value = reflect.Indirect(value); {
+	value = reflect.Indirect(value)
+	switch {
 	case !value.IsValid() || !value.CanInterface():
 	case value.Type() == reflect.TypeFor[components.Expr]():
 		return value.Interface().(components.Expr).Text + ";"

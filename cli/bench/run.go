@@ -40,7 +40,8 @@ func (r *run) confirmed(_ string, rows int, latency time.Duration) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.latencies.add(latency, int64(rows))
-	if r.lastConfirmed = now; r.firstRead.IsZero() {
+	r.lastConfirmed = now
+	if r.firstRead.IsZero() {
 		r.firstRead = now.Add(-latency)
 	}
 }
@@ -132,7 +133,8 @@ func (h *histogram) seconds(share float64) float64 {
 		total += rows
 	}
 	for i, rows := range h {
-		if sofar += rows; sofar > 0 && float64(sofar) >= share*float64(total) {
+		sofar += rows
+		if sofar > 0 && float64(sofar) >= share*float64(total) {
 			return math.Exp((float64(i)+0.5)/bucketsPerLog) / 1e9
 		}
 	}

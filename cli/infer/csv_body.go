@@ -8,6 +8,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 	"unicode/utf8"
 
 	"github.com/jobrun/jobrun/internal/codec/csv"
@@ -79,9 +80,11 @@ func notUTF8(line int) error {
 	return fmt.Errorf("line %d is not UTF-8; name the file's character set, as in --encoding windows-1252", line)
 }
 
-var footerWords = regexp.MustCompile(`(?i)^(#|[-=*_]{3}|\(?\d+ (rows?|records?|lines?)\b|\x1a$|t$|` +
-	`\W*((grand |sub)?totals?|sum|summe|gesamt|saldo|(closing|ending) balance|end|eof|trailer|trl|footer|` +
-	`(row |record )?count|rows|records|source|generated|exported|printed)\b)`)
+var footerWords = sync.OnceValue(func() *regexp.Regexp {
+	return regexp.MustCompile(`(?i)^(#|[-=*_]{3}|\(?\d+ (rows?|records?|lines?)\b|\x1a$|t$|` +
+		`\W*((grand |sub)?totals?|sum|summe|gesamt|saldo|(closing|ending) balance|end|eof|trailer|trl|footer|` +
+		`(row |record )?count|rows|records|source|generated|exported|printed)\b)`)
+})
 
 // mayBeFooter must be quick for a row. A line as wide as the rows must have its words where they have numbers or dates.
 func (b *body) mayBeFooter(record *csv.Record) bool {
@@ -93,7 +96,7 @@ func (b *body) mayBeFooter(record *csv.Record) bool {
 		return false
 	}
 	lone := b.width > 2 && !slices.ContainsFunc(record.Cells[1:], func(c csv.Cell) bool { return len(c.Text) > 0 })
-	return lone || len(b.footer) > 0 || footerWords.Match(first)
+	return lone || len(b.footer) > 0 || footerWords().Match(first)
 }
 
 // addHeld makes rows of the first n lines that were held back.
@@ -163,7 +166,7 @@ func (b *body) settleFooter() error {
 
 func (b *body) startsFooter(l line) bool {
 	switch {
-	case footerWords.MatchString(l.cell(0)):
+	case footerWords().MatchString(l.cell(0)):
 		return l.classes[0] == textClass || l.width() == 1
 	case l.fault != nil || l.isRow(b.columns):
 		return false

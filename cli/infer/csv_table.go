@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 
 	"github.com/jobrun/jobrun/internal/codec/csv"
 )
@@ -62,7 +63,7 @@ func (t *table) fits(l *line) bool { return l.fault == nil && l.width() == t.wid
 // findClasses looks at the later rows first, as the earlier ones may be a title or the header.
 func (t *table) findClasses() {
 	rows := slices.DeleteFunc(slices.Clone(t.lines), func(l line) bool { return !t.fits(&l) })
-	if len(rows) == 2 && footerWords.MatchString(rows[1].cell(0)) { // only the header and the totals have this width
+	if len(rows) == 2 && footerWords().MatchString(rows[1].cell(0)) { // only the header and the totals have this width
 		rows = slices.DeleteFunc(slices.Clone(t.lines), func(l line) bool { return l.fault != nil || l.number >= rows[1].number })
 	}
 	t.columns = make([]class, t.width)
@@ -248,11 +249,15 @@ func (t *table) resemblesRows(first *line) bool {
 	return false
 }
 
-var usualName = regexp.MustCompile(`(?i)(^|[^\pL])(id|key|code|value|type|title|label|text|description|comment|notes?|category|status|` +
-	`(first|last|user)?name|date|city|country|e?mail|address|url|question|col(umn)?|field)([^\pL]|$)|^[abx]$`)
+var usualName = sync.OnceValue(func() *regexp.Regexp {
+	return regexp.MustCompile(`(?i)(^|[^\pL])(id|key|code|value|type|title|label|text|description|comment|notes?|category|status|` +
+		`(first|last|user)?name|date|city|country|e?mail|address|url|question|col(umn)?|field)([^\pL]|$)|^[abx]$`)
+})
 
 // abbreviation is a value such as USA, whose letter case does not set it apart from Peru.
-var abbreviation = regexp.MustCompile(`^\p{Lu}{1,4}$`)
+var abbreviation = sync.OnceValue(func() *regexp.Regexp {
+	return regexp.MustCompile(`^\p{Lu}{1,4}$`)
+})
 
 // standsOut reports whether a line of text differs from the rows as names do: by a usual word, by
 // letter case or digits, or by not being among the few values that its column repeats.
@@ -268,8 +273,8 @@ func (t *table) standsOut(first *line) bool {
 				texts[row.cell(i)], filled, alike = true, filled+1, alike || styleOf(row.cell(i)) == styleOf(name)
 			}
 		}
-		alike = alike || abbreviation.MatchString(name)
-		if usualName.MatchString(name) || name != "" && filled >= enough && (!alike || len(texts)*2 <= filled) {
+		alike = alike || abbreviation().MatchString(name)
+		if usualName().MatchString(name) || name != "" && filled >= enough && (!alike || len(texts)*2 <= filled) {
 			return true
 		}
 		if name == "" && i == 0 || name != "" && filled > 0 && !alike {

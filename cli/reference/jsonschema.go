@@ -84,7 +84,8 @@ func objectSchema(fields []jobfile.Field) object {
 				property["default"] = json.RawMessage(field.Default)
 			}
 		}
-		if properties[field.Key] = property; field.Required {
+		properties[field.Key] = property
+		if field.Required {
 			required = append(required, field.Key)
 		}
 	}

@@ -31,7 +31,8 @@ func List(w io.Writer, types []components.Type) {
 func Help(w io.Writer, types []components.Type, name string) error {
 	var names []string
 	for _, t := range slices.Backward(types) {
-		if names = append(names, t.Name); t.Name == name || slices.Contains(t.Aliases, name) {
+		names = append(names, t.Name)
+		if t.Name == name || slices.Contains(t.Aliases, name) {
 			fmt.Fprintln(w, strings.Join(append([]string{t.Name}, t.Aliases...), ", also "))
 			writeWrapped(w, "  ", 2, t.Doc)
 			fmt.Fprintln(w)

@@ -97,7 +97,8 @@ func serve(ctx context.Context, options executor.Options, in io.Reader, out io.W
 	if err := decode(described, &s); err != nil {
 		return err
 	}
-	if options.StateDir, err = os.MkdirTemp("", "jobrun-served"); err != nil {
+	options.StateDir, err = os.MkdirTemp("", "jobrun-served")
+	if err != nil {
 		return err
 	}
 	defer os.RemoveAll(options.StateDir)
@@ -151,7 +152,8 @@ func (s *service) load(options executor.Options, in io.Reader, out io.Writer) (*
 		return nil, nil, err
 	}
 	graph := job.Graph()
-	if graph.Timeout, graph.MaxRejects = 0, nil; graph.RetryFor == nil { // the first two are about a whole run
+	graph.Timeout, graph.MaxRejects = 0, nil
+	if graph.RetryFor == nil { // the first two are about a whole run
 		graph.RetryFor = new(servedRetry)
 	}
 	return job, columns, nil
@@ -161,7 +163,8 @@ func (s *service) load(options executor.Options, in io.Reader, out io.Writer) (*
 func (s *service) choose(graph *executor.Graph) (runs map[string]bool, link *jobfile.Edge, err error) {
 	ends := graph.Nodes
 	if s.Output != "" {
-		if link, err = findPort(graph, s.Output); err != nil {
+		link, err = findPort(graph, s.Output)
+		if err != nil {
 			return nil, nil, err
 		}
 		ends = []*jobfile.Node{link.From}
@@ -230,7 +233,8 @@ func findPort(graph *executor.Graph, name string) (*jobfile.Edge, error) {
 			return n.Inputs[0], nil
 		}
 		for _, port := range append(slices.Clone(n.Plan.Ports), components.Port{Name: components.RejectPort}) {
-			if valid = append(valid, jobfile.PortName(n.Name, port.Name)); valid[len(valid)-1] == name {
+			valid = append(valid, jobfile.PortName(n.Name, port.Name))
+			if valid[len(valid)-1] == name {
 				return &jobfile.Edge{From: n, Port: port.Name}, nil
 			}
 		}

@@ -73,13 +73,15 @@ func Load(path string, options executor.Options, settings Settings) (*executor.J
 	if job.HasSubjobs() {
 		return nil, errors.New("a job with subjobs cannot run on Spark; run it with `jobrun run`, and have a command subjob start `jobrun spark`")
 	}
-	if d.plan, err = newPlan(job); err != nil {
+	d.plan, err = newPlan(job)
+	if err != nil {
 		return nil, err
 	}
 	if d.Staging == "" {
 		d.Staging = d.graph.Sources[0].Plan.Job.Dir
 	}
-	if d.Staging, err = filepath.Abs(d.Staging); err != nil {
+	d.Staging, err = filepath.Abs(d.Staging)
+	if err != nil {
 		return nil, err
 	}
 	for _, s := range d.stages {
@@ -133,7 +135,8 @@ func (d *driver) stage(ctx context.Context, run *components.Run) (rounds []int, 
 	for _, s := range d.stages {
 		m.Tasks[s.root.Name] = 1
 		if divider := d.dividers[s]; divider != nil {
-			if shares[s], err = divider.Divide(ctx, d.TaskSize); err != nil {
+			shares[s], err = divider.Divide(ctx, d.TaskSize)
+			if err != nil {
 				return nil, fmt.Errorf("%s: %w", s.root.Name, err)
 			}
 			m.Tasks[s.root.Name] = len(shares[s])

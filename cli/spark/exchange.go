@@ -86,7 +86,8 @@ func (s *frameSource) awaitBatch(ctx context.Context) (err error) {
 	case <-ctx.Done():
 		return context.Cause(ctx)
 	case f := <-s.next:
-		if s.next = nil; f.err != nil {
+		s.next = nil
+		if f.err != nil {
 			return f.err
 		}
 		if err := s.checkColumns(f.content); err != nil {

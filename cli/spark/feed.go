@@ -122,9 +122,13 @@ func (f *feed) merge(most int) (*merged, error) {
 		}
 		m.pick(c)
 		m.epoch, last, size = epoch(position), position, size+c.rowBytes
-		if c.row++; c.row == int(c.piece.Rows) {
+		c.row++
+		if c.row == int(c.piece.Rows) {
 			heap.Pop(&f.cursors)
-		} else if c.position = c.piece.positions.At(c.row); len(f.cursors) > 1 {
+			continue
+		}
+		c.position = c.piece.positions.At(c.row)
+		if len(f.cursors) > 1 {
 			heap.Fix(&f.cursors, 0)
 		}
 	}
@@ -143,7 +147,8 @@ func (f *feed) peek() (position []byte, opens bool) {
 
 func (f *feed) openNext() (err error) {
 	next := f.waiting[0]
-	if f.buffer, err = next.read(f.buffer); err != nil {
+	f.buffer, err = next.read(f.buffer)
+	if err != nil {
 		return err
 	}
 	piece, err := next.decode(f.buffer)
@@ -218,7 +223,8 @@ func (m *merged) pick(c *cursor) {
 		c.chunk, c.into = m, m.byChannel[c.piece.Channel]
 	}
 	p := c.into
-	if p.units = append(p.units, int32(len(m.units)-1)); len(p.runs) == 0 || p.runs[len(p.runs)-1].piece != c.piece {
+	p.units = append(p.units, int32(len(m.units)-1))
+	if len(p.runs) == 0 || p.runs[len(p.runs)-1].piece != c.piece {
 		p.runs = append(p.runs, run{spot: c.spot})
 	}
 	p.runs[len(p.runs)-1].rows++

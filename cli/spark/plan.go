@@ -218,7 +218,8 @@ func (p *plan) number(tasks map[string]int) (rounds []int) {
 	next, round := 0, -1
 	for _, s := range p.stages {
 		s.first, s.tasks = next, tasks[s.root.Name]
-		if next += s.tasks; s.tasks == 0 {
+		next += s.tasks
+		if s.tasks == 0 {
 			continue
 		}
 		if s.round != round {

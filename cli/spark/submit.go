@@ -85,7 +85,8 @@ func submit(ctx context.Context, run *components.Run, cmd *exec.Cmd) error {
 	// In a group of its own, Spark hears of Ctrl-C only from us, and its helpers can be ended with it.
 	cmd.Stdout, cmd.Stderr, cmd.SysProcAttr = log, log, &syscall.SysProcAttr{Setpgid: true}
 	cmd.Cancel, cmd.WaitDelay = func() error { return cmd.Process.Signal(syscall.SIGTERM) }, stopWithin
-	if err = cmd.Run(); err == nil {
+	err = cmd.Run()
+	if err == nil {
 		return nil
 	}
 	if cmd.Process != nil {

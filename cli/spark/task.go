@@ -43,15 +43,18 @@ type attempt struct {
 // once: the first attempt to rename its folder is the one that counts.
 func RunTask(ctx context.Context, dir string, task int, options executor.Options, in io.Reader, out io.Writer) (err error) {
 	a := &attempt{staging: staging(dir), task: task, sentTo: map[uint32]uint64{}, shuffled: bufio.NewWriterSize(out, 64<<10)}
-	if a.dir, err = os.MkdirTemp(dir, "attempt-"); err != nil {
+	a.dir, err = os.MkdirTemp(dir, "attempt-")
+	if err != nil {
 		return fmt.Errorf("every worker must see the staging folder, as the user who started the job: %w", err)
 	}
 	defer os.RemoveAll(a.dir)
-	if a.scratch, err = os.MkdirTemp("", "jobrun-task"); err == nil {
+	a.scratch, err = os.MkdirTemp("", "jobrun-task")
+	if err == nil {
 		defer os.RemoveAll(a.scratch)
 		err = a.run(ctx, options, in)
 	}
-	if err = errors.Join(err, a.closeFiles()); err == nil {
+	err = errors.Join(err, a.closeFiles())
+	if err == nil {
 		err = a.seal()
 	}
 	if errors.Is(err, errIncomplete) { // Spark has given this attempt up, and knows why
@@ -148,7 +151,8 @@ func (a *attempt) receive(in io.Reader, senders int) ([]*stored, error) {
 	var content []byte
 	var missing uint64
 	for tag := uint32(0); tag != tagEnd; {
-		switch tag, content, err = readFrame(in, content); {
+		tag, content, err = readFrame(in, content)
+		switch {
 		case err != nil:
 			return nil, errIncomplete
 		case len(content) == sealSize:
@@ -177,7 +181,8 @@ func (a *attempt) wire(p *plan, s *stage, runID string, pieces []*stored) (_ *ex
 			if err != nil {
 				return nil, nil, err
 			}
-			if share, err = divider.Share(described); err != nil {
+			share, err = divider.Share(described)
+			if err != nil {
 				return nil, nil, err
 			}
 			source = share

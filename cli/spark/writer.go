@@ -51,7 +51,8 @@ type openPiece struct {
 
 func newWriter(c *channel, start []byte, send func(int, []byte) error) *writer {
 	w := &writer{channel: c, send: send, positions: positioner{slices.Clone(start)}, previous: slices.Clone(start), open: make([]*openPiece, 1)}
-	if _, w.columns, w.piece = c.carried(); c.shuffleTo != nil {
+	_, w.columns, w.piece = c.carried()
+	if c.shuffleTo != nil {
 		w.open = make([]*openPiece, c.shuffleTo.tasks)
 	}
 	return w
@@ -81,7 +82,8 @@ func (w *writer) add(batch components.Batch) error {
 			w.combination = w.combiner.Combine()
 		}
 		rows, started, err := w.combination.Add(batch)
-		if w.combined += int64(batch.Len() - len(rows)); err != nil || len(rows) == 0 {
+		w.combined += int64(batch.Len() - len(rows))
+		if err != nil || len(rows) == 0 {
 			return err
 		}
 		batch, groups = batch.Take(rows, w.used), started
@@ -89,14 +91,16 @@ func (w *writer) add(batch components.Batch) error {
 	partitions := w.partitions(batch.Record)
 	for row, partition := range partitions {
 		position := w.positions.of(batch, row)
-		if w.repeats++; !bytes.Equal(position, w.previous) {
+		w.repeats++
+		if !bytes.Equal(position, w.previous) {
 			w.previous, w.repeats = append(w.previous[:0], position...), 0
 		}
 		if w.open[partition] == nil {
 			w.open[partition] = &openPiece{rows: schema.NewRecordBuilder(w.piece, len(partitions)/len(w.open))}
 		}
 		piece := w.open[partition]
-		if w.append(piece, batch, row, position); groups != nil {
+		w.append(piece, batch, row, position)
+		if groups != nil {
 			piece.groups = append(piece.groups, groups[row])
 		}
 	}
@@ -128,7 +132,8 @@ func (w *writer) partitions(record arrow.Record) []uint32 {
 func (w *writer) append(piece *openPiece, batch components.Batch, row int, position []byte) {
 	built, unit := piece.rows.Columns, batch.Unit(row)
 	positions, places := built[positionColumn], built[placeColumn]
-	if positions.Data = append(positions.Data, position...); w.shuffleTo != nil || w.combiner != nil {
+	positions.Data = append(positions.Data, position...)
+	if w.shuffleTo != nil || w.combiner != nil {
 		positions.Data = binary.BigEndian.AppendUint32(binary.BigEndian.AppendUint16(positions.Data, uint16(w.number)), w.repeats)
 	}
 	positions.EndText()

@@ -96,7 +96,8 @@ func (c *Capture) Stage(batch components.Batch, _ *components.Output) (component
 			}
 		}
 		before := c.seen
-		if c.seen += batch.Len(); before < c.Limit && c.seen >= c.Limit && c.Full != nil {
+		c.seen += batch.Len()
+		if before < c.Limit && c.seen >= c.Limit && c.Full != nil {
 			c.Full()
 		}
 		return nil

@@ -42,11 +42,13 @@ func (g *given) Read(context.Context, components.Limit) (components.Chunk, error
 
 // loadOnScratch loads a job whose state lives in a folder that cleanUp removes.
 func loadOnScratch(path string, options executor.Options) (job *executor.Job, cleanUp func(), err error) {
-	if options.StateDir, err = os.MkdirTemp("", "jobrun-trial"); err != nil {
+	options.StateDir, err = os.MkdirTemp("", "jobrun-trial")
+	if err != nil {
 		return nil, nil, err
 	}
 	cleanUp = func() { _ = os.RemoveAll(options.StateDir) }
-	if job, err = executor.Load(path, options); err != nil {
+	job, err = executor.Load(path, options)
+	if err != nil {
 		cleanUp()
 	}
 	return job, cleanUp, err

@@ -34,7 +34,8 @@ func (p *Progress) draw(text string, lines []string) error {
 	if len(p.drawn) > 0 {
 		text = fmt.Sprintf("\r\x1b[%dA\x1b[J", len(p.drawn)) + text
 	}
-	if p.drawn = lines; len(lines) > 0 {
+	p.drawn = lines
+	if len(lines) > 0 {
 		text += strings.Join(lines, "\n") + "\n"
 	}
 	_, err := io.WriteString(p.terminal, text)

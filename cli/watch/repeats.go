@@ -84,7 +84,8 @@ func (r *repeats) flush() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for _, fault := range r.faults {
-		if fault.timer.Stop(); fault.count > 0 {
+		fault.timer.Stop()
+		if fault.count > 0 {
 			fault.tell()
 		}
 	}

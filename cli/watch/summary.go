@@ -49,7 +49,8 @@ const (
 
 // line cuts text to the width, since a line that wraps would spoil the next redraw.
 func (s screen) line(color, text string) string {
-	if text = fmt.Sprintf("%.*s", s.width-1, Printable(text)); s.color && color != "" {
+	text = fmt.Sprintf("%.*s", s.width-1, Printable(text))
+	if s.color && color != "" {
 		return "\x1b[" + color + "m" + text + "\x1b[0m"
 	}
 	return text
@@ -68,7 +69,8 @@ func (s screen) table(rows [][]string, colors []string) []string {
 	for r, row := range rows {
 		text := fmt.Sprintf("%-*.*s", widths[0], widths[0], row[0])
 		for i, used := 1, widths[0]; i < len(row); i++ {
-			if used += 2 + widths[i]; used >= s.width {
+			used += 2 + widths[i]
+			if used >= s.width {
 				break
 			}
 			text += fmt.Sprintf("  %*s", widths[i], row[i])

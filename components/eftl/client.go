@@ -98,7 +98,8 @@ func (in *Input) connectAll(ctx context.Context) error {
 	for _, subscription := range in.client.subscriptions {
 		if err := in.subscribe(ctx, subscription); err != nil {
 			// A first attempt that fails has missed nothing.
-			if in.lose(); first {
+			in.lose()
+			if first {
 				in.client.lost = nil
 			}
 			return err
@@ -124,7 +125,8 @@ func (in *Input) connect(ctx context.Context) error {
 		options.Resume = c.lost
 	}
 	var url string
-	if c.conn, url, err = in.Connection.connect(ctx, logins, options); err != nil {
+	c.conn, url, err = in.Connection.connect(ctx, logins, options)
+	if err != nil {
 		in.reportFault("Connect", err)
 		return err
 	}

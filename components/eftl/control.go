@@ -96,7 +96,8 @@ func (in *Input) Receive(_ context.Context, batch components.Batch) (err error) 
 	}
 	m := &in.mailbox
 	m.update(func() {
-		if m.commands = append(m.commands, commands...); len(m.commands) > maxCommands {
+		m.commands = append(m.commands, commands...)
+		if len(m.commands) > maxCommands {
 			err = fmt.Errorf("more than %d commands from the control link are waiting; throttle it", maxCommands)
 		}
 	})
@@ -159,7 +160,8 @@ func (in *Input) subscriptionOf(next command) wire.Subscription {
 	if s.Durable == "" {
 		s.Type = ""
 	}
-	if s.Type = durableType(valueOr(next.field(durableTypeField), s.Type)); s.Type != wire.LastValue {
+	s.Type = durableType(valueOr(next.field(durableTypeField), s.Type))
+	if s.Type != wire.LastValue {
 		s.Key = ""
 	}
 	s.Key = valueOr(next.field(durableKeyField), s.Key)

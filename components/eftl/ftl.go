@@ -77,7 +77,8 @@ func (f *FTLInput) planFormat(p *components.Plan) *arrow.Schema {
 		p.Fault("message_format", "a predefined format needs format_name")
 	}
 	if f.Schema == nil && f.FormatName != "" {
-		if f.Schema = p.Job.Schemas[f.FormatName]; f.Schema == nil {
+		f.Schema = p.Job.Schemas[f.FormatName]
+		if f.Schema == nil {
 			p.Fault("format_name", "%w; eFTL cannot read the realm's formats, so list the fields under schemas or in schema",
 				schema.Unknown("schema", f.FormatName, slices.Sorted(maps.Keys(p.Job.Schemas))))
 		}

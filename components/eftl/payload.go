@@ -62,7 +62,8 @@ func appendPlain(dst, message []byte) []byte {
 			dst = append(dst, message[start:i+1]...)
 		case c == '{' && i > 0:
 			var length int
-			if dst, length = appendUnwrapped(dst, message[i:]); length > 0 {
+			dst, length = appendUnwrapped(dst, message[i:])
+			if length > 0 {
 				i += length - 1
 			} else {
 				dst = append(dst, c)

@@ -62,7 +62,8 @@ func (r *rowMaker) prune(used *schema.Used) {
 	if r.target.Schema == nil {
 		return
 	}
-	if r.target.Used = used; r.jobID != nil {
+	r.target.Used = used
+	if r.jobID != nil {
 		r.target.Used = used.Union(r.jobID.Uses())
 	}
 	if pruned, err := json.NewDecoder(r.target, wire.Body); err == nil {

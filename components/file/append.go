@@ -84,7 +84,8 @@ func (a *pendingAppend) lastAttempt(from string) (*attempt, error) {
 func (a *pendingAppend) begin(source *os.File, target *store.LockedFile) (err error) {
 	next := attempt{target.Size, seam{Lead: a.Mend}}
 	if a.Dialect.Format != "" {
-		if next.seam, err = a.Dialect.seamOf(target.File, target.Size); err != nil {
+		next.seam, err = a.Dialect.seamOf(target.File, target.Size)
+		if err != nil {
 			return err
 		}
 	}

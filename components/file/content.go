@@ -104,7 +104,8 @@ func (r *reading) rawContent() (io.Reader, error) {
 	pipe := os.Stdin
 	if r.Path != standard {
 		var err error
-		if pipe, err = os.Open(r.path()); err != nil {
+		pipe, err = os.Open(r.path())
+		if err != nil {
 			return nil, errors.Unwrap(err)
 		}
 		r.closeLater(pipe)
@@ -143,10 +144,12 @@ func (r *reading) readSchema() (*arrow.Schema, error) {
 func Sample(path string, format components.Format, read func(components.Format, io.Reader) error) (err error) {
 	r := &reading{in: &Input{Format: format, store: store.Local}}
 	defer r.close()
-	if r.candidate, err = examine(store.Local, path); err != nil {
+	r.candidate, err = examine(store.Local, path)
+	if err != nil {
 		return err
 	}
-	if r.in.charset, err = transcode.Charset(format.Encoding); err != nil {
+	r.in.charset, err = transcode.Charset(format.Encoding)
+	if err != nil {
 		return err
 	}
 	content, err := r.content()

@@ -88,7 +88,8 @@ func (d dialect) readSeam(f *os.File, size int64) (s seam, err error) {
 		return s, nil
 	}
 	if d.traits().OneLine {
-		if s.LineEnd, err = d.readTop(bufio.NewReader(content)); err != nil {
+		s.LineEnd, err = d.readTop(bufio.NewReader(content))
+		if err != nil {
 			return s, err
 		}
 	}

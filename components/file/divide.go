@@ -47,7 +47,8 @@ func (in *Input) Divide(ctx context.Context, size int64) (shares [][]byte, err e
 			return nil, err
 		}
 		file := in.current
-		if in.current = nil; file == nil {
+		in.current = nil
+		if file == nil {
 			continue
 		}
 		stretches, err := file.divide(ctx, len(in.divided), size)
@@ -57,7 +58,8 @@ func (in *Input) Divide(ctx context.Context, size int64) (shares [][]byte, err e
 		in.divided = append(in.divided, file)
 		for _, s := range stretches {
 			bytes := max(s.End-s.Start, leastSize)
-			if filled += bytes; groups == nil || filled > size {
+			filled += bytes
+			if groups == nil || filled > size {
 				groups, filled = append(groups, nil), bytes
 			}
 			groups[len(groups)-1] = append(groups[len(groups)-1], s)
@@ -103,7 +105,8 @@ func (r *reading) divide(ctx context.Context, number int, size int64) ([]stretch
 		next := stretch{File: r.candidate, Number: number, From: r.Blocks, Start: r.read.Load(), End: r.Size}
 		if resumes {
 			mark, ok := resumer.Mark()
-			if next.Mark, next.Start = &mark, next.Start-int64(mark.Ahead); !ok {
+			next.Mark, next.Start = &mark, next.Start-int64(mark.Ahead)
+			if !ok {
 				continue
 			}
 		}
@@ -183,7 +186,8 @@ func (s *share) Read(ctx context.Context, limit components.Limit) (components.Ch
 	}
 	file := s.current
 	chunk, err := s.Input.Read(ctx, limit)
-	if chunk.Bytes = 0; err != nil || s.current != nil {
+	chunk.Bytes = 0
+	if err != nil || s.current != nil {
 		return chunk, err
 	}
 	s.stretches, chunk.Bytes = s.stretches[1:], part.End-part.Start

@@ -21,7 +21,8 @@ var ErrUnknownExtension = errors.New("does not tell the format")
 // the compression that a further one tells.
 func extensions(path string) (extension, compression string) {
 	name := strings.ToLower(filepath.Base(path))
-	if compression = compressionOfExtension[filepath.Ext(name)]; compression != "" {
+	compression = compressionOfExtension[filepath.Ext(name)]
+	if compression != "" {
 		name = strings.TrimSuffix(name, filepath.Ext(name))
 	}
 	return filepath.Ext(name), compression

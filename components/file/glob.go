@@ -33,7 +33,8 @@ func (in *Input) parseGlob(path string) glob {
 		return glob{base: path, pattern: wholeFolder}
 	}
 	g := glob{base: filepath.Dir(path), pattern: filepath.Base(path)}
-	if g.literal = in.isLiteral(path); g.literal {
+	g.literal = in.isLiteral(path)
+	if g.literal {
 		return g
 	}
 	for !in.isLiteral(g.base) {

@@ -191,7 +191,8 @@ func (r *reading) hasByTrial(named map[int]string) func(column int) bool {
 		var fields []arrow.Field
 		for i, field := range r.in.Schema.Fields() {
 			_, inPath := named[i]
-			if field.Nullable = !inPath; !inPath || with(i) {
+			field.Nullable = !inPath
+			if !inPath || with(i) {
 				fields = append(fields, field)
 			}
 		}

@@ -91,7 +91,8 @@ func (w *inPlaceWriter) appendTo(f *outFile) error {
 	defer file.Close()
 	if file.Size != f.length || file.Size > 0 && file.Inode != f.inode {
 		// Another job has appended, or log rotation has moved or emptied the file.
-		if f.seam, err = w.layout.dialect.seamOf(file.File, file.Size); err != nil {
+		f.seam, err = w.layout.dialect.seamOf(file.File, file.Size)
+		if err != nil {
 			return err
 		}
 		f.length, f.inode = file.Size, file.Inode

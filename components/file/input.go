@@ -69,7 +69,8 @@ func (in *Input) Plan(p *components.Plan) {
 	in.planPaths(p)
 	in.planIncremental(p)
 	var err error
-	if in.charset, err = transcode.Charset(in.Format.Encoding); err != nil {
+	in.charset, err = transcode.Charset(in.Format.Encoding)
+	if err != nil {
 		p.Fault("format.encoding", "%w", err)
 	}
 	for _, path := range in.Path {

@@ -49,7 +49,8 @@ func (in *Input) Open(ctx context.Context, run *components.Run) (err error) {
 	in.run, in.queue = run, nil
 	in.settler = settler{store: in.store, quiet: in.Settle, awaitsClose: !in.incremental(), log: run.Log}
 	if in.incremental() && in.progress == nil {
-		if in.progress, err = in.openProgress(run); err != nil {
+		in.progress, err = in.openProgress(run)
+		if err != nil {
 			return err
 		}
 		in.warnOfMissingFolders()
@@ -61,7 +62,8 @@ func (in *Input) Open(ctx context.Context, run *components.Run) (err error) {
 	if err != nil {
 		return err
 	}
-	if files, err = in.awaitSettled(ctx, files); err != nil {
+	files, err = in.awaitSettled(ctx, files)
+	if err != nil {
 		return err
 	}
 	var size int64

@@ -61,7 +61,8 @@ func planLayout(p *components.Plan, given components.Format, path string, device
 }
 
 func (l *layout) useCharset(name string) (err error) {
-	if l.charset, err = transcode.Charset(name); l.charset == nil {
+	l.charset, err = transcode.Charset(name)
+	if l.charset == nil {
 		return err
 	}
 	if l.traits.WritesUTF8 {
@@ -71,7 +72,8 @@ func (l *layout) useCharset(name string) (err error) {
 		l.dialect.Start = append([]byte(transcode.ByteOrderMark), l.dialect.Start...)
 	}
 	for _, text := range []*[]byte{&l.dialect.Start, &l.separator, &l.footer} {
-		if *text, err = l.charset.NewEncoder().Bytes(*text); err != nil {
+		*text, err = l.charset.NewEncoder().Bytes(*text)
+		if err != nil {
 			return fmt.Errorf("a column's name has a character that %s lacks", name)
 		}
 	}

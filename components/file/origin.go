@@ -120,7 +120,8 @@ func decodeFirst(parts []part) (decoded codec.Decoded, firsts []int, err error) 
 // renumber makes the units count from first, and returns a number above them all.
 func renumber(decoded *codec.Decoded, first int) (next int) {
 	batch := components.Batch{Record: decoded.Record, Units: decoded.Units}
-	if next = first; batch.Len() > 0 {
+	next = first
+	if batch.Len() > 0 {
 		next += batch.Unit(batch.Len()-1) + 1
 	}
 	for i := range decoded.Rejects {

@@ -119,7 +119,8 @@ func (o *Output) Plan(p *components.Plan) {
 		p.Fault("path", "path needs the name of a file, as in out/orders.jsonl")
 		return
 	}
-	if o.layout = planLayout(p, o.Format, o.pattern, o.mode == toDevice); o.layout == nil {
+	o.layout = planLayout(p, o.Format, o.pattern, o.mode == toDevice)
+	if o.layout == nil {
 		return
 	}
 	if o.mode == toDevice {

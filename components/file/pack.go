@@ -18,7 +18,8 @@ func (o *Output) Packing(runID string) func([]byte, components.Batch, *component
 		for _, p := range s.pieces {
 			dst = append(binary.BigEndian.AppendUint32(dst, uint32(len(p.name))), p.name...)
 			dst = append(binary.BigEndian.AppendUint32(dst, uint32(len(p.data))), p.data...)
-			if dst = append(dst, 0); p.packed {
+			dst = append(dst, 0)
+			if p.packed {
 				dst[len(dst)-1] = 1
 			}
 		}

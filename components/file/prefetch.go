@@ -66,7 +66,8 @@ func (in *Input) isWorthPrefetching(file candidate) bool {
 func (h *prefetches) pace(began time.Time) {
 	now := time.Now()
 	h.busy, h.idle = h.busy*7/8+now.Sub(began), h.idle*7/8+min(began.Sub(h.lastRead), 10*time.Millisecond)
-	if h.lastRead = now; h.idle > h.busy/2 {
+	h.lastRead = now
+	if h.idle > h.busy/2 {
 		return
 	}
 	for _, r := range h.files {
@@ -135,7 +136,8 @@ func (h *prefetch) makeRoom(run *components.Run) bool {
 		if err != nil {
 			return false
 		}
-		if h.spill, err = spill.Create(dir); err != nil {
+		h.spill, err = spill.Create(dir)
+		if err != nil {
 			return false
 		}
 	}

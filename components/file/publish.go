@@ -177,7 +177,8 @@ func (m pendingMove) do(marks store.MarkSurvey) error {
 	}
 	err := store.Move(from, to)
 	if errors.Is(err, fs.ErrNotExist) {
-		if err = os.MkdirAll(filepath.Dir(to), 0o777); err == nil {
+		err = os.MkdirAll(filepath.Dir(to), 0o777)
+		if err == nil {
 			err = store.Move(from, to)
 		}
 	}

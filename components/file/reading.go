@@ -92,7 +92,8 @@ func (r *reading) identify() string {
 	hash := r.Hash
 	if hash == "" {
 		var err error
-		if hash, err = r.hashContent(r.in.store); err != nil || !r.unchanged(r.in.store) {
+		hash, err = r.hashContent(r.in.store)
+		if err != nil || !r.unchanged(r.in.store) {
 			return ""
 		}
 	}

@@ -83,7 +83,8 @@ func (s *settler) await(ctx context.Context, files []candidate, limit time.Durat
 		if err := sleep(ctx, max(time.Until(next), shortest)); err != nil {
 			return nil, nil, err
 		}
-		if late, err = examineAgain(s.store, late); err != nil {
+		late, err = examineAgain(s.store, late)
+		if err != nil {
 			return nil, nil, err
 		}
 	}

@@ -189,7 +189,8 @@ func unspool(spool *os.File, columns *arrow.Schema, w components.FileWriter) err
 			var head [frameHead]byte
 			_, err := io.ReadFull(r, head[:])
 			size := int(binary.LittleEndian.Uint32(head[:]))
-			if left -= int64(frameHead + size); left < 0 {
+			left -= int64(frameHead + size)
+			if left < 0 {
 				return errDamagedSpool(spool)
 			}
 			data = slices.Grow(data[:0], size)[:size]

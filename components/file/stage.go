@@ -110,7 +110,8 @@ func (o *Output) partition(s *encoded, record arrow.Record) {
 	for _, row := range schema.Without(int(record.NumRows()), failed) {
 		if name := names.At(int(row)); last < 0 || groups[last].name != string(name) {
 			var known bool
-			if last, known = index[string(name)]; !known {
+			last, known = index[string(name)]
+			if !known {
 				last, groups = len(groups), append(groups, group{name: string(name)})
 				index[groups[last].name] = last
 			}
@@ -162,7 +163,8 @@ func (r *rows) encodeLines(l *layout, s *encoded) {
 		return
 	}
 	var failed []schema.RowError
-	if s.whole, failed = l.appendRows(s.whole[:0], r.record); len(failed) > 0 {
+	s.whole, failed = l.appendRows(s.whole[:0], r.record)
+	if len(failed) > 0 {
 		return
 	}
 	r.text, r.ends = s.whole, make([]int, 1, r.record.NumRows()+1)

@@ -76,7 +76,8 @@ func (w *stagedWriter) Prepare(ctx context.Context, _ *components.Output) error 
 	}
 	moves, marks := make([]pendingMove, len(files)), store.MarkSurvey{}
 	for i, f := range files {
-		if moves[i], err = w.planMove(f.path(), string(f.origin.Target), !w.fresh, marks); err != nil {
+		moves[i], err = w.planMove(f.path(), string(f.origin.Target), !w.fresh, marks)
+		if err != nil {
 			return err
 		}
 	}

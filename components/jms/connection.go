@@ -126,7 +126,8 @@ func (c *Connection) planProperties(p *components.Plan) {
 
 func (c *Connection) planDirectory(p *components.Plan) bool {
 	var err error
-	if c.directory, err = readDirectory(c.JNDI); err != nil {
+	c.directory, err = readDirectory(c.JNDI)
+	if err != nil {
 		p.Fault("jndi", "%w", err)
 		return false
 	}
@@ -184,7 +185,8 @@ func (c *Connection) connect(ctx context.Context, clientID string) (conn mq.Sess
 		addresses[i] = s.address
 	}
 	err = c.TryEach(ctx, addresses, func(ctx context.Context, i int) (err error) {
-		if conn, err = c.connectTo(ctx, servers[i], clientID); err == nil {
+		conn, err = c.connectTo(ctx, servers[i], clientID)
+		if err == nil {
 			c.current.Store(int32((first + i) % len(servers)))
 		}
 		return classify(err)

@@ -40,7 +40,8 @@ type factory struct{ url, username, password, clientID string }
 // factory looks up a connection factory. Without a name it takes the first.
 func (d directory) factory(name string) (factory, error) {
 	names := d.factoryNames()
-	if name = cmp.Or(name, names[0]); !slices.Contains(names, name) {
+	name = cmp.Or(name, names[0])
+	if !slices.Contains(names, name) {
 		return factory{}, schema.Unknown("connection factory", name, names)
 	}
 	own := "connection." + name + "."

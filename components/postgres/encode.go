@@ -48,7 +48,8 @@ func newEncoder(input *arrow.Schema, columns []column, keys []int, numbered bool
 		e.binary = e.binary && !c.isArray && c.exactness(field.Type).check == "" && e.binaryValue(c, schema.Nulls(t, 0)) != nil
 	}
 	var err error
-	if e.converter, err = ipc.NewConverter(input, codec.Target{Schema: schema.Of(fields...), Zone: zone}); err != nil {
+	e.converter, err = ipc.NewConverter(input, codec.Target{Schema: schema.Of(fields...), Zone: zone})
+	if err != nil {
 		return nil, fmt.Errorf("in the table, %w; cast it in a map", err)
 	}
 	return e, nil
@@ -201,12 +202,14 @@ func (e *encoder) appendNull(dst []byte) []byte {
 func (e *encoder) appendCell(dst []byte, value appender, row int) (_ []byte, err error) {
 	start := len(dst)
 	if !e.binary {
-		if dst, err = value(dst, row); err != nil {
+		dst, err = value(dst, row)
+		if err != nil {
 			return nil, err
 		}
 		return append(sqldb.Escape(dst, start, &copyEscapes), '\t'), nil
 	}
-	if dst, err = value(append(dst, 0, 0, 0, 0), row); err == nil {
+	dst, err = value(append(dst, 0, 0, 0, 0), row)
+	if err == nil {
 		binary.BigEndian.PutUint32(dst[start:], uint32(len(dst)-start-4))
 	}
 	return dst, err
@@ -266,7 +269,8 @@ func (e *encoder) arrayValue(c *column, lists *array.List) appender {
 				continue
 			}
 			start := len(dst) + 1
-			if dst, err = value(append(dst, '"'), i); err != nil {
+			dst, err = value(append(dst, '"'), i)
+			if err != nil {
 				return nil, err
 			}
 			dst = append(sqldb.Escape(dst, start, &arrayEscapes), '"')

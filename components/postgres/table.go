@@ -101,7 +101,8 @@ func describeTable(ctx context.Context, session *conn, table string, to *sqldb.D
 	if err := f.noteTypes(ctx, session, table); err != nil {
 		return nil, err
 	}
-	if f.family, err = session.list(ctx, listFamily, table); err != nil {
+	f.family, err = session.list(ctx, listFamily, table)
+	if err != nil {
 		return nil, err
 	}
 	referrers, err := session.query(ctx, `SELECT conrelid, conrelid::regclass, confdeltype IN ('c', 'n', 'd') FROM pg_constraint

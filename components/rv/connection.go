@@ -48,7 +48,8 @@ func (c *Connection) Plan(p *components.Plan) {
 	}
 	for _, url := range c.URLs {
 		address, err := wire.DaemonAddress(string(url))
-		if c.daemons = append(c.daemons, address); err != nil {
+		c.daemons = append(c.daemons, address)
+		if err != nil {
 			p.Fault("url", "%w", err)
 		}
 	}
@@ -64,7 +65,8 @@ func (c *Connection) Plan(p *components.Plan) {
 		}
 	}
 	var err error
-	if c.charset, err = wire.CharsetOf(c.Encoding); err != nil {
+	c.charset, err = wire.CharsetOf(c.Encoding)
+	if err != nil {
 		p.Fault("encoding", "%w", err)
 	}
 }
@@ -96,7 +98,8 @@ func (c *Connection) Open(ctx context.Context, run *components.Run) error {
 func (c *Connection) Dial(ctx context.Context, _ string) (components.Conn, error) {
 	p := &publisher{connection: c}
 	var err error
-	if p.Conn, _, err = c.connect(ctx, wire.Options{OnAdvisory: p.hear}); err != nil {
+	p.Conn, _, err = c.connect(ctx, wire.Options{OnAdvisory: p.hear})
+	if err != nil {
 		return nil, err
 	}
 	return p, nil
@@ -107,7 +110,8 @@ func (c *Connection) connect(ctx context.Context, options wire.Options) (conn *w
 	options.Service, options.Network, options.User, options.Silence = c.port, c.Network, c.Username, c.ResponseTimeout
 	err = c.TryEach(ctx, c.daemons, func(ctx context.Context, i int) (err error) {
 		address = c.daemons[i]
-		if conn, err = wire.Dial(ctx, address, options); errors.Is(err, wire.ErrNotDaemon) || errors.As(err, new(wire.Refusal)) {
+		conn, err = wire.Dial(ctx, address, options)
+		if errors.Is(err, wire.ErrNotDaemon) || errors.As(err, new(wire.Refusal)) {
 			return err
 		}
 		return components.Passing(err)

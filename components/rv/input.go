@@ -45,7 +45,8 @@ func (in *Input) Plan(p *components.Plan) {
 	in.naming = wire.Naming{Charset: in.Connection.charset, IDAsName: in.IDAsName, NameAndID: in.FieldNameAndID}
 	for _, text := range in.Subjects {
 		subject, err := in.naming.Charset.ListenSubject(text)
-		if in.subjects = append(in.subjects, subject); err != nil {
+		in.subjects = append(in.subjects, subject)
+		if err != nil {
 			p.Fault("subjects", "%w", err)
 		}
 	}
@@ -57,7 +58,8 @@ func (in *Input) Plan(p *components.Plan) {
 	in.target, in.metadata = in.Target(p), components.PlanMetadata(p, &in.Input, in.item)
 	p.Port(components.StatusPort, components.StatusSchema, components.UnreadIsFine)
 	var err error
-	if in.decoder, err = wire.NewDecoder(in.target, in.naming, in.special); err != nil {
+	in.decoder, err = wire.NewDecoder(in.target, in.naming, in.special)
+	if err != nil {
 		p.Fault("schema", "%w", err)
 	}
 }

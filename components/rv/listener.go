@@ -54,13 +54,15 @@ func (in *Input) Open(ctx context.Context, run *components.Run) error {
 
 func (l *listener) listen(ctx context.Context) (err error) {
 	connection := l.in.Connection
-	if l.conn, l.address, err = connection.connect(ctx, wire.Options{OnDelivery: l.keep, OnAdvisory: l.hear}); err != nil {
+	l.conn, l.address, err = connection.connect(ctx, wire.Options{OnDelivery: l.keep, OnAdvisory: l.hear})
+	if err != nil {
 		return err
 	}
 	ctx, cancel := context.WithTimeout(ctx, connection.ResponseTimeout)
 	defer cancel()
 	stop := context.AfterFunc(ctx, l.end) // a full inbox must not hold up the failure
-	if err = l.conn.Listen(ctx, l.in.subjects...); !stop() {
+	err = l.conn.Listen(ctx, l.in.subjects...)
+	if !stop() {
 		err = context.Cause(ctx)
 	}
 	if err != nil {
@@ -128,7 +130,8 @@ func (in *Input) Read(ctx context.Context, limit components.Limit) (components.C
 		}
 		var deliveries []wire.Delivery
 		deliveries, err = in.listener.inbox.Take(ctx, limit)
-		if deliveries = slices.DeleteFunc(deliveries, func(d wire.Delivery) bool { return d.Message == nil }); len(deliveries) > 0 {
+		deliveries = slices.DeleteFunc(deliveries, func(d wire.Delivery) bool { return d.Message == nil })
+		if len(deliveries) > 0 {
 			return in.chunk(deliveries), nil
 		}
 	}
@@ -143,11 +146,13 @@ func (in *Input) Drain(context.Context) error {
 // Close implements components.Source.
 func (in *Input) Close(context.Context) error {
 	l := in.listener
-	if in.listener = nil; l == nil {
+	in.listener = nil
+	if l == nil {
 		return nil
 	}
 	defer l.watching.Wait()
-	if l.end(); l.conn == nil {
+	l.end()
+	if l.conn == nil {
 		return nil
 	}
 	return l.conn.Close()

@@ -55,21 +55,24 @@ func (o *Output) Plan(p *components.Plan) {
 
 func (o *Output) planEncoder(p *components.Plan, options wire.EncoderOptions) {
 	var err error
-	if _, err = wire.NewEncoder(p.Input, options); err != nil {
+	_, err = wire.NewEncoder(p.Input, options)
+	if err != nil {
 		p.Fault("from", "%w", err)
 		return
 	}
 	for _, entry := range o.FieldTypes {
 		options.Types[entry.Key] = entry.Value
 	}
-	if o.encoder, err = wire.NewEncoder(p.Input, options); err != nil {
+	o.encoder, err = wire.NewEncoder(p.Input, options)
+	if err != nil {
 		p.Fault("field_types", "%w", err)
 	}
 }
 
 func (o *Output) planSubjectColumn(p *components.Plan) (name string) {
 	var err error
-	if o.subjectColumn, err = schema.Find(p.Input.Fields(), o.SubjectField); err != nil {
+	o.subjectColumn, err = schema.Find(p.Input.Fields(), o.SubjectField)
+	if err != nil {
 		p.Fault("subject_field", "give a subject, or a column that holds one: %w", err)
 		return ""
 	}

@@ -93,7 +93,8 @@ func (*Sort) NeedsAllPartitions() string {
 
 // Reread implements [dryrun.Rereader]. It drops the rate, which would be all that is measured.
 func (g *Generate) Reread(rows int64) bool {
-	if g.Rate = nil; g.Rows == nil {
+	g.Rate = nil
+	if g.Rows == nil {
 		g.Rows = &rows
 	}
 	return true

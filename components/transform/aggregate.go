@@ -268,7 +268,8 @@ func (a *Aggregate) Flush(out *components.Output) (bool, error) {
 func (a *Aggregate) emit(groups keyed.Groups, out *components.Output) {
 	named, failed := a.outputs.eval(array.NewRecord(a.groups, groups.Columns, int64(groups.Rows)))
 	batch := newBatch(a.output, append(pick(groups.Columns, a.copied), named...), groups.Rows)
-	if failed = append(groups.Failed, failed...); len(failed) > 0 {
+	failed = append(groups.Failed, failed...)
+	if len(failed) > 0 {
 		slices.SortStableFunc(failed, byRow)
 		for i, failure := range failed {
 			if len(a.identity) > 0 {

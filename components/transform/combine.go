@@ -22,7 +22,8 @@ func (a *Aggregate) Combine() distribute.Combination {
 	}
 	c := &combination{step: *a}
 	c.step.state, c.step.memory = a.fresh(), math.MaxInt64 // the caller watches the size
-	if c.Rests = c.step.state.OnlyRests(); c.Rests == nil {
+	c.Rests = c.step.state.OnlyRests()
+	if c.Rests == nil {
 		return nil
 	}
 	return c

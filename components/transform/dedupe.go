@@ -35,7 +35,8 @@ func (d *Dedupe) Plan(p *components.Plan) {
 	settings := []any{d.Within}
 	for i := range d.Keys {
 		key := &d.Keys[i]
-		if quoteColumn(key, p.Input); key.Compile(p, p.Input) {
+		quoteColumn(key, p.Input)
+		if key.Compile(p, p.Input) {
 			d.inputs, settings = append(d.inputs, key), append(settings, key.Text, key.Type())
 		}
 	}

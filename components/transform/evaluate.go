@@ -99,7 +99,8 @@ func compileNamed(p *components.Plan, entries components.Map[components.Expr], c
 	var expressions evaluators
 	var fields []arrow.Field
 	for i := range entries {
-		if nameListed(&entries[i], columns); !entries[i].Value.Listed {
+		nameListed(&entries[i], columns)
+		if !entries[i].Value.Listed {
 			quoteColumn(&entries[i].Value, columns)
 		}
 		name, e := entries[i].Key, &entries[i].Value

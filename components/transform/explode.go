@@ -27,7 +27,8 @@ type Explode struct {
 func (e *Explode) Plan(p *components.Plan) {
 	fields := p.Input.Fields()
 	var err error
-	if e.list, err = schema.Find(fields, e.Column); err != nil {
+	e.list, err = schema.Find(fields, e.Column)
+	if err != nil {
 		p.Fault("column", "%w", err)
 		return
 	}

@@ -27,7 +27,10 @@ func (f *Flatten) Plan(p *components.Plan) {
 		i, err := schema.Find(fields, name)
 		if err != nil {
 			p.Fault("column", "%w", err)
-		} else if chosen[i] = true; fields[i].Type.ID() != arrow.STRUCT {
+			continue
+		}
+		chosen[i] = true
+		if fields[i].Type.ID() != arrow.STRUCT {
 			p.Fault("column", "%s is of type %s; flatten takes a struct, and explode a list", name, schema.TypeName(fields[i].Type))
 		}
 	}

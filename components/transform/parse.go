@@ -114,7 +114,8 @@ func (t *Parse) Plan(p *components.Plan) {
 		p.Fault("column", "%s is of type %s, and parse takes a string or bytes", field.Name, schema.TypeName(field.Type))
 	}
 	var err error
-	if t.decoder, err = t.newDecoder(t.target); err != nil {
+	t.decoder, err = t.newDecoder(t.target)
+	if err != nil {
 		p.Fault("schema", "%w", err)
 	}
 	t.isRejectData = field.Name == "data" && field.Type.ID() == arrow.STRING

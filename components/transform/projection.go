@@ -101,7 +101,8 @@ func (r *projection) compute(p *components.Plan, entries components.Map[componen
 		if err == nil && named[entry.Key] {
 			err = errNameTaken(entry.Key, &entry.Value)
 		}
-		if named[entry.Key] = true; err == nil {
+		named[entry.Key] = true
+		if err == nil {
 			indexes = append(indexes, r.add(entry.Key, value, lateral))
 			continue
 		}

@@ -52,7 +52,8 @@ const catchUp = 20 * time.Millisecond
 const slowestRate = 0.00001
 
 func (c *pacer) plan(p *components.Plan, rate float64) {
-	if c.rate = rate; !(rate >= slowestRate) {
+	c.rate = rate
+	if !(rate >= slowestRate) {
 		p.Fault("rate", "rate is the rows per second, and must be at least %.5f", slowestRate)
 	}
 }

@@ -168,7 +168,8 @@ func (l *loader) decodeByKind(e *entry, node *yaml.Node, field Field, into refle
 	t := into.Type()
 	switch {
 	case t.Implements(connectionType):
-		if e.connection = l.connectionOf(e, node, t); e.connection != nil {
+		e.connection = l.connectionOf(e, node, t)
+		if e.connection != nil {
 			into.Set(reflect.ValueOf(e.connection.Connection))
 		}
 	case t.Kind() == reflect.Pointer:

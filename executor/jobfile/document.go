@@ -54,7 +54,8 @@ func measure(node *yaml.Node, depth int, budget *int) error {
 	if node.Kind == yaml.AliasNode {
 		node = node.Alias
 	}
-	if *budget -= len(node.Value) + 2; *budget < 0 {
+	*budget -= len(node.Value) + 2
+	if *budget < 0 {
 		return errors.New("with its aliases expanded, the job file is larger than the limit of 4 MiB")
 	}
 	const levelsAboveSchema = 4

@@ -151,7 +151,8 @@ func (l *loader) planGraph(declared []*Node) {
 	}
 	var plans []*components.Plan
 	for _, node := range l.graph.Nodes {
-		if l.plan(node); !node.entry.broken {
+		l.plan(node)
+		if !node.entry.broken {
 			plans = append(plans, node.Plan)
 		}
 	}

@@ -150,7 +150,8 @@ func begin(path string, options Options) (*loader, *yaml.Node, error) {
 	workingDir = options.Surroundings.workingDir(workingDir)
 	text := options.Text
 	if text == nil {
-		if text, err = readAtMost(path, MaxBytes+1); err != nil {
+		text, err = readAtMost(path, MaxBytes+1)
+		if err != nil {
 			return nil, nil, fmt.Errorf("cannot read the job file: %w", err)
 		}
 	}
@@ -261,7 +262,8 @@ func (l *loader) schemaOf(e *entry, node *yaml.Node) *arrow.Schema {
 	var found *arrow.Schema
 	if node.Kind != yaml.ScalarNode {
 		types := new(entry)
-		if node = l.expandAll(types, node); !types.broken {
+		node = l.expandAll(types, node)
+		if !types.broken {
 			found = schema.FromYAML(node, func(at *yaml.Node, err error) { l.fault(at, "%s", types.asWritten(err.Error())) })
 		}
 	} else {
@@ -366,7 +368,8 @@ func (l *loader) readComponent(name, settings *yaml.Node) *Node {
 	if !componentName.MatchString(name.Value) {
 		l.fault(name, "a component's name has 1 to 100 characters and no dot, which separates it from a port")
 	}
-	if node.Component, node.Type = l.create(e, false); node.Component == nil {
+	node.Component, node.Type = l.create(e, false)
+	if node.Component == nil {
 		if from := lookup(settings, "from"); from != nil {
 			l.addLinks(e, from, "from", Rows, new(components.Link)) // or its input would be reported as unread
 		}
@@ -374,7 +377,8 @@ func (l *loader) readComponent(name, settings *yaml.Node) *Node {
 	}
 	var logged Logged
 	targets := []reflect.Value{reflect.ValueOf(new(Typed)).Elem(), reflect.ValueOf(&logged).Elem()}
-	if node.Role = RoleOf(node.Component); node.Role == "" {
+	node.Role = RoleOf(node.Component)
+	if node.Role == "" {
 		l.settingFault(e, name, "type %s lacks the methods of a source, transform, step or sink; a source needs Delivers too", node.Type)
 	} else if node.Role != Source {
 		targets = append(targets, reflect.ValueOf(new(Linked)).Elem())

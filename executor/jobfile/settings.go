@@ -60,7 +60,8 @@ type MaxRejects struct {
 // UnmarshalText reads "100" or "5%".
 func (m *MaxRejects) UnmarshalText(text []byte) (err error) {
 	number, isShare := strings.CutSuffix(string(text), "%")
-	if m.IsShare = isShare; isShare {
+	m.IsShare = isShare
+	if isShare {
 		m.Percent, err = strconv.ParseFloat(strings.TrimSpace(number), 64)
 	} else {
 		m.Count, err = strconv.ParseInt(number, 10, 64)

@@ -25,7 +25,8 @@ func (l *loader) longForm(e *entry, node *yaml.Node, field Field) *yaml.Node {
 	var keys []string
 	var short []Field
 	for _, inner := range Fields(field.Type) {
-		if keys = append(keys, inner.Key); inner.Short {
+		keys = append(keys, inner.Key)
+		if inner.Short {
 			short = append(short, inner)
 		}
 	}
@@ -66,7 +67,8 @@ func (l *loader) gatherOutliers(e *entry, field Field) {
 	}
 	home := mappingAt(moved[0], moved...)
 	if given := lookup(e.settings, field.Key); given != nil && !l.leftOut(given, field.Type) {
-		if given = l.longForm(e, given, field); given != nil {
+		given = l.longForm(e, given, field)
+		if given != nil {
 			home = mappingAt(given, slices.Concat(given.Content, moved)...)
 			l.mergeKeys(home)
 		}

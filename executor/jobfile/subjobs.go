@@ -8,6 +8,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/apache/arrow/go/v15/arrow"
 	"gopkg.in/yaml.v3"
@@ -119,7 +120,9 @@ func OwnSettings() []Field {
 	return slices.DeleteFunc(Fields(reflect.TypeFor[Settings]()), func(f Field) bool { return !slices.Contains(ownSettings, f.Key) })
 }
 
-var subjobName = regexp.MustCompile(`^[^./\x00-\x1f]{1,100}$`)
+var subjobName = sync.OnceValue(func() *regexp.Regexp {
+	return regexp.MustCompile(`^[^./\x00-\x1f]{1,100}$`)
+})
 
 // readOutlines lists the subjobs, and returns the key and the settings of each.
 func (l *loader) readOutlines(root *yaml.Node) map[string]*entry {
@@ -131,7 +134,7 @@ func (l *loader) readOutlines(root *yaml.Node) map[string]*entry {
 			switch {
 			case entries[key.Value] != nil:
 				l.fault(key, "there is a subjob %q already, on line %d", key.Value, entries[key.Value].name.Line)
-			case !subjobName.MatchString(key.Value):
+			case !subjobName().MatchString(key.Value):
 				l.fault(key, "a subjob's name has 1 to 100 characters, and no dot or slash")
 			case len(given) != 1:
 				l.fault(key, "a subjob has exactly one of %s", strings.Join(kinds, ", "))

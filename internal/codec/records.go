@@ -97,7 +97,8 @@ func (s *RecordSplitter) fill() error {
 	// io.ReadAtLeast would not do: a decompressor reports a cut file with the same error.
 	for size < enough && !s.ended {
 		n, err := s.Reader.Read(buffer[size:])
-		if s.ended = errors.Is(err, io.EOF); err != nil && !s.ended {
+		s.ended = errors.Is(err, io.EOF)
+		if err != nil && !s.ended {
 			return err
 		}
 		size += n

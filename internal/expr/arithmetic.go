@@ -78,21 +78,24 @@ func integerOperator[T integer](op string, t arrow.DataType) kernel {
 		case "+":
 			for row := range values {
 				a, b := left.at(row), right.at(row)
-				if values[row] = a + b; (a^(a+b))&(b^(a+b)) < 0 {
+				values[row] = a + b
+				if (a^(a+b))&(b^(a+b)) < 0 {
 					overflows(row)
 				}
 			}
 		case "-":
 			for row := range values {
 				a, b := left.at(row), right.at(row)
-				if values[row] = a - b; (a^b)&(a^(a-b)) < 0 {
+				values[row] = a - b
+				if (a^b)&(a^(a-b)) < 0 {
 					overflows(row)
 				}
 			}
 		case "*":
 			for row := range values {
 				product, ok := multiply(int64(left.at(row)), int64(right.at(row)))
-				if values[row] = T(product); !ok || int64(T(product)) != product {
+				values[row] = T(product)
+				if !ok || int64(T(product)) != product {
 					overflows(row)
 				}
 			}
@@ -163,7 +166,8 @@ func (c *checker) negate(n *node) *node {
 	if isInterval(n.typ) {
 		return c.arithmetic("*", n, minusOne)
 	}
-	if n = c.numeric(n); n.is(arrow.DECIMAL128) {
+	n = c.numeric(n)
+	if n.is(arrow.DECIMAL128) {
 		return c.apply(n.typ, total1(decimal.Negate), n)
 	}
 	return c.arithmetic("*", n, c.cast(minusOne, n.typ))

@@ -195,7 +195,8 @@ func addDecimals(a decimal, byA int, b decimal, byB, by int) (decimal, bool) {
 
 // magnitudeBits returns the number of bits in a number without its sign.
 func magnitudeBits(d decimal) int {
-	if d = d.Abs(); d.HighBits() != 0 {
+	d = d.Abs()
+	if d.HighBits() != 0 {
 		return 64 + bits.Len64(uint64(d.HighBits()))
 	}
 	return bits.Len64(d.LowBits())
@@ -226,7 +227,8 @@ func divideDecimals(a, b decimal, by int, mode rounding) (decimal, bool) {
 func decimalRemainder(a decimal, byA int, b decimal, byB int) (decimal, bool) {
 	x, okA := rescale(a, byA, halfUp)
 	y, okB := rescale(b, byB, halfUp)
-	if y = y.Abs(); okA && okB && y.HighBits() == 0 {
+	y = y.Abs()
+	if okA && okB && y.HighBits() == 0 {
 		return x.Sub(divideByWord(x, y.LowBits(), towardZero).Mul(y)), true
 	}
 	dividend := scaleBig(a, byA)
@@ -329,7 +331,8 @@ func parseRounding(text []byte, precision, scale int) (decimal, error) {
 	}
 	for finer := scale + 1; finer <= schema.MaxPrecision; finer++ {
 		if d, fault := schema.ParseDecimal(text, schema.MaxPrecision, finer); fault == nil {
-			if d, _ = rescale(d, scale-finer, halfUp); d.FitsInPrecision(int32(precision)) {
+			d, _ = rescale(d, scale-finer, halfUp)
+			if d.FitsInPrecision(int32(precision)) {
 				return d, nil
 			}
 			return d, outOfRange(schema.Quote(text), schema.Decimal(precision, scale))

@@ -201,7 +201,8 @@ func compileJSONPath(path string) ([]jsonStep, error) {
 	rest, ok := strings.CutPrefix(path, "$")
 	for ok && rest != "" {
 		match := next.FindStringSubmatch(rest)
-		if ok = match != nil; ok {
+		ok = match != nil
+		if ok {
 			step := jsonStep{name: match[1] + match[2], index: -1}
 			if match[3] != "" {
 				step.index, _ = strconv.Atoi(match[3])

@@ -169,7 +169,8 @@ func compute[T any](f *frame, args []*vector, fn func(row int) (T, error)) *vect
 			continue
 		}
 		var err error
-		if values[row], err = fn(row); err != nil {
+		values[row], err = fn(row)
+		if err != nil {
 			f.reject(out, row, err)
 		}
 	}

@@ -47,7 +47,8 @@ func prepared[T any](c *checker, n *node, compile func(string) (T, error)) func(
 		return func(row int) (value T, err error) {
 			value, ok := known[texts.at(row)]
 			if !ok {
-				if value, err = compile(texts.at(row)); err == nil {
+				value, err = compile(texts.at(row))
+				if err == nil {
 					known[texts.at(row)] = value
 				}
 			}

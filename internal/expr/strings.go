@@ -279,7 +279,8 @@ func replace(dst []byte, text, search, replacement string) ([]byte, error) {
 		if !found {
 			break
 		}
-		if dst, text = append(append(dst, before...), replacement...), after; len(dst)-start > schema.MaxRecordBytes {
+		dst, text = append(append(dst, before...), replacement...), after
+		if len(dst)-start > schema.MaxRecordBytes {
 			return dst, errTooLong
 		}
 	}
@@ -372,7 +373,8 @@ func splitPart(text, delimiter string, number int32) (string, error) {
 		number += int32(strings.Count(text, delimiter)) + 2
 	}
 	for part := range strings.SplitSeq(text, delimiter) {
-		if number--; number == 0 {
+		number--
+		if number == 0 {
 			return part, nil
 		}
 	}

@@ -23,7 +23,8 @@ func CompileTemplate(text string, scope Scope, variables ...string) (parts []Tem
 		if literal != "" {
 			parts = append(parts, TemplatePart{Literal: literal})
 		}
-		if at += len(literal); !opens {
+		at += len(literal)
+		if !opens {
 			break
 		}
 		if !strings.Contains(text[at:], "}}") {

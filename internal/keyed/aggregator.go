@@ -221,7 +221,8 @@ func (a *Aggregator) Next(ended bool, most int) Groups {
 	groupBytes := a.Size()/int64(max(pageLen, a.groups.numbers().inUse())) + 1
 	done := &a.done
 	*done = finished{min(most, batchRows, int(batchBytes/groupBytes)+1), done.ids[:0], done.keys[:0], done.starts[:0], done.ends[:0]}
-	if a.groups.collect(by, done); len(done.ids) == 0 {
+	a.groups.collect(by, done)
+	if len(done.ids) == 0 {
 		return Groups{}
 	}
 	groups := Groups{Rows: len(done.ids)}

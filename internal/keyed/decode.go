@@ -177,7 +177,8 @@ func unescape(data []byte, offsets []int32) int {
 	from, to := offsets[0], offsets[0]
 	for i := 1; i < len(offsets); i++ {
 		for ; from < offsets[i]; from, to = from+1, to+1 {
-			if data[to] = data[from]; data[to] == escape {
+			data[to] = data[from]
+			if data[to] == escape {
 				from++
 				data[to] = data[from] - 1
 			}

@@ -45,7 +45,8 @@ func (d *distinctTotal) result(groups []int32) (arrow.Array, []schema.RowError) 
 	for i, group := range groups {
 		places[i] = int32(i)
 		for value := *d.newest.at(group) - 1; value != none; value = *d.older.at(value) - 1 {
-			if values, owners = append(values, d.values.key(value)), append(owners, int32(i)); len(values) == valuesAtOnce {
+			values, owners = append(values, d.values.key(value)), append(owners, int32(i))
+			if len(values) == valuesAtOnce {
 				add()
 			}
 		}

@@ -75,7 +75,8 @@ func (s *sessions) place(key []byte, t, row int64) int32 {
 		if span.end <= s.time.mark {
 			return none
 		}
-		if span.end = max(span.end, end); reachesNext {
+		span.end = max(span.end, end)
+		if reachesNext {
 			span.end, *s.phases.at(next) = s.spans.at(next).end, absorbed
 			s.lists.unlink(next)
 			s.merges = append(s.merges, [2]int32{prev, next})

@@ -63,7 +63,8 @@ func (s *sliding) give(earliest int32, start int64, done *finished) {
 	sum := s.groups.ids.take()
 	s.totals.grow(sum + 1)
 	for id := earliest; id != none && s.groups.tag(id) < start+s.length; id = *s.next.at(id) - 1 {
-		if s.totals.merge(sum, id); s.groups.tag(id) < start+s.slide {
+		s.totals.merge(sum, id)
+		if s.groups.tag(id) < start+s.slide {
 			s.spent = append(s.spent, id)
 		}
 	}

@@ -14,7 +14,8 @@ func sortRows(keys *Rows, entries, spare []uint64, depth int) {
 	first := keys.At(int(uint32(entries[0])))[depth:]
 	common := len(first)
 	for _, entry := range entries[1:] {
-		if common = commonPrefix(first[:common], keys.At(int(uint32(entry)))[depth:]); common == 0 {
+		common = commonPrefix(first[:common], keys.At(int(uint32(entry)))[depth:])
+		if common == 0 {
 			break
 		}
 	}

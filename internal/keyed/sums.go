@@ -234,7 +234,8 @@ func (s *decimalSum) divide(t *decimalTotal, n, part *big.Int) (mean decimal128.
 	n.Lsh(n, 64).Add(n, part.SetUint64(t.low))
 	n.Mul(n, s.shift)
 	n.Add(n, part.SetInt64(int64(n.Sign())*(t.count/2)))
-	switch n.Quo(n, part.SetInt64(t.count)); {
+	n.Quo(n, part.SetInt64(t.count))
+	switch {
 	case n.IsInt64():
 		return decimal128.FromI64(n.Int64()), true
 	case n.BitLen() > 127:

@@ -80,7 +80,8 @@ func (j *Journal) Append(record Record) (int, error) {
 	binary.LittleEndian.PutUint32(b[8:], crc32.ChecksumIEEE(b[headerSize:]))
 	binary.LittleEndian.PutUint32(b[12:], crc32.ChecksumIEEE(b[:12]))
 	j.buffer = b
-	if _, err = j.file.Write(b); err == nil {
+	_, err = j.file.Write(b)
+	if err == nil {
 		err = j.file.Sync()
 	}
 	if err != nil {

@@ -23,13 +23,15 @@ func (f Folder) AppendRejects(lines []byte) error {
 
 // appendLines starts on a new line if a crash left the last one unfinished. The caller closes the file.
 func appendLines(path string, lines []byte) (file *os.File, wasEmpty bool, err error) {
-	if file, err = os.OpenFile(path, os.O_RDWR|os.O_CREATE|os.O_APPEND, 0o600); err != nil {
+	file, err = os.OpenFile(path, os.O_RDWR|os.O_CREATE|os.O_APPEND, 0o600)
+	if err != nil {
 		return nil, false, err
 	}
 	info, err := file.Stat()
 	if err == nil && info.Size() > 0 {
 		var last [1]byte
-		if _, err = file.ReadAt(last[:], info.Size()-1); last[0] != '\n' {
+		_, err = file.ReadAt(last[:], info.Size()-1)
+		if last[0] != '\n' {
 			lines = append([]byte("\n"), lines...)
 		}
 	}

@@ -101,7 +101,8 @@ func (f Folder) Fetch(log Log) error {
 		return errors.Join(err, file.Close())
 	})
 	if err == nil && r.checkpoint != "" {
-		if err = os.Rename(f.partPath(r.checkpoint), f.path(".checkpoint")); err != nil {
+		err = os.Rename(f.partPath(r.checkpoint), f.path(".checkpoint"))
+		if err != nil {
 			err = damaged(r.checkpoint, err, ResetAdvice)
 		}
 	}
@@ -115,7 +116,8 @@ func (r *remote) append(name string, entry []byte) error {
 		return r.failure
 	}
 	var sequence uint64
-	if sequence, r.failure = r.log.Append(entry); r.failure == nil && name != commitName && r.starts[name] == 0 {
+	sequence, r.failure = r.log.Append(entry)
+	if r.failure == nil && name != commitName && r.starts[name] == 0 {
 		r.starts[name] = sequence
 	}
 	return r.failure
@@ -169,7 +171,8 @@ func (p *remotePart) Write(data []byte) (int, error) {
 	limit := p.remote.log.EntryLimit()
 	for rest := data; len(rest) > 0; {
 		fits := min(len(rest), limit-len(p.entry))
-		if p.entry, rest = append(p.entry, rest[:fits]...), rest[fits:]; len(p.entry) == limit {
+		p.entry, rest = append(p.entry, rest[:fits]...), rest[fits:]
+		if len(p.entry) == limit {
 			if err := p.Sync(); err != nil {
 				return 0, err
 			}
@@ -180,7 +183,8 @@ func (p *remotePart) Write(data []byte) (int, error) {
 
 func (p *remotePart) Sync() error {
 	entry := p.entry
-	if p.entry = entry[:len(p.name)+1]; len(entry) == len(p.entry) {
+	p.entry = entry[:len(p.name)+1]
+	if len(entry) == len(p.entry) {
 		return nil
 	}
 	return p.remote.append(p.name, entry)

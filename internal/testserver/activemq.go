@@ -119,7 +119,8 @@ func newActiveMQ(t testing.TB, options ActiveMQOptions) *ActiveMQ {
 		"MQ": mq, "User": ActiveMQUser, "Guest": ActiveMQGuest, "Password": ActiveMQPassword,
 		"StorePassword": ActiveMQStorePassword, "Limit": ActiveMQLimit,
 	})
-	if err = errors.Join(err, os.WriteFile(filepath.Join(dir, "broker.xml"), []byte(config.String()), 0o600)); err != nil {
+	err = errors.Join(err, os.WriteFile(filepath.Join(dir, "broker.xml"), []byte(config.String()), 0o600))
+	if err != nil {
 		t.Fatal(err)
 	}
 	return mq

@@ -92,7 +92,8 @@ func (n *NATS) Start() {
 		started.Shutdown()
 		started.WaitForShutdown()
 	}
-	if started.Start(); !started.ReadyForConnections(time.Minute) {
+	started.Start()
+	if !started.ReadyForConnections(time.Minute) {
 		n.t.Fatalf("NATS did not start on %s", n.Address)
 	}
 }

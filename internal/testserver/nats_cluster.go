@@ -79,7 +79,8 @@ func (c *NATSCluster) Leader(config jetstream.StreamConfig) *NATS {
 		if err != nil && len(config.Subjects) > 0 {
 			stream, err = js.CreateStream(ctx, config)
 		}
-		if cancel(); err == nil {
+		cancel()
+		if err == nil {
 			if node := c.Nodes[stream.CachedInfo().Cluster.Leader]; node != nil && node.stop != nil {
 				return node
 			}

@@ -205,7 +205,8 @@ func (p *Postgres) Query(t testing.TB, statements string) (rows []string) {
 	for _, row := range results[len(results)-1].Rows {
 		values := make([]string, len(row))
 		for i, value := range row {
-			if values[i] = string(value); value == nil {
+			values[i] = string(value)
+			if value == nil {
 				values[i] = "NULL"
 			}
 		}

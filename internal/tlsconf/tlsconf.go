@@ -60,7 +60,8 @@ func Client(stores Stores) (*tls.Config, error) {
 		}
 		found.keys = keyFile.keys
 	}
-	if config.Certificates, err = found.identities(); err != nil {
+	config.Certificates, err = found.identities()
+	if err != nil {
 		return nil, fmt.Errorf("keystore %s: %w", stores.Keystore, err)
 	}
 	return config, nil

@@ -87,7 +87,8 @@ func relayStream(ctx context.Context, nc *nats.Conn, publish func(context.Contex
 func publishPipelined(_ context.Context, js jetstream.JetStream, batch []jetstream.Msg) (err error) {
 	futures := make([]jetstream.PubAckFuture, len(batch))
 	for i, m := range batch {
-		if futures[i], err = js.PublishAsync("js.out", m.Data()); err != nil {
+		futures[i], err = js.PublishAsync("js.out", m.Data())
+		if err != nil {
 			return err
 		}
 	}

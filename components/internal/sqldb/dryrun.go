@@ -52,11 +52,13 @@ func (in *Input) simulatedChunk(first int64, bodies [][]byte) components.Chunk {
 	var err error
 	for _, body := range bodies {
 		for i := range values {
-			if values[i], body, _ = bytes.Cut(body, []byte(valueEnd)); string(values[i]) == nullValue {
+			values[i], body, _ = bytes.Cut(body, []byte(valueEnd))
+			if string(values[i]) == nullValue {
 				values[i] = nil
 			}
 		}
-		if err = r.add(values); err != nil {
+		err = r.add(values)
+		if err != nil {
 			break
 		}
 	}

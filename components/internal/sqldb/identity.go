@@ -31,7 +31,8 @@ func (c *copyCounter) count(r *rows) {
 		if r.keyed {
 			key, _ = r.value(row, r.width-1)
 		}
-		if c.ties++; c.first == nil || !bytes.Equal(key, c.key) {
+		c.ties++
+		if c.first == nil || !bytes.Equal(key, c.key) {
 			*c = copyCounter{key: key, first: r, firstRow: row}
 		} else if number := c.number(r, row); number != 0 {
 			if r.copies == nil {

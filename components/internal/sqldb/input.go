@@ -56,7 +56,8 @@ func PlanInput(p *components.Plan, in *Input, db Database) {
 	in.db = db
 	syntax := db.Syntax()
 	var err error
-	if in.query, err = syntax.Bind(in.Query.Text, p.Job.Params); err != nil {
+	in.query, err = syntax.Bind(in.Query.Text, p.Job.Params)
+	if err != nil {
 		p.Fault("query", "%w", err)
 	}
 	if in.Schema == nil {
@@ -66,7 +67,8 @@ func PlanInput(p *components.Plan, in *Input, db Database) {
 		p.Output(nil)
 		return
 	}
-	if in.decoder, err = newRowDecoder(in.Target(p), syntax); err != nil {
+	in.decoder, err = newRowDecoder(in.Target(p), syntax)
+	if err != nil {
 		p.Fault("schema", "%w", err)
 	}
 	in.metadata = components.PlanMetadata(p, &in.Input, func(name string) (components.Item[int64], error) {

@@ -46,7 +46,8 @@ func (c *cursor) beginScan(ctx context.Context, session Session, from *position)
 	s := &scan{start: from.Value, ties: map[uint64]int{}, ahead: maps.Clone(from.Ahead)}
 	s.capacity = int(c.in.memory / bytesPerRowAhead)
 	var err error
-	if s.source, s.bounds, err = c.findBounds(ctx, session, from); err != nil {
+	s.source, s.bounds, err = c.findBounds(ctx, session, from)
+	if err != nil {
 		return nil, Query{}, err
 	}
 	if err := c.in.reader.Begin(ctx, session); err != nil {

@@ -58,7 +58,8 @@ func spoolRecord(batch components.Batch, encoded *codec.Messages, withData bool)
 		places.AppendString(batch.Origin.Place(batch.Unit(int(row))))
 		if withData {
 			input := ownInput(batch, encoded.Rows, i)
-			if data.Data = append(data.Data, input...); input == nil {
+			data.Data = append(data.Data, input...)
+			if input == nil {
 				data.Data = schema.AppendJSON(data.Data, whole, int(row))
 			}
 		}

@@ -101,7 +101,8 @@ func checkFields(parent *table, fields, metadata, depth int, budget *int) error 
 		*budget -= tableCost + pair.textLength(pairKey) + pair.textLength(pairValue)
 	}
 	for field := range parent.tables(fields) {
-		if *budget -= tableCost + field.textLength(fieldName); *budget < 0 || depth > schema.MaxDepth {
+		*budget -= tableCost + field.textLength(fieldName)
+		if *budget < 0 || depth > schema.MaxDepth {
 			break
 		}
 		if err := checkFields(field, fieldChildren, fieldMetadata, depth+1, budget); err != nil {

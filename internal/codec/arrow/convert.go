@@ -53,7 +53,8 @@ func planFields(foreign, declared []arrow.Field, prefix string, used *schema.Use
 		*c = conversion{Field: field, path: prefix + field.Name}
 		var err error
 		var found bool
-		if c.source, found = exact[field.Name]; !found {
+		c.source, found = exact[field.Name]
+		if !found {
 			c.source, err = schema.Find(foreign, field.Name)
 		}
 		if err == nil {

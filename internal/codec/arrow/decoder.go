@@ -69,7 +69,8 @@ func (d decoder) decode(message []byte) (batches []codec.Decoded, err error) {
 		if len(batch.Rejects) > 0 {
 			return nil, fmt.Errorf("row %d of the message: %w", rows+batch.Rejects[0].Row+1, batch.Rejects[0].Err)
 		}
-		if size += util.TotalRecordSize(batch.Record); size > maxText {
+		size += util.TotalRecordSize(batch.Record)
+		if size > maxText {
 			return nil, fmt.Errorf("the message's batches are over the limit of %d MiB", maxText>>20)
 		}
 		if record.NumRows() > 0 {
@@ -95,7 +96,8 @@ func (d decoder) join(records []arrow.Record, rows int) arrow.Record {
 			parts[j] = record.Column(i)
 		}
 		var err error
-		if columns[i], err = array.Concatenate(parts, memory.DefaultAllocator); err != nil {
+		columns[i], err = array.Concatenate(parts, memory.DefaultAllocator)
+		if err != nil {
 			return schema.Concat(records) // slower, but it takes every column
 		}
 	}
@@ -131,7 +133,8 @@ func (s *splitter) Next() (codec.Block, error) {
 	for s.record == nil || s.next == s.record.NumRows() {
 		s.before, s.next = s.before+s.next, 0
 		var err error
-		if s.record, err = s.reader.readOnly(); err != nil {
+		s.record, err = s.reader.readOnly()
+		if err != nil {
 			return nil, err
 		}
 	}

@@ -132,7 +132,8 @@ func (e *Encoder) encode(record arrow.Record, from, to int, out *codec.Messages)
 	defer part.Release()
 	start := len(out.Data)
 	var err error
-	if out.Data, err = e.appendStream(out.Data, part); err != nil {
+	out.Data, err = e.appendStream(out.Data, part)
+	if err != nil {
 		return failAll(from, to, err)
 	}
 	// Whoever reads the message refuses one over the limit on records.

@@ -41,7 +41,8 @@ func newPlan(target codec.Target, options Options, inFile bool) (*plan, error) {
 		if arrow.IsNested(field.Type.ID()) {
 			one := target
 			one.Schema = schema.Of(field)
-			if p.nested[i], err = json.NewDecoder(one, json.Options{DateFormat: options.dateFormat}); err != nil {
+			p.nested[i], err = json.NewDecoder(one, json.Options{DateFormat: options.dateFormat})
+			if err != nil {
 				return nil, err
 			}
 		}

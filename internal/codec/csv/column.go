@@ -65,7 +65,8 @@ func resize[T any](values []T, n int) []T { return slices.Grow(values[:0], n)[:n
 func (c *column) read() arrow.Array {
 	point := c.style.mark
 	if point == 0 {
-		if point = c.style.usualPoint; point == 0 {
+		point = c.style.usualPoint
+		if point == 0 {
 			point = noPoint
 		}
 	}
@@ -181,7 +182,8 @@ func fixed[T schema.Fixed](c *column, scratch *[]T, of func(*schema.Builder) []T
 		}
 		value, ok := scan(start, end)
 		if !ok || !quick {
-			if value = zero; c.convert(int(row)) {
+			value = zero
+			if c.convert(int(row)) {
 				value = of(c.parsed)[0]
 			}
 		}
@@ -196,7 +198,8 @@ func (c *column) booleans() arrow.Array {
 		start, end := cell.bounds()
 		word := c.in.Word(start) | lex.Ones*0x20
 		isTrue, isFalse := is(end-start == 4)&is(uint32(word) == lex.True), is(end-start == 5)&is(word<<24>>24 == lex.False)
-		if values[row] = isTrue != 0; isTrue|isFalse == 0 || end-start == len(c.nullText) {
+		values[row] = isTrue != 0
+		if isTrue|isFalse == 0 || end-start == len(c.nullText) {
 			values[row] = c.convert(row) && c.parsed.Bools[0]
 		}
 	}
@@ -212,7 +215,8 @@ func (c *column) texts() arrow.Array {
 	data, offsets := make([]byte, size), make([]int32, len(cells)+1)
 	for row := 0; row < len(cells); row++ {
 		if c.valid {
-			if row += shortTexts(data, offsets[row:], in, cells[row:], len(c.nullText)); row == len(cells) {
+			row += shortTexts(data, offsets[row:], in, cells[row:], len(c.nullText))
+			if row == len(cells) {
 				break
 			}
 		}
@@ -301,15 +305,18 @@ func IsNullWord(text []byte) bool {
 
 func (c *column) parse(text []byte) (err error) {
 	if isNumber(c.field.Type) {
-		if c.plain, err = c.style.plainNumber(c.plain[:0], text); err != nil {
+		c.plain, err = c.style.plainNumber(c.plain[:0], text)
+		if err != nil {
 			return err
 		}
-		if err = c.parsed.AppendFormatted(c.plain, &c.style.times); err != nil && !bytes.Equal(text, c.plain) {
+		err = c.parsed.AppendFormatted(c.plain, &c.style.times)
+		if err != nil && !bytes.Equal(text, c.plain) {
 			return fmt.Errorf("%s: %w", schema.Quote(text), err)
 		}
 		return err
 	}
-	if err = c.parsed.AppendFormatted(text, &c.style.times); err != nil && c.field.Type.ID() == arrow.STRING {
+	err = c.parsed.AppendFormatted(text, &c.style.times)
+	if err != nil && c.field.Type.ID() == arrow.STRING {
 		return fmt.Errorf("%w; set encoding, for instance to windows-1252", err)
 	}
 	return err
@@ -320,7 +327,8 @@ func (c *column) nestedValues() arrow.Array {
 	values, null := make([][]byte, len(c.cells)), []byte("null")
 	for row := range values {
 		var present bool
-		if values[row], present = c.text(row); !present {
+		values[row], present = c.text(row)
+		if !present {
 			values[row] = null
 		}
 		c.content = nil // the text may lie in it

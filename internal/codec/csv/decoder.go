@@ -56,7 +56,8 @@ func (d *Decoder) Decode(messages [][]byte) codec.Decoded {
 			message = nil
 		}
 		message = d.table(message)
-		if data = append(data, message...); !bytes.HasSuffix(message, []byte{'\n'}) {
+		data = append(data, message...)
+		if !bytes.HasSuffix(message, []byte{'\n'}) {
 			data = append(data, '\n')
 		}
 		for x.scan(data, true); len(units) < x.count(); {
@@ -93,7 +94,8 @@ func (d *Decoder) Decode(messages [][]byte) codec.Decoded {
 		rows.add(first, end, l, false)
 	}
 	decoded := rows.finish(units)
-	if *buffer = data; cap(data) <= 16*lex.BlockSize {
+	*buffer = data
+	if cap(data) <= 16*lex.BlockSize {
 		d.buffers.Put(buffer)
 		indexes.Put(x)
 	}

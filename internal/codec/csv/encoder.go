@@ -177,7 +177,8 @@ func (e *Encoder) outputs(record arrow.Record) []output {
 	for i, column := range record.Columns() {
 		o, t := &outputs[i], column.DataType()
 		o.Printer, o.name = schema.NewPrinter(column, &e.times), record.ColumnName(i)
-		if o.isText = t.ID() == arrow.STRING; o.isText {
+		o.isText = t.ID() == arrow.STRING
+		if o.isText {
 			e.loadTexts(o, column)
 			continue
 		}

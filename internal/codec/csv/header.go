@@ -215,7 +215,8 @@ func (p *plan) findHeader(tops []*top, ended bool) (h heading, err error) {
 			l, found, fault := matchHeader(p.fields, names)
 			if found > best || found == best && len(names) > widest && (record == 0 || found > 0) {
 				best, widest, chosen, err = found, len(names), t, fault
-				if h = (heading{d, l, t.start(record + 1)}); err != nil {
+				h = (heading{d, l, t.start(record + 1)})
+				if err != nil {
 					h.body = t.start(record)
 				}
 			}

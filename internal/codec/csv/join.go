@@ -27,7 +27,8 @@ func (b *block) DecodeJoined(blocks []codec.Block) (decoded codec.Decoded, first
 		x, text := other.(*block).index, other.(*block).chunk.Data
 		firsts = append(firsts, joined.index.count())
 		joined.index.extend(x)
-		if data = append(data, text...); len(text) < x.start(x.count()) {
+		data = append(data, text...)
+		if len(text) < x.start(x.count()) {
 			data = append(data, '\n')
 		}
 	}

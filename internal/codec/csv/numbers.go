@@ -73,7 +73,8 @@ func AppendPlainNumber(dst, text []byte, decimal byte) ([]byte, bool) {
 		dst = append(dst, text[:n]...)
 		mark := groupMark(text[n:], decimal)
 		if mark == 0 {
-			if text = text[n:]; groups > 0 && n != 3 {
+			text = text[n:]
+			if groups > 0 && n != 3 {
 				return dst, false
 			}
 			break
@@ -187,10 +188,12 @@ func (st *style) plainNumber(dst, text []byte) ([]byte, error) {
 	}
 	if mark == 0 {
 		var sure bool
-		if mark, sure = MarkOf(digits); mark == 0 {
+		mark, sure = MarkOf(digits)
+		if mark == 0 {
 			mark = '.'
 		} else if !sure {
-			if mark = st.assumed(mark); mark == 0 {
+			mark = st.assumed(mark)
+			if mark == 0 {
 				return dst, fmt.Errorf("%s %w", schema.Quote(text), errAmbiguousNumber)
 			}
 		}

@@ -121,7 +121,8 @@ func (o Options) check(zone *time.Location, inFile bool) (s settings, err error)
 	if err := s.header.UnmarshalText([]byte(o.Header)); err != nil {
 		return s, fmt.Errorf("header: %w", err)
 	}
-	if s.delimiter, s.syntax, err = o.checkSyntax(); err != nil {
+	s.delimiter, s.syntax, err = o.checkSyntax()
+	if err != nil {
 		return s, err
 	}
 	switch o.Decimal {

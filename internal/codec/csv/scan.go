@@ -37,7 +37,8 @@ func Scan(r io.Reader, options Options, visit func(*Record) bool) error {
 	var scratches [][]byte
 	for goOn := true; goOn && err == nil; {
 		var b block
-		if b.chunk, b.index, err = f.next(); err != nil {
+		b.chunk, b.index, err = f.next()
+		if err != nil {
 			break
 		}
 		for unit := 0; unit < b.index.count() && goOn; unit++ {

@@ -279,7 +279,8 @@ func (b *block) Line(unit int) int64 { return b.lines.At(&b.chunk, b.index.start
 func (b *block) Text(unit int) []byte { return b.index.text(b.chunk.Data, unit) }
 
 func (b *block) Release() {
-	if b.chunk.Release(); b.index != nil {
+	b.chunk.Release()
+	if b.index != nil {
 		indexes.Put(b.index)
 		b.index = nil
 	}

@@ -93,10 +93,12 @@ func (s survey) look(x *index, data []byte, l *layout) {
 				continue
 			}
 			text, _ := x.cell(data, record, l.positions[i], &scratch)
-			if text = bytes.TrimSpace(text); len(text) == 0 {
+			text = bytes.TrimSpace(text)
+			if len(text) == 0 {
 				continue
 			}
-			if t.seen++; t.dates {
+			t.seen++
+			if t.dates {
 				t.addDate(text)
 			} else {
 				plain = t.addNumber(text, plain[:0])
@@ -183,7 +185,8 @@ func (s survey) styles() (styles []style, doubt bool) {
 		if t.numbers && t.first+t.second == 0 && (points == 0 || commas == 0) {
 			t.first, t.second = points, commas
 		}
-		switch doubt = doubt || t.inDoubt(); {
+		doubt = doubt || t.inDoubt()
+		switch {
 		case t.dates && t.first > 0 && t.second == 0:
 			st.times.Order = schema.DayFirst
 		case t.dates && t.second > 0 && t.first == 0:

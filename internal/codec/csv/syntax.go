@@ -41,7 +41,8 @@ func (d dialect) isBare(text []byte) bool {
 	x := index{}
 	x.reset(d)
 	line := append(append(slices.Clone(text), d.separator()...), '\n')
-	if x.scanRecord(line, true); x.width(0) != 2 || bytes.ContainsAny(text, string([]byte{'\r', '\n', d.syntax.quote})) {
+	x.scanRecord(line, true)
+	if x.width(0) != 2 || bytes.ContainsAny(text, string([]byte{'\r', '\n', d.syntax.quote})) {
 		return false
 	}
 	content, _ := x.cell(line, 0, 0, &scratch)

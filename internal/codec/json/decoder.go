@@ -180,7 +180,8 @@ func (d *Decoder) begin(rows int) *parser {
 func (d *Decoder) finish(p *parser) codec.Decoded {
 	columns := make([]arrow.Array, len(p.columns))
 	for i, column := range p.columns {
-		if columns[i] = column.finish(p.rows); column.used {
+		columns[i] = column.finish(p.rows)
+		if column.used {
 			column.measure(p.rows)
 		}
 	}

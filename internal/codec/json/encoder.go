@@ -112,7 +112,8 @@ func (e *Encoder) load(columns []column, fields []field, arrays func(int) arrow.
 		c.field, c.Printer, c.values = &fields[i], schema.NewPrinter(values, &e.times), values
 		switch values := values.(type) {
 		case *array.String:
-			if c.style, c.texts = anyString, schema.TextsOf(values); isPlain(c.texts) {
+			c.style, c.texts = anyString, schema.TextsOf(values)
+			if isPlain(c.texts) {
 				c.style = plainString
 			}
 		case *array.Struct:
@@ -261,7 +262,8 @@ func (e *Encoder) Encode(record arrow.Record, out *codec.Messages) []schema.RowE
 	out.Ends, out.Rows = slices.Grow(out.Ends, rows), slices.Grow(out.Rows, rows)
 	for row := range rows {
 		var ok bool
-		if out.Data, ok = w.row(lex.Reserve(out.Data, 0, row, rows), row); ok {
+		out.Data, ok = w.row(lex.Reserve(out.Data, 0, row, rows), row)
+		if ok {
 			out.End(row)
 		}
 	}
@@ -294,7 +296,8 @@ func (f *FileEncoder) AppendRows(dst []byte, record arrow.Record) ([]byte, []sch
 	start, rows := len(dst), int(record.NumRows())
 	for row := range rows {
 		var ok bool
-		if dst, ok = w.row(lex.Reserve(dst, start, row, rows), row); !ok {
+		dst, ok = w.row(lex.Reserve(dst, start, row, rows), row)
+		if !ok {
 			continue
 		}
 		if f.array {

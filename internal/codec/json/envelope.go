@@ -14,7 +14,8 @@ func (p *parser) openEnvelope(i, depth int) (end int, found bool) {
 	i, more := p.open(i, '}')
 	for more {
 		var key []byte
-		if key, i = p.key(i); i < 0 {
+		key, i = p.key(i)
+		if i < 0 {
 			return i, false
 		}
 		if c := p.in.At(i); (c == '{' || c == '[') && string(p.name(key)) == p.envelope {

@@ -97,7 +97,8 @@ func (p *parser) nextMember(n *node, last *member, start int) (*member, int) {
 	}
 	m := t.slots[slot]
 	if m == nil {
-		if m = &t.stranger; room && len(key) <= longestKey {
+		m = &t.stranger
+		if room && len(key) <= longestKey {
 			m = &member{key: string(key)}
 			t.slots[slot] = m
 			t.count++
@@ -120,7 +121,8 @@ func (n *node) child(name []byte) (exact, near *node) {
 			t.byFoldedName[string(appendFolded(nil, []byte(child.step.name)))] = child
 		}
 	}
-	if exact = t.byName[string(name)]; exact != nil {
+	exact = t.byName[string(name)]
+	if exact != nil {
 		return exact, nil
 	}
 	var buffer [64]byte

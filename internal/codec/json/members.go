@@ -38,7 +38,8 @@ func Members(object []byte, visit func(key, value []byte) error) error {
 		if err := visit(object[i+1:keyEnd-1], object[start:end]); err != nil {
 			return err
 		}
-		if i = next; object[i] == '}' {
+		i = next
+		if object[i] == '}' {
 			break
 		}
 	}

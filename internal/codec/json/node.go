@@ -88,7 +88,8 @@ func newNode(field arrow.Field, path string, used bool, usedFields *schema.Used,
 		for _, inner := range t.Fields() {
 			child := newNode(inner, path+"."+inner.Name, used && usedFields.Has(inner.Name), usedFields.Field(inner.Name), dialect)
 			n.children = append(n.children, child)
-			if n.partial = n.partial || !child.used || child.partial; child.used {
+			n.partial = n.partial || !child.used || child.partial
+			if child.used {
 				built = append(built, schema.Column(inner.Name, child.built))
 			}
 		}

@@ -8,7 +8,8 @@ import (
 // object gives one value to each child of n. Of repeated keys the last counts.
 // The commonest values are read right here, since a call costs as much as they do.
 func (p *parser) object(n *node, i, depth int) int {
-	if depth++; depth > schema.MaxDepth {
+	depth++
+	if depth > schema.MaxDepth {
 		return p.fail(schema.ErrTooDeep)
 	}
 	in := p.in
@@ -20,12 +21,16 @@ func (p *parser) object(n *node, i, depth int) int {
 		} else if in.At(i) == '}' {
 			i++
 			break
-		} else if m, i = p.nextMember(n, m, i); m == nil {
-			break
+		} else {
+			m, i = p.nextMember(n, m, i)
+			if m == nil {
+				break
+			}
 		}
 		child := m.exact
 		if child == nil {
-			if i = p.space(i); m.near != nil {
+			i = p.space(i)
+			if m.near != nil {
 				// It counts only if the exact name does not turn up.
 				m.near.nearlySeen, m.near.nearlyAt = n.visit, i
 			}
@@ -42,7 +47,8 @@ func (p *parser) object(n *node, i, depth int) int {
 		end := failed
 		if child.kind == kindString {
 			if in.At(i) == '"' {
-				if end = plainEnd(in, i+1); in.At(end) == '"' {
+				end = plainEnd(in, i+1)
+				if in.At(end) == '"' {
 					if child.used && !in.AppendShort(child.builder, i+1, end) {
 						child.builder.AppendBytes(in.Slice(i+1, end))
 					}
@@ -74,7 +80,8 @@ func (p *parser) fillMissing(n *node, depth int) bool {
 				return false
 			}
 		default:
-			if p.fault = child.absent(); p.fault != nil {
+			p.fault = child.absent()
+			if p.fault != nil {
 				return false
 			}
 		}
@@ -90,9 +97,11 @@ func (p *parser) elements(n *node, start, depth int) int {
 	nulled := p.result.Nulled
 	i, more := p.open(start, ']')
 	for more {
-		switch i = p.value(n.children[0], i, depth+1); i {
+		i = p.value(n.children[0], i, depth+1)
+		switch i {
 		case wrongElement:
-			if p.result.Nulled = nulled; n.used {
+			p.result.Nulled = nulled
+			if n.used {
 				n.builder.Truncate(n.builder.Len())
 			}
 			return p.mismatch(n, start, depth, p.fault)
@@ -116,7 +125,8 @@ func (p *parser) elements(n *node, start, depth int) int {
 
 // pick reads the elements of an array that paths name.
 func (p *parser) pick(n *node, i, depth int) int {
-	if depth++; depth > schema.MaxDepth {
+	depth++
+	if depth > schema.MaxDepth {
 		return p.fail(schema.ErrTooDeep)
 	}
 	n.visit++

@@ -51,7 +51,8 @@ func (p *parser) space(i int) int {
 
 // open steps into an object or array, and over its end if it is empty.
 func (p *parser) open(i int, closer byte) (next int, more bool) {
-	if i = p.space(i + 1); p.in.At(i) == closer {
+	i = p.space(i + 1)
+	if p.in.At(i) == closer {
 		return i + 1, false
 	}
 	return i, true
@@ -59,7 +60,8 @@ func (p *parser) open(i int, closer byte) (next int, more bool) {
 
 // next steps from the end of a value to the next member or element, or over the closer.
 func (p *parser) next(i int, closer byte) (next int, more bool) {
-	switch i = p.space(i); p.in.At(i) {
+	i = p.space(i)
+	switch p.in.At(i) {
 	case ',':
 		return p.space(i + 1), true
 	case closer:
@@ -74,8 +76,10 @@ func (p *parser) key(i int) (key []byte, value int) {
 		return nil, p.unexpected(i, "a key in double quotes")
 	}
 	end := plainEnd(p.in, i+1) + 1
-	if p.escaped = false; p.in.At(end-1) != '"' {
-		if end = p.text(i); end < 0 {
+	p.escaped = false
+	if p.in.At(end-1) != '"' {
+		end = p.text(i)
+		if end < 0 {
 			return nil, end
 		}
 	}
@@ -128,11 +132,13 @@ func (p *parser) skipNested(i, depth int) int {
 	i, more := p.open(i, closer)
 	for more {
 		if closer == '}' {
-			if _, i = p.key(i); i < 0 {
+			_, i = p.key(i)
+			if i < 0 {
 				return i
 			}
 		}
-		switch i = p.skip(i, depth); {
+		i = p.skip(i, depth)
+		switch {
 		case i < 0:
 			return i
 		case in.At(i) == closer:
@@ -159,7 +165,8 @@ func (p *parser) number(start int) int {
 		ok = ok && end > i
 	}
 	if p.in.At(end)|0x20 == 'e' {
-		if i = end + 1; p.in.At(i) == '+' || p.in.At(i) == '-' {
+		i = end + 1
+		if p.in.At(i) == '+' || p.in.At(i) == '-' {
 			i++
 		}
 		end = p.digits(i)
@@ -177,7 +184,8 @@ func (p *parser) number(start int) int {
 func (p *parser) digits(i int) int {
 	for {
 		count := lex.CountDigits(p.in.Word(i))
-		if i += count; count < 8 {
+		i += count
+		if count < 8 {
 			return i
 		}
 	}
@@ -265,12 +273,14 @@ func unescape(dst, text []byte) (result []byte, whole bool) {
 			i += 2
 		default:
 			r := hexValue(text[i+2:])
-			if i += 6; utf16.IsSurrogate(r) {
+			i += 6
+			if utf16.IsSurrogate(r) {
 				var low rune
 				if i < len(text) && text[i] == '\\' && text[i+1] == 'u' {
 					low = hexValue(text[i+2:])
 				}
-				if r = utf16.DecodeRune(r, low); r == utf8.RuneError {
+				r = utf16.DecodeRune(r, low)
+				if r == utf8.RuneError {
 					whole = false
 				} else {
 					i += 6

@@ -65,7 +65,8 @@ func (p *parser) value(n *node, i, depth int) int {
 		if c != '{' || p.dialect != nil && depth > 0 && p.dialect.IsScalar(in, i) {
 			break
 		}
-		if i = p.object(n, i, depth); n.used {
+		i = p.object(n, i, depth)
+		if n.used {
 			b.EndStruct()
 		}
 		return i
@@ -98,9 +99,11 @@ func (n *node) shortNumber(in lex.Text, i int) int {
 		return failed
 	}
 	digits, scale := lex.DigitsValue(word, count), 0
-	if i += count; in.At(i) == '.' {
+	i += count
+	if in.At(i) == '.' {
 		word = in.Word(i + 1)
-		if scale = lex.CountDigits(word); uint(scale-1) >= 7 || n.kind != kindDouble {
+		scale = lex.CountDigits(word)
+		if uint(scale-1) >= 7 || n.kind != kindDouble {
 			return failed
 		}
 		digits, i = digits*lex.PowerOfTen(scale)+lex.DigitsValue(word, scale), i+1+scale
@@ -181,7 +184,8 @@ func (p *parser) content(start, end int) ([]byte, error) {
 		return text, nil
 	}
 	var whole bool
-	if p.scratch, whole = unescape(p.scratch[:0], text); !whole {
+	p.scratch, whole = unescape(p.scratch[:0], text)
+	if !whole {
 		return nil, errHalfPair
 	}
 	return p.scratch, nil

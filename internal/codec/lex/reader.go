@@ -81,7 +81,8 @@ func (r *Reader) More() error {
 	for len(r.Pending) < wanted && !r.Ended {
 		n, err := r.source.Read(r.Pending[len(r.Pending) : cap(r.Pending)-Padding])
 		r.Pending = r.Pending[:len(r.Pending)+n]
-		if r.Ended = errors.Is(err, io.EOF); err != nil && !r.Ended {
+		r.Ended = errors.Is(err, io.EOF)
+		if err != nil && !r.Ended {
 			return err
 		}
 	}

@@ -76,7 +76,8 @@ func (t Text) Number(i int, point byte) (n Number, end int) {
 	}
 	if t.At(end) == point {
 		word = t.Word(end + 1)
-		if count = CountDigits(word); count == 0 {
+		count = CountDigits(word)
+		if count == 0 {
 			return n, -1
 		}
 		first := end + 1

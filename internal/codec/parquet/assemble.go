@@ -56,7 +56,8 @@ func (t *tree) fields(group *pqschema.GroupNode, d depth, nesting int) ([]*node,
 	nodes := make([]*node, group.NumFields())
 	for i := range nodes {
 		var err error
-		if nodes[i], err = t.field(group.Field(i), d, nesting+1); err != nil {
+		nodes[i], err = t.field(group.Field(i), d, nesting+1)
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -135,7 +136,8 @@ func needed(nodes []*node, declared []arrow.Field, used *schema.Used) (kept []*n
 	for _, field := range declared {
 		i, ok := index[field.Name]
 		if !ok {
-			if i, _ = schema.Find(fields, field.Name); i < 0 {
+			i, _ = schema.Find(fields, field.Name)
+			if i < 0 {
 				continue
 			}
 		}
@@ -226,7 +228,8 @@ func (n *node) assemble(leaves []leafRun) (arrow.Array, []leafRun, error) {
 	children := make([]arrow.Array, len(n.children))
 	for i, child := range n.children {
 		var err error
-		if children[i], leaves, err = child.assemble(leaves); err != nil {
+		children[i], leaves, err = child.assemble(leaves)
+		if err != nil {
 			return nil, nil, err
 		}
 	}

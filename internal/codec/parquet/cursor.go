@@ -93,7 +93,8 @@ var errRowCount = errors.New("it does not have as many rows as the footer says")
 func (c *cursor) readBlock() (run leafRun, err error) {
 	defer recoverAs(&err, "a page cannot be decoded")
 	if c.reader == nil {
-		if c.reader, err = c.open(); err != nil {
+		c.reader, err = c.open()
+		if err != nil {
 			return run, err
 		}
 		c.values = c.leaf.newValues(c.reader)
@@ -139,7 +140,8 @@ func (c *cursor) readRows(rows int) (entries int, nulls bool, err error) {
 	for started := 0; ; {
 		for ; entries < len(c.held.rep); entries++ {
 			if c.held.rep[entries] == 0 {
-				if started++; started > rows {
+				started++
+				if started > rows {
 					return entries, true, nil
 				}
 			} else if entries == 0 {
@@ -186,7 +188,8 @@ func (c *cursor) readMore(size int) (nulls bool, err error) {
 	if entries == 0 || defined != values {
 		return false, errors.New("a page has fewer values than it says")
 	}
-	if c.held.def = def[:at+entries]; rep != nil {
+	c.held.def = def[:at+entries]
+	if rep != nil {
 		c.held.rep = rep[:at+entries]
 	}
 	return values < entries, nil

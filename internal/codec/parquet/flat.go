@@ -130,7 +130,8 @@ func (c *flatChunk) unpack(p page) (*[]byte, error) {
 	content, rest := (*stored)[levels:], (*buffer)[levels:]
 	if c.codec != nil && !p.uncompressed {
 		var err error
-		if content, err = compress.Decode(c.codec, rest, content); err != nil {
+		content, err = compress.Decode(c.codec, rest, content)
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -153,12 +154,14 @@ func (c *flatChunk) load(p page) (_ *pageContent, err error) {
 	levels := (*buffer)[p.repSize:][:p.defSize]
 	content.values = content.values[p.repSize+p.defSize:]
 	if p.kind == dataPage && c.leaf.def > 0 {
-		if levels, content.values, err = cutPrefixed(content.values); err != nil {
+		levels, content.values, err = cutPrefixed(content.values)
+		if err != nil {
 			return nil, err
 		}
 	}
 	if p.kind != dictionaryPage && c.leaf.def > 0 {
-		if content.validity, err = (&hybrid{data: levels, width: 1}).readBitmap(count); err != nil {
+		content.validity, err = (&hybrid{data: levels, width: 1}).readBitmap(count)
+		if err != nil {
 			return nil, err
 		}
 		count = content.present(0, count)

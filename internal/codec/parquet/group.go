@@ -308,7 +308,8 @@ func (b *block) assemble(column int) (arrow.Array, error) {
 	leaves := make([]leafRun, len(cursors))
 	for i, c := range cursors {
 		var err error
-		if leaves[i], err = c.take(b.number); err != nil {
+		leaves[i], err = c.take(b.number)
+		if err != nil {
 			return nil, err
 		}
 	}

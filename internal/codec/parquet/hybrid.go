@@ -157,7 +157,8 @@ func appendHybrid(dst []byte, values []int16, width int) []byte {
 			continue
 		}
 		dst = binary.AppendUvarint(appendPacked(dst, values[packed:at], width), uint64(end-at)<<1)
-		if dst = append(dst, byte(values[at])); width > 8 {
+		dst = append(dst, byte(values[at]))
+		if width > 8 {
 			dst = append(dst, byte(values[at]>>8))
 		}
 		at, packed = end, end

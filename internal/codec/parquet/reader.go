@@ -19,7 +19,8 @@ const notParquet = "the file is cut short, damaged or not Parquet"
 
 func open(r io.ReaderAt, size int64, target codec.Target) (footer *footer, columns []*node, err error) {
 	defer recoverAs(&err, notParquet)
-	if footer, err = readFooter(r, size); err != nil {
+	footer, err = readFooter(r, size)
+	if err != nil {
 		return nil, nil, err
 	}
 	t := tree{dropNanos: target.DropNanos}
@@ -77,10 +78,12 @@ func NewSplitter(r io.ReaderAt, size int64, target codec.Target) (codec.Splitter
 	}
 	s := &splitter{r: r, size: size, footer: footer, library: library, columns: columns, foreign: schema.Of(fieldsOf(columns)...)}
 	target.Used = nil // so that a missing column that is `not null` is refused in any case
-	if s.converter, err = arrowcodec.NewConverter(s.foreign, target); err != nil {
+	s.converter, err = arrowcodec.NewConverter(s.foreign, target)
+	if err != nil {
 		return nil, err
 	}
-	if s.filter, err = newFilter(columns, target); err != nil {
+	s.filter, err = newFilter(columns, target)
+	if err != nil {
 		return nil, err
 	}
 	return s, nil
@@ -92,7 +95,8 @@ func (s *splitter) Next() (_ codec.Block, err error) {
 		if s.nextGroup == s.library.NumRowGroups() {
 			return nil, io.EOF
 		}
-		if s.group, err = s.openGroup(s.nextGroup); err != nil {
+		s.group, err = s.openGroup(s.nextGroup)
+		if err != nil {
 			return nil, fmt.Errorf("%s (row group %d: %s)", notParquet, s.nextGroup+1, err.Error())
 		}
 		s.nextGroup, s.nextBlock = s.nextGroup+1, 0

@@ -21,7 +21,8 @@ func groupNode(name string, repetition parquet.Repetition, fields []arrow.Field)
 	nodes := make(pqschema.FieldList, len(fields))
 	for i, field := range fields {
 		var err error
-		if nodes[i], err = nodeOf(field.Name, field.Type); err != nil {
+		nodes[i], err = nodeOf(field.Name, field.Type)
+		if err != nil {
 			return nil, err
 		}
 	}

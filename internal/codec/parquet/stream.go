@@ -93,10 +93,12 @@ func (s *stream[T]) openPage() (err error) {
 		return err
 	}
 	s.inPage = int64(s.header.values)
-	if s.rep, err = s.readLevels(s.column.MaxRepetitionLevel()); err != nil {
+	s.rep, err = s.readLevels(s.column.MaxRepetitionLevel())
+	if err != nil {
 		return err
 	}
-	if s.def, err = s.readLevels(s.column.MaxDefinitionLevel()); err != nil || s.header.encoding == parquet.Encodings.Plain {
+	s.def, err = s.readLevels(s.column.MaxDefinitionLevel())
+	if err != nil || s.header.encoding == parquet.Encodings.Plain {
 		return err
 	}
 	indices, err := io.ReadAll(io.LimitReader(s.content, int64(s.header.size)))
@@ -137,7 +139,8 @@ func (p *pages) readLength() (int, error) {
 
 func (s *stream[T]) ReadBatchInPage(size int64, values []T, def, rep []int16) (entries int64, defined int, err error) {
 	entries = min(size, s.inPage)
-	if err = readHybrid(&s.def, def[:entries]); err == nil && rep != nil {
+	err = readHybrid(&s.def, def[:entries])
+	if err == nil && rep != nil {
 		err = readHybrid(&s.rep, rep[:entries])
 	}
 	highest := s.column.MaxDefinitionLevel()
@@ -198,7 +201,8 @@ func readTexts[T ~[]byte](p *pages, values []T) (err error) {
 			if i == len(values) {
 				break
 			}
-			if length, err = p.readLength(); err != nil {
+			length, err = p.readLength()
+			if err != nil {
 				return err
 			}
 		}

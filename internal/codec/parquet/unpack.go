@@ -39,7 +39,8 @@ func newSnappyReader(stored *io.SectionReader) (io.Reader, error) {
 	s := &snappyReader{stored: stored, window: make([]byte, snappy.MaxEncodedLen(snappyPiece)+binary.MaxVarintLen32)}
 	n, _ := stored.ReadAt(s.window[:binary.MaxVarintLen32], 0) // what is missing spoils the number
 	size, width := binary.Uvarint(s.window[:n])
-	if s.size, s.at = size, int64(width); width <= 0 || size > maxPage {
+	s.size, s.at = size, int64(width)
+	if width <= 0 || size > maxPage {
 		return nil, errPageContent
 	}
 	return s, nil
@@ -73,7 +74,8 @@ func (s *snappyReader) decodePiece() bool {
 	block := s.window[room-len(head) : room+used]
 	copy(block, head)
 	var err error
-	if s.content, err = snappy.Decode(s.content, block); err != nil {
+	s.content, err = snappy.Decode(s.content, block)
+	if err != nil {
 		return false
 	}
 	s.piece.Reset(s.content)

@@ -59,7 +59,8 @@ func (t *tree) leafType(n *pqschema.PrimitiveNode) (arrow.DataType, newValues) {
 			own = arrow.PrimitiveTypes.Uint64
 		}
 	case pqschema.TimeLogicalType:
-		if own = (&arrow.Time64Type{Unit: timeUnits[logical.TimeUnit()]}); logical.TimeUnit() == pqschema.TimeUnitMillis {
+		own = (&arrow.Time64Type{Unit: timeUnits[logical.TimeUnit()]})
+		if logical.TimeUnit() == pqschema.TimeUnitMillis {
 			own = arrow.FixedWidthTypes.Time32ms
 		}
 	case pqschema.TimestampLogicalType:

@@ -59,7 +59,8 @@ func (d *decoder) Decode(messages [][]byte) codec.Decoded {
 	for _, reject := range decoded.Rejects {
 		read.Rejects = append(read.Rejects, schema.RowError{Row: int(read.Units[reject.Row]), Err: reject.Err})
 	}
-	if decoded.Rejects = codec.SortRows(read.Rejects); len(decoded.Rejects) > 0 {
+	decoded.Rejects = codec.SortRows(read.Rejects)
+	if len(decoded.Rejects) > 0 {
 		decoded.Units = schema.Without(len(messages), decoded.Rejects)
 	}
 	return decoded

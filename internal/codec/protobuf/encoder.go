@@ -96,7 +96,8 @@ func (m *message) appender(columns []arrow.Array) appender {
 	}
 	return func(dst []byte, row int) (_ []byte, err error) {
 		for _, appendField := range fields {
-			if dst, err = appendField(dst, row); err != nil {
+			dst, err = appendField(dst, row)
+			if err != nil {
 				break
 			}
 		}
@@ -212,7 +213,10 @@ func (f *field) appendInstant(dst []byte, column arrow.Array, row int) (_ []byte
 	var at time.Time
 	if times, ok := column.(*array.Timestamp); ok {
 		at = schema.ToTime(f.value, int64(times.Value(row)))
-	} else if at, err = time.Parse(time.RFC3339Nano, column.ValueStr(row)); err != nil {
+	} else {
+		at, err = time.Parse(time.RFC3339Nano, column.ValueStr(row))
+	}
+	if err != nil {
 		return nil, fmt.Errorf("column %q: %q is not an RFC 3339 time", f.path, column.ValueStr(row))
 	}
 	if at.Unix() < firstSecond || at.Unix() > lastSecond {

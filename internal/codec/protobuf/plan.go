@@ -153,7 +153,8 @@ func (p *planner) nested(f *field, declared arrow.DataType) (err error) {
 	if t, ok := declared.(*arrow.StructType); ok {
 		members = t.Fields()
 	}
-	if f.message, err = p.message(descriptor, members, f.path+"."); err != nil {
+	f.message, err = p.message(descriptor, members, f.path+".")
+	if err != nil {
 		return err
 	}
 	switch file := descriptor.ParentFile().Path(); {

@@ -64,7 +64,8 @@ func NewEncoder(columns *arrow.Schema) (codec.Encoder, error) {
 	column := 0
 	if columns.NumFields() != 1 {
 		var err error
-		if column, err = schema.Find(columns.Fields(), payload); err != nil {
+		column, err = schema.Find(columns.Fields(), payload)
+		if err != nil {
 			return nil, fmt.Errorf("format raw writes the only column, or else the one named payload: %w", err)
 		}
 	}

@@ -154,7 +154,8 @@ func File(t testing.TB, encoder codec.TextEncoder, batches ...arrow.Record) []by
 			file = append(file, separator...)
 		}
 		var failed []schema.RowError
-		if file, failed = encoder.AppendRows(file, batch); len(failed) > 0 {
+		file, failed = encoder.AppendRows(file, batch)
+		if len(failed) > 0 {
 			t.Fatalf("row %d was refused: %v", failed[0].Row, failed[0].Err)
 		}
 	}

@@ -78,7 +78,8 @@ func (d *templateDecoder) Decode(messages [][]byte) codec.Decoded {
 
 func appendHole(rows *codec.RowSet, column *schema.Builder, field *arrow.Field, value []byte) error {
 	if field.Type.ID() != arrow.STRING {
-		if value = bytes.TrimSpace(value); len(value) == 0 {
+		value = bytes.TrimSpace(value)
+		if len(value) == 0 {
 			return rows.AppendNull(column, field)
 		}
 	}

@@ -85,7 +85,8 @@ func cutAtRule(data []byte, atEOF bool) (used int, record []byte, _ error) {
 			break
 		}
 	}
-	if record = bytes.TrimSpace(record); len(record) == 0 {
+	record = bytes.TrimSpace(record)
+	if len(record) == 0 {
 		return used, nil, nil
 	}
 	return used, record, nil
@@ -97,7 +98,8 @@ func (d *decoder) Decode(messages [][]byte) codec.Decoded {
 	return rows.Decode(len(messages), func(unit int) (count int, err error) {
 		for message := messages[unit]; len(message) > 0 && err == nil; {
 			used, record, _ := cutAtRule(message, true)
-			if message = message[used:]; record != nil {
+			message = message[used:]
+			if record != nil {
 				count, err = count+1, d.appendRow(rows, record, seen)
 			}
 		}

@@ -182,7 +182,8 @@ func (r *reading) visit(g *group, builders []*schema.Builder, n *node, element *
 			if !r.child(element, &child, nil) {
 				return
 			}
-			if at = n.element(child.name); at < 0 {
+			at = n.element(child.name)
+			if at < 0 {
 				hasAttributes := len(child.attributes) > 0
 				r.passedOver = r.skip(&child, depth+1) || hasAttributes || r.passedOver
 				continue

@@ -140,7 +140,8 @@ func (e *encoder) Encode(record arrow.Record, out *codec.Messages) []schema.RowE
 		dst = append(dst, e.opening...)
 		for i := range e.attributes {
 			if a := &e.attributes[i]; columns[a.column].IsValid(row) {
-				if dst, err = a.appendText(append(dst, a.opening...), columns[a.column], row); err != nil {
+				dst, err = a.appendText(append(dst, a.opening...), columns[a.column], row)
+				if err != nil {
 					return nil, err
 				}
 				dst = append(dst, '"')
@@ -148,7 +149,8 @@ func (e *encoder) Encode(record arrow.Record, out *codec.Messages) []schema.RowE
 		}
 		dst = append(dst, '>')
 		for i := range e.elements {
-			if dst, err = e.elements[i].append(dst, columns[e.elements[i].column], row); err != nil {
+			dst, err = e.elements[i].append(dst, columns[e.elements[i].column], row)
+			if err != nil {
 				return nil, err
 			}
 		}

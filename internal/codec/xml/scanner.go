@@ -93,7 +93,8 @@ var endsName = [256]bool{' ': true, '\n': true, '\t': true, '\r': true, '>': tru
 
 func (s *scanner) readTag(t *tag) bool {
 	data, i := s.data, s.pos+1
-	if t.isEnd = data[i] == '/'; t.isEnd {
+	t.isEnd = data[i] == '/'
+	if t.isEnd {
 		i++
 	}
 	start := i
@@ -121,7 +122,8 @@ func (s *scanner) readTag(t *tag) bool {
 		return false
 	}
 	t.attributes = data[start:i]
-	if t.isEmpty = i > start && data[i-1] == '/'; t.isEmpty {
+	t.isEmpty = i > start && data[i-1] == '/'
+	if t.isEmpty {
 		t.attributes = data[start : i-1]
 	}
 	if len(t.name) == 0 || t.isEnd && len(trimSpace(data[start:i])) > 0 {
@@ -234,7 +236,8 @@ func (s *scanner) attribute(list *[]byte) (name, value []byte, ok bool) {
 		return nil, nil, false
 	}
 	name, quoted, _ := bytes.Cut(rest, []byte{'='})
-	if name, quoted = trimSpace(name), trimSpace(quoted); len(quoted) > 0 && (quoted[0] == '"' || quoted[0] == '\'') {
+	name, quoted = trimSpace(name), trimSpace(quoted)
+	if len(quoted) > 0 && (quoted[0] == '"' || quoted[0] == '\'') {
 		value, *list, ok = bytes.Cut(quoted[1:], quoted[:1])
 	}
 	if !ok || len(name) == 0 {

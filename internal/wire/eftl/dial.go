@@ -48,7 +48,8 @@ func (l Login) At(list string) ([]Login, error) {
 		if id := query.Get("clientId"); id != "" {
 			login.ClientID = id
 		}
-		if query.Del("clientId"); len(query) > 0 {
+		query.Del("clientId")
+		if len(query) > 0 {
 			return nil, errors.New("the only parameter of an eFTL URL is clientId")
 		}
 		address.User, address.RawQuery = nil, ""

@@ -257,7 +257,8 @@ func checkFields(fields []arrow.Field, prefix string) error {
 	for _, field := range fields {
 		t, problem := field.Type, ""
 		if list, ok := t.(*arrow.ListType); ok {
-			if t = list.Elem(); t.ID() == arrow.LIST || t.ID() == arrow.BINARY {
+			t = list.Elem()
+			if t.ID() == arrow.LIST || t.ID() == arrow.BINARY {
 				problem = "eFTL cannot carry a " + schema.TypeName(list) + "; explode or drop the column"
 			}
 		}

@@ -42,7 +42,8 @@ func (s *StandIn) handleAck(client *session, f frame) error {
 	}
 	first, named := f.seq, (*subscriber)(nil)
 	if f.subscription != nil {
-		if first, named = 0, client.subscriber(string(unquote(f.subscription))); named == nil {
+		first, named = 0, client.subscriber(string(unquote(f.subscription)))
+		if named == nil {
 			client.reply(answerFrame{Op: opError, Code: CodeBadSubscriptionID, Reason: "no such subscription"})
 			return nil
 		}
@@ -199,7 +200,8 @@ func checkArray(array []byte, depth int) error {
 		if err != nil {
 			return err
 		}
-		if first = cmp.Or(first, kind); kind != first || kind == "array" || kind == "opaque" {
+		first = cmp.Or(first, kind)
+		if kind != first || kind == "array" || kind == "opaque" {
 			return errors.New("an array holds one of: strings, longs, doubles, dates, messages")
 		}
 	}
@@ -219,11 +221,13 @@ func kindOfObject(object []byte, depth int) (string, error) {
 			_, err = schema.ParseLong(value)
 		case "_o_":
 			kind = "opaque"
-			if _, err = base64.StdEncoding.AppendDecode(nil, unquote(value)); value[0] != '"' {
+			_, err = base64.StdEncoding.AppendDecode(nil, unquote(value))
+			if value[0] != '"' {
 				err = errors.New("an opaque value is a base64 string")
 			}
 		default:
-			if _, err = kindOf(value, depth); len(name) > maxName {
+			_, err = kindOf(value, depth)
+			if len(name) > maxName {
 				err = fmt.Errorf("a field's name may have at most %d bytes", maxName)
 			}
 		}

@@ -107,7 +107,8 @@ func (s *StandIn) serve(link *link) error {
 		case (client == nil) != (f.op == opLogin):
 			return errors.New("the first frame, and no other, must be a login")
 		case client == nil:
-			if client, err = s.logIn(link, text); err == nil {
+			client, err = s.logIn(link, text)
+			if err == nil {
 				defer s.detach(client, link)
 			}
 		case f.op == opPublish || f.op == opRequest || f.op == opReply:
@@ -238,7 +239,8 @@ func (s *StandIn) sendAll(client *session, link *link) {
 			frames, nextBeat = append(frames, frame{text: []byte(heartbeatText)}), now.Add(s.options.Heartbeat)
 			alarm.Reset(s.options.Heartbeat)
 		}
-		if frames = s.takeEvents(client, frames); len(frames) == 0 {
+		frames = s.takeEvents(client, frames)
+		if len(frames) == 0 {
 			s.changed.Wait()
 			continue
 		}

@@ -208,7 +208,8 @@ func (s *StandIn) takeEvents(session *session, events []frame) []frame {
 			m.deliveries++
 			sent := delivery{message: m}
 			if sub.acks || s.options.NumberAll {
-				if session.lastEvent++; s.options.SeqGaps {
+				session.lastEvent++
+				if s.options.SeqGaps {
 					session.lastEvent += 6
 				}
 				sent.seq = session.lastEvent

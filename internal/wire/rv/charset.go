@@ -63,7 +63,8 @@ func (c *converter) decode(text []byte) (_ []byte, err error) {
 	case c.decoder == nil:
 		c.decoder = c.encoding.NewDecoder()
 	}
-	if c.buffer, _, err = transform.Append(c.decoder, c.buffer[:0], text); err != nil || bytes.Contains(c.buffer, []byte("\uFFFD")) {
+	c.buffer, _, err = transform.Append(c.decoder, c.buffer[:0], text)
+	if err != nil || bytes.Contains(c.buffer, []byte("\uFFFD")) {
 		return nil, errUndecodable
 	}
 	return c.buffer, nil
@@ -76,7 +77,8 @@ func (c *converter) encode(text []byte) (_ []byte, err error) {
 	case c.encoder == nil:
 		c.encoder = c.encoding.NewEncoder()
 	}
-	if c.buffer, _, err = transform.Append(c.encoder, c.buffer[:0], text); err != nil {
+	c.buffer, _, err = transform.Append(c.encoder, c.buffer[:0], text)
+	if err != nil {
 		return nil, errUnencodable
 	}
 	return c.buffer, nil

@@ -46,13 +46,15 @@ func (s *decoding) gatherUnder(g *group, message []byte, prefix, depth int) erro
 	slots := s.slots[g.firstSlot:]
 	var f Field
 	for len(fields) > 0 {
-		if fields, err = f.scan(fields); err != nil {
+		fields, err = f.scan(fields)
+		if err != nil {
 			return err
 		}
 		key := f.Name
 		if prefix > 0 || f.ID != 0 || f.Type == TypeMessage || s.Charset.encoding != nil {
 			s.key, err = s.appendName(s.key[:prefix], &f)
-			if key = s.key; err != nil {
+			key = s.key
+			if err != nil {
 				continue // no column has a name that cannot be read
 			}
 		}
@@ -81,7 +83,8 @@ func (s *decoding) gatherUnder(g *group, message []byte, prefix, depth int) erro
 }
 
 func (g *group) find(name, folded []byte) (column int, found, exact bool) {
-	if column, found = g.folded[string(folded)]; !found {
+	column, found = g.folded[string(folded)]
+	if !found {
 		return 0, false, false
 	}
 	if same, exact := g.exact[string(name)]; exact {
@@ -120,7 +123,8 @@ func (s *decoding) appendGroup(g *group, builders []*schema.Builder) error {
 			if err == nil {
 				continue
 			}
-			if err = s.mismatch(c, &f, err); err != nil {
+			err = s.mismatch(c, &f, err)
+			if err != nil {
 				return err
 			}
 		}
@@ -183,7 +187,8 @@ func (s *decoding) appendValue(c *column, b *schema.Builder, f *Field) error {
 		}
 	case arrow.BOOL:
 		var value bool
-		if value, ok = f.boolean(); ok && b != nil {
+		value, ok = f.boolean()
+		if ok && b != nil {
 			b.Bools = append(b.Bools, value)
 		}
 	case arrow.TIMESTAMP:
@@ -194,7 +199,8 @@ func (s *decoding) appendValue(c *column, b *schema.Builder, f *Field) error {
 		}
 	case arrow.DATE32:
 		micros, isTime := f.micros()
-		if ok = isTime && micros%microsPerDay == 0; ok && b != nil {
+		ok = isTime && micros%microsPerDay == 0
+		if ok && b != nil {
 			b.Int32s = append(b.Int32s, int32(micros/microsPerDay))
 		}
 	case arrow.DECIMAL128:
@@ -230,7 +236,8 @@ func (s *decoding) appendDecimal(t *arrow.Decimal128Type, b *schema.Builder, f *
 		s.scratch = schema.AppendDouble(s.scratch[:0], x, 8*len(f.Value))
 		digits = s.scratch
 	} else if f.Type != TypeString {
-		if s.scratch, ok = appendInteger(s.scratch[:0], f); !ok {
+		s.scratch, ok = appendInteger(s.scratch[:0], f)
+		if !ok {
 			return false
 		}
 		digits = s.scratch

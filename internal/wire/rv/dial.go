@@ -40,7 +40,8 @@ func DaemonAddress(daemon string) (string, error) {
 	case err != nil && !strings.Contains(daemon, ":"):
 		host, port = daemon, DefaultPort
 	}
-	if host = cmp.Or(host, "localhost"); !IsPort(port) || !hostName.MatchString(host) {
+	host = cmp.Or(host, "localhost")
+	if !IsPort(port) || !hostName.MatchString(host) {
 		return "", errors.New("a daemon is named as host:7500, tcp:host:7500, or just 7500 on this host")
 	}
 	return net.JoinHostPort(host, port), nil
@@ -112,7 +113,8 @@ func dial(ctx context.Context, address string, options Options, token string) (*
 	}
 	c := &Conn{socket: socket, options: options, frames: frames{from: socket}, echoed: wake.New(), done: make(chan struct{})}
 	stop := context.AfterFunc(ctx, func() { socket.Close() })
-	if err = c.agree(); err == nil {
+	err = c.agree()
+	if err == nil {
 		err = c.logIn(token)
 	}
 	if !stop() {
@@ -173,7 +175,8 @@ func (c *Conn) ask(frame []byte, answer string) ([]byte, error) {
 	err := c.write(frame)
 	for err == nil {
 		var e envelope
-		if frame, err = c.frames.next(); err == nil {
+		frame, err = c.frames.next()
+		if err == nil {
 			err = e.scan(frame)
 		}
 		switch e.subject.String() {

@@ -179,7 +179,8 @@ func (e *Encoder) Encode(record arrow.Record, subject, reply Subjects, out *code
 			dst = slices.Grow(dst, min(len(dst)*rows*9/8, 4<<20))
 		}
 		start := len(dst)
-		if dst, err = appendFields(beginData(dst, destination, replyTo), row); err != nil {
+		dst, err = appendFields(beginData(dst, destination, replyTo), row)
+		if err != nil {
 			return nil, err
 		}
 		if len(dst)-start > schema.MaxRecordBytes {
@@ -213,7 +214,8 @@ func (w *writing) message(fields []outField, column func(i int) arrow.Array) app
 	values, nulls := make([]appender, len(fields)), make([]arrow.Array, len(fields))
 	for i := range fields {
 		source := column(fields[i].column)
-		if values[i] = w.value(&fields[i], source); source.NullN() > 0 {
+		values[i] = w.value(&fields[i], source)
+		if source.NullN() > 0 {
 			nulls[i] = source
 		}
 	}
@@ -228,7 +230,8 @@ func (w *writing) message(fields []outField, column func(i int) arrow.Array) app
 			f := &fields[i]
 			dst = append(append(dst, f.head...), longMark)
 			at := len(dst)
-			if dst, err = values[i](dst, row); err != nil {
+			dst, err = values[i](dst, row)
+			if err != nil {
 				if errors.As(err, new(*columnError)) {
 					return nil, err
 				}
@@ -293,7 +296,8 @@ func (w *writing) value(f *outField, column arrow.Array) appender {
 	return func(dst []byte, row int) (_ []byte, err error) {
 		text := texts.At(row)
 		if isString {
-			if text, err = w.text.encode(text); err != nil {
+			text, err = w.text.encode(text)
+			if err != nil {
 				return nil, err
 			}
 		}

@@ -23,7 +23,8 @@ func (e *envelope) scan(frame []byte) (err error) {
 	*e = envelope{}
 	var f Field
 	for fields := frame[headerSize:]; len(fields) > 0; {
-		if fields, err = f.scan(fields); err != nil {
+		fields, err = f.scan(fields)
+		if err != nil {
 			return err
 		}
 		switch string(f.Name) {
@@ -131,7 +132,8 @@ func (r *frames) fill(size int) error {
 			r.unread = append(make([]byte, 0, max(blockSize, min(4*held, size))), r.unread...)
 		}
 		n, err := r.from.Read(r.unread[held:cap(r.unread)])
-		if r.unread = r.unread[:held+n]; err != nil && n == 0 {
+		r.unread = r.unread[:held+n]
+		if err != nil && n == 0 {
 			return err
 		}
 	}

@@ -96,7 +96,8 @@ func (f *Field) scan(fields []byte) (rest []byte, err error) {
 	f.Type, fields = Type(fields[n+1]), fields[n+2:]
 	size, start := uint64(fields[0]), 1
 	if size >= shortMark {
-		if size, start = scanSize(fields); start == 0 {
+		size, start = scanSize(fields)
+		if start == 0 {
 			return nil, errLength
 		}
 	}
@@ -129,7 +130,8 @@ func eachField(message []byte, visit func(f Field) error) error {
 	fields, err := fieldsOf(message)
 	for err == nil && len(fields) > 0 {
 		var f Field
-		if fields, err = f.scan(fields); err == nil {
+		fields, err = f.scan(fields)
+		if err == nil {
 			err = visit(f)
 		}
 	}
@@ -193,7 +195,8 @@ func appendSize(dst []byte, size int) []byte {
 // appendHead adds what comes before a field's size.
 func (f Field) appendHead(dst []byte) []byte {
 	start := len(dst)
-	if dst = append(dst, 0); f.Name != nil {
+	dst = append(dst, 0)
+	if f.Name != nil {
 		dst = append(append(dst, f.Name...), 0)
 	}
 	if f.ID != 0 {

@@ -47,7 +47,8 @@ var (
 // appendName adds the name by which a field is known, in UTF-8. That may be nothing.
 func (r *reading) appendName(dst []byte, f *Field) ([]byte, error) {
 	name, err := r.text.decode(f.Name)
-	switch dst = append(dst, name...); {
+	dst = append(dst, name...)
+	switch {
 	case f.ID != 0 && len(name) == 0 && r.IDAsName:
 		dst = strconv.AppendUint(dst, uint64(f.ID), 10)
 	case f.ID != 0 && len(name) > 0 && r.NameAndID:
@@ -109,7 +110,8 @@ func (r *reading) inflate(value []byte) (_ []byte, err error) {
 		return nil, errBadXML
 	}
 	document := bytes.NewBuffer(r.scratch[:0])
-	if _, err = document.ReadFrom(io.LimitReader(r.inflater, int64(size)+1)); err != nil || uint64(document.Len()) != size {
+	_, err = document.ReadFrom(io.LimitReader(r.inflater, int64(size)+1))
+	if err != nil || uint64(document.Len()) != size {
 		return nil, errBadXML
 	}
 	r.scratch = document.Bytes()
@@ -128,10 +130,12 @@ func (r *reading) appendObject(dst, message []byte, depth int) ([]byte, error) {
 	dst = append(dst, '{')
 	for len(fields) > 0 {
 		var f Field
-		if fields, err = f.scan(fields); err != nil {
+		fields, err = f.scan(fields)
+		if err != nil {
 			return nil, err
 		}
-		if r.scratch, err = r.appendName(r.scratch[:0], &f); err == nil {
+		r.scratch, err = r.appendName(r.scratch[:0], &f)
+		if err == nil {
 			dst, err = r.appendJSON(append(schema.AppendJSONString(dst, r.scratch), ':'), &f, depth)
 		}
 		if err != nil {
@@ -157,7 +161,8 @@ func (r *reading) appendJSON(dst []byte, f *Field, depth int) ([]byte, error) {
 		dst, ok = appendInteger(dst, f)
 	case t == TypeReal:
 		var x float64
-		if x, ok = f.real(); ok && schema.IsFinite(x) {
+		x, ok = f.real()
+		if ok && schema.IsFinite(x) {
 			dst = schema.AppendDouble(dst, x, 8*len(f.Value))
 		} else {
 			dst = append(schema.AppendDouble(append(dst, '"'), x, 64), '"')

@@ -60,7 +60,8 @@ func (d *StandIn) accept() {
 		}
 		s := &session{daemon: d, socket: socket, frames: frames{from: socket}, queued: sync.NewCond(&d.mu)}
 		d.mu.Lock()
-		if d.sessions = append(slices.Clip(d.sessions), s); d.closed {
+		d.sessions = append(slices.Clip(d.sessions), s)
+		if d.closed {
 			s.end()
 		}
 		d.mu.Unlock()

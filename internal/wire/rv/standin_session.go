@@ -40,7 +40,8 @@ func (s *session) serve() {
 	}
 	for err == nil {
 		var frame []byte
-		if frame, err = s.frames.next(); err == nil && len(frame) > headerSize {
+		frame, err = s.frames.next()
+		if err == nil && len(frame) > headerSize {
 			err = s.handle(frame)
 		}
 	}
@@ -103,10 +104,12 @@ func (s *session) greet() error {
 		response = append(response, Field{Name: []byte("cid"), Type: TypeIPData, Value: be.AppendUint16(nil, cid)})
 		form += fmt.Sprintf(`U%04X\.`, cid)
 	}
-	if err = s.respond(initResponse, "R", response...); err != nil {
+	err = s.respond(initResponse, "R", response...)
+	if err != nil {
 		return err
 	}
-	if init, err = s.readInit(); err != nil {
+	init, err = s.readInit()
+	if err != nil {
 		return err
 	}
 	const longest = 59

@@ -86,7 +86,8 @@ func checkSubject(text []byte) (elements int, err error) {
 	}
 	for more := true; more; elements++ {
 		var element []byte
-		switch element, text, more = bytes.Cut(text, []byte{'.'}); {
+		element, text, more = bytes.Cut(text, []byte{'.'})
+		switch {
 		case len(element) == 0:
 			return 0, errors.New("it has an empty element")
 		case len(element) > maxElement || elements == maxElements:
@@ -161,7 +162,8 @@ func (l *listens) add(s Subject) {
 	if l.counts == nil {
 		l.counts = map[string]int{}
 	}
-	if l.counts[string(s)]++; s.Wild() {
+	l.counts[string(s)]++
+	if s.Wild() {
 		l.wild = append(l.wild, slices.Clone(s))
 	}
 }

@@ -135,7 +135,8 @@ func (r *reader) head(start int) (end, bodyStart, size int, err error) {
 			return end, eol + 1, size, nil
 		}
 		if digits, ok := bytes.CutPrefix(line, []byte(frame.ContentLength+":")); ok && size < 0 {
-			if size, err = strconv.Atoi(string(digits)); err != nil || size < 0 {
+			size, err = strconv.Atoi(string(digits))
+			if err != nil || size < 0 {
 				return 0, 0, 0, fmt.Errorf("%w: content-length is %s", ErrNotSTOMP, schema.Quote(digits))
 			}
 			if size > schema.MaxRecordBytes {
@@ -152,7 +153,8 @@ func (r *reader) find(b byte, start, limit int, tooFar error) (int, error) {
 		if i := bytes.IndexByte(r.Rest[start:], b); i >= 0 && start+i <= limit {
 			return start + i, nil
 		}
-		if start = len(r.Rest); start > limit {
+		start = len(r.Rest)
+		if start > limit {
 			return 0, tooFar
 		}
 		if err := r.Fill(); err != nil {
