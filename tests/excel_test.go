@@ -203,8 +203,8 @@ func TestALargeSheetIsReadWholeOrNotAtAll(t *testing.T) {
 		fmt.Fprintf(&want, "%d,text %[1]d,%d\n", i, i+2)
 	}
 	sheet := sheetOf(rows...)
-	write := func(sheet string) string {
-		return w.write("in.xlsx", testBook{sheets: []string{`name="Data"`, sheet}, shared: shared.String()}.file(t))
+	write := func(sheet string) {
+		w.write("in.xlsx", testBook{sheets: []string{`name="Data"`, sheet}, shared: shared.String()}.file(t))
 	}
 	const input = "path: in.xlsx, schema: {n: long, s: string}, metadata: {row: line}"
 	write(sheet)

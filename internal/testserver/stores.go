@@ -16,7 +16,10 @@ import (
 )
 
 // The access key of a MinIO server, and its secret.
-const MinIOKey, MinIOSecret = "testkey", "minio-canary"
+const (
+	MinIOKey    = "testkey"
+	MinIOSecret = "minio-canary"
+)
 
 // MinIO is an object store with the bucket lake.
 type MinIO struct {
