@@ -171,6 +171,8 @@ func TestMistakesInAJob(t *testing.T) {
 		{`url: "tibjmsnaming://localhost:7222"`, output("queue: q"), "eFTL channel"},
 		{`url: "failover:(tcp://u:canary@localhost,stomp://localhost)"`, output("queue: q"), "one protocol"},
 		{`url: "amqp://u:canary@localhost"`, output("queue: q"), "OpenWire or STOMP"},
+		{`url: "tcp://localhost?jms.password=a;canary"`, output("queue: q"), "after its password"},
+		{`url: "tcp://localhost:1?canary@localhost"`, output("queue: q"), "after its password"},
 		{`url: "failover:(tcp://localhost)?jms.useRetroactiveConsumer=true"`, output("queue: q"), "jms.useRetroactiveConsumer is not known"},
 		{`url: "tcp://localhost?trustStorePassword=canary"`, output("queue: q"), "belongs under tls"},
 		{`url: "tcp://localhost?connectionTimeout=soon"`, output("queue: q"), "cannot take"},

@@ -111,6 +111,7 @@ var tuningOptions = strings.Fields(`
 
 // takeOptions reads the options of ActiveMQ's and Artemis's Java clients. It never quotes a value.
 func (s *server) takeOptions(query string) error {
+	afterPassword := false
 	for _, option := range strings.FieldsFunc(query, func(r rune) bool { return r == '&' || r == ';' }) {
 		name, escaped, _ := strings.Cut(option, "=")
 		value, err := url.QueryUnescape(escaped)
@@ -118,11 +119,15 @@ func (s *server) takeOptions(query string) error {
 			err = s.takeOption(strings.ToLower(strings.TrimPrefix(name, "nested.")), value)
 		}
 		switch {
+		case err != nil && (afterPassword || strings.Contains(name, "@")): // the name may be the rest of a password
+			return errors.New("the URL has an option that it cannot take after its password; " +
+				"write a password with special characters under password")
 		case errors.As(err, new(url.EscapeError)) || errors.As(err, new(*strconv.NumError)):
 			return fmt.Errorf("the URL's option %s has a value that it cannot take", name)
 		case err != nil:
 			return fmt.Errorf("the URL's option %s %w", name, err)
 		}
+		afterPassword = afterPassword || strings.HasSuffix(strings.ToLower(name), "password")
 	}
 	return nil
 }

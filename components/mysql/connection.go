@@ -63,7 +63,14 @@ type route struct {
 	sslMode string
 }
 
-var errURL = errors.New("url must name a server, as in mysql://user@localhost:3306/database or jdbc:mysql://localhost/database")
+var errURL = errors.New("url must name a server, as in mysql://user@localhost:3306/database or jdbc:mysql://localhost/database; " +
+	"write a password with special characters under password")
+
+// urlForm is strict about hosts and the database, since errors quote those, and a misplaced password could end up in them.
+var urlForm = regexp.MustCompile(`^(jdbc:)?(?:mysql|mariadb)://(?:([^:@/?]*)(?::([^/?]*))?@)?` +
+	`(` + hostForm + `(?:,` + hostForm + `)*)(?:/([^?@;&=]*))?(?:\?(.*))?$`)
+
+const hostForm = `(?:[\w.-]*|\[[\w:.%]+\])(?::\d+)?`
 
 // sslModes has the words of MySQL's clients and of MariaDB's, in lower case. A check of the authority includes the name.
 var sslModes = map[string]string{
@@ -74,9 +81,8 @@ var sslModes = map[string]string{
 
 // routes reads the settings anew, with the files that they name, since a password may have been rotated.
 func (c *Connection) routes() (routes []route, _ error) {
-	form := regexp.MustCompile(`^(jdbc:)?(?:mysql|mariadb)://(?:([^:@/]*)(?::([^/]*))?@)?([^/?@]*)(?:/([^?]*))?(?:\?(.*))?$`)
 	for _, setting := range c.URLs {
-		parts := form.FindStringSubmatch(c.Reread(string(setting)))
+		parts := urlForm.FindStringSubmatch(c.Reread(string(setting)))
 		if parts == nil {
 			return nil, errURL
 		}
@@ -130,6 +136,10 @@ func (r *route) apply(parameters url.Values, isJDBC bool) error {
 				r.sslMode = cmp.Or(r.sslMode, mode)
 			}
 		default:
+			if strings.Contains(key, "@") || !isJDBC && parameters.Has("password") { // the key may be the rest of a password
+				return errors.New("the URL takes only the parameters user, password, socket and ssl-mode; " +
+					"write a password with special characters under password")
+			}
 			if !isJDBC {
 				return schema.Unknown("parameter of the URL", key, []string{"user", "password", "socket", "ssl-mode"})
 			}
