@@ -179,8 +179,8 @@ func sqlType(t arrow.DataType, isKey bool) string {
 	switch {
 	case sqldb.IsNested(t):
 		return "JSON"
-	case isKey && t.ID() == arrow.STRING:
-		return "VARCHAR(255) CHARACTER SET utf8mb4 COLLATE utf8mb4_bin"
+	case isKey && t.ID() == arrow.STRING: // utf8mb4_bin would ignore trailing spaces. Each server reads one of the comments.
+		return "VARCHAR(255) CHARACTER SET utf8mb4 COLLATE /*M! utf8mb4_nopad_bin */ /*!80017 utf8mb4_0900_bin */"
 	case isKey && t.ID() == arrow.BINARY:
 		return "VARBINARY(255)"
 	}

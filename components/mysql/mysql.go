@@ -58,6 +58,7 @@ var syntax = &sqldb.Syntax{
 		"alter", "analyze", "cache", "check", "create", "drop", "flush", "grant", "install", "lock", "optimize",
 		"rename", "repair", "reset", "revoke", "truncate", "uninstall", "unlock",
 	},
+	Reports:       []string{"analyze", "check", "optimize", "repair"},
 	JoinsToUpdate: true,
 	Differs: func(c sqldb.Column, a, b string) string {
 		if c.Type == nil { // text, in which case and trailing spaces count

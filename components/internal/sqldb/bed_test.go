@@ -58,6 +58,8 @@ var shared = map[string]func(*bed){
 	"recreate":                       recreate,
 	"before and after":               beforeAndAfter,
 	"scd2":                           scd2,
+	"scd2 with a far end":            scd2FarEnd,
+	"keys that differ in spaces":     keysWithSpaces,
 	"scd2 by day":                    scd2ByDay,
 	"settings that make no sense":    senselessSettings,
 	"statements":                     statements,
@@ -121,7 +123,7 @@ func testMySQL(t *testing.T, start func(testing.TB, *testserver.Certs) *testserv
 	e.empty = func(t testing.TB) { server.Query(t, "DROP DATABASE app; CREATE DATABASE app") }
 	e.test(t, shared, notPostgres, map[string]func(*bed){
 		"nothing is coerced": mysqlCoercesNothing, "the query's own types": mysqlTypes, "late commits": mysqlLateCommits,
-		"login": mysqlLogin, "a query past its time is cancelled": mysqlQueryTimeout,
+		"login": mysqlLogin, "a query past its time is cancelled": mysqlQueryTimeout, "errors given as rows": mysqlReports,
 	})
 }
 

@@ -96,6 +96,9 @@ func (t *tableLoad) finish(ctx context.Context) error {
 	if err := t.writer.Finish(ctx); err != nil {
 		return err
 	}
+	if err := t.checkWithinWhere(ctx); err != nil {
+		return err
+	}
 	if err := o.load.open.Exec(ctx, o.after...); err != nil {
 		return fmt.Errorf("after: %w", err)
 	}

@@ -198,7 +198,10 @@ func (m merger) history(d *Destination, now time.Time) (merge, error) {
 	}
 	from := assignment{m.QuoteName(own[0].Name), own[0].literal(now, d.Zone)}
 	to := assignment{m.QuoteName(own[1].Name), own[1].literal(now, d.Zone)}
-	begin, end, isCurrent := []assignment{from}, []assignment{to}, "t."+to.column+" IS NULL"
+	begin, end := []assignment{from}, []assignment{to}
+	// Many tables mark an open end with a day such as 9999-12-31. The clock counts too, since a run may be backdated.
+	farAhead := slices.MaxFunc([]time.Time{now, time.Now()}, time.Time.Compare).AddDate(1, 0, 0)
+	isCurrent := fmt.Sprintf("(t.%s IS NULL OR t.%[1]s > %s)", to.column, own[1].literal(farAhead, d.Zone))
 	if h.Current != "" {
 		flag, yes, no := m.QuoteName(own[2].Name), "1", "0"
 		if own[2].Type == schema.Boolean {

@@ -70,8 +70,11 @@ func replaceWhere(b *bed) {
 	for range 2 {
 		b.succeed(b.write(settings, columns, `day: "2024-03-02", name: "it's", n: 4`))
 	}
+	b.succeed(b.write(settings, columns, `day: "2024-03-02", name: "it's", n: 4`, "n: 0"))
 	b.fail(b.write(settings, columns), "allow_empty")
 	b.fail(b.write(settings, columns, "n: 0"), "allow_empty")
+	b.fail(b.write(settings, columns, `day: "2024-03-02", name: "it's", n: 5`, `day: "2024-03-01", name: "it's", n: 6`, "n: 7"),
+		"where does not hold for 2 of the 3 rows")
 	b.fail(b.write(`table: t, mode: replace, where: "dya = :day"`, columns, "n: 1"), "dya")
 	b.sql("SELECT n FROM t ORDER BY n", "1", "3", "4")
 }
@@ -100,6 +103,40 @@ func beforeAndAfter(b *bed) {
 	b.fail(b.write(settings, "id: int", "id: 3", "id: 4"), "after: ")
 	b.sql("SELECT * FROM log ORDER BY n", "0|it's", "2|:name")
 	b.sql("SELECT count(*) FROM t", "2")
+}
+
+func keysWithSpaces(b *bed) {
+	b.succeed(b.write("table: t, mode: upsert, keys: name, create_table: true", idAndName,
+		`id: 1, name: "a"`, `id: 2, name: "a "`, `id: 3, name: "A"`))
+	b.sql("SELECT id FROM t ORDER BY id", "1", "2", "3")
+}
+
+func scd2FarEnd(b *bed) {
+	b.sql("CREATE TABLE t (id int, name varchar(9), valid_from date, valid_to date NOT NULL DEFAULT '9999-12-31');" +
+		"INSERT INTO t VALUES (1, 'a', '2020-01-01', '2999-12-31'), (2, 'b', '2020-01-01', '9999-12-31')")
+	for range 2 {
+		b.succeed(b.write("table: t, mode: scd2, keys: id", idAndName, `id: 1, name: "a"`, `id: 2, name: "c"`))
+	}
+	b.sql("SELECT name FROM t ORDER BY name", "a", "b", "c")
+	b.sql("SELECT name FROM t WHERE valid_to > '2900-01-01' ORDER BY name", "a", "c")
+}
+
+func mysqlReports(b *bed) {
+	analyze := func() error {
+		connection := new(mysql.Connection)
+		connection.Endpoint = components.Endpoint{
+			URLs: []components.URL{components.URL(b.urlAt(b.address))}, ConnectTimeout: time.Minute, ResponseTimeout: time.Minute,
+		}
+		execute := connection.PlanStatements(&components.Plan{Job: new(components.Job)}, []components.Expr{{Text: "ANALYZE TABLE t"}})
+		b.succeed(connection.Open(b.Context(), nil))
+		conn := must.Get(connection.Dial(b.Context(), ""))
+		defer conn.Close()
+		_, err := execute(b.Context(), conn)
+		return err
+	}
+	b.fail(analyze(), "doesn't exist")
+	b.sql("CREATE TABLE t (id int)")
+	b.succeed(analyze())
 }
 
 func scd2(b *bed) {

@@ -31,7 +31,7 @@ type Output struct {
 	Table       string            `yaml:"table" required:"true" doc:"The table, or schema.table. Columns match by name, and the table's others get their defaults."`
 	Mode        string            `yaml:"mode" enum:"insert,upsert,update,delete,replace,recreate,scd2" default:"insert" doc:"insert adds the rows. upsert, update and delete find rows by their keys, and the last row of a key wins. replace deletes the earlier rows as the new ones are committed, and recreate makes the table anew. scd2 keeps each version of a row."`
 	Keys        []string          `yaml:"keys" doc:"The columns by which upsert, update, delete and scd2 find a row, and those of the primary key of a table that is created."`
-	Where       *components.Expr  `yaml:"where" doc:"A condition in the database's SQL, which limits the rows that replace deletes. A :name in it is a job parameter, bound as a value."`
+	Where       *components.Expr  `yaml:"where" doc:"A condition in the database's SQL, which limits the rows that replace deletes, and which the new rows must meet. A :name in it is a job parameter, bound as a value."`
 	History     *History          `yaml:"scd2" doc:"The columns with which scd2 keeps the versions of a row."`
 	Before      []components.Expr `yaml:"before" doc:"SQL statements that run before the first row, in the same transaction."`
 	After       []components.Expr `yaml:"after" doc:"SQL statements that run after the last row, in the same transaction."`

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strconv"
 )
 
 // checkNoCascade refuses to replace rows whose deletion would change a table that the job does not replace.
@@ -76,6 +77,31 @@ func (l *sharedLoad) emptyBefore(ctx context.Context, o *Output) error {
 		statements = append(statements, bound)
 	}
 	return l.open.Exec(ctx, statements...)
+}
+
+// checkWithinWhere refuses rows that do not meet where, since the next run would add them again without deleting them.
+// The earlier rows that met it are gone by now.
+func (t *tableLoad) checkWithinWhere(ctx context.Context) error {
+	o := t.output
+	if o.Where == nil {
+		return nil
+	}
+	// After a refused row, PostgreSQL answers no query until the transaction's Exec has taken that statement back.
+	if err := o.load.open.Exec(ctx, SQL("SELECT 1")); err != nil {
+		return err
+	}
+	count, _ := o.destination.syntax.Bind("SELECT count(*) FROM "+o.table.Name+" WHERE ("+o.Where.Text+"\n)", o.params) // as planned
+	found, err := List(ctx, o.load.session, count)
+	if err != nil {
+		return err
+	}
+	within, err := strconv.Atoi(found[0])
+	if err != nil || within >= t.written() {
+		return err
+	}
+	return fmt.Errorf("where does not hold for %d of the %d rows for table %s, which a second run would double, "+
+		"so nothing was written; filter those rows out, or widen where (to delete other rows, use insert with before)",
+		t.written()-within, t.written(), o.table.Name)
 }
 
 // checkRefilled refuses to commit if a table was emptied for another's sake, and its own output then had nothing to write.

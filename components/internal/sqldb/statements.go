@@ -18,6 +18,8 @@ type statement struct {
 	verb string
 	// commits says that it cannot be part of a transaction.
 	commits bool
+	// reports says that it gives its errors as rows.
+	reports bool
 	from    *components.Expr
 }
 
@@ -36,7 +38,7 @@ func (s *Syntax) planStatements(p *components.Plan, settings []components.Expr) 
 				p.Faults = append(p.Faults, components.Fault{At: setting.At, Err: err})
 			}
 			commits := slices.Contains(s.Commits, verb) && lower(words[1]) != "temporary"
-			statements = append(statements, statement{q, verb, commits, setting})
+			statements = append(statements, statement{q, verb, commits, slices.Contains(s.Reports, verb), setting})
 		}
 	}
 	return statements
@@ -84,7 +86,7 @@ func (s *Syntax) PlanStatements(p *components.Plan, settings []components.Expr) 
 
 func execStatements(ctx context.Context, session Session, statements []statement) (total int64, _ error) {
 	for i, s := range statements {
-		changed, err := session.Exec(ctx, s.Query)
+		changed, err := s.exec(ctx, session)
 		if err != nil && len(statements) > 1 {
 			err = fmt.Errorf("statement %d: %w", i+1, err)
 		}
@@ -96,6 +98,19 @@ func execStatements(ctx context.Context, session Session, statements []statement
 		}
 	}
 	return total, nil
+}
+
+func (s statement) exec(ctx context.Context, session Session) (changed int64, _ error) {
+	if !s.reports {
+		return session.Exec(ctx, s.Query)
+	}
+	rows, err := Rows(ctx, session, s.Query)
+	for _, row := range rows {
+		if len(row) == 4 && lower(row[2]) == "error" {
+			return 0, fmt.Errorf("%s %s: %s", s.verb, row[0], row[3])
+		}
+	}
+	return 0, err
 }
 
 // noRetry is for an error after which work may have been committed.

@@ -29,6 +29,8 @@ type Syntax struct {
 	Begin string
 	// Commits lists the first words of the statements that cannot be part of a transaction.
 	Commits []string
+	// Reports has the first words of the statements that do not fail, but give rows of a table, an operation, a level and a text.
+	Reports []string
 	// RowsAsJSON says that a [Reader] sends each row as one JSON object if any of its columns is nested.
 	RowsAsJSON bool
 	// JoinsToUpdate says that UPDATE and DELETE take a JOIN, in place of a FROM or a subquery.
