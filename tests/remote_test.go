@@ -32,6 +32,8 @@ type fileServer struct {
 	put              func(name, content string)
 	// files has the content of those below a folder, unfinished ones too.
 	files func(folder string) map[string]string
+	// home is the local folder behind an SFTP server.
+	home string
 }
 
 func startS3(t *testing.T) *fileServer {
@@ -60,7 +62,7 @@ func startS3(t *testing.T) *fileServer {
 
 func startSFTP(t *testing.T) *fileServer {
 	server := testserver.StartSSH(t)
-	s := &fileServer{proxy: componenttest.NewProxy(t, server.Address), root: "sftp://127.0.0.1/~"}
+	s := &fileServer{proxy: componenttest.NewProxy(t, server.Address), root: "sftp://127.0.0.1/~", home: server.Home}
 	known := newWorkspace(t)
 	known.write("known_hosts", strings.Replace("["+s.proxy.Addr(), ":", "]:", 1)+" "+server.HostKey)
 	s.connection = fmt.Sprintf(`type: sftp, url: "sftp://%s", username: %s, key: %s, known_hosts: %s`,
@@ -117,6 +119,12 @@ func TestFilesOnServers(t *testing.T) {
 			t.Run("failed runs", s.testFailedRuns)
 			t.Run("kills", s.testKills)
 			t.Run("watch", s.testWatch)
+			t.Run("reserved names", s.testReservedNames)
+			t.Run("waiting files", s.testWaitingFiles)
+			if kind == "sftp" {
+				t.Run("folders and links", s.testFoldersAndLinks)
+				t.Run("paused upload", s.testPausedUpload)
+			}
 		})
 	}
 }
@@ -214,6 +222,68 @@ func (s *fileServer) testWatch(t *testing.T) {
 		s.proxy.Cut()
 	}
 	run.signal(syscall.SIGTERM).expect(0)
+}
+
+func (s *fileServer) testReservedNames(t *testing.T) {
+	w := newWorkspace(t)
+	s.put("names.csv", "name\na\n.jobrun-b\n")
+	w.run(s.job(w, `path: "@/names.csv", schema: {name: string}`, `path: "@/named/{{name}}/rows.csv"`)).expect(1, "kept for unfinished files")
+}
+
+// A stream's file waits in the state folder when the server will not take it.
+func (s *fileServer) testWaitingFiles(t *testing.T) {
+	w := newWorkspace(t)
+	s.put("waiting/in.csv", "id\n1\n")
+	s.put("taken/a.csv", "id\n2\n")
+	input := `path: "@/waiting/*.csv", watch: true, poll: 20ms, settle: 0s, stop: {idle: 200ms}, schema: {id: long}`
+	w.run(s.job(w, input, `path: "@/taken/a.csv", if_exists: fail`)).expect(1, "it exists")
+	if got := s.rows("taken"); got != "2\n" {
+		t.Errorf("another file of the same size was replaced by %q", got)
+	}
+	job := s.job(w, input, `path: local.csv`)
+	w.write("job.yaml", strings.Replace(w.read("job.yaml"), "from: in, connection: far", "from: in", 1))
+	w.run(job).expect(1, s.root+"/taken/a.csv has not been uploaded yet")
+}
+
+func (s *fileServer) testFoldersAndLinks(t *testing.T) {
+	w := newWorkspace(t)
+	s.put("tree/2026/a.csv", "id\n1\n")
+	must.Succeed(t, os.Symlink(".", filepath.Join(s.home, "tree/again")))
+	w.run(s.job(w, `path: "@/tree/**/*.csv", schema: {id: long}`, `path: "@/flat/a.csv"`)).expect(1, "leads in a circle")
+	input := `path: "@/tree/{2025,2026}/**/*.csv", schema: {id: long}`
+	w.run(s.job(w, input, `path: "@/tree", format: csv`)).expect(1, "it is a folder")
+	w.run(s.job(w, input, `path: "@/flat/a.csv"`)).expect(0)
+	if got := s.rows("flat"); got != "1\n" {
+		t.Errorf("got %q", got)
+	}
+}
+
+func (s *fileServer) testPausedUpload(t *testing.T) {
+	w, file := newWorkspace(t), must.Get(os.Create(filepath.Join(s.home, "paused.csv")))
+	defer file.Close()
+	must.Get(file.WriteString("id\n1\n2"))
+	run := w.start(s.job(w, `path: "@/paused.csv", schema: {id: string}`, `path: "@/cut/a.csv"`))
+	for {
+		select {
+		case <-run.done:
+			run.wait().expect(1, "it changed while it was being read")
+			return
+		case <-time.After(time.Second):
+			must.Get(file.WriteString("0"))
+		}
+	}
+}
+
+func TestMoveToOnS3KeepsTheContentType(t *testing.T) {
+	t.Parallel()
+	store, w := testserver.StartMinIO(t), newWorkspace(t)
+	must.Get(store.Client.PutObject(t.Context(), "lake", "in/a.csv", strings.NewReader("id\n1\n"), 5, minio.PutObjectOptions{ContentType: "text/csv"}))
+	s := &fileServer{root: "s3://lake"}
+	s.connection = fmt.Sprintf(`type: s3, url: "http://%s", username: %s, password: %s`, store.Address, testserver.MinIOKey, testserver.MinIOSecret)
+	w.run(s.job(w, `path: "@/in", move_to: "@/done", schema: {id: long}`, `path: "@/out/{{part}}.csv"`)).expect(0)
+	if got := must.Get(store.StatObject(t.Context(), "lake", "done/a.csv", minio.StatObjectOptions{})).ContentType; got != "text/csv" {
+		t.Errorf("got %s", got)
+	}
 }
 
 func TestAnSFTPServerWithAnotherKeyIsRefused(t *testing.T) {

@@ -59,7 +59,7 @@ func (g glob) String() string { return filepath.Join(g.base, g.pattern) }
 func (g glob) errNoMatch() error {
 	if g.pattern == wholeFolder {
 		return fmt.Errorf("the folder %s has no files (those in its subfolders need a path such as %s)",
-			g.base, filepath.Join(filepath.Base(g.base), "**/*.parquet"))
+			shown(g.base), filepath.Join(filepath.Base(g.base), "**/*.parquet"))
 	}
 	return fmt.Errorf("no file matches %s", shown(g.String()))
 }
@@ -134,7 +134,7 @@ func (c candidate) hasSameContent(s store.Store) (bool, error) {
 func (c candidate) hashContent(s store.Store) (string, error) {
 	f, err := s.Open(c.path())
 	if err != nil {
-		return "", fmt.Errorf("%s: %w", c.Path, err)
+		return "", fmt.Errorf("%s: %w", shown(c.path()), err)
 	}
 	defer f.Close()
 	hash := xxh3.New()
@@ -143,6 +143,9 @@ func (c candidate) hashContent(s store.Store) (string, error) {
 }
 
 func (c candidate) isBeingWritten(s store.Store) bool {
+	if s != store.Local { // a server does not tell
+		return false
+	}
 	f, err := s.Open(c.path())
 	if err != nil {
 		return false // reading it will say why

@@ -47,6 +47,9 @@ const (
 func (in *Input) Open(ctx context.Context, run *components.Run) (err error) {
 	in.connect()
 	in.run, in.queue = run, nil
+	if in.server != nil && !in.incremental() && !in.plan.Given("settle") {
+		in.server.quiet, in.server.since = in.Connection.Settle(), time.Now()
+	}
 	in.settler = settler{store: in.store, quiet: in.Settle, awaitsClose: !in.incremental(), log: run.Log}
 	if in.incremental() && in.progress == nil {
 		in.progress, err = in.openProgress(run)
@@ -92,7 +95,7 @@ func (in *Input) resumeWatch() error {
 func (in *Input) warnOfMissingFolders() {
 	for _, g := range in.globs() {
 		if _, err := in.store.Stat(g.base); errors.Is(err, fs.ErrNotExist) && !in.AllowEmpty {
-			in.run.Log.Warn("the folder to read from does not exist", "folder", g.base)
+			in.run.Log.Warn("the folder to read from does not exist", "folder", shown(g.base))
 		}
 	}
 }

@@ -21,6 +21,8 @@ type uploader struct {
 	server remote.Store
 	// mirror has each file under its remote path. Log lists the uploads that have been begun.
 	mirror, log string
+	// scheme is that of the output's path, such as s3.
+	scheme string
 	// keep says that a file on the server must not be replaced.
 	keep bool
 	warn func(message string, args ...any)
@@ -29,6 +31,8 @@ type uploader struct {
 	// ready has the function that publishes each uploaded file.
 	ready map[string]func() error
 }
+
+const mirrorName = "mirror"
 
 // begunUpload is a line of the log.
 type begunUpload struct {
@@ -40,7 +44,8 @@ type begunUpload struct {
 func (o *Output) openMirror(dir string, log *slog.Logger) {
 	o.uploader = &uploader{
 		server: o.Connection.Store(),
-		mirror: filepath.Join(dir, "mirror"),
+		mirror: filepath.Join(dir, mirrorName),
+		scheme: schemeOf(o.pattern),
 		log:    filepath.Join(dir, "uploads.jsonl"),
 		keep:   o.IfExists != "replace" && !o.fresh,
 		warn:   log.Warn,
@@ -51,6 +56,11 @@ func (o *Output) openMirror(dir string, log *slog.Logger) {
 
 func (u *uploader) remotePath(mirrored string) string {
 	return strings.TrimPrefix(mirrored, u.mirror+"/")
+}
+
+func schemeOf(path string) string {
+	scheme, _, _ := strings.Cut(path, ":")
+	return scheme
 }
 
 // probe finds out whether a folder can be written to, before any row is acknowledged.
@@ -93,14 +103,24 @@ func (u *uploader) upload(local, path string, again bool) (func() error, error) 
 		return nil, err
 	}
 	if u.keep {
-		old, err := u.server.Stat(path)
-		if err == nil && (!again || old.Size != info.Size) {
+		old, err := examine(u.server, path)
+		if err == nil && (!again || !u.isCopy(old, newCandidate(local, info))) {
 			return nil, errors.New("it exists; remove it, or set if_exists to replace")
 		} else if store.UnlessMissing(err) != nil {
 			return nil, err
 		}
 	}
 	return u.send(path, io.NewSectionReader(file, 0, info.Size))
+}
+
+// isCopy tells the file that an earlier attempt has published from one that another job has put there.
+func (u *uploader) isCopy(there, local candidate) bool {
+	if there.Size != local.Size {
+		return false
+	}
+	theirs, theirErr := there.hashContent(u.server)
+	ours, ourErr := local.hashContent(store.Local)
+	return theirErr == nil && ourErr == nil && theirs == ours
 }
 
 func (u *uploader) send(path string, content *io.SectionReader) (func() error, error) {
@@ -121,13 +141,9 @@ func (u *uploader) send(path string, content *io.SectionReader) (func() error, e
 	return u.server.Upload(path, id, content)
 }
 
-// publishAll empties the mirror.
-func (u *uploader) publishAll() error {
-	if u == nil {
-		return nil
-	}
-	var files []string
-	err := filepath.WalkDir(u.mirror, func(path string, entry fs.DirEntry, err error) error {
+// waitingIn returns the files of a mirror, without those that are staged.
+func waitingIn(mirror string) (files []string, err error) {
+	err = filepath.WalkDir(mirror, func(path string, entry fs.DirEntry, err error) error {
 		if err == nil && entry.IsDir() && strings.HasPrefix(entry.Name(), stagingPrefix) {
 			return fs.SkipDir
 		} else if err == nil && !entry.IsDir() {
@@ -135,6 +151,34 @@ func (u *uploader) publishAll() error {
 		}
 		return store.UnlessMissing(err)
 	})
+	return files, err
+}
+
+// errStranded is for a file whose output has since been pointed at the disk or at another kind of server.
+func errStranded(mirror, local string) error {
+	return fmt.Errorf("%s has not been uploaded yet, and the output no longer has a connection for it; "+
+		"put that back for one run, or move %s to where you want it", shown(strings.TrimPrefix(local, mirror+"/")), local)
+}
+
+// resume publishes what the last run has left in the mirror, which an output without a connection must not forget.
+func (u *uploader) resume(stateDir string) error {
+	if u != nil {
+		return u.publishAll()
+	}
+	mirror := filepath.Join(stateDir, mirrorName)
+	files, err := waitingIn(mirror)
+	if len(files) > 0 {
+		return errStranded(mirror, files[0])
+	}
+	return err
+}
+
+// publishAll empties the mirror.
+func (u *uploader) publishAll() error {
+	if u == nil {
+		return nil
+	}
+	files, err := waitingIn(u.mirror)
 	if err != nil {
 		return err
 	}
@@ -150,13 +194,16 @@ func (u *uploader) publishAll() error {
 
 func (u *uploader) publish(local string) error {
 	path := u.remotePath(local)
+	if schemeOf(path) != u.scheme {
+		return errStranded(u.mirror, local)
+	}
 	if publish := u.ready[path]; publish == nil || publish() != nil {
 		publish, err := u.upload(local, path, true)
 		if err == nil {
 			err = publish()
 		}
 		if err != nil {
-			return fmt.Errorf("writing %s, which waits in %s: %w", shown(path), local, err)
+			return fmt.Errorf("writing %s, which waits in %s until it is uploaded or you move it away: %w", shown(path), local, err)
 		}
 	}
 	if err := os.Remove(local); err != nil {

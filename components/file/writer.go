@@ -53,7 +53,11 @@ func (s *fileSet) begin(head journalEntry) error {
 	if err != nil {
 		return err
 	}
-	if err := cmp.Or(s.recover(dir, s.run.Saved), s.uploader.publishAll()); err != nil {
+	err = s.recover(dir, s.run.Saved)
+	if err == nil {
+		err = s.uploader.resume(dir)
+	}
+	if err != nil {
 		return fmt.Errorf("finishing the files of the last run: %w", err)
 	}
 	if err := s.uploader.probe(s.root); err != nil {
@@ -175,6 +179,9 @@ func (s *fileSet) claim(name string) (target, resolved string, err error) {
 	}
 	if s.uploader != nil {
 		resolved = s.uploader.remotePath(path)
+		if strings.Contains(resolved, "/"+stagingPrefix) { // it would pass for a staging folder, and never be uploaded
+			return "", "", unfitPathError{fmt.Errorf("%s: names that start with %s are kept for unfinished files", shown(resolved), stagingPrefix)}
+		}
 	}
 	atEnd := s.mode == staged || s.mode == rolling && !s.Path.Has("part")
 	return target, resolved, s.targets.claim(resolved, targetOwner{s.owner(), name}, atEnd)

@@ -34,6 +34,7 @@ const (
 	// S3 takes 10,000 parts, of 5 MiB or more.
 	mostParts, leastPartSize = 10_000, 16 << 20
 	partsAtOnce              = 4
+	largestCopy              = 5 << 30
 )
 
 func (s *objects) Close() error {
@@ -166,6 +167,10 @@ func (s *objects) Move(from, to string) error {
 	source.Bucket, source.Object = remote.Split(from)
 	target.Bucket, target.Object = remote.Split(to)
 	err = s.do(func(ctx context.Context, client *minio.Core) error {
+		if moved.Size <= largestCopy { // one request keeps the content type, and leaves no parts if the job dies
+			_, err := client.Client.CopyObject(ctx, target, source)
+			return err
+		}
 		_, err := client.ComposeObject(ctx, target, source)
 		return err
 	})

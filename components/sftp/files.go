@@ -16,6 +16,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/bmatcuk/doublestar/v4"
 	"github.com/pkg/sftp"
 	"golang.org/x/crypto/ssh"
 
@@ -128,39 +129,60 @@ func (s *files) Stat(address string) (info store.Info, err error) {
 }
 
 func (s *files) List(folder, pattern string) (found []store.Entry, err error) {
-	depth := strings.Count(pattern, "/")
-	if strings.Contains(pattern, "**") {
-		depth = deepest
-	}
 	err = s.do(func(client *sftp.Client) error {
-		found, err = walk(client, onServer(folder), "", pattern, depth)
+		found, err = walk(client, onServer(folder), "", pattern)
 		return err
 	})
 	slices.SortFunc(found, func(a, b store.Entry) int { return strings.Compare(a.Name, b.Name) })
 	return found, err
 }
 
-func walk(client *sftp.Client, root, below, pattern string, depth int) (found []store.Entry, err error) {
+// mayHold reports whether a name below the folder can match. Other folders are left alone, since the user may not be let in.
+func mayHold(pattern, folder string) bool {
+	parts := strings.Split(pattern, "/")
+	for i, name := range strings.Split(folder, "/") {
+		switch {
+		case strings.Contains(parts[i], "**"):
+			return true
+		case !doublestar.ValidatePattern(parts[i]): // braces with a slash in them
+			return strings.Contains(pattern, "**") || strings.Count(folder, "/") < len(parts)-1
+		case i == len(parts)-1, !doublestar.MatchUnvalidated(parts[i], name):
+			return false
+		}
+	}
+	return true
+}
+
+func walk(client *sftp.Client, root, below, pattern string) (found []store.Entry, err error) {
+	if strings.Count(below, "/") >= deepest {
+		return nil, fmt.Errorf("%s is more than %d folders deep; if a link leads in a circle, remove it or narrow the path", below, deepest)
+	}
 	entries, err := client.ReadDir(path.Join(root, below))
+	if err != nil {
+		return nil, store.UnlessMissing(&fs.PathError{Op: "open", Path: path.Join(root, below), Err: err})
+	}
 	for _, file := range entries {
 		name := path.Join(below, file.Name())
+		if remote.IsHidden(pattern, name) || !remote.Matches(pattern, name) && !mayHold(pattern, name) {
+			continue
+		}
 		if file.Mode()&fs.ModeSymlink != 0 {
 			file, err = client.Stat(path.Join(root, name))
 		}
 		var more []store.Entry
 		switch {
-		case err != nil, remote.IsHidden(pattern, name):
+		case err != nil:
 		case file.Mode().IsRegular() && remote.Matches(pattern, name):
 			more = []store.Entry{{Name: name, Info: infoOf(file)}}
-		case file.IsDir() && depth > 0:
-			more, err = walk(client, root, name, pattern, depth-1)
+		case file.IsDir() && mayHold(pattern, name):
+			more, err = walk(client, root, name, pattern)
 		}
 		if store.UnlessMissing(err) != nil {
 			return nil, err
 		}
 		found, err = append(found, more...), nil
 	}
-	return found, store.UnlessMissing(err)
+	return found, nil
 }
 
 func (s *files) Move(from, to string) error {
@@ -168,8 +190,17 @@ func (s *files) Move(from, to string) error {
 		if err := client.MkdirAll(path.Dir(onServer(to))); err != nil {
 			return err
 		}
-		return client.Rename(onServer(from), onServer(to))
+		err := client.Rename(onServer(from), onServer(to))
+		if err != nil && isGone(client, onServer(from)) { // as after an attempt whose answer was lost
+			return nil
+		}
+		return err
 	})
+}
+
+func isGone(client *sftp.Client, path string) bool {
+	_, err := client.Lstat(path)
+	return errors.Is(err, fs.ErrNotExist)
 }
 
 // hiddenPath is where a file lies while it is uploaded.
@@ -204,11 +235,15 @@ func write(client *sftp.Client, hidden, target string, content io.Reader) error 
 	if err := client.MkdirAll(path.Dir(hidden)); err != nil {
 		return err
 	}
+	replaced, err := client.Stat(target)
+	if err == nil && replaced.IsDir() {
+		return errors.New("it is a folder; path needs the name of a file")
+	}
 	file, err := client.OpenFile(hidden, os.O_WRONLY|os.O_CREATE|os.O_TRUNC)
 	if err != nil {
 		return err
 	}
-	if replaced, err := client.Stat(target); err == nil {
+	if replaced != nil {
 		_ = file.Chmod(replaced.Mode().Perm()) // some servers have no modes
 	}
 	_, err = file.ReadFromWithConcurrency(content, 0)
