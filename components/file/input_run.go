@@ -181,6 +181,7 @@ func (in *Input) openNext(ctx context.Context) error {
 	var file *reading
 	if ahead := in.ahead.files; len(ahead) > 0 {
 		file, in.ahead.files = ahead[0], ahead[1:]
+		file.prefetch.stop()
 	} else {
 		file = newReading(in, in.queue[0])
 	}

@@ -212,9 +212,6 @@ func (b blockTail) Decode() (codec.Decoded, error) {
 }
 
 func (r *reading) open() error {
-	if r.prefetch != nil {
-		r.prefetch.stop()
-	}
 	if err := r.openFile(); err != nil {
 		return err
 	}
