@@ -105,7 +105,7 @@ func TestPostgreSQL(t *testing.T) {
 	server := testserver.StartPostgres(t, nil)
 	e := &engine{kind: "postgres", serial: "serial PRIMARY KEY", address: server.Address, urlAt: server.URLAt, query: server.Query}
 	e.empty = func(t testing.TB) { server.Query(t, "DROP SCHEMA public CASCADE; CREATE SCHEMA public") }
-	e.test(t, shared)
+	e.test(t, shared, map[string]func(*bed){"scd2 keeps other writers out": scd2Locks})
 }
 
 // MariaDB allows LOAD DATA LOCAL by default, and MySQL does not.

@@ -189,7 +189,7 @@ type Discarder interface {
 // Table is what the shared statements need to know. Its names are as SQL spells them.
 type Table struct {
 	Name string
-	// Create makes the table, if that is part of the load. Lock keeps other writers out before its rows are deleted.
+	// Create makes the table, if that is part of the load. Lock keeps other writers out before its rows are deleted or versioned.
 	Create, Lock []Query
 	// Columns are all that it has, and Written has the place among them of each of the destination's.
 	Columns []Column

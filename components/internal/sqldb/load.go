@@ -32,6 +32,11 @@ func (t *tableLoad) start(ctx context.Context) error {
 	if err := l.open.Exec(ctx, o.table.Create...); err != nil {
 		return err
 	}
+	if o.Mode == SCD2 { // no unique index need keep another load from adding the same versions
+		if err := l.open.Exec(ctx, o.table.Lock...); err != nil {
+			return err
+		}
+	}
 	if err := l.open.Exec(ctx, o.before...); err != nil {
 		return fmt.Errorf("before: %w", err)
 	}

@@ -111,6 +111,13 @@ func keysWithSpaces(b *bed) {
 	b.sql("SELECT id FROM t ORDER BY id", "1", "2", "3")
 }
 
+func scd2Locks(b *bed) {
+	b.sql("CREATE TABLE t (id int, name text, valid_from date, valid_to date); CREATE TABLE held (mode text)")
+	b.succeed(b.write(`table: t, mode: scd2, keys: id, `+
+		`after: "INSERT INTO held SELECT mode FROM pg_locks WHERE relation = to_regclass('t')"`, idAndName, "id: 1"))
+	b.sql("SELECT count(*) FROM held WHERE mode = 'ExclusiveLock'", "1")
+}
+
 func scd2FarEnd(b *bed) {
 	b.sql("CREATE TABLE t (id int, name varchar(9), valid_from date, valid_to date NOT NULL DEFAULT '9999-12-31');" +
 		"INSERT INTO t VALUES (1, 'a', '2020-01-01', '2999-12-31'), (2, 'b', '2020-01-01', '9999-12-31')")
