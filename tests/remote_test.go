@@ -14,6 +14,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
@@ -361,5 +362,27 @@ components:
 	defer mu.Unlock()
 	if got := w.read("out.csv"); got != "odd\n150000\n" || sent == 0 || sent > size/10 {
 		t.Errorf("got %q by asking for %d bytes of %d", got, sent, size)
+	}
+}
+
+func TestAnS3UploadIsNotRepeatedWhenTheAnswerToItsCompletionIsLost(t *testing.T) {
+	t.Parallel()
+	store, w := testserver.StartMinIO(t), newWorkspace(t)
+	var completions atomic.Int64
+	proxy := httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "http", Host: store.Address})
+	proxy.ModifyResponse = func(answer *http.Response) error {
+		asked := answer.Request
+		if asked.Method == http.MethodPost && asked.URL.Query().Has("uploadId") && answer.StatusCode == http.StatusOK && completions.Add(1) == 1 {
+			answer.StatusCode = http.StatusBadGateway
+		}
+		return nil
+	}
+	w.run(w.write("job.yaml", fmt.Sprintf(`
+components:
+  in: {type: generate, rows: 1, columns: {id: n}}
+  out: {type: file_output, from: in, path: "s3://lake/a.csv", if_exists: fail, connection: {type: s3, url: %q, username: %s, password: %s}}`,
+		serve(t, proxy.ServeHTTP), testserver.MinIOKey, testserver.MinIOSecret))).expect(0)
+	if completions.Load() != 1 {
+		t.Errorf("the object was written %d times", completions.Load())
 	}
 }

@@ -3,6 +3,8 @@ package s3
 import (
 	"cmp"
 	"context"
+	"crypto/md5"
+	"encoding/hex"
 	"errors"
 	"fmt"
 	"io"
@@ -213,11 +215,29 @@ func (s *objects) Upload(path, id string, content *io.SectionReader) (func() err
 		})
 	}
 	return func() error {
-		return s.do(func(ctx context.Context, client *minio.Core) error {
+		attempts := 0
+		err := s.do(func(ctx context.Context, client *minio.Core) error {
+			attempts++
 			_, err := client.CompleteMultipartUpload(ctx, bucket, key, id, parts, minio.PutObjectOptions{})
 			return err
 		})
+		if attempts > 1 && errors.Is(err, fs.ErrNotExist) { // it may have been completed, and the answer lost
+			if object, _ := s.head(path); object.ETag == multipartETag(parts) {
+				return nil
+			}
+		}
+		return err
 	}, group.Wait()
+}
+
+// multipartETag is what S3 gives an object of these parts, unless it is encrypted with a managed key.
+func multipartETag(parts []minio.CompletePart) string {
+	all := md5.New()
+	for _, part := range parts {
+		sum, _ := hex.DecodeString(strings.Trim(part.ETag, `"`)) // one that is no digest matches nothing
+		all.Write(sum)
+	}
+	return fmt.Sprintf("%x-%d", all.Sum(nil), len(parts))
 }
 
 func (s *objects) Discard(path, id string) error {

@@ -129,28 +129,21 @@ func (s *files) Stat(address string) (info store.Info, err error) {
 }
 
 func (s *files) List(folder, pattern string) (found []store.Entry, err error) {
+	root := onServer(folder)
 	err = s.do(func(client *sftp.Client) error {
-		found, err = walk(client, onServer(folder), "", pattern)
+		found, err = walk(client, root, "", pattern)
+		if err != nil {
+			return err
+		}
+		slices.SortFunc(found, func(a, b store.Entry) int { return strings.Compare(a.Name, b.Name) })
+		found = store.WithoutRepeats(found, func(name string) string {
+			resolved, fault := client.RealPath(path.Join(root, name))
+			err = cmp.Or(err, store.UnlessMissing(fault))
+			return cmp.Or(resolved, name)
+		})
 		return err
 	})
-	slices.SortFunc(found, func(a, b store.Entry) int { return strings.Compare(a.Name, b.Name) })
 	return found, err
-}
-
-// mayHold reports whether a name below the folder can match. Other folders are left alone, since the user may not be let in.
-func mayHold(pattern, folder string) bool {
-	parts := strings.Split(pattern, "/")
-	for i, name := range strings.Split(folder, "/") {
-		switch {
-		case strings.Contains(parts[i], "**"):
-			return true
-		case !doublestar.ValidatePattern(parts[i]): // braces with a slash in them
-			return strings.Contains(pattern, "**") || strings.Count(folder, "/") < len(parts)-1
-		case i == len(parts)-1, !doublestar.MatchUnvalidated(parts[i], name):
-			return false
-		}
-	}
-	return true
 }
 
 func walk(client *sftp.Client, root, below, pattern string) (found []store.Entry, err error) {
@@ -185,6 +178,22 @@ func walk(client *sftp.Client, root, below, pattern string) (found []store.Entry
 	return found, nil
 }
 
+// mayHold reports whether a name below the folder can match. Other folders are left alone, since the user may not be let in.
+func mayHold(pattern, folder string) bool {
+	parts := strings.Split(pattern, "/")
+	for i, name := range strings.Split(folder, "/") {
+		switch {
+		case strings.Contains(parts[i], "**"):
+			return true
+		case !doublestar.ValidatePattern(parts[i]): // braces with a slash in them
+			return strings.Contains(pattern, "**") || strings.Count(folder, "/") < len(parts)-1
+		case i == len(parts)-1, !doublestar.MatchUnvalidated(parts[i], name):
+			return false
+		}
+	}
+	return true
+}
+
 func (s *files) Move(from, to string) error {
 	return s.do(func(client *sftp.Client) error {
 		if err := client.MkdirAll(path.Dir(onServer(to))); err != nil {
@@ -212,12 +221,17 @@ func (*files) Begin(string) (string, error) { return rand.Text(), nil }
 
 func (s *files) Upload(address, id string, content *io.SectionReader) (func() error, error) {
 	hidden, target := hiddenPath(address, id), onServer(address)
+	asked := false
 	publish := func(client *sftp.Client) error {
+		_, err := client.Stat(hidden)
+		if asked && errors.Is(err, fs.ErrNotExist) {
+			return nil // the rename was done, and its answer lost
+		} else if err != nil {
+			return err
+		}
+		asked = true
 		if _, atomic := client.HasExtension("posix-rename@openssh.com"); atomic {
 			return client.PosixRename(hidden, target)
-		}
-		if _, err := client.Stat(hidden); err != nil { // a lost answer must not have the new file removed
-			return err
 		}
 		if err := store.UnlessMissing(client.Remove(target)); err != nil {
 			return err

@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"github.com/bmatcuk/doublestar/v4"
 	"golang.org/x/sys/unix"
@@ -31,7 +32,10 @@ func (local) List(folder, pattern string) (files []Entry, err error) {
 			files = append(files, Entry{name, info})
 		}
 	}
-	return files, nil
+	if !strings.Contains(pattern, "/") && !strings.Contains(pattern, "**") {
+		return files, nil
+	}
+	return WithoutRepeats(files, func(name string) string { return RealPath(filepath.Join(folder, name)) }), nil
 }
 
 // anyNameFS is os.DirFS without its refusal of names that are not UTF-8.

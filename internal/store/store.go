@@ -5,6 +5,8 @@ package store
 import (
 	"io"
 	"io/fs"
+	"path"
+	"slices"
 )
 
 // Store is safe for concurrent use. The error for a missing file wraps [fs.ErrNotExist].
@@ -52,4 +54,35 @@ type Stamp struct {
 // SameWrite reports whether two stamps differ by no more than a new name, owner or mode would make them.
 func (s Stamp) SameWrite(other Stamp) bool {
 	return s.Size == other.Size && s.Modified == other.Modified
+}
+
+// WithoutRepeats leaves out of a listing the files that it has once more through a link to their folder, such as latest
+// beside 2026. Resolve returns a listed name's path without links, and the empty name stands for the listed folder.
+func WithoutRepeats(files []Entry, resolve func(name string) string) []Entry {
+	// Only files that look alike can be the same, so that most listings need no further calls.
+	alike := func(file Entry) Entry { return Entry{path.Base(file.Name), file.Info} }
+	count := make(map[Entry]int, len(files))
+	for _, file := range files {
+		count[alike(file)]++
+	}
+	if len(count) == len(files) {
+		return files
+	}
+	root, chosen, repeats := resolve(""), map[string]string{}, map[string]bool{}
+	for _, file := range files {
+		if count[alike(file)] == 1 {
+			continue
+		}
+		resolved := resolve(file.Name)
+		earlier, known := chosen[resolved]
+		switch {
+		case !known:
+			chosen[resolved] = file.Name
+		case resolved == path.Join(root, file.Name):
+			chosen[resolved], repeats[earlier] = file.Name, true
+		default:
+			repeats[file.Name] = true
+		}
+	}
+	return slices.DeleteFunc(files, func(file Entry) bool { return repeats[file.Name] })
 }

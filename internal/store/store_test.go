@@ -28,6 +28,8 @@ func TestAListingHasTheVisibleFilesInOrder(t *testing.T) {
 	for _, name := range []string{"b.csv", "a/z.csv", ".hidden.csv", ".staging/1.csv", "folder.csv/notes"} {
 		put(t, filepath.Join(dir, name), "n\n")
 	}
+	must.Succeed(t, os.Symlink("a", filepath.Join(dir, "0-latest")))
+	must.Succeed(t, os.Symlink("a", filepath.Join(dir, "latest")))
 	var names []string
 	for _, entry := range must.Get(store.Local.List(dir, "**/*.csv")) {
 		names = append(names, entry.Name)
