@@ -30,7 +30,7 @@ func TestEveryFunctionGivesWhatItsExampleSays(t *testing.T) {
 	seen := map[string]bool{}
 	for _, family := range families() {
 		for _, fn := range family.functions {
-			if got := valueOf(fn.example, Scope{Schema: firstRow, RunTime: time.Now()}); got != fn.gives {
+			if got := valueOf(fn.example, Scope{Schema: firstRow, RunTime: time.Now().Truncate(time.Millisecond)}); got != fn.gives {
 				t.Errorf("%s = %s, want %s", fn.example, got, fn.gives)
 			}
 			if name := fn.names()[0]; !strings.Contains(strings.ToLower(fn.example), name) {
