@@ -9,6 +9,7 @@ import (
 	"mime"
 	"regexp"
 	"slices"
+	"sync"
 )
 
 // These bound the pages whose wrapper is looked at: for an error in place of rows, and for a sign of further pages.
@@ -19,10 +20,14 @@ const (
 
 var (
 	// pagingKey matches the members that a page without rows may have and still be no error.
-	pagingKey = regexp.MustCompile(`(?i)total|count$|pag(e|in)|limit$|offset|size|next|prev|cursor|more|links|^(meta|kind|etag)$`)
+	pagingKey = sync.OnceValue(func() *regexp.Regexp {
+		return regexp.MustCompile(`(?i)total|count$|pag(e|in)|limit$|offset|size|next|prev|cursor|more|links|^(meta|kind|etag)$`)
+	})
 	// announcingKey matches the members by which servers commonly tell of a further page.
-	announcingKey = regexp.MustCompile(
-		`(?i)^(@odata\.)?(next_?(page|records)?_?(link|ur[li]|cursor|token|offset)?|has_?(more|next_?(page)?))$`)
+	announcingKey = sync.OnceValue(func() *regexp.Regexp {
+		return regexp.MustCompile(
+			`(?i)^(@odata\.)?(next_?(page|records)?_?(link|ur[li]|cursor|token|offset)?|has_?(more|next_?(page)?))$`)
+	})
 	emptyValue = regexp.MustCompile(`^(null|false|0|-1|""|"0"|\{\s*\}|\[\s*\])$`)
 )
 
@@ -53,7 +58,7 @@ func (in *Input) isEmpty(p *page) (bool, error) {
 		return false, nil
 	}
 	for key, value := range object {
-		if !pagingKey.MatchString(key) && string(value) != "null" {
+		if !pagingKey().MatchString(key) && string(value) != "null" {
 			return false, fmt.Errorf("it has no rows under %q, but says: %s", in.Format.Envelope, p.start())
 		}
 	}
@@ -82,7 +87,7 @@ func (w wrapper) announcer(rows string, depth int) string {
 		value := w[key]
 		if key == rows || emptyValue.Match(value) {
 			continue
-		} else if announcingKey.MatchString(key) {
+		} else if announcingKey().MatchString(key) {
 			return key
 		}
 		var inner wrapper

@@ -137,7 +137,7 @@ func (l *loader) checkScalarTraps(node *yaml.Node) {
 	switch {
 	case node.Style == 0 && misplacedNoBreak.MatchString(node.Value):
 		l.fault(node, noBreakAdvice)
-	case (node.Anchor != "" && node.Value == "" || strings.HasPrefix(written, "!")) && secretSetting.MatchString(l.line(node.Line)):
+	case (node.Anchor != "" && node.Value == "" || strings.HasPrefix(written, "!")) && secretSetting().MatchString(l.line(node.Line)):
 		l.fault(node, "YAML drops a word that starts with ! or &; put the value in quotes")
 	case strings.HasPrefix(written, "!"):
 		l.fault(node, "YAML takes a leading ! as a tag and drops it; quote the value, as in \"! %s\", or write NOT", node.Value)

@@ -4,6 +4,7 @@ import (
 	"reflect"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/jobrun/jobrun/components"
 )
@@ -32,6 +33,17 @@ type Field struct {
 
 // Fields lists the settings of a struct type, with those of embedded structs in their place.
 func Fields(t reflect.Type) []Field {
+	fields, known := knownFields.Load(t)
+	if !known {
+		fields, _ = knownFields.LoadOrStore(t, readFields(t))
+	}
+	return slices.Clone(fields.([]Field))
+}
+
+// knownFields spares a short run the parsing of the same tags for each component.
+var knownFields sync.Map
+
+func readFields(t reflect.Type) []Field {
 	var fields []Field
 	for _, field := range reflect.VisibleFields(t) {
 		tag := field.Tag

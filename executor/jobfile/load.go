@@ -11,6 +11,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 	_ "time/tzdata" // zones must not depend on the machine
 
@@ -360,12 +361,14 @@ func (l *loader) connectionOf(e *entry, node *yaml.Node, want reflect.Type) *Con
 	return c
 }
 
-var componentName = regexp.MustCompile(`^[^.\x00-\x1f]{1,100}$`)
+var componentName = sync.OnceValue(func() *regexp.Regexp {
+	return regexp.MustCompile(`^[^.\x00-\x1f]{1,100}$`)
+})
 
 func (l *loader) readComponent(name, settings *yaml.Node) *Node {
 	e := &entry{name: name, settings: settings}
 	node := &Node{Name: name.Value, entry: e}
-	if !componentName.MatchString(name.Value) {
+	if !componentName().MatchString(name.Value) {
 		l.fault(name, "a component's name has 1 to 100 characters and no dot, which separates it from a port")
 	}
 	node.Component, node.Type = l.create(e, false)

@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"time"
 
 	"gopkg.in/yaml.v3"
@@ -130,11 +131,13 @@ func parseDuration(text string) (time.Duration, error) {
 	return duration, nil
 }
 
-var sizePattern = regexp.MustCompile(`(?i)^(\d{1,15}(?:\.\d+)?) ?(?:([KMGT])(i?))?B?$`)
+var sizePattern = sync.OnceValue(func() *regexp.Regexp {
+	return regexp.MustCompile(`(?i)^(\d{1,15}(?:\.\d+)?) ?(?:([KMGT])(i?))?B?$`)
+})
 
 // ParseSize reads a number of bytes with a unit, such as 64MiB.
 func ParseSize(text string) (components.Size, error) {
-	if match := sizePattern.FindStringSubmatch(text); match != nil {
+	if match := sizePattern().FindStringSubmatch(text); match != nil {
 		size, _ := strconv.ParseFloat(match[1], 64)
 		base := 1000.0
 		if match[3] != "" {

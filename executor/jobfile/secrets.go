@@ -103,15 +103,17 @@ func (s *Secrets) Mask(text string) string {
 	return text
 }
 
-var secretSetting = regexp.MustCompile(`(?i)((?:pas+w\w*|pass|pwd|token|secret|auth_key|nkey)"?\s*:\s*)("[^"]*"|'[^']*'|\S.*?)(\s*(?:,\s*"?[\w.]+"?:\s|}+\s*(?:,|$)|$))`)
+var secretSetting = sync.OnceValue(func() *regexp.Regexp {
+	return regexp.MustCompile(`(?i)((?:pas+w\w*|pass|pwd|token|secret|auth_key|nkey)"?\s*:\s*)("[^"]*"|'[^']*'|\S.*?)(\s*(?:,\s*"?[\w.]+"?:\s|}+\s*(?:,|$)|$))`)
+})
 
 // onlyVariable matches a value that only says where the secret is.
 var onlyVariable = regexp.MustCompile(`^["']?\$\{(env:\w+|file:[^}]+|\w+)\}`)
 
 // maskLine hides secrets in a line of the file, also where a fault kept them from being read.
 func (s *Secrets) maskLine(line string) string {
-	return s.Mask(secretSetting.ReplaceAllStringFunc(components.URL(line).String(), func(setting string) string {
-		parts := secretSetting.FindStringSubmatch(setting)
+	return s.Mask(secretSetting().ReplaceAllStringFunc(components.URL(line).String(), func(setting string) string {
+		parts := secretSetting().FindStringSubmatch(setting)
 		if onlyVariable.MatchString(parts[2] + parts[3]) {
 			return setting
 		}
@@ -121,7 +123,7 @@ func (s *Secrets) maskLine(line string) string {
 
 // withinSecret reports whether a column lies in a secret that is written out. What a message quotes from there is secret too.
 func withinSecret(line string, column int) bool {
-	for _, match := range secretSetting.FindAllStringSubmatchIndex(line, -1) {
+	for _, match := range secretSetting().FindAllStringSubmatchIndex(line, -1) {
 		start, end := utf8.RuneCountInString(line[:match[4]]), utf8.RuneCountInString(line[:match[5]])
 		if start < column && column <= end && !onlyVariable.MatchString(line[match[4]:]) {
 			return true

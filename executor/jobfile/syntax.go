@@ -45,7 +45,7 @@ func (l *loader) syntaxFault(err error) {
 	message := syntaxLine.ReplaceAllString(err.Error(), "")
 	at := components.Position{Line: l.failingLine(err), Column: 1}
 	line := l.secrets.maskLine(l.line(at.Line))
-	if secretSetting.MatchString(line) {
+	if secretSetting().MatchString(line) {
 		message = quotedInMessage.ReplaceAllString(message, components.Mask) // as in: unknown anchor 'hunter2' referenced
 		if !strings.Contains(line, "${") {
 			l.faultAt(at, "not valid YAML: "+message+"; put a password in quotes, or take it from ${env:NAME} or ${file:path}")

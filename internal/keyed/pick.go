@@ -54,18 +54,22 @@ func (p *picker) stage(columns []arrow.Array) staged {
 
 // addWords is the common case, such as max(price) or min_by(price, ts), without a branch that depends on the data.
 func (p *picker) addWords(groups []int32, firstRow int64, ranks, values []int64) {
-	rows, keptRanks, greatest := p.rows.view(), p.ranks.words.view(), bit(p.greatest)
+	pages, width, greatest := p.rows.totals.pages, p.rows.totals.width, bit(p.greatest)
+	rowAt, rankAt, valueAt := p.rows.offset, p.ranks.words.offset, p.ranks.words.offset
+	if values != nil {
+		valueAt = p.values.words.offset
+	}
 	for row, group := range groups {
 		if group == none {
 			continue
 		}
-		chosen, rank := rows.at(group), keptRanks.at(group)
+		record := pages[group>>pageBits][int(group&(pageLen-1))*width:]
+		chosen, rank := &record[rowAt], &record[rankAt]
 		wins := -(bit(*chosen == 0) | (bit(ranks[row] < *rank) ^ greatest))
 		*chosen ^= (*chosen ^ 2*(firstRow+int64(row))) & wins
 		*rank ^= (*rank ^ ranks[row]) & wins
 		if values != nil {
-			value := p.values.words.at(group)
-			*value ^= (*value ^ values[row]) & wins
+			record[valueAt] ^= (record[valueAt] ^ values[row]) & wins
 		}
 	}
 }
