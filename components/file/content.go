@@ -96,6 +96,8 @@ func (r *reading) rawContent() (io.Reader, error) {
 	switch err := r.openFile(); {
 	case err != nil:
 		return nil, err
+	case r.in.server != nil && r.Size > remoteSmallSize && r.format.traits.RandomAccess:
+		return io.NewSectionReader(newBlockReader(r.file, r.opened.Size), 0, r.opened.Size), nil
 	case r.regular && r.format.traits.RandomAccess:
 		return io.NewSectionReader(r.file, 0, r.opened.Size), nil
 	case r.regular:
