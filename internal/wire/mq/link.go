@@ -25,10 +25,6 @@ const (
 	// readPause lets messages gather while they come faster than this. Brokers write each by itself,
 	// and a reader that wakes for each costs both sides more than the message does.
 	readPause = time.Millisecond
-	// Behind a backlog, where no message is urgent, the pause adapts up to longestPause so that about gatherBytes arrive in it.
-	// That is less than the sockets' buffers hold, so the broker is not held up.
-	longestPause = 32 * time.Millisecond
-	gatherBytes  = 96 << 10
 	// deepPrefetch is the least with which the broker goes on sending through a readPause.
 	deepPrefetch = 1000
 	slabBytes    = 64 << 10
@@ -38,15 +34,11 @@ const (
 type Link struct {
 	// Patience is how long the broker may be silent, or zero for ever. Only the reading goroutine uses it.
 	Patience time.Duration
-	// Backlog says that the last message had waited long at the broker. It too is that goroutine's, like the next four.
-	Backlog bool
 
 	socket net.Conn
-	// drained says that the last read emptied the socket, and trickling that it had also hardly waited.
-	drained, trickling bool
-	pause              time.Duration
-	gathered           int // since the last pause
-	deep               atomic.Bool
+	// trickling says that the last read emptied the socket, and had hardly waited.
+	trickling bool
+	deep      atomic.Bool
 
 	life    context.Context // its cause is why the link ended
 	end     context.CancelCauseFunc
@@ -108,12 +100,12 @@ func (l *Link) Read(p []byte) (int, error) {
 	if l.Patience > 0 {
 		_ = l.socket.SetReadDeadline(time.Now().Add(l.Patience)) // fails only on a closed socket, as Read then does
 	}
-	l.gather()
+	if l.trickling {
+		time.Sleep(readPause)
+	}
 	began := time.Now()
 	n, err := l.socket.Read(p)
-	l.drained = l.deep.Load() && n < len(p)
-	l.trickling = l.drained && time.Since(began) < readPause
-	l.gathered += n
+	l.trickling = l.deep.Load() && n < len(p) && time.Since(began) < readPause
 	switch {
 	case errors.Is(err, os.ErrDeadlineExceeded):
 		err = fmt.Errorf("the broker sent no heart-beat for %v", l.Patience)
@@ -121,19 +113,6 @@ func (l *Link) Read(p []byte) (int, error) {
 		err = errors.New("the broker closed the connection")
 	}
 	return n, err
-}
-
-func (l *Link) gather() {
-	switch {
-	case l.drained && l.Backlog:
-		l.pause = min(max(readPause, l.pause*gatherBytes/time.Duration(l.gathered+1)), 2*l.pause+readPause, longestPause)
-	case l.trickling:
-		l.pause = readPause
-	default:
-		return
-	}
-	l.gathered = 0
-	time.Sleep(l.pause)
 }
 
 // Greet writes the first frame. If that fails, so does the first read, which explains it better, as by a TLS alert.

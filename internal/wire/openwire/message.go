@@ -7,7 +7,6 @@ import (
 	"errors"
 	"io"
 	"strconv"
-	"time"
 
 	"github.com/jobrun/jobrun/internal/wire/mq"
 	"github.com/jobrun/jobrun/schema"
@@ -107,17 +106,6 @@ func (m *message) read(d *decoder) {
 	d.skipBrokerIDs() // brokerPath
 	d.long()          // arrival
 	m.userID = d.text()
-}
-
-// waitedAtBroker compares brokerInTime and brokerOutTime, which lie near the end of a message. Artemis sets only the first.
-func waitedAtBroker(head []byte) time.Duration {
-	const fromEnd = 8 + 8 + 1 + 4
-	d := decoder{rest: head[max(0, len(head)-fromEnd):]}
-	in, out := d.long(), d.long()
-	if in == 0 || out < in {
-		return 0
-	}
-	return time.Duration(out-in) * time.Millisecond
 }
 
 // readEntries checks a map, and returns it without its count.

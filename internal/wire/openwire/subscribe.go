@@ -3,7 +3,6 @@ package openwire
 import (
 	"context"
 	"fmt"
-	"time"
 
 	"github.com/jobrun/jobrun/internal/wire/mq"
 )
@@ -20,9 +19,6 @@ const (
 	deliveredNone    = -1
 	deliveredUnknown = -2
 )
-
-// backlogAge is how long a message must have waited at the broker for a pause in reading not to matter.
-const backlogAge = time.Second
 
 // Subscription has a consumer for each destination of its source.
 type Subscription struct {
@@ -129,7 +125,6 @@ func (s *Subscription) dispatch(d *decoder, oversize bool) {
 	if d.broken {
 		return
 	}
-	s.conn.Backlog = waitedAtBroker(head) > backlogAge
 	s.received[from]++
 	if s.received[from]%mq.AckStride == 0 && m.destination.path == mq.QueuePath {
 		select {
