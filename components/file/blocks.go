@@ -5,6 +5,8 @@ import (
 	"io"
 	"slices"
 	"sync"
+
+	"github.com/jobrun/jobrun/internal/store"
 )
 
 // blockReader fetches a file on a server in blocks, and keeps the latest. A Parquet reader asks for each page
@@ -77,7 +79,7 @@ func (b *blockReader) fetch(start int64) ([]byte, error) {
 	case n == len(content):
 		return content, nil
 	case errors.Is(err, io.EOF):
-		return nil, errChanged
+		return nil, store.ErrChanged
 	}
 	return nil, err
 }

@@ -117,7 +117,7 @@ func (in *Input) readBlock(ctx context.Context, b *bundle) error {
 		return nil
 	}
 	if same, err := file.hasSameContent(in.store); !same {
-		return file.explain(cmp.Or(store.UnlessMissing(err), errChanged))
+		return file.explain(cmp.Or(store.UnlessMissing(err), store.ErrChanged))
 	}
 	return nil
 }

@@ -45,7 +45,7 @@ func (r *reading) openFile() (err error) {
 	}
 	r.closeLater(file)
 	if err == nil && r.in.incremental() && !r.opened.SameWrite(r.Stamp) {
-		return errChanged
+		return store.ErrChanged
 	}
 	return err
 }
@@ -169,10 +169,10 @@ func Sample(path string, format components.Format, read func(components.Format, 
 
 // explain names the file in an error, and blames a change of the file if there was one.
 func (r *reading) explain(err error) error {
-	if !errors.Is(err, errChanged) && errors.Is(r.checkUnwritten(), errChanged) {
-		err = fmt.Errorf("%w (%w)", errChanged, err)
+	if !errors.Is(err, store.ErrChanged) && errors.Is(r.checkUnwritten(), store.ErrChanged) {
+		err = fmt.Errorf("%w (%w)", store.ErrChanged, err)
 	}
-	if errors.Is(err, errChanged) {
+	if errors.Is(err, store.ErrChanged) {
 		return fmt.Errorf("%s: %w; run the job once it is complete, or raise settle", r.name, err)
 	}
 	return fmt.Errorf("%s: %w", r.name, err)

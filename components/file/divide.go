@@ -13,6 +13,7 @@ import (
 	"github.com/jobrun/jobrun/components"
 	"github.com/jobrun/jobrun/components/distribute"
 	"github.com/jobrun/jobrun/internal/codec"
+	"github.com/jobrun/jobrun/internal/store"
 )
 
 // stretch is a run of blocks of one file. A share is a list of them.
@@ -138,7 +139,7 @@ func (in *Input) Rejoin(outcomes [][]byte) error {
 	}
 	for _, file := range in.divided {
 		if now, err := in.store.Stat(file.path()); err != nil || !now.SameWrite(file.Stamp) {
-			return file.explain(errChanged)
+			return file.explain(store.ErrChanged)
 		}
 	}
 	return in.confirm(&bundle{ended: in.divided})

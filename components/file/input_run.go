@@ -242,7 +242,7 @@ func (in *Input) Prepare(context.Context, *components.Output) error {
 	// The last row of a file that has grown since may have been cut. A file that was replaced is simply a new one.
 	for _, file := range in.progress.finished() {
 		if now, err := examine(in.store, file.path()); err == nil && now.inode == file.inode && now.Size > file.Size {
-			return newReading(in, file).explain(errChanged)
+			return newReading(in, file).explain(store.ErrChanged)
 		}
 	}
 	return nil

@@ -80,9 +80,9 @@ func (s *server) Open(path string) (store.File, error) {
 
 func (s *server) note(err error) error {
 	switch {
-	case errors.Is(err, remote.ErrChanged):
-		return errChanged
-	case err != nil && !errors.Is(err, io.EOF) && !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, fs.ErrPermission):
+	case err == nil, errors.Is(err, io.EOF):
+	case errors.Is(err, store.ErrChanged), errors.Is(err, fs.ErrNotExist), errors.Is(err, fs.ErrPermission):
+	default:
 		s.failed.Store(true)
 	}
 	return err

@@ -15,6 +15,7 @@ import (
 	"github.com/zeebo/xxh3"
 
 	"github.com/jobrun/jobrun/components"
+	"github.com/jobrun/jobrun/internal/store"
 	"github.com/jobrun/jobrun/schema"
 )
 
@@ -63,7 +64,7 @@ func (in *Input) passOver() (components.Chunk, error) {
 	switch {
 	case in.server != nil && in.server.failed.Load():
 		return components.Chunk{}, cause
-	case errors.Is(cause, errChanged) || !file.unchanged(in.store):
+	case errors.Is(cause, store.ErrChanged) || !file.unchanged(in.store):
 		in.leaveForLater(file)
 		return pause(), nil
 	case errors.As(cause, new(syscall.Errno)) && !errors.Is(cause, fs.ErrPermission):

@@ -6,12 +6,12 @@ import (
 	"io"
 
 	"github.com/zeebo/xxh3"
+
+	"github.com/jobrun/jobrun/internal/store"
 )
 
-var errChanged = errors.New("it changed while it was being read")
-
 // steadyReader reads a regular file as it was when it was opened. If it changes, the reader gets
-// errChanged in place of the end, so that neither a part of it nor a cut row passes for the whole.
+// store.ErrChanged in place of the end, so that neither a part of it nor a cut row passes for the whole.
 // Unless the input is incremental, another program may append to it, as to a log. What that adds is not read.
 type steadyReader struct {
 	*reading
@@ -61,10 +61,10 @@ func (s *steadyReader) end() error {
 	switch {
 	case now.Stamp == s.opened:
 	case grown && (s.in.incremental() || s.offset < s.opened.Size), !grown && !now.SameWrite(s.opened), !s.hasSamples():
-		return errChanged
+		return store.ErrChanged
 	}
 	if s.format.mayEndInCutRow(s.lastByte) && (grown || s.file.HasWriter()) {
-		return fmt.Errorf("%w: its last row is unfinished", errChanged)
+		return fmt.Errorf("%w: its last row is unfinished", store.ErrChanged)
 	}
 	return io.EOF
 }
@@ -80,14 +80,14 @@ func (s *steadyReader) hasSamples() bool {
 	return true
 }
 
-// checkUnwritten returns errChanged if the file has been written at all since it was opened.
+// checkUnwritten returns store.ErrChanged if the file has been written at all since it was opened.
 func (r *reading) checkUnwritten() error {
 	if r.file == nil {
 		return nil
 	}
 	now, err := r.file.Stat()
 	if err == nil && !now.SameWrite(r.opened) {
-		return errChanged
+		return store.ErrChanged
 	}
 	return err
 }

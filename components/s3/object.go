@@ -102,7 +102,7 @@ func (o *object) get(ctx context.Context, client *minio.Core, start, end int64) 
 	body, sent, _, err := client.GetObject(ctx, bucket, key, options)
 	if err == nil && (sent.ETag != o.info.ETag || sent.Size != end-start) { // not every store honours the condition
 		body.Close()
-		return nil, remote.ErrChanged
+		return nil, store.ErrChanged
 	}
 	return body, err
 }

@@ -64,7 +64,7 @@ func classify(err error) error {
 	case answer.Code == minio.NoSuchKey, answer.Code == minio.NoSuchUpload:
 		return fs.ErrNotExist
 	case answer.StatusCode == http.StatusPreconditionFailed:
-		return remote.ErrChanged
+		return store.ErrChanged
 	}
 	err = fmt.Errorf("the store answered %s: %w", answer.Code, err)
 	switch answer.StatusCode {

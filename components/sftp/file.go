@@ -7,7 +7,6 @@ import (
 
 	"github.com/pkg/sftp"
 
-	"github.com/jobrun/jobrun/components/internal/remote"
 	"github.com/jobrun/jobrun/internal/store"
 )
 
@@ -52,7 +51,7 @@ func (f *file) openOn(client *sftp.Client) (*sftp.File, error) {
 	}
 	info, err := handle.Stat()
 	if err == nil && f.handle != nil && infoOf(info).Stamp != f.stamp {
-		err = remote.ErrChanged
+		err = store.ErrChanged
 	}
 	if err != nil {
 		handle.Close()

@@ -3,6 +3,7 @@
 package store
 
 import (
+	"errors"
 	"io"
 	"io/fs"
 	"path"
@@ -18,6 +19,9 @@ type Store interface {
 	// Open leaves it to the caller to name the file in an error.
 	Open(path string) (File, error)
 }
+
+// ErrChanged says that a file is no longer as it was when it was opened.
+var ErrChanged = errors.New("it changed while it was being read")
 
 // File is open for reading.
 type File interface {

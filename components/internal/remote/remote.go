@@ -67,9 +67,6 @@ func IsHidden(pattern, name string) bool {
 	})
 }
 
-// ErrChanged says that a file is no longer the one that was opened.
-var ErrChanged = errors.New("it changed while it was being read")
-
 // Retry repeats an attempt whose fault is passing, until response_timeout after the first one.
 func Retry(server *components.Endpoint, attempt func() error) error {
 	const firstPause, longestPause = 20 * time.Millisecond, 2 * time.Second
