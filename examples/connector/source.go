@@ -25,6 +25,9 @@ type Source struct {
 
 	// taken has the files of the last listing that have been handed to the job.
 	taken map[string]bool
+	// newest is the last name of the last listing. A listing that is made while files arrive can have a later file
+	// without an earlier one, so only the files up to this name are known to be all there.
+	newest string
 }
 
 var _ components.Source = (*Source)(nil)
@@ -79,7 +82,8 @@ func (s *Source) take(limit components.Limit) ([]message, error) {
 	for _, entry := range entries {
 		path := filepath.Join(string(s.Folder), entry.Name())
 		taken[path] = s.taken[path]
-		if taken[path] || strings.HasPrefix(entry.Name(), ".") || len(messages) == limit.Rows || limit.Bytes <= 0 {
+		full := len(messages) == limit.Rows || limit.Bytes <= 0
+		if full || taken[path] || strings.HasPrefix(entry.Name(), ".") || entry.Name() > s.newest {
 			continue
 		}
 		body, err := os.ReadFile(path)
@@ -91,6 +95,9 @@ func (s *Source) take(limit components.Limit) ([]message, error) {
 		limit.Bytes -= len(body)
 	}
 	s.taken = taken
+	if len(entries) > 0 {
+		s.newest = entries[len(entries)-1].Name()
+	}
 	return messages, err
 }
 
