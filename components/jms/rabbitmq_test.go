@@ -33,7 +33,7 @@ func TestRabbitMQ(t *testing.T) {
 		f := newFolder(t, url)
 		f.start("", numbers(20_000), toQueue).succeeds()
 		mq.Restart(t)
-		f.start("", `in: {type: jms_input, connection: mq, queue: "${q}", schema: {n: long}, stop: {idle: 3s}}`, toFile).succeeds()
+		f.start("", `in: {type: jms_input, connection: mq, queue: "${q}", schema: {n: long}, stop: {rows: 20000, idle: 1m}}`, toFile).succeeds()
 		equal(t, f.lines("out.jsonl"), numbered(0, 20_000))
 	})
 	t.Run("text is UTF-8", func(t *testing.T) {
