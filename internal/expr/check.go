@@ -38,6 +38,7 @@ type checker struct {
 	randoms   uint64     // calls of random functions so far
 	reads     []int      // the text columns that the parts so far depend on, or elsewhere
 	grouping  *grouping  // set where aggregates are allowed
+	windowing *windowing // set where window functions are
 }
 
 type variable struct {

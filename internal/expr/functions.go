@@ -113,6 +113,9 @@ func (fn *function) parameters() []parameter {
 }
 
 func (c *checker) call(tree *syntax) *node {
+	if result := c.windowCall(tree); result != nil {
+		return result
+	}
 	if name, ok := aggregateNames()[tree.text]; ok {
 		if c.grouping == nil {
 			c.refuse("%s combines rows, so it belongs in the columns of an aggregate, and not inside another such function", tree.text)

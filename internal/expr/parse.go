@@ -40,6 +40,7 @@ type syntax struct {
 	// The clauses of an aggregate's call.
 	distinct, ignoreNulls bool
 	filter                *syntax
+	over                  *over
 }
 
 type parser struct {

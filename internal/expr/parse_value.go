@@ -149,6 +149,9 @@ func (p *parser) call(at int, name string) *syntax {
 	if p.accept("ignore") {
 		p.expect("nulls")
 		call.ignoreNulls = true
+	} else if p.sees("respect") && p.second().spelling() == "nulls" {
+		p.take()
+		p.take()
 	}
 	if p.accept("filter") {
 		p.expect("(")
@@ -156,6 +159,7 @@ func (p *parser) call(at int, name string) *syntax {
 		call.filter = p.expression()
 		p.expect(")")
 	}
+	call.over = p.over()
 	return call
 }
 
