@@ -88,6 +88,8 @@ type Job struct {
 	Start  time.Time // the value of run_time()
 	Memory int64     // what one step may hold, in bytes
 	Params map[string]Param
+	// UnboundedState allows steps whose state an endless input could grow for ever.
+	UnboundedState bool
 	// Offline forbids a source that has no schema to ask its server for the columns.
 	Offline bool
 	// Schemas has the entries under `schemas`. One with a fault is nil.

@@ -17,7 +17,7 @@ import (
 // Aggregate gives one row for each group, or for each group and window.
 type Aggregate struct {
 	GroupBy components.Map[components.Expr] `yaml:"group_by" list:"true" doc:"What the rows of a group share: a list of columns or expressions, or a mapping that names them. They lead the output. Without it all rows are one group."`
-	Columns components.Map[components.Expr] `yaml:"columns" doc:"The further output columns: expressions over the group_by columns and count, sum, avg, min, max, min_by, max_by, first, last and stddev."`
+	Columns components.Map[components.Expr] `yaml:"columns" doc:"The further output columns: expressions over the group_by columns and functions such as count, sum, avg, min, max, median and collect_list."`
 	Window  *Window                         `yaml:"window" doc:"Divides each group by event time, adds window_start and window_end, and gives each window as soon as it closes."`
 	Recall
 
@@ -128,7 +128,7 @@ func (a *Aggregate) Plan(p *components.Plan) {
 }
 
 func describeCall(call expr.Call) keyed.Call {
-	described := keyed.Call{Name: call.Name, Distinct: call.Distinct}
+	described := keyed.Call{Name: call.Name, Distinct: call.Distinct, Options: call.Options}
 	for _, arg := range call.Args {
 		described.Args = append(described.Args, arg.Type())
 	}

@@ -100,6 +100,14 @@ func refuseEndless(p *components.Plan, remedy string) {
 	}
 }
 
+// refuseUnbounded reports state that an endless input would grow for ever, unless the job allows that.
+func refuseUnbounded(p *components.Plan, what, remedy string) {
+	if p.Upstream.Endless && !p.Job.UnboundedState {
+		p.Fault("", "%s would grow for as long as this input runs; %s, or set `unbounded_state: true` for the job "+
+			"if you know that it stays within `memory`", what, remedy)
+	}
+}
+
 // usedOnly keeps the items that belong to used fields.
 func usedOnly[T any](items []T, fields []arrow.Field, used *schema.Used) []T {
 	var kept []T

@@ -23,12 +23,19 @@ const (
 	everyCall = `columns: {rows: count(*), ns: count(n), kinds: count(distinct s), once: sum(distinct n), coins: sum(distinct d), total: sum(n), money: sum(d), xs: sum(x),
     mean: "round(avg(n), 4)", low: min(x), high: max(s), cheapest: min(d), at_low: "min_by(s, id % 7 * 100000 + id)", at_high: "max_by(x, -id)",
     earliest: "min_by(id, ts)", latest: "max_by(id, ts)", most: max(n),
-    opening: first(s), closing: last(d), known: "last(n, true)", spread: "round(stddev(x), 5)", some: sum(n) filter (where b)}`
+    opening: first(s), closing: last(d), known: "last(n, true)", spread: "round(stddev(x), 5)", some: sum(n) filter (where b),
+    list: collect_list(tags), set: collect_set(s), joined: "string_agg(n, '; ')", kinds_joined: "listagg(distinct k, '|')", middle: median(x),
+    quartiles: "percentile(n, array(0, 0.25, 1))", middle_once: median(distinct g), about: approx_count_distinct(s), var: "round(variance(g), 5)",
+    all_spread: "round(stddev_pop(x), 5)", co: "round(covar_pop(x, g) + 1e-7, 4) + 0", rho: "round(corr(x, n), 5) + 0"}`
 	everyDuckCall = `count(*) AS rows, count(n) AS ns, count(DISTINCT s) AS kinds, sum(DISTINCT n)::BIGINT AS once, sum(DISTINCT d) AS coins, sum(n)::BIGINT AS total, sum(d) AS money, sum(x) AS xs,
     round(avg(n), 4) + 0 AS mean, min(x) AS low, max(s) AS high, min(d) AS cheapest, first(s ORDER BY id % 7, id) AS at_low, first(x ORDER BY id) AS at_high,
     first(id ORDER BY ts, id) AS earliest, last(id ORDER BY ts, id) AS latest, max(n) AS most,
     first(s ORDER BY id) AS opening, last(d ORDER BY id) AS closing, last(n ORDER BY id) FILTER (n IS NOT NULL) AS known,
-    round(stddev(x), 5) AS spread, (sum(n) FILTER (b))::BIGINT AS "some"`
+    round(stddev(x), 5) AS spread, (sum(n) FILTER (b))::BIGINT AS "some",
+    coalesce(list(tags ORDER BY id) FILTER (tags IS NOT NULL), []) AS list, coalesce(list(DISTINCT s ORDER BY s) FILTER (s IS NOT NULL), []) AS "set",
+    string_agg(n, '; ' ORDER BY id) AS joined, string_agg(DISTINCT k, '|' ORDER BY k) AS kinds_joined, median(x) AS middle,
+    quantile_cont(n, [0, 0.25, 1]) AS quartiles, median(DISTINCT g) AS middle_once, count(DISTINCT s) AS about, round(variance(g), 5) AS var,
+    round(stddev_pop(x), 5) AS all_spread, round(covar_pop(x, g) + 1e-7, 4) + 0 AS co, round(nullif(corr(x, n), 'NaN'), 5) + 0 AS rho`
 )
 
 // randomTrades have nulls in most columns. Their times begin before 1970, and lag by up to disorder.

@@ -198,6 +198,7 @@ func (l *loader) read(root *yaml.Node) {
 		l.graph.Name += "/" + l.options.Subjob.Name
 	}
 	l.job.Name, l.job.Memory = l.graph.Name, int64(l.graph.Memory)
+	l.job.UnboundedState = l.graph.UnboundedState
 	l.readZone()
 	for key, value := range pairs(l.section(root, "schemas")) {
 		l.job.Schemas[key.Value] = l.schemaOf(&entry{}, value)

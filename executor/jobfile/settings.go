@@ -22,6 +22,7 @@ type Settings struct {
 	DrainTimeout    time.Duration   `yaml:"drain_timeout" default:"30s" min:"1ms" doc:"After SIGINT or SIGTERM, how long the rows on their way may take before the run fails."`
 	MaxRejects      *MaxRejects     `yaml:"max_rejects" doc:"The run fails above this count of rejects, or this share of the input, such as 5%."`
 	Memory          components.Size `yaml:"memory" default:"1GiB" min:"1KiB" doc:"What each sort, join or aggregate may hold before it spills or refuses."`
+	UnboundedState  bool            `yaml:"unbounded_state" doc:"Allows steps that keep every key of an endless input. The run fails if they outgrow memory."`
 	Batch           Batch           `yaml:"batch" doc:"The limits on a batch of messages."`
 	CheckpointEvery time.Duration   `yaml:"checkpoint_every" default:"30s" min:"10ms" doc:"How often the journal of a durable stream is folded into a checkpoint."`
 	SingleCopy      bool            `yaml:"single_copy" doc:"Promises that only one copy of the job ever runs. Its keyed steps then keep their state in the state folder, and may follow any shared input."`

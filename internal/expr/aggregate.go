@@ -12,10 +12,20 @@ import (
 
 // Call is one use of an aggregate function.
 type Call struct {
-	Name     string  // count, sum, avg, min, max, min_by, max_by, first, last or stddev
+	Name     string  // one of the values of aggregateNames
 	Args     []*Expr // none for count(*)
 	Distinct bool
 	Filter   *Expr // nil, or the condition for a row to take part
+	Options
+}
+
+// Options are the constant arguments of a call, which are not among its Args.
+type Options struct {
+	Separator string    // of string_agg
+	Fractions []float64 // of percentile
+	// Several says that the fractions were given as a list, so that the result is one.
+	Several       bool
+	RelativeError float64 // of approx_count_distinct
 }
 
 // aggregateNames maps each spelling to the name in a Call.
@@ -25,7 +35,12 @@ func aggregateNames() map[string]string {
 		"min": "min", "bool_and": "min", "every": "min", "max": "max", "bool_or": "max",
 		"min_by": "min_by", "max_by": "max_by",
 		"first": "first", "first_value": "first", "any_value": "first", "last": "last", "last_value": "last",
-		"stddev": "stddev", "stddev_samp": "stddev", "std": "stddev",
+		"stddev": "stddev", "stddev_samp": "stddev", "std": "stddev", "stddev_pop": "stddev_pop",
+		"variance": "variance", "var_samp": "variance", "var_pop": "var_pop",
+		"covar_samp": "covar_samp", "covar_pop": "covar_pop", "corr": "corr",
+		"percentile": "percentile", "median": "percentile", "approx_count_distinct": "approx_count_distinct",
+		"collect_list": "collect_list", "array_agg": "collect_list", "collect_set": "collect_list",
+		"string_agg": "string_agg", "listagg": "string_agg",
 	}
 }
 
@@ -69,7 +84,11 @@ func (g *grouping) call(c *checker, name string, written *syntax) *node {
 		return result
 	}
 	call := Call{Name: name, Distinct: tree.distinct}
-	for _, arg := range tree.args {
+	args := tree.args
+	if hasOption(name) {
+		call.Options, args = g.options(c, name, args[1]), args[:1]
+	}
+	for _, arg := range args {
 		call.Args = append(call.Args, newChecker(g.rows).compile(arg))
 	}
 	if tree.filter != nil {
@@ -80,6 +99,46 @@ func (g *grouping) call(c *checker, name string, written *syntax) *node {
 	g.results[key] = c.columnAt(c.Schema.NumFields()+len(g.calls), t)
 	g.calls = append(g.calls, call)
 	return g.results[key]
+}
+
+// hasOption reports whether the second argument of a function is a constant.
+func hasOption(name string) bool {
+	return name == "string_agg" || name == "percentile" || name == "approx_count_distinct"
+}
+
+func (g *grouping) options(outer *checker, name string, tree *syntax) Options {
+	c := newChecker(g.rows)
+	c.uses, c.here = new(schema.Used), outer.here
+	value := c.check(tree)
+	switch name {
+	case "string_agg":
+		if value.is(arrow.NULL) {
+			return Options{}
+		}
+		return Options{Separator: fixed[string](c, c.coerce(value, schema.String), "the separator")}
+	case "approx_count_distinct":
+		relative := fixed[float64](c, c.coerce(value, schema.Double), "the relative error")
+		if !(0.005 <= relative && relative < 1) {
+			c.refuse("the relative error must be from 0.005 to below 1; for an exact number, use count(DISTINCT ...)")
+		}
+		return Options{RelativeError: relative}
+	}
+	return Options{Fractions: c.fractions(value), Several: value.is(arrow.LIST)}
+}
+
+func (c *checker) fractions(n *node) (fractions []float64) {
+	if !n.is(arrow.LIST) {
+		fractions = []float64{fixed[float64](c, c.coerce(n, schema.Double), "the fraction")}
+	} else if list := c.coerce(n, arrow.ListOf(schema.Double)); list.value != nil && !list.value.isNull(0) {
+		offsets, elements := (&frame{rows: 1}).listParts(list.typ, list.value)
+		if !slices.Contains(elements.nulls, true) {
+			fractions = read[float64](elements).values[:offsets[1]]
+		}
+	}
+	if len(fractions) == 0 || slices.ContainsFunc(fractions, func(f float64) bool { return !(0 <= f && f <= 1) }) {
+		c.refuse("%s needs a constant from 0 to 1, such as 0.95, or an array of them", c.here.text)
+	}
+	return fractions
 }
 
 // asCondition insists that a value is true or false, which NOT does.
@@ -102,10 +161,13 @@ func plainCall(c *checker, name string, written *syntax) *syntax {
 		tree.args = tree.args[:1]
 	}
 	wanted := 1
-	if strings.HasSuffix(name, "_by") {
+	switch {
+	case strings.HasSuffix(name, "_by") || strings.HasPrefix(name, "covar") || name == "corr" || written.text == "percentile":
 		wanted = 2
-	} else if name == "count" && tree.distinct {
+	case name == "count" && tree.distinct:
 		wanted = max(1, len(tree.args))
+	case hasOption(name) && written.text != "median" && len(tree.args) > 1:
+		wanted = 2
 	}
 	switch {
 	case len(tree.args) != wanted:
@@ -121,8 +183,26 @@ func plainCall(c *checker, name string, written *syntax) *syntax {
 		tree.args, tree.distinct = nil, false
 	case name == "count" && !tree.distinct && (tree.args[0].kind == starSyntax || tree.args[0].kind == numberSyntax):
 		tree.args = nil
+	case written.text == "collect_set":
+		tree.distinct = true
+	case name == "string_agg":
+		text := &syntax{kind: castSyntax, at: written.at, text: "cast", typ: schema.String, args: tree.args[:1]}
+		tree.args = append([]*syntax{text}, tree.args[1:]...)
+	}
+	if hasOption(name) && len(tree.args) == 1 {
+		tree.args = []*syntax{tree.args[0], defaultOption(name)}
 	}
 	return tree
+}
+
+func defaultOption(name string) *syntax {
+	switch name {
+	case "percentile":
+		return &syntax{kind: numberSyntax, text: "0.5"}
+	case "approx_count_distinct":
+		return &syntax{kind: numberSyntax, text: "0.05"}
+	}
+	return &syntax{kind: textSyntax}
 }
 
 // fingerprint is equal for trees that differ only in spacing and the case of keywords.

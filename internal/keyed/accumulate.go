@@ -6,14 +6,16 @@ import (
 	"github.com/apache/arrow/go/v15/arrow"
 	"github.com/apache/arrow/go/v15/arrow/array"
 
+	"github.com/jobrun/jobrun/internal/expr"
 	"github.com/jobrun/jobrun/schema"
 )
 
 // Call is one use of an aggregate function.
 type Call struct {
-	Name     string           // count, sum, avg, min, max, min_by, max_by, first, last or stddev
+	Name     string           // one of those that expr.Call has
 	Args     []arrow.DataType // none for count(*)
 	Distinct bool
+	expr.Options
 }
 
 // Arguments are the values of one call for a batch.
@@ -58,7 +60,7 @@ func ResultType(call Call) (arrow.DataType, error) {
 // newAccumulator makes room for a call in the records of t.
 func newAccumulator(call Call, t *totals) (accumulator, error) {
 	name, args := call.Name, call.Args
-	if call.Distinct && name != "min" && name != "max" {
+	if call.Distinct && name != "min" && name != "max" && name != "approx_count_distinct" {
 		return newDistinct(call, t)
 	}
 	switch name {
@@ -70,12 +72,25 @@ func newAccumulator(call Call, t *totals) (accumulator, error) {
 		return newPicker(t, name == "max_by", newLane(t, args[0]), newLane(t, args[1])), nil
 	case "first", "last":
 		return newPicker(t, name == "last", newLane(t, args[0]), nil), nil
+	case "collect_list", "string_agg":
+		return newCollector(t, call), nil
+	case "approx_count_distinct":
+		return newSketch(t, call.RelativeError), nil
+	}
+	for _, arg := range args {
+		if kind := arg.ID(); !arrow.IsInteger(kind) && !arrow.IsFloating(kind) && kind != arrow.DECIMAL128 {
+			return nil, fmt.Errorf("%s needs a number, but this is %s; use cast", name, schema.TypeName(arg))
+		}
+	}
+	switch name {
+	case "stddev", "stddev_pop", "variance", "var_pop":
+		return newDeviation(t, name), nil
+	case "covar_samp", "covar_pop", "corr":
+		return &covariance{newField[comoments](t, "wwwwwww"), name}, nil
+	case "percentile":
+		return &percentile{wordBags{newBags[int64](t)}, call.Fractions, call.Several}, nil
 	}
 	switch kind := args[0].ID(); {
-	case !arrow.IsInteger(kind) && !arrow.IsFloating(kind) && kind != arrow.DECIMAL128:
-		return nil, fmt.Errorf("%s needs a number, but this is %s; use cast", name, schema.TypeName(args[0]))
-	case name == "stddev":
-		return &deviation{newField[moments](t, "www")}, nil
 	case arrow.IsInteger(kind):
 		return &wholeSum{newField[wholeTotal](t, "nnn"), name == "avg"}, nil
 	case arrow.IsFloating(kind):

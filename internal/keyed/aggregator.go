@@ -57,17 +57,19 @@ type grouping interface {
 
 // finished lists groups on their way out.
 type finished struct {
-	room         int
+	totals       *totals
+	room, weight int
 	ids          []int32
 	keys         [][]byte
 	starts, ends []int64
 }
 
-func (f *finished) full() bool { return len(f.ids) >= f.room }
+func (f *finished) full() bool { return len(f.ids) >= f.room || f.weight >= batchBytes }
 
 func (f *finished) add(id int32, key []byte, start, end int64) {
 	f.ids, f.keys = append(f.ids, id), append(f.keys, key)
 	f.starts, f.ends = append(f.starts, start), append(f.ends, end)
+	f.weight += f.totals.weight(id)
 }
 
 // NewAggregator returns an aggregator without rows. The calls must have passed [ResultType]. Window may be nil.
@@ -220,7 +222,8 @@ func (a *Aggregator) Next(ended bool, most int) Groups {
 	}
 	groupBytes := a.Size()/int64(max(pageLen, a.groups.numbers().inUse())) + 1
 	done := &a.done
-	*done = finished{min(most, batchRows, int(batchBytes/groupBytes)+1), done.ids[:0], done.keys[:0], done.starts[:0], done.ends[:0]}
+	*done = finished{totals: a.totals, ids: done.ids[:0], keys: done.keys[:0], starts: done.starts[:0], ends: done.ends[:0]}
+	done.room = min(most, batchRows, int(batchBytes/groupBytes)+1)
 	a.groups.collect(by, done)
 	if len(done.ids) == 0 {
 		return Groups{}

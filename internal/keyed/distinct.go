@@ -1,6 +1,7 @@
 package keyed
 
 import (
+	"bytes"
 	"fmt"
 	"slices"
 
@@ -17,11 +18,11 @@ func newDistinct(call Call, t *totals) (accumulator, error) {
 	case "count":
 		t.counted = append(t.counted, counted)
 		return counted, nil
-	case "sum", "avg", "stddev":
-		_, err := ResultType(call)
-		return &distinctTotal{counted, call}, err
+	case "first", "last", "min_by", "max_by":
+		return nil, fmt.Errorf("DISTINCT does not go with %s", call.Name)
 	}
-	return nil, fmt.Errorf("DISTINCT works with count, sum, avg and stddev, not with %s", call.Name)
+	_, err := ResultType(call)
+	return &distinctTotal{counted, call}, err
 }
 
 // distinctTotal keeps each group's distinct values, and applies a call to them when the result is due.
@@ -34,21 +35,32 @@ func (d *distinctTotal) result(groups []int32) (arrow.Array, []schema.RowError) 
 	results := newTotals([]Call{d.call})
 	total := results.calls[0]
 	results.grow(int32(len(groups)))
+	fields := make([]arrow.Field, len(d.call.Args))
+	for i, arg := range d.call.Args {
+		fields[i].Type = arg
+	}
 	var values [][]byte
 	var owners []int32
+	added := int64(1)
 	add := func() {
-		total.stage(Decode([]arrow.Field{schema.Column("", d.call.Args[0])}, values)).add(owners, 0, 1)
+		total.stage(Decode(fields, values)).add(owners, 0, added)
+		added += int64(len(values))
 		values, owners = values[:0], owners[:0]
 	}
 	const valuesAtOnce = 4096
+	_, collects := total.(*collector)
 	places := make([]int32, len(groups))
 	for i, group := range groups {
 		places[i] = int32(i)
+		first := len(values)
 		for value := *d.newest.at(group) - 1; value != none; value = *d.older.at(value) - 1 {
 			values, owners = append(values, d.values.key(value)), append(owners, int32(i))
-			if len(values) == valuesAtOnce {
+			if len(values) >= valuesAtOnce && !collects {
 				add()
 			}
+		}
+		if collects { // the chain's order depends on how panes and sessions were merged
+			slices.SortFunc(values[first:], bytes.Compare)
 		}
 	}
 	add()

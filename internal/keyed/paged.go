@@ -7,7 +7,7 @@ const (
 	pageLen  = 1 << pageBits
 )
 
-// paged is an array that grows without copying, and so leaves no garbage. T holds no pointers.
+// paged is an array that grows without copying, and so leaves no garbage.
 type paged[T any] struct{ pages []*[pageLen]T }
 
 func (p *paged[T]) at(i int32) *T { return &p.pages[i>>pageBits][i&(pageLen-1)] }

@@ -243,39 +243,3 @@ func (s *decimalSum) divide(t *decimalTotal, n, part *big.Int) (mean decimal128.
 	}
 	return decimal128.FromBigInt(n), true
 }
-
-// deviation is the standard deviation of a sample, by Welford's method, which keeps
-// its digits when the values lie close together.
-type deviation struct{ field[moments] }
-
-type moments struct{ count, mean, squares float64 }
-
-func (m *moments) add(other moments) {
-	count, delta := m.count+other.count, other.mean-m.mean
-	share := delta * (other.count / count)
-	*m = moments{count, m.mean + share, m.squares + other.squares + m.count*share*delta}
-}
-
-func (s *deviation) stage(columns []arrow.Array) staged {
-	values := asDoubles(columns[0])
-	return staged{skip: AnyNull(columns), add: func(groups []int32, start int, _ int64) {
-		for row, group := range groups {
-			if group != none {
-				s.at(group).add(moments{count: 1, mean: values[start+row]})
-			}
-		}
-	}}
-}
-
-func (s *deviation) merge(to, from int32) {
-	if other := *s.at(from); other.count > 0 {
-		s.at(to).add(other)
-	}
-}
-
-func (s *deviation) result(groups []int32) (arrow.Array, []schema.RowError) {
-	return doubles(groups, func(group int32) (float64, bool) {
-		m := s.at(group)
-		return math.Sqrt(m.squares / (m.count - 1)), m.count > 1
-	}), nil
-}

@@ -10,6 +10,7 @@ type totals struct {
 	pages [][]int64
 	// These hold what does not fit in a record.
 	texts    []*cells
+	bags     []anyBags
 	distinct []*distinctCounter
 	counted  []*distinctCounter // those of distinct that are a count
 }
@@ -65,6 +66,9 @@ func (t *totals) clear(groups ...int32) {
 		for _, call := range t.distinct {
 			call.forget(group)
 		}
+		for _, bags := range t.bags {
+			bags.forget(group)
+		}
 		clear(t.record(group))
 	}
 }
@@ -76,6 +80,17 @@ func (t *totals) size() int64 {
 	}
 	for _, call := range t.distinct {
 		size += call.values.size() + call.older.size()
+	}
+	for _, bags := range t.bags {
+		size += bags.size()
+	}
+	return size
+}
+
+// weight returns the bytes that a group holds in bags.
+func (t *totals) weight(group int32) (size int) {
+	for _, bags := range t.bags {
+		size += bags.weight(group)
 	}
 	return size
 }
