@@ -7,6 +7,7 @@ import (
 
 	"github.com/apache/arrow/go/v15/arrow"
 
+	"github.com/jobrun/jobrun/internal/spill"
 	"github.com/jobrun/jobrun/schema"
 )
 
@@ -86,7 +87,9 @@ type Job struct {
 	Dir    string
 	Zone   *time.Location
 	Start  time.Time // the value of run_time()
-	Memory int64     // what one step may hold, in bytes
+	Memory int64     // the setting `memory`, in bytes
+	// Budget divides the memory among the steps that hold rows.
+	Budget *spill.Budget
 	Params map[string]Param
 	// UnboundedState allows steps whose state an endless input could grow for ever.
 	UnboundedState bool

@@ -8,6 +8,7 @@ import (
 	"github.com/jobrun/jobrun/components/distribute"
 	"github.com/jobrun/jobrun/internal/expr"
 	"github.com/jobrun/jobrun/internal/keyed"
+	"github.com/jobrun/jobrun/internal/spill"
 	"github.com/jobrun/jobrun/schema"
 )
 
@@ -21,7 +22,7 @@ func (a *Aggregate) Combine() distribute.Combination {
 		return nil
 	}
 	c := &combination{step: *a}
-	c.step.state, c.step.memory = a.fresh(), math.MaxInt64 // the caller watches the size
+	c.step.state, c.step.memory = a.fresh(), spill.NewBudget(math.MaxInt64).Share() // the caller watches the size
 	c.Rests = c.step.state.OnlyRests()
 	if c.Rests == nil {
 		return nil

@@ -15,6 +15,7 @@ import (
 
 	"github.com/jobrun/jobrun/components"
 	"github.com/jobrun/jobrun/internal/keyed"
+	"github.com/jobrun/jobrun/internal/spill"
 	"github.com/jobrun/jobrun/schema"
 )
 
@@ -24,7 +25,7 @@ type held[S keyed.State] struct {
 	fresh func() S
 	// settings are those that give the state its meaning.
 	settings string
-	memory   int64
+	memory   *spill.Share
 	// These are for components.Traits.
 	kept, provisional, coded bool
 	// behind is that of [keyed.Timing]. It is nil unless the step follows event time.
@@ -53,7 +54,7 @@ func (h *held[S]) CrossCheck(p *components.Plan, all []*components.Plan) {
 
 // plan notes how to make the state. The settings are texts, durations and column types.
 func (h *held[S]) plan(p *components.Plan, fresh func() S, settings ...any) {
-	h.fresh, h.memory = fresh, p.Job.Memory
+	h.fresh, h.memory = fresh, p.Job.Budget.Share()
 	h.coded = !p.Upstream.Durable // a journal stores plain columns
 	h.settings = fmt.Sprintf("%q %q in %s", settings, p.Sources, p.Job.Zone)
 	for _, name := range slices.Sorted(maps.Keys(p.Job.Params)) {
@@ -85,12 +86,15 @@ func (h *held[S]) Snapshot(w io.Writer) error { return keyed.Save(w, h.settings,
 
 func (h *held[S]) Restore(r io.Reader) error { return keyed.Load(r, h.settings, h.state) }
 
-// checkMemory fails if what a step holds has outgrown the job's memory.
-func checkMemory(size, memory int64, what, remedy string) error {
-	if size <= memory {
+// checkMemory notes the size of a step that cannot spill, and fails if all such steps have outgrown the job's memory.
+func checkMemory(size int64, memory *spill.Share, what, remedy string) error {
+	if memory.Pin(size) {
 		return nil
 	}
-	return fmt.Errorf("%s more than the job's `memory` of %.4g MiB; raise it, or %s", what, float64(memory)/(1<<20), remedy)
+	if size <= memory.Limit() {
+		what += ", together with the other steps,"
+	}
+	return fmt.Errorf("%s more than the job's `memory` of %.4g MiB; raise it, or %s", what, float64(memory.Limit())/(1<<20), remedy)
 }
 
 // refuseEndless reports a step that gives its rows at the end of its input, if there is no end.

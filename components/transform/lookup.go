@@ -11,6 +11,7 @@ import (
 
 	"github.com/jobrun/jobrun/components"
 	"github.com/jobrun/jobrun/internal/keyed"
+	"github.com/jobrun/jobrun/internal/spill"
 	"github.com/jobrun/jobrun/schema"
 )
 
@@ -21,7 +22,7 @@ type Lookup struct {
 	Match  string        `yaml:"match" default:"unique" enum:"unique,first,last,all" doc:"What to do if the table repeats a key: fail, use its first or last row, or give a row for each."`
 	Reload time.Duration `yaml:"reload" min:"1ms" doc:"Read the table again at this interval. The old one serves until the new one is complete."`
 
-	memory          int64
+	memory          *spill.Share
 	used, unmatched *schema.Used
 	loading         *lookupTable
 	table           atomic.Pointer[lookupTable]
@@ -29,7 +30,7 @@ type Lookup struct {
 
 // Plan implements [components.Component].
 func (l *Lookup) Plan(p *components.Plan) {
-	l.memory, l.With.Reload = p.Job.Memory, l.Reload
+	l.memory, l.With.Reload = p.Job.Budget.Share(), l.Reload
 	l.planPairs(p, l.With.Schema)
 }
 

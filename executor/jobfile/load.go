@@ -2,6 +2,7 @@
 package jobfile
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"fmt"
 	"maps"
@@ -19,6 +20,7 @@ import (
 	"gopkg.in/yaml.v3"
 
 	"github.com/jobrun/jobrun/components"
+	"github.com/jobrun/jobrun/internal/spill"
 	"github.com/jobrun/jobrun/schema"
 )
 
@@ -197,7 +199,8 @@ func (l *loader) read(root *yaml.Node) {
 	if l.graph.Subjob != nil {
 		l.graph.Name += "/" + l.options.Subjob.Name
 	}
-	l.job.Name, l.job.Memory = l.graph.Name, int64(l.graph.Memory)
+	l.job.Name, l.job.Memory = l.graph.Name, cmp.Or(int64(l.graph.Memory), spill.DefaultBytes)
+	l.job.Budget = spill.NewBudget(int64(l.graph.Memory))
 	l.job.UnboundedState = l.graph.UnboundedState
 	l.readZone()
 	for key, value := range pairs(l.section(root, "schemas")) {

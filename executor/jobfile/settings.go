@@ -21,7 +21,7 @@ type Settings struct {
 	RetryFor        *time.Duration  `yaml:"retry_for" min:"0s" unlimited:"true" doc:"How long a passing fault is retried. The default is 1m, but no limit in an endless job once it has started."`
 	DrainTimeout    time.Duration   `yaml:"drain_timeout" default:"30s" min:"1ms" doc:"After SIGINT or SIGTERM, how long the rows on their way may take before the run fails."`
 	MaxRejects      *MaxRejects     `yaml:"max_rejects" doc:"The run fails above this count of rejects, or this share of the input, such as 5%."`
-	Memory          components.Size `yaml:"memory" default:"1GiB" min:"1KiB" doc:"What each sort, join or aggregate may hold before it spills or refuses."`
+	Memory          components.Size `yaml:"memory" min:"1KiB" doc:"What all the steps that hold rows may hold together, before they spill to disk. The default is 1GiB, or less in a container: half of what its limit leaves above 128MiB."`
 	UnboundedState  bool            `yaml:"unbounded_state" doc:"Allows steps that keep every key of an endless input. The run fails if they outgrow memory."`
 	Batch           Batch           `yaml:"batch" doc:"The limits on a batch of messages."`
 	CheckpointEvery time.Duration   `yaml:"checkpoint_every" default:"30s" min:"10ms" doc:"How often the journal of a durable stream is folded into a checkpoint."`

@@ -16,8 +16,8 @@ type Sorter struct {
 	keys, rows [][]byte // scratch for Next
 }
 
-// NewSorter keeps the first limit rows. What exceeds memory bytes goes to files in dir.
-func NewSorter(limit, memory int64, dir func() (string, error)) *Sorter {
+// NewSorter keeps the first limit rows. What does not fit in memory goes to files in dir.
+func NewSorter(limit int64, memory *spill.Share, dir func() (string, error)) *Sorter {
 	return &Sorter{Runs: spill.Runs{Limit: limit, Memory: memory, Dir: dir}}
 }
 

@@ -33,16 +33,20 @@ func SplitEntry(block []byte) (key, row, rest []byte) {
 	return key, block[:lengths>>32], block[lengths>>32:]
 }
 
-// run is a series of entries in order: blocks in memory, or frames in a file, of which the last is empty.
+// run is a series of entries in order: blocks in memory, frames in a file, of which the last is empty, or a Series.
 type run struct {
 	blocks [][]byte
 	file   *os.File
+	series *Series
 	// level counts how often the entries were merged from one file to another.
 	level int
 }
 
 // read returns a function that gives the blocks in turn, and then an empty one. Earlier ones stay valid.
 func (r run) read() func() ([]byte, error) {
+	if r.series != nil {
+		return r.series.Reader()
+	}
 	if r.file != nil {
 		frames := NewReader(io.NewSectionReader(r.file, 0, math.MaxInt64))
 		return func() ([]byte, error) {
@@ -62,8 +66,8 @@ func (r run) read() func() ([]byte, error) {
 type Runs struct {
 	// Limit is how many entries are wanted from the start of the order.
 	Limit int64
-	// What exceeds Memory bytes goes to files in Dir.
-	Memory int64
+	// What does not fit in Memory goes to files in Dir.
+	Memory *Share
 	Dir    func() (string, error)
 	// Cutoff is a key that enough entries reach to fill the limit, or nil.
 	Cutoff []byte
@@ -83,14 +87,15 @@ func (r *Runs) Add(block []byte, entries int) error {
 	r.heldEntries += int64(entries)
 	r.heldBytes += int64(cap(block)) + overhead
 	// Trimming copies the entries, so it needs room for them twice.
-	if r.heldEntries/2 >= r.Limit && r.heldBytes <= r.Memory/2 {
+	if r.heldEntries/2 >= r.Limit && r.heldBytes <= r.Memory.Room()/2 {
 		r.trim()
 	}
-	if r.heldBytes <= r.Memory {
+	if r.Memory.Hold(r.heldBytes) {
 		return nil
 	}
 	err := r.write(r.held, 0)
 	r.held, r.heldEntries, r.heldBytes = nil, 0, 0
+	r.Memory.Hold(0)
 	for n := len(r.files); err == nil && n >= fanIn && r.files[n-fanIn].level == r.files[n-1].level; n = len(r.files) {
 		merged := slices.Clone(r.files[n-fanIn:])
 		r.files = r.files[:n-fanIn]
@@ -151,8 +156,9 @@ func (r *Runs) EachBlock(use func(block []byte)) error {
 	return nil
 }
 
-// Close frees the files.
+// Close frees the files and the memory.
 func (r *Runs) Close() error {
+	r.Memory.Hold(0)
 	files := r.files
 	r.files = nil
 	return closeFiles(files)

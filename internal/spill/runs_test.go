@@ -16,7 +16,7 @@ func TestRunsAgreeWithAStableSort(t *testing.T) {
 	byKey := func(a, b entry) int { return bytes.Compare(a.key, b.key) }
 	r, dir := rand.New(rand.NewPCG(9, 9)), t.TempDir()
 	for _, c := range []struct{ limit, memory int64 }{{math.MaxInt64, 1 << 30}, {math.MaxInt64, 1}, {70, 1 << 30}, {900, 200_000}} {
-		runs := Runs{Limit: c.limit, Memory: c.memory, Dir: func() (string, error) { return dir, nil }}
+		runs := Runs{Limit: c.limit, Memory: NewBudget(c.memory).Share(), Dir: func() (string, error) { return dir, nil }}
 		var want []entry
 		for range 100 {
 			for range r.IntN(40) {
