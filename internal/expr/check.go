@@ -143,6 +143,9 @@ func (c *checker) resolveKind(tree *syntax) *node {
 		return c.param(tree.text)
 	case columnSyntax:
 		return c.column(tree.text)
+	case refSyntax:
+		c.reads = append(c.reads, elsewhere)
+		return placeholder(tree.typ)
 	case fieldSyntax:
 		return c.field(c.resolve(tree.args[0]), tree.text)
 	case operatorSyntax:

@@ -46,7 +46,7 @@ type token struct {
 // symbols lists longer ones first.
 var symbols = []string{
 	"<=>", "<=", ">=", "<>", "!=", "==", "||", "::", "->", "}}",
-	"+", "-", "*", "/", "%", "=", "<", ">", "(", ")", "[", "]", ",", ".", "&", "|", "^", "~", "!",
+	"+", "-", "*", "/", "%", "=", "<", ">", "(", ")", "[", "]", ",", ".", "&", "|", "^", "~", "!", ":", ";",
 }
 
 var errVariable = errors.New("${...} is not expanded in an expression; write a parameter as :name, which is bound as a value")

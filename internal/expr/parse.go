@@ -24,6 +24,7 @@ const (
 	intervalSyntax // args are amounts, each with its unit as alias
 	lambdaSyntax   // args are the variables, then the body
 	starSyntax
+	refSyntax // a planner's own, of type typ
 )
 
 // syntax is a node of the parsed, unchecked expression.
@@ -34,6 +35,7 @@ type syntax struct {
 	args  []*syntax
 	typ   arrow.DataType
 	alias string // from AS, inside struct()
+	ref   any    // see [syntax.Target]
 
 	doubleQuoted bool // of text
 
@@ -47,6 +49,9 @@ type parser struct {
 	source string
 	next   token
 	depth  int
+	// taken is where the last token ended. grammar is nil outside a query.
+	taken   int
+	grammar Grammar
 }
 
 func newParser(source string, at int) *parser {
@@ -67,7 +72,7 @@ func parse(source string) *syntax {
 
 func (p *parser) take() token {
 	taken := p.next
-	p.next = scan(p.source, taken.end)
+	p.next, p.taken = scan(p.source, taken.end), taken.end
 	return taken
 }
 
@@ -99,7 +104,10 @@ func (p *parser) expect(spelling string) {
 }
 
 func (p *parser) expected(what string) {
-	if p.next.kind == endToken {
+	switch {
+	case p.next.kind == endToken && p.grammar != nil:
+		refuse(p.taken, "expected %s, but the query ends", what)
+	case p.next.kind == endToken:
 		refuse(p.next.at, "expected %s, but the expression ends", what)
 	}
 	refuse(p.next.at, "expected %s, found %.40s", what, p.source[p.next.at:p.next.end])
@@ -164,7 +172,7 @@ func (p *parser) predicate() *syntax {
 		p.expect("and")
 		left = operator(at, "between", left, low, p.comparison())
 	case p.accept("in"):
-		left = operator(at, "in", append([]*syntax{left}, p.list()...)...)
+		left = p.membership(at, left)
 	case p.sees("like", "ilike", "rlike", "regexp"):
 		left = p.match(left, negated)
 	case negated:
@@ -249,6 +257,8 @@ func (p *parser) postfix(value *syntax) *syntax {
 	for {
 		at := p.next.at
 		switch {
+		case p.grammar != nil && (Parser{p}).Accept(".", "*"):
+			return &syntax{kind: starSyntax, at: value.at, args: []*syntax{value}}
 		case p.accept("."):
 			name := p.name()
 			value = &syntax{kind: fieldSyntax, at: name.at, text: name.text, args: []*syntax{value}}

@@ -9,6 +9,9 @@ import (
 )
 
 func (p *parser) primary() *syntax {
+	if value := p.queryValue(); value != nil {
+		return value
+	}
 	at := p.next.at
 	switch p.next.kind {
 	case numberToken:
@@ -25,9 +28,7 @@ func (p *parser) primary() *syntax {
 	if !p.accept("(") {
 		p.expected("a value")
 	}
-	inner := p.expression()
-	p.expect(")")
-	return inner
+	return p.bracketed(at)
 }
 
 // word parses what starts with a keyword or name. Few keywords are reserved,
@@ -145,7 +146,7 @@ func (p *parser) call(at int, name string) *syntax {
 			p.moreArguments(call, "from", "for", "placing")
 		}
 	}
-	p.expect(")")
+	p.closeCall(call)
 	if p.accept("ignore") {
 		p.expect("nulls")
 		call.ignoreNulls = true
@@ -158,6 +159,9 @@ func (p *parser) call(at int, name string) *syntax {
 		p.expect("where")
 		call.filter = p.expression()
 		p.expect(")")
+	}
+	if p.grammar != nil && p.accept("over") {
+		return p.grammar.Over(call)
 	}
 	call.over = p.over()
 	return call
@@ -259,6 +263,8 @@ func (p *parser) dataType() arrow.DataType {
 		element := p.nested(func() *syntax { return &syntax{typ: p.dataType()} })
 		p.expect(">")
 		return arrow.ListOf(element.typ)
+	case name == "struct" && p.accept("<"):
+		return p.structType()
 	case (name == "decimal" || name == "numeric") && p.accept("("):
 		precision, scale := p.take().text, "0"
 		if p.accept(",") {
@@ -287,4 +293,21 @@ func (p *parser) dataType() arrow.DataType {
 		refuse(word.at, "%w", schema.Unknown("type", word.text, sortedKeys(typeNames())))
 	}
 	return t
+}
+
+// structType parses the fields of struct<id: int, name: string>.
+func (p *parser) structType() arrow.DataType {
+	var fields []arrow.Field
+	for more := true; more; more = p.accept(",") {
+		name := p.name().text
+		if p.next.kind == paramToken { // the colon of id:int
+			p.next = scan(p.source, p.next.at+1)
+		} else {
+			p.accept(":")
+		}
+		field := p.nested(func() *syntax { return &syntax{typ: p.dataType()} })
+		fields = append(fields, schema.Column(name, field.typ))
+	}
+	p.expect(">")
+	return arrow.StructOf(fields...)
 }
