@@ -115,6 +115,7 @@ type Saver interface {
 }
 
 // Committer is a [Saver] and sink that is told when a value from Save is on disk. That may happen beside Commit.
+// Behind a stream it comes before the acknowledgement, and is called again after a passing fault.
 type Committer interface {
 	Committed(saved []byte) error
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/jobrun/jobrun/components"
 	arrowcodec "github.com/jobrun/jobrun/internal/codec/arrow"
 	"github.com/jobrun/jobrun/internal/expr"
+	"github.com/jobrun/jobrun/internal/keyed"
 	"github.com/jobrun/jobrun/internal/state"
 	"github.com/jobrun/jobrun/schema"
 )
@@ -134,7 +135,7 @@ func (j *journal) write(record state.Record) error {
 	for _, n := range j.flow.nodes {
 		committer, ok := n.Component.(components.Committer)
 		if saved, changed := record.Saved[n.Name]; ok && changed && n.sink != nil {
-			if err := committer.Committed(saved); err != nil {
+			if err := (&backoff{node: n}).retry(n.run.ctx, func() error { return committer.Committed(saved) }); err != nil {
 				return named(n.Name, err)
 			}
 		}
@@ -174,5 +175,9 @@ func batchEvent(n *node, batch components.Batch) (state.Event, error) {
 	if err == nil {
 		err = writer.Close()
 	}
-	return state.Event{Step: n.Name, Source: batch.Source, Link: batch.Link, Rows: rows.Bytes()}, err
+	event := state.Event{Step: n.Name, Source: batch.Source, Link: batch.Link, Rows: rows.Bytes()}
+	if partitions := keyed.PartitionsOf(batch.Origin, batch.Units); partitions != nil && err == nil {
+		event.Partitions, err = json.Marshal(partitions)
+	}
+	return event, err
 }

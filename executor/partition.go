@@ -82,6 +82,11 @@ func (c *copies) newPartition(number int) (supervisor.Run, error) {
 			owner.Own(number)
 		}
 	}
+	for _, node := range job.graph.Nodes {
+		if portable, ok := node.Component.(cluster.Portable); ok {
+			portable.SaveWhole()
+		}
+	}
 	r := newRun(parent.ctx, job, options.StateDir)
 	r.copies, r.partition, r.folder = nil, &partition{c, number, r}, parent.folder.Partition(number)
 	c.mu.Lock()
@@ -138,8 +143,13 @@ func (r *run) awaitLease() error {
 	return context.Cause(r.ctx)
 }
 
-// What a sink saves is about files on one machine. When a partition passes to another state
+// What most sinks save is about files on one machine. When a partition passes to another state
 // folder, those values are kept for the folder that they belong to.
+
+func (n *node) savesForFolder() bool {
+	_, portable := n.Component.(cluster.Portable)
+	return n.sink != nil && !portable
+}
 
 // offerOwnValues gives the sinks what they last saved in this folder.
 func (c *checkpoints) offerOwnValues() {
@@ -148,7 +158,7 @@ func (c *checkpoints) offerOwnValues() {
 		return
 	}
 	for _, n := range c.run.nodes {
-		if n.sink != nil {
+		if n.savesForFolder() {
 			n.env.Saved, n.env.Superseded = c.current.Unclaimed[p.Folder][n.Name], true
 		}
 	}
@@ -162,7 +172,7 @@ func (c *checkpoints) changeHands() {
 	}
 	theirs := state.Values{}
 	for _, n := range c.run.nodes {
-		if stored, ok := current.Components[n.Name]; ok && n.sink != nil {
+		if stored, ok := current.Components[n.Name]; ok && n.savesForFolder() {
 			theirs[n.Name] = stored.Saved
 			delete(current.Components, n.Name)
 		}

@@ -13,6 +13,7 @@ import (
 	"github.com/jobrun/jobrun/components"
 	arrowcodec "github.com/jobrun/jobrun/internal/codec/arrow"
 	"github.com/jobrun/jobrun/internal/expr"
+	"github.com/jobrun/jobrun/internal/keyed"
 	"github.com/jobrun/jobrun/internal/state"
 	"github.com/jobrun/jobrun/schema"
 )
@@ -100,7 +101,13 @@ func (r *replay) batch(n *node, event state.Event, gaveRows bool, out *component
 		pinned.Now = r.estimateNow(gaveRows)
 		pinned.Arrived = pinned.Now
 	}
-	batch := components.Batch{Record: pinned, Origin: &madeOrigin{node: n, first: -1}, Source: event.Source, Link: event.Link}
+	origin := &storedOrigin{madeOrigin: madeOrigin{node: n, first: -1}}
+	if event.Partitions != nil {
+		if err := json.Unmarshal(event.Partitions, &origin.partitions); err != nil {
+			return err
+		}
+	}
+	batch := components.Batch{Record: pinned, Origin: origin, Source: event.Source, Link: event.Link}
 	merge, err := n.step.Stage(batch, out)
 	if event.Moment.Now.IsZero() && pinned.ClockRead() {
 		r.estimated[n.Name] = true
@@ -110,6 +117,14 @@ func (r *replay) batch(n *node, event state.Event, gaveRows bool, out *component
 	}
 	return merge(out)
 }
+
+// storedOrigin is that of a batch from a journal.
+type storedOrigin struct {
+	madeOrigin
+	partitions *keyed.Partitions
+}
+
+func (o *storedOrigin) Partitions() *keyed.Partitions { return o.partitions }
 
 // estimateNow takes the last tick's time, or the next one's for a batch that had closed a window.
 func (r *replay) estimateNow(gaveRows bool) time.Time {

@@ -36,6 +36,12 @@ type Owner interface {
 	Own(partition int)
 }
 
+// Portable is a sink whose saved value can pass to the next leader. That of any other stays with its state folder.
+type Portable interface {
+	// SaveWhole is called before Open. What the sink saves must then refer to no file.
+	SaveWhole()
+}
+
 // Singleton is a step or sink that may need the rows of all partitions.
 type Singleton interface {
 	// NeedsAllPartitions says why, and what to do. It returns nothing if, with these settings, it does not.

@@ -90,7 +90,8 @@ func (h *held[S]) timing(
 }
 
 func arrivalOf(batch components.Batch) keyed.Arrival {
-	return keyed.Arrival{Source: batch.Source, At: expr.Pin(batch.Record).Arrived}
+	partitions := keyed.PartitionsOf(batch.Origin, batch.Units)
+	return keyed.Arrival{Source: batch.Source, At: expr.Pin(batch.Record).Arrived, Partitions: partitions}
 }
 
 // logAwaited says once, for each silence, which input the step's results wait for.

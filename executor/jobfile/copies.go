@@ -57,7 +57,7 @@ func (l *loader) planStateIn(top *entry) {
 	switch {
 	case keeper == nil || reader < 0 && (l.options.Substitute != nil || l.graph.Subjob != nil):
 	case partitionCount(keeper.Connection) == 0:
-		l.fault(at, "state_in takes a nats connection with JetStream that other machines can reach, and %s is none", keeper.Name)
+		l.fault(at, "state_in takes a kafka connection, or a nats connection with JetStream, that other machines can reach, and %s is none", keeper.Name)
 	case l.graph.SingleCopy:
 		l.fault(at, "state_in is for several copies of a job; remove it, or single_copy")
 	case lookup(top.settings, "name") == nil:

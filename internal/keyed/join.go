@@ -126,7 +126,7 @@ func (j *Join) Add(batch *JoinBatch, out JoinOutput) (untimely Untimely) {
 		if len(j.found) > 0 {
 			break
 		}
-		side.time.observe(clocks, arrived.time)
+		side.time.observe(clocks, row, arrived.time)
 		j.expire(out)
 	}
 	untimely.Ahead = side.time.ahead

@@ -93,7 +93,7 @@ func (s *Seen) addTimed(clocks []*clock, keys *Rows, times []int64, v *Verdicts)
 			v.First = append(v.First, int32(row))
 			s.keepIn(stretch, key, t)
 		}
-		s.time.observe(clocks, t)
+		s.time.observe(clocks, row, t)
 		s.forget(s.time.mark)
 	}
 }

@@ -36,7 +36,7 @@ func (s *sessions) assign(batch *GroupBatch, firstRow int64, ids []int32, accumu
 			continue
 		}
 		ids[row] = s.place(keys.At(row), t, firstRow+int64(row))
-		s.time.observe(clocks, t)
+		s.time.observe(clocks, row, t)
 	}
 	accumulate()
 	for _, merge := range s.merges {

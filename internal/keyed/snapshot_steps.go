@@ -27,7 +27,7 @@ func (w *watermark) save(e *encoder) {
 		e.word(c.quietSince)
 		e.word(c.lastWaiting)
 		e.flag(c.heard)
-		e.flag(c.resting)
+		c.savePartitions(e)
 	}
 }
 
@@ -38,7 +38,8 @@ func (w *watermark) load(d *decoder) {
 	}
 	w.time, w.mark, w.lastTick = d.word(), d.word(), d.word()
 	for i := range w.clocks {
-		w.clocks[i] = clock{time: d.word(), last: d.word(), quietSince: d.word(), lastWaiting: d.word(), heard: d.flag(), resting: d.flag()}
+		w.clocks[i] = clock{time: d.word(), last: d.word(), quietSince: d.word(), lastWaiting: d.word(), heard: d.flag()}
+		w.clocks[i].loadPartitions(d)
 	}
 }
 

@@ -65,6 +65,8 @@ func (t *Timing) eventTime(micros int64) int64 {
 type Arrival struct {
 	Source string
 	At     time.Time
+	// Partitions is nil unless the source has them. Its runs count rows.
+	Partitions *Partitions
 }
 
 // Untimely lists the rows of a batch that their times keep out of a step: those behind
@@ -94,6 +96,7 @@ type watermark struct {
 	// Rows of the current batch beyond horizon may be refused, and are then listed in ahead.
 	horizon int64
 	ahead   []int32
+	walk    partitionWalk
 }
 
 // clock follows one source.
@@ -105,6 +108,8 @@ type clock struct {
 	heard       bool  // a row came since the last tick
 	resting     bool  // idle or ended, so not waited for
 	silent      bool  // waited for in vain for longSilence
+	// partitions, if the source has them, set its time by the slowest.
+	partitions []partitionClock
 }
 
 func newWatermark(timing Timing) *watermark {
@@ -125,6 +130,7 @@ func (w *watermark) enforce(rules Rules) {
 func (w *watermark) hear(from Arrival) (moved []*clock) {
 	name := from.Source
 	w.horizon, w.ahead = always, w.ahead[:0]
+	w.walk = partitionWalk{}
 	// The rows of an earlier step may well lie ahead, as the end of a long window does.
 	if w.inForce.MaxAhead > 0 && slices.Contains(w.Sources, name) {
 		w.horizon = w.eventTime(from.At.UnixMicro()) + w.count(w.inForce.MaxAhead)
@@ -133,6 +139,10 @@ func (w *watermark) hear(from Arrival) (moved []*clock) {
 		if c := &w.clocks[i]; len(w.clocks) == 1 || source == name || slices.Contains(w.Behind[name], source) {
 			c.heard, c.resting, moved = true, false, append(moved, c)
 		}
+	}
+	if from.Partitions != nil && len(moved) == 1 {
+		moved[0].hearPartitions(from.Partitions, from.At, w.inForce.Idle)
+		w.walk = partitionWalk{source: moved[0], runs: from.Partitions.Runs}
 	}
 	return moved
 }
@@ -152,22 +162,27 @@ func (w *watermark) refusesLeap(row int, t int64) bool {
 }
 
 // observe takes the time of the batch's next row.
-func (w *watermark) observe(moved []*clock, t int64) {
+func (w *watermark) observe(moved []*clock, row int, t int64) {
+	if w.walk.source != nil {
+		w.observePartition(row, t)
+		return
+	}
 	for _, c := range moved {
 		if t > c.time {
-			w.step(c, t)
+			c.time = w.believed(c.time, c.last, t)
+			w.follow()
 		}
 		c.last = t
 	}
 }
 
-// step believes a time that is near, or as much of it as two rows in a row agree on.
-func (w *watermark) step(c *clock, t int64) {
-	c.time = max(c.time, min(c.last, t))
-	if t <= max(c.time, w.time)+w.stride {
-		c.time = t
+// believed returns a clock's new time: t if that is near, or else as much of it as two rows in a row agree on.
+func (w *watermark) believed(before, last, t int64) int64 {
+	agreed := max(before, min(last, t))
+	if t <= max(agreed, w.time)+w.stride {
+		return t
 	}
-	w.follow()
+	return agreed
 }
 
 // follow moves up to the slowest source that is waited for. It reports whether there is one.
@@ -219,6 +234,7 @@ func (w *watermark) tick(tick Tick) (resting bool) {
 		c.silent = !c.resting && waiting > 0 && now-c.quietSince >= longSilence.Microseconds()
 		if idle {
 			overdue = min(overdue, beyond*w.count(time.Microsecond))
+			c.time = max(c.time, c.furthestPartition())
 			// No second row will confirm the last one, but the wall clock can.
 			quiet := w.eventTime(c.quietSince)
 			if c.last <= quiet+w.stride && (c.time == never || c.last >= quiet-w.stride) {
@@ -240,7 +256,11 @@ func (w *watermark) tick(tick Tick) (resting bool) {
 // awaited names the sources that hold the watermark back, and were silent at the last tick.
 func (w *watermark) awaited() (sources []string) {
 	for i, c := range w.clocks {
-		if c.silent && c.time <= w.time {
+		switch partition := c.silentPartition(w.lastTick); {
+		case c.time > w.time || c.resting:
+		case partition != "":
+			sources = append(sources, w.Sources[i]+" ("+partition+")")
+		case c.silent:
 			sources = append(sources, w.Sources[i])
 		}
 	}

@@ -56,7 +56,7 @@ func (w *windows) assign(batch *GroupBatch, firstRow int64, ids []int32, accumul
 		if closes <= w.time.mark {
 			ids[row] = none
 		}
-		w.time.observe(clocks, t)
+		w.time.observe(clocks, row, t)
 	}
 	w.groups.resolve(batch.keys.encoded(), w.tags, ids, func(row int, id int32) { w.open(id, w.tags[row], firstRow+int64(row)) })
 	accumulate()

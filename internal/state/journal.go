@@ -29,6 +29,8 @@ type Event struct {
 	Link   string          `json:"link,omitempty"`
 	Tick   json.RawMessage `json:"tick,omitempty"`
 	Moment Moment          `json:"moment,omitzero"`
+	// Partitions says from which of its source's partitions each row is.
+	Partitions json.RawMessage `json:"partitions,omitempty"`
 	// Rows is an Arrow IPC stream. On disk it follows the record's JSON, which has its Size.
 	Rows []byte `json:"-"`
 	Size int    `json:"size,omitempty"`
