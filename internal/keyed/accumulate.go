@@ -67,6 +67,9 @@ func newAccumulator(call Call, t *totals) (accumulator, error) {
 	case "count":
 		return newCounter(t), nil
 	case "min", "max":
+		if isNarrow(args[0]) {
+			return newExtreme(t, args[0], name == "max"), nil
+		}
 		return newPicker(t, name == "max", nil, newLane(t, args[0])), nil
 	case "min_by", "max_by":
 		return newPicker(t, name == "max_by", newLane(t, args[0]), newLane(t, args[1])), nil
@@ -122,9 +125,7 @@ func (c *counter) stage(columns []arrow.Array) staged {
 	return staged{skip: AnyNull(columns), add: func(groups []int32, _ int, _ int64) {
 		counts := c.view()
 		for _, group := range groups {
-			if group != none {
-				*counts.at(group)++
-			}
+			*counts.at(group)++
 		}
 	}}
 }
@@ -132,9 +133,9 @@ func (c *counter) stage(columns []arrow.Array) staged {
 func (c *counter) merge(to, from int32) { *c.at(to) += *c.at(from) }
 
 func (c *counter) result(groups []int32) (arrow.Array, []schema.RowError) {
-	counts := make([]int64, len(groups))
+	counts, records := make([]int64, len(groups)), c.view()
 	for i, group := range groups {
-		counts[i] = *c.at(group)
+		counts[i] = *records.at(group)
 	}
 	return schema.WrapValues(schema.Long, counts, nil), nil
 }

@@ -24,11 +24,9 @@ type combiner struct {
 
 // commutes reports whether a call gives exactly the same for its rows in any order, and keeps all its state in the record.
 func commutes(call accumulator) bool {
-	switch call := call.(type) {
-	case *counter, *wholeSum, *decimalSum:
+	switch call.(type) {
+	case *counter, *wholeSum, *decimalSum, *extreme:
 		return true
-	case *picker:
-		return call.values == nil && call.ranks.narrow
 	}
 	return false
 }

@@ -14,9 +14,11 @@ import (
 	"math/bits"
 	"slices"
 	"sync"
+	"unsafe"
 
 	"github.com/apache/arrow/go/v15/arrow"
 	"github.com/apache/arrow/go/v15/arrow/array"
+	"github.com/apache/arrow/go/v15/arrow/bitutil"
 	"github.com/apache/arrow/go/v15/arrow/decimal128"
 
 	"github.com/jobrun/jobrun/schema"
@@ -200,10 +202,10 @@ func putDecimal(dst []byte, n decimal128.Num) int {
 
 // floatRank maps doubles to integers in the same order, with NaN above all others as in Spark.
 func floatRank(f float64) int64 {
-	if math.IsNaN(f) {
-		return math.MaxInt64
-	}
 	n := int64(math.Float64bits(f))
+	if math.IsNaN(f) {
+		n = math.MaxInt64
+	}
 	return n ^ n>>63&math.MaxInt64
 }
 
@@ -299,13 +301,25 @@ func AnyNull(columns []arrow.Array) []bool {
 			continue
 		}
 		if nulls == nil {
-			nulls = make([]bool, column.Len())
+			nulls = make([]bool, column.Len(), column.Len()+7)
 		}
 		bitmap, offset := schema.Validity(column)
-		for row := range nulls {
-			at := uint(offset + row)
-			nulls[row] = bit(nulls[row])|int64(^bitmap[at>>3]>>(at&7)&1) != 0
+		if offset%8 != 0 {
+			aligned := make([]byte, (len(nulls)+7)/8)
+			bitutil.CopyBitmap(bitmap, offset, len(nulls), aligned, 0)
+			bitmap, offset = aligned, 0
+		}
+		flags := unsafe.Slice((*byte)(unsafe.Pointer(&nulls[0])), cap(nulls))
+		for i, valid := range bitmap[offset/8:][:(len(nulls)+7)/8] {
+			eight := flags[8*i:][:8]
+			binary.LittleEndian.PutUint64(eight, binary.LittleEndian.Uint64(eight)|spreadBits(^valid))
 		}
 	}
 	return nulls
+}
+
+// spreadBits gives each bit a byte of its own, the lowest first.
+func spreadBits(b byte) uint64 {
+	const ones = 0x0101010101010101
+	return (uint64(b)*ones&0x8040201008040201 + 0x7f*ones) >> 7 & ones
 }

@@ -119,7 +119,7 @@ func (n *numbering) cover(k *Keys) bool {
 // widen leaves room on both sides, so that keys which rise or fall are seldom moved.
 func (n *numbering) widen(span int64) {
 	old, oldBase := n.direct, n.base
-	n.base, n.direct = n.least-span/4, make([]int32, span+span/2)
+	n.base, n.direct = n.least-span/4, makeTable[int32](int(span+span/2))
 	if old != nil {
 		skipped := max(n.base-oldBase, 0)
 		copy(n.direct[oldBase+skipped-n.base:], old[skipped:])

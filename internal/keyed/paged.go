@@ -8,14 +8,45 @@ const (
 )
 
 // paged is an array that grows without copying, and so leaves no garbage.
-type paged[T any] struct{ pages []*[pageLen]T }
+type paged[T any] struct {
+	pages []*[pageLen]T
+	slab  slab[T]
+}
+
+const hugePage = 2 << 20
+
+// makeTable is make for an array that is read at random.
+func makeTable[T any](n int) []T {
+	values := make([]T, n)
+	if size := uintptr(n) * unsafe.Sizeof(values[0]); size >= hugePage {
+		adviseHuge(unsafe.Pointer(&values[0]), size)
+	}
+	return values
+}
+
+// slab has the memory for the next pages of an array. Once that is large, they come from huge pages.
+type slab[T any] []T
+
+// take returns the n values of a page, for an array that has so many pages already.
+func (s *slab[T]) take(n, pages int) []T {
+	if pageBytes := n * int(unsafe.Sizeof((*s)[0])); pages*pageBytes < hugePage/2 {
+		page := make([]T, n)
+		clear(page) // fresh memory that is read before it is written costs two page faults
+		return page
+	} else if len(*s) == 0 {
+		*s = makeTable[T](n * (hugePage/pageBytes + 1))
+	}
+	page := (*s)[:n:n]
+	*s = (*s)[n:]
+	return page
+}
 
 func (p *paged[T]) at(i int32) *T { return &p.pages[i>>pageBits][i&(pageLen-1)] }
 
 // grow makes room for n values. New ones are zero.
 func (p *paged[T]) grow(n int32) {
 	for len(p.pages)<<pageBits < int(n) {
-		p.pages = append(p.pages, new([pageLen]T))
+		p.pages = append(p.pages, (*[pageLen]T)(p.slab.take(pageLen, len(p.pages))))
 	}
 }
 

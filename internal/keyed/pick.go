@@ -11,7 +11,7 @@ import (
 )
 
 // picker chooses one row of each group, by rank and then by arrival: the least and
-// earliest, or the greatest and latest. It is min and max (ranks only), first and last
+// earliest, or the greatest and latest. It is min and max of wide types (ranks only), first and last
 // (values only), and min_by and max_by.
 type picker struct {
 	greatest      bool
@@ -35,8 +35,8 @@ func (p *picker) stage(columns []arrow.Array) staged {
 	}
 	encoded := slices.DeleteFunc([]*Rows{ranks.rows, values.rows}, func(rows *Rows) bool { return rows == nil })
 	return staged{skip: skip, encoded: encoded, add: func(groups []int32, start int, firstRow int64) {
-		if ranks.words != nil && values.rows == nil && nulls == nil {
-			p.addWords(groups, firstRow, ranks.words[start:], values.words[min(start, len(values.words)):])
+		if ranks.words != nil && values.words != nil && nulls == nil {
+			p.addWords(groups, firstRow, ranks.words[start:], values.words[start:])
 			return
 		}
 		for i, group := range groups {
@@ -52,25 +52,18 @@ func (p *picker) stage(columns []arrow.Array) staged {
 	}}
 }
 
-// addWords is the common case, such as max(price) or min_by(price, ts), without a branch that depends on the data.
+// addWords is the common case, such as min_by(price, ts), without a branch that depends on the data.
+// It relies on the order in which the value, the rank and the row were added to the record.
 func (p *picker) addWords(groups []int32, firstRow int64, ranks, values []int64) {
-	pages, width, greatest := p.rows.totals.pages, p.rows.totals.width, bit(p.greatest)
-	rowAt, rankAt, valueAt := p.rows.offset, p.ranks.words.offset, p.ranks.words.offset
-	if values != nil {
-		valueAt = p.values.words.offset
-	}
+	type choice struct{ value, rank, row int64 }
+	choices, greatest := view[choice](p.values.words.view()), bit(p.greatest)
+	ranks, values = ranks[:len(groups)], values[:len(groups)]
 	for row, group := range groups {
-		if group == none {
-			continue
-		}
-		record := pages[group>>pageBits][int(group&(pageLen-1))*width:]
-		chosen, rank := &record[rowAt], &record[rankAt]
-		wins := -(bit(*chosen == 0) | (bit(ranks[row] < *rank) ^ greatest))
-		*chosen ^= (*chosen ^ 2*(firstRow+int64(row))) & wins
-		*rank ^= (*rank ^ ranks[row]) & wins
-		if values != nil {
-			record[valueAt] ^= (record[valueAt] ^ values[row]) & wins
-		}
+		c := choices.at(group)
+		wins := -(bit(c.row == 0) | (bit(ranks[row] < c.rank) ^ greatest))
+		c.row ^= (c.row ^ 2*(firstRow+int64(row))) & wins
+		c.rank ^= (c.rank ^ ranks[row]) & wins
+		c.value ^= (c.value ^ values[row]) & wins
 	}
 }
 
@@ -95,10 +88,12 @@ func (p *picker) merge(to, from int32) {
 }
 
 func (p *picker) result(groups []int32) (arrow.Array, []schema.RowError) {
-	return cmp.Or(p.values, p.ranks).column(groups, func(group int32) bool {
-		row := *p.rows.at(group)
-		return row != 0 && row%2 == 0
-	}), nil
+	known, rows := make([]bool, len(groups)), p.rows.view()
+	for i, group := range groups {
+		row := *rows.at(group)
+		known[i] = row != 0 && row%2 == 0
+	}
+	return cmp.Or(p.values, p.ranks).column(groups, known), nil
 }
 
 // lane holds one value for each group, in a form that keeps its order: a word if the
@@ -117,7 +112,7 @@ type laneInput struct {
 }
 
 func newLane(t *totals, typ arrow.DataType) *lane {
-	if kind := typ.ID(); arrow.IsInteger(kind) || arrow.IsFloating(kind) || kind == arrow.DATE32 || kind == arrow.TIMESTAMP {
+	if isNarrow(typ) {
 		return &lane{typ: typ, narrow: true, words: newField[int64](t, "w")}
 	}
 	l := &lane{typ: typ}
@@ -175,25 +170,20 @@ func (l *lane) copy(to, from int32) {
 	}
 }
 
-func (l *lane) column(groups []int32, known func(group int32) bool) arrow.Array {
-	b, kind := schema.NewBuilder(l.typ, len(groups)), l.typ.ID()
-	var row [1][]byte
-	for _, group := range groups {
-		switch {
-		case !known(group):
-			b.AppendNull()
-		case !l.narrow:
-			row[0] = l.cells.get(group)
-			decodeInto(b, row[:])
-		case kind == arrow.INT32 || kind == arrow.DATE32:
-			b.Int32s = append(b.Int32s, int32(*l.words.at(group)))
-		case kind == arrow.FLOAT32:
-			b.Float32s = append(b.Float32s, float32(floatOfRank(*l.words.at(group))))
-		case kind == arrow.FLOAT64:
-			b.Float64s = append(b.Float64s, floatOfRank(*l.words.at(group)))
-		default:
-			b.Int64s = append(b.Int64s, *l.words.at(group))
+func (l *lane) column(groups []int32, known []bool) arrow.Array {
+	if l.narrow {
+		words, records := make([]int64, len(groups)), l.words.view()
+		for i, group := range groups {
+			words[i] = *records.at(group)
+		}
+		return columnOfWords(l.typ, words, known)
+	}
+	values, null := make([][]byte, len(groups)), NullRow(1)
+	for i, group := range groups {
+		values[i] = null
+		if known[i] {
+			values[i] = l.cells.get(group)
 		}
 	}
-	return b.Finish()
+	return Decode([]arrow.Field{{Type: l.typ}}, values)[0]
 }

@@ -6,6 +6,7 @@ import (
 	"math"
 	"math/big"
 	"math/bits"
+	"slices"
 
 	"github.com/apache/arrow/go/v15/arrow"
 	"github.com/apache/arrow/go/v15/arrow/decimal128"
@@ -29,7 +30,9 @@ type wholeTotal struct {
 
 func (t *wholeTotal) add(other wholeTotal) {
 	low, carry := bits.Add64(t.low, other.low, 0)
-	t.low, t.high, t.count = low, t.high+other.high+int64(carry), t.count+other.count
+	high, _ := bits.Add64(uint64(t.high), uint64(other.high), carry)
+	t.low, t.high = low, int64(high)
+	t.count += other.count
 }
 
 func (s *wholeSum) stage(columns []arrow.Array) staged {
@@ -43,10 +46,8 @@ func (s *wholeSum) stage(columns []arrow.Array) staged {
 }
 
 func addWholes[T int32 | int64](totals view[wholeTotal], groups []int32, values []T) {
-	for row, group := range groups {
-		if value := int64(values[row]); group != none {
-			totals.at(group).add(wholeTotal{uint64(value), value >> 63, 1})
-		}
+	for row, value := range values[:len(groups)] {
+		totals.at(groups[row]).add(wholeTotal{uint64(value), int64(value) >> 63, 1})
 	}
 }
 
@@ -64,30 +65,33 @@ func (s *wholeSum) result(groups []int32) (arrow.Array, []schema.RowError) {
 		}), nil
 	}
 	var failed []schema.RowError
-	sums := schema.NewBuilder(schema.Long, len(groups))
+	sums, known, totals := make([]int64, len(groups)), make([]bool, len(groups)), s.view()
 	for i, group := range groups {
-		t := s.at(group)
+		t := totals.at(group)
+		sums[i], known[i] = int64(t.low), t.count > 0
 		if t.high != int64(t.low)>>63 {
-			failed = append(failed, schema.RowError{Row: i, Err: errSumOverflow})
-		} else if t.count > 0 {
-			sums.Int64s = append(sums.Int64s, int64(t.low))
-			continue
+			known[i], failed = false, append(failed, schema.RowError{Row: i, Err: errSumOverflow})
 		}
-		sums.AppendNull()
 	}
-	return sums.Finish(), failed
+	return schema.WrapValues(schema.Long, sums, validityOf(known)), failed
+}
+
+// validityOf returns nil if all values are known.
+func validityOf(known []bool) []byte {
+	if !slices.Contains(known, false) {
+		return nil
+	}
+	return schema.PackBools(known)
 }
 
 func doubles(groups []int32, value func(group int32) (f float64, known bool)) arrow.Array {
-	column := schema.NewBuilder(schema.Double, len(groups))
-	for _, group := range groups {
-		if f, known := value(group); known {
-			column.Float64s = append(column.Float64s, f)
-		} else {
-			column.AppendNull()
+	values, known := make([]float64, len(groups)), make([]bool, len(groups))
+	for i, group := range groups {
+		if f, ok := value(group); ok {
+			values[i], known[i] = f, true
 		}
 	}
-	return column.Finish()
+	return schema.WrapValues(schema.Double, values, validityOf(known))
 }
 
 // asDoubles converts a column of any kind of number.
@@ -133,11 +137,9 @@ func (t *floatTotal) add(other floatTotal) { t.sum, t.count = t.sum+other.sum, t
 func (s *floatSum) stage(columns []arrow.Array) staged {
 	values := asDoubles(columns[0])
 	return staged{skip: AnyNull(columns), add: func(groups []int32, start int, _ int64) {
-		totals, values := s.view(), values[start:]
-		for row, group := range groups {
-			if group != none {
-				totals.at(group).add(floatTotal{values[row], 1})
-			}
+		totals := s.view()
+		for row, value := range values[start:][:len(groups)] {
+			totals.at(groups[row]).add(floatTotal{value, 1})
 		}
 	}}
 }
@@ -171,7 +173,9 @@ type decimalTotal struct {
 func (t *decimalTotal) add(other decimalTotal) {
 	low, carry := bits.Add64(t.low, other.low, 0)
 	middle, carry := bits.Add64(t.middle, other.middle, carry)
-	*t = decimalTotal{low, middle, t.high + other.high + int64(carry), t.count + other.count}
+	high, _ := bits.Add64(uint64(t.high), uint64(other.high), carry)
+	t.low, t.middle, t.high = low, middle, int64(high)
+	t.count += other.count
 }
 
 func newDecimalSum(t *totals, of *arrow.Decimal128Type, mean bool) *decimalSum {
@@ -190,11 +194,9 @@ func newDecimalSum(t *totals, of *arrow.Decimal128Type, mean bool) *decimalSum {
 func (s *decimalSum) stage(columns []arrow.Array) staged {
 	values := schema.Values[decimal128.Num](columns[0])
 	return staged{skip: AnyNull(columns), add: func(groups []int32, start int, _ int64) {
-		totals, values := s.view(), values[start:]
-		for row, group := range groups {
-			if value := values[row]; group != none {
-				totals.at(group).add(decimalTotal{value.LowBits(), uint64(value.HighBits()), value.HighBits() >> 63, 1})
-			}
+		totals := s.view()
+		for row, value := range values[start:][:len(groups)] {
+			totals.at(groups[row]).add(decimalTotal{value.LowBits(), uint64(value.HighBits()), value.HighBits() >> 63, 1})
 		}
 	}}
 }

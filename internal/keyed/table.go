@@ -205,7 +205,7 @@ func (t *table) rehash(need int) {
 	if old == nil {
 		t.seed, t.salt, t.spin = maphash.MakeSeed(), rand.Uint64(), rand.Uint64()
 	}
-	t.slots = make([]uint64, max(2*len(old), 1<<bits.Len(uint(need*8/5)), 256))
+	t.slots = makeTable[uint64](max(2*len(old), 1<<bits.Len(uint(need*8/5)), 256))
 	for _, entry := range old {
 		if entry != 0 {
 			t.place(entry)

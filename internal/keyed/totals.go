@@ -7,7 +7,10 @@ import "unsafe"
 type totals struct {
 	calls []accumulator
 	width int // of a record, in words
-	pages [][]int64
+	// pages has the start of each page of records. The first page is that of the group none,
+	// into which a call may add the rows that do not count, so that its loop needs no branch.
+	pages []unsafe.Pointer
+	slab  slab[int64]
 	// These hold what does not fit in a record.
 	texts    []*cells
 	bags     []anyBags
@@ -26,14 +29,17 @@ func newTotals(calls []Call) *totals {
 }
 
 func (t *totals) record(group int32) []int64 {
-	return t.pages[group>>pageBits][int(group&(pageLen-1))*t.width:][:t.width]
+	return unsafe.Slice(view[int64]{t.pages, 8 * uintptr(t.width), 0}.at(group), t.width)
 }
 
 func (t *totals) grow(groups int32) {
-	for len(t.pages)<<pageBits < int(groups) {
-		page := make([]int64, pageLen*t.width)
-		t.pages = append(t.pages, page)
-		clear(page) // fresh memory that is read before it is written costs two page faults
+	for (len(t.pages)-1)<<pageBits < int(groups) {
+		words := max(t.width, 1)
+		if len(t.pages) > 0 {
+			t.pages = append(t.pages, unsafe.Pointer(&t.slab.take(pageLen*words, len(t.pages))[0]))
+		} else {
+			t.pages = append(t.pages, unsafe.Pointer(&make([]int64, words)[0]))
+		}
 	}
 }
 
@@ -45,9 +51,10 @@ func (t *totals) warm(groups []int32) (sum int64) {
 	if len(t.pages)*pageLen*t.width <= cachedWords {
 		return 0
 	}
-	first, last := view[int64]{t.pages, t.width, 0}, view[int64]{t.pages, t.width, t.width - 1}
+	records := view[int64]{t.pages, 8 * uintptr(t.width), 0}
 	for _, group := range groups {
-		sum += *first.at(max(group, 0)) + *last.at(max(group, 0))
+		first := records.at(group)
+		sum += *first + *(*int64)(unsafe.Add(unsafe.Pointer(first), records.width-8))
 	}
 	return sum
 }
@@ -74,7 +81,7 @@ func (t *totals) clear(groups ...int32) {
 }
 
 func (t *totals) size() int64 {
-	size := 8 * pageLen * int64(len(t.pages)*t.width)
+	size := 8 * pageLen * int64(max(len(t.pages)-1, 0)*t.width)
 	for _, texts := range t.texts {
 		size += texts.size()
 	}
@@ -122,12 +129,15 @@ func (f field[T]) at(group int32) *T { return f.view().at(group) }
 
 // view keeps in registers what a loop needs to reach a field. It is valid until the totals grow.
 type view[T any] struct {
-	pages         [][]int64
-	width, offset int
+	pages         []unsafe.Pointer
+	width, offset uintptr // in bytes
 }
 
-func (f field[T]) view() view[T] { return view[T]{f.totals.pages, f.totals.width, f.offset} }
+func (f field[T]) view() view[T] {
+	return view[T]{f.totals.pages, 8 * uintptr(f.totals.width), 8 * uintptr(f.offset)}
+}
 
+// at counts a page's records from its end, which makes that of none the only one of its page.
 func (v view[T]) at(group int32) *T {
-	return (*T)(unsafe.Pointer(&v.pages[group>>pageBits][int(group&(pageLen-1))*v.width+v.offset]))
+	return (*T)(unsafe.Add(v.pages[group>>pageBits+1], uintptr(^group&(pageLen-1))*v.width+v.offset))
 }
