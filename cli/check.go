@@ -13,14 +13,15 @@ import (
 	"github.com/jobrun/jobrun/cli/trial"
 	"github.com/jobrun/jobrun/cli/watch"
 	"github.com/jobrun/jobrun/executor"
+	"github.com/jobrun/jobrun/internal/state"
 )
 
 func (a *app) checkCommand() *cobra.Command {
-	var flags jobFlags
+	var flags stateFlags
 	var connect bool
 	cmd := &cobra.Command{
 		Use:     "check JOB...",
-		Short:   "Report every mistake in job files, without touching a server",
+		Short:   "Report every mistake in job files, and compare them with their stored state, without touching a server",
 		Example: "  jobrun check jobs/*.yaml\n  jobrun check orders.yaml --connect",
 		Args:    takes(1, math.MaxInt, "one or more job files"),
 		RunE: func(cmd *cobra.Command, paths []string) error {
@@ -28,6 +29,7 @@ func (a *app) checkCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
+			options.StateDir = flags.dir
 			worst := executor.ExitOK
 			for _, path := range paths {
 				worst = max(worst, a.check(cmd.Context(), path, options, connect))
@@ -36,7 +38,7 @@ func (a *app) checkCommand() *cobra.Command {
 		},
 	}
 	flags.add(cmd)
-	cmd.Flags().BoolVar(&connect, "connect", false, "also log in to each server")
+	cmd.Flags().BoolVar(&connect, "connect", false, "also log in to each server, and compare any state that it holds")
 	return cmd
 }
 
@@ -61,6 +63,9 @@ func (a *app) check(ctx context.Context, path string, options executor.Options, 
 	}
 	if job != nil {
 		a.printError(job.Graph().Warnings)
+		if !a.compareState(ctx, path, options, job, connect) {
+			return executor.ExitBadJob
+		}
 	}
 	if watch.IsTerminal(a.stderr) {
 		fmt.Fprintf(a.stderr, "%s: ok\n", path)
@@ -87,6 +92,39 @@ func (a *app) check(ctx context.Context, path string, options executor.Options, 
 		return executor.ExitFailed
 	}
 	return code
+}
+
+// compareState says what a run would do with what the job and its subjobs have stored, and reports whether it could run.
+// Where all is as it was, only a terminal is told.
+func (a *app) compareState(ctx context.Context, path string, options executor.Options, job *executor.Job, connect bool) bool {
+	folder, err := state.Locate(options.StateDir, job.Name())
+	if err != nil {
+		return true // there is no place where any could be
+	}
+	say := func(text string) { fmt.Fprintf(a.stderr, "%s: %s\n", path, watch.Printable(text)) }
+	refused := false
+	err = eachState(job.Name(), folder, job, "", nil, func(_ string, _ state.Folder, part *executor.Job) error {
+		if part == nil || part.HasSubjobs() {
+			return nil
+		}
+		findings, err := part.CompareState(ctx, connect)
+		if errors.Is(err, executor.ErrStateOnBroker) {
+			say(err.Error() + "; to compare the job with it, add --connect")
+			return nil
+		}
+		for _, finding := range findings {
+			asItWas := finding.Fate == executor.Kept && len(finding.Changes) == 0
+			if finding.Fate != executor.Unneeded && (!asItWas || watch.IsTerminal(a.stderr)) {
+				say(finding.String())
+			}
+			refused = refused || finding.Fate == executor.Refused
+		}
+		return err
+	})
+	if err != nil {
+		say(err.Error())
+	}
+	return err == nil && !refused
 }
 
 // onlyFaults reports whether err lists faults of a job file, and all are of one kind.

@@ -7,7 +7,6 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"errors"
-	"fmt"
 	"maps"
 	"slices"
 	"sync"
@@ -39,8 +38,12 @@ func (n *node) fingerprint() string {
 
 // accepts reports whether stored state has its meaning for the node.
 func (n *node) accepts(stored state.Component) bool {
+	if _, comparesItself := n.Component.(meaningful); comparesItself && stored.Snapshot != nil {
+		return n.Type == stored.Type && n.fingerprint() != ""
+	}
 	former := n.Plan.FormerFingerprint
-	return n.Type == stored.Type && (stored.Fingerprint == n.fingerprint() || former != "" && stored.Fingerprint == sumUp(former))
+	return n.Type == stored.Type && (stored.Snapshot == nil || n.step != nil) &&
+		(stored.Fingerprint == n.fingerprint() || former != "" && stored.Fingerprint == sumUp(former))
 }
 
 func sumUp(settings string) string {
@@ -62,22 +65,27 @@ func (c *checkpoints) load() (err error) {
 	}
 	// Only a run that did not succeed leaves its epoch behind.
 	c.current.Repeating = cmp.Or(c.current.Repeating, c.current.Epoch)
-	return nil
+	if err := c.current.Rename(c.run.renamed()); err != nil {
+		return err
+	}
+	return c.run.folder.RenameFolders(c.run.renamed())
 }
 
 // restore gives each component what the last run left, and repeats the journals if that run crashed.
 func (c *checkpoints) restore() error {
-	nodes := map[string]*node{}
-	for _, n := range c.run.nodes {
-		nodes[n.Name] = n
+	findings := c.run.compareState(c.run.folder, c.current)
+	if err := refusalsOf(findings); err != nil {
+		return err
 	}
-	for _, name := range slices.Sorted(maps.Keys(c.current.Components)) {
-		if err := c.restoreComponent(name, nodes[name]); err != nil {
+	edited := map[string]bool{}
+	for _, finding := range findings {
+		if err := c.restoreComponent(finding); err != nil {
 			return err
 		}
+		edited[finding.Component] = len(finding.Changes) > 0
 	}
 	for _, journal := range c.current.Journals {
-		replay := replay{checkpoints: c, nodes: nodes, lastTick: c.current.Written, estimated: map[string]bool{}}
+		replay := replay{checkpoints: c, edited: edited, lastTick: c.current.Written, estimated: map[string]bool{}}
 		if err := c.run.folder.ReadJournal(journal, c.current.Reset, replay.record); err != nil {
 			return err
 		}
@@ -90,24 +98,23 @@ func (c *checkpoints) restore() error {
 	return nil
 }
 
-func (c *checkpoints) restoreComponent(name string, n *node) error {
+func (c *checkpoints) restoreComponent(finding Finding) error {
+	name := finding.Component
 	stored := c.current.Components[name]
-	matches := n != nil && n.accepts(stored)
+	if finding.Fate == Dropped || len(finding.Changes) > 0 {
+		c.run.log.Warn("the job has been edited: " + finding.String())
+	}
 	switch {
-	case matches && stored.Snapshot != nil && n.step != nil:
-		return n.restoreSnapshot(stored.Snapshot)
-	case matches && stored.Snapshot == nil:
-		return named(name, c.run.folder.CheckFiles(name, stored))
-	case stored.Fingerprint == "" && c.current.Finished:
-		delete(c.current.Components, name) // only a help after a crash
+	case finding.Fate != Kept:
+		delete(c.current.Components, name)
+		if len(c.current.Journals) > 0 {
+			c.current.Reset = append(c.current.Reset, name)
+		}
 		return nil
+	case stored.Snapshot != nil:
+		return c.run.nodeNamed(name).restoreSnapshot(stored.Snapshot)
 	}
-	change := "its settings have changed"
-	if n == nil {
-		change = "the job no longer has it"
-	}
-	return fmt.Errorf("%s holds state for the %s %q, but %s; undo the change or, %s",
-		c.run.folder.Dir, stored.Type, name, change, state.ResetComponentAdvice(name))
+	return named(name, c.run.folder.CheckFiles(name, stored))
 }
 
 func (c *checkpoints) set(n *node, change func(*state.Component)) {

@@ -158,6 +158,18 @@ func (t *task) pin(n *node, batch components.Batch) (components.Batch, error) {
 	return batch.With(pinned), nil
 }
 
+// rejectedRows returns those of a batch that a step's Stage has rejected.
+func rejectedRows(batch components.Batch, out *components.Output) (rows []int) {
+	for _, rejects := range out.Rejects {
+		if rejects.Batch.Len() == batch.Len() { // and not what was left of it
+			for _, failure := range rejects.Rows {
+				rows = append(rows, failure.Row)
+			}
+		}
+	}
+	return slices.Compact(rows)
+}
+
 // batchEvent stores a step's input without the columns that are all null, as unused ones are.
 func batchEvent(n *node, batch components.Batch) (state.Event, error) {
 	var fields []arrow.Field

@@ -48,6 +48,9 @@ func (c *copies) supervise() error {
 		return fmt.Errorf("earlier runs kept this job's state in %s, and this one would use %s; undo the change or, %s",
 			place, store, state.ResetAdvice)
 	}
+	if err := c.compareWithLeaders(store); err != nil {
+		return err
+	}
 	c.ID, c.Folder, c.Store, c.Log, c.Start = r.id, folder, store, r.log, c.newPartition
 	c.Lease, c.Endless, c.Stop = r.graph.TakeoverAfter, r.endless, r.graph.Coordinator.Delivers.Stop
 	// A step that empties itself when its run stops would give a part of its result.

@@ -21,7 +21,8 @@ import (
 // replay repeats one journal after a crash. What the steps give had been confirmed before it was recorded, so it is only counted.
 type replay struct {
 	checkpoints *checkpoints
-	nodes       map[string]*node
+	// edited has the steps whose settings have changed since.
+	edited map[string]bool
 
 	// Journals of format 1 have no time with their batches. The ticks between them tell it to a fraction of a second.
 	lastTick, estimate time.Time
@@ -30,15 +31,17 @@ type replay struct {
 }
 
 func (r *replay) record(record state.Record) error {
+	run := r.checkpoints.run
+	record.Rename(run.renamed())
 	for name, saved := range record.Saved {
-		if n := r.nodes[name]; n != nil {
+		if n := run.nodeNamed(name); n != nil {
 			r.checkpoints.set(n, func(stored *state.Component) { stored.Saved = saved })
 		}
 	}
 	emitted := map[string]int64{}
 	for _, event := range record.Events {
 		// Every journaled step has a snapshot, so restoreComponent has seen that it is there.
-		n := r.nodes[event.Step]
+		n := run.nodeNamed(event.Step)
 		var out components.Output
 		var err error
 		if event.Tick != nil {
@@ -61,7 +64,7 @@ func (r *replay) record(record state.Record) error {
 		switch {
 		case rows == record.Emitted[name]:
 		case r.estimated[name]:
-			r.nodes[name].log.Warn("an earlier release did not store now() with its rows, so some may be in the window next to theirs")
+			run.nodeNamed(name).log.Warn("an earlier release did not store now() with its rows, so some may be in the window next to theirs")
 		default:
 			return fmt.Errorf("%s gives other rows than it gave for the same input before the last run crashed; "+
 				"run the job once as it was or, %s", name, state.ResetComponentAdvice(name))
@@ -88,6 +91,8 @@ func (r *replay) tick(n *node, event state.Event, out *components.Output) error 
 		return err
 	}
 	r.lastTick = tick.Now
+	state.RenameKeys(tick.Idle, n.run.renamed())
+	state.RenameKeys(tick.Ended, n.run.renamed())
 	return n.step.(components.Ticker).Tick(tick, out)
 }
 
@@ -95,6 +100,13 @@ func (r *replay) batch(n *node, event state.Event, gaveRows bool, out *component
 	record, err := n.storedRows(event)
 	if err != nil {
 		return err
+	}
+	if r.edited[n.Name] && len(event.Rejected) > 0 { // the expression that failed may be gone
+		rejected := make([]schema.RowError, len(event.Rejected))
+		for i, row := range event.Rejected {
+			rejected[i].Row = row
+		}
+		record = schema.TakeRecord(record, schema.Without(int(record.NumRows()), rejected), nil)
 	}
 	pinned := &expr.Pinned{Record: record, Moment: expr.Moment(event.Moment)}
 	if event.Moment.Now.IsZero() {
@@ -157,7 +169,11 @@ func (n *node) storedRows(event state.Event) (arrow.Record, error) {
 		if at := stored.Schema().FieldIndices(field.Name); len(at) > 0 {
 			columns[i] = stored.Column(at[0])
 		}
-		if !arrow.TypeEqual(columns[i].DataType(), field.Type) {
+		if arrow.TypeEqual(columns[i].DataType(), field.Type) {
+			continue
+		}
+		columns[i] = keyed.Widen(columns[i], field.Type)
+		if columns[i] == nil {
 			return nil, fmt.Errorf("column %q had another type when the last run crashed; run the job once as it was or, %s",
 				field.Name, state.ResetComponentAdvice(n.Name))
 		}

@@ -1,12 +1,9 @@
 package executor
 
 import (
-	"errors"
-	"fmt"
 	"slices"
 
 	"github.com/jobrun/jobrun/components"
-	"github.com/jobrun/jobrun/internal/keyed"
 	"github.com/jobrun/jobrun/internal/state"
 )
 
@@ -26,11 +23,7 @@ func (n *node) takeSnapshot() (*state.Snapshot, error) {
 
 func (n *node) restoreSnapshot(snapshot *state.Snapshot) error {
 	n.emitted.Store(snapshot.Emitted)
-	err := n.run.folder.ReadSnapshot(n.Name, snapshot, n.step.(components.Snapshotter).Restore)
-	if errors.Is(err, keyed.ErrForeign) {
-		err = fmt.Errorf("%w; undo the change or, %s", err, state.ResetComponentAdvice(n.Name))
-	}
-	return named(n.Name, err)
+	return named(n.Name, n.run.folder.ReadSnapshot(n.Name, snapshot, n.step.(components.Snapshotter).Restore))
 }
 
 // snapshotBeforeFlush stores a step whose flushed rows are provisional. Later steps

@@ -86,34 +86,36 @@ func (j *Job) withStore(ctx context.Context, use func(*run, cluster.Store) error
 
 // BrokerState shows visit a copy of the state that each partition has on the broker, in place of running the job.
 func (j *Job) BrokerState(ctx context.Context, visit func(place string, copied state.Folder) error) error {
-	return j.withStore(ctx, func(r *run, store cluster.Store) error {
-		list, _, err := supervisor.ReadRoster(ctx, store, r.copies.Partitions)
-		if err != nil {
+	return j.withStore(ctx, func(r *run, store cluster.Store) error { return r.visitPartitions(store, visit) })
+}
+
+func (r *run) visitPartitions(store cluster.Store, visit func(place string, copied state.Folder) error) error {
+	list, _, err := supervisor.ReadRoster(r.ctx, store, r.copies.Partitions)
+	if err != nil {
+		return err
+	}
+	scratch, err := os.MkdirTemp("", "jobrun-state")
+	if err != nil {
+		return err
+	}
+	defer os.RemoveAll(scratch)
+	for number, owner := range list.Owners {
+		place := store.String()
+		if len(list.Owners) > 1 {
+			place += fmt.Sprintf(", partition %d", number)
+		}
+		if owner != "" {
+			place += ", owned by the run " + owner
+		}
+		copied := state.Folder{Dir: scratch}.Partition(number)
+		if err := fetchPartition(r, store, number, copied); err != nil {
 			return err
 		}
-		scratch, err := os.MkdirTemp("", "jobrun-state")
-		if err != nil {
+		if err := visit(place, copied); err != nil {
 			return err
 		}
-		defer os.RemoveAll(scratch)
-		for number, owner := range list.Owners {
-			place := store.String()
-			if len(list.Owners) > 1 {
-				place += fmt.Sprintf(", partition %d", number)
-			}
-			if owner != "" {
-				place += ", owned by the run " + owner
-			}
-			copied := state.Folder{Dir: scratch}.Partition(number)
-			if err := fetchPartition(r, store, number, copied); err != nil {
-				return err
-			}
-			if err := visit(place, copied); err != nil {
-				return err
-			}
-		}
-		return nil
-	})
+	}
+	return nil
 }
 
 // fetchPartition fences nobody. A write to the folder fails if a run has written since.

@@ -175,6 +175,9 @@ func (t *task) stage(n *node, batch components.Batch) error {
 	}
 	return t.call(n, func(out *components.Output) error {
 		merge, err := n.step.Stage(batch, out)
+		if n.journaled() {
+			v.events[len(v.events)-1].Rejected = rejectedRows(batch, out)
+		}
 		if merge != nil {
 			v.merges = append(v.merges, stagedBatch{batch, merge})
 		}

@@ -221,7 +221,7 @@ func TestStateAfterAKillIsShownKeptAndGuarded(t *testing.T) {
 	p.signal(syscall.SIGKILL)
 
 	expectText(t, w.run("state", "job.yaml").expect(0).stdout, "nats_input", "dedupe", "rejects.jsonl")
-	w.run(w.write("changed.yaml", strings.Replace(job, "keys: [id]", "keys: [id % 2]", 1))).expect(1, `"once"`, "settings have changed", "--reset")
+	w.run(w.write("changed.yaml", strings.Replace(job, "keys: [id]", "keys: [id % 2]", 1))).expect(1, `"once"`, "keys was id and is now id % 2", "--reset")
 
 	q.publish(`{"id":4}`)
 	q.publish(`{"id":5}`)

@@ -52,7 +52,7 @@ func commonFields(group string) []jobfile.Field {
 	case connections:
 		return nil
 	case inputs:
-		return jobfile.Fields(reflect.TypeFor[jobfile.Logged]())
+		return jobfile.Fields(reflect.TypeFor[jobfile.Common]())
 	}
 	return append(jobfile.Fields(reflect.TypeFor[jobfile.Linked]()), commonFields(inputs)...)
 }

@@ -84,17 +84,17 @@ func (a *Aggregate) Plan(p *components.Plan) {
 	}
 	var keys, bounds []arrow.Field
 	a.inputs, keys = compileNamed(p, a.GroupBy, p.Input)
-	settings := []any{textsOf(a.GroupBy), schema.Describe(keys), textsOf(a.Columns)}
+	meaning := &keyed.Meaning{Step: "aggregate", Keys: termsOf("group_by", a.GroupBy, keys)}
 	var window *keyed.Window
 	var clock evaluators
 	if w := a.Window; w != nil {
 		at := compileTime(p, &w.Time, p.Input, w.Size, w.Gap, w.Lateness, w.MaxAhead)
 		window, clock = a.planWindow(p, at), evaluators{at}
 		bounds = []arrow.Field{schema.Column("window_start", at.typ), schema.Column("window_end", at.typ)}
-		settings = append(settings, at.settings(), w.Size, w.Slide, w.Gap)
-		if window.Zone != nil {
-			settings = append(settings, window.Zone.String())
-		}
+		meaning.Fixed, meaning.Sources = []keyed.Term{at.term("window.time")}, [][]string{p.Sources}
+		keyed.Fix(meaning, "window.size", w.Size)
+		keyed.Fix(meaning, "window.slide", w.Slide)
+		keyed.Fix(meaning, "window.gap", w.Gap)
 		declareLate(p, latePort, p.Input)
 	} else {
 		refuseEndless(p, "add a window, or give the input a stop")
@@ -108,19 +108,17 @@ func (a *Aggregate) Plan(p *components.Plan) {
 		return
 	}
 	a.inputs = append(a.inputs, clock...)
-	calls := make([]keyed.Call, len(a.calls))
-	for i, call := range a.calls {
-		calls[i] = describeCall(call)
-		settings = append(settings, calls[i].Args)
+	for _, call := range a.calls {
+		meaning.AddTotal("columns."+a.Columns[call.Column].Key, call.Text, describeCall(call))
 	}
 	fresh := func() *keyed.Aggregator {
-		state := keyed.NewAggregator(keys, calls, window)
+		state := keyed.NewAggregator(keys, meaning.Calls(), window)
 		if a.onlyChanged {
 			state.OnlyChanged()
 		}
 		return state
 	}
-	a.plan(p, fresh, settings...)
+	a.plan(p, fresh, meaning)
 	if window != nil {
 		a.keepOverRuns(p)
 	}
@@ -149,12 +147,7 @@ func (a *Aggregate) planColumns(p *components.Plan, groups []arrow.Field) bool {
 	}
 	a.calls, a.identity, a.groups = calls, schema.Names(groups), schema.Of(slices.Concat(groups, results)...)
 	for _, call := range calls {
-		for _, arg := range call.Args {
-			a.inputs = append(a.inputs, argument{arg, call.Filter})
-		}
-		if call.Filter != nil {
-			a.inputs = append(a.inputs, call.Filter)
-		}
+		a.inputs = append(a.inputs, inputsOf(call)...)
 	}
 	var leading, named []arrow.Field
 	for i, output := range outputs {
@@ -167,6 +160,32 @@ func (a *Aggregate) planColumns(p *components.Plan, groups []arrow.Field) bool {
 	}
 	a.output = schema.Of(slices.Concat(leading, named)...)
 	return true
+}
+
+func inputsOf(call expr.Call) (inputs evaluators) {
+	for _, arg := range call.Args {
+		inputs = append(inputs, argument{arg, call.Filter})
+	}
+	if call.Filter != nil {
+		inputs = append(inputs, call.Filter)
+	}
+	return inputs
+}
+
+// inputsNow leaves out those of a new call while a journal is repeated, since it must not reject rows that were taken.
+func (a *Aggregate) inputsNow() evaluators {
+	if a.replayed == nil {
+		return a.inputs
+	}
+	inputs, rest := slices.Clone(a.inputs[:len(a.GroupBy)]), a.inputs[len(a.GroupBy):]
+	for i, call := range a.calls {
+		count := len(inputsOf(call))
+		if !a.replayed[i] {
+			inputs = append(inputs, rest[:count]...)
+		}
+		rest = rest[count:]
+	}
+	return append(inputs, rest...)
 }
 
 // argument is the argument of a call, which cannot fail for a row that the call's filter leaves out.
@@ -198,10 +217,14 @@ func (a *Aggregate) Prune(used func(port string) *schema.Used) *schema.Used {
 // Stage implements [components.Step].
 func (a *Aggregate) Stage(batch components.Batch, out *components.Output) (components.Merge, error) {
 	from := arrivalOf(batch)
-	batch, columns := a.inputs.evalOrReject(batch, out)
+	batch, columns := a.inputsNow().evalOrReject(batch, out)
 	keys, columns := columns[:len(a.GroupBy)], columns[len(a.GroupBy):]
 	args := make([]keyed.Arguments, len(a.calls))
 	for i, call := range a.calls {
+		args[i].Missed = a.replayed != nil && a.replayed[i]
+		if args[i].Missed {
+			continue
+		}
 		args[i].Columns, columns = columns[:len(call.Args)], columns[len(call.Args):]
 		if call.Filter != nil {
 			args[i].Filter, columns = columns[0], columns[1:]

@@ -32,12 +32,13 @@ func (d *Dedupe) Plan(p *components.Plan) {
 			d.Keys = append(d.Keys, components.Expr{Text: field.Name})
 		}
 	}
-	settings := []any{d.Within}
+	meaning := &keyed.Meaning{Step: "dedupe"}
+	keyed.Fix(meaning, "within", d.Within)
 	for i := range d.Keys {
 		key := &d.Keys[i]
 		quoteColumn(key, p.Input)
 		if key.Compile(p, p.Input) {
-			d.inputs, settings = append(d.inputs, key), append(settings, key.Text, key.Type())
+			d.inputs, meaning.Keys = append(d.inputs, key), append(meaning.Keys, keyed.Typed("keys", key.Text, key.Type()))
 		}
 	}
 	var timing *keyed.Timing
@@ -47,7 +48,8 @@ func (d *Dedupe) Plan(p *components.Plan) {
 	case d.Time != nil:
 		lateness := *cmp.Or(d.Lateness, &d.Within)
 		at := compileTime(p, d.Time, p.Input, d.Within, lateness, d.MaxAhead)
-		d.inputs, settings = append(d.inputs, at), append(settings, at.settings())
+		d.inputs = append(d.inputs, at)
+		meaning.Fixed, meaning.Sources = append(meaning.Fixed, at.term("time")), [][]string{p.Sources}
 		timing = new(d.timing(p, at, p.Sources, d.Within, lateness, d.Clock))
 		declareLate(p, latePort, p.Input)
 	case d.Within > 0 && !p.Upstream.Stream:
@@ -55,7 +57,7 @@ func (d *Dedupe) Plan(p *components.Plan) {
 	case p.Given("lateness") || p.Given("idle") || p.Given("max_ahead"):
 		p.Fault("", "lateness, idle and max_ahead go with time")
 	}
-	d.plan(p, func() *keyed.Seen { return keyed.NewSeen(d.Within, timing) }, settings...)
+	d.plan(p, func() *keyed.Seen { return keyed.NewSeen(d.Within, timing) }, meaning)
 	d.keepOverRuns(p)
 	p.Output(p.Input)
 	p.Port(duplicatePort, p.Input, components.UnreadIsFine)

@@ -9,6 +9,7 @@ import (
 
 	"github.com/jobrun/jobrun/components"
 	"github.com/jobrun/jobrun/internal/expr"
+	"github.com/jobrun/jobrun/internal/keyed"
 	"github.com/jobrun/jobrun/schema"
 )
 
@@ -64,12 +65,8 @@ func quoteColumn(e *components.Expr, columns *arrow.Schema) (name string, isColu
 		return "", false
 	}
 	name = columns.Field(i).Name
-	e.Text = quoteName(name)
+	e.Text = expr.QuoteName(name)
 	return name, true
-}
-
-func quoteName(name string) string {
-	return "`" + strings.ReplaceAll(strings.ReplaceAll(name, "`", "``"), "${", "$${") + "`"
 }
 
 // nameListed names an item of a list by its column, the last part of its path, what follows AS, or else its text.
@@ -130,6 +127,22 @@ func describeKey(names []string, columns []arrow.Array, row int) string {
 
 func hasField(fields []arrow.Field, name string) bool {
 	return slices.ContainsFunc(fields, func(field arrow.Field) bool { return strings.EqualFold(field.Name, name) })
+}
+
+// termsOf describes compiled entries for stored state.
+func termsOf(setting string, entries components.Map[components.Expr], fields []arrow.Field) (terms []keyed.Term) {
+	for i, field := range fields {
+		terms = append(terms, keyed.Typed(setting+"."+field.Name, entries[i].Value.Text, field.Type))
+	}
+	return terms
+}
+
+// inputTerms describes columns that a step holds as they come.
+func inputTerms(columns *arrow.Schema) (terms []keyed.Term) {
+	for _, field := range columns.Fields() {
+		terms = append(terms, keyed.Typed("from", expr.QuoteName(field.Name), field.Type))
+	}
+	return terms
 }
 
 func textsOf(entries components.Map[components.Expr]) []string {

@@ -43,13 +43,8 @@ func compileTime(p *components.Plan, e *components.Expr, columns *arrow.Schema, 
 	return eventTime{e, schema.Timestamp}
 }
 
-// settings describes the time for stored state.
-func (e eventTime) settings() string {
-	if schema.IsTimestamp(e.typ) {
-		return e.Text
-	}
-	return e.Text + " as " + schema.TypeName(e.typ)
-}
+// term describes the time for stored state.
+func (e eventTime) term(setting string) keyed.Term { return keyed.Typed(setting, e.Text, e.typ) }
 
 var (
 	errNoTime  = errors.New("the row's time is null")

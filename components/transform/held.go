@@ -5,9 +5,7 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
-	"maps"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/apache/arrow/go/v15/arrow"
@@ -21,13 +19,15 @@ import (
 
 // held is what the steps with state have in common: the state, its bound and its snapshots.
 type held[S keyed.State] struct {
-	state S
-	fresh func() S
-	// settings are those that give the state its meaning.
-	settings string
+	state   S
+	fresh   func() S
+	meaning *keyed.Meaning
+	// replayed marks the calls that are new in this run, for as long as it repeats a journal of rows from before them.
+	replayed []bool
 	memory   *spill.Share
 	// These are for components.Traits.
 	kept, provisional, coded bool
+	journaled                bool
 	// behind is that of [keyed.Timing]. It is nil unless the step follows event time.
 	behind map[string][]string
 	// inParts says that the next run has further rows, so the end of an input says nothing about their times.
@@ -52,22 +52,30 @@ func (h *held[S]) CrossCheck(p *components.Plan, all []*components.Plan) {
 	}
 }
 
-// plan notes how to make the state. The settings are texts, durations and column types.
-func (h *held[S]) plan(p *components.Plan, fresh func() S, settings ...any) {
+// plan notes how to make the state, and what that stands for.
+func (h *held[S]) plan(p *components.Plan, fresh func() S, meaning *keyed.Meaning) {
 	h.fresh, h.memory = fresh, p.Job.Budget.Share()
 	h.coded = !p.Upstream.Durable // a journal stores plain columns
-	h.settings = fmt.Sprintf("%q %q in %s", settings, p.Sources, p.Job.Zone)
-	for _, name := range slices.Sorted(maps.Keys(p.Job.Params)) {
-		if strings.Contains(h.settings, ":"+name) {
-			h.settings += fmt.Sprintf(" %s=%q", name, p.Job.Params[name].Text)
+	h.meaning, h.journaled = meaning, p.Upstream.Durable
+	keyed.Fix(meaning, "timezone", p.Job.Zone.String())
+	meaning.Params = map[string]string{}
+	for name, param := range p.Job.Params {
+		if meaning.Uses(":" + name) {
+			meaning.Params[name] = param.Text
 		}
 	}
 }
 
+// Meaning lets the executor compare stored state with the step before it restores any.
+func (h *held[S]) Meaning() *keyed.Meaning { return h.meaning }
+
+// heldState is the fingerprint of every such step, since its snapshots say what they mean.
+const heldState = "held rows"
+
 // keepOverRuns asks for the state to outlast a run that stops on a durable stream.
 func (h *held[S]) keepOverRuns(p *components.Plan) {
 	if p.Upstream.Durable {
-		h.kept, p.Fingerprint = true, h.settings
+		h.kept, p.Fingerprint = true, heldState
 	}
 }
 
@@ -82,9 +90,25 @@ func (h *held[S]) Open(_ context.Context, run *components.Run) error {
 
 func (h *held[S]) Close(context.Context) error { return nil }
 
-func (h *held[S]) Snapshot(w io.Writer) error { return keyed.Save(w, h.settings, h.state) }
+// Snapshot is first called when any journal has been repeated.
+func (h *held[S]) Snapshot(w io.Writer) error {
+	if h.replayed != nil {
+		h.replayed = nil
+	}
+	return keyed.Save(w, h.meaning, h.state)
+}
 
-func (h *held[S]) Restore(r io.Reader) error { return keyed.Load(r, h.settings, h.state) }
+func (h *held[S]) Restore(r io.Reader) error {
+	snapshot, err := keyed.OpenSnapshot(r, h.meaning)
+	if err != nil {
+		return err
+	}
+	if added := snapshot.MarkAdded(); h.journaled {
+		h.replayed = added
+	}
+	h.state = h.fresh()
+	return snapshot.Load(h.state)
+}
 
 // checkMemory notes the size of a step that cannot spill, and fails if all such steps have outgrown the job's memory.
 func checkMemory(size int64, memory *spill.Share, what, remedy string) error {

@@ -67,7 +67,13 @@ func (j *Join) Plan(p *components.Plan) {
 		}
 		return state
 	}
-	j.plan(p, fresh, j.Pairing.settings, leftTime.settings(), j.WithTime.Text, j.Within, left.Sources, right.Sources)
+	meaning := &keyed.Meaning{
+		Step: "join", Fixed: []keyed.Term{leftTime.term("time"), rightTime.term("with_time")}, Keys: j.keyTerms,
+		Rows:    [2][]keyed.Term{inputTerms(p.Input), termsOf("columns", j.Columns, j.added)},
+		Sources: [][]string{left.Sources, right.Sources},
+	}
+	keyed.Fix(meaning, "within", j.Within)
+	j.plan(p, fresh, meaning)
 	j.keepOverRuns(p)
 }
 

@@ -7,6 +7,7 @@ import (
 	"github.com/apache/arrow/go/v15/arrow"
 
 	"github.com/jobrun/jobrun/components"
+	"github.com/jobrun/jobrun/internal/keyed"
 	"github.com/jobrun/jobrun/schema"
 )
 
@@ -23,8 +24,8 @@ type Pairing struct {
 	mine, theirs, values evaluators
 	added                []arrow.Field
 	output               *arrow.Schema
-	// settings describes the keys and columns for stored state.
-	settings []any
+	// keyTerms describe the keys for stored state.
+	keyTerms []keyed.Term
 }
 
 func (g *Pairing) inner() bool { return g.How == "inner" }
@@ -46,7 +47,7 @@ func (g *Pairing) planPairs(p *components.Plan, other *arrow.Schema) {
 			theirs.Fault(p, keysDiffer(g.Keys[i].Key, mine, theirs))
 		}
 		g.mine, g.theirs = append(g.mine, mine), append(g.theirs, theirs)
-		g.settings = append(g.settings, mine.Text, theirs.Text)
+		g.keyTerms = append(g.keyTerms, keyed.Typed("keys", mine.Text+" = "+theirs.Text, mine.Type()))
 	}
 	if !p.Given("columns") {
 		for _, field := range other.Fields() {
@@ -65,7 +66,6 @@ func (g *Pairing) planPairs(p *components.Plan, other *arrow.Schema) {
 		}
 	}
 	g.output = schema.Of(slices.Concat(p.Input.Fields(), g.added)...)
-	g.settings = append(g.settings, textsOf(g.Columns), schema.Describe(p.Input.Fields()), schema.Describe(other.Fields()))
 	p.Output(g.output)
 	unread := components.UnreadIsFine
 	if g.inner() && g.Unmatched == "" {

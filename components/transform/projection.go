@@ -55,7 +55,7 @@ func (w widened) Column(i int) arrow.Array {
 func (r *projection) keep(p *components.Plan, name string, path ...string) int {
 	quoted := make([]string, len(path))
 	for i, step := range path {
-		quoted[i] = quoteName(step)
+		quoted[i] = expr.QuoteName(step)
 	}
 	value, err := expr.Compile(strings.Join(quoted, "."), expr.Scope{Schema: r.input})
 	if err != nil {

@@ -97,7 +97,7 @@ func (d *Dedupe) CrossCheck(p *components.Plan, all []*components.Plan) {
 	}
 	d.kept, d.inParts = true, true
 	if s.needsName() {
-		p.Fingerprint = d.settings
+		p.Fingerprint = heldState
 	}
 }
 
@@ -111,7 +111,7 @@ func (j *Join) CrossCheck(p *components.Plan, all []*components.Plan) {
 	}
 	j.kept = j.decide(s.getsNewRows())
 	if j.kept || j.Remember != nil && s.needsName() {
-		p.Fingerprint = j.held.settings
+		p.Fingerprint = heldState
 	}
 }
 
@@ -135,7 +135,7 @@ func (a *Aggregate) CrossCheck(p *components.Plan, all []*components.Plan) {
 	a.onlyChanged = s.inParts() && a.Window == nil && replaced == nil && s.after(is[components.Step]) == nil
 	a.inParts, a.provisional = s.inParts(), true
 	if a.inParts { // a journaled step has a fingerprint already
-		p.Fingerprint = a.settings
+		p.Fingerprint = heldState
 	}
 	if a.Remember == nil {
 		a.refuseDoubts(s, overwritten)

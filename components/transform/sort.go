@@ -4,7 +4,6 @@ import (
 	"context"
 	"math"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/apache/arrow/go/v15/arrow"
@@ -35,10 +34,11 @@ type Sort struct {
 func (s *Sort) Plan(p *components.Plan) {
 	refuseEndless(p, "give the input a stop")
 	s.columns, s.stored = p.Input, p.Upstream.Durable
-	settings := []any{schema.Describe(p.Input.Fields()), strconv.FormatInt(s.Limit, 10)}
+	meaning := &keyed.Meaning{Step: "sort", Fixed: inputTerms(p.Input)}
+	keyed.Fix(meaning, "limit", s.Limit)
 	for i := range s.By {
 		key := &s.By[i]
-		settings = append(settings, key.Text)
+		keyed.Fix(meaning, "by", key.Text)
 		var order keyed.Order
 		name, isColumn := quoteColumn(key, p.Input)
 		if !isColumn {
@@ -56,7 +56,7 @@ func (s *Sort) Plan(p *components.Plan) {
 	if s.Limit == 0 {
 		s.Limit = math.MaxInt64
 	}
-	s.plan(p, func() *keyed.Sorter { return keyed.NewSorter(s.Limit, s.memory, s.dir) }, settings...)
+	s.plan(p, func() *keyed.Sorter { return keyed.NewSorter(s.Limit, s.memory, s.dir) }, meaning)
 	p.Output(p.Input)
 }
 

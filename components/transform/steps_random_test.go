@@ -237,7 +237,7 @@ func TestDamagedSnapshotsAreRefused(t *testing.T) {
 		}
 		r.must(r.restore(stored))
 		r.step = strings.NewReplacer(": k", ": s", "keys: s", "keys: k").Replace(step)
-		failsWith(t, r.restore(stored), "other settings")
+		failsWith(t, r.restore(stored), " and is now ")
 	}
 }
 

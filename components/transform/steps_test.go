@@ -166,7 +166,7 @@ func TestKeyedSettingsAreChecked(t *testing.T) {
 		"type: dedupe, time: ts":                                                "add within",
 		"type: dedupe, lateness: 1s":                                            "go with time",
 		"type: join, with: b, keys: v, time: ts, within: 1s":                    "{other_ts: ts}",
-		"type: join, with: b, keys: {v: s}, time: ts, within: 1s":               "v is int, but the other side's `s` is string",
+		"type: join, with: b, keys: {v: s}, time: ts, within: 1s":               "v is int, but the other side's s is string",
 		"type: join, with: b, keys: {w: v}, time: ts, within: 1s":               `unknown column "w"`,
 	} {
 		_, err := stepJob{step: step + ", from: a", a: "v: int, ts: timestamp, s: string", traits: "endless: true"}.load()

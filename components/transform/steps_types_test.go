@@ -44,7 +44,7 @@ func TestWithinTellsNanosecondsApart(t *testing.T) {
 	failsWith(t, err, "the time is timestamp(9), but the other side's is timestamp")
 	const coarse = "k: int, ts: timestamp"
 	_, err = stepJob{step: "type: lookup, from: a, with: b, keys: ts, columns: {other: k}", a: coarse, b: nanoColumns}.load()
-	failsWith(t, err, "{\"cast(`ts` as timestamp(9))\": \"`ts`\"}")
+	failsWith(t, err, "{\"cast(ts as timestamp(9))\": \"ts\"}")
 	_, err = stepJob{step: "type: dedupe, from: a, time: ts, within: 100000h", a: nanoColumns}.load()
 	failsWith(t, err, "nine years")
 }

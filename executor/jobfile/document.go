@@ -240,3 +240,14 @@ func flatten(node *yaml.Node) string {
 	}
 	return "[" + strings.Join(parts, ",") + "]"
 }
+
+// without returns a copy of a mapping that lacks a key.
+func without(mapping *yaml.Node, key string) *yaml.Node {
+	rest := &yaml.Node{Kind: yaml.MappingNode}
+	for name, value := range pairs(mapping) {
+		if name.Value != key {
+			rest.Content = append(rest.Content, name, value)
+		}
+	}
+	return rest
+}

@@ -66,6 +66,8 @@ type Node struct {
 	Traits     components.Traits
 	Connection *Connection
 	LogLevel   string
+	// Was is the name under which the component's state may still be stored.
+	Was string
 	// Written is the component's settings as the file has them, without layout or comments.
 	Written string
 	Inputs  []*Edge

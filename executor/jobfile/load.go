@@ -228,6 +228,7 @@ func (l *loader) readComponents(top *entry, named bool) {
 	if len(declared) == 0 && len(l.faults) == 0 {
 		l.fault(top.locate("components"), "a job needs components, with at least one input and one output, or subjobs")
 	}
+	l.checkFormerNames(declared)
 	l.planGraph(append(declared, l.attach(root)...))
 	l.planOrderKey()
 	l.planCopies(top)
@@ -237,6 +238,17 @@ func (l *loader) readComponents(top *entry, named bool) {
 		}
 		if node.Plan != nil && node.Plan.Fingerprint != "" && !named {
 			l.fault(node.entry.name, "%s stores state between runs, so the job needs a name that stays when the file moves; add `name:` at the top", node.Name)
+		}
+	}
+}
+
+// checkFormerNames refuses a `was` that could stand for two components.
+func (l *loader) checkFormerNames(nodes []*Node) {
+	for i, node := range nodes {
+		claims := func(other *Node) bool { return other.Was == node.Was }
+		if node.Was != "" && (l.nodes[node.Was] != nil || slices.ContainsFunc(nodes[:i], claims)) {
+			l.fault(node.entry.locate("was"), "%s: another component is or was called %q; rename one at a time, and run the job in between",
+				node.Name, node.Was)
 		}
 	}
 }
@@ -382,8 +394,8 @@ func (l *loader) readComponent(name, settings *yaml.Node) *Node {
 		}
 		return node
 	}
-	var logged Logged
-	targets := []reflect.Value{reflect.ValueOf(new(Typed)).Elem(), reflect.ValueOf(&logged).Elem()}
+	var common Common
+	targets := []reflect.Value{reflect.ValueOf(new(Typed)).Elem(), reflect.ValueOf(&common).Elem()}
 	node.Role = RoleOf(node.Component)
 	if node.Role == "" {
 		l.settingFault(e, name, "type %s lacks the methods of a source, transform, step or sink; a source needs Delivers too", node.Type)
@@ -399,6 +411,6 @@ func (l *loader) readComponent(name, settings *yaml.Node) *Node {
 		node.Component = specializer.Specialize()
 		node.Role = RoleOf(node.Component)
 	}
-	node.LogLevel, node.Connection, node.Written = logged.LogLevel, e.connection, flatten(settings)
+	node.LogLevel, node.Was, node.Connection, node.Written = common.LogLevel, common.Was, e.connection, flatten(without(settings, "was"))
 	return node
 }

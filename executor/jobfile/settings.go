@@ -78,8 +78,9 @@ type Typed struct {
 	Type string `yaml:"type" required:"true" doc:"The kind of component or connection."`
 }
 
-// Logged has the key that every component takes as well.
-type Logged struct {
+// Common has the keys that every component takes as well.
+type Common struct {
+	Was      string `yaml:"was" doc:"The name that the component had before, so that it keeps its stored state. It may go once the job has run."`
 	LogLevel string `yaml:"log_level" enum:"off,error,warn,info,debug,trace" doc:"Replaces --log-level for this component."`
 }
 

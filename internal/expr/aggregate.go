@@ -17,6 +17,9 @@ type Call struct {
 	Distinct bool
 	Filter   *Expr // nil, or the condition for a row to take part
 	Options
+	// Text is the call as it is first written, in the text at the place Column.
+	Text   string
+	Column int
 }
 
 // Options are the constant arguments of a call, which are not among its Args.
@@ -57,6 +60,7 @@ func CompileAggregates(texts []string, scope Scope, groups []arrow.Field, result
 	c := newChecker(scope)
 	c.Schema, c.grouping = schema.Of(groups...), g
 	for ; failedText < len(texts); failedText++ {
+		g.column = failedText
 		outputs = append(outputs, c.compile(parse(texts[failedText])))
 	}
 	return g.calls, outputs, 0, nil
@@ -67,6 +71,7 @@ type grouping struct {
 	rows       Scope
 	resultType func(Call) (arrow.DataType, error)
 	calls      []Call
+	column     int              // the place of the text that is being compiled
 	results    map[string]*node // by fingerprint
 }
 
@@ -83,7 +88,7 @@ func (g *grouping) call(c *checker, name string, written *syntax) *node {
 	if result, ok := g.results[key]; ok {
 		return result
 	}
-	call := Call{Name: name, Distinct: tree.distinct}
+	call := Call{Name: name, Text: written.written, Column: g.column, Distinct: tree.distinct}
 	args := tree.args
 	if hasOption(name) {
 		call.Options, args = g.options(c, name, args[1]), args[:1]

@@ -40,6 +40,7 @@ type syntax struct {
 	doubleQuoted bool // of text
 
 	// The clauses of an aggregate's call.
+	written               string // all of it
 	distinct, ignoreNulls bool
 	filter                *syntax
 	over                  *over

@@ -163,6 +163,7 @@ func (p *parser) call(at int, name string) *syntax {
 	if p.grammar != nil && p.accept("over") {
 		return p.grammar.Over(call)
 	}
+	call.written = strings.TrimSpace(p.source[at:p.next.at])
 	call.over = p.over()
 	return call
 }

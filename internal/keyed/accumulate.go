@@ -13,8 +13,10 @@ import (
 // Call is one use of an aggregate function.
 type Call struct {
 	Name     string           // one of those that expr.Call has
-	Args     []arrow.DataType // none for count(*)
-	Distinct bool
+	Args     []arrow.DataType `json:"-"` // none for count(*)
+	Distinct bool             `json:",omitempty"`
+	// Added says that the step had groups before it had this call.
+	Added bool `json:",omitempty"`
 	expr.Options
 }
 
@@ -23,6 +25,8 @@ type Arguments struct {
 	Columns []arrow.Array
 	// Filter, if set, is true for the rows that count.
 	Filter arrow.Array
+	// Missed takes the place of the others for an added call, if the rows were read before it was added.
+	Missed bool
 }
 
 // accumulator keeps the running result of one call for each group.
@@ -59,6 +63,9 @@ func ResultType(call Call) (arrow.DataType, error) {
 
 // newAccumulator makes room for a call in the records of t.
 func newAccumulator(call Call, t *totals) (accumulator, error) {
+	if call.Added {
+		return newAddedCall(call, t)
+	}
 	name, args := call.Name, call.Args
 	if call.Distinct && name != "min" && name != "max" && name != "approx_count_distinct" {
 		return newDistinct(call, t)
@@ -103,6 +110,9 @@ func newAccumulator(call Call, t *totals) (accumulator, error) {
 }
 
 func stageCall(total accumulator, args Arguments) staged {
+	if args.Missed {
+		return total.(*addedCall).miss()
+	}
 	call := total.stage(args.Columns)
 	if args.Filter != nil {
 		filter := args.Filter.(*array.Boolean)

@@ -36,9 +36,9 @@ func TestTheWatermarkFollowsTheSlowestPartition(t *testing.T) {
 	marks := []int64{s.give(0, nil, 1, 900), s.give(1, nil, 1, 500), s.give(2, nil, 1, 20)}
 
 	var snapshot bytes.Buffer
-	must.Succeed(t, Save(&snapshot, "", s.Seen))
+	must.Succeed(t, Save(&snapshot, new(Meaning), s.Seen))
 	s = newThreePartitions(0)
-	must.Succeed(t, Load(&snapshot, "", s.Seen))
+	must.Succeed(t, must.Get(OpenSnapshot(&snapshot, new(Meaning))).Load(s.Seen))
 	marks = append(marks, s.give(2, nil, 700), s.give(1, nil, 800))
 	if want := []int64{never, never, 20, 500, 700}; !slices.Equal(marks, want) {
 		t.Fatalf("got %v, want %v", marks, want)

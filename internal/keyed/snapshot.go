@@ -4,8 +4,10 @@ import (
 	"bytes"
 	"cmp"
 	"encoding/binary"
+	"encoding/json"
 	"errors"
 	"io"
+	"slices"
 
 	"github.com/jobrun/jobrun/internal/spill"
 )
@@ -15,7 +17,7 @@ import (
 const snapshotVersion = 2
 
 // ErrForeign is an error of [Load], as is [spill.ErrDamaged].
-var ErrForeign = errors.New("the stored state was written by a newer release, or for other settings")
+var ErrForeign = errors.New("the stored state was written by a newer release")
 
 // State is what a snapshot can hold.
 type State interface {
@@ -23,35 +25,76 @@ type State interface {
 	// load needs a value that is as new.
 	load(d *decoder)
 	// upgrade rewrites a snapshot of version 1. It uses the step's settings, and none of its state.
-	upgrade(old version1, e *encoder)
+	upgrade(old version1, stored *Meaning, e *encoder)
 }
 
-// Save writes state, with a text that describes the settings which give it meaning.
-func Save(w io.Writer, settings string, state State) error {
+// Save writes state, after what it means.
+func Save(w io.Writer, meaning *Meaning, state State) error {
+	description, err := json.Marshal(meaning)
+	if err != nil {
+		return err
+	}
 	e := &encoder{frames: spill.NewWriter(w)}
 	e.frames.Piece(binary.LittleEndian.AppendUint32(nil, snapshotVersion))
-	e.frames.Frame([]byte(settings))
+	e.frames.Frame(description)
 	state.save(e)
 	return e.finish()
 }
 
-// Load reads what Save of this or an earlier release wrote for the same settings. After an error the state is of no use.
-func Load(r io.Reader, settings string, state State) error {
-	frames := spill.NewReader(r)
-	version := version1{frames}.int32()
-	if version > snapshotVersion || string(frames.Frame()) != settings {
-		return cmp.Or(frames.Err, ErrForeign)
+// Snapshot is what [Save] of this or an earlier release wrote, read as far as its meaning.
+type Snapshot struct {
+	*Migration
+	frames  *spill.Reader
+	version int32
+}
+
+// OpenSnapshot compares a snapshot with a step's present meaning.
+func OpenSnapshot(r io.Reader, present *Meaning) (*Snapshot, error) {
+	s := &Snapshot{frames: spill.NewReader(r)}
+	s.version = version1{s.frames}.int32()
+	if s.version > snapshotVersion {
+		return nil, ErrForeign
 	}
-	if version == 1 {
+	description, stored := s.frames.Frame(), new(Meaning)
+	err := s.frames.Err
+	switch {
+	case err != nil:
+	case s.version == 1:
+		stored, err = meaning1(string(description), present)
+	default:
+		err = json.Unmarshal(description, stored)
+	}
+	if err == nil {
+		s.Migration, err = Migrate(stored, present)
+	}
+	return s, err
+}
+
+// MarkAdded notes in the present meaning which calls are younger than some groups, and returns
+// those that the snapshot does not have at all. It comes before the state is made.
+func (s *Snapshot) MarkAdded() (fresh []bool) {
+	fresh = make([]bool, len(s.present.Totals))
+	for i := range fresh {
+		stored := slices.Index(s.totals, i)
+		fresh[i] = stored < 0
+		s.present.Totals[i].Call.Added = fresh[i] || s.stored.Totals[stored].Call.Added
+	}
+	return fresh
+}
+
+// Load reads the rest into a state that is as new. After an error that is of no use.
+func (s *Snapshot) Load(state State) error {
+	frames := s.frames
+	if s.version == 1 {
 		var upgraded bytes.Buffer
 		e := &encoder{frames: spill.NewWriter(&upgraded)}
-		state.upgrade(version1{frames}, e)
+		state.upgrade(version1{frames}, s.stored, e)
 		if err := cmp.Or(frames.Err, e.finish()); err != nil {
 			return err
 		}
 		frames = spill.NewReader(&upgraded)
 	}
-	d := &decoder{frames: frames, data: frames.Frame()}
+	d := &decoder{frames: frames, data: frames.Frame(), migration: s.Migration}
 	state.load(d)
 	if len(d.data) > 0 {
 		d.fail()
@@ -102,7 +145,20 @@ type decoder struct {
 	data   []byte
 	frames *spill.Reader
 	err    error
+	// migration is nil for what this run has written itself, and so are totals.
+	migration *Migration
+	totals    *storedTotals
 }
+
+// key reads the values of a step's keys, and row those that a side holds, as they would be encoded today.
+func (d *decoder) key() []byte {
+	if d.migration == nil {
+		return d.bytes()
+	}
+	return d.migration.keys.apply(d.bytes())
+}
+
+func (d *decoder) row(side int) []byte { return d.migration.rows[side].apply(d.bytes()) }
 
 func (d *decoder) fail() { d.data, d.err = nil, cmp.Or(d.err, spill.ErrDamaged) }
 

@@ -54,7 +54,7 @@ func (a *Aggregator) save(e *encoder) {
 }
 
 func (a *Aggregator) load(d *decoder) {
-	a.rows = d.number()
+	a.rows, d.totals = d.number(), d.migration.storedTotals(a.totals)
 	if a.time != nil {
 		a.time.load(d)
 	}
@@ -73,7 +73,7 @@ func (g *plainGroups) save(e *encoder, totals *totals) {
 }
 
 func (g *plainGroups) loadGroup(d *decoder, totals *totals) {
-	id, _ := g.intern(d.bytes(), 0)
+	id, _ := g.intern(d.key(), 0)
 	totals.load(d, id)
 	if g.onlyChanged {
 		g.unchanged.set(id, true)
@@ -118,7 +118,7 @@ func (w *windows) savePane(e *encoder, totals *totals, id int32, firstRow int64,
 func (w *windows) loadGroup(d *decoder, totals *totals) { w.loadPane(d, totals) }
 
 func (w *windows) loadPane(d *decoder, totals *totals) (id, progress int32) {
-	key, pane, firstRow, progress := d.bytes(), d.word(), d.number(), int32(d.number())
+	key, pane, firstRow, progress := d.key(), d.word(), d.number(), int32(d.number())
 	id, _ = w.groups.intern(key, pane)
 	totals.load(d, id)
 	switch progress {
@@ -156,7 +156,7 @@ func (s *sessions) save(e *encoder, totals *totals) {
 }
 
 func (s *sessions) loadGroup(d *decoder, totals *totals) {
-	key, span, firstRow, isEmitted := d.bytes(), session{start: d.word(), end: d.word()}, d.number(), d.flag()
+	key, span, firstRow, isEmitted := d.key(), session{start: d.word(), end: d.word()}, d.number(), d.flag()
 	prev, next := s.around(key, span.start)
 	id := s.lists.insert(key, 0, prev, next)
 	s.spans.set(id, span)
@@ -198,7 +198,7 @@ func (s *Seen) load(d *decoder) {
 		s.time.load(d)
 	}
 	for d.entry() {
-		key := d.bytes()
+		key := d.key()
 		if s.time != nil {
 			t := d.word()
 			s.keepIn(floorTo(t, s.within), key, t)
@@ -250,9 +250,9 @@ func (j *Join) load(d *decoder) {
 		j.sides[from].time.load(d)
 		var items []int32
 		for d.entry() {
-			key, t, number, matched := d.bytes(), d.word(), d.number(), d.flag()
+			key, t, number, matched := d.key(), d.word(), d.number(), d.flag()
 			item := j.lists.reserve(key, j.stretch(t))
-			j.hold(item, from, JoinRow{Data: d.bytes(), Number: number, time: t}, matched)
+			j.hold(item, from, JoinRow{Data: d.row(from), Number: number, time: t}, matched)
 			items = append(items, item)
 		}
 		// A list has its rows in order of arrival.
@@ -264,8 +264,8 @@ func (j *Join) load(d *decoder) {
 		}
 	}
 	for d.entry() {
-		left := JoinRow{time: d.word(), Number: d.number(), Data: d.bytes()}
-		j.waiting.Pair(left, JoinRow{Number: d.number(), Data: d.bytes()})
+		left := JoinRow{time: d.word(), Number: d.number(), Data: d.row(Left)}
+		j.waiting.Pair(left, JoinRow{Number: d.number(), Data: d.row(Right)})
 	}
 	j.waiting.added = 0
 }

@@ -10,6 +10,10 @@ func (t *totals) save(e *encoder, group int32) {
 
 func (t *totals) load(d *decoder, group int32) {
 	t.grow(group + 1)
+	if d.totals != nil {
+		d.totals.load(d, group)
+		return
+	}
 	for _, total := range t.calls {
 		total.load(d, group)
 	}
@@ -124,12 +128,20 @@ func (t *totals) saveCounted(e *encoder, groups int32) {
 }
 
 func (t *totals) loadCounted(d *decoder) {
-	for _, c := range t.counted {
+	counted := t.counted
+	if d.totals != nil {
+		counted = d.totals.counted
+	}
+	for _, c := range counted {
 		for d.entry() {
-			group := c.listed[d.number()]
-			value, _ := c.values.intern(d.bytes(), int64(group))
-			c.chain(group, value)
+			place, key := d.number(), d.bytes()
+			if c != nil {
+				value, _ := c.values.intern(key, int64(c.listed[place]))
+				c.chain(c.listed[place], value)
+			}
 		}
+	}
+	for _, c := range t.counted {
 		c.listed = nil
 	}
 }

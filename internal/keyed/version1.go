@@ -243,7 +243,7 @@ func (v version1) distinct() distinct1 {
 // groups1 rewrites the entry of each group, and calls totals at its end.
 type groups1 func(e *encoder, totals func(group int32))
 
-func (a *Aggregator) upgrade(old version1, e *encoder) {
+func (a *Aggregator) upgrade(old version1, stored *Meaning, e *encoder) {
 	e.number(old.int64())
 	var groups groups1
 	switch w := a.window; {
@@ -256,7 +256,7 @@ func (a *Aggregator) upgrade(old version1, e *encoder) {
 	}
 	var totals []total1
 	var counted []distinct1
-	for _, call := range a.calls {
+	for _, call := range stored.Calls() {
 		if call.Distinct && call.Name == "count" {
 			counted = append(counted, old.distinct())
 		} else {
@@ -350,7 +350,7 @@ func (v version1) sessions() groups1 {
 	}
 }
 
-func (s *Seen) upgrade(old version1, e *encoder) {
+func (s *Seen) upgrade(old version1, _ *Meaning, e *encoder) {
 	keys, timers := old.table(), old.timers()
 	old.records(8) // the times, which the timers have too
 	fresh := old.int32s()
@@ -379,7 +379,7 @@ func (s *Seen) upgrade(old version1, e *encoder) {
 	e.endList()
 }
 
-func (j *Join) upgrade(old version1, e *encoder) {
+func (j *Join) upgrade(old version1, _ *Meaning, e *encoder) {
 	key, row, held, marks := old.lists(), old.strings(), old.records(16), old.records(2)
 	result, numbers := old.strings(), old.records(24)
 	old.inUse()
@@ -413,7 +413,7 @@ func (j *Join) upgrade(old version1, e *encoder) {
 	e.endList()
 }
 
-func (s *Sorter) upgrade(old version1, e *encoder) {
+func (s *Sorter) upgrade(old version1, _ *Meaning, e *encoder) {
 	for block := old.Frame(); len(block) > 0; block = old.Frame() {
 		e.entry()
 		e.bytes(block)

@@ -93,8 +93,11 @@ func ResetComponentAdvice(component string) string {
 	return fmt.Sprintf("to forget only that component's state, and perhaps repeat or lose rows, run `jobrun state JOB --reset %s`", component)
 }
 
+// ErrDamaged is part of each error about a file that is missing or does not hold what was written.
+var ErrDamaged = errors.New("damaged")
+
 func damaged(path string, cause error, advice string) error {
-	return fmt.Errorf("the state file %s is damaged (%w); restore the state folder from a backup or, %s", path, cause, advice)
+	return fmt.Errorf("the state file %s is %w (%w); restore the state folder from a backup or, %s", path, ErrDamaged, cause, advice)
 }
 
 var errChecksum = errors.New("its checksum is wrong")

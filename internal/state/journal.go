@@ -31,6 +31,8 @@ type Event struct {
 	Moment Moment          `json:"moment,omitzero"`
 	// Partitions says from which of its source's partitions each row is.
 	Partitions json.RawMessage `json:"partitions,omitempty"`
+	// Rejected lists the rows for which the step's expressions failed. Format 1 lacks it.
+	Rejected []int `json:"rejected,omitempty"`
 	// Rows is an Arrow IPC stream. On disk it follows the record's JSON, which has its Size.
 	Rows []byte `json:"-"`
 	Size int    `json:"size,omitempty"`
