@@ -24,6 +24,8 @@ type Aggregate struct {
 	held[*keyed.Aggregator]
 	// onlyChanged leaves out the groups of earlier runs that get no row in this one.
 	onlyChanged bool
+	// wholeWindows says that a later step needs all groups of a window from one call.
+	wholeWindows bool
 	// inputs are the keys, then each call's arguments and filter, and then the time.
 	inputs evaluators
 	calls  []expr.Call
@@ -272,6 +274,13 @@ func (a *Aggregate) emitClosed(room int, out *components.Output) error {
 		}
 		a.emit(groups, out)
 		room -= groups.Rows
+	}
+	for room <= 0 && a.wholeWindows {
+		groups := a.state.RestOfWindow()
+		if groups.Rows == 0 {
+			break
+		}
+		a.emit(groups, out)
 	}
 	return a.checkMemory()
 }

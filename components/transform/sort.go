@@ -39,17 +39,12 @@ func (s *Sort) Plan(p *components.Plan) {
 	for i := range s.By {
 		key := &s.By[i]
 		keyed.Fix(meaning, "by", key.Text)
-		var order keyed.Order
-		name, isColumn := quoteColumn(key, p.Input)
-		if !isColumn {
-			key.Text, order = cutOrder(key.Text)
-			name, isColumn = quoteColumn(key, p.Input)
-		}
+		order, column := compileSortKey(p, key)
 		// A key does not keep the sign of a zero, and stored rows have all their columns.
-		decodable := key.Compile(p, p.Input) && isColumn && order == keyed.Order{} &&
+		decodable := column >= 0 && order == keyed.Order{} &&
 			!arrow.IsFloating(key.Type().ID()) && !arrow.IsNested(key.Type().ID())
 		if decodable && len(s.leading) == i && !s.stored {
-			s.leading = append(s.leading, schema.IndexOf(p.Input, name))
+			s.leading = append(s.leading, column)
 		}
 		s.keys, s.orders = append(s.keys, key), append(s.orders, order)
 	}
@@ -58,6 +53,19 @@ func (s *Sort) Plan(p *components.Plan) {
 	}
 	s.plan(p, func() *keyed.Sorter { return keyed.NewSorter(s.Limit, s.memory, s.dir) }, meaning)
 	p.Output(p.Input)
+}
+
+// compileSortKey returns the direction of a key, and the column that it is or else -1.
+func compileSortKey(p *components.Plan, key *components.Expr) (order keyed.Order, column int) {
+	name, isColumn := quoteColumn(key, p.Input)
+	if !isColumn {
+		key.Text, order = cutOrder(key.Text)
+		name, isColumn = quoteColumn(key, p.Input)
+	}
+	if !key.Compile(p, p.Input) || !isColumn {
+		return order, -1
+	}
+	return order, schema.IndexOf(p.Input, name)
 }
 
 func (s *Sort) descends() bool {

@@ -18,6 +18,7 @@ func Types() []components.Type {
 		{Name: "aggregate", Doc: "Gives one row for each group, or for each group and window of time.", New: func() components.Component { return new(Aggregate) }},
 		{Name: "dedupe", Doc: "Passes the first row of each key, and sends the others to the port duplicate.", New: func() components.Component { return new(Dedupe) }},
 		{Name: "sort", Doc: "Gives the rows in order once the input has ended, using the disk if they exceed memory.", New: func() components.Component { return new(Sort) }},
+		{Name: "analytic", Doc: "Adds window functions: ranks, running and moving totals, and the values of earlier and later rows.", New: func() components.Component { return new(Analytic) }},
 		{Name: "parse", Doc: "Turns text or bytes in one column into columns, in any format.", New: func() components.Component { return new(Parse) }},
 		{Name: "serialize", Doc: "Turns columns into text or bytes in one column, in any format.", New: func() components.Component { return new(Serialize) }},
 		{Name: "throttle", Doc: "Lets rows pass no faster than a given rate.", New: func() components.Component { return new(Throttle) }},

@@ -16,6 +16,7 @@ type WindowCall struct {
 	N           int64
 	IgnoreNulls bool // of lag and nth_value; the aggregate functions have a Filter for it
 	Frame       Frame
+	Type        arrow.DataType // of the result
 	// Text is the index of the expression that has the call, At its offset there, and Written its name there.
 	Text, At int
 	Written  string
@@ -81,7 +82,7 @@ func (w *windowing) aggregate(c *checker, name string, tree *syntax) *node {
 	w.results = map[string]*node{} // an equal call may have another frame
 	result := w.call(c, name, tree)
 	for _, call := range w.calls[len(w.windows):] {
-		w.windows = append(w.windows, WindowCall{Call: call, Frame: frame, Text: w.text, At: tree.at, Written: tree.text})
+		w.windows = append(w.windows, WindowCall{Call: call, Frame: frame, Type: result.typ, Text: w.text, At: tree.at, Written: tree.text})
 	}
 	return result
 }
@@ -120,6 +121,7 @@ func (w *windowing) function(c *checker, tree *syntax) *node {
 	case tree.text != "nth_value" && tree.over != nil && tree.over.frame != nil:
 		c.refuse("%s looks at the whole partition, and takes no frame", tree.text)
 	}
+	call.Type = t
 	result := c.columnAt(c.Schema.NumFields()+len(w.calls), t)
 	w.calls, w.windows = append(w.calls, call.Call), append(w.windows, call)
 	return result

@@ -220,6 +220,15 @@ func (a *Aggregator) Next(ended bool, most int) Groups {
 	if !ended {
 		by = a.time.mark
 	}
+	return a.nextBy(by, ended, most)
+}
+
+// RestOfWindow is Next for the groups whose window ends with that of the last group so far, which the previous call must have given.
+func (a *Aggregator) RestOfWindow() Groups {
+	return a.nextBy(a.done.ends[len(a.done.ends)-1], false, batchRows)
+}
+
+func (a *Aggregator) nextBy(by int64, ended bool, most int) Groups {
 	groupBytes := a.Size()/int64(max(pageLen, a.groups.numbers().inUse())) + 1
 	done := &a.done
 	*done = finished{totals: a.totals, ids: done.ids[:0], keys: done.keys[:0], starts: done.starts[:0], ends: done.ends[:0]}

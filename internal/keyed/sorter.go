@@ -69,6 +69,13 @@ func (s *Sorter) Add(block []byte, count int) error {
 	return err
 }
 
+// Close drops all rows. The sorter is then as new.
+func (s *Sorter) Close() error {
+	s.output = nil
+	s.cutoff.Store(nil)
+	return s.Runs.Close()
+}
+
 // Next returns the next batch of keys and rows in order, or none at the end. Nothing may be added afterwards.
 func (s *Sorter) Next() (keys, rows [][]byte, err error) {
 	if s.output == nil {

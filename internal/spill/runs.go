@@ -160,7 +160,7 @@ func (r *Runs) EachBlock(use func(block []byte)) error {
 func (r *Runs) Close() error {
 	r.Memory.Hold(0)
 	files := r.files
-	r.files = nil
+	r.files, r.held, r.heldEntries, r.heldBytes, r.Cutoff = nil, nil, 0, 0, nil
 	return closeFiles(files)
 }
 

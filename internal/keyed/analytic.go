@@ -1,0 +1,407 @@
+package keyed
+
+import (
+	"bytes"
+	"errors"
+	"math"
+	"slices"
+
+	"github.com/apache/arrow/go/v15/arrow"
+	"github.com/apache/arrow/go/v15/arrow/array"
+
+	"github.com/jobrun/jobrun/internal/expr"
+	"github.com/jobrun/jobrun/internal/spill"
+	"github.com/jobrun/jobrun/schema"
+)
+
+// Unbounded is an offset beyond the rows of any partition.
+const Unbounded = expr.Unbounded
+
+// Analysis describes window functions that share a partitioning and an order. They refer to columns by their index in Columns.
+type Analysis struct {
+	Columns   []arrow.Field
+	Partition []arrow.DataType
+	Order     []Order
+	Calls     []WindowCall
+	// Top, if set, says that only the first rows of each partition are wanted.
+	Top *Top
+}
+
+// WindowCall is one use of a window function, or of an aggregate function over a frame.
+type WindowCall struct {
+	// Call may also be named row_number, rank, dense_rank, percent_rank, cume_dist, ntile, lag or nth_value.
+	Call
+	// Columns has the arguments, and Filter any condition. The second argument of lag is its default.
+	Columns, Filter []int
+	// N is the number of ntile or nth_value, or how far lag looks back, which is negative for lead.
+	N           int64
+	IgnoreNulls bool // of lag and nth_value
+	Frame       Frame
+}
+
+// Frame is the part of a row's partition that a function sees.
+type Frame struct {
+	Range      bool
+	Start, End Bound
+}
+
+// Bound is one end of a frame.
+type Bound struct {
+	// Offset counts rows, and is negative for those before. In a range it is 0, or Unbounded either way.
+	Offset int64
+	// Compared is set for a range with an amount. It has the key of the order, and that key moved by the amount.
+	Compared []int
+}
+
+// Whole reports whether the frame is the whole partition.
+func (f Frame) Whole() bool { return f.Start.Offset == -Unbounded && f.End.Offset == Unbounded }
+
+// Ranks reports whether the call numbers the rows from 1.
+func (c WindowCall) Ranks() bool {
+	return c.Name == "row_number" || c.Name == "rank" || c.Name == "dense_rank"
+}
+
+// LooksAhead reports whether a row's result may depend on rows after it.
+func (c WindowCall) LooksAhead() bool {
+	switch c.Name {
+	case "row_number", "rank", "dense_rank":
+		return false
+	case "percent_rank", "cume_dist", "ntile":
+		return true
+	case "lag":
+		return c.N < 0
+	}
+	return c.Frame.Range || c.Frame.End.Offset > 0
+}
+
+// collects reports whether the result holds all values of the frame.
+func (c WindowCall) collects() bool {
+	return c.Name == "collect_list" || c.Name == "string_agg"
+}
+
+// Grows reports whether the call keeps something of every row so far.
+func (c WindowCall) Grows() bool { return c.collects() && c.Frame.Start.Offset == -Unbounded }
+
+// Check refuses a call that would go through its whole frame again for each row, to give one number. Its error follows the name.
+func (c WindowCall) Check() error {
+	const remedy = "write OVER (ROWS BETWEEN UNBOUNDED PRECEDING AND UNBOUNDED FOLLOWING)"
+	switch {
+	case c.Frame.Whole() || c.collects():
+	case c.Name == "percentile":
+		return errors.New("works only over a whole partition; " + remedy)
+	case c.Distinct && c.Name != "min" && c.Name != "max" && c.Name != "approx_count_distinct":
+		return errors.New("works with DISTINCT only over a whole partition; use approx_count_distinct, or " + remedy)
+	}
+	return nil
+}
+
+// arguments returns the call's share of some rows.
+func (c WindowCall) arguments(columns []arrow.Array) (args Arguments) {
+	for _, column := range c.Columns {
+		args.Columns = append(args.Columns, columns[column])
+	}
+	for _, column := range c.Filter {
+		args.Filter = columns[column]
+	}
+	return args
+}
+
+// Analyzer computes window functions once it has all rows. It sorts them, and then passes
+// over them once, on a [tape]. Only Stage is safe for concurrent use.
+type Analyzer struct {
+	Analysis
+	memory *spill.Share
+	dir    func() (string, error)
+	// orders has those of the partition's keys too.
+	orders []Order
+	sorter *Sorter
+	top    *leaders
+	pass   *pass // nil until the first Next
+}
+
+// NewAnalyzer returns an analyzer without rows. What does not fit in memory goes to files in dir.
+func NewAnalyzer(analysis Analysis, memory *spill.Share, dir func() (string, error)) *Analyzer {
+	a := &Analyzer{Analysis: analysis, memory: memory, dir: dir, sorter: NewSorter(math.MaxInt64, memory, dir)}
+	a.orders = append(make([]Order, len(a.Partition)), a.Order...)
+	a.top = a.newLeaders()
+	return a
+}
+
+// workingBytes is what the leaders, and later the tape, may hold beside the sorter.
+func (a *Analyzer) workingBytes() int64 { return min(a.memory.Limit()/4, 48<<20) }
+
+// Stage does the work that needs no state, and returns the rest. Keys has those of the partition, and then of the order.
+func (a *Analyzer) Stage(rows int, keys, columns []arrow.Array) (add func() error) {
+	orders := a.orders
+	if len(keys) == 0 { // the sorter needs a key
+		keys, orders = []arrow.Array{schema.Nulls(schema.Int, rows)}, nil
+	}
+	sortKeys := EncodeKeys(keys, rows, orders)
+	encode := func(chosen []int32) *Rows {
+		if chosen == nil {
+			return EncodeRows(columns, rows)
+		}
+		return EncodeRows(takeRows(columns, chosen), len(chosen))
+	}
+	if a.Top != nil {
+		partitions := NewKeys(keys[:len(a.Partition)], rows)
+		return func() error {
+			a.top.add(partitions, sortKeys, encode)
+			if a.top.size() > a.workingBytes() {
+				return a.sortLeaders()
+			}
+			return nil
+		}
+	}
+	defer sortKeys.Release()
+	block, count := a.sorter.Stage(sortKeys, encode)
+	return func() error { return a.sorter.Add(block, count) }
+}
+
+// Analyzed are rows with their results.
+type Analyzed struct {
+	Rows int
+	// Columns has those of the [Analysis], and Results the value of each call.
+	Columns, Results []arrow.Array
+	// Failed lists the rows with a result that does not fit its type.
+	Failed []schema.RowError
+}
+
+// Next returns the next rows, by partition and in order. After the last it returns none, and the analyzer is as new.
+func (a *Analyzer) Next() (Analyzed, error) {
+	if a.pass == nil {
+		if err := a.sortLeaders(); err != nil {
+			return Analyzed{}, err
+		}
+		a.pass = newPass(&a.Analysis, &tape{fields: a.Columns, pull: a.sheets(), memory: a.workingBytes(), file: spill.File{Dir: a.dir}})
+	}
+	rows := a.pass.next()
+	if err := a.pass.tape.err; err != nil || rows.Rows == 0 {
+		return Analyzed{}, errors.Join(err, a.Close())
+	}
+	return rows, nil
+}
+
+// Size returns the bytes of state that cannot go to disk.
+func (a *Analyzer) Size() (size int64) {
+	if a.pass != nil {
+		for _, f := range a.pass.functions {
+			if total, ok := f.(*framedTotal); ok {
+				size += total.grown()
+			}
+		}
+	}
+	return size
+}
+
+// Close drops all rows.
+func (a *Analyzer) Close() error {
+	err := a.sorter.Close()
+	if a.pass != nil {
+		err = errors.Join(err, a.pass.tape.file.Close())
+	}
+	a.pass = nil
+	return err
+}
+
+// sheets returns a function that decodes the next sorted rows, and marks where partitions and ties start.
+func (a *Analyzer) sheets() func() (*sheet, error) {
+	var previous, partition []byte
+	return func() (*sheet, error) {
+		keys, rows, err := a.sorter.Next()
+		if len(rows) == 0 {
+			return nil, err
+		}
+		s := &sheet{starts: make([]int32, len(rows))}
+		for i, key := range keys {
+			switch {
+			case previous == nil || !bytes.HasPrefix(key, partition):
+				s.starts[i], partition = newPartition, key[:len(key)-len(skipValues(key, a.Partition))]
+			case !bytes.Equal(key, previous):
+				s.starts[i] = newPeers
+			}
+			previous = key
+			s.size += int64(len(rows[i]) + 8*len(a.Columns) + 4)
+		}
+		s.columns = Decode(a.Columns, rows)
+		return s, nil
+	}
+}
+
+// skipValues returns what follows the first values of an encoded row.
+func skipValues(row []byte, types []arrow.DataType) []byte {
+	for _, t := range types {
+		row = skipValue(row, t)
+	}
+	return row
+}
+
+func skipValue(row []byte, t arrow.DataType) []byte {
+	if row[0] == markNull {
+		return row[1:]
+	}
+	switch t := t.(type) {
+	case *arrow.StringType, *arrow.BinaryType:
+		return row[bytes.IndexByte(row, 0)+1:]
+	case *arrow.Float32Type, *arrow.Float64Type:
+		return row[9:]
+	case *arrow.StructType:
+		row = row[1:]
+		for i := range t.NumFields() {
+			row = skipValue(row, t.Field(i).Type)
+		}
+		return row[1:]
+	case *arrow.ListType:
+		row = row[1:]
+		for row[0] == markValue {
+			row = skipValue(row[1:], t.Elem())
+		}
+		return row[1:]
+	}
+	_, size := readDecimal(row)
+	return row[size:]
+}
+
+func (a *Analyzer) save(e *encoder) {
+	if err := a.sortLeaders(); err != nil {
+		e.err = err
+		return
+	}
+	a.sorter.save(e)
+}
+
+func (a *Analyzer) load(d *decoder) { a.sorter.load(d) }
+
+func (*Analyzer) upgrade(_ version1, _ *Meaning, e *encoder) { e.err = ErrForeign }
+
+// stretch is some consecutive rows of one sheet. All row numbers count from the start of the tape.
+type stretch struct {
+	*sheet
+	from int64
+	// For each row, these have the first row of its partition, and the first of those that tie with it.
+	partitions, peers []int64
+}
+
+// function computes one call for one stretch after another.
+type function interface {
+	evaluate(s *stretch) outcome
+}
+
+// outcome has the results of a stretch. Rows that share a result share its value, which may be large.
+type outcome struct {
+	values arrow.Array
+	// index has each row's place in values, or -1 for null. Nil means its own place.
+	index  []int32
+	failed []schema.RowError // by place in values
+}
+
+// pass takes all functions along a tape.
+type pass struct {
+	tape      *tape
+	cursor    cursor
+	functions []function
+	// lookback is how many rows before the current one of its partition a function may read.
+	lookback    int64
+	stretchRows int64
+
+	stretch  stretch
+	outcomes []outcome
+	// given counts the rows of the stretch that next has returned, and weights has the bytes of each row's shared results.
+	given   int
+	weights []int
+
+	partition, peer int64 // of the last row so far
+}
+
+func newPass(a *Analysis, t *tape) *pass {
+	p := &pass{tape: t, cursor: cursor{tape: t}, stretchRows: batchRows}
+	for _, call := range a.Calls {
+		f, lookback := newFunction(a, call, t)
+		p.functions, p.lookback = append(p.functions, f), max(p.lookback, lookback)
+		if call.collects() && !call.Frame.Whole() {
+			p.stretchRows = 128
+		}
+	}
+	return p
+}
+
+// advance evaluates the next stretch, which has no rows at the end of the tape.
+func (p *pass) advance() {
+	s := &p.stretch
+	s.from += int64(len(s.peers))
+	s.partitions, s.peers, p.outcomes, p.given = s.partitions[:0], s.peers[:0], p.outcomes[:0], 0
+	p.tape.dropBefore(max(p.partition, s.from-p.lookback-1))
+	if !p.cursor.seek(s.from) {
+		return
+	}
+	s.sheet = p.cursor.sheet
+	for row := s.from; row < min(s.end, s.from+p.stretchRows); row++ {
+		switch s.starts[row-s.first] {
+		case newPartition:
+			p.partition, p.peer = row, row
+		case newPeers:
+			p.peer = row
+		}
+		s.partitions, s.peers = append(s.partitions, p.partition), append(s.peers, p.peer)
+	}
+	p.weights = resize(p.weights, len(s.peers))
+	clear(p.weights)
+	for _, f := range p.functions {
+		o := f.evaluate(s)
+		p.outcomes = append(p.outcomes, o)
+		p.weigh(o)
+	}
+}
+
+func (p *pass) weigh(o outcome) {
+	if _, isFixed := o.values.DataType().(arrow.FixedWidthDataType); isFixed || o.index == nil {
+		return
+	}
+	encoded := EncodeRows([]arrow.Array{o.values}, o.values.Len())
+	defer encoded.Release()
+	for row, place := range o.index {
+		if place >= 0 {
+			p.weights[row] += len(encoded.At(int(place)))
+		}
+	}
+}
+
+// next returns as many rows of a stretch as make a batch of a good size.
+func (p *pass) next() Analyzed {
+	if p.given == len(p.stretch.peers) {
+		p.advance()
+	}
+	start, s := p.given, &p.stretch
+	for size := 0; p.given < len(s.peers) && size < batchBytes; p.given++ {
+		size += p.weights[p.given]
+	}
+	rows := Analyzed{Rows: p.given - start}
+	if rows.Rows == 0 {
+		return rows
+	}
+	for _, column := range s.columns {
+		rows.Columns = append(rows.Columns, part(column, int(s.from-s.first)+start, rows.Rows))
+	}
+	for _, o := range p.outcomes {
+		if o.index == nil {
+			rows.Results = append(rows.Results, part(o.values, start, rows.Rows))
+			continue
+		}
+		index := o.index[start:p.given]
+		rows.Results = append(rows.Results, schema.Take(o.values, index))
+		for row := 0; len(o.failed) > 0 && row < len(index); row++ {
+			at, found := slices.BinarySearchFunc(o.failed, int(index[row]), func(f schema.RowError, place int) int { return f.Row - place })
+			if found {
+				rows.Failed = append(rows.Failed, schema.RowError{Row: row, Err: o.failed[at].Err})
+			}
+		}
+	}
+	return rows
+}
+
+func part(column arrow.Array, start, rows int) arrow.Array {
+	if rows == column.Len() {
+		return column
+	}
+	return array.NewSlice(column, int64(start), int64(start+rows))
+}
