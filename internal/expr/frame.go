@@ -107,8 +107,12 @@ func either(a, b []bool) []bool {
 func (f *frame) rowsWith(v *vector, want bool) []bool {
 	values := read[bool](v)
 	flags := make([]bool, f.rows)
-	for row := range flags {
-		flags[row] = values.at(row) == want
+	if want && v.mask == everyRow {
+		copy(flags, values.values)
+	} else {
+		for row := range flags {
+			flags[row] = values.at(row) == want
+		}
 	}
 	if v.nulls != nil {
 		for row := range flags {

@@ -238,11 +238,7 @@ func sizeOf(column arrow.Array, from, to int) int64 {
 	}
 	switch column := column.(type) {
 	case *schema.Coded: // as if it were expanded, which it may have to be
-		offsets, size := schema.Offsets(column.Dictionary.Values), int64(0)
-		for _, code := range column.Codes[from:to] {
-			size += int64(4 + offsets[code+1] - offsets[code])
-		}
-		return size
+		return codedSize(column.Dictionary, column.Codes[from:to])
 	case *array.List:
 		offsets := schema.Offsets(column)
 		return int64(4*(to-from)) + sizeOf(column.ListValues(), int(offsets[from]), int(offsets[to]))
@@ -258,4 +254,25 @@ func sizeOf(column arrow.Array, from, to int) int64 {
 	}
 	offsets := schema.Offsets(column)
 	return int64(4*(to-from)) + int64(offsets[to]-offsets[from])
+}
+
+// codedSize takes every text to have the mean length, unless the dictionary has one that is far longer.
+func codedSize(d *schema.Dictionary, codes []int32) (size int64) {
+	const nearMean = 4
+	type longestKey struct{}
+	offsets := schema.Offsets(d.Values)
+	entries := len(offsets) - 1
+	longest := schema.Derive(d, longestKey{}, func() (longest int32) {
+		for i := range entries {
+			longest = max(longest, offsets[i+1]-offsets[i])
+		}
+		return longest
+	})
+	if mean := 4 + int64(offsets[entries]-offsets[0])/int64(entries); int64(longest) <= nearMean*mean {
+		return mean * int64(len(codes))
+	}
+	for _, code := range codes {
+		size += int64(4 + offsets[code+1] - offsets[code])
+	}
+	return size
 }
