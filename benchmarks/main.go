@@ -51,7 +51,7 @@ func parse(arguments []string) (o options, err error) {
 	flags.Func("without", "leave out these peers, such as spark,bento (`NAME,...`)", list(&o.without))
 	flags.BoolVar(&o.width, "width", false, "time jobrun alone on other shapes of data, every format and every transform")
 	flags.StringVar(&o.shape, "shape", "repeated", "the `SHAPE` of the web log: repeated, unique or sparse")
-	flags.StringVar(&o.writer, "writer", "duckdb", "the `TOOL` that writes the web log as Parquet: duckdb, pyarrow or jobrun")
+	flags.StringVar(&o.writer, "writer", "duckdb", "the `TOOL` that writes the web log as Parquet: duckdb, pyarrow, spark or jobrun")
 	flags.IntVar(&o.rows, "rows", 0, "rows of input, in place of each workload's own number")
 	flags.IntVar(&o.runs, "runs", 3, "runs of each tool; the median counts")
 	flags.StringVar(&o.json, "json", "", "write every figure to this `FILE`")
@@ -65,7 +65,7 @@ func parse(arguments []string) (o options, err error) {
 		return o, errors.New("benchmarks takes only flags, at least 1 run and at least 100 rows")
 	}
 	if _, known := shapes[o.shape]; !known || parquetWriters[o.writer] == nil {
-		return o, errors.New("-shape is repeated, unique or sparse, and -writer is duckdb, pyarrow or jobrun")
+		return o, errors.New("-shape is repeated, unique or sparse, and -writer is duckdb, pyarrow, spark or jobrun")
 	}
 	return o, nil
 }

@@ -112,6 +112,10 @@ var parquetWriters = map[string]func(r *rig, from, to string){
 		r.require(contender{name: "pyarrow", imports: "pyarrow"})
 		r.time(r.work, nil, "python3", r.peerFile("pyarrow_writer.py"), from, to)
 	},
+	"spark": func(r *rig, from, to string) {
+		r.require(contender{name: "spark", needs: "spark-submit"})
+		r.time(r.work, []string{"SPARK_LOCAL_IP=127.0.0.1"}, r.sparkPython(), r.peerFile("spark_writer.py"), from, to)
+	},
 }
 
 func (r *rig) parquetOf(name, csv, columns string, rows int) string {

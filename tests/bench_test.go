@@ -171,7 +171,7 @@ func TestBenchReportsAndComparesWithABaseline(t *testing.T) {
 		return w.run(append([]string{"bench", name, "--rows", "10000", "--runs", "2"}, args...)...)
 	}
 	printed := measure("--json", "last.json", "--html", "page.html", "--cpuprofile", "cpu", "--memprofile", "heap").expect(0).stdout
-	for _, want := range []string{"rows/s", "10,000 rows in", "Latency: p50", "Bottleneck: "} {
+	for _, want := range []string{"rows/s", "10,000 rows in", "Latency: p50", "Serial share: ", "Bottleneck: "} {
 		if !strings.Contains(printed, want) {
 			t.Errorf("the table lacks %q:\n%s", want, printed)
 		}

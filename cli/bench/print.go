@@ -71,6 +71,7 @@ func (c *Case) facts() []string {
 	facts := []string{
 		fmt.Sprintf("A run: %s rows in %s, with %s of CPU time (executors: %d)", watch.Grouped(c.Rows), duration(c.Seconds.Median), duration(c.CPUSeconds.Median), c.Executors),
 		fmt.Sprintf("Latency: p50 %s, p90 %s, p99 %s, max %s", duration(c.Latency.P50), duration(c.Latency.P90), duration(c.Latency.P99), duration(c.Latency.Max)),
+		fmt.Sprintf("Serial share: %s of the CPU time is work that one component does in turn", percent(c.SerialShare)),
 	}
 	for _, p := range c.Pools {
 		facts = append(facts, fmt.Sprintf("Pools of %s: at most %d connections open, %s waits", p.Connection, p.MaxOpen, watch.Grouped(p.Waits)))

@@ -36,12 +36,14 @@ type Case struct {
 	PeakBytes      uint64  `json:"peak_bytes"`
 	Latency        Latency `json:"latency_seconds"`
 
-	Cores      float64     `json:"cores"`
-	Components []Component `json:"components"`
-	Pools      []Pool      `json:"pools,omitempty"`
-	Bottleneck string      `json:"bottleneck"`
-	Notes      []string    `json:"notes,omitempty"`
-	Baseline   *Change     `json:"baseline,omitempty"`
+	Cores float64 `json:"cores"`
+	// SerialShare is the most time that one component worked in turn, as a part of the CPU time.
+	SerialShare float64     `json:"serial_share"`
+	Components  []Component `json:"components"`
+	Pools       []Pool      `json:"pools,omitempty"`
+	Bottleneck  string      `json:"bottleneck"`
+	Notes       []string    `json:"notes,omitempty"`
+	Baseline    *Change     `json:"baseline,omitempty"`
 }
 
 // Spread sums up one figure of several runs.
@@ -114,6 +116,9 @@ func summarise(name string, s *subject, runs []*run) Case {
 	}
 	c.Latency = Latency{latencies.seconds(0.5), latencies.seconds(0.9), latencies.seconds(0.99), latencies.seconds(1)}
 	c.Components = sharesOf(middle.report)
+	for _, component := range c.Components {
+		c.SerialShare = max(c.SerialShare, min(component.SerialSeconds/max(middle.cpuSeconds, middle.seconds), 1))
+	}
 	for _, server := range middle.graph.Servers {
 		pools := middle.report.Connections[server.Name]
 		c.Pools = append(c.Pools, Pool{server.Name, pools.MaxOpen, pools.Waits})
