@@ -54,6 +54,7 @@ type Expr struct {
 
 // Compile parses and checks an expression. Its error is an *Error.
 func Compile(text string, scope Scope) (_ *Expr, err error) {
+	defer adviseOnJava(text, &err)
 	defer catch(&err)
 	c := newChecker(scope)
 	compiled := c.compile(parse(text))

@@ -127,6 +127,10 @@ func (c *checker) call(tree *syntax) *node {
 		c.refuse("an expression gives one value for each row; for a row for each element, use the component explode")
 	case "from_json", "from_csv", "from_xml":
 		c.refuse("to turn text into columns, use the component parse")
+	case "todo": // `jobrun import` writes it for what it cannot translate
+		if len(tree.args) == 1 {
+			c.refuse("this needs work: %s", fixed[string](c, c.text(c.check(tree.args[0])), "the advice"))
+		}
 	}
 	fn, ok := functionsByName()[tree.text]
 	if !ok {

@@ -38,6 +38,12 @@ func timeFunctions() []function {
 			"to_timestamp_ntz('31.03.2024 02:30', 'dd.MM.yyyy HH:mm')", `"2024-03-31T02:30:00"`, reading(ntz)},
 		{"to_timestamp_nanos(value any, [pattern string])", "Text read as a `timestamp(9)`.",
 			"to_timestamp_nanos('2024 123456789', 'yyyy SSSSSSSSS')", `"2024-01-01T00:00:00.123456789Z"`, reading(nano)},
+		{"lenient_timestamp(text string, pattern string)",
+			"Text read as Java's `SimpleDateFormat` does: a field that is too large carries over, `yy` is at most 80 years before `run_time()`, " +
+				"`SSS` counts milliseconds, and whatever follows the last field is ignored.",
+			"lenient_timestamp('30/2/2024', 'dd/MM/yyyy')", `"2024-03-01T00:00:00Z"`, (*checker).lenientTimestamp},
+		{"try_lenient_timestamp(text string, pattern string)", "`lenient_timestamp`, or null where it fails.",
+			"try_lenient_timestamp('soon', 'yyyy')", "null", trying((*checker).lenientTimestamp)},
 		{"date_format|to_char(time time, pattern string)", "Written in a pattern.",
 			"date_format(DATE '2024-01-31', 'EEE d MMM yyyy')", `"Wed 31 Jan 2024"`, (*checker).formatTime},
 		{"make_date(year int, month int, day int)", "A date from its parts.", "make_date(2024, 2, 29)", `"2024-02-29"`, returns(date, map3(makeDate))},
