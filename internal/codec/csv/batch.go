@@ -152,6 +152,9 @@ func (b *batch) checkShape(record int, l *layout) error {
 		return err
 	}
 	width := b.index.width(record)
+	if b.cutRows {
+		width = min(width, l.named)
+	}
 	fits := (l.least <= width || b.padRows) && width <= l.most
 	if fits && width > l.named {
 		text, _ := b.index.cell(b.data, record, l.named, &b.content)

@@ -222,7 +222,9 @@ func (c *column) texts() arrow.Array {
 		}
 		var text []byte
 		if start, end := cells[row].bounds(); start == end {
-			c.null(row)
+			if !c.emptyIsText {
+				c.null(row)
+			}
 		} else if c.valid && (in.At(start) == '"' || end-start != len(c.nullText)) {
 			text, _ = unquote(c.data[start:end], &c.content)
 		} else if c.convert(row) {

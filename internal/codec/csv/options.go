@@ -67,6 +67,8 @@ type Options struct {
 	SkipFooter    int    `yaml:"skip_footer" beside:"true" min:"0" max:"10000" use:"reading" doc:"Reading csv: how many lines to drop from the end. Empty lines do not count."`
 	Trim          bool   `yaml:"trim" beside:"true" use:"reading" doc:"Reading csv: drop the spaces and tabs around each cell, but not those inside quotes."`
 	ShortRows     string `yaml:"short_rows" beside:"true" enum:"reject,pad" use:"reading" doc:"Reading csv: with pad, the cells that a row lacks at its end are null. Unless it is given, such a row is a reject."`
+	LongRows      string `yaml:"long_rows" beside:"true" enum:"reject,cut" use:"reading" doc:"Reading csv: with cut, the cells that a row has beyond the last column are ignored. Unless it is given, such a row is a reject."`
+	EmptyCells    string `yaml:"empty_cells" beside:"true" enum:"null,text" use:"reading" doc:"Reading csv: with text, an empty cell of a string column is the empty string, and not null."`
 	NumberFormat  string `yaml:"number_format" beside:"true" enum:"plain,accounting" use:"reading" doc:"Reading csv: accounting also reads numbers such as (3.10), 3.10- and $1,234.50."`
 	Decimal       string `yaml:"decimal" beside:"true" doc:"csv: the decimal mark, a point or a comma."`
 	NullText      string `yaml:"null_text" beside:"true" doc:"csv: the text that stands for null."`
@@ -103,7 +105,8 @@ type settings struct {
 	doubtsQuotes         bool
 	header               Header
 	skipRows, skipFooter int
-	padRows              bool
+	padRows, cutRows     bool
+	emptyIsText          bool
 	mark                 byte // 0 if not given
 	accounting           bool
 	nullText             string
@@ -114,6 +117,7 @@ func (o Options) check(zone *time.Location, inFile bool) (s settings, err error)
 	s = settings{
 		doubtsQuotes: o.Quote == "", header: NoHeader, skipRows: o.SkipRows, skipFooter: o.SkipFooter,
 		padRows: o.ShortRows == Pad, accounting: o.NumberFormat == Accounting, nullText: o.NullText,
+		cutRows: o.LongRows == "cut", emptyIsText: o.EmptyCells == "text",
 	}
 	if inFile {
 		s.header = NamedHeader
