@@ -78,6 +78,9 @@ func (r *reader) shape(described []pgconn.FieldDescription) (shape sqldb.Shape, 
 	for i, field := range described {
 		names[i] = field.Name
 	}
+	if r.ByPosition {
+		r.NumberColumns(names)
+	}
 	places, key, err := r.Find(names)
 	if err != nil {
 		return shape, err
@@ -85,6 +88,7 @@ func (r *reader) shape(described []pgconn.FieldDescription) (shape sqldb.Shape, 
 	var columns []string
 	for i, declared := range r.Fields {
 		offered := described[places[i]]
+		offered.Name = names[places[i]]
 		if declared.Type.ID() == arrow.LIST && !slices.Contains(jsonTypes, offered.DataTypeOID) {
 			shape.Arrays = append(shape.Arrays, declared)
 		}

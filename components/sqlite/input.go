@@ -98,6 +98,9 @@ func (database) Reader(ctx context.Context, s sqldb.Session, request sqldb.Reque
 	if err != nil {
 		return nil, shape, err
 	}
+	if request.ByPosition {
+		request.NumberColumns(names)
+	}
 	places, key, err := request.Find(names)
 	if err != nil {
 		return nil, shape, err

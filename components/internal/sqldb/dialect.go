@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/apache/arrow/go/v15/arrow"
@@ -46,12 +47,26 @@ type Request struct {
 	Incremental string
 	Zone        *time.Location
 	RunID       string
+	ByPosition  bool
+}
+
+// NumberColumns gives the query's columns, of which several may have one name, their numbers as names.
+func (r *Request) NumberColumns(names []string) {
+	for i := range names {
+		names[i] = fmt.Sprint("jobrun_", i+1)
+	}
+	r.Query.Text = "WITH jobrun_numbered (" + strings.Join(names, ", ") + ") AS (" + r.Query.Text + "\n) SELECT * FROM jobrun_numbered"
 }
 
 // Find returns the places of the declared columns among the query's, and that of the incremental one, if any.
 func (r *Request) Find(names []string) (places []int, key int, err error) {
-	for _, declared := range r.Fields {
+	for i, declared := range r.Fields {
 		place, err := schema.Find(named(names), declared.Name)
+		if r.ByPosition && i < len(names) {
+			place, err = i, nil
+		} else if r.ByPosition {
+			err = fmt.Errorf("%s is number %d, and the query has %d", declared.Name, i+1, len(names))
+		}
 		if err != nil {
 			return nil, 0, fmt.Errorf("the schema has a column that the query lacks: %w", err)
 		}

@@ -21,6 +21,7 @@ import (
 type Input struct {
 	components.Input
 	Query        components.Expr `yaml:"query" required:"true" doc:"One SELECT. A :name in it is a job parameter, bound as a value."`
+	ByPosition   bool            `yaml:"by_position" doc:"Gives the query's columns to those of the schema in their order, whatever their names."`
 	Incremental  string          `yaml:"incremental" doc:"A column of the query that only grows, such as an id or a time of change. Each run reads on from the highest value so far."`
 	OnNewSource  string          `yaml:"on_new_source" enum:"fail,continue" default:"fail" doc:"What an incremental input does when the database or table is not the one that its position came from. continue keeps the position, which is right if the new one holds the same rows."`
 	AllowEmpty   bool            `yaml:"allow_empty" doc:"Go on when the query has no rows, even if that replaces an output with an empty one."`
@@ -82,6 +83,9 @@ func PlanInput(p *components.Plan, in *Input, db Database) {
 		if err := syntax.checkName(name); err != nil {
 			p.Fault("schema", "%w", err)
 		}
+	}
+	if in.ByPosition && in.Incremental != "" {
+		p.Fault("by_position", "incremental finds its column by name, so name the columns in the query, and leave out by_position")
 	}
 	if in.Incremental == "" && p.Given("on_new_source") {
 		p.Fault("on_new_source", "on_new_source has no effect without incremental")
@@ -167,6 +171,7 @@ func (in *Input) Open(ctx context.Context, run *components.Run) error {
 		ctx, cancel := context.WithTimeout(ctx, in.db.Connection().Settings().ResponseTimeout)
 		defer cancel()
 		request := Request{Query: in.query, Fields: in.decoder.fields, Incremental: in.Incremental, Zone: in.zone, RunID: run.ID}
+		request.ByPosition = in.ByPosition
 		reader, shape, err := in.db.Reader(ctx, borrowed.(Session), request)
 		if err == nil {
 			in.reader, in.shape, in.decoder.arrays = reader, shape, shape.Arrays
