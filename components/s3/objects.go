@@ -182,8 +182,13 @@ func (s *objects) Move(from, to string) error {
 	if now, err := s.head(from); err != nil || now.ETag != moved.ETag {
 		return store.UnlessMissing(err)
 	}
+	return s.Remove(from)
+}
+
+func (s *objects) Remove(path string) error {
+	bucket, key := remote.Split(path)
 	return s.do(func(ctx context.Context, client *minio.Core) error {
-		return client.RemoveObject(ctx, source.Bucket, source.Object, minio.RemoveObjectOptions{})
+		return client.RemoveObject(ctx, bucket, key, minio.RemoveObjectOptions{})
 	})
 }
 

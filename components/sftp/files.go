@@ -267,6 +267,10 @@ func write(client *sftp.Client, hidden, target string, content io.Reader) error 
 	return cmp.Or(err, file.Close())
 }
 
+func (s *files) Remove(address string) error {
+	return store.UnlessMissing(s.do(func(client *sftp.Client) error { return client.Remove(onServer(address)) }))
+}
+
 func (s *files) Discard(address, id string) error {
 	return store.UnlessMissing(s.do(func(client *sftp.Client) error { return client.Remove(hiddenPath(address, id)) }))
 }

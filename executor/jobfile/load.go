@@ -303,6 +303,9 @@ func byName[T any](l *loader, e *entry, node *yaml.Node, kind string, entries ma
 // create makes the settings struct that an entry's type names, or returns nil.
 func (l *loader) create(e *entry, wantConnection bool) (components.Component, string) {
 	kind := map[bool]string{true: "connection", false: "component"}[wantConnection]
+	if l.reportTodo(e) {
+		return nil, ""
+	}
 	node := lookup(e.settings, "type")
 	if node == nil {
 		l.settingFault(e, e.name, "%s %q needs a type, as in {type: ...}", kind, e.name.Value)
@@ -326,7 +329,7 @@ func (l *loader) create(e *entry, wantConnection bool) (components.Component, st
 		if !strings.Contains(unknown, ";") {
 			unknown += "; `jobrun components` lists them"
 		}
-		l.settingFault(e, node, "%s", unknown)
+		l.settingFault(e, node, "%s", cmp.Or(talendAdvice(node), unknown))
 	}
 	return nil, ""
 }

@@ -34,6 +34,10 @@ const (
 	KindSQL        = "sql"
 	KindQuery      = "query"
 	KindCommand    = "command"
+	KindList       = "list"
+	KindCopy       = "copy"
+	KindMove       = "move"
+	KindDelete     = "delete"
 )
 
 // Outline names a subjob.
@@ -58,7 +62,7 @@ func loopOf(subjob *yaml.Node) Loop {
 	switch loop := lookup(subjob, "for_each"); {
 	case loop == nil || isNull(loop):
 		return NoLoop
-	case lookup(loop, "glob") != nil:
+	case lookup(loop, "glob") != nil && lookup(loop, "connection") == nil:
 		return OverFiles
 	}
 	return OverItems
@@ -88,8 +92,14 @@ type Subjob struct {
 	Params     components.Map[string] `yaml:"params" doc:"The parameters of that job."`
 	SQL        yaml.Node              `yaml:"sql" doc:"One statement or a list of them, which run in one transaction."`
 	Query      yaml.Node              `yaml:"query" doc:"A query with one row, whose columns become parameters of the later subjobs."`
-	Connection yaml.Node              `yaml:"connection" doc:"The database of sql or query."`
+	Connection yaml.Node              `yaml:"connection" doc:"The database of sql or query, or the server of a path that starts with s3:// or sftp://."`
 	Command    yaml.Node              `yaml:"command" doc:"A program and its arguments, as a list. No shell reads them."`
+	List       yaml.Node              `yaml:"list" doc:"A file or a glob, whose files are only counted, as rows_read."`
+	Copy       yaml.Node              `yaml:"copy" doc:"A file or a glob to copy."`
+	Move       yaml.Node              `yaml:"move" doc:"A file or a glob to move."`
+	Delete     yaml.Node              `yaml:"delete" doc:"A file or a glob to delete."`
+	To         yaml.Node              `yaml:"to" doc:"The new path of the one file that is copied or moved."`
+	Into       yaml.Node              `yaml:"into" doc:"The folder into which files are copied or moved."`
 
 	// ParamDirs has the folder at which each of Params starts, if it is a relative path.
 	ParamDirs map[string]string
@@ -100,7 +110,7 @@ type ForEach struct {
 	List       yaml.Node       `yaml:"list" doc:"The items, or a list parameter."`
 	Glob       components.Path `yaml:"glob" doc:"A pattern of files, which are taken in the order of their names."`
 	Query      yaml.Node       `yaml:"query" doc:"A query, whose columns become parameters."`
-	Connection yaml.Node       `yaml:"connection" doc:"The database of that query."`
+	Connection yaml.Node       `yaml:"connection" doc:"The database of that query, or the server of that glob."`
 
 	Items []components.Param
 	// Dir is the job file's folder.
@@ -127,7 +137,7 @@ var subjobName = sync.OnceValue(func() *regexp.Regexp {
 // readOutlines lists the subjobs, and returns the key and the settings of each.
 func (l *loader) readOutlines(root *yaml.Node) map[string]*entry {
 	entries := map[string]*entry{}
-	kinds := []string{KindComponents, KindJob, KindSQL, KindQuery, KindCommand}
+	kinds := []string{KindComponents, KindJob, KindSQL, KindQuery, KindCommand, KindList, KindCopy, KindMove, KindDelete}
 	for _, section := range []Section{Main, OnFailure, Finally} {
 		for key, value := range pairs(l.section(root, string(section))) {
 			given := slices.DeleteFunc(slices.Clone(kinds), func(kind string) bool { return lookup(value, kind) == nil })
@@ -248,6 +258,8 @@ func (l *loader) readHead(e *entry, earlier []Outline) *yaml.Node {
 	switch hasList, hasGlob, hasQuery := !loop.List.IsZero(), loop.Glob != "", !loop.Query.IsZero(); {
 	case hasList && !hasGlob && !hasQuery:
 		loop.Items = l.listItems(e, &loop.List)
+	case hasGlob && !hasList && !hasQuery && !loop.Connection.IsZero():
+		return filesComponent(e, KindList, lookup(e.settings, "for_each"), "glob")
 	case hasQuery && !hasList && !hasGlob:
 		return l.queryComponents(e, &loop.Query, &loop.Connection)
 	case hasList || hasQuery || !hasGlob:
@@ -282,8 +294,14 @@ func (l *loader) readBody(e *entry, kind string) *yaml.Node {
 	if kind != KindJob && e.given("params") {
 		l.fault(e.locate("params"), "params is for a subjob that runs another job; the others have the job's own parameters")
 	}
+	if kind == KindList || kind == KindCopy || kind == KindMove || kind == KindDelete {
+		return filesComponent(e, kind, e.settings, kind)
+	}
+	if e.given("to") || e.given("into") {
+		l.fault(e.name, "to and into are for copy and move")
+	}
 	if needs := kind == KindSQL || kind == KindQuery; needs != e.given("connection") {
-		l.fault(e.locate("connection"), "a subjob has a connection if, and only if, it has sql or query")
+		l.fault(e.locate("connection"), "sql and query need a connection, and a subjob with components, job or command takes none")
 		return nil
 	}
 	switch kind {
@@ -308,6 +326,17 @@ func (l *loader) readBody(e *entry, kind string) *yaml.Node {
 		return mappingOf(e.name, e.name.Value, work)
 	}
 	return &subjob.Components
+}
+
+// filesComponent returns the component that does an action to the files that one of the settings names.
+func filesComponent(e *entry, action string, settings *yaml.Node, pathKey string) *yaml.Node {
+	work := typed(e.name, "files subjob", "action", scalarAt(e.name, action), "path", lookup(settings, pathKey))
+	for key, value := range pairs(settings) {
+		if key.Value == "to" || key.Value == "into" || key.Value == "connection" {
+			set(work, key, value)
+		}
+	}
+	return mappingOf(e.name, e.name.Value, work)
 }
 
 // queryComponents returns the input of a database that runs a query, and a sink that keeps its rows.

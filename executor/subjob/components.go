@@ -21,6 +21,7 @@ var Types = []components.Type{
 	{Name: jobfile.KindSQL + " subjob", New: func() components.Component { return new(statements) }},
 	{Name: jobfile.KindQuery + " subjob", New: func() components.Component { return new(queryRows) }},
 	{Name: jobfile.KindCommand + " subjob", New: func() components.Component { return new(command) }},
+	{Name: "files subjob", New: func() components.Component { return new(files) }},
 }
 
 // Database is a connection that can run the statements of a sql subjob.

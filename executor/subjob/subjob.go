@@ -227,6 +227,9 @@ func (r *Runner) runTurn(ctx context.Context, turn Turn, fileGone bool) (err err
 	if sql := find[statements](turn.Graph); sql != nil {
 		done.RowsWritten = sql.changed
 	}
+	if handled := find[files](turn.Graph); handled != nil {
+		done.RowsRead = int64(len(handled.found))
+	}
 	if query := find[queryRows](turn.Graph); query != nil {
 		if len(query.rows) != 1 {
 			return fmt.Errorf("the query gave %d rows, and must give one; to run a subjob for each row, use for_each", len(query.rows))
@@ -256,6 +259,15 @@ func (r *Runner) listTurns(ctx context.Context, index int, bound Bindings) ([]Bi
 		_, err := r.Run(ctx, turn)
 		return append([]Bindings{}, query.rows...), err
 	}
+	if listing := find[files](head); listing != nil {
+		turn.Kind, turn.Graph = jobfile.KindList, head
+		if _, err := r.Run(ctx, turn); err != nil {
+			return nil, err
+		}
+		for _, path := range listing.found {
+			head.Subjob.ForEach.Items = append(head.Subjob.ForEach.Items, components.Param{Text: path, Quoted: true})
+		}
+	}
 	return Items(head.Subjob)
 }
 
@@ -265,7 +277,7 @@ func Items(head *jobfile.Subjob) ([]Bindings, error) {
 		return []Bindings{nil}, nil
 	}
 	values := head.ForEach.Items
-	if head.ForEach.Glob != "" {
+	if head.ForEach.Glob != "" && head.ForEach.Connection.IsZero() {
 		paths, err := listFiles(string(head.ForEach.Glob), head.ForEach.Dir)
 		if err != nil {
 			return nil, fmt.Errorf("for_each: %w", err)

@@ -20,6 +20,23 @@ type Store interface {
 	Open(path string) (File, error)
 }
 
+// Server is a store on another machine. It connects when it is first used, and again after Close. It retries passing faults by itself,
+// since a reader cannot go back in a file. None of its errors is marked as passing.
+type Server interface {
+	Store
+	io.Closer
+	// Move gives a file a name that is free.
+	Move(from, to string) error
+	// Remove deletes a file, if it is there.
+	Remove(path string) error
+	// Begin starts an upload that nobody sees, and returns its id.
+	Begin(path string) (id string, err error)
+	// Upload sends the content. Publish then puts the file at its path in one step, in place of any other.
+	Upload(path, id string, content *io.SectionReader) (publish func() error, err error)
+	// Discard removes what an upload has left, if anything.
+	Discard(path, id string) error
+}
+
 // ErrChanged says that a file is no longer as it was when it was opened.
 var ErrChanged = errors.New("it changed while it was being read")
 

@@ -6,7 +6,6 @@ package remote
 import (
 	"context"
 	"errors"
-	"io"
 	"net"
 	"slices"
 	"strings"
@@ -28,20 +27,8 @@ type Connection interface {
 	Store() Store
 }
 
-// Store connects when it is first used, and again after Close. It retries passing faults by itself,
-// since a reader cannot go back in a file. None of its errors is marked as passing.
-type Store interface {
-	store.Store
-	io.Closer
-	// Move gives a file a name that is free.
-	Move(from, to string) error
-	// Begin starts an upload that nobody sees, and returns its id.
-	Begin(path string) (id string, err error)
-	// Upload sends the content. Publish then puts the file at its path in one step, in place of any other.
-	Upload(path, id string, content *io.SectionReader) (publish func() error, err error)
-	// Discard removes what an upload has left, if anything.
-	Discard(path, id string) error
-}
+// Store is where a connection keeps its files.
+type Store = store.Server
 
 // Split returns the bucket or host of a path, and what follows it.
 func Split(path string) (root, rest string) {
