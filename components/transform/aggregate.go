@@ -22,6 +22,9 @@ type Aggregate struct {
 	Recall
 
 	held[*keyed.Aggregator]
+	// divided takes the place of the state where that is allowed; see spilling.go.
+	divided *keyed.DividedGroups
+	division
 	// onlyChanged leaves out the groups of earlier runs that get no row in this one.
 	onlyChanged bool
 	// wholeWindows says that a later step needs all groups of a window from one call.
@@ -232,6 +235,10 @@ func (a *Aggregate) Stage(batch components.Batch, out *components.Output) (compo
 			args[i].Filter, columns = columns[0], columns[1:]
 		}
 	}
+	if a.divided != nil {
+		add := a.divided.Stage(batch.Len(), keys, args)
+		return func(*components.Output) error { return add() }, nil
+	}
 	var times []int64
 	if a.Window != nil {
 		times = schema.Values[int64](columns[0])
@@ -248,7 +255,7 @@ func (a *Aggregate) Stage(batch components.Batch, out *components.Output) (compo
 
 func (a *Aggregate) checkMemory() error {
 	if a.Window == nil {
-		return checkMemory(a.state.Size(), a.memory, "the groups need", "aggregate a part of the keys at a time")
+		return checkMemory(a.state.Size(), a.memory, "the groups need", "use fewer keys, or keep fewer values for each")
 	}
 	return checkMemory(a.state.Size(), a.memory, "the open windows need", "use fewer keys, less lateness or less overlap")
 }
@@ -287,9 +294,13 @@ func (a *Aggregate) emitClosed(room int, out *components.Output) error {
 
 // Flush implements [components.Step].
 func (a *Aggregate) Flush(out *components.Output) (bool, error) {
+	if a.divided != nil {
+		return a.flushDivided(out)
+	}
 	groups := a.state.Next(true, maxEmitted)
 	if groups.Rows == 0 {
 		a.state = a.fresh()
+		a.memory.Hold(0)
 		return false, nil
 	}
 	a.emit(groups, out)

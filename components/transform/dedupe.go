@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"time"
 
+	"github.com/apache/arrow/go/v15/arrow"
+
 	"github.com/jobrun/jobrun/components"
 	"github.com/jobrun/jobrun/internal/keyed"
 	"github.com/jobrun/jobrun/schema"
@@ -23,6 +25,16 @@ type Dedupe struct {
 	held[*keyed.Seen]
 	inputs             evaluators // the keys, and then the time
 	passed, duplicated *schema.Used
+
+	// divided takes the place of the state where that is allowed; see spilling.go.
+	divided *keyed.DividedKeys
+	division
+	name    string
+	columns *arrow.Schema
+	stream  bool
+	// heldBack lists the columns that are read from any port, and given counts the rows that have left by one.
+	heldBack []int
+	given    int64
 }
 
 // Plan implements [components.Component].
@@ -32,6 +44,7 @@ func (d *Dedupe) Plan(p *components.Plan) {
 			d.Keys = append(d.Keys, components.Expr{Text: field.Name})
 		}
 	}
+	d.name, d.columns, d.stream = p.Name, p.Input, p.Upstream.Stream
 	meaning := &keyed.Meaning{Step: "dedupe"}
 	keyed.Fix(meaning, "within", d.Within)
 	for i := range d.Keys {
@@ -77,6 +90,9 @@ func (d *Dedupe) Prune(used func(port string) *schema.Used) *schema.Used {
 func (d *Dedupe) Stage(batch components.Batch, out *components.Output) (components.Merge, error) {
 	from := arrivalOf(batch)
 	batch, columns := d.inputs.evalOrReject(batch, out)
+	if d.divided != nil {
+		return d.stageDivided(batch, columns), nil
+	}
 	keys := d.state.Stage(columns[:len(d.Keys)], batch.Len())
 	var times []int64
 	if d.Time != nil {
@@ -84,11 +100,16 @@ func (d *Dedupe) Stage(batch components.Batch, out *components.Output) (componen
 	}
 	return func(out *components.Output) error {
 		verdicts := d.state.Add(from, keys, times)
-		emitRows(out, components.MainPort, batch, verdicts.First, d.passed)
-		emitRows(out, duplicatePort, batch, verdicts.Repeated, d.duplicated)
-		emitUntimely(out, latePort, batch, verdicts.Untimely)
+		d.emit(batch, verdicts, out)
 		return checkMemory(d.state.Size(), d.memory, "the keys seen need", "forget them sooner with `within`")
 	}, nil
+}
+
+func (d *Dedupe) emit(batch components.Batch, verdicts keyed.Verdicts, out *components.Output) {
+	emitRows(out, components.MainPort, batch, verdicts.First, d.passed)
+	emitRows(out, duplicatePort, batch, verdicts.Repeated, d.duplicated)
+	emitUntimely(out, latePort, batch, verdicts.Untimely)
+	d.given += int64(len(verdicts.First) + len(verdicts.Repeated))
 }
 
 // Tick implements [components.Ticker].
@@ -100,7 +121,11 @@ func (d *Dedupe) Tick(tick components.Tick, _ *components.Output) error {
 }
 
 // Flush implements [components.Step].
-func (d *Dedupe) Flush(*components.Output) (bool, error) {
+func (d *Dedupe) Flush(out *components.Output) (bool, error) {
+	if d.divided != nil {
+		return d.flushDivided(out)
+	}
 	d.state = d.fresh()
+	d.memory.Hold(0)
 	return false, nil
 }

@@ -15,6 +15,7 @@ func (a *Aggregate) Partitioning() *distribute.Partitioning {
 	if a.Window != nil {
 		return nil
 	}
+	a.distributed = true
 	return partitionBy(a.inputs[:len(a.GroupBy)], distribute.GroupOrder)
 }
 
@@ -23,6 +24,7 @@ func (d *Dedupe) Partitioning() *distribute.Partitioning {
 	if d.Within > 0 {
 		return nil
 	}
+	d.distributed = true
 	return partitionBy(d.inputs, distribute.InputOrder)
 }
 

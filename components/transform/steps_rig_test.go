@@ -17,6 +17,7 @@ import (
 	"github.com/apache/arrow/go/v15/arrow/array"
 
 	"github.com/jobrun/jobrun/components"
+	"github.com/jobrun/jobrun/components/distribute"
 	"github.com/jobrun/jobrun/executor/jobfile"
 	"github.com/jobrun/jobrun/internal/codec"
 	"github.com/jobrun/jobrun/internal/codec/json"
@@ -56,6 +57,8 @@ type stepJob struct {
 	seed     uint64
 	// coded gives the step its text columns with dictionaries.
 	coded bool
+	// executors lets an aggregate or dedupe divide its keys. Without it they stay in one table, as they must for a snapshot.
+	executors int
 }
 
 // happening is a row as JSON from a source, or a tick.
@@ -94,6 +97,8 @@ type stepRun struct {
 	node   *jobfile.Node
 	random *rand.Rand
 	dir    string
+	// dirCalls counts how often the step has asked for its folder, as it does to spill.
+	dirCalls int
 	// ports has each port's rows as JSON. A reject is its reason.
 	ports map[string][]string
 	// ids has those of the rows that the step named itself.
@@ -120,10 +125,18 @@ func (r *stepRun) open() {
 	var err error
 	r.node, err = r.load()
 	r.must(err)
+	if partitioner, ok := r.node.Component.(distribute.Partitioner); ok && r.executors == 0 {
+		partitioner.Partitioning()
+	}
 	if step, ok := r.node.Component.(components.Step); ok {
-		r.must(step.Open(r.t.Context(), &components.Run{Log: slog.New(slog.NewTextHandler(&r.log, nil)), Dir: func() (string, error) { return r.dir, nil }}))
+		r.must(step.Open(r.t.Context(), &components.Run{Executors: r.executors, Log: slog.New(slog.NewTextHandler(&r.log, nil)), Dir: r.folder}))
 		r.t.Cleanup(func() { r.must(step.Close(context.Background())) })
 	}
+}
+
+func (r *stepRun) folder() (string, error) {
+	r.dirCalls++
+	return r.dir, nil
 }
 
 func (r *stepRun) snapshot() []byte {

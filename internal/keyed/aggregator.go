@@ -66,10 +66,14 @@ type finished struct {
 
 func (f *finished) full() bool { return len(f.ids) >= f.room || f.weight >= batchBytes }
 
-func (f *finished) add(id int32, key []byte, start, end int64) {
+func (f *finished) add(id int32, key []byte) {
 	f.ids, f.keys = append(f.ids, id), append(f.keys, key)
-	f.starts, f.ends = append(f.starts, start), append(f.ends, end)
 	f.weight += f.totals.weight(id)
+}
+
+func (f *finished) addWindow(id int32, key []byte, start, end int64) {
+	f.add(id, key)
+	f.starts, f.ends = append(f.starts, start), append(f.ends, end)
 }
 
 // NewAggregator returns an aggregator without rows. The calls must have passed [ResultType]. Window may be nil.
@@ -119,6 +123,10 @@ func (a *Aggregator) Stage(from Arrival, rows int, keys []arrow.Array, times []i
 		return batch
 	}
 	a.groups.prepare(batch.keys)
+	return a.stageCalls(batch, args)
+}
+
+func (a *Aggregator) stageCalls(batch *GroupBatch, args []Arguments) *GroupBatch {
 	for i, total := range a.totals.calls {
 		batch.calls = append(batch.calls, stageCall(total, args[i]))
 	}
@@ -229,11 +237,25 @@ func (a *Aggregator) RestOfWindow() Groups {
 }
 
 func (a *Aggregator) nextBy(by int64, ended bool, most int) Groups {
-	groupBytes := a.Size()/int64(max(pageLen, a.groups.numbers().inUse())) + 1
+	done := a.startBatch(most, a.Size(), a.groups.numbers().inUse())
+	a.groups.collect(by, done)
+	groups := a.results(done)
+	if groups.Rows > 0 {
+		a.groups.release(done.ids, ended)
+	}
+	return groups
+}
+
+// startBatch makes room for at most so many groups, and for fewer if those in a state of that size are large.
+func (a *Aggregator) startBatch(most int, stateBytes int64, groups int) *finished {
+	groupBytes := stateBytes/int64(max(pageLen, groups)) + 1
 	done := &a.done
 	*done = finished{totals: a.totals, ids: done.ids[:0], keys: done.keys[:0], starts: done.starts[:0], ends: done.ends[:0]}
 	done.room = min(most, batchRows, int(batchBytes/groupBytes)+1)
-	a.groups.collect(by, done)
+	return done
+}
+
+func (a *Aggregator) results(done *finished) Groups {
 	if len(done.ids) == 0 {
 		return Groups{}
 	}
@@ -250,7 +272,6 @@ func (a *Aggregator) nextBy(by int64, ended bool, most int) Groups {
 		column, failed := total.result(done.ids)
 		groups.Columns, groups.Failed = append(groups.Columns, column), append(groups.Failed, failed...)
 	}
-	a.groups.release(done.ids, ended)
 	return groups
 }
 
@@ -299,7 +320,7 @@ func (g *plainGroups) collect(_ int64, done *finished) {
 	}
 	for ; g.collected < g.ids.next && !done.full(); g.collected++ {
 		if id := g.collected; id >= g.loaded || !*g.unchanged.at(id) {
-			done.add(id, g.key(id), never, always)
+			done.add(id, g.key(id))
 		}
 	}
 }

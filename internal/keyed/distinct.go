@@ -16,7 +16,7 @@ func newDistinct(call Call, t *totals) (accumulator, error) {
 	t.distinct = append(t.distinct, counted)
 	switch call.Name {
 	case "count":
-		t.counted = append(t.counted, counted)
+		t.counted, counted.chained = append(t.counted, counted), distinctTotal{distinctCounter: counted}
 		return counted, nil
 	case "first", "last", "min_by", "max_by":
 		return nil, fmt.Errorf("DISTINCT does not go with %s", call.Name)
@@ -76,6 +76,8 @@ type distinctCounter struct {
 	older  paged[int32]
 	// listed has the groups of the snapshot that is being written or read, in its order.
 	listed []int32
+	// chained saves and loads a group together with its values.
+	chained distinctTotal
 }
 
 func (d *distinctCounter) stage(columns []arrow.Array) staged {

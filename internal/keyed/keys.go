@@ -13,6 +13,8 @@ type Keys struct {
 	columns []arrow.Array
 	count   int
 	rows    *Rows // once they are encoded
+	// borrowed says that the rows are another's to release.
+	borrowed bool
 
 	// One column of whole numbers has these.
 	wholes          []int64
@@ -93,7 +95,7 @@ func (k *Keys) encoded() *Rows {
 }
 
 func (k *Keys) release() {
-	if k.rows != nil {
+	if k.rows != nil && !k.borrowed {
 		k.rows.Release()
 	}
 }

@@ -21,6 +21,8 @@ type numbering struct {
 	direct  []int32
 	base    int64
 	nullKey int32
+	// shift is the number of last bits that no two whole numbers need to tell them apart. All that follows counts without them.
+	shift uint
 	// isDirect tells prepare whether direct is in use.
 	isDirect atomic.Bool
 	// least and greatest bound the keys, if all of them are among the first ranged.
@@ -98,7 +100,7 @@ func (n *numbering) cover(k *Keys) bool {
 	if n.ranged == 0 {
 		n.least, n.greatest = math.MaxInt64, math.MinInt64
 	}
-	n.least, n.greatest = min(n.least, k.least), max(n.greatest, k.greatest)
+	n.least, n.greatest = min(n.least, k.least>>n.shift), max(n.greatest, k.greatest>>n.shift)
 	span, room := uint64(n.greatest-n.least), uint64(placesPerKey*n.len()+min(4096+256*n.len(), sparePlaces))
 	if n.direct != nil {
 		room *= 2
@@ -131,7 +133,7 @@ func (n *numbering) widen(span int64) {
 			n.nullKey = id + 1
 		} else {
 			whole, _ := readWhole(key)
-			n.direct[whole-n.base] = id + 1
+			n.direct[whole>>n.shift-n.base] = id + 1
 		}
 	}
 }
@@ -151,7 +153,7 @@ func (n *numbering) addWholes(k *Keys, ids, firsts []int32) []int32 {
 	for _, row := range missed {
 		place, isNull := &n.nullKey, k.nulls != nil && k.nulls[row]
 		if !isNull {
-			place = &n.direct[k.wholes[row]-n.base]
+			place = &n.direct[k.wholes[row]>>(n.shift&63)-n.base]
 		}
 		if *place == 0 {
 			key := n.keys.cells.at(n.ids.next)
@@ -168,10 +170,10 @@ func (n *numbering) addWholes(k *Keys, ids, firsts []int32) []int32 {
 }
 
 func (n *numbering) findWholes(k *Keys, ids []int32) {
-	direct, base := n.direct, n.base
+	direct, base, shift := n.direct, n.base, n.shift&63
 	for row, whole := range k.wholes[:len(ids)] {
 		id := none
-		if place := uint64(whole - base); place < uint64(len(direct)) {
+		if place := uint64(whole>>shift - base); place < uint64(len(direct)) {
 			id = direct[place] - 1
 		}
 		ids[row] = id

@@ -110,7 +110,7 @@ func (s *sessions) collect(by int64, done *finished) {
 		case span.end > due.at:
 			s.timers.push(timer{at: span.end, row: due.row, id: due.id})
 		default:
-			done.add(due.id, s.lists.key(due.id), span.start, span.end)
+			done.addWindow(due.id, s.lists.key(due.id), span.start, span.end)
 		}
 	}
 }

@@ -68,7 +68,7 @@ func (s *sliding) give(earliest int32, start int64, done *finished) {
 			s.spent = append(s.spent, id)
 		}
 	}
-	done.add(sum, s.groups.key(earliest), s.instant(start), s.instant(start+s.length))
+	done.addWindow(sum, s.groups.key(earliest), s.instant(start), s.instant(start+s.length))
 }
 
 func (s *sliding) release(sums []int32, _ bool) {

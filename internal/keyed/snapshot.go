@@ -111,7 +111,7 @@ type encoder struct {
 
 // entry starts an entry of a list, and endList follows the last.
 func (e *encoder) entry() {
-	if len(e.data) >= chunkBytes {
+	if len(e.data) >= chunkBytes && e.frames != nil {
 		e.endFrame()
 	}
 	e.flag(true)

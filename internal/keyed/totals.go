@@ -16,6 +16,7 @@ type totals struct {
 	bags     []anyBags
 	distinct []*distinctCounter
 	counted  []*distinctCounter // those of distinct that are a count
+	copied   encoder            // scratch
 }
 
 // newTotals needs calls that have passed [ResultType].
@@ -63,6 +64,39 @@ func (t *totals) merge(to, from int32) {
 	for _, call := range t.calls {
 		call.merge(to, from)
 	}
+}
+
+// copy sets a group that is clear to one of other totals of the same calls.
+func (t *totals) copy(group int32, from *totals, other int32) {
+	if len(t.texts)+len(t.bags)+len(t.distinct) == 0 {
+		t.grow(group + 1)
+		copy(t.record(group), from.record(other))
+		return
+	}
+	t.copied.data = t.copied.data[:0]
+	from.export(&t.copied, other)
+	t.take(&decoder{data: t.copied.data}, group)
+}
+
+// export is save with all of a group's state in one place. It is for moving a group within a run, and take reads it.
+func (t *totals) export(e *encoder, group int32) {
+	for _, total := range t.calls {
+		selfContained(total).save(e, group)
+	}
+}
+
+func (t *totals) take(d *decoder, group int32) {
+	t.grow(group + 1)
+	for _, total := range t.calls {
+		selfContained(total).load(d, group)
+	}
+}
+
+func selfContained(total accumulator) accumulator {
+	if counter, ok := total.(*distinctCounter); ok {
+		return &counter.chained
+	}
+	return total
 }
 
 func (t *totals) clear(groups ...int32) {

@@ -69,7 +69,7 @@ func (w *windows) collect(by int64, done *finished) {
 			return
 		}
 		start := w.groups.tag(due.id)
-		done.add(due.id, w.groups.key(due.id), w.instant(start), w.instant(start+w.length))
+		done.addWindow(due.id, w.groups.key(due.id), w.instant(start), w.instant(start+w.length))
 	}
 }
 

@@ -1,0 +1,258 @@
+package keyed
+
+import (
+	"cmp"
+	"encoding/binary"
+	"errors"
+	"math"
+
+	"github.com/apache/arrow/go/v15/arrow"
+
+	"github.com/jobrun/jobrun/internal/spill"
+	"github.com/jobrun/jobrun/schema"
+)
+
+// groupFiles keeps the groups in partitions on disk. An entry has a key and a number, and then the arguments of
+// the row with that number. The groups that were in memory come first, with their state and their place negated.
+//
+// Each partition's results go to a series. They are keyed by the place of the group, followed by the reason if it has failed.
+type groupFiles struct {
+	*DividedGroups
+	parts *spill.Partitions
+	// shape says which columns each call has, and fields has the types of them all.
+	shape  []Arguments
+	fields []arrow.Field
+
+	part    partTotal
+	results spill.File
+	merged  *spill.Merger // once the partitions are worked off
+	columns []arrow.Field // of the results
+	batch   [][]byte      // scratch
+}
+
+func newGroupFiles(p *DividedGroups, shape []Arguments) *groupFiles {
+	f := &groupFiles{DividedGroups: p, parts: spill.NewPartitions(p.Dir), shape: shape, results: spill.File{Dir: p.Dir}}
+	f.fields = fieldsOf(flatten(shape))
+	return f
+}
+
+func fieldsOf(columns []arrow.Array) []arrow.Field {
+	fields := make([]arrow.Field, len(columns))
+	for i, column := range columns {
+		fields[i].Type = column.DataType()
+	}
+	return fields
+}
+
+func flatten(args []Arguments) (columns []arrow.Array) {
+	for _, call := range args {
+		columns = append(columns, call.Columns...)
+		if call.Filter != nil {
+			columns = append(columns, call.Filter)
+		}
+	}
+	return columns
+}
+
+func (f *groupFiles) unflatten(columns []arrow.Array) []Arguments {
+	args := make([]Arguments, len(f.shape))
+	for i, call := range f.shape {
+		args[i].Columns, columns = columns[:len(call.Columns)], columns[len(call.Columns):]
+		if call.Filter != nil {
+			args[i].Filter, columns = columns[0], columns[1:]
+		}
+	}
+	return args
+}
+
+// errGroupTooLarge says that spilling cannot help.
+var errGroupTooLarge = errors.New("the values that one group keeps need more than the job's `memory`; " +
+	"raise it, use smaller groups, or count distinct values with a dedupe before count(*)")
+
+func (f *groupFiles) takeOver(groups heldGroups) error {
+	var e encoder
+	place := int64(0)
+	for from, id := range groups {
+		place++
+		e.data = e.data[:0]
+		e.number(-place)
+		from.totals.export(&e, id)
+		if len(e.data) > math.MaxInt32 {
+			return errGroupTooLarge
+		}
+		f.parts.Add(from.plain().key(id), e.data)
+	}
+	return f.parts.Err()
+}
+
+func (f *groupFiles) stage(rows groupRows) func() error {
+	keys, values := EncodeKeys(rows.keys, rows.count, nil), EncodeRows(flatten(rows.args), rows.count)
+	parts := partsOf(f.parts, keys)
+	return func() error {
+		defer keys.Release()
+		defer values.Release()
+		var number [binary.MaxVarintLen64]byte
+		for row, part := range parts {
+			f.parts.Parts[part].Add(keys.At(row), binary.AppendVarint(number[:0], f.rows+int64(row)+1), values.At(row))
+		}
+		return f.parts.Err()
+	}
+}
+
+func partsOf(partitions *spill.Partitions, keys *Rows) []uint8 {
+	parts := make([]uint8, keys.Len())
+	for row := range parts {
+		parts[row] = uint8(partitions.Of(keys.At(row)))
+	}
+	return parts
+}
+
+func (*groupFiles) size() int64 { return 0 }
+
+func (f *groupFiles) close() error { return errors.Join(f.parts.Close(), f.results.Close()) }
+
+var errSplit = errors.New("the partition must be split")
+
+// workOff returns the results of each partition. It closes them.
+func (f *groupFiles) workOff(parts *spill.Partitions) (all []*spill.Series, err error) {
+	defer func() { err = cmp.Or(err, parts.Close()) }()
+	if err := parts.Seal(); err != nil {
+		return nil, err
+	}
+	for i := range parts.Parts {
+		if parts.Parts[i].Entries == 0 {
+			continue
+		}
+		results, err := f.total(&parts.Parts[i], parts.Level)
+		if errors.Is(err, errSplit) {
+			results, err = f.totalInParts(parts, i)
+		}
+		if err != nil {
+			return nil, err
+		}
+		all = append(all, results)
+	}
+	return all, nil
+}
+
+func (f *groupFiles) totalInParts(parts *spill.Partitions, part int) (*spill.Series, error) {
+	finer, err := parts.Split(part)
+	if err != nil {
+		return nil, errors.Join(err, finer.Close())
+	}
+	results, err := f.workOff(finer)
+	if err != nil {
+		return nil, err
+	}
+	return spill.Combine(results, &f.results)
+}
+
+// total aggregates one partition in memory.
+func (f *groupFiles) total(part *spill.Series, level int) (*spill.Series, error) {
+	t := &f.part
+	t.files, t.groups, t.places = f, f.newTable(), nil
+	defer func() { t.groups = nil }()
+	next := part.Reader()
+	for {
+		block, err := next()
+		if err != nil {
+			return nil, err
+		}
+		if len(block) == 0 {
+			return t.results()
+		}
+		t.add(block)
+		switch size := t.groups.Size(); {
+		case !f.exceeded(size):
+		case len(t.places) > 1 && level < deepestLevel:
+			return nil, errSplit
+		case size > f.Memory.Limit():
+			return nil, errGroupTooLarge
+		}
+	}
+}
+
+// partTotal holds the groups of one partition, and their places among all groups.
+type partTotal struct {
+	files  *groupFiles
+	groups *Aggregator
+	places []int64
+	// These are scratch for the rows of a block.
+	entry   decoder
+	keys    Rows
+	values  [][]byte
+	numbers []int64
+}
+
+func (t *partTotal) add(block []byte) {
+	t.keys.reset()
+	t.values, t.numbers = t.values[:0], t.numbers[:0]
+	for len(block) > 0 {
+		var key []byte
+		entry := &t.entry
+		key, entry.data, block = spill.SplitEntry(block)
+		if number := entry.number(); number < 0 {
+			id, _ := t.groups.plain().intern(key, 0)
+			t.groups.totals.take(entry, id)
+			t.places = append(t.places, -number)
+		} else {
+			t.keys.append(key)
+			t.values, t.numbers = append(t.values, entry.data), append(t.numbers, number)
+		}
+	}
+	if len(t.values) == 0 {
+		return
+	}
+	keys := &Keys{rows: &t.keys, count: len(t.values), borrowed: true}
+	for _, row := range t.groups.addPart(keys, t.files.unflatten(Decode(t.files.fields, t.values))) {
+		t.places = append(t.places, t.numbers[row])
+	}
+}
+
+func (t *partTotal) results() (*spill.Series, error) {
+	series := &spill.Series{File: &t.files.results}
+	var key []byte
+	for groups := t.groups.Next(true, batchRows); groups.Rows > 0; groups = t.groups.Next(true, batchRows) {
+		t.files.columns = fieldsOf(groups.Columns)
+		reasons := make([]error, groups.Rows)
+		for _, failure := range groups.Failed {
+			reasons[failure.Row] = cmp.Or(reasons[failure.Row], failure.Err)
+		}
+		rows := EncodeRows(groups.Columns, groups.Rows)
+		for row, reason := range reasons {
+			key = binary.BigEndian.AppendUint64(key[:0], uint64(t.places[row])<<placeShift)
+			if reason != nil {
+				key = append(key, reason.Error()...)
+			}
+			series.Add(key, rows.At(row))
+		}
+		rows.Release()
+		t.places = t.places[groups.Rows:]
+	}
+	return series, series.Seal()
+}
+
+// placeShift keeps a place within the first seven bytes of a key, which a merge compares at once.
+const placeShift = 8
+
+func (f *groupFiles) next() (groups Groups, err error) {
+	if f.merged == nil {
+		results, err := f.workOff(f.parts)
+		f.Memory.Hold(0)
+		if err != nil {
+			return groups, err
+		}
+		f.merged = spill.Merge(results)
+	}
+	rows := f.batch[:0]
+	for size := 0; f.merged.More() && len(rows) < batchRows && size < batchBytes; {
+		key, row := f.merged.Next()
+		if reason := key[8:]; len(reason) > 0 {
+			groups.Failed = append(groups.Failed, schema.RowError{Row: len(rows), Err: errors.New(string(reason))})
+		}
+		rows, size = append(rows, row), size+len(row)
+	}
+	f.batch = rows
+	groups.Rows, groups.Columns = len(rows), Decode(f.columns, rows)
+	return groups, f.merged.Err
+}
