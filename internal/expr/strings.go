@@ -3,10 +3,12 @@ package expr
 import (
 	"encoding/binary"
 	"errors"
+	"math/bits"
 	"slices"
 	"strings"
 	"unicode"
 	"unicode/utf8"
+	"unsafe"
 
 	"github.com/agnivade/levenshtein"
 	"github.com/apache/arrow/go/v15/arrow"
@@ -151,7 +153,21 @@ func (c *checker) length(args []*node) *node {
 	if args[0].is(arrow.BINARY) {
 		return c.apply(schema.Int, total1(byteCount), args[0])
 	}
-	return c.apply(schema.Int, total1(func(s string) int32 { return int32(utf8.RuneCountInString(s)) }), c.text(args[0]))
+	return c.apply(schema.Int, total1(characterCount), c.text(args[0]))
+}
+
+// characterCount leaves out the bytes that continue a character, eight at a time. Every text is valid UTF-8.
+func characterCount(text string) int32 {
+	const highBits = 0x8080808080808080
+	count, rest := len(text), unsafe.Slice(unsafe.StringData(text), len(text))
+	for ; len(rest) >= 8; rest = rest[8:] {
+		word := binary.LittleEndian.Uint64(rest)
+		count -= bits.OnesCount64(word &^ (word << 1) & highBits)
+	}
+	for _, b := range rest {
+		count -= int(bit(!utf8.RuneStart(b)))
+	}
+	return int32(count)
 }
 
 func readAll[T any](vectors []*vector) []reader[T] {

@@ -11,6 +11,7 @@ import (
 	"github.com/apache/arrow/go/v15/arrow/bitutil"
 	"github.com/apache/arrow/go/v15/arrow/decimal128"
 	"github.com/apache/arrow/go/v15/arrow/memory"
+	simdutf8 "github.com/segmentio/asm/utf8"
 
 	"github.com/jobrun/jobrun/internal/codec"
 	"github.com/jobrun/jobrun/schema"
@@ -247,7 +248,7 @@ func eachIsUTF8(texts schema.Texts) bool {
 			return false
 		}
 	}
-	return utf8.Valid(texts.Data)
+	return simdutf8.Valid(texts.Data)
 }
 
 // converting is the state of one Convert call.

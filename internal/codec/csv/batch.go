@@ -7,10 +7,10 @@ import (
 	"fmt"
 	"slices"
 	"sync"
-	"unicode/utf8"
 
 	"github.com/apache/arrow/go/v15/arrow"
 	"github.com/apache/arrow/go/v15/arrow/array"
+	simdutf8 "github.com/segmentio/asm/utf8"
 
 	"github.com/jobrun/jobrun/internal/codec"
 	"github.com/jobrun/jobrun/internal/codec/json"
@@ -99,7 +99,7 @@ var batches = sync.Pool{New: func() any { return new(batch) }}
 func (p *plan) begin(x *index, data []byte, styles []style) *batch {
 	b := batches.Get().(*batch)
 	b.plan, b.index, b.data, b.styles = p, x, data, styles
-	b.in, b.valid = lex.Terminate(data, '\n'), utf8.Valid(data)
+	b.in, b.valid = lex.Terminate(data, '\n'), simdutf8.Valid(data)
 	b.ends, b.spaced, b.needsRewrite = x.ends, x.spaced, x.isCustom()
 	b.suspect = len(x.broken) > 0 || p.doubtsQuotes && x.mayLackQuotes() && x.joinsLines(data)
 	b.records, b.bases, b.runs = slices.Grow(b.records[:0], x.count()), slices.Grow(b.bases[:0], x.count()), b.runs[:0]
