@@ -171,7 +171,7 @@ func (p *treePrinter) operator(s *syntax) {
 	case "matches any", "matches all":
 		p.print(binaryLevel, args[1], " ", args[0].text, strings.TrimPrefix(name, "matches"), " (", args[2:], ")")
 	case "unary -", "unary +", "unary ~":
-		p.print(postfixLevel, strings.TrimPrefix(name, "unary "), args[0])
+		p.print(loosest, strings.TrimPrefix(name, "unary "), "(", args[0], ")") // or a sign would become part of a number
 	case "[]":
 		p.print(postfixLevel, args[0])
 		p.print(loosest, "[", args[1], "]")
