@@ -159,7 +159,7 @@ func (f *flow) finishEnded() {
 	f.finishNodes(func(other *node) bool {
 		return other.sink == nil &&
 			!slices.ContainsFunc(other.sources, func(s *node) bool { return !s.source.over.Load() || s.Delivers.Durable() }) &&
-			!other.upstream(func(before *node) bool { return before.sink != nil })
+			!other.upstream(func(before *node) bool { return before.sink != nil }) && !other.awaitsHolder()
 	})
 }
 
@@ -210,7 +210,7 @@ func (f *flow) finishNodes(chosen func(*node) bool) {
 	f.finishing.Lock()
 	defer f.finishing.Unlock()
 	for _, n := range f.nodes {
-		if n.stage != taking || n.turn == nil || !chosen(n) {
+		if n.stage != taking || n.turn == nil && n.holder == nil || !chosen(n) {
 			continue
 		}
 		n.stage = finished
@@ -226,6 +226,8 @@ func (f *flow) finishNodes(chosen func(*node) bool) {
 			}
 		case n.receiver != nil:
 			f.finishReceiver(n)
+		case n.holder != nil:
+			f.release(n)
 		}
 	}
 }

@@ -29,6 +29,8 @@ type node struct {
 	step      components.Step
 	sink      components.Sink
 	receiver  components.Receiver
+	// holder is the transform, if that may hold rows back.
+	holder jobfile.Holder
 
 	inputs  []edge
 	readers []*node // one for each edge that leaves
@@ -134,7 +136,7 @@ func (r *run) newNode(declared *jobfile.Node) *node {
 	case jobfile.Sink:
 		n.sink = declared.Component.(components.Sink)
 	case jobfile.Transform:
-		n.transform = declared.Component.(components.Transform)
+		n.transform, n.holder = declared.Component.(components.Transform), declared.Holder()
 	}
 	if i := slices.IndexFunc(r.servers, func(s *server) bool { return s.Connection == declared.Connection }); i >= 0 {
 		n.server = r.servers[i]

@@ -44,9 +44,10 @@ type task struct {
 	tick *components.Tick
 
 	// An actionTask has these. The actor runs action in its turn, and then closes acted.
-	actor  *node
-	action func(*components.Output) error
-	acted  chan struct{}
+	// An actor that takes no turns runs it on the executor. Settled, if set, is closed when the task is.
+	actor          *node
+	action         func(*components.Output) error
+	acted, settled chan struct{}
 
 	visits    []visit
 	unvisited atomic.Int32
@@ -146,6 +147,9 @@ func (t *task) enter(n *node, executor int) {
 			}
 			v.queue = append(v.queue, batch)
 		}
+		if t.actor == n && n.turn == nil && t.round == 0 {
+			return t.call(n, t.action)
+		}
 		return t.work(n)
 	})
 	t.advance(n)
@@ -187,6 +191,11 @@ func (t *task) stage(n *node, batch components.Batch) error {
 
 // apply runs a transform, however many attempts that takes. Only the output of the last counts.
 func (t *task) apply(n *node, batch components.Batch) error {
+	if n.holder != nil {
+		if held, err := n.holder.Hold(t.number, batch); held || err != nil {
+			return err
+		}
+	}
 	var out components.Output
 	err := (&backoff{node: n}).retry(n.run.ctx, func() error {
 		for _, emitted := range out.Batches {
@@ -321,5 +330,8 @@ func (t *task) release() {
 		for _, record := range slices.Concat(t.visits[i].owned, t.visits[i].made) {
 			record.Release()
 		}
+	}
+	if t.settled != nil {
+		close(t.settled)
 	}
 }

@@ -67,7 +67,11 @@ func takeValidity(column arrow.Array, rows []int32) []byte {
 	if signs >= 0 {
 		return nil
 	}
-	return takeBits(AllValid(column.Len()), 0, rows)
+	valid := make([]bool, len(rows))
+	for i, row := range rows {
+		valid[i] = row >= 0
+	}
+	return PackBools(valid)
 }
 
 // takeBits gives 0 for row -1.

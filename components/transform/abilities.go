@@ -34,6 +34,7 @@ var (
 	_ distribute.Partitioner = (*Sort)(nil)
 	_ components.Tuner       = (*Lookup)(nil)
 	_ components.Receiver    = (*Lookup)(nil)
+	_ components.Opener      = (*Lookup)(nil)
 	_ components.Source      = (*Generate)(nil)
 	_ distribute.Divider     = (*Generate)(nil)
 	_ dryrun.Rereader        = (*Generate)(nil)

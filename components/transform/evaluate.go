@@ -58,6 +58,15 @@ func (e evaluators) uses() *schema.Used {
 	return new(schema.Used).Union(sets...)
 }
 
+// fields describes the values of expressions, without names.
+func (e evaluators) fields() []arrow.Field {
+	fields := make([]arrow.Field, len(e))
+	for i, expression := range e {
+		fields[i] = schema.Column("", expression.(*components.Expr).Type())
+	}
+	return fields
+}
+
 // quoteColumn lets a column's name stand as it is, even with spaces in it. It reports whether the text is one.
 func quoteColumn(e *components.Expr, columns *arrow.Schema) (name string, isColumn bool) {
 	i := schema.IndexOf(columns, strings.Trim(e.Text, "`"))

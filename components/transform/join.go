@@ -14,13 +14,13 @@ import (
 
 const withLatePort = "with_late"
 
-// Join pairs the rows of two streams that have equal keys and lie close in time.
+// Join pairs the rows of two streams that have equal keys and lie close in time. Without a time it is a [Lookup].
 type Join struct {
-	With components.Link `yaml:"with" link:"peer" required:"true" doc:"The other stream."`
+	With components.Link `yaml:"with" link:"peer" required:"true" doc:"The other side."`
 	Pairing
-	Time     components.Expr  `yaml:"time" required:"true" doc:"The timestamp of each row."`
+	Time     *components.Expr `yaml:"time" doc:"The timestamp of each row, for a join of two streams. Without it, the other side must end, and is read first."`
 	WithTime *components.Expr `yaml:"with_time" doc:"The timestamp of the other stream's rows, if it is not the same as time."`
-	Within   time.Duration    `yaml:"within" required:"true" min:"1ms" doc:"The most that the times of a pair may differ, either way."`
+	Within   time.Duration    `yaml:"within" min:"1ms" doc:"Required with time: the most that the times of a pair may differ, either way."`
 	Lateness *time.Duration   `yaml:"lateness" min:"0s" doc:"How far in time a row may lag behind those before it on its own side. The default is within."`
 	Clock
 	Recall
@@ -41,12 +41,20 @@ func (j *Join) Plan(p *components.Plan) {
 		p.Fault("", "a join needs keys: the columns that must be equal on both sides")
 		return
 	}
+	if j.Within == 0 {
+		p.Fault("time", "a join by time needs `within`: the most that the times of a pair may differ")
+		return
+	}
+	j.allowOnly(p, "a join by time", leftJoin, innerJoin)
+	if j.On != nil {
+		p.Fault("on", "not yet")
+	}
 	j.name, j.input, j.stream = p.Name, p.Input, p.Upstream.Stream
 	if j.WithTime == nil {
-		j.WithTime = new(j.Time)
+		j.WithTime = new(*j.Time)
 	}
 	lateness := *cmp.Or(j.Lateness, &j.Within)
-	leftTime := compileTime(p, &j.Time, p.Input, j.Within, lateness, j.MaxAhead)
+	leftTime := compileTime(p, j.Time, p.Input, j.Within, lateness, j.MaxAhead)
 	rightTime := compileTime(p, j.WithTime, j.With.Schema, 0)
 	if !p.Failed() && !arrow.TypeEqual(leftTime.typ, rightTime.typ) {
 		p.Fault("time", "the time is %s, but the other side's is %s; cast one of them in time or with_time",
@@ -89,9 +97,10 @@ func (j *Join) Stage(batch components.Batch, out *components.Output) (components
 	if side == keyed.Left {
 		values = batch.Record.Columns()
 	}
+	keyless := keyed.JoinRules{NullsMatch: j.NullSafe}.Keyless(keyed.JoinKeys{Columns: keys})
 	staged := &keyed.JoinBatch{
 		Side: side, From: from, Times: schema.Values[int64](columns[0]),
-		Keys: keyed.EncodeKeys(keys, batch.Len(), nil), Keyless: keyed.AnyNull(keys), Rows: keyed.EncodeRows(values, batch.Len()),
+		Keys: keyed.EncodeKeys(keys, batch.Len(), nil), Keyless: keyless, Rows: keyed.EncodeRows(values, batch.Len()),
 	}
 	var merge components.Merge
 	merge = func(out *components.Output) error {

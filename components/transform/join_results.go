@@ -33,7 +33,7 @@ func (r *joinedRows) add(left, right keyed.JoinRow) {
 
 func (j *Join) results() *joinResults {
 	results := &joinResults{room: components.MaxEmitBytes}
-	if !j.inner() {
+	if j.kind() == leftJoin {
 		results.nulls = keyed.NullRow(len(j.added))
 	}
 	return results

@@ -2,12 +2,13 @@ package transform
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"sync/atomic"
 	"time"
 
-	"github.com/apache/arrow/go/v15/arrow/array"
+	"github.com/apache/arrow/go/v15/arrow"
 
 	"github.com/jobrun/jobrun/components"
 	"github.com/jobrun/jobrun/internal/keyed"
@@ -15,61 +16,181 @@ import (
 	"github.com/jobrun/jobrun/schema"
 )
 
-// Lookup adds the columns of a table's matching rows.
+// Lookup adds the columns of a table's matching rows. It is also the operator of a [Join] whose other side ends.
+//
+// The table is kept as columns (lookup_table.go). Each executor finds the pairs of its own batch (join_probe.go)
+// and makes rows of them (join_emit.go). Where the table is not complete in time or does not fit in memory, the
+// batches wait for the end of the input (join_held.go), and the latter are paired on disk (join_spill.go).
 type Lookup struct {
-	With components.Link `yaml:"with" link:"table" required:"true" doc:"The table: rows that end, which are all read first and held in memory."`
+	With components.Link `yaml:"with" link:"table" required:"true" doc:"The table: rows that end, which are all read first. With as_of it may be a stream."`
 	Pairing
-	Match  string        `yaml:"match" default:"unique" enum:"unique,first,last,all" doc:"What to do if the table repeats a key: fail, use its first or last row, or give a row for each."`
+	Match  string        `yaml:"match" default:"unique" enum:"unique,first,last,all" doc:"What to do if several rows of the table match: fail, use the first or the last, or give a row for each."`
+	AsOf   *AsOf         `yaml:"as_of" doc:"Match the latest row of the other side that is not later than this time."`
 	Reload time.Duration `yaml:"reload" min:"1ms" doc:"Read the table again at this interval. The old one serves until the new one is complete."`
 
-	memory          *spill.Share
-	used, unmatched *schema.Used
-	loading         *lookupTable
-	table           atomic.Pointer[lookupTable]
+	name  string
+	input *arrow.Schema
+	// link is With, or that of the join which this stands for.
+	link  *components.Link
+	match keyed.Match
+	rules keyed.JoinRules
+	// reads has the columns that are read of the input, and the others those that are read of the two ports.
+	reads, used, unmatched *schema.Used
+
+	memory  *spill.Share
+	run     *components.Run
+	loading *lookupTable
+	table   atomic.Pointer[lookupTable]
+	waiting heldRows
+}
+
+// AsOf matches rows by nearness in time.
+type AsOf struct {
+	Time      components.Expr  `yaml:"time" short:"true" required:"true" doc:"The time of each row: a timestamp, or for a table also a date or a number."`
+	WithTime  *components.Expr `yaml:"with_time" doc:"The time of the other side's rows, if it is not the same as time."`
+	Direction string           `yaml:"direction" default:"backward" enum:"backward,forward" doc:"forward matches the earliest row that is not earlier. It needs a table."`
+	Strict    bool             `yaml:"strict" doc:"A row of the very same time does not match."`
 }
 
 // Plan implements [components.Component].
 func (l *Lookup) Plan(p *components.Plan) {
-	l.memory, l.With.Reload = p.Job.Budget.Share(), l.Reload
-	l.planPairs(p, l.With.Schema)
+	l.With.Reload = l.Reload
+	l.allowOnly(p, "a lookup", leftJoin, innerJoin, semiJoin, antiJoin)
+	l.plan(p, &l.With)
+}
+
+func (l *Lookup) plan(p *components.Plan, link *components.Link) {
+	l.name, l.input, l.link, l.memory = p.Name, p.Input, link, p.Job.Budget.Share()
+	l.planPairs(p, link.Schema)
+	l.match = keyed.Match(l.Match)
+	if l.AsOf != nil {
+		l.planAsOf(p)
+	}
+	if l.kind().filters() && (l.match == keyed.MatchAll || !p.Given("match")) {
+		l.match = keyed.MatchFirst
+	}
+	l.rules.NullsMatch, l.rules.Reverse = l.NullSafe, l.match == keyed.MatchLast
+	l.waiting.plan(p, l.Reload == 0)
+}
+
+// planAsOf puts the time of each side behind its keys.
+func (l *Lookup) planAsOf(p *components.Plan) {
+	if p.Given("match") {
+		p.Fault("match", "as_of chooses among the rows of a key already; leave match out")
+	}
+	mine, theirs := &l.AsOf.Time, l.AsOf.withTime()
+	quoteColumn(mine, p.Input)
+	quoteColumn(theirs, l.link.Schema)
+	switch {
+	case !mine.Compile(p, p.Input) || !theirs.Compile(p, l.link.Schema):
+	case !keyed.IsInstant(mine.Type()) || !keyed.IsInstant(theirs.Type()):
+		mine.Fault(p, fmt.Errorf("as_of needs timestamps, dates, whole numbers or floats, but has %s and %s; cast them",
+			schema.TypeName(mine.Type()), schema.TypeName(theirs.Type())))
+	case !sameKind(mine.Type(), theirs.Type()):
+		mine.Fault(p, fmt.Errorf("the time is %s, but the other side's is %s; cast one of them in time or with_time",
+			schema.TypeName(mine.Type()), schema.TypeName(theirs.Type())))
+	}
+	l.mine, l.theirs = append(l.mine, mine), append(l.theirs, theirs)
+	l.match, l.rules.Forward, l.rules.Strict = keyed.MatchFirst, l.AsOf.Direction == "forward", l.AsOf.Strict
+}
+
+func (a *AsOf) withTime() *components.Expr {
+	if a.WithTime == nil {
+		a.WithTime = new(a.Time)
+	}
+	return a.WithTime
+}
+
+// keysOf takes the values of mine or of theirs.
+func (l *Lookup) keysOf(columns []arrow.Array, rows int) keyed.JoinKeys {
+	keys := keyed.JoinKeys{Columns: columns[:len(l.Keys)], Rows: rows}
+	if l.AsOf != nil {
+		keys.Times = columns[len(l.Keys)]
+	}
+	return keys
 }
 
 // Prune implements [components.Pruner].
 func (l *Lookup) Prune(used func(port string) *schema.Used) *schema.Used {
 	l.used, l.unmatched = used(components.MainPort), used(unmatchedPort)
 	l.values = usedOnly(l.values, l.added, l.used)
-	l.With.Used = l.theirs.uses().Union(l.values.uses())
-	return l.mine.uses().Union(l.used, l.unmatched)
+	l.link.Used = l.stored().uses()
+	tested, _ := l.on.reads(keyed.Left)
+	l.reads = l.mine.uses().Union(tested.uses(), l.unmatched)
+	if !l.kind().filtersTable() {
+		l.reads = l.reads.Union(l.used)
+	}
+	return l.reads
+}
+
+// stored gives the columns of the table: its keys and time, those that the condition tests, and the payload.
+func (l *Lookup) stored() evaluators {
+	tested, _ := l.on.reads(keyed.Right)
+	return slices.Concat(l.theirs, tested, l.values, l.merged.keys)
+}
+
+// payload describes the columns that a row of the table brings to the output.
+func (l *Lookup) payload() []arrow.Field {
+	return append(usedOnly(l.added, l.added, l.used), pick(l.input.Fields(), l.merged.columns)...)
+}
+
+// Open implements [components.Opener].
+func (l *Lookup) Open(_ context.Context, run *components.Run) error {
+	l.run, l.waiting.file.Dir = run, run.Dir
+	return nil
+}
+
+// Close implements [components.Opener].
+func (l *Lookup) Close(context.Context) error {
+	return errors.Join(l.loading.close(), l.table.Load().close(), l.waiting.file.Close())
 }
 
 // Receive implements [components.Receiver].
 func (l *Lookup) Receive(_ context.Context, batch components.Batch) error {
-	columns, failed := slices.Concat(l.theirs, l.values).eval(batch.Record)
+	columns, failed := l.stored().eval(batch.Record)
 	if len(failed) > 0 {
 		return fmt.Errorf("%s: %w", tablePlace(batch, failed[0].Row), failed[0].Err)
 	}
-	table, keyColumns := l.unfinished(), columns[:len(l.theirs)]
-	kept, row := table.Add(keyColumns, batch.Len())
-	if row >= 0 && len(l.Keys) == 0 {
-		return fmt.Errorf("%s has more than one row; give the lookup keys, or set `match` to first, last or all", tablePlace(batch, row))
-	} else if row >= 0 {
-		return fmt.Errorf("%s repeats the key %s; mend the table, or set `match` to first, last or all",
-			tablePlace(batch, row), describeKey(textsOf(l.Keys), keyColumns, row))
+	table := l.unfinished()
+	table.hasNullKey = table.hasNullKey || slices.ContainsFunc(columns[:len(l.Keys)], func(c arrow.Array) bool { return c.NullN() > 0 })
+	table.hasRows = table.hasRows || batch.Len() > 0
+	if table.disk != nil {
+		return table.disk.add(columns, batch.Len())
 	}
-	if err := table.keep(columns[len(l.theirs):], kept); err != nil {
-		return err
+	if row := table.add(columns, batch.Len()); row >= 0 {
+		return l.errRepeated(tablePlace(batch, row), columns, row)
 	}
-	size, what := table.size(), "the table needs"
-	if old := l.table.Load(); old != nil {
-		size, what = size+old.size(), "the table and its reloaded copy need"
+	if !l.waiting.allowed {
+		size, what := table.size(), "the table needs"
+		if old := l.table.Load(); old != nil {
+			size, what = size+old.size(), "the table and its reloaded copy need"
+		}
+		return checkMemory(size, l.memory, what, "add fewer `columns`")
 	}
-	return checkMemory(size, l.memory, what, "add fewer `columns`")
+	if l.memory.Hold(table.peakSize()) {
+		return nil
+	}
+	l.run.Log.Info("the table exceeds the job's memory, so the rows are paired on disk when the input has ended")
+	defer l.memory.Hold(0)
+	return table.moveTo(newDiskJoin(l))
+}
+
+func (l *Lookup) errRepeated(place string, keys []arrow.Array, row int) error {
+	if len(l.Keys) == 0 {
+		return fmt.Errorf("%s has more than one row; give the lookup keys, or set `match` to first, last or all", place)
+	}
+	return fmt.Errorf("%s repeats the key %s; mend the table, or set `match` to first, last or all",
+		place, describeKey(textsOf(l.Keys), keys, row))
 }
 
 // unfinished returns the table that is being loaded.
 func (l *Lookup) unfinished() *lookupTable {
 	if l.loading == nil {
-		l.loading = newLookupTable(keyed.NewIndex(keyed.Match(l.Match), l), usedOnly(l.added, l.added, l.used))
+		l.loading = newLookupTable(l, l.payload())
+		// Where the key alone picks a row, the others need not be kept, and a repeated one can be named with its place.
+		if l.match != keyed.MatchAll && l.on == nil && l.AsOf == nil && (!l.kind().filters() || l.Match != string(keyed.MatchAll)) {
+			l.loading.single = keyed.NewIndex(l.match, l.NullSafe, l)
+		}
 	}
 	return l.loading
 }
@@ -83,105 +204,35 @@ func tablePlace(batch components.Batch, row int) string {
 
 // Received implements [components.Receiver].
 func (l *Lookup) Received(context.Context) error {
-	if err := l.unfinished().finish(); err != nil {
+	table := l.unfinished()
+	if err := table.finish(); err != nil {
 		return err
 	}
-	l.table.Store(l.loading)
+	l.table.Store(table)
 	l.loading = nil
+	if l.waiting.allowed {
+		l.memory.Hold(table.size())
+	} else {
+		l.memory.Pin(table.size()) // it was checked as it grew
+	}
 	return nil
 }
 
-// Apply implements [components.Transform].
+// Apply implements [components.Transform]. The batch keeps its table, also if that is reloaded meanwhile.
 func (l *Lookup) Apply(_ context.Context, batch components.Batch, out *components.Output) error {
-	batch, keyColumns := l.mine.evalOrReject(batch, out)
-	p := &probe{Lookup: l, table: l.table.Load(), batch: batch}
-	p.matches = p.table.Find(keyColumns, batch.Len())
-	var unmatched []int32
-	for row, match := range p.matches {
-		if match == keyed.NoMatch {
-			unmatched = append(unmatched, int32(row))
+	batch, keys := l.mine.evalOrReject(batch, out)
+	table := l.table.Load()
+	tested, _ := l.on.reads(keyed.Left)
+	columns, _ := tested.eval(batch.Record)
+	p := table.probe(l.keysOf(keys, batch.Len()), columns)
+	p.copied = usedColumns(batch.Record, l.used)
+	var emit components.Merge
+	emit = func(out *components.Output) error {
+		l.emit(batch, p.next(), table.gather, out)
+		if !p.done() {
+			out.Rest = &components.Rest{Batch: batch, Row: p.row, Emit: emit}
 		}
-	}
-	emitRows(out, unmatchedPort, batch, unmatched, l.unmatched)
-	if keyed.Match(l.Match) == keyed.MatchAll || p.table.widest*batch.Len() > components.MaxEmitBytes {
-		return p.emit(out)
-	}
-	// Each row has one match at most, and they all fit.
-	if !l.inner() || unmatched == nil {
-		for _, row := range unmatched {
-			p.matches[row] = p.table.nullRow()
-		}
-		p.gather(batch, p.matches, out)
 		return nil
 	}
-	var rows []int32
-	for row, match := range p.matches {
-		if match != keyed.NoMatch {
-			p.matches[len(rows)] = match
-			rows = append(rows, int32(row))
-		}
-	}
-	p.gather(batch.Take(rows, l.used), p.matches[:len(rows)], out)
-	return nil
-}
-
-// probe is one batch on its way through a lookup. It keeps its table, also if that is reloaded meanwhile.
-type probe struct {
-	*Lookup
-	table *lookupTable
-	batch components.Batch
-	// matches has the next match of each row, and row is the first that is not done.
-	matches []int32
-	row     int
-}
-
-// emit gives the next part of the result.
-func (p *probe) emit(out *components.Output) error {
-	count := p.batch.Len()
-	rows, found := make([]int32, 0, count-p.row), make([]int32, 0, count-p.row)
-	inner, copied := p.inner(), usedColumns(p.batch.Record, p.used)
-	repeats := false
-	for size := 0; p.row < count && size < components.MaxEmitBytes; {
-		match := p.matches[p.row]
-		if match != keyed.NoMatch {
-			rows, found = append(rows, int32(p.row)), append(found, match)
-			size += p.table.rowBytes(match)
-		} else if !inner {
-			rows, found = append(rows, int32(p.row)), append(found, p.table.nullRow())
-		}
-		next := p.table.Next(match)
-		if next == keyed.NoMatch {
-			p.row++
-			continue
-		}
-		const listed = 32 // what a further match takes on its way
-		p.matches[p.row] = next
-		size += listed + rowBytes(copied, p.row)
-		repeats = true
-	}
-	if p.row < count {
-		out.Rest = &components.Rest{Batch: p.batch, Row: p.row, Emit: p.emit}
-	}
-	batch := p.batch
-	if repeats || len(rows) < count {
-		batch = batch.Take(rows, p.used)
-	}
-	p.gather(batch, found, out)
-	return nil
-}
-
-// gather emits a batch with one row of the table added to each of its own.
-func (p *probe) gather(batch components.Batch, found []int32, out *components.Output) {
-	if len(found) == 0 {
-		return
-	}
-	columns, held := slices.Clip(batch.Record.Columns()), p.table.columns
-	for _, field := range p.added {
-		if p.used.Has(field.Name) {
-			columns, held = append(columns, held[0].take(found)), held[1:]
-		} else {
-			columns = append(columns, schema.Nulls(field.Type, len(found)))
-		}
-	}
-	out.Emit(batch.With(array.NewRecord(p.output, columns, int64(len(found)))))
+	return emit(out)
 }

@@ -19,7 +19,7 @@ func spanBytes(column arrow.Array, from, to int) int {
 		// Where all entries are short, the rows of a batch need not be measured.
 		const manyRows, short = 256, 256
 		entries := column.Dictionary.Values
-		if to-from >= manyRows && schema.Derive(column.Dictionary, widestEntry{}, func() int { return widestRow(entries) }) <= short {
+		if to-from >= manyRows && widestRow(column) <= short {
 			return (to - from) * spanBytes(entries, 0, entries.Len()) / entries.Len()
 		}
 		offsets := schema.Offsets(entries)
@@ -62,9 +62,11 @@ func variesInSize(t arrow.DataType) bool {
 	return !fixed
 }
 
-// widestRow returns the greatest spanBytes of one row of a plain column.
+// widestRow returns the greatest spanBytes of one row of a column.
 func widestRow(column arrow.Array) (widest int) {
-	switch column.(type) {
+	switch column := column.(type) {
+	case *schema.Coded:
+		return schema.Derive(column.Dictionary, widestEntry{}, func() int { return widestRow(column.Dictionary.Values) })
 	case *array.String, *array.Binary:
 		offsets := schema.Offsets(column)
 		for row, end := range offsets[1:] {

@@ -10,7 +10,6 @@ import (
 
 	"github.com/jobrun/jobrun/components"
 	"github.com/jobrun/jobrun/internal/keyed"
-	"github.com/jobrun/jobrun/internal/must"
 	"github.com/jobrun/jobrun/schema"
 )
 
@@ -119,7 +118,6 @@ func TestStateIsBoundedByMemory(t *testing.T) {
 		"type: aggregate, from: b, columns: {n: count(distinct v)}",
 		"type: aggregate, from: b, group_by: v, window: {time: ts, size: 1s}",
 		"type: dedupe, from: b",
-		"type: lookup, from: a, with: b, keys: v, columns: {at: ts}",
 		"type: join, from: a, with: b, keys: v, time: ts, within: 1s, columns: {at: ts}",
 	} {
 		r := stepJob{step: step, a: "v: int, ts: timestamp", memory: "512KiB", maxRows: 2000}.start(t)
@@ -190,13 +188,12 @@ func TestALookupDropsTheRowsThatLaterOnesReplace(t *testing.T) {
 
 func TestAColumnThatIsTooLargeToJoinIsGatheredFromItsParts(t *testing.T) {
 	columns := schema.Of(schema.Column("name", schema.String))
-	table := newLookupTable(keyed.NewIndex(keyed.MatchUnique, t), columns.Fields())
-	must.Succeed(t, table.keep(recordOfJSON(t, columns, []string{`{"name":"a"}`, `{"name":"b"}`}).Columns(), []int32{0, 1}))
-	must.Succeed(t, table.keep(recordOfJSON(t, columns, []string{`{"name":"c"}`}).Columns(), []int32{0}))
-	table.columns[0].bytes = maxJoinedBytes
-	if err := table.finish(); err != nil || len(table.columns[0].parts) != 3 {
-		t.Fatalf("the column has %d parts; error %v", len(table.columns[0].parts), err)
+	column := tableColumn{typ: schema.String, bytes: maxJoinedBytes}
+	column.add(recordOfJSON(t, columns, []string{`{"name":"a"}`, `{"name":"b"}`}).Column(0))
+	column.add(recordOfJSON(t, columns, []string{`{"name":"c"}`}).Column(0))
+	if _, err := column.finish(); err != nil || len(column.parts) != 2 {
+		t.Fatalf("the column has %d parts; error %v", len(column.parts), err)
 	}
-	taken := table.columns[0].take([]int32{2, table.nullRow(), 1, 0})
+	taken := column.take([]int32{2, keyed.NoMatch, 1, 0})
 	sameRows(t, "the column", valuesOf(newBatch(columns, []arrow.Array{taken}, 4).Record), []string{`"c"`, "null", `"b"`, `"a"`})
 }

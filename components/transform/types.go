@@ -14,7 +14,7 @@ func Types() []components.Type {
 		{Name: "explode", Doc: "Makes a row for each element of a list.", New: func() components.Component { return new(Explode) }},
 		{Name: "flatten", Doc: "Turns the fields of structs into columns named outer_inner.", New: func() components.Component { return new(Flatten) }},
 		{Name: "lookup", Doc: "Adds the columns of a table's matching rows.", New: func() components.Component { return new(Lookup) }},
-		{Name: "join", Doc: "Pairs the rows of two streams that have equal keys and lie close in time.", New: func() components.Component { return new(Join) }},
+		{Name: "join", Doc: "Pairs the rows of two inputs by keys or a condition, and those of two streams also by nearness in time.", New: func() components.Component { return new(Join) }},
 		{Name: "aggregate", Doc: "Gives one row for each group, or for each group and window of time.", New: func() components.Component { return new(Aggregate) }},
 		{Name: "dedupe", Doc: "Passes the first row of each key, and sends the others to the port duplicate.", New: func() components.Component { return new(Dedupe) }},
 		{Name: "sort", Doc: "Gives the rows in order once the input has ended, using the disk if they exceed memory.", New: func() components.Component { return new(Sort) }},

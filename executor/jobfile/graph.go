@@ -238,6 +238,7 @@ func (l *loader) visit(node *Node, path []string) {
 // plan lets column types flow into a node and has it check itself.
 func (l *loader) plan(node *Node) {
 	e := node.entry
+	settleLinks(node)
 	p := l.newPlan(e, node.Component)
 	for _, edge := range node.Inputs {
 		l.connect(edge)

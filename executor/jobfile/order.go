@@ -9,13 +9,13 @@ import (
 // orderSources puts the sources of each table before those of the rows that look it up.
 func (l *loader) orderSources(declared []*Node) {
 	for _, node := range l.graph.Nodes {
-		for _, edge := range node.Inputs {
-			if edge.Kind == Table {
-				l.checkTable(edge)
-				for _, source := range node.Sources {
-					source.Tables = append(source.Tables, edge)
-				}
-			}
+		if node.Holder() == nil {
+			l.awaitTables(node)
+		}
+	}
+	for _, node := range l.graph.Nodes {
+		if holder := node.Holder(); holder != nil {
+			holder.PlanHolding(!l.awaitTables(node), node.Reads(components.RejectPort))
 		}
 	}
 	waiting := map[*Node]bool{}
@@ -26,7 +26,7 @@ func (l *loader) orderSources(declared []*Node) {
 		}
 		waiting[source] = true
 		for _, table := range source.Tables {
-			for _, first := range table.From.Sources {
+			for _, first := range table.From.inputsBehind() {
 				if waiting[first] {
 					l.fault(table.at, "%s must be read whole before %s starts, but both depend on the input %s; read it with a second input",
 						table.From.Name, table.To.Name, first.Name)
@@ -45,6 +45,25 @@ func (l *loader) orderSources(declared []*Node) {
 	}
 }
 
+// awaitTables makes a node's sources wait for its tables. It reports false if it leaves that to the node, because they cannot.
+func (l *loader) awaitTables(node *Node) (all bool) {
+	all = true
+	for _, edge := range node.Inputs {
+		if edge.Kind != Table {
+			continue
+		}
+		l.checkTable(edge)
+		if node.Holder() != nil && !canPrecede(edge) {
+			all = false
+			continue
+		}
+		for _, source := range node.Sources {
+			source.Tables = append(source.Tables, edge)
+		}
+	}
+	return all
+}
+
 func (l *loader) checkTable(edge *Edge) {
 	if edge.From.followsSink {
 		l.fault(edge.at, "%s needs a link that ends before the run does, which an output's rejects do not", edge.Key)
@@ -52,7 +71,7 @@ func (l *loader) checkTable(edge *Edge) {
 	for _, source := range edge.From.Sources {
 		switch delivers := source.Delivers; {
 		case delivers.Endless():
-			l.fault(edge.at, "%s needs a link that ends, but %s is endless; give it `stop`, or use a join", edge.Key, source.Name)
+			l.fault(edge.at, "%s needs a link that ends, but %s is endless; give it `stop`, or use a join with `time` or a lookup with `as_of`", edge.Key, source.Name)
 		case delivers.Durable() || delivers.Incremental:
 			l.fault(edge.at, "%s needs the whole table in every run, but %s gives each row only once", edge.Key, source.Name)
 		case edge.Link.Reload > 0 && (delivers.Stream() || feedsMoreThanTables(source, map[*Node]bool{})):

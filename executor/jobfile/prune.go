@@ -13,7 +13,7 @@ import (
 func (g *Graph) Prune(wrappers map[*Node]components.Component) map[*Node]*schema.Used {
 	noRawData := map[*Node]bool{} // some of the rows that reach it have no line or message behind them
 	for _, n := range g.Nodes {
-		noRawData[n] = slices.ContainsFunc(n.Inputs, func(e *Edge) bool {
+		noRawData[n] = n.Holder() != nil || slices.ContainsFunc(n.Inputs, func(e *Edge) bool {
 			return !e.Aside() && (noRawData[e.From] || e.From.Delivers.NoRawData || e.From.Role == Step)
 		})
 	}

@@ -125,7 +125,7 @@ func TestNumberingAgreesWithAMap(t *testing.T) {
 }
 
 func TestDecimalsFindWholeNumbers(t *testing.T) {
-	x := NewIndex(MatchUnique, t)
+	x := NewIndex(MatchUnique, false, t)
 	x.Add([]arrow.Array{schema.WrapValues(schema.Int, []int32{7, 0, -2}, nil)}, 3)
 	decimals := []decimal128.Num{decimal128.FromI64(-2), decimal128.New(1, 7), decimal128.FromI64(0), decimal128.FromI64(7)}
 	got := x.Find([]arrow.Array{schema.WrapValues(schema.Decimal(38, 0), decimals, []byte{0b1011})}, 4)
@@ -140,7 +140,7 @@ func TestADictionaryFollowsAReloadedIndex(t *testing.T) {
 	}
 	keys := []arrow.Array{schema.NewCoded(&schema.Dictionary{Values: texts("ab")}, []int32{0, 1})}
 	for table, want := range map[string][]int32{"ab": {0, 1}, "ca": {1, NoMatch}} {
-		x := NewIndex(MatchUnique, t)
+		x := NewIndex(MatchUnique, false, t)
 		x.Add([]arrow.Array{texts(table)}, 2)
 		if got := x.Find(keys, 2); !slices.Equal(got, want) {
 			t.Errorf("the table %q gives the matches %v", table, got)

@@ -1,0 +1,78 @@
+package jobfile
+
+import (
+	"context"
+	"slices"
+
+	"github.com/jobrun/jobrun/components"
+)
+
+// Holder is a transform with a table that can put rows off until its input has ended: because
+// the table is not complete yet, or is too large for memory. Until then it costs no turn, as a step would.
+type Holder interface {
+	// CanHold is asked after any CrossCheck. Unless it is true, the other methods are not called.
+	CanHold() bool
+	// PlanHolding is told whether rows may come before the table is complete, and whether the component's rejects are kept.
+	PlanHolding(early, keepsRejects bool)
+	// Hold is called before Apply, on all executors at once, and Apply only if it returns false. Tasks are numbered in source order.
+	Hold(task int64, batch components.Batch) (held bool, err error)
+	// Release is called once the input and the table have ended. Submit has work done on an executor, as a task of the
+	// component, and await waits until all tasks so far are settled. Unless last is set, the input will be read again.
+	Release(ctx context.Context, submit func(work components.Merge), await func(), last bool) error
+}
+
+// Holder returns nil unless the node may hold rows back.
+func (n *Node) Holder() Holder {
+	if holder, ok := n.Component.(Holder); ok && holder.CanHold() {
+		return holder
+	}
+	return nil
+}
+
+// settleLinks makes a peer link a table if the component that its settings have chosen receives one.
+func settleLinks(node *Node) {
+	_, receives := node.Component.(components.Receiver)
+	for _, edge := range node.Inputs {
+		if edge.Kind == Peer && receives {
+			edge.Kind = Table
+		}
+	}
+}
+
+// inputsBehind returns the sources that must be read before a node's last row is made, those behind its tables too.
+func (n *Node) inputsBehind() (sources []*Node) {
+	seen := map[*Node]bool{}
+	var search func(*Node)
+	search = func(at *Node) {
+		if seen[at] {
+			return
+		}
+		seen[at] = true
+		for _, edge := range at.Inputs {
+			if edge.Kind != Control {
+				search(edge.From)
+			}
+		}
+		if at.Role == Source {
+			sources = append(sources, at)
+		}
+	}
+	search(n)
+	return sources
+}
+
+// canPrecede reports whether a table can be read before any row that looks it up, given the orders that are settled.
+func canPrecede(table *Edge) bool {
+	needed := table.From.inputsBehind()
+	for i := 0; i < len(needed); i++ {
+		if slices.Contains(table.To.Sources, needed[i]) {
+			return false
+		}
+		for _, earlier := range needed[i].Tables {
+			for _, source := range earlier.From.inputsBehind() {
+				needed = appendNew(needed, source)
+			}
+		}
+	}
+	return true
+}
