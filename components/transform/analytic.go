@@ -43,7 +43,7 @@ type Analytic struct {
 	used, needed *schema.Used
 	// passed has the further input columns that go through the sort.
 	passed []int
-	dir    func() (string, error)
+	run    *components.Run
 }
 
 // analyticPace says when an analytic gives its rows.
@@ -248,7 +248,7 @@ func (a *Analytic) Partitioning() *distribute.Partitioning {
 
 // Open implements [components.Step].
 func (a *Analytic) Open(ctx context.Context, run *components.Run) error {
-	a.dir, a.passed = run.Dir, nil
+	a.run, a.passed = run, nil
 	for i, field := range a.input.Fields() {
 		if a.needed.Has(field.Name) && !slices.Contains(a.origins, i) {
 			a.passed = append(a.passed, i)
@@ -263,7 +263,7 @@ func (a *Analytic) newState() keyed.State {
 	}
 	analysis := a.analysis
 	analysis.Columns = slices.Concat(analysis.Columns, pick(a.input.Fields(), a.passed))
-	return keyed.NewAnalyzer(analysis, a.memory, a.dir)
+	return keyed.NewAnalyzer(analysis, a.run.Executors, a.memory, a.run.Dir)
 }
 
 // Stage implements [components.Step].

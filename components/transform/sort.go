@@ -2,6 +2,7 @@ package transform
 
 import (
 	"context"
+	"errors"
 	"math"
 	"slices"
 	"strings"
@@ -25,7 +26,9 @@ type Sort struct {
 	used    *schema.Used
 	// stored says that the rows may be in a snapshot, and come out in a run that reads other columns.
 	stored bool
-	dir    func() (string, error)
+	run    *components.Run
+	// sorted is nil until the input has ended.
+	sorted *keyed.Sorted[components.Batch]
 	// leading has the columns that start the key and can be decoded from it, and others the rest of those that are used.
 	leading, others []int
 }
@@ -51,7 +54,7 @@ func (s *Sort) Plan(p *components.Plan) {
 	if s.Limit == 0 {
 		s.Limit = math.MaxInt64
 	}
-	s.plan(p, func() *keyed.Sorter { return keyed.NewSorter(s.Limit, s.memory, s.dir) }, meaning)
+	s.plan(p, func() *keyed.Sorter { return keyed.NewSorter(s.Limit, s.memory, s.run.Dir) }, meaning)
 	p.Output(p.Input)
 }
 
@@ -103,7 +106,7 @@ func (s *Sort) Prune(used func(port string) *schema.Used) *schema.Used {
 
 // Open implements [components.Step].
 func (s *Sort) Open(ctx context.Context, run *components.Run) error {
-	s.dir, s.others = run.Dir, nil
+	s.run, s.others = run, nil
 	for i, field := range s.columns.Fields() {
 		if s.used.Has(field.Name) && !slices.Contains(s.leading, i) {
 			s.others = append(s.others, i)
@@ -117,26 +120,31 @@ func (s *Sort) Stage(batch components.Batch, out *components.Output) (components
 	batch, values := s.keys.evalOrReject(batch, out)
 	keys := keyed.EncodeKeys(values, batch.Len(), s.orders)
 	defer keys.Release()
-	block, count := s.state.Stage(keys, func(rows []int32) *keyed.Rows {
+	blocks, count := s.state.Stage(keys, func(rows []int32) *keyed.Rows {
 		record := batch.Record
 		if rows != nil {
 			record = schema.TakeRecord(record, rows, s.used)
 		}
 		return keyed.EncodeRows(pick(record.Columns(), s.others), int(record.NumRows()))
 	})
-	return func(*components.Output) error { return s.state.Add(block, count) }, nil
+	return func(*components.Output) error { return s.state.Add(blocks, count) }, nil
 }
 
 // Flush implements [components.Step].
 func (s *Sort) Flush(out *components.Output) (bool, error) {
-	keys, rows, err := s.state.Next()
-	if err != nil {
-		return false, err
+	if s.sorted == nil {
+		s.sorted = keyed.NewSorted(s.state, s.run.Executors, s.decode)
 	}
-	if len(rows) == 0 {
-		err, s.state = s.state.Close(), s.fresh()
-		return false, err
+	batch, ok, err := s.sorted.Next()
+	if !ok {
+		s.sorted = nil
+		return false, errors.Join(err, s.state.Close())
 	}
+	out.Emit(batch)
+	return true, nil
+}
+
+func (s *Sort) decode(keys, rows [][]byte) components.Batch {
 	fields := s.columns.Fields()
 	decoded := append(keyed.Decode(pick(fields, s.leading), keys), keyed.Decode(pick(fields, s.others), rows)...)
 	columns := make([]arrow.Array, len(fields))
@@ -148,8 +156,7 @@ func (s *Sort) Flush(out *components.Output) (bool, error) {
 			columns[i] = schema.Nulls(field.Type, len(rows))
 		}
 	}
-	out.Emit(newBatch(s.columns, columns, len(rows)))
-	return true, nil
+	return newBatch(s.columns, columns, len(rows))
 }
 
 func pick[T any](items []T, indexes []int) []T {

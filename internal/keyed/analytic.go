@@ -110,8 +110,9 @@ func (c WindowCall) arguments(columns []arrow.Array) (args Arguments) {
 // over them once, on a [tape]. Only Stage is safe for concurrent use.
 type Analyzer struct {
 	Analysis
-	memory *spill.Share
-	dir    func() (string, error)
+	workers int
+	memory  *spill.Share
+	dir     func() (string, error)
 	// orders has those of the partition's keys too.
 	orders []Order
 	sorter *Sorter
@@ -120,8 +121,8 @@ type Analyzer struct {
 }
 
 // NewAnalyzer returns an analyzer without rows. What does not fit in memory goes to files in dir.
-func NewAnalyzer(analysis Analysis, memory *spill.Share, dir func() (string, error)) *Analyzer {
-	a := &Analyzer{Analysis: analysis, memory: memory, dir: dir, sorter: NewSorter(math.MaxInt64, memory, dir)}
+func NewAnalyzer(analysis Analysis, workers int, memory *spill.Share, dir func() (string, error)) *Analyzer {
+	a := &Analyzer{Analysis: analysis, workers: workers, memory: memory, dir: dir, sorter: NewSorter(math.MaxInt64, memory, dir)}
 	a.orders = append(make([]Order, len(a.Partition)), a.Order...)
 	a.top = a.newLeaders()
 	return a
@@ -154,8 +155,8 @@ func (a *Analyzer) Stage(rows int, keys, columns []arrow.Array) (add func() erro
 		}
 	}
 	defer sortKeys.Release()
-	block, count := a.sorter.Stage(sortKeys, encode)
-	return func() error { return a.sorter.Add(block, count) }
+	blocks, count := a.sorter.Stage(sortKeys, encode)
+	return func() error { return a.sorter.Add(blocks, count) }
 }
 
 // Analyzed are rows with their results.
@@ -204,28 +205,54 @@ func (a *Analyzer) Close() error {
 	return err
 }
 
-// sheets returns a function that decodes the next sorted rows, and marks where partitions and ties start.
+// sheets returns a function that gives the next sorted rows.
 func (a *Analyzer) sheets() func() (*sheet, error) {
-	var previous, partition []byte
+	sorted := NewSorted(a.sorter, a.workers, a.decode)
+	var previous []byte
 	return func() (*sheet, error) {
-		keys, rows, err := a.sorter.Next()
-		if len(rows) == 0 {
+		s, ok, err := sorted.Next()
+		if !ok {
 			return nil, err
 		}
-		s := &sheet{starts: make([]int32, len(rows))}
-		for i, key := range keys {
-			switch {
-			case previous == nil || !bytes.HasPrefix(key, partition):
-				s.starts[i], partition = newPartition, key[:len(key)-len(skipValues(key, a.Partition))]
-			case !bytes.Equal(key, previous):
-				s.starts[i] = newPeers
-			}
-			previous = key
-			s.size += int64(len(rows[i]) + 8*len(a.Columns) + 4)
+		if previous != nil {
+			s.starts[0] = whatStarts(s.firstKey, previous, a.partitionOf(previous))
 		}
-		s.columns = Decode(a.Columns, rows)
+		previous = s.lastKey
 		return s, nil
 	}
+}
+
+// decode makes a sheet, and marks where partitions and peers start as if there were no rows before it.
+func (a *Analyzer) decode(keys, rows [][]byte) *sheet {
+	s := &sheet{starts: make([]int32, len(rows)), firstKey: bytes.Clone(keys[0]), lastKey: bytes.Clone(keys[len(keys)-1])}
+	var partition []byte
+	for i, key := range keys {
+		s.starts[i] = newPartition
+		if i > 0 {
+			s.starts[i] = whatStarts(key, keys[i-1], partition)
+		}
+		if s.starts[i] == newPartition {
+			partition = a.partitionOf(key)
+		}
+		s.size += int64(len(rows[i]) + 8*len(a.Columns) + 4)
+	}
+	s.columns = Decode(a.Columns, rows)
+	return s
+}
+
+func (a *Analyzer) partitionOf(key []byte) []byte {
+	return key[:len(key)-len(skipValues(key, a.Partition))]
+}
+
+// whatStarts compares a key with the one before it, which is in the given partition.
+func whatStarts(key, previous, partition []byte) int32 {
+	switch {
+	case !bytes.HasPrefix(key, partition):
+		return newPartition
+	case !bytes.Equal(key, previous):
+		return newPeers
+	}
+	return 0
 }
 
 // skipValues returns what follows the first values of an encoded row.

@@ -22,6 +22,8 @@ type sheet struct {
 	columns    []arrow.Array
 	starts     []int32
 	size       int64
+	// These tell what starts at the first row of this sheet and of the next.
+	firstKey, lastKey []byte
 }
 
 // tape numbers sorted rows, and lets cursors read them in any order. It pulls a sheet when a cursor

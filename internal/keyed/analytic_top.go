@@ -160,7 +160,7 @@ func (a *Analyzer) sortLeaders() error {
 		for _, item := range chunk {
 			block = spill.AppendEntry(block, l.keys.get(item), l.rows.get(item))
 		}
-		if err := a.sorter.Add(block, len(chunk)); err != nil {
+		if err := a.sorter.Add([][]byte{block}, len(chunk)); err != nil {
 			return err
 		}
 	}

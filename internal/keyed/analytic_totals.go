@@ -16,7 +16,7 @@ type framedTotal struct {
 	// slots numbers the totals. The first batchRows are those of the front sheet's rows.
 	slots      numbers
 	back       int32
-	head, tail deriving[staged]
+	head, tail deriving[*staged]
 
 	start, pivot, end int64
 	frontFirst        int64
@@ -37,8 +37,8 @@ func newFramedTotal(call WindowCall, framer framer, t *tape) *framedTotal {
 	f := &framedTotal{framer: framer, whole: call.Frame.Whole(), totals: newTotals([]Call{call.Call}), start: -1}
 	f.total, f.slots.next = f.totals.calls[0], batchRows
 	f.back = f.take()
-	f.head = deriving[staged]{cursor: cursor{tape: t}, derive: func(columns []arrow.Array, _ int) staged {
-		return stageCall(f.total, call.arguments(columns))
+	f.head = deriving[*staged]{cursor: cursor{tape: t}, derive: func(columns []arrow.Array, _ int) *staged {
+		return new(stageCall(f.total, call.arguments(columns)))
 	}}
 	f.tail = f.head
 	return f
@@ -46,7 +46,9 @@ func newFramedTotal(call WindowCall, framer framer, t *tape) *framedTotal {
 
 func (f *framedTotal) take() int32 {
 	slot := f.slots.take()
-	f.totals.grow(f.slots.next)
+	if slot == f.slots.next-1 {
+		f.totals.grow(f.slots.next)
+	}
 	return slot
 }
 
@@ -63,9 +65,8 @@ func (f *framedTotal) evaluate(s *stretch) outcome {
 	f.last.index = resize(f.last.index, len(starts))
 	// The last result stays, since the next rows may have the same frame.
 	if n := len(f.results) - 1; n > 0 {
-		for _, slot := range f.results[:n] {
-			f.give(slot)
-		}
+		f.totals.clear(f.results[:n]...)
+		f.slots.free = append(f.slots.free, f.results[:n]...)
 		f.results, f.last.values = append(f.results[:0], f.results[n]), nil
 	}
 	for i, start := range starts {
@@ -134,7 +135,7 @@ func (f *framedTotal) add(slot int32, start, end int64) {
 	}
 }
 
-func (f *framedTotal) addRows(call staged, place int, row int64) {
+func (f *framedTotal) addRows(call *staged, place int, row int64) {
 	if call.skip != nil {
 		without(f.ids, call.skip[place:], &f.ids)
 	}

@@ -285,7 +285,7 @@ func (s *Sorter) load(d *decoder) {
 		for rest := block; len(rest) > 0; count++ {
 			_, _, rest = spill.SplitEntry(rest)
 		}
-		if err := s.Add(block, count); err != nil {
+		if err := s.Add([][]byte{block}, count); err != nil {
 			d.data, d.err = nil, err
 		}
 	}

@@ -77,15 +77,19 @@ type Runs struct {
 	heldEntries, heldBytes int64
 }
 
-// Add takes over a block of so many entries.
-func (r *Runs) Add(block []byte, entries int) error {
+// Add takes over a run of so many entries.
+func (r *Runs) Add(blocks [][]byte, entries int) error {
 	if entries == 0 {
 		return nil
 	}
+	const sliceHeader = 24
 	const overhead = 256 // of a run and its place in a merge, which counts when runs are tiny
-	r.held = append(r.held, run{blocks: [][]byte{block}})
+	r.held = append(r.held, run{blocks: blocks})
 	r.heldEntries += int64(entries)
-	r.heldBytes += int64(cap(block)) + overhead
+	r.heldBytes += overhead
+	for _, block := range blocks {
+		r.heldBytes += int64(len(block)) + sliceHeader
+	}
 	// Trimming copies the entries, so it needs room for them twice.
 	if r.heldEntries/2 >= r.Limit && r.heldBytes <= r.Memory.Room()/2 {
 		r.trim()
@@ -137,9 +141,6 @@ func (r *Runs) write(runs []run, level int) error {
 	frames.Frame(nil)
 	return errors.Join(m.Err, frames.Flush())
 }
-
-// Merge returns the entries in order. Nothing may be added afterwards.
-func (r *Runs) Merge() *Merger { return newMerger(slices.Concat(r.files, r.held), r.Limit) }
 
 // EachBlock gives the blocks as they lie. Adding them to new Runs in that order changes no result.
 func (r *Runs) EachBlock(use func(block []byte)) error {

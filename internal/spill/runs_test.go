@@ -33,20 +33,32 @@ func TestRunsAgreeWithAStableSort(t *testing.T) {
 				added[i].row = []byte(strconv.Itoa(r.Int()))
 				block = AppendEntry(block, added[i].key, added[i].row)
 			}
-			must.Succeed(t, runs.Add(block, len(added)))
+			must.Succeed(t, runs.Add([][]byte{block}, len(added)))
 		}
 		slices.SortStableFunc(want, byKey)
-		m := runs.Merge()
-		for i, wanted := range want[:min(int64(len(want)), c.limit)] {
-			if !m.More() {
-				t.Fatalf("%v: the entries end at %d; error %v", c, i, m.Err)
+		var got []entry
+		for ranger := runs.Ranges(); int64(len(got)) < min(int64(len(want)), c.limit); {
+			blocks, sorted := ranger.Next(1 + r.IntN(20_000))
+			if blocks == nil {
+				t.Fatalf("%v: the entries end at %d; error %v", c, len(got), ranger.Err)
 			}
-			if key, row := m.Next(); !bytes.Equal(key, wanted.key) || !bytes.Equal(row, wanted.row) {
-				t.Fatalf("%v: entry %d is out of order", c, i)
+			first := len(got)
+			for rest := slices.Concat(blocks...); len(rest) > 0; {
+				var e entry
+				e.key, e.row, rest = SplitEntry(rest)
+				got = append(got, e)
+			}
+			if !sorted {
+				slices.SortStableFunc(got[first:], byKey)
 			}
 		}
-		if m.More() {
+		if len(got) > len(want) {
 			t.Errorf("%v: there are too many entries", c)
+		}
+		for i, wanted := range want[:min(int64(len(want)), c.limit)] {
+			if !bytes.Equal(got[i].key, wanted.key) || !bytes.Equal(got[i].row, wanted.row) {
+				t.Fatalf("%v: entry %d is out of order", c, i)
+			}
 		}
 		must.Succeed(t, runs.Close())
 	}
