@@ -46,7 +46,7 @@ func (a *app) sparkCommand() *cobra.Command {
 	cmd.Use, cmd.Short = "spark JOB [flags] [-- SPARK-SUBMIT ARGS]", "Run a job that ends on Apache Spark"
 	cmd.Example = `  jobrun spark nightly.yaml --set day=2027-01-31 -- --master spark://head:7077
   jobrun spark --module > jobrun_spark.py`
-	cmd.Flags().StringVar(&settings.Staging, "staging", "", "a `FOLDER` that every worker sees, for the run's private files (default: the job file's)")
+	cmd.Flags().StringVar(&settings.Staging, "staging", "", "a `FOLDER` that every worker sees, or s3://BUCKET/FOLDER, for the run's private files (default: the job file's)")
 	cmd.Flags().StringVar(&taskSize, "task-size", "128MiB", "the `SIZE` of the input that one task reads")
 	cmd.Flags().IntVar(&settings.Partitions, "partitions", 0, "how many tasks share each aggregate, dedupe or sort (default: as many as read the input, up to 1000)")
 	cmd.Flags().BoolVar(&module, "module", false, "print the Python module that runs jobs from a PySpark program")

@@ -93,6 +93,8 @@ type FormatTraits struct {
 	Quote, Escape byte
 	// CheckAppend, if set, refuses by its first line a file to which rows cannot be added.
 	CheckAppend func(firstLine string) error
+	// MostRows, unless zero, is the most that one file holds.
+	MostRows int
 	// Unfit, if set, returns the rows that a FileWriter must not be given.
 	Unfit func(arrow.Record) []schema.RowError
 	// CombineSheets, if set, makes the files of several outputs the named sheets of one.

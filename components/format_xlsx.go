@@ -29,6 +29,7 @@ var xlsxFormat = formatEntry{
 	},
 	adjust: func(f Format, traits FormatTraits) FormatTraits {
 		traits.Positional = f.Header.Positional()
+		traits.MostRows = xlsx.Capacity(f.Header != csv.NoHeader)
 		return traits
 	},
 	reader: func(f *Format, _ *Plan) (formatReader, error) {

@@ -57,6 +57,10 @@ var crashSources = []crashSource{
 	},
 	{name: "jms", stream: true, settings: jmsSettings, feed: (*rig).feedQueue, consumed: (*rig).queueIsRead},
 	{name: "openwire", stream: true, settings: jmsSettings, feed: (*rig).feedQueue, consumed: (*rig).queueIsRead},
+	{name: "s3_watch", exact: true, stream: true, settings: farWatches, feed: (*rig).feedFar, consumed: (*rig).farIsRead},
+	{name: "s3_move_to", exact: true, settings: farEnds, feed: (*rig).feedFar},
+	{name: "sftp_watch", exact: true, stream: true, settings: farWatches, feed: (*rig).feedFar, consumed: (*rig).farIsRead},
+	{name: "sftp_move_to", exact: true, settings: farEnds, feed: (*rig).feedFar},
 }
 
 const jmsSettings = `type: jms_input, connection: mq, queue: RIG.in`
@@ -115,6 +119,7 @@ type rig struct {
 	maria   *testserver.MySQL
 	mq      *testserver.ActiveMQ // nil unless the source is jms or openwire
 	ftl     *eftl.StandIn        // nil unless the source is eftl
+	far     *fileServer          // nil unless the source is on S3 or SFTP
 	proxies []*componenttest.Proxy
 }
 
@@ -162,6 +167,7 @@ func (s *crashServers) newRig(t *testing.T, source crashSource, keyed bool) *rig
 	if r.mq != nil {
 		job += "  plain_queue: {type: jms_output, from: plain, connection: mq, queue: RIG.out}\n"
 	}
+	job = r.useFileServer(job)
 	r.write("job.yaml", strings.ReplaceAll(job, "RIG", r.name))
 	return r
 }
@@ -290,6 +296,9 @@ func (r *rig) outputs() map[string][]string {
 	}
 	if len(r.sides) == 1 {
 		r.readDatabases(all)
+	}
+	if r.far != nil {
+		r.readFileServer(all)
 	}
 	if r.mq != nil {
 		all["plain queue"] = r.mq.Client().Drain(r.t, r.name+".out")

@@ -72,6 +72,8 @@ func eachJob(t *testing.T, chosen func(name string) bool, test func(*trial)) {
 
 func TestCrashesChangeNoOutput(t *testing.T) {
 	longOnly := []string{"only_new-keyed", "work_queue-keyed", "jms-stateless"} // they differ little from their neighbours
+	longOnly = append(longOnly, "s3_watch-keyed", "s3_move_to-stateless", "s3_move_to-keyed")
+	longOnly = append(longOnly, "sftp_watch-stateless", "sftp_watch-keyed", "sftp_move_to-keyed")
 	eachJob(t, func(name string) bool { return longForm() || !slices.Contains(longOnly, name) }, func(c *trial) {
 		kills := []func(){c.killAtWork, c.killInRecovery, c.killInPublishing}
 		outages := []func(){c.cutMidFrame, c.stall, c.restartServer}

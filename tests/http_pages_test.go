@@ -1,6 +1,7 @@
 package tests
 
 import (
+	"cmp"
 	"fmt"
 	"net/http"
 	"strings"
@@ -92,4 +93,26 @@ func TestRowsWithTheSameCRCAreToldApart(t *testing.T) {
 		w.readHTTP("url: "+url, "schema: {version: long, name: string}, incremental: version").expect(0)
 	}
 	expectText(t, w.read("out.csv"), names...)
+}
+
+func TestAListThatChangesBetweenCountedPagesFailsTheRun(t *testing.T) {
+	for _, c := range []struct{ first, second, settings, fault string }{
+		{`[{"id":1},{"id":2}]`, `[{"id":2},{"id":3}]`, "", "repeats a record"},
+		{`[{"id":1},{"id":2}],"meta":{"total":5}`, `[{"id":4},{"id":5}],"meta":{"total":4}`, "", "shrunk from 5 to 4"},
+		{`[{"id":1},{"id":2}],"total":3`, `[],"total":2`, "", "shrunk from 3 to 2"},
+		{`[{"id":1},{"id":2}]`, `[{"id":2},{"id":3}]`, ", on_change: ignore", ""},
+		{`[{"id":1},{"id":1}]`, `[{"id":1}]`, "", ""},
+		{`[{"id":1},{"id":2}],"total":3`, `[{"id":3},{"id":4}],"total":4`, "", ""},
+		{`[{"id":1},{"id":2}],"total":2`, `[{"id":3}],"total":1`, "", ""},
+	} {
+		url := serve(t, func(w http.ResponseWriter, r *http.Request) {
+			fmt.Fprintf(w, `{"data":%s}`, cmp.Or(map[string]string{"0": c.first, "2": c.second}[r.FormValue("skip")], `[],"total":0`))
+		})
+		got := newWorkspace(t).readHTTP("url: "+url, "schema: {id: long}, format: {type: json, envelope: data}, pages: {offset: skip"+c.settings+"}")
+		if c.fault == "" {
+			got.expect(0)
+		} else {
+			got.expect(1, c.fault)
+		}
+	}
 }

@@ -30,17 +30,31 @@ import (
 type fileServer struct {
 	proxy            *componenttest.Proxy
 	connection, root string
-	put              func(name, content string)
+	// address is the server's own, and connectionAt gives the settings for another proxy.
+	address      string
+	connectionAt func(t *testing.T, address string) string
+	put          func(name, content string)
+	remove       func(folder string)
 	// files has the content of those below a folder, unfinished ones too.
 	files func(folder string) map[string]string
 	// home is the local folder behind an SFTP server.
 	home string
 }
 
+var fileServers = map[string]func(*testing.T) *fileServer{"s3": startS3, "sftp": startSFTP}
+
 func startS3(t *testing.T) *fileServer {
 	store := testserver.StartMinIO(t)
-	s := &fileServer{proxy: componenttest.NewProxy(t, store.Address), root: "s3://lake"}
-	s.connection = fmt.Sprintf(`type: s3, url: "http://%s", username: %s, password: %s`, s.proxy.Addr(), testserver.MinIOKey, testserver.MinIOSecret)
+	s := &fileServer{proxy: componenttest.NewProxy(t, store.Address), root: "s3://lake", address: store.Address}
+	s.connectionAt = func(_ *testing.T, address string) string {
+		return fmt.Sprintf(`type: s3, url: "http://%s", username: %s, password: %s`, address, testserver.MinIOKey, testserver.MinIOSecret)
+	}
+	s.connection = s.connectionAt(t, s.proxy.Addr())
+	s.remove = func(folder string) {
+		for _, name := range s.names(folder) {
+			must.Succeed(t, store.RemoveObject(t.Context(), "lake", name, minio.RemoveObjectOptions{}))
+		}
+	}
 	s.put = func(name, content string) {
 		must.Get(store.Client.PutObject(t.Context(), "lake", name, strings.NewReader(content), int64(len(content)), minio.PutObjectOptions{}))
 	}
@@ -48,7 +62,9 @@ func startS3(t *testing.T) *fileServer {
 		files := map[string]string{}
 		for object := range store.ListObjectsIter(t.Context(), "lake", minio.ListObjectsOptions{Prefix: folder + "/", Recursive: true}) {
 			body := must.Get(store.Client.GetObject(t.Context(), "lake", object.Key, minio.GetObjectOptions{}))
-			files[object.Key] = string(must.Get(io.ReadAll(body)))
+			if content, err := io.ReadAll(body); minio.ToErrorResponse(err).Code != minio.NoSuchKey { // it may have been moved meanwhile
+				files[object.Key] = string(must.Get(content, err))
+			}
 		}
 		for _, upload := range must.Get(store.ListMultipartUploads(t.Context(), "lake", "", "", "", "", 1000)).Uploads {
 			parts, _ := store.ListObjectParts(t.Context(), "lake", upload.Key, upload.UploadID, 0, 1) // it may have ended meanwhile
@@ -64,10 +80,15 @@ func startS3(t *testing.T) *fileServer {
 func startSFTP(t *testing.T) *fileServer {
 	server := testserver.StartSSH(t)
 	s := &fileServer{proxy: componenttest.NewProxy(t, server.Address), root: "sftp://127.0.0.1/~", home: server.Home}
-	known := newWorkspace(t)
-	known.write("known_hosts", strings.Replace("["+s.proxy.Addr(), ":", "]:", 1)+" "+server.HostKey)
-	s.connection = fmt.Sprintf(`type: sftp, url: "sftp://%s", username: %s, key: %s, known_hosts: %s`,
-		s.proxy.Addr(), server.User, server.Key, known.path("known_hosts"))
+	s.address = server.Address
+	s.connectionAt = func(t *testing.T, address string) string {
+		known := newWorkspace(t)
+		known.write("known_hosts", strings.Replace("["+address, ":", "]:", 1)+" "+server.HostKey)
+		return fmt.Sprintf(`type: sftp, url: "sftp://%s", username: %s, key: %s, known_hosts: %s`,
+			address, server.User, server.Key, known.path("known_hosts"))
+	}
+	s.connection = s.connectionAt(t, s.proxy.Addr())
+	s.remove = func(folder string) { must.Succeed(t, os.RemoveAll(filepath.Join(server.Home, folder))) }
 	s.put = func(name, content string) {
 		path, yesterday := filepath.Join(server.Home, name), time.Now().AddDate(0, 0, -1)
 		must.Succeed(t, os.MkdirAll(filepath.Dir(path), 0o700))
@@ -111,7 +132,7 @@ func (s *fileServer) rows(folder string) (rows string) {
 
 func TestFilesOnServers(t *testing.T) {
 	t.Parallel()
-	for kind, start := range map[string]func(*testing.T) *fileServer{"s3": startS3, "sftp": startSFTP} {
+	for kind, start := range fileServers {
 		t.Run(kind, func(t *testing.T) {
 			t.Parallel()
 			s := start(t)
@@ -122,6 +143,8 @@ func TestFilesOnServers(t *testing.T) {
 			t.Run("watch", s.testWatch)
 			t.Run("reserved names", s.testReservedNames)
 			t.Run("waiting files", s.testWaitingFiles)
+			t.Run("pool", s.testPool)
+			t.Run("unusable move_to", s.testUnusableMoveTo)
 			if kind == "sftp" {
 				t.Run("folders and links", s.testFoldersAndLinks)
 				t.Run("paused upload", s.testPausedUpload)
@@ -139,7 +162,7 @@ func (s *fileServer) testGlobsAndPartitions(t *testing.T) {
 	if got := s.names("lake"); !slices.Equal(got, []string{"lake/odd=0/rows.parquet", "lake/odd=1/rows.parquet"}) {
 		t.Fatalf("got the files %q", got)
 	}
-	job := s.job(w, `path: "@/lake/*/*.parquet", metadata: {file: file}`, `path: "@/back/all.csv", if_exists: fail`)
+	job := s.job(w, `path: "@/lake/*/*.parquet", metadata: {file: file}, settle: 0s`, `path: "@/back/all.csv", if_exists: fail`)
 	w.run(job).expect(0)
 	want := strings.ReplaceAll("id,odd,file\n2,0,@0/rows.parquet\n1,1,@1/rows.parquet\n3,1,@1/rows.parquet\n", "@", s.root+"/lake/odd=")
 	if got := s.files("back")["back/all.csv"]; got != want {
@@ -262,16 +285,45 @@ func (s *fileServer) testFoldersAndLinks(t *testing.T) {
 func (s *fileServer) testPausedUpload(t *testing.T) {
 	w, file := newWorkspace(t), must.Get(os.Create(filepath.Join(s.home, "paused.csv")))
 	defer file.Close()
-	must.Get(file.WriteString("id\n1\n2"))
-	run := w.start(s.job(w, `path: "@/paused.csv", schema: {id: string}`, `path: "@/cut/a.csv"`))
-	for {
-		select {
-		case <-run.done:
-			run.wait().expect(1, "it changed while it was being read")
-			return
-		case <-time.After(time.Second):
-			must.Get(file.WriteString("0"))
-		}
+	must.Get(file.WriteString("id\n1\n"))
+	before := s.proxy.Accepted()
+	run := w.start(s.job(w, `path: "@/paused.csv", schema: {id: long}`, `path: "@/whole/a.csv"`))
+	must.Await(t, "the login", func() bool { return s.proxy.Accepted() > before })
+	select {
+	case <-run.done:
+	case <-time.After(time.Second): // the sender's pause
+	}
+	must.Get(file.WriteString("2\n"))
+	run.wait().expect(0)
+	expectText(t, s.rows("whole"), "1\n2\n")
+}
+
+func (s *fileServer) testPool(t *testing.T) {
+	w, want := newWorkspace(t), numbered("%d", 300_000)
+	s.put("pooled/a.csv", "id\n"+want)
+	for id := range 20 {
+		want += fmt.Sprintln(id)
+		s.put(fmt.Sprintf("pooled/b%02d.csv", id), fmt.Sprintf("id\n%d\n", id))
+	}
+	narrow, before := *s, s.proxy.Accepted()
+	narrow.connection += ", pool: {max_total: 1}"
+	w.run(narrow.job(w, `path: "@/pooled", only_new: true, schema: {id: long}`, `path: "@/narrow/{{part}}.csv"`), "--report", "r.json").expect(0)
+	pool := w.report("r.json").Connections["far"]
+	if accepted := s.proxy.Accepted() - before; s.rows("narrow") != want || accepted != 1 || pool.Opened != 1 {
+		t.Errorf("got %d bytes over %d connections, and %+v", len(s.rows("narrow")), accepted, pool)
+	}
+}
+
+func (s *fileServer) testUnusableMoveTo(t *testing.T) {
+	w, moveTo := newWorkspace(t), "@/stuck/a.csv/done"
+	if s.home == "" {
+		moveTo = "s3://no-such-bucket/done"
+	}
+	s.put("stuck/a.csv", "id\n1\n")
+	w.run(s.job(w, `path: "@/stuck/*.csv", schema: {id: long}, move_to: "`+moveTo+`"`, `path: "@/unmoved/{{part}}.csv"`)).
+		expect(1, "move_to needs to move files")
+	if got := s.names("unmoved"); len(got) > 0 {
+		t.Errorf("the run published %q", got)
 	}
 }
 

@@ -86,3 +86,20 @@ func TestADamagedOrSwollenZipFailsTheRun(t *testing.T) {
 		w.through("path: a.zip, schema: {id: long}", "").expect(1, message)
 	}
 }
+
+func TestAZipOfParquetFilesNeedsNoSchema(t *testing.T) {
+	w := newWorkspace(t)
+	w.run(w.write("make.yaml", `components:
+  first: {type: generate, rows: 1, columns: {id: n}}
+  second: {type: generate, rows: 1, columns: {id: n + 1, name: "'b'"}}
+  a: {type: file_output, from: first, path: a.parquet}
+  b: {type: file_output, from: second, path: b.parquet}`)).expect(0)
+	w.write("in.zip", zipOf(t, "a.parquet", w.read("a.parquet"), "b.parquet", w.read("b.parquet")))
+	job := w.write("job.yaml", `components:
+  in: {type: file_input, path: in.zip}
+  out: {type: file_output, from: in, path: out.csv}`)
+	w.run(job).expect(0)
+	expectText(t, w.read("out.csv"), "id,name\n0,\n1,b\n")
+	w.write("in.zip", zipOf(t, "a.parquet", w.read("a.parquet"), "b.csv", "id\n1\n"))
+	w.run(job).expect(2, "schema is required")
+}

@@ -18,13 +18,15 @@ import (
 	"github.com/jobrun/jobrun/components"
 	"github.com/jobrun/jobrun/components/file"
 	"github.com/jobrun/jobrun/components/postgres"
+	"github.com/jobrun/jobrun/components/s3"
 	"github.com/jobrun/jobrun/components/transform"
 	"github.com/jobrun/jobrun/executor"
+	"github.com/jobrun/jobrun/internal/must"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
-var types = slices.Concat(file.Types(), postgres.Types(), transform.Types())
+var types = slices.Concat(file.Types(), postgres.Types(), s3.Types(), transform.Types())
 
 // standIn schedules tasks in this process. Like Spark, it delivers pieces in any order.
 type standIn struct {
@@ -40,6 +42,9 @@ func (s *standIn) run(ctx context.Context, _ *components.Run, app Application) e
 	for _, tasks := range app.Rounds {
 		for range tasks {
 			var in, out bytes.Buffer
+			if isBucket(app.Staging) {
+				_ = writeFrame(&in, 0, must.Get(os.ReadFile(filepath.Join(app.Folder, manifestFile))))
+			}
 			inbox := inboxes[task]
 			random.Shuffle(len(inbox), func(i, j int) { inbox[i], inbox[j] = inbox[j], inbox[i] })
 			options := executor.Options{Types: types, Executors: 1 + task%2}
@@ -80,6 +85,7 @@ type bed struct {
 	dir string
 	standIn
 	taskSize int64
+	staging  string
 }
 
 func newBed(t *testing.T, files map[string]string) *bed {
@@ -109,7 +115,7 @@ func (b *bed) options() executor.Options {
 }
 
 func (b *bed) load() (*executor.Job, error) {
-	return Load(b.path("job.yaml"), b.options(), Settings{TaskSize: b.taskSize, Partitions: 3, Scheduler: b.run})
+	return Load(b.path("job.yaml"), b.options(), Settings{Staging: b.staging, TaskSize: b.taskSize, Partitions: 3, Scheduler: b.run})
 }
 
 // result is what a run left.

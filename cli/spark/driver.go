@@ -4,15 +4,16 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
 	"log/slog"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
 
 	"github.com/zeebo/xxh3"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/jobrun/jobrun/components"
 	"github.com/jobrun/jobrun/components/distribute"
@@ -21,7 +22,7 @@ import (
 
 // Settings say how a job is spread over Spark.
 type Settings struct {
-	// Staging is a folder that every worker sees. The default is the job file's.
+	// Staging is a folder that every worker sees, or one in a bucket. The default is the job file's.
 	Staging string
 	// TaskSize is about how many bytes of input one task reads.
 	TaskSize int64
@@ -36,7 +37,8 @@ type Scheduler func(ctx context.Context, run *components.Run, app Application) e
 
 // Application is a staged run.
 type Application struct {
-	Job, Staging string
+	// Staging is what each task is given. Folder has the manifest, and is the same unless that is a bucket.
+	Job, Staging, Folder string
 	// Rounds has the number of tasks in each round. Tasks are numbered through all rounds.
 	Rounds []int
 }
@@ -58,8 +60,9 @@ type driver struct {
 	log      *slog.Logger
 
 	// parent holds the staging folder, and those that crashed runs of the job have left.
-	parent   string
-	staging  staging
+	parent, staging staging
+	// address is how tasks name the staging folder.
+	address  string
 	outcomes []*outcome // by task; nil until it is done
 }
 
@@ -80,9 +83,13 @@ func Load(path string, options executor.Options, settings Settings) (*executor.J
 	if d.Staging == "" {
 		d.Staging = d.graph.Sources[0].Plan.Job.Dir
 	}
-	d.Staging, err = filepath.Abs(d.Staging)
+	if isBucket(d.Staging) {
+		_, err = openBucket(d.graph, d.Staging)
+	} else {
+		d.Staging, err = filepath.Abs(d.Staging)
+	}
 	if err != nil {
-		return nil, err
+		return nil, fmt.Errorf("--staging: %w", err)
 	}
 	for _, s := range d.stages {
 		if divider, ok := s.root.Component.(distribute.Divider); ok {
@@ -93,6 +100,7 @@ func Load(path string, options executor.Options, settings Settings) (*executor.J
 	d.feeds = own.feeds
 	for s, divider := range d.dividers {
 		own.nodes[s.root].Component = &dividedFeed{d.feeds[s.root.Name], divider.(components.Source)}
+		own.nodes[s.root].Connection = s.root.Connection
 	}
 	return job.Derive(own.Graph, d), nil
 }
@@ -105,12 +113,16 @@ func (d *driver) Work(ctx context.Context, run *components.Run, count func(map[s
 		return err
 	}
 	if len(rounds) > 0 {
-		run.Log.Info("submitting to Spark", "tasks", rounds, "staging", d.staging)
-		if err := d.follow(ctx, run, rounds, count); err != nil {
-			return err
-		}
+		run.Log.Info("submitting to Spark", "tasks", rounds, "staging", d.address)
+		err = d.follow(ctx, run, rounds, count)
 	}
-	if err := d.rejoin(); err != nil {
+	if err == nil {
+		err = d.rejoin()
+	}
+	if err != nil {
+		return errors.Join(err, d.adoptUploads(d.staging, "", nil))
+	}
+	if err := d.adoptUploads(d.staging, "", d.outcomes); err != nil {
 		return err
 	}
 	pieces, err := d.staging.pieces(d.channelsTo(d.onDriver))
@@ -118,16 +130,55 @@ func (d *driver) Work(ctx context.Context, run *components.Run, count func(map[s
 	return err
 }
 
-// stage divides the input, and fills the staging folder.
-func (d *driver) stage(ctx context.Context, run *components.Run) (rounds []int, err error) {
+// makeStaging also removes what crashed runs have left, and has the outputs discard their uploads.
+func (d *driver) makeStaging(run *components.Run) error {
 	own, err := run.Dir() // which, unlike its name, tells the job from others that may be running
 	if err != nil {
-		return nil, err
+		return err
 	}
 	host, _ := os.Hostname()
-	d.parent = filepath.Join(d.Staging, fmt.Sprintf(".jobrun-spark-%x", xxh3.HashString(host+own)))
-	d.staging = staging(filepath.Join(d.parent, run.ID))
-	if err := errors.Join(os.RemoveAll(d.parent), os.MkdirAll(string(d.staging), 0o700)); err != nil {
+	name := fmt.Sprintf(".jobrun-spark-%x", xxh3.HashString(host+own))
+	if isBucket(d.Staging) {
+		d.address = strings.TrimSuffix(d.Staging, "/") + "/" + name
+		files, err := openBucket(d.graph, d.address)
+		if err != nil {
+			return err
+		}
+		d.parent = staging{filepath.Join(own, name), &bucket{Bucket: files}}
+		d.staging = staging{d.parent.path(run.ID), &bucket{files, run.ID}}
+	} else {
+		d.parent = staging{dir: filepath.Join(d.Staging, name)}
+		d.staging = staging{dir: d.parent.path(run.ID)}
+		d.address = d.staging.dir
+	}
+	if err := d.adoptUploads(d.parent, "*/", nil); err != nil {
+		return err
+	}
+	return errors.Join(d.clear(), os.MkdirAll(d.staging.dir, 0o700))
+}
+
+func (d *driver) clear() error {
+	err := os.RemoveAll(d.parent.dir)
+	if d.parent.bucket != nil {
+		return errors.Join(err, d.parent.bucket.Clear())
+	}
+	return err
+}
+
+// inParallel hides the time that each request to a bucket takes.
+func inParallel(n int, do func(i int) error) error {
+	const atOnce = 16
+	group, failed := errgroup.WithContext(context.Background())
+	group.SetLimit(atOnce)
+	for i := 0; i < n && failed.Err() == nil; i++ {
+		group.Go(func() error { return do(i) })
+	}
+	return group.Wait()
+}
+
+// stage divides the input, and fills the staging folder.
+func (d *driver) stage(ctx context.Context, run *components.Run) (rounds []int, err error) {
+	if err := d.makeStaging(run); err != nil {
 		return nil, fmt.Errorf("cannot make the staging folder: %w; name a folder that every worker sees with --staging", err)
 	}
 	m := manifest{Bundle: d.bundle, RunID: run.ID, Tasks: map[string]int{}}
@@ -156,10 +207,9 @@ func (d *driver) stage(ctx context.Context, run *components.Run) (rounds []int, 
 	rounds = d.number(m.Tasks)
 	for _, s := range d.stages {
 		d.outcomes = append(d.outcomes, make([]*outcome, s.tasks)...)
-		for i, share := range shares[s] {
-			if err := os.WriteFile(d.staging.share(s.first+i), share, 0o600); err != nil {
-				return nil, err
-			}
+		err := inParallel(len(shares[s]), func(i int) error { return d.staging.write(numbered(sharePrefix, s.first+i), shares[s][i]) })
+		if err != nil {
+			return nil, err
 		}
 	}
 	return rounds, writeValue(d.staging.path(manifestFile), m)
@@ -170,7 +220,7 @@ func (d *driver) follow(ctx context.Context, run *components.Run, rounds []int, 
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	ended := make(chan error, 1)
-	go func() { ended <- d.Scheduler(ctx, run, Application{d.graph.Name, string(d.staging), rounds}) }()
+	go func() { ended <- d.Scheduler(ctx, run, Application{d.graph.Name, d.address, d.staging.dir, rounds}) }()
 	for {
 		select {
 		case <-time.After(countEvery):
@@ -188,41 +238,53 @@ func (d *driver) follow(ctx context.Context, run *components.Run, rounds []int, 
 	}
 }
 
+// staged returns the tasks that have a file with the prefix and no outcome yet, in order.
+func (d *driver) staged(prefix string) (tasks []int, err error) {
+	names, err := d.staging.names(prefix + "*")
+	for _, name := range names {
+		task, err := strconv.Atoi(strings.TrimPrefix(name, prefix))
+		if err == nil && task < len(d.outcomes) && d.outcomes[task] == nil {
+			tasks = append(tasks, task)
+		}
+	}
+	slices.Sort(tasks)
+	return tasks, err
+}
+
 func (d *driver) collect(count func(map[string]executor.ComponentReport) error) error {
-	entries, err := os.ReadDir(string(d.staging))
+	tasks, err := d.staged(donePrefix)
 	if err != nil {
 		return err
 	}
-	for _, entry := range entries {
-		number, done := strings.CutPrefix(entry.Name(), donePrefix)
-		task, err := strconv.Atoi(number)
-		if !done || err != nil || task >= len(d.outcomes) || d.outcomes[task] != nil {
-			continue
-		}
-		d.outcomes[task] = new(outcome)
-		if err := readValue(filepath.Join(d.staging.done(task), outcomeFile), d.outcomes[task]); err != nil {
+	err = inParallel(len(tasks), func(i int) error {
+		dir, err := d.staging.done(tasks[i])
+		if err != nil {
 			return err
 		}
-		if err := count(d.outcomes[task].Counts); err != nil {
-			return err
-		}
+		return readValue(filepath.Join(dir, outcomeFile), &d.outcomes[tasks[i]])
+	})
+	for i := 0; i < len(tasks) && err == nil; i++ {
+		err = count(d.outcomes[tasks[i]].Counts)
 	}
-	return nil
+	return err
 }
 
 // explain prefers the fault of the first task that failed to what Spark says of it.
 func (d *driver) explain(failure error, count func(map[string]executor.ComponentReport) error) error {
-	for task, done := range d.outcomes {
-		var failed outcome
-		if err := readValue(d.staging.failed(task), &failed); done != nil || errors.Is(err, fs.ErrNotExist) {
-			continue
-		} else if err != nil {
-			return errors.Join(failure, err)
-		}
-		_ = count(failed.Counts) // the run fails in any case
-		return errors.New(failed.Error)
+	tasks, err := d.staged(failedPrefix)
+	if len(tasks) == 0 {
+		return errors.Join(failure, err)
 	}
-	return failure
+	var failed outcome
+	encoded, err := d.staging.read(numbered(failedPrefix, tasks[0]))
+	if err == nil {
+		err = decode(encoded, &failed)
+	}
+	if err != nil {
+		return errors.Join(failure, err)
+	}
+	_ = count(failed.Counts) // the run fails in any case
+	return errors.New(failed.Error)
 }
 
 // rejoin checks that the tasks fit together, and tells the sources how they were read.
@@ -255,7 +317,10 @@ func (d *driver) rejoin() error {
 // Close implements [executor.Delegate]. A task that is being killed may still be adding
 // files, which must not fail a run whose output has been published.
 func (d *driver) Close(context.Context) error {
-	if err := os.RemoveAll(d.parent); err != nil {
+	if d.parent.bucket != nil {
+		defer d.parent.bucket.Close()
+	}
+	if err := d.clear(); err != nil {
 		d.log.Warn("the staging folder is left for the next run to remove", "error", err)
 	}
 	return nil

@@ -88,10 +88,14 @@ class _Worker:
             self.process.wait()
 
 
-def _run_task(staging: str, tasks: range, index: int, pieces: Iterable[_Frame]) -> Iterator[_Frame]:
+def _run_task(
+    staging: str, manifest: bytes, tasks: range, index: int, pieces: Iterable[_Frame]
+) -> Iterator[_Frame]:
     """Runs one task. A piece's tag is the task that gets it; those of later rounds pass by."""
     worker = _Worker("jobrun", "task", staging, str(tasks[index]))
     try:
+        if manifest:
+            worker.send(_ROWS, manifest)
         for task, piece in pieces:
             if task in tasks:
                 worker.send(task, piece)
@@ -105,17 +109,21 @@ def _run_task(staging: str, tasks: range, index: int, pieces: Iterable[_Frame]) 
         worker.close()
 
 
-def _main(staging: str, *rounds: str) -> None:
+def _main(folder: str, staging: str, *rounds: str) -> None:
+    manifest = b""
+    if staging != folder:  # the workers need the job's key to reach the bucket
+        with open(os.path.join(folder, "manifest"), "rb") as file:
+            manifest = file.read()
     with SparkContext() as spark:
-        spark.addFile(os.path.join(staging, "jobrun"))
+        spark.addFile(os.path.join(folder, "jobrun"))
         tasks = range(int(rounds[0]))
         none: list[_Frame] = []
         pieces = spark.parallelize(none, len(tasks))
-        pieces = pieces.mapPartitionsWithIndex(partial(_run_task, staging, tasks))
+        pieces = pieces.mapPartitionsWithIndex(partial(_run_task, staging, manifest, tasks))
         for size in rounds[1:]:
             tasks = range(tasks.stop, tasks.stop + int(size))
             pieces = pieces.partitionBy(len(tasks), (-tasks.start).__add__)
-            pieces = pieces.mapPartitionsWithIndex(partial(_run_task, staging, tasks))
+            pieces = pieces.mapPartitionsWithIndex(partial(_run_task, staging, manifest, tasks))
         try:
             pieces.count()
         except Exception as error:

@@ -38,12 +38,12 @@ func Submit(args []string) (Scheduler, error) {
 		return nil, fmt.Errorf("%w; install Spark (the package pyspark has it), and put it on the PATH or set SPARK_HOME", err)
 	}
 	return func(ctx context.Context, run *components.Run, app Application) error {
-		script := filepath.Join(app.Staging, "jobrun_spark.py")
-		if err := errors.Join(os.WriteFile(script, []byte(Module), 0o600), copyBinary(filepath.Join(app.Staging, "jobrun"))); err != nil {
+		script := filepath.Join(app.Folder, "jobrun_spark.py")
+		if err := errors.Join(os.WriteFile(script, []byte(Module), 0o600), copyBinary(filepath.Join(app.Folder, "jobrun"))); err != nil {
 			return err
 		}
 		// Of two names, spark-submit takes the later.
-		command := slices.Concat([]string{"--name", "jobrun " + app.Job}, args, []string{script, app.Staging})
+		command := slices.Concat([]string{"--name", "jobrun " + app.Job}, args, []string{script, app.Folder, app.Staging})
 		for _, tasks := range app.Rounds {
 			command = append(command, strconv.Itoa(tasks))
 		}

@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
 	"maps"
 	"os"
 	"path/filepath"
@@ -30,6 +29,8 @@ type attempt struct {
 	dir, scratch string
 	files        []*os.File
 	writers      []*writer
+	// uploads gives the outcome of each output that runs in the task.
+	uploads map[string]func() []byte
 
 	mu       sync.Mutex // guards the rest, while the job runs
 	shuffled *bufio.Writer
@@ -40,52 +41,81 @@ type attempt struct {
 
 // RunTask does a task of the run that is staged in dir. It reads the pieces that Spark has shuffled to
 // the task from in, and writes those for later tasks to out. Spark may try a task several times, even at
-// once: the first attempt to rename its folder is the one that counts.
+// once: the first attempt to commit its folder is the one that counts.
+//
+// If dir is the address of a bucket, the first frame from in is the manifest.
 func RunTask(ctx context.Context, dir string, task int, options executor.Options, in io.Reader, out io.Writer) (err error) {
-	a := &attempt{staging: staging(dir), task: task, sentTo: map[uint32]uint64{}, shuffled: bufio.NewWriterSize(out, 64<<10)}
-	a.dir, err = os.MkdirTemp(dir, "attempt-")
+	a := &attempt{task: task, uploads: map[string]func() []byte{}, sentTo: map[uint32]uint64{}}
+	a.shuffled = bufio.NewWriterSize(out, 64<<10)
+	a.scratch, err = os.MkdirTemp("", "jobrun-task")
 	if err != nil {
-		return fmt.Errorf("every worker must see the staging folder, as the user who started the job: %w", err)
+		return err
+	}
+	defer os.RemoveAll(a.scratch)
+	options.StateDir = filepath.Join(a.scratch, "state")
+	m, job, err := a.open(dir, options, in)
+	if a.bucket != nil {
+		defer a.bucket.Close()
+	}
+	if a.dir == "" {
+		return err
 	}
 	defer os.RemoveAll(a.dir)
-	a.scratch, err = os.MkdirTemp("", "jobrun-task")
 	if err == nil {
-		defer os.RemoveAll(a.scratch)
-		err = a.run(ctx, options, in)
+		err = a.run(ctx, m, job, in)
 	}
 	err = errors.Join(err, a.closeFiles())
 	if err == nil {
 		err = a.seal()
 	}
-	if errors.Is(err, errIncomplete) { // Spark has given this attempt up, and knows why
+	switch {
+	case errors.Is(err, errIncomplete): // Spark has given this attempt up, and knows why
+		return err
+	case err != nil:
+		a.Error = err.Error()
+		encoded, encodeErr := encode(a.outcome)
+		return errors.Join(err, encodeErr, a.write(numbered(failedPrefix, task), encoded))
+	}
+	if err := writeValue(filepath.Join(a.dir, outcomeFile), a.outcome); err != nil {
 		return err
 	}
-	target, result := a.done(task), filepath.Join(a.dir, outcomeFile)
-	moved := a.dir
-	if err != nil {
-		a.Error, moved, target = err.Error(), result, a.failed(task)
-	} else {
-		_ = os.Remove(a.failed(task)) // there is one only after a failed attempt
-	}
-	if writeErr := writeValue(result, a.outcome); writeErr != nil {
-		return errors.Join(err, writeErr)
-	}
-	if renameErr := os.Rename(moved, target); !errors.Is(renameErr, fs.ErrExist) {
-		return errors.Join(err, renameErr)
-	}
-	return err
+	return a.commit(a.dir, task)
 }
 
-func (a *attempt) run(ctx context.Context, options executor.Options, in io.Reader) error {
-	var m manifest
-	if err := readValue(a.path(manifestFile), &m); err != nil {
-		return err
+// open finds the staging folder and loads the job. It sets a.dir once a fault can be reported there.
+func (a *attempt) open(dir string, options executor.Options, in io.Reader) (m manifest, job *executor.Job, err error) {
+	if !isBucket(dir) {
+		a.staging = staging{dir: dir}
+		a.dir, err = os.MkdirTemp(dir, "attempt-")
+		if err != nil {
+			return m, nil, fmt.Errorf("every worker must see the staging folder, as the user who started the job: %w", err)
+		}
+		if err := readValue(a.path(manifestFile), &m); err != nil {
+			return m, nil, err
+		}
+		job, err = m.Bundle.load(options)
+		return m, job, err
 	}
-	options.StateDir = a.scratch
-	job, err := m.Bundle.load(options)
+	_, encoded, err := readFrame(in, nil)
+	if err == nil {
+		err = decode(encoded, &m)
+	}
+	if err == nil {
+		job, err = m.Bundle.load(options)
+	}
 	if err != nil {
-		return err
+		return m, nil, err
 	}
+	files, err := openBucket(job.Graph(), dir)
+	if err != nil {
+		return m, nil, err
+	}
+	a.staging = staging{a.scratch, &bucket{files, m.RunID}}
+	a.dir, err = os.MkdirTemp(a.scratch, "attempt-")
+	return m, job, err
+}
+
+func (a *attempt) run(ctx context.Context, m manifest, job *executor.Job, in io.Reader) error {
 	p, err := newPlan(job)
 	if err != nil {
 		return err
@@ -110,7 +140,8 @@ func (a *attempt) run(ctx context.Context, options executor.Options, in io.Reade
 	report, err := job.Derive(graph, nil).Run(ctx)
 	a.Counts = report.Components
 	maps.DeleteFunc(a.Counts, func(name string, _ executor.ComponentReport) bool {
-		return !slices.ContainsFunc(p.graph.Nodes, func(n *jobfile.Node) bool { return s.runs[n] && n.Name == name })
+		return a.uploads[name] == nil &&
+			!slices.ContainsFunc(p.graph.Nodes, func(n *jobfile.Node) bool { return s.runs[n] && n.Name == name })
 	})
 	for _, w := range a.writers {
 		if w.combined > 0 {
@@ -119,7 +150,14 @@ func (a *attempt) run(ctx context.Context, options executor.Options, in io.Reade
 			a.Counts[w.edge.To.Name] = counts
 		}
 	}
-	if err == nil && share != nil {
+	if err != nil {
+		return err
+	}
+	a.Uploads = map[string][]byte{}
+	for name, uploaded := range a.uploads {
+		a.Uploads[name] = uploaded()
+	}
+	if share != nil {
 		a.Share, err = share.Outcome()
 	}
 	return err
@@ -177,7 +215,7 @@ func (a *attempt) wire(p *plan, s *stage, runID string, pieces []*stored) (_ *ex
 	start := binary.BigEndian.AppendUint32(e[:], uint32(a.task))
 	if source, ok := s.root.Component.(components.Source); ok {
 		if divider, ok := source.(distribute.Divider); ok {
-			described, err := os.ReadFile(a.share(a.task))
+			described, err := a.read(numbered(sharePrefix, a.task))
 			if err != nil {
 				return nil, nil, err
 			}
@@ -190,7 +228,7 @@ func (a *attempt) wire(p *plan, s *stage, runID string, pieces []*stored) (_ *ex
 		p.wrapped[s.root] = &countedSource{Source: source, start: start}
 	}
 	for _, c := range p.channels {
-		if !slices.Contains(c.writers, s) {
+		if !slices.Contains(c.writers, s) || c.uploader() != nil {
 			continue
 		}
 		send, err := a.sender(c)
@@ -211,6 +249,11 @@ func (a *attempt) wire(p *plan, s *stage, runID string, pieces []*stored) (_ *ex
 			name = w.edge.To.Name
 		}
 		own.attach(name, w.edge, w)
+	}
+	for _, c := range p.channels {
+		if slices.Contains(c.writers, s) && c.uploader() != nil {
+			a.attachUploader(own, c, runID)
+		}
 	}
 	own.dropUnusedServers()
 	if limit := own.MaxRejects; limit != nil && limit.IsShare { // only the driver knows the whole

@@ -204,5 +204,5 @@ func (w *writer) flush(size int) error {
 
 func (w *writer) Prepare(context.Context, *components.Output) error { return w.flush(0) }
 
-// Publish has nothing to do: a task's pieces count once its folder has been renamed.
+// Publish has nothing to do: a task's pieces count once its folder has been committed.
 func (*writer) Publish(context.Context) error { return nil }

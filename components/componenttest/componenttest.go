@@ -103,6 +103,8 @@ type bench struct {
 	component map[string]any
 	name, dir string
 	job       map[string]any // further settings of the job
+
+	retriesItself bool
 }
 
 func newBench(t *testing.T, types []components.Type, server string, setup func(addr string) string) *bench {
@@ -270,7 +272,7 @@ func faults(rows Direction, server string, restart func(*testing.T)) (all compon
 			// before its heart-beats are missed, so the stall may also end as a network's does.
 			giveUp := time.Now().Add(2 * shortTimeout)
 			r.await("it connects again", func() bool {
-				retried := r.job.Progress().Components["out"].Retries > 0
+				retried := r.job.Progress().Components["out"].Retries > 0 || b.retriesItself && b.proxy.Accepted() > before
 				return retried || rows == ToClient && (b.proxy.Accepted() > before || time.Now().After(giveUp))
 			})
 			b.proxy.Cut()

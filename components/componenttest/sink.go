@@ -28,6 +28,8 @@ type Sink struct {
 	Restart func(t *testing.T)
 	// AtMostOnce lets a fault lose rows, if the run counts a loss.
 	AtMostOnce bool
+	// RetriesItself says that the sink gets over a passing fault without the executor, which so counts no retry.
+	RetriesItself bool
 
 	// Remove deletes the destination.
 	Remove      Change
@@ -58,6 +60,7 @@ func (s Sink) bench(t *testing.T) (b *bench, read func() []int64) {
 		component, read = s.Setup(t, addr)
 		return component
 	})
+	b.retriesItself = s.RetriesItself
 	return b, read
 }
 

@@ -24,6 +24,7 @@ var (
 	_ components.Ticker       = (*Output)(nil)
 	_ cluster.Singleton       = (*Output)(nil)
 	_ distribute.Packer       = (*Output)(nil)
+	_ distribute.Uploader     = (*Output)(nil)
 	_ dryrun.Sink             = (*Output)(nil)
 )
 

@@ -44,7 +44,7 @@ func (r *reading) openFile() (err error) {
 		return file.Close()
 	}
 	r.closeLater(file)
-	if err == nil && r.in.incremental() && !r.opened.SameWrite(r.Stamp) {
+	if err == nil && r.in.needsWholeFiles() && !r.opened.SameWrite(r.Stamp) {
 		return store.ErrChanged
 	}
 	return err
@@ -131,12 +131,15 @@ func (r *reading) rawContent() (io.Reader, error) {
 func (r *reading) readSchema() (*arrow.Schema, error) {
 	r = r.again()
 	defer r.close()
-	if format, err := r.in.formatOf(r.path()); err != nil || !format.hasSchema() {
+	if format, err := r.in.formatOf(r.path()); err != nil || !format.hasSchema() && format != zipFormat {
 		return nil, errNoSchema
 	}
 	content, err := r.content()
 	if err != nil {
 		return nil, err
+	}
+	if r.format == zipFormat {
+		return r.zipSchema(content)
 	}
 	return r.format.traits.ReadSchema(content)
 }

@@ -167,7 +167,7 @@ func (in *Input) Share(described []byte) (distribute.Share, error) {
 
 func (s *share) Open(_ context.Context, run *components.Run) error {
 	s.run = run
-	s.connect()
+	s.connect(run)
 	return nil
 }
 

@@ -29,7 +29,7 @@ type Input struct {
 	AllowEmpty bool              `yaml:"allow_empty" doc:"Go on when the path matches no file or the files have no rows, even if that replaces an output with an empty one."`
 	OnlyNew    bool              `yaml:"only_new" doc:"Skip each file that an earlier run has read under the same name with the same content."`
 	MoveTo     components.Path   `yaml:"move_to" doc:"A folder to which each file is moved once its rows are safe. A name that is taken gets a number."`
-	Settle     time.Duration     `yaml:"settle" min:"0s" doc:"Read a file only when it has not changed for this long. The default is 1s with only_new, move_to or watch, and otherwise 0s. On S3 it is always 0s, and with SFTP 10s stands for 1s."`
+	Settle     time.Duration     `yaml:"settle" min:"0s" doc:"Read a file only when it has not changed for this long. The default is 1s with only_new, move_to or watch, and otherwise 0s. On S3 it is always 0s, and with SFTP always 10s."`
 	Watch      bool              `yaml:"watch" doc:"Keep running, and read each new file as it comes."`
 	Poll       time.Duration     `yaml:"poll" default:"500ms" min:"1ms" doc:"How often watch looks for new files."`
 	Stop       *components.Stop  `yaml:"stop" doc:"When watch ends: idle, to which the time for a file to be found and to settle is added, or after. Without it, it runs until signalled."`
@@ -57,6 +57,9 @@ const defaultSettle = time.Second
 
 func (in *Input) incremental() bool { return in.OnlyNew || in.Watch || in.MoveTo != "" }
 
+// needsWholeFiles reports whether a file that grows is unfinished, and not a log whose new rows can be left out.
+func (in *Input) needsWholeFiles() bool { return in.incremental() || in.server != nil && in.Settle > 0 }
+
 // remembers reports whether the input needs a read list. A watch does, unless its files move away.
 func (in *Input) remembers() bool { return in.OnlyNew || in.Watch && in.MoveTo == "" }
 
@@ -64,7 +67,7 @@ func (in *Input) remembers() bool { return in.OnlyNew || in.Watch && in.MoveTo =
 func (in *Input) Plan(p *components.Plan) {
 	in.plan, in.store = p, store.Local
 	if in.Connection != nil {
-		in.store, in.server = unasked{}, &server{Store: in.Connection.Store()}
+		in.store, in.server = unasked{}, new(server)
 	}
 	in.planPaths(p)
 	in.planIncremental(p)
@@ -104,7 +107,7 @@ func (in *Input) planOwnSchema(p *components.Plan) {
 		p.Faults = append(p.Faults, components.Fault{Err: errors.New("without a schema, the columns are those of the files on the server"), Unchecked: true})
 		return
 	}
-	in.connect()
+	in.connect(nil)
 	defer in.disconnect()
 	var err error
 	in.schemaFromFiles = true
@@ -160,11 +163,12 @@ func checkLocal(p *components.Plan, key, path string) {
 
 func (in *Input) planIncremental(p *components.Plan) {
 	in.mayBeMissing = in.AllowEmpty || in.incremental()
-	if in.incremental() && !p.Given("settle") {
+	switch {
+	case p.Given("settle"):
+	case in.Connection != nil:
+		in.Settle = in.Connection.Settle()
+	case in.incremental():
 		in.Settle = defaultSettle
-		if in.Connection != nil {
-			in.Settle = in.Connection.Settle()
-		}
 	}
 	if in.OnlyNew || in.Watch {
 		// The read list itself tells whether the path still leads to its files.

@@ -45,11 +45,8 @@ const (
 
 // Open implements [components.Source].
 func (in *Input) Open(ctx context.Context, run *components.Run) (err error) {
-	in.connect()
+	in.connect(run)
 	in.run, in.queue = run, nil
-	if in.server != nil && !in.incremental() && !in.plan.Given("settle") {
-		in.server.quiet, in.server.since = in.Connection.Settle(), time.Now()
-	}
 	in.settler = settler{store: in.store, quiet: in.Settle, awaitsClose: !in.incremental(), log: run.Log}
 	if in.incremental() && in.progress == nil {
 		in.progress, err = in.openProgress(run)
@@ -276,7 +273,7 @@ func (in *Input) Close(context.Context) error {
 		file.(*reading).close()
 	}
 	in.draining.Clear()
-	if in.server != nil {
+	if in.server != nil && in.server.Store != nil {
 		return in.server.Close()
 	}
 	return nil

@@ -33,6 +33,8 @@ type outFile struct {
 	borrowed bool
 	dirty    bool
 	hasRows  bool
+	// rows counts those of a spool.
+	rows int
 
 	started, touched time.Time
 	// step is the last commit or tick that changed the file.
@@ -57,7 +59,7 @@ func (f *outFile) add(l *layout, p piece) {
 	if f.hasRows {
 		f.loose = append(f.loose, l.separator...)
 	}
-	f.hasRows = true
+	f.hasRows, f.rows = true, f.rows+l.spooledRows(p)
 	if !p.packed {
 		f.loose = append(f.loose, p.data...)
 		return

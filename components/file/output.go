@@ -43,11 +43,14 @@ type Output struct {
 	fresh bool
 	// always says that the file is written even if the run has no rows.
 	always bool
+	// consumes says that no later run gets the same rows.
+	consumes bool
 
 	variables map[string]string
 	// fixedName is the filled path, if that is the same for all rows.
 	fixedName string
-	uploader  *uploader // nil for local files
+	uploader  *uploader    // nil for local files
+	share     *uploadShare // nil unless another process publishes the files
 	destination
 }
 
@@ -182,7 +185,7 @@ func (o *Output) planFiles(p *components.Plan) {
 	case o.Roll.Size <= 0 && o.Roll.Every == 0:
 		p.Fault("roll", "roll needs size or every, as in roll: {size: 100MB, every: 1h}")
 	}
-	o.fresh = fresh
+	o.fresh, o.consumes = fresh, p.Upstream.Consumes
 	o.always = o.fixed && !parts && (!fresh || !p.Upstream.Consumes)
 	switch {
 	case !p.Upstream.Stream:
@@ -201,7 +204,8 @@ func (o *Output) planFiles(p *components.Plan) {
 // direct reports whether records go straight into one Parquet or Arrow file.
 // Otherwise they are spooled, and each file is written when it is finished.
 func (o *Output) direct() bool {
-	return o.layout.newWriter != nil && (o.mode == toDevice || o.mode == staged && o.Roll == nil && o.fixed)
+	rolls := o.Roll != nil || o.layout.traits.MostRows > 0 && o.Path.Has("part")
+	return o.layout.newWriter != nil && (o.mode == toDevice || o.mode == staged && !rolls && o.fixed)
 }
 
 // Open implements [components.Sink].
@@ -215,9 +219,12 @@ func (o *Output) Open(ctx context.Context, run *components.Run) error {
 		if err != nil {
 			return err
 		}
-		o.openMirror(dir, run.Log)
+		o.openMirror(dir, run)
 	}
 	o.nameRun(run.ID)
+	if o.share != nil {
+		o.nameRun(o.share.runID)
+	}
 	files := &fileSet{Output: o, run: run, files: map[string]*outFile{}, begun: map[string]bool{}}
 	switch o.mode {
 	case staged:
@@ -250,9 +257,12 @@ func (o *Output) fill(variables map[string]string) (schema.Texts, []schema.RowEr
 }
 
 // Close implements [components.Sink].
-func (o *Output) Close(context.Context) error {
+func (o *Output) Close(ctx context.Context) error {
 	if o.destination == nil {
 		return nil
+	}
+	if o.uploader != nil { // what a silent server holds up waits for the next run
+		defer context.AfterFunc(ctx, func() { o.uploader.server.Close() })()
 	}
 	return errors.Join(o.close(), o.uploader.close(o.root))
 }

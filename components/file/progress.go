@@ -28,6 +28,8 @@ type progress struct {
 	server *server // nil for local files
 	moveTo string
 	log    *slog.Logger
+	// movable has the folders on the server that have been checked.
+	movable map[string]bool
 
 	mu       sync.Mutex
 	position position
@@ -55,7 +57,8 @@ type bookmark struct {
 
 // openProgress also retires the files that the last run finished but had no time for.
 func (in *Input) openProgress(run *components.Run) (*progress, error) {
-	p := &progress{store: in.store, server: in.server, moveTo: string(in.MoveTo), log: run.Log, busy: map[storedPath]bool{}}
+	p := &progress{store: in.store, server: in.server, moveTo: string(in.MoveTo), log: run.Log}
+	p.busy, p.movable = map[storedPath]bool{}, map[string]bool{}
 	if run.Saved != nil {
 		if err := json.Unmarshal(run.Saved, &p.position); err != nil {
 			return nil, damagedState("the stored position", err)
@@ -172,8 +175,10 @@ func (p *progress) retire(n int) error {
 
 // checkMoves finds out what would keep the files from being moved, before any row is published.
 func (p *progress) checkMoves(files []candidate) error {
-	if p.moveTo == "" || p.server != nil {
+	if p.moveTo == "" {
 		return nil
+	} else if p.server != nil {
+		return p.checkRemoteMoves(files)
 	}
 	checked := map[string]bool{}
 	for _, file := range files {
@@ -195,6 +200,22 @@ func (p *progress) checkMoves(files []candidate) error {
 		}
 	}
 	return nil
+}
+
+func (p *progress) checkRemoteMoves(files []candidate) error {
+	var firsts []candidate
+	for _, file := range files {
+		if folder := filepath.Dir(file.path()); !p.movable[folder] {
+			p.movable[folder], firsts = true, append(firsts, file)
+		}
+	}
+	return each(firsts, remotePrefetches, func(file candidate) error {
+		from, to := filepath.Dir(file.path()), filepath.Dir(p.destination(file))
+		if err := p.server.CheckMove(from, to); err != nil {
+			return fmt.Errorf("move_to needs to move files from %s to %s: %w", shown(from), shown(to), err)
+		}
+		return nil
+	})
 }
 
 func (p *progress) destination(file candidate) string {

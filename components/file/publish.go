@@ -25,6 +25,8 @@ type savedOutput struct {
 	Lengths []savedLength `json:"lengths,omitempty"`
 	// Moves publish the files of a run that has ended.
 	Moves []pendingMove `json:"moves,omitempty"`
+	// Adopted has the uploads that other processes have made for that run.
+	Adopted []loggedUpload `json:"adopted,omitempty"`
 }
 
 type savedLength struct {

@@ -23,6 +23,9 @@ func (s *fileSet) recover(dir string, value []byte) error {
 	if err != nil {
 		return err
 	}
+	if err := s.uploader.publishAdopted(saved.Adopted, true); err != nil {
+		return err
+	}
 	entries, err := readRecords[journalEntry](filepath.Join(dir, journalName))
 	if err != nil {
 		return err

@@ -7,7 +7,6 @@ import (
 	"path/filepath"
 	"strings"
 	"sync/atomic"
-	"time"
 
 	"github.com/jobrun/jobrun/components"
 	"github.com/jobrun/jobrun/components/internal/remote"
@@ -51,15 +50,12 @@ func (unasked) Open(string) (store.File, error)            { return nil, fs.ErrN
 type server struct {
 	remote.Store
 	failed atomic.Bool
-	// quiet is how long HasWriter watches a fresh file, counted from since. It is zero where files are left to settle first.
-	quiet time.Duration
-	since time.Time
 }
 
-// connect lets the input reach its server, if it has one.
-func (in *Input) connect() {
+// connect lets the input reach its server, if it has one. The run is nil while the job is planned.
+func (in *Input) connect(run *components.Run) {
 	if in.server != nil {
-		in.store = in.server
+		in.store, in.server.Store = in.server, in.Connection.Store(run)
 	}
 }
 
@@ -101,25 +97,6 @@ func (f serverFile) ReadAt(p []byte, offset int64) (int, error) {
 func (f serverFile) Stat() (store.Info, error) {
 	info, err := f.File.Stat()
 	return info, f.server.note(err)
-}
-
-// HasWriter waits for a fresh file to change, since a server does not tell who has it open.
-func (f serverFile) HasWriter() bool {
-	if f.server.quiet == 0 {
-		return false
-	}
-	const pause = 100 * time.Millisecond
-	first, err := f.Stat()
-	watched := min(first.Changed, f.server.since.UnixNano())
-	for err == nil && time.Since(time.Unix(0, watched)) < f.server.quiet {
-		time.Sleep(pause)
-		var now store.Info
-		now, err = f.Stat()
-		if err == nil && now.Stamp != first.Stamp {
-			return true
-		}
-	}
-	return err != nil
 }
 
 // moveToFreeName overwrites nothing, unless another job takes the same name at the same moment.

@@ -35,6 +35,14 @@ func appendSpooled(dst []byte, record arrow.Record, from, to int) []byte {
 	return dst
 }
 
+// spooledRows returns the rows of a piece that is a frame, and otherwise zero.
+func (l *layout) spooledRows(p piece) int {
+	if l.newWriter == nil || p.record != nil {
+		return 0
+	}
+	return int(binary.LittleEndian.Uint32(p.data[4:]))
+}
+
 // appendColumn writes the rows as runs: the number of values, the values, the number of nulls after them.
 func appendColumn(dst []byte, column arrow.Array, from, to int) []byte {
 	for from < to {

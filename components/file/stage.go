@@ -201,6 +201,9 @@ func (r *rows) appendTo(dst []byte, l *layout, from, to int) ([]byte, []schema.R
 
 // encode adds some rows as one piece, or as several if one would be coarse beside the size of a rolled file.
 func (o *Output) encode(s *encoded, name string, r *rows, from, to int) (failed []schema.RowError) {
+	if most := o.layout.traits.MostRows; most > 0 && to-from > most {
+		return append(o.encode(s, name, r, from, from+most), o.encode(s, name, r, from+most, to)...)
+	}
 	start := len(s.text)
 	s.text, failed = r.appendTo(s.text, o.layout, from, to)
 	size := len(s.text) - start

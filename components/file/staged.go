@@ -19,6 +19,8 @@ type stagedWriter struct {
 	records components.FileWriter
 	// moves is set by Prepare.
 	moves []pendingMove
+	// adopted has the uploads of other processes, which are published with the files.
+	adopted []loggedUpload
 	// saved says that a checkpoint may hold the moves, so that their files must be kept.
 	saved bool
 }
@@ -41,14 +43,26 @@ func (w *stagedWriter) write(_ context.Context, pieces []piece) error {
 	if err := w.add(pieces); err != nil {
 		return err
 	}
-	if w.records != nil {
-		return w.files[w.fixedName].explain(w.records.Write(pieces[0].record))
+	if w.records == nil {
+		return w.flush(w.loose > allLooseLimit, w.writeOut)
 	}
-	return w.flush(w.loose > allLooseLimit, w.writeOut)
+	f := w.files[w.fixedName]
+	err := w.records.Write(pieces[0].record)
+	if err == nil && w.uploader != nil && w.workbook == nil {
+		f.length, err = store.SizeOf(f.path())
+		w.uploader.follow(f, f.length)
+	}
+	return f.explain(err)
 }
 
 func (w *stagedWriter) writeOut(due []*outFile) error {
-	return each(due, w.run.Executors, (*outFile).flush)
+	if err := each(due, w.run.Executors, (*outFile).flush); err != nil || w.uploader == nil || w.layout.newWriter != nil {
+		return err
+	}
+	for _, f := range due {
+		w.uploader.follow(f, f.length)
+	}
+	return nil
 }
 
 // Prepare finishes every file, and finds out whether it can be published.
@@ -113,16 +127,26 @@ func (w *stagedWriter) closeRecords() error {
 
 // Save implements [components.Saver].
 func (w *stagedWriter) Save() ([]byte, error) {
-	if w.journal == nil || len(w.moves) == 0 {
+	if w.journal == nil || len(w.moves)+len(w.adopted) == 0 || w.share != nil {
 		return nil, nil
 	}
 	w.saved = true
-	return json.Marshal(savedOutput{Run: w.run.ID, Moves: w.moves})
+	if len(w.adopted) > 0 {
+		w.uploader.spared = true
+	}
+	return json.Marshal(savedOutput{Run: w.run.ID, Moves: w.moves, Adopted: w.adopted})
 }
 
 // Publish implements [components.Publisher].
 func (w *stagedWriter) Publish(context.Context) error {
-	err := publishAll(w.moves, w.root)
+	if w.share != nil {
+		w.uploader.spared = true
+		return nil
+	}
+	err := w.uploader.publishAdopted(w.adopted, false)
+	if err == nil {
+		err = publishAll(w.moves, w.root)
+	}
 	if err == nil {
 		err = w.uploader.publishAll()
 	}

@@ -60,7 +60,7 @@ func (s *steadyReader) end() error {
 	grown := now.Size > s.opened.Size
 	switch {
 	case now.Stamp == s.opened:
-	case grown && (s.in.incremental() || s.offset < s.opened.Size), !grown && !now.SameWrite(s.opened), !s.hasSamples():
+	case grown && (s.in.needsWholeFiles() || s.offset < s.opened.Size), !grown && !now.SameWrite(s.opened), !s.hasSamples():
 		return store.ErrChanged
 	}
 	if s.format.mayEndInCutRow(s.lastByte) && (grown || s.file.HasWriter()) {

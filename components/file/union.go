@@ -148,7 +148,7 @@ func wider(first, second arrow.DataType) arrow.DataType {
 
 // checkColumns refuses a file that has come with a further column since the job took its schema from the others.
 func (in *Input) checkColumns(file *reading) error {
-	if !in.schemaFromFiles || !file.format.hasSchema() {
+	if !in.schemaFromFiles || !file.format.hasSchema() && file.format != zipFormat {
 		return nil
 	}
 	columns, err := file.readSchema()

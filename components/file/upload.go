@@ -5,12 +5,15 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
-	"log/slog"
 	"os"
 	"path/filepath"
 	"strings"
 	"sync"
 
+	"github.com/zeebo/xxh3"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/jobrun/jobrun/components"
 	"github.com/jobrun/jobrun/components/internal/remote"
 	"github.com/jobrun/jobrun/internal/store"
 )
@@ -19,37 +22,52 @@ import (
 // keeps a crash from losing or repeating rows. A file leaves the mirror once the server has it. A nil uploader does nothing.
 type uploader struct {
 	server remote.Store
-	// mirror has each file under its remote path. Log lists the uploads that have been begun.
-	mirror, log string
-	// scheme is that of the output's path, such as s3.
-	scheme string
+	// mirror has each file under its remote path.
+	mirror string
+	log    uploadLog
+	// scheme is that of the output's path, such as s3. Account stands for the server and its user.
+	scheme, account string
 	// keep says that a file on the server must not be replaced.
 	keep bool
 	warn func(message string, args ...any)
+	// spared says that the next run may still publish uploads of the log, so that close must leave them.
+	spared bool
 
-	mu sync.Mutex // guards the log and the map
-	// ready has the function that publishes each uploaded file.
-	ready map[string]func() error
+	// early sends the files that are still being written.
+	early errgroup.Group
+	mu    sync.Mutex // guards the maps and the transfers in them
+	// growing and ready have the uploads of unfinished and of finished files, by their remote path.
+	growing map[string]*transfer
+	ready   map[string]store.Upload
+}
+
+// transfer is the upload of a file that is still being written.
+type transfer struct {
+	upload store.Upload
+	// offered is the size that the file had when it was last sent.
+	offered int64
+	sending bool
 }
 
 const mirrorName = "mirror"
 
-// begunUpload is a line of the log.
-type begunUpload struct {
-	Path storedPath `json:"path"`
-	ID   string     `json:"id"`
-}
-
 // openMirror moves the output's folder into the state folder.
-func (o *Output) openMirror(dir string, log *slog.Logger) {
+func (o *Output) openMirror(dir string, run *components.Run) {
 	o.uploader = &uploader{
-		server: o.Connection.Store(),
-		mirror: filepath.Join(dir, mirrorName),
-		scheme: schemeOf(o.pattern),
-		log:    filepath.Join(dir, "uploads.jsonl"),
-		keep:   o.IfExists != "replace" && !o.fresh,
-		warn:   log.Warn,
-		ready:  map[string]func() error{},
+		server:  o.Connection.Store(run),
+		mirror:  filepath.Join(dir, mirrorName),
+		log:     uploadLog{path: filepath.Join(dir, "uploads.jsonl")},
+		scheme:  schemeOf(o.pattern),
+		account: fmt.Sprintf("%q %q", o.Connection.Settings().URLs, o.Connection.Settings().Username),
+		keep:    o.IfExists != "replace" && !o.fresh,
+		warn:    run.Log.Warn,
+		spared:  true,
+		growing: map[string]*transfer{},
+		ready:   map[string]store.Upload{},
+	}
+	o.uploader.early.SetLimit(parallelSyncs)
+	if o.share != nil {
+		o.uploader.log.tell = o.share.begun
 	}
 	o.root, o.pattern = o.absolute(o.root), o.absolute(o.pattern)
 }
@@ -68,9 +86,67 @@ func (u *uploader) probe(folder string) error {
 	if u == nil {
 		return nil
 	}
-	_, err := u.send(u.remotePath(filepath.Join(folder, stagingPrefix+"probe")), io.NewSectionReader(strings.NewReader(""), 0, 0))
+	upload, err := u.begin(u.remotePath(filepath.Join(folder, remote.ProbeName)))
+	if err == nil {
+		err = u.server.Send(&upload, io.NewSectionReader(strings.NewReader(""), 0, 0), true)
+	}
 	u.giveUpAll()
 	return err
+}
+
+func (u *uploader) begin(path string) (store.Upload, error) {
+	upload, err := u.server.Begin(path)
+	if err != nil {
+		return upload, err
+	}
+	if err := u.log.begun(upload); err != nil {
+		return upload, errors.Join(err, u.server.Discard(upload))
+	}
+	return upload, nil
+}
+
+// send begins the upload of a local file, or goes on with it.
+func (u *uploader) send(upload *store.Upload, local string, whole bool) error {
+	file, err := os.Open(local)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	size, err := file.Seek(0, io.SeekEnd)
+	if err == nil && upload.ID == "" {
+		*upload, err = u.begin(upload.Path)
+	}
+	if err != nil {
+		return err
+	}
+	return u.server.Send(upload, io.NewSectionReader(file, 0, size), whole)
+}
+
+// follow sends what a staged file has gained, without waiting, so that little is left when the run ends.
+// The file may only be appended to. After a fault, which shows again then, it is left until it is finished.
+func (u *uploader) follow(f *outFile, size int64) {
+	const leastGain = 1 << 20
+	if size < leastGain {
+		return
+	}
+	local, path := f.path(), u.remotePath(string(f.origin.Target))
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	t := u.growing[path]
+	if t == nil {
+		t = &transfer{upload: store.Upload{Path: path}}
+		u.growing[path] = t
+	}
+	if t.sending || size-t.offered < leastGain {
+		return
+	}
+	t.sending = u.early.TryGo(func() error {
+		err := u.send(&t.upload, local, false)
+		u.mu.Lock()
+		defer u.mu.Unlock()
+		t.offered, t.sending = size, err != nil
+		return nil
+	})
 }
 
 // prepare uploads the staged files out of sight, so that what can fail does so before the checkpoint.
@@ -78,67 +154,51 @@ func (u *uploader) prepare(moves []pendingMove) error {
 	if u == nil {
 		return nil
 	}
+	_ = u.early.Wait() // they return no error
 	return each(moves, parallelSyncs, func(m pendingMove) error {
-		path := u.remotePath(string(m.To))
-		publish, err := u.upload(string(m.From), path, false)
+		local, upload := string(m.From), store.Upload{Path: u.remotePath(string(m.To))}
+		if t := u.growing[upload.Path]; t != nil {
+			upload = t.upload
+		}
+		err := u.checkFree(upload.Path, "")
+		if err == nil {
+			err = u.send(&upload, local, true)
+		}
+		if errors.Is(err, fs.ErrNotExist) { // servers clear away uploads that take days
+			upload = store.Upload{Path: upload.Path}
+			err = u.send(&upload, local, true)
+		}
 		if err != nil {
-			return fmt.Errorf("writing %s: %w", shown(path), err)
+			return fmt.Errorf("writing %s: %w", shown(upload.Path), err)
 		}
 		u.mu.Lock()
 		defer u.mu.Unlock()
-		u.ready[path] = publish
+		u.ready[upload.Path] = upload
 		return nil
 	})
 }
 
-// upload returns the function that publishes the file. Again says that an earlier attempt may have done that already.
-func (u *uploader) upload(local, path string, again bool) (func() error, error) {
-	file, err := store.Local.Open(local)
-	if err != nil {
-		return nil, err
+// checkFree applies if_exists. Local, if given, is a file that an earlier attempt may have published already.
+func (u *uploader) checkFree(path, local string) error {
+	if !u.keep {
+		return nil
 	}
-	defer file.Close()
-	info, err := file.Stat()
-	if err != nil {
-		return nil, err
+	old, err := examine(u.server, path)
+	if err == nil && (local == "" || !u.isCopy(old, local)) {
+		return errors.New("it exists; remove it, or set if_exists to replace")
 	}
-	if u.keep {
-		old, err := examine(u.server, path)
-		if err == nil && (!again || !u.isCopy(old, newCandidate(local, info))) {
-			return nil, errors.New("it exists; remove it, or set if_exists to replace")
-		} else if store.UnlessMissing(err) != nil {
-			return nil, err
-		}
-	}
-	return u.send(path, io.NewSectionReader(file, 0, info.Size))
+	return store.UnlessMissing(err)
 }
 
 // isCopy tells the file that an earlier attempt has published from one that another job has put there.
-func (u *uploader) isCopy(there, local candidate) bool {
-	if there.Size != local.Size {
+func (u *uploader) isCopy(there candidate, path string) bool {
+	local, err := examine(store.Local, path)
+	if err != nil || there.Size != local.Size {
 		return false
 	}
 	theirs, theirErr := there.hashContent(u.server)
 	ours, ourErr := local.hashContent(store.Local)
 	return theirErr == nil && ourErr == nil && theirs == ours
-}
-
-func (u *uploader) send(path string, content *io.SectionReader) (func() error, error) {
-	id, err := u.server.Begin(path)
-	if err != nil {
-		return nil, err
-	}
-	u.mu.Lock()
-	log, err := os.OpenFile(u.log, os.O_WRONLY|os.O_CREATE|os.O_APPEND, stateMode)
-	if err == nil {
-		_, err = log.Write(appendRecords(nil, begunUpload{storedPath(path), id}))
-		err = errors.Join(err, log.Close())
-	}
-	u.mu.Unlock()
-	if err != nil {
-		return nil, errors.Join(err, u.server.Discard(path, id))
-	}
-	return u.server.Upload(path, id, content)
 }
 
 // waitingIn returns the files of a mirror, without those that are staged.
@@ -163,7 +223,9 @@ func errStranded(mirror, local string) error {
 // resume publishes what the last run has left in the mirror, which an output without a connection must not forget.
 func (u *uploader) resume(stateDir string) error {
 	if u != nil {
-		return u.publishAll()
+		err := u.publishAll()
+		u.spared = err != nil
+		return err
 	}
 	mirror := filepath.Join(stateDir, mirrorName)
 	files, err := waitingIn(mirror)
@@ -182,29 +244,26 @@ func (u *uploader) publishAll() error {
 	if err != nil {
 		return err
 	}
-	if len(u.ready) == 0 { // a crash may have left some
-		u.giveUpAll()
+	inDoubt, err := u.log.inDoubt()
+	if err != nil {
+		return err
 	}
-	if err := each(files, parallelSyncs, u.publish); err != nil {
+	if err := each(files, parallelSyncs, func(local string) error { return u.publish(local, inDoubt) }); err != nil {
 		return err
 	}
 	clear(u.ready)
-	return store.UnlessMissing(os.Remove(u.log))
+	u.giveUpAll()
+	return nil
 }
 
-func (u *uploader) publish(local string) error {
+// publish takes a file of the mirror to its place on the server.
+func (u *uploader) publish(local string, inDoubt map[string]store.Upload) error {
 	path := u.remotePath(local)
 	if schemeOf(path) != u.scheme {
 		return errStranded(u.mirror, local)
 	}
-	if publish := u.ready[path]; publish == nil || publish() != nil {
-		publish, err := u.upload(local, path, true)
-		if err == nil {
-			err = publish()
-		}
-		if err != nil {
-			return fmt.Errorf("writing %s, which waits in %s until it is uploaded or you move it away: %w", shown(path), local, err)
-		}
+	if err := u.publishOnce(local, path, inDoubt); err != nil {
+		return fmt.Errorf("writing %s, which waits in %s until it is uploaded or you move it away: %w", shown(path), local, err)
 	}
 	if err := os.Remove(local); err != nil {
 		return err
@@ -212,6 +271,51 @@ func (u *uploader) publish(local string) error {
 	err := store.Sync(filepath.Dir(local))
 	u.prune(local)
 	return store.UnlessMissing(err)
+}
+
+// publishOnce does not write a file again that an earlier run has published, since a reader may have taken it meanwhile.
+func (u *uploader) publishOnce(local, path string, inDoubt map[string]store.Upload) error {
+	info, err := store.Local.Stat(local)
+	if err != nil {
+		return err
+	}
+	version := fmt.Sprintf("%x", xxh3.HashString(fmt.Sprintln(u.account, path, info.Size, info.Modified)))
+	if upload, asked := inDoubt[version]; asked {
+		if err := u.checkFree(path, local); err != nil {
+			return err
+		}
+		err := store.UnlessMissing(u.server.Publish(upload))
+		return u.noteRefusal(upload, err)
+	}
+	if upload, ready := u.ready[path]; ready {
+		if err := u.ask(upload, version); !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
+	}
+	upload := store.Upload{Path: path}
+	if err := u.checkFree(path, local); err != nil {
+		return err
+	}
+	if err := u.send(&upload, local, true); err != nil {
+		return err
+	}
+	return u.ask(upload, version)
+}
+
+// ask has the server publish an upload.
+func (u *uploader) ask(upload store.Upload, version string) error {
+	if err := u.log.asked(upload, version); err != nil {
+		return err
+	}
+	return u.noteRefusal(upload, u.server.Publish(upload))
+}
+
+// noteRefusal ends the doubt about an upload, if the error of publishing it is the server's own answer.
+func (u *uploader) noteRefusal(upload store.Upload, err error) error {
+	if err != nil && !errors.Is(err, remote.ErrUnanswered) {
+		return errors.Join(err, u.log.begun(upload))
+	}
+	return err
 }
 
 // prune removes the empty folders of the mirror that lie above a path.
@@ -223,31 +327,31 @@ func (u *uploader) prune(path string) {
 	}
 }
 
-// discardAll takes back the uploads that have not been published.
-func (u *uploader) discardAll() error {
-	begun, err := readRecords[begunUpload](u.log)
-	if err == nil {
-		err = each(begun, parallelSyncs, func(b begunUpload) error { return u.server.Discard(string(b.Path), b.ID) })
-	}
-	if err != nil {
-		return err
-	}
-	return store.UnlessMissing(os.Remove(u.log))
-}
-
-// giveUpAll forgets what the server will not take back, so that this cannot keep a job from running once its path has been put right.
+// giveUpAll takes back the uploads that have not been published, once none is in doubt. It forgets what the
+// server will not take back, so that this cannot keep a job from running once its path has been put right.
 func (u *uploader) giveUpAll() {
 	if err := u.discardAll(); err != nil {
 		u.warn("unfinished uploads could not be removed from the server", "error", err)
-		_ = os.Remove(u.log) // or else it is tried again
 	}
+	_ = os.Remove(u.log.path) // or else it is tried again
+}
+
+func (u *uploader) discardAll() error {
+	unfinished, err := u.log.unfinished()
+	if err != nil {
+		return err
+	}
+	return each(unfinished, parallelSyncs, u.server.Discard)
 }
 
 func (u *uploader) close(root string) error {
 	if u == nil {
 		return nil
 	}
-	_ = u.discardAll() // or else the next run does
+	_ = u.early.Wait()                      // they return no error
+	if !u.spared && u.discardAll() == nil { // or else the next run does
+		u.log.removeUnlessInDoubt()
+	}
 	u.prune(filepath.Join(root, hole))
 	return u.server.Close()
 }

@@ -60,8 +60,10 @@ func (s *fileSet) begin(head journalEntry) error {
 	if err != nil {
 		return fmt.Errorf("finishing the files of the last run: %w", err)
 	}
-	if err := s.uploader.probe(s.root); err != nil {
-		return err
+	if s.share == nil {
+		if err := s.uploader.probe(s.root); err != nil {
+			return err
+		}
 	}
 	if err := store.MakeFolder(s.root); err != nil {
 		return err
@@ -94,7 +96,13 @@ func (s *fileSet) add(pieces []piece) error {
 	s.step++
 	now := time.Now()
 	for i, p := range pieces {
-		if f := s.files[p.name]; f != nil && s.isFull(f, len(p.data), now) {
+		f := s.files[p.name]
+		overflows := f != nil && s.layout.traits.MostRows > 0 && f.rows+s.layout.spooledRows(p) > s.layout.traits.MostRows
+		if overflows && !s.Path.Has("part") {
+			return fmt.Errorf("%s would get more than the %d rows that a sheet holds; put {{part}} in the path, or write Parquet or CSV",
+				shown(f.resolved), s.layout.traits.MostRows)
+		}
+		if overflows || f != nil && s.isFull(f, len(p.data), now) {
 			s.roll(f)
 		}
 		f, err := s.fileFor(p.name, now)
@@ -166,11 +174,7 @@ func (s *fileSet) fileFor(name string, now time.Time) (*outFile, error) {
 
 // claim returns the file for a filled path, which no other part of the job then gets.
 func (s *fileSet) claim(name string) (target, resolved string, err error) {
-	part := fmt.Sprintf("%06d", s.made)
-	if !s.Path.Has("run_id") {
-		part = s.run.ID + "-" + part
-	}
-	path := s.absolute(strings.ReplaceAll(name, hole, part))
+	path := s.absolute(strings.ReplaceAll(name, hole, s.partName(s.made)))
 	target = store.FollowLinks(path)
 	if below, ok := strings.CutPrefix(path, s.root+"/"); ok && target == path {
 		resolved = filepath.Join(s.realRoot, below)

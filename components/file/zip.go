@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/apache/arrow/go/v15/arrow"
 	"github.com/bmatcuk/doublestar/v4"
 
 	"github.com/jobrun/jobrun/components"
@@ -37,7 +38,10 @@ func (in *Input) planZip(p *components.Plan) {
 			p.Fault("format", "%w", err)
 		} else {
 			in.planSplitter(p, format)
+			in.noRawData = in.noRawData || format.hasSchema()
 		}
+	} else {
+		in.noRawData = true // some member may have no text for its rows
 	}
 }
 
@@ -156,6 +160,42 @@ func (s *zipSplitter) open() error {
 	}
 	s.current, err = format.split(content, s.target)
 	return err
+}
+
+// zipSchema is readSchema for an archive, whose members must all carry their columns.
+func (r *reading) zipSchema(content io.Reader) (*arrow.Schema, error) {
+	members, err := r.in.listMembers(content)
+	if err != nil {
+		return nil, err
+	}
+	var fields []arrow.Field
+	for _, member := range members {
+		if format, err := r.in.memberFormat(member.Name); err != nil || !format.hasSchema() {
+			return nil, errNoSchema
+		}
+		columns, err := r.again().memberSchema(member)
+		switch {
+		case err != nil:
+			return nil, fmt.Errorf("%s: %w", member.Name, err)
+		case fields == nil:
+			fields = columns.Fields()
+		default:
+			fields = unite(fields, columns.Fields())
+		}
+	}
+	if fields == nil {
+		return nil, errNoSchema
+	}
+	return schema.Of(fields...), nil
+}
+
+func (r *reading) memberSchema(member *zip.File) (*arrow.Schema, error) {
+	defer r.close()
+	format, content, err := r.memberContent(member)
+	if err != nil {
+		return nil, err
+	}
+	return format.traits.ReadSchema(content)
 }
 
 // sampleZip is Sample for an archive, in which one member must be chosen.

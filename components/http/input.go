@@ -52,6 +52,7 @@ type Input struct {
 	barren int
 	// fetched has a hash of each address, and of the records of each page, to tell a loop.
 	fetched map[uint64]bool
+	shifts  shifts
 }
 
 const maxBarrenPages = 100
@@ -169,7 +170,11 @@ func (in *Input) readBlock(ctx context.Context) (components.Chunk, error) {
 	records := batch.Len() + len(decoded.Rejects)
 	p.records, p.good = p.records+int64(records), p.good || batch.Len() > 0
 	for row := range batch.Len() {
-		_, _ = p.hash.Write(block.Text(batch.Unit(row))) // it cannot fail
+		text := block.Text(batch.Unit(row))
+		_, _ = p.hash.Write(text) // it cannot fail
+		if len(text) > 0 && in.Pages.watchesShifts() {
+			in.shifts.note(xxh3.Hash(text), p.number)
+		}
 	}
 	if in.tracker != nil {
 		rows, bad := in.tracker.fresh(batch.Record, in.Incremental.index)
@@ -268,6 +273,11 @@ func (in *Input) turnPage() (err error) {
 	rows := p.hash.Sum64()
 	if in.Pages.Page+in.Pages.Offset != "" && rows != xxh3.Hash(nil) && in.fetched[rows] {
 		return errors.New("it has the rows of an earlier page, so the server seems to ignore the parameter under pages")
+	}
+	if in.Pages.watchesShifts() {
+		if err := in.shifts.check(p, in.Format.Envelope); err != nil {
+			return err
+		}
 	}
 	in.barren++
 	if p.good {

@@ -26,6 +26,8 @@ type Pages struct {
 	Page   string `yaml:"page" doc:"The query parameter for a page's number. Reading ends at the first page without rows."`
 	Offset string `yaml:"offset" doc:"The query parameter for the number of rows to skip. Reading ends at the first page without rows."`
 	Start  *int64 `yaml:"start" min:"0" doc:"The first page number or offset. The defaults are 1 and 0."`
+
+	OnChange string `yaml:"on_change" enum:"fail,ignore" doc:"With page or offset: what a sign that the list has changed between two pages does. The default is fail."`
 }
 
 func (g *Pages) plan(p *components.Plan) {
@@ -37,6 +39,8 @@ func (g *Pages) plan(p *components.Plan) {
 		p.Fault("pages", "cursor and param go together, as in {cursor: meta.next, param: after}")
 	case g.Start != nil && g.Page+g.Offset == "":
 		p.Fault("pages.start", "start is for page or offset")
+	case g.OnChange != "" && g.Page+g.Offset == "":
+		p.Fault("pages.on_change", "on_change is for page or offset")
 	case g.Start == nil && g.Page != "":
 		g.Start = new(int64(1))
 	case g.Start == nil:
@@ -46,6 +50,8 @@ func (g *Pages) plan(p *components.Plan) {
 
 // several reports whether more than one page may be read.
 func (g *Pages) several() bool { return g.By == "link" || g.Next+g.Cursor+g.Page+g.Offset != "" }
+
+func (g *Pages) watchesShifts() bool { return g.Page+g.Offset != "" && g.OnChange != "ignore" }
 
 // counted returns the address of the page that follows so many pages and records. It is the first, unless pages are counted.
 func (g *Pages) counted(first *url.URL, pages, records int64) *url.URL {

@@ -10,7 +10,6 @@ import (
 	"net/url"
 	"os"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/minio/minio-go/v7"
@@ -33,7 +32,7 @@ func Types() []components.Type {
 // Connection is an object store.
 type Connection struct {
 	components.Endpoint
-	remote.Unpooled
+	remote.Retries
 	Region       string            `yaml:"region" doc:"The region. The default is AWS_REGION, or else what the store says of the bucket."`
 	SessionToken components.Secret `yaml:"session_token" doc:"The token that goes with a temporary access key."`
 	Profile      string            `yaml:"profile" doc:"The profile in the AWS credentials file that has the access key."`
@@ -43,6 +42,9 @@ type Connection struct {
 }
 
 var _ remote.Connection = (*Connection)(nil)
+
+// usualPool is larger than for other servers, since only many requests at once hide the time that each takes.
+const usualPool = 32
 
 // Plan implements [components.Component].
 func (c *Connection) Plan(p *components.Plan) {
@@ -56,6 +58,12 @@ func (c *Connection) Plan(p *components.Plan) {
 		return
 	}
 	c.endpoint = *endpoint
+	if !p.Given("pool.max_total") {
+		c.Pool.MaxTotal = usualPool
+	}
+	if !p.Given("pool.max_idle") {
+		c.Pool.MaxIdle = usualPool
+	}
 	switch hasKey := c.Username != ""; {
 	case c.TLS != nil && endpoint.Scheme == "http":
 		p.Fault("tls", "tls needs a url with https://")
@@ -83,28 +91,58 @@ func (c *Connection) CheckAddress(address string) error {
 // Settle implements [remote.Connection]. An object appears whole.
 func (*Connection) Settle() time.Duration { return 0 }
 
-// Store implements [remote.Connection].
-func (c *Connection) Store() remote.Store {
-	s := &objects{server: &c.Endpoint}
-	s.transport = http.DefaultTransport.(*http.Transport).Clone()
-	s.transport.MaxIdleConnsPerHost = s.transport.MaxIdleConns
-	s.transport.DisableCompression = true // an object's bytes are wanted as they are stored
-	s.transport.ForceAttemptHTTP2 = false // on one connection, a stalled answer would hide among the others
-	s.transport.DialContext = func(ctx context.Context, _, address string) (net.Conn, error) {
+// Dial implements [components.Connection].
+func (c *Connection) Dial(context.Context, string) (components.Conn, error) { return c.newConn() }
+
+// conn carries one request at a time. It connects with the first, which names the host.
+type conn struct{ *http.Transport }
+
+func (c *Connection) newConn() (_ conn, err error) {
+	transport := http.DefaultTransport.(*http.Transport).Clone()
+	transport.DisableCompression = true // an object's bytes are wanted as they are stored
+	transport.ForceAttemptHTTP2 = false // on one connection, a stalled answer would hide among the others
+	transport.DialContext = func(ctx context.Context, _, address string) (net.Conn, error) {
 		return remote.Dial(ctx, &c.Endpoint, address)
 	}
-	s.client = sync.OnceValues(func() (_ *minio.Core, err error) {
-		s.transport.TLSClientConfig, err = c.TLS.Config()
-		if err != nil {
-			return nil, err
-		}
-		return minio.NewCore(c.endpoint.Host, &minio.Options{
-			Creds:      c.credentials(),
-			Secure:     c.endpoint.Scheme == "https",
-			Region:     cmp.Or(c.Region, os.Getenv("AWS_REGION"), os.Getenv("AWS_DEFAULT_REGION")),
-			Transport:  s.transport,
-			MaxRetries: 1, // which counts the first attempt
-		})
+	transport.TLSClientConfig, err = c.TLS.Config()
+	return conn{transport}, err
+}
+
+func (conn) Alive() bool { return true }
+
+func (c conn) Close() error {
+	c.CloseIdleConnections()
+	return nil
+}
+
+// borrowed is the key under which a request's context has its pooled connection.
+type borrowed struct{}
+
+// RoundTrip sends a request over the connection that was borrowed for it, or else over this one.
+func (c conn) RoundTrip(request *http.Request) (*http.Response, error) {
+	if pooled, ok := request.Context().Value(borrowed{}).(conn); ok {
+		c = pooled
+	}
+	return c.Transport.RoundTrip(request)
+}
+
+// Store implements [remote.Connection].
+func (c *Connection) Store(run *components.Run) remote.Store { return c.objects(run) }
+
+func (c *Connection) objects(run *components.Run) *objects {
+	s := &objects{Retries: c.Retries, run: run}
+	s.open, s.close = context.WithCancel(context.Background())
+	s.own, s.fault = c.newConn()
+	if s.fault != nil {
+		return s
+	}
+	s.own.MaxIdleConnsPerHost = usualPool
+	s.client, s.fault = minio.NewCore(c.endpoint.Host, &minio.Options{
+		Creds:      c.credentials(),
+		Secure:     c.endpoint.Scheme == "https",
+		Region:     cmp.Or(c.Region, os.Getenv("AWS_REGION"), os.Getenv("AWS_DEFAULT_REGION")),
+		Transport:  s.own,
+		MaxRetries: 1, // which counts the first attempt
 	})
 	return s
 }

@@ -3,6 +3,7 @@ package s3
 import (
 	"context"
 	"io"
+	"slices"
 	"sync"
 
 	"github.com/minio/minio-go/v7"
@@ -17,34 +18,47 @@ type object struct {
 	path    string
 	info    minio.ObjectInfo
 
-	// Reads that follow each other from the start share one request, whose answer is rest. Any other read asks for just its range.
-	mu   sync.Mutex
-	next int64
-	rest io.ReadCloser
+	// Reads that follow each other from the start take the ranges that are fetched ahead, from next up to asked.
+	// Any other read asks for just its range. None keeps a pooled connection between calls.
+	mu          sync.Mutex
+	next, asked int64
+	ahead       []*fetch
+	spare       []byte
 }
+
+// fetch is a range on its way. Its other fields may be read once done is closed.
+type fetch struct {
+	cancel          context.CancelFunc
+	done            chan struct{}
+	content, unread []byte
+	err             error
+}
+
+const largestRange, mostRangesAhead = 4 << 20, 4
 
 func (o *object) Stat() (store.Info, error) { return infoOf(o.info), nil }
 func (o *object) HasWriter() bool           { return false }
 
 func (o *object) Close() error {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	o.dropRest()
+	o.restart(0)
 	return nil
 }
 
-func (o *object) dropRest() {
-	if o.rest != nil {
-		o.rest.Close()
-		o.rest = nil
+// restart drops what was fetched ahead.
+func (o *object) restart(next int64) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	for _, f := range o.ahead {
+		f.cancel()
+		<-f.done
 	}
+	o.next, o.asked, o.ahead = next, next, nil
 }
 
 func (o *object) ReadAt(p []byte, offset int64) (int, error) {
 	wanted := p[:max(0, min(int64(len(p)), o.info.Size-offset))]
 	if len(wanted) > 0 {
-		err := o.objects.do(func(ctx context.Context, client *minio.Core) error { return o.read(ctx, client, wanted, offset) })
-		if err != nil {
+		if err := o.read(wanted, offset); err != nil {
 			return 0, err
 		}
 	}
@@ -54,40 +68,61 @@ func (o *object) ReadAt(p []byte, offset int64) (int, error) {
 	return len(p), nil
 }
 
-func (o *object) read(ctx context.Context, client *minio.Core, p []byte, offset int64) (err error) {
-	end := offset + int64(len(p))
-	o.mu.Lock()
-	if offset > 0 && offset == o.next {
-		defer o.mu.Unlock()
-		return o.readOn(ctx, client, p)
-	}
+func (o *object) read(p []byte, offset int64) error {
 	if offset == 0 {
-		o.dropRest()
-		o.next = end
+		o.restart(int64(len(p)))
+	}
+	o.mu.Lock()
+	if offset == o.next {
+		defer o.mu.Unlock()
+		return o.readOn(p)
 	}
 	o.mu.Unlock()
-	body, err := o.get(ctx, client, offset, end)
-	if err != nil {
-		return err
-	}
-	defer body.Close()
-	_, err = io.ReadFull(body, p)
-	return err
+	return o.readRange(o.objects.open, p, offset)
 }
 
-func (o *object) readOn(ctx context.Context, client *minio.Core, p []byte) (err error) {
-	if o.rest == nil {
-		o.rest, err = o.get(ctx, client, o.next, o.info.Size)
+func (o *object) readOn(p []byte) error {
+	for len(p) > 0 {
+		// The longer the reading has gone on, the surer it is to go further.
+		for o.asked < min(o.info.Size, 3*o.next+int64(len(p))) && len(o.ahead) < mostRangesAhead {
+			o.fetchAhead(min(max(o.next, int64(len(p))), largestRange, o.info.Size-o.asked))
+		}
+		first := o.ahead[0]
+		<-first.done
+		if first.err != nil {
+			return first.err
+		}
+		n := copy(p, first.unread)
+		p, first.unread, o.next = p[n:], first.unread[n:], o.next+int64(n)
+		if len(first.unread) == 0 {
+			o.spare, o.ahead = first.content, slices.Delete(o.ahead, 0, 1)
+		}
 	}
-	if err == nil {
-		_, err = io.ReadFull(o.rest, p)
-	}
-	if err != nil {
-		o.dropRest()
-		return err
-	}
-	o.next += int64(len(p))
 	return nil
+}
+
+func (o *object) fetchAhead(size int64) {
+	ctx, cancel := context.WithCancel(o.objects.open)
+	content, start := slices.Grow(o.spare[:0], int(size))[:size], o.asked
+	f := &fetch{cancel: cancel, done: make(chan struct{}), content: content, unread: content}
+	o.spare, o.asked, o.ahead = nil, start+size, append(o.ahead, f)
+	go func() {
+		defer close(f.done)
+		defer cancel()
+		f.err = o.readRange(ctx, content, start)
+	}()
+}
+
+func (o *object) readRange(ctx context.Context, p []byte, offset int64) error {
+	return o.objects.doUntil(ctx, func(ctx context.Context, client *minio.Core) error {
+		body, err := o.get(ctx, client, offset, offset+int64(len(p)))
+		if err != nil {
+			return err
+		}
+		defer body.Close()
+		_, err = io.ReadFull(body, p)
+		return err
+	})
 }
 
 func (o *object) get(ctx context.Context, client *minio.Core, start, end int64) (io.ReadCloser, error) {

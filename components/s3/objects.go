@@ -3,8 +3,6 @@ package s3
 import (
 	"cmp"
 	"context"
-	"crypto/md5"
-	"encoding/hex"
 	"errors"
 	"fmt"
 	"io"
@@ -17,7 +15,6 @@ import (
 
 	"github.com/minio/minio-go/v7"
 	"github.com/zeebo/xxh3"
-	"golang.org/x/sync/errgroup"
 
 	"github.com/jobrun/jobrun/components"
 	"github.com/jobrun/jobrun/components/internal/remote"
@@ -27,30 +24,51 @@ import (
 
 // objects is a [remote.Store]. A folder is a prefix that some object has.
 type objects struct {
-	server    *components.Endpoint
-	transport *http.Transport
-	client    func() (*minio.Core, error)
+	remote.Retries
+	// open ends with Close.
+	open  context.Context
+	close context.CancelFunc
+	// run has the pool. Without one, requests go over own.
+	run *components.Run
+	own conn
+	// fault says why there is no client.
+	client *minio.Core
+	fault  error
 }
 
-const (
-	// S3 takes 10,000 parts, of 5 MiB or more.
-	mostParts, leastPartSize = 10_000, 16 << 20
-	partsAtOnce              = 4
-	largestCopy              = 5 << 30
-)
+// largestRequest is the most that S3 writes or copies in one step.
+const largestRequest = 5 << 30
 
 func (s *objects) Close() error {
-	s.transport.CloseIdleConnections()
-	return nil
+	s.close()
+	return s.own.Close()
 }
 
+type request func(ctx context.Context, client *minio.Core) error
+
 // do makes a request, and again after a passing fault.
-func (s *objects) do(request func(ctx context.Context, client *minio.Core) error) error {
-	client, err := s.client()
-	if err != nil {
-		return err
+func (s *objects) do(send request) error { return s.doUntil(s.open, send) }
+
+func (s *objects) doUntil(ctx context.Context, send request) error {
+	if s.fault != nil {
+		return s.fault
 	}
-	return remote.Retry(s.server, func() error { return classify(request(context.Background(), client)) })
+	return s.Retry(ctx, func() error {
+		if s.run == nil {
+			return classify(send(ctx, s.client))
+		}
+		pooled, release, err := s.run.Hold(ctx, false)
+		if err != nil {
+			return err
+		}
+		err = classify(send(context.WithValue(ctx, borrowed{}, pooled), s.client))
+		if components.IsPassing(err) {
+			release(err)
+		} else {
+			release(nil)
+		}
+		return err
+	})
 }
 
 func classify(err error) error {
@@ -72,7 +90,8 @@ func classify(err error) error {
 		http.StatusTooManyRequests:
 		return components.Passing(err)
 	}
-	if answer.Code == "RequestTimeout" || answer.Code == "InternalError" { // which can come with the status 400 or 200
+	// These come with the statuses 400, 200 and 409.
+	if slices.Contains([]string{"RequestTimeout", "InternalError", "ConditionalRequestConflict"}, answer.Code) {
 		return components.Passing(err)
 	}
 	return err
@@ -169,7 +188,7 @@ func (s *objects) Move(from, to string) error {
 	source.Bucket, source.Object = remote.Split(from)
 	target.Bucket, target.Object = remote.Split(to)
 	err = s.do(func(ctx context.Context, client *minio.Core) error {
-		if moved.Size <= largestCopy { // one request keeps the content type, and leaves no parts if the job dies
+		if moved.Size <= largestRequest { // one request keeps the content type, and leaves no parts if the job dies
 			_, err := client.Client.CopyObject(ctx, target, source)
 			return err
 		}
@@ -185,69 +204,19 @@ func (s *objects) Move(from, to string) error {
 	return s.Remove(from)
 }
 
+// CheckMove removes an object that is not there, which needs the same right as for one that is.
+func (s *objects) CheckMove(from, to string) error {
+	upload, err := s.Begin(to + "/" + remote.ProbeName)
+	if err != nil {
+		return err
+	}
+	_ = s.Discard(upload) // it is empty, and a move needs no right to abort one
+	return s.Remove(from + "/" + remote.ProbeName)
+}
+
 func (s *objects) Remove(path string) error {
 	bucket, key := remote.Split(path)
-	return s.do(func(ctx context.Context, client *minio.Core) error {
-		return client.RemoveObject(ctx, bucket, key, minio.RemoveObjectOptions{})
-	})
-}
-
-func (s *objects) Begin(path string) (id string, err error) {
-	bucket, key := remote.Split(path)
-	err = s.do(func(ctx context.Context, client *minio.Core) error {
-		id, err = client.NewMultipartUpload(ctx, bucket, key, minio.PutObjectOptions{})
-		return err
-	})
-	return id, err
-}
-
-func (s *objects) Upload(path, id string, content *io.SectionReader) (func() error, error) {
-	bucket, key := remote.Split(path)
-	partSize := max(leastPartSize, content.Size()/mostParts+1)
-	parts := make([]minio.CompletePart, max(1, (content.Size()+partSize-1)/partSize))
-	group, failed := errgroup.WithContext(context.Background())
-	group.SetLimit(partsAtOnce)
-	for i := 0; i < len(parts) && failed.Err() == nil; i++ {
-		start := int64(i) * partSize
-		size := min(partSize, content.Size()-start)
-		group.Go(func() error {
-			return s.do(func(ctx context.Context, client *minio.Core) error {
-				part, err := client.PutObjectPart(ctx, bucket, key, id, i+1, io.NewSectionReader(content, start, size), size,
-					minio.PutObjectPartOptions{})
-				parts[i] = minio.CompletePart{PartNumber: i + 1, ETag: part.ETag}
-				return err
-			})
-		})
-	}
-	return func() error {
-		attempts := 0
-		err := s.do(func(ctx context.Context, client *minio.Core) error {
-			attempts++
-			_, err := client.CompleteMultipartUpload(ctx, bucket, key, id, parts, minio.PutObjectOptions{})
-			return err
-		})
-		if attempts > 1 && errors.Is(err, fs.ErrNotExist) { // it may have been completed, and the answer lost
-			if object, _ := s.head(path); object.ETag == multipartETag(parts) {
-				return nil
-			}
-		}
-		return err
-	}, group.Wait()
-}
-
-// multipartETag is what S3 gives an object of these parts, unless it is encrypted with a managed key.
-func multipartETag(parts []minio.CompletePart) string {
-	all := md5.New()
-	for _, part := range parts {
-		sum, _ := hex.DecodeString(strings.Trim(part.ETag, `"`)) // one that is no digest matches nothing
-		all.Write(sum)
-	}
-	return fmt.Sprintf("%x-%d", all.Sum(nil), len(parts))
-}
-
-func (s *objects) Discard(path, id string) error {
-	bucket, key := remote.Split(path)
 	return store.UnlessMissing(s.do(func(ctx context.Context, client *minio.Core) error {
-		return client.AbortMultipartUpload(ctx, bucket, key, id)
+		return client.RemoveObject(ctx, bucket, key, minio.RemoveObjectOptions{})
 	}))
 }

@@ -34,12 +34,13 @@ func Types() []components.Type {
 // Connection is an SFTP server.
 type Connection struct {
 	components.Endpoint
-	remote.Unpooled
+	remote.Retries
 	Key         components.Path   `yaml:"key" doc:"The file with the user's private key, as ssh-keygen writes it."`
 	KeyPassword components.Secret `yaml:"key_password" doc:"The passphrase of that key."`
 	KnownHosts  components.Path   `yaml:"known_hosts" doc:"The file that has the server's key. The default is .ssh/known_hosts in the home folder."`
 
 	host, port string
+	shared     sharedSession
 }
 
 var _ remote.Connection = (*Connection)(nil)
@@ -83,7 +84,14 @@ func (c *Connection) CheckAddress(address string) error {
 func (*Connection) Settle() time.Duration { return 10 * time.Second }
 
 // Store implements [remote.Connection].
-func (c *Connection) Store() remote.Store { return &files{connection: c} }
+func (c *Connection) Store(run *components.Run) remote.Store {
+	s := &files{connection: c, run: run, shared: &c.shared}
+	if run == nil {
+		s.shared = new(sharedSession)
+	}
+	s.open, s.close = context.WithCancel(context.Background())
+	return s
+}
 
 func (c *Connection) address() string { return net.JoinHostPort(c.host, c.port) }
 

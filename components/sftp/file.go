@@ -14,6 +14,7 @@ import (
 type file struct {
 	files *files
 	path  string
+	leave func()
 
 	mu     sync.Mutex
 	client *sftp.Client // that of the handle
@@ -23,7 +24,10 @@ type file struct {
 
 func (s *files) Open(address string) (store.File, error) {
 	f := &file{files: s, path: onServer(address)}
+	s.shared.join()
+	f.leave = sync.OnceFunc(s.shared.leave)
 	if err := f.do(func(*sftp.File) error { return nil }); err != nil {
+		f.leave()
 		return nil, err
 	}
 	return f, nil
@@ -100,5 +104,6 @@ func (f *file) Close() error {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	_ = f.handle.Close() // nothing was written, and its connection may be gone
+	f.leave()
 	return nil
 }

@@ -3,35 +3,33 @@ package sftp
 import (
 	"cmp"
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
-	"net"
 	"os"
 	"path"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/bmatcuk/doublestar/v4"
 	"github.com/pkg/sftp"
-	"golang.org/x/crypto/ssh"
 
 	"github.com/jobrun/jobrun/components"
 	"github.com/jobrun/jobrun/components/internal/remote"
 	"github.com/jobrun/jobrun/internal/store"
 )
 
-// files is a [remote.Store]. All transfers share one connection, since servers allow a user only a few.
+// files is a [remote.Store].
 type files struct {
 	connection *Connection
-
-	mu     sync.Mutex
-	client *sftp.Client
-	wire   net.Conn
+	shared     *sharedSession
+	// run has the pool. Without one, the store keeps a session of its own until it is closed.
+	run *components.Run
+	own *session
+	// open ends with Close.
+	open  context.Context
+	close context.CancelFunc
 }
 
 const (
@@ -41,62 +39,44 @@ const (
 	deepest = 32
 )
 
-func (s *files) connect() (*sftp.Client, error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.client != nil {
-		return s.client, nil
+// hold runs under the lock of the shared session.
+func (s *files) hold() (components.Conn, func(error), error) {
+	if s.run != nil {
+		return s.run.Hold(s.open, false)
 	}
-	c := s.connection
-	config, err := c.config()
-	if err != nil {
-		return nil, err
+	if s.own == nil || !s.own.Alive() {
+		conn, err := s.connection.Dial(s.open, "")
+		if err != nil {
+			return nil, nil, err
+		}
+		s.own = conn.(*session)
 	}
-	s.wire, err = remote.Dial(context.Background(), &c.Endpoint, c.address())
-	if err != nil {
-		return nil, err
-	}
-	session, channels, requests, err := ssh.NewClientConn(s.wire, c.address(), config)
-	if err == nil {
-		s.client, err = sftp.NewClient(ssh.NewClient(session, channels, requests))
-	}
-	if err != nil {
-		s.wire.Close()
-		return nil, fmt.Errorf("logging in to %s as %s: %w", c.address(), c.Username, err)
-	}
-	return s.client, nil
-}
-
-// disconnect ends the connection of a client, or with nil any that there is.
-func (s *files) disconnect(client *sftp.Client) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.client != nil && (client == nil || client == s.client) {
-		s.wire.Close()
-		s.client = nil
-	}
+	return s.own, func(error) {}, nil
 }
 
 func (s *files) Close() error {
-	s.disconnect(nil)
+	s.close()
+	if s.own != nil {
+		s.own.Close()
+	}
 	return nil
 }
 
 // do makes a request, and again on a new connection if that was lost.
 func (s *files) do(request func(client *sftp.Client) error) error {
-	return remote.Retry(&s.connection.Endpoint, func() error {
-		client, err := s.connect()
-		if err == nil {
-			err = request(client)
-		}
-		_, lost := errors.AsType[*net.OpError](err)
-		if !lost && !errors.Is(err, sftp.ErrSSHFxConnectionLost) && !errors.Is(err, io.EOF) && !errors.Is(err, io.ErrUnexpectedEOF) {
+	s.shared.join()
+	defer s.shared.leave()
+	return s.connection.Retry(s.open, func() error {
+		session, err := s.shared.get(s.hold)
+		if err != nil {
 			return err
 		}
-		if client != nil {
-			s.disconnect(client)
+		defer context.AfterFunc(s.open, func() { session.Close() })()
+		err = classify(request(session.client))
+		if components.IsPassing(err) {
+			session.Close()
 		}
-		return components.Passing(err)
+		return err
 	})
 }
 
@@ -212,65 +192,29 @@ func isGone(client *sftp.Client, path string) bool {
 	return errors.Is(err, fs.ErrNotExist)
 }
 
-// hiddenPath is where a file lies while it is uploaded.
-func hiddenPath(address, id string) string {
-	return path.Join(path.Dir(onServer(address)), ".jobrun-"+id)
-}
-
-func (*files) Begin(string) (string, error) { return rand.Text(), nil }
-
-func (s *files) Upload(address, id string, content *io.SectionReader) (func() error, error) {
-	hidden, target := hiddenPath(address, id), onServer(address)
-	asked := false
-	publish := func(client *sftp.Client) error {
-		_, err := client.Stat(hidden)
-		if asked && errors.Is(err, fs.ErrNotExist) {
-			return nil // the rename was done, and its answer lost
-		} else if err != nil {
+// CheckMove tries the first folder only on OpenSSH, where adding a file and taking one away need the same right.
+func (s *files) CheckMove(from, to string) error {
+	return s.do(func(client *sftp.Client) error {
+		if err := client.MkdirAll(onServer(to)); err != nil {
 			return err
 		}
-		asked = true
-		if _, atomic := client.HasExtension("posix-rename@openssh.com"); atomic {
-			return client.PosixRename(hidden, target)
+		folders := []string{to}
+		if _, isOpenSSH := client.HasExtension("limits@openssh.com"); isOpenSSH {
+			folders = append(folders, from)
 		}
-		if err := store.UnlessMissing(client.Remove(target)); err != nil {
-			return err
+		for _, folder := range folders {
+			probe := path.Join(onServer(folder), remote.ProbeName)
+			file, err := client.OpenFile(probe, os.O_WRONLY|os.O_CREATE)
+			if err != nil {
+				return fmt.Errorf("writing in %s: %w", remote.Address(folder), err)
+			}
+			file.Close()
+			_ = client.Remove(probe) // another job may have, and an archive may allow no removing
 		}
-		return client.Rename(hidden, target)
-	}
-	err := s.do(func(client *sftp.Client) error {
-		return write(client, hidden, target, io.NewSectionReader(content, 0, content.Size()))
+		return nil
 	})
-	return func() error { return s.do(publish) }, err
-}
-
-// write starts from the beginning, since concurrent writes that fail leave holes. The file gets the mode of the one that it will replace.
-func write(client *sftp.Client, hidden, target string, content io.Reader) error {
-	if err := client.MkdirAll(path.Dir(hidden)); err != nil {
-		return err
-	}
-	replaced, err := client.Stat(target)
-	if err == nil && replaced.IsDir() {
-		return errors.New("it is a folder; path needs the name of a file")
-	}
-	file, err := client.OpenFile(hidden, os.O_WRONLY|os.O_CREATE|os.O_TRUNC)
-	if err != nil {
-		return err
-	}
-	if replaced != nil {
-		_ = file.Chmod(replaced.Mode().Perm()) // some servers have no modes
-	}
-	_, err = file.ReadFromWithConcurrency(content, 0)
-	if _, syncs := client.HasExtension("fsync@openssh.com"); syncs && err == nil {
-		err = file.Sync()
-	}
-	return cmp.Or(err, file.Close())
 }
 
 func (s *files) Remove(address string) error {
 	return store.UnlessMissing(s.do(func(client *sftp.Client) error { return client.Remove(onServer(address)) }))
-}
-
-func (s *files) Discard(address, id string) error {
-	return store.UnlessMissing(s.do(func(client *sftp.Client) error { return client.Remove(hiddenPath(address, id)) }))
 }

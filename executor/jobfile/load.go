@@ -50,8 +50,8 @@ type Graph struct {
 	Nodes []*Node
 	// Sources has the inputs in reading order: as declared, but tables before the rows that look them up.
 	Sources []*Node
-	// Servers has the connections that some component uses.
-	Servers []*Connection
+	// Servers has the connections that some component uses. Connections has the other declared ones too.
+	Servers, Connections []*Connection
 	// Coordinator, if not nil, is the source whose broker holds the job's state and decides which copy reads.
 	// For state_in it stands for that connection, and is not among Nodes.
 	Coordinator *Node
@@ -208,6 +208,7 @@ func (l *loader) read(root *yaml.Node) {
 	}
 	for key, value := range pairs(l.section(root, "connections")) {
 		l.connections[key.Value] = l.readConnection(key, value)
+		l.graph.Connections = append(l.graph.Connections, l.connections[key.Value])
 	}
 	if hasComponents {
 		l.readComponents(top, named)
@@ -235,6 +236,7 @@ func (l *loader) readComponents(top *entry, named bool) {
 	for _, node := range l.graph.Nodes {
 		if node.Connection != nil {
 			l.graph.Servers = appendNew(l.graph.Servers, node.Connection)
+			l.graph.Connections = appendNew(l.graph.Connections, node.Connection)
 		}
 		if node.Plan != nil && node.Plan.Fingerprint != "" && !named {
 			l.fault(node.entry.name, "%s stores state between runs, so the job needs a name that stays when the file moves; add `name:` at the top", node.Name)

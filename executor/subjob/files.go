@@ -22,7 +22,7 @@ import (
 // fileServer is an s3 or sftp connection.
 type fileServer interface {
 	CheckAddress(address string) error
-	Store() store.Server
+	Store(run *components.Run) store.Server
 }
 
 // files lists, copies, moves or deletes whole files, on the disk or on one server.
@@ -62,7 +62,7 @@ func (f *files) Plan(p *components.Plan) {
 	case !hasTarget && f.To+f.Into != "":
 		p.Fault("path", "to and into are for copy and move")
 	case isServer:
-		f.server = server.Store()
+		f.server = server.Store(nil)
 	}
 }
 
@@ -202,16 +202,16 @@ func (f *files) put(to string, content *io.SectionReader, source store.Info, fro
 	if !isRemote(to) {
 		return putLocal(to, content, source, fromServer)
 	}
-	id, err := f.server.Begin(to)
+	upload, err := f.server.Begin(to)
 	if err != nil {
 		return err
 	}
-	publish, err := f.server.Upload(to, id, content)
+	err = f.server.Send(&upload, content, true)
 	if err == nil {
-		err = publish()
+		err = f.server.Publish(upload)
 	}
 	if err != nil {
-		return errors.Join(err, f.server.Discard(to, id))
+		return errors.Join(err, f.server.Discard(upload))
 	}
 	return nil
 }

@@ -20,8 +20,8 @@ type Store interface {
 	Open(path string) (File, error)
 }
 
-// Server is a store on another machine. It connects when it is first used, and again after Close. It retries passing faults by itself,
-// since a reader cannot go back in a file. None of its errors is marked as passing.
+// Server is a store on another machine. It connects when it is first used, and Close ends the requests that are under way.
+// It retries passing faults by itself, since a reader cannot go back in a file. None of its errors is marked as passing.
 type Server interface {
 	Store
 	io.Closer
@@ -29,12 +29,27 @@ type Server interface {
 	Move(from, to string) error
 	// Remove deletes a file, if it is there.
 	Remove(path string) error
-	// Begin starts an upload that nobody sees, and returns its id.
-	Begin(path string) (id string, err error)
-	// Upload sends the content. Publish then puts the file at its path in one step, in place of any other.
-	Upload(path, id string, content *io.SectionReader) (publish func() error, err error)
+	// CheckMove finds out whether files can be moved from one folder to another.
+	CheckMove(from, to string) error
+
+	// Begin starts an upload that nobody sees.
+	Begin(path string) (Upload, error)
+	// Send adds to an upload what it lacks of the content. Unless the content is whole, it may leave the end for later.
+	Send(upload *Upload, content *io.SectionReader, whole bool) error
+	// Publish puts the file at its path in one step, in place of any other.
+	// Its error wraps [fs.ErrNotExist] if there is no such upload, as when it has been published before.
+	Publish(upload Upload) error
 	// Discard removes what an upload has left, if anything.
-	Discard(path, id string) error
+	Discard(upload Upload) error
+}
+
+// Upload is all that any process needs to go on with one.
+type Upload struct {
+	Path string `json:"-"`
+	ID   string `json:"id"`
+	// Sent counts the bytes that the server has. Parts has its receipts for them, if it gives any.
+	Sent  int64    `json:"sent,omitempty"`
+	Parts []string `json:"parts,omitempty"`
 }
 
 // ErrChanged says that a file is no longer as it was when it was opened.

@@ -4,8 +4,10 @@
 package remote
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"net"
 	"slices"
 	"strings"
@@ -24,11 +26,15 @@ type Connection interface {
 	CheckAddress(address string) error
 	// Settle is how long a file must stay unchanged, by default, to count as complete.
 	Settle() time.Duration
-	Store() Store
+	// Store draws on the run's pool. Without a run, as when a job is planned, it connects by itself.
+	Store(run *components.Run) Store
 }
 
 // Store is where a connection keeps its files.
 type Store = store.Server
+
+// ProbeName is that of a file which is written or removed only to find out whether that is allowed.
+const ProbeName = ".jobrun-probe"
 
 // Split returns the bucket or host of a path, and what follows it.
 func Split(path string) (root, rest string) {
@@ -54,19 +60,33 @@ func IsHidden(pattern, name string) bool {
 	})
 }
 
-// Retry repeats an attempt whose fault is passing, until response_timeout after the first one.
-func Retry(server *components.Endpoint, attempt func() error) error {
+// Retries has the setting that a connection to a store adds to those of all connections.
+type Retries struct {
+	RetryFor time.Duration `yaml:"retry_for" default:"30s" min:"0s" doc:"How long a request is repeated after a passing fault."`
+}
+
+// ErrUnanswered is wrapped by the error for a request whose outcome is unknown.
+var ErrUnanswered = errors.New("gave up")
+
+// Retry repeats an attempt whose fault is passing, until ctx ends.
+func (r Retries) Retry(ctx context.Context, attempt func() error) error {
 	const firstPause, longestPause = 20 * time.Millisecond, 2 * time.Second
-	err := attempt()
-	deadline := time.Now().Add(server.ResponseTimeout)
-	for pause := firstPause; components.IsPassing(err); pause = min(2*pause, longestPause) {
-		if time.Now().After(deadline) {
-			return errors.New(err.Error() + "; this went on for " + server.ResponseTimeout.String() + " (response_timeout)")
+	var deadline time.Time
+	for pause := firstPause; ctx.Err() == nil; pause = min(2*pause, longestPause) {
+		err := attempt()
+		if err == nil || !components.IsPassing(err) && ctx.Err() == nil {
+			return err
 		}
-		time.Sleep(pause)
-		err = attempt()
+		deadline = cmp.Or(deadline, time.Now().Add(r.RetryFor))
+		if time.Now().After(deadline) {
+			return fmt.Errorf("%s; %w after %s (the connection's retry_for)", err.Error(), ErrUnanswered, r.RetryFor)
+		}
+		select {
+		case <-time.After(pause):
+		case <-ctx.Done():
+		}
 	}
-	return err
+	return fmt.Errorf("%w waiting for the server, since the run has ended", ErrUnanswered)
 }
 
 // Dial returns a connection that fails once nothing has passed either way for response_timeout.
@@ -92,14 +112,3 @@ func (c *impatientConn) Write(p []byte) (int, error) {
 	_ = c.SetDeadline(time.Now().Add(c.timeout))
 	return c.Conn.Write(p)
 }
-
-// Unpooled is embedded by a connection whose store carries all transfers itself.
-type Unpooled struct{}
-
-// Dial implements [components.Connection].
-func (Unpooled) Dial(context.Context, string) (components.Conn, error) { return noConn{}, nil }
-
-type noConn struct{}
-
-func (noConn) Alive() bool  { return true }
-func (noConn) Close() error { return nil }

@@ -32,6 +32,14 @@ func (l Layout) Check() error {
 	return checkSheetName(l.Sheet)
 }
 
+// Capacity returns how many rows a sheet holds, apart from any header.
+func Capacity(header bool) int {
+	if header {
+		return mostRows - 1
+	}
+	return mostRows
+}
+
 // Writer writes a workbook with one sheet.
 type Writer struct {
 	Layout
@@ -118,7 +126,7 @@ func (w *Writer) Write(record arrow.Record) error {
 	}
 	if w.rows+rows > mostRows {
 		return errors.New("a sheet holds at most 1,048,576 rows with its header; " +
-			"spread the rows over several files with a value or {{part}} and roll in the path, or write Parquet or CSV")
+			"put {{part}} in the path to spread the rows over several files, or write Parquet or CSV")
 	}
 	for row := range rows {
 		w.startRow()
