@@ -265,7 +265,7 @@ func (c *checkpoints) success(whole bool) (*state.Checkpoint, error) {
 		c.current.Epoch = ""
 	}
 	if turn := c.run.job.options.turn; turn != "" && whole && !c.run.interrupted() {
-		c.current.Completed = c.run.report().completed(turn)
+		c.current.Completed = c.run.completed(c.run.report())
 	}
 	if !slices.ContainsFunc(c.run.nodes, func(n *node) bool { return n.Delivers.Durable() && !n.source.caughtUp }) {
 		c.current.Repeating = ""

@@ -79,7 +79,9 @@ type Job struct {
 	path    string
 	options Options
 	start   time.Time // the value of run_time()
-	parts   []Part
+	// wasGivenTime says that start is not the moment of loading.
+	wasGivenTime bool
+	parts        []Part
 	// These are set by Derive.
 	pruned   bool
 	delegate Delegate
@@ -99,12 +101,14 @@ func Load(path string, options Options) (*Job, error) {
 	if err != nil {
 		return nil, err
 	}
+	wasGivenTime := !options.At.IsZero()
 	options.At = cmp.Or(options.At, time.Now().Truncate(time.Millisecond)).UTC().Truncate(time.Microsecond)
 	graph, err := loadGraph(path, options)
 	if err != nil {
 		return nil, err
 	}
 	job := newJob(graph, path, options, options.At)
+	job.wasGivenTime = wasGivenTime
 	switch {
 	case job.HasSubjobs():
 		err = job.checkSubjobs()

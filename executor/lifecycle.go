@@ -37,6 +37,7 @@ func (r *run) open() error {
 	if err := r.checkpoints.restore(); err != nil {
 		return err
 	}
+	r.checkpoints.announceResets()
 	if err := r.openEach(func(n *node) bool { return n.sink != nil }); err != nil {
 		return err
 	}

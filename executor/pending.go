@@ -114,3 +114,13 @@ func (c *checkpoints) resolvePending() error {
 	c.current.Pending = nil
 	return c.write()
 }
+
+// announceResets is for the sinks that pass over the rows which they had written before a crash.
+func (c *checkpoints) announceResets() {
+	wasReset := func(source *node) bool { return slices.Contains(c.current.Reset, source.Name) }
+	for _, n := range c.run.nodes {
+		if sink, ok := n.Component.(interface{ InputWasReset() }); ok && slices.ContainsFunc(n.sources, wasReset) {
+			sink.InputWasReset()
+		}
+	}
+}

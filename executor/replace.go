@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/jobrun/jobrun/components"
+	"github.com/jobrun/jobrun/executor/jobfile"
 )
 
 // mayReplace keeps an input that came up empty or unusable by mistake from wiping out a good output.
@@ -38,6 +39,28 @@ func (f *flow) checkAccepted(sink *node) {
 		f.run.fail(fmt.Errorf("%s rejected every row (one was %s), and would replace its output with none; "+
 			"set allow_empty: true on its input if this can be right", sink.Name, *sink.lastReject.Load()))
 	}
+}
+
+// checkNoneMissing fails the run if rows were rejected on their way to a sink that draws conclusions from their absence.
+func (r *run) checkNoneMissing() error {
+	for _, n := range r.nodes {
+		sink, ok := n.Component.(interface{ NeedsEveryRow() (harm string) })
+		if !ok || sink.NeedsEveryRow() == "" {
+			continue
+		}
+		feeders := n.Plan.Ancestors()
+		for _, before := range r.nodes {
+			// Rejects that are mended and sent on to the sink are not missing.
+			rejoins := slices.ContainsFunc(before.Outputs, func(e *jobfile.Edge) bool {
+				return e.Port == components.RejectPort && (e.To == n.Node || feeders[e.To.Plan])
+			})
+			if before != n && feeders[before.Plan] && before.rejected.Load() > 0 && !rejoins {
+				return fmt.Errorf("%s: nothing was written, since %s rejected rows (one was %s), and %s",
+					n.Name, before.Name, *before.lastReject.Load(), sink.NeedsEveryRow())
+			}
+		}
+	}
+	return nil
 }
 
 // blocker returns a component that rejected all its rows, if every way from the source to this node has one.

@@ -241,7 +241,7 @@ func (r *run) execute() error {
 	executors.Wait()
 
 	if whole && r.ctx.Err() == nil {
-		if err := r.checkMaxRejects(true); err != nil {
+		if err := cmp.Or(r.checkMaxRejects(true), r.checkNoneMissing()); err != nil {
 			return err
 		}
 	}

@@ -46,17 +46,50 @@ func (j *Job) beginning(id string) subjob.Start {
 	}
 	maps.Copy(start.Dirs, j.options.paramDirs)
 	if j.mentionsRunTime() {
-		work["run_time()"] = components.Param{Text: j.start.In(j.graph.Zone).Format(time.DateOnly)}
+		periods := []string{j.start.In(j.graph.Zone).Format(time.DateOnly)}
+		for _, text := range j.texts() {
+			periods = append(periods, subjob.Periods(text, components.Job{Zone: j.graph.Zone, Start: j.start, Params: j.graph.Values})...)
+		}
+		periods = slices.DeleteFunc(periods, func(period string) bool { return period == "" })
+		work["run_time()"] = components.Param{Text: strings.Join(slices.Compact(slices.Sorted(slices.Values(periods))), "\n")}
 	}
 	start.Sum = subjob.SumOf(work)
 	return start
 }
 
-func (j *Job) mentionsRunTime() bool {
-	mentions := func(job *Job) bool {
-		return job != nil && bytes.Contains(bytes.ToLower(job.graph.Text), []byte("run_time("))
+// isSameWork reports whether a run is the one that was cut short, started again. Where run_time() only stamps rows, that
+// cannot be told from the job, so a run counts as the next one if it comes when that is due, or was given another time.
+func (j *Job) isSameWork(start, cutShort subjob.Start) bool {
+	elapsed := start.Time.Sub(cutShort.Time)
+	isDue := cutShort.Interval >= 50*time.Second && elapsed >= cutShort.Interval*9/10
+	isNext := j.mentionsRunTime() && elapsed != 0 && (isDue || j.wasGivenTime)
+	return start.Sum == cutShort.Sum && !isNext
+}
+
+// texts returns those of the job file and of the ones that it runs.
+func (j *Job) texts() [][]byte {
+	texts := [][]byte{j.graph.Text}
+	for _, part := range j.parts {
+		if part.Job != nil && !slices.ContainsFunc(texts, func(text []byte) bool { return bytes.Equal(text, part.Job.graph.Text) }) {
+			texts = append(texts, part.Job.graph.Text)
+		}
 	}
-	return mentions(j) || slices.ContainsFunc(j.parts, func(part Part) bool { return mentions(part.Job) })
+	return texts
+}
+
+func (j *Job) mentionsRunTime() bool { return slices.ContainsFunc(j.texts(), subjob.MentionsRunTime) }
+
+// secretTest returns the test for a value that a query has given. It goes by the name, by the secrets that are
+// known so far, and by whether the job puts the parameter where a connection has its secret.
+func (j *Job) secretTest() func(name, value string) bool {
+	all, byName := bytes.Join(j.texts(), []byte("\n")), map[string]bool{}
+	return func(name, value string) bool {
+		if _, known := byName[name]; !known {
+			places := `(?i)((` + secretName.String() + `)\w*["']?\s*[:=][^,\n]*|://[^\s/@]*:)\$\{` + regexp.QuoteMeta(name) + `\}`
+			byName[name] = secretName.MatchString(name) || regexp.MustCompile(places).Match(all)
+		}
+		return byName[name] || j.graph.Secrets.Mask(value) != value || components.URL(value).String() != value
+	}
 }
 
 func (j *Job) subjobNames() (names []string) {

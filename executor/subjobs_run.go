@@ -44,7 +44,10 @@ func (s *sequence) toEnd() error {
 	if err != nil {
 		return err
 	}
-	same := job.options.Resume || last.ID == start.ID || last.Ending == subjob.Unfinished && last.Sum == start.Sum
+	same := job.options.Resume || last.ID == start.ID || last.Ending == subjob.Unfinished && job.isSameWork(start, last.Start)
+	if !last.Time.IsZero() {
+		start.Interval = start.Time.Sub(last.Time)
+	}
 	if job.options.Resume && last.Ending == subjob.Succeeded {
 		return errors.New("--resume: another run has finished the job meanwhile")
 	}
@@ -85,7 +88,7 @@ func (s *sequence) runSubjobs(progress *subjob.Progress, options Options) error 
 	job := &Job{graph: r.graph, path: r.job.path, options: options, start: progress.Time}
 	runner := subjob.Runner{
 		Subjobs: r.graph.Subjobs, Progress: progress, Only: job.options.Only, Report: s.note,
-		Dir: filepath.Dir(job.path), Log: r.log,
+		Dir: filepath.Dir(job.path), Log: r.log, IsSecret: r.job.secretTest(),
 		CallsSubjobs: func(turn subjob.Turn) bool {
 			child, err := s.newChild(job, turn)
 			return err == nil && child.HasSubjobs()
@@ -140,7 +143,8 @@ func (s *sequence) runTurn(ctx context.Context, parent *Job, turn subjob.Turn) (
 	defer s.mu.Unlock()
 	s.current = nil
 	s.past.add(report.ended(false).within(turn))
-	return cmp.Or(child.run.Load().completedBefore, report.completed(turn.ID)), err
+	ended := child.run.Load()
+	return cmp.Or(ended.completedBefore, ended.completed(report)), err
 }
 
 func (s *sequence) newChild(parent *Job, turn subjob.Turn) (child *Job, err error) {
@@ -222,16 +226,17 @@ func (r *Report) within(turn subjob.Turn) *Report {
 }
 
 // completed sums a run up for the job of which it is a subjob.
-func (r *Report) completed(turn string) state.Completed {
-	sum := state.Completed{Turn: turn, Incomplete: r.exitCode(nil) == ExitIncomplete}
-	for _, result := range r.Subjobs {
+func (r *run) completed(report *Report) state.Completed {
+	sum := state.Completed{Turn: r.job.options.turn, Incomplete: report.exitCode(nil) == ExitIncomplete}
+	for _, result := range report.Subjobs {
 		sum.RowsRead, sum.RowsWritten = sum.RowsRead+result.RowsRead, sum.RowsWritten+result.RowsWritten
 		sum.Rejected += result.Rejected
 	}
-	if r.Subjobs != nil {
+	if report.Subjobs != nil {
 		return sum
 	}
-	for _, component := range r.Components {
+	sum.RowsWritten = subjob.RowsChanged(r.graph)
+	for _, component := range report.Components {
 		sum.Rejected += component.Rejected
 		if component.Role == string(jobfile.Source) {
 			sum.RowsRead += component.RowsIn

@@ -12,9 +12,17 @@ import (
 	"github.com/jobrun/jobrun/internal/testserver"
 )
 
-// insertsInto names, for each source that ends, the connection through which the stateless job also inserts.
-// Each has another, since only one database of a job can be asked about its commit.
-var insertsInto = map[string]string{"table": "db", "move_to": "maria", "only_new": "lite"}
+// insertsInto names the connections through which the stateless job also inserts. Each source that ends has another,
+// since only one database of such a job can be asked about its commit. "keyed" is MariaDB with a primary key.
+func (r *rig) insertsInto() []string {
+	switch {
+	case !r.source.stream:
+		return []string{map[string]string{"table": "db", "move_to": "maria", "only_new": "lite"}[r.source.name]}
+	case r.source.exact:
+		return []string{"db", "maria", "keyed", "lite"}
+	}
+	return nil
+}
 
 // databaseOutputs returns the stateless job's outputs to MariaDB and SQLite, and its insert.
 func (r *rig) databaseOutputs() string {
@@ -26,8 +34,12 @@ func (r *rig) databaseOutputs() string {
 	const output = "  %s: {type: %s, from: plain, table: RIG_%[1]s, create_table: true%[3]s}\n"
 	const upsert = ", mode: upsert, keys: [id]"
 	outputs := fmt.Sprintf(output, "maria", connections["maria"], upsert) + fmt.Sprintf(output, "lite", connections["lite"], upsert)
-	if into := insertsInto[r.source.name]; into != "" {
-		outputs += fmt.Sprintf(output, "inserted", connections[into], "")
+	for _, into := range r.insertsInto() {
+		if into == "keyed" {
+			outputs += fmt.Sprintf(output, "into_keyed", connections["maria"], ", keys: [id]")
+		} else {
+			outputs += fmt.Sprintf(output, "into_"+into, connections[into], "")
+		}
 	}
 	return outputs
 }
@@ -39,7 +51,7 @@ func (r *rig) readDatabases(all map[string][]string) {
 	read := func(from, table string) []string {
 		query := fmt.Sprintf("SELECT * FROM %s_%s ORDER BY id", r.name, table)
 		switch from {
-		case "maria":
+		case "maria", "keyed":
 			return r.maria.Query(r.t, query)
 		case "lite":
 			return testserver.QueryDB(r.t, lite, query)
@@ -47,7 +59,7 @@ func (r *rig) readDatabases(all map[string][]string) {
 		return r.db.Query(r.t, query)
 	}
 	all["MariaDB table"], all["SQLite table"] = read("maria", "maria"), read("lite", "lite")
-	if into := insertsInto[r.source.name]; into != "" {
-		all["inserted rows"] = read(into, "inserted")
+	for _, into := range r.insertsInto() {
+		all["rows inserted into "+into] = read(into, "into_"+into)
 	}
 }

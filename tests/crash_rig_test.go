@@ -159,7 +159,11 @@ func (s *crashServers) newRig(t *testing.T, source crashSource, keyed bool) *rig
 		r.createInput(side)
 	}
 	for _, branch := range r.branches {
-		job += strings.NewReplacer("BRANCH", branch.name, "KEYS", branch.keys).Replace("  BRANCH: " + branch.step + crashOutputs)
+		outputs := crashOutputs
+		if keyed && source.stream {
+			outputs += "  BRANCH_rows: {type: postgres_output, from: BRANCH, connection: db, table: RIG_BRANCH_rows, create_table: true}\n"
+		}
+		job += strings.NewReplacer("BRANCH", branch.name, "KEYS", branch.keys).Replace("  BRANCH: " + branch.step + outputs)
 	}
 	if !keyed {
 		job += r.databaseOutputs()
@@ -289,6 +293,9 @@ func (r *rig) outputs() map[string][]string {
   in: {type: file_input, path: "`+dir+`/*.parquet"}
   out: {type: file_output, from: in, path: "-"}`)).expect(0).stdout)
 		all[name+" table"] = r.db.Query(r.t, fmt.Sprintf("SELECT * FROM %s_%s ORDER BY %s", r.name, name, strings.Trim(branch.keys, "[]")))
+		if len(r.sides) > 1 && r.source.stream {
+			all[name+" inserted"] = r.db.Query(r.t, fmt.Sprintf("SELECT * FROM %s_%s_rows ORDER BY %s", r.name, name, strings.Trim(branch.keys, "[]")))
+		}
 		all[name+" stream"] = nil
 		for _, message := range r.bus.Stored(name) {
 			all[name+" stream"] = append(all[name+" stream"], string(message.Data))

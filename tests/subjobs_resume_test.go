@@ -124,3 +124,49 @@ func TestAKillEndsTheCommandAndDoesNotCostTheNextDay(t *testing.T) {
 	w.run("job.yaml", "--at", "2027-01-02").expect(0)
 	w.expectLog("2027-01-01", "2027-01-02")
 }
+
+func TestAKillDoesNotCostAnHourlyJobItsNextRun(t *testing.T) {
+	w := newWorkspace(t)
+	w.write("job.yaml", "subjobs: {first: {components: "+appends("string(hour(run_time()))")+"}, wait: "+waits+"}")
+	p := w.start("job.yaml", "--at", "2027-01-01T10:00:00Z")
+	w.awaitCommand()
+	p.signal(syscall.SIGKILL)
+	w.write("go", "")
+	w.run("job.yaml", "--at", "2027-01-01T11:00:00Z").expect(0, "running this again")
+	w.expectLog("10", "11")
+}
+
+func TestSecretsThatAQueryGivesAreNotStored(t *testing.T) {
+	w := newWorkspace(t)
+	w.write("setup.yaml", `
+params: {version: 1}
+connections: {db: {type: sqlite, url: app.db}}
+subjobs:
+  make:
+    connection: db
+    sql: |
+      DROP TABLE IF EXISTS logins;
+      CREATE TABLE logins AS SELECT 'eu' AS region, 'canary-eu' || :version AS password UNION SELECT 'us', 'canary-us' || :version`)
+	w.write("job.yaml", `
+name: night
+connections: {db: {type: sqlite, url: app.db}}
+subjobs:
+  login: {connection: db, query: "SELECT max(password) AS api_key, substr(max(password), 10) AS version FROM logins"}
+  each:
+    for_each: {connection: db, query: SELECT * FROM logins ORDER BY region}
+    command: [/bin/sh, -c, 'test -e "$0" && echo "$@"', "${region}", "${password}", "${api_key}", "${version}"]`)
+	w.run("setup.yaml").expect(0)
+	w.write("eu", "")
+	failed := w.run("job.yaml", "--state", "st").expect(1, "region=us")
+	if stored := w.read("st/night.progress"); stored == "" || strings.Contains(stored+failed.stderr, "canary") {
+		t.Errorf("the progress file has %q, and the log %q", stored, failed.stderr)
+	}
+	w.run("setup.yaml", "--set", "version=2").expect(0)
+	w.write("us", "")
+	if got := w.run("job.yaml", "--state", "st", "--resume").expect(0).stdout; got != "canary-us2 canary-us2 1\n" {
+		t.Errorf("the command printed %q", got)
+	}
+	if stored := w.read("st/night.progress"); strings.Contains(stored, "canary") {
+		t.Errorf("the progress file has %q", stored)
+	}
+}

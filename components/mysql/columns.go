@@ -75,6 +75,13 @@ func (d declared) column(input arrow.DataType) sqldb.Column {
 		}
 	case "float":
 		c.Type, c.Check = schema.Float, d.check(d.holdsFloat)
+	case "char":
+		c.Check = func(text []byte) error {
+			if bytes.HasSuffix(text, []byte(" ")) {
+				return fmt.Errorf("%s would drop the spaces at the end of %s; use rtrim() if that is meant", d.full, schema.Quote(text))
+			}
+			return nil
+		}
 	case "double":
 		c.Type, c.Check = schema.Double, d.check(d.holdsFloat)
 	case "date":

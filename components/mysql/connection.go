@@ -45,9 +45,9 @@ func (c *Connection) Plan(p *components.Plan) {
 	c.sound = true
 }
 
-// PlanStatements checks SQL statements, and returns the function that runs them in one transaction.
-func (*Connection) PlanStatements(p *components.Plan, statements []components.Expr) func(context.Context, components.Conn) (int64, error) {
-	return syntax.PlanStatements(p, statements)
+// PlanStatements checks the statements of a sql subjob, and returns the component that runs them.
+func (c *Connection) PlanStatements(p *components.Plan, statements []components.Expr) components.Source {
+	return sqldb.PlanStatements(p, database{c}, statements)
 }
 
 // Open reads the key stores.
@@ -262,7 +262,7 @@ func (s *session) end(ctx context.Context, other *session) error {
 		select {
 		case <-time.After(sqldb.PollInterval):
 		case <-ctx.Done():
-			return components.Passing(errors.New("the transaction of a lost connection is still open"))
+			return components.Passing(errStillOpen)
 		}
 	}
 }

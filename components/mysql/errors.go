@@ -12,8 +12,10 @@ import (
 
 // The numbers of errors, as in https://dev.mysql.com/doc/mysql-errors/8.4/en/server-error-reference.html.
 const (
+	duplicateKey  = 1062
 	syntaxError   = 1064
 	noSuchThread  = 1094
+	noSuchTable   = 1146
 	lacksRight    = 1227
 	unknownXID    = 1397
 	xaRolledBack  = 1402

@@ -6,6 +6,8 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 	"sync/atomic"
 
 	"github.com/jobrun/jobrun/components"
@@ -39,6 +41,11 @@ type target struct {
 	renaming
 	table   *sqldb.Table
 	columns []declared // for each of the input's
+	// ownKey has the places among those of a unique key that every row brings whole, if there is one.
+	ownKey []int
+
+	// commits counts those of a stream.
+	commits int
 }
 
 // renaming names the table that takes the rows. Under recreate that is a new one, which gets its final name after the commit.
@@ -71,6 +78,9 @@ func (t *target) Describe(ctx context.Context, borrowed sqldb.Session) (*sqldb.T
 	if err := t.findReferrers(ctx, s); err != nil {
 		return nil, nil, err
 	}
+	if t.Mode == sqldb.SCD2 { // under REPEATABLE READ, this locks every row and the gaps between them
+		t.table.Lock = []sqldb.Query{sqldb.SQL("SELECT COUNT(*) FROM " + t.table.Name + " FOR UPDATE")}
+	}
 	if t.Keyed() {
 		t.table.Staged, t.table.Seen = t.quote("jobrun_"+rand.Text()), t.quote("jobrun_"+rand.Text())
 	}
@@ -82,8 +92,25 @@ func (t *target) Describe(ctx context.Context, borrowed sqldb.Session) (*sqldb.T
 	if err != nil {
 		return nil, nil, err
 	}
+	t.findOwnKey(indexes)
 	trial, err := t.begin(ctx, s, "")
 	return t.table, trial, err
+}
+
+// findOwnKey takes rows that each have a unique index, and a column of it.
+func (t *target) findOwnKey(indexes [][]string) {
+	places := map[string][]int{}
+	for _, row := range indexes {
+		places[row[0]] = append(places[row[0]], slices.IndexFunc(t.columns, func(d declared) bool {
+			return d.name == row[1] && !d.nullable
+		}))
+	}
+	t.ownKey = nil
+	for _, index := range slices.Sorted(maps.Keys(places)) {
+		if !slices.Contains(places[index], -1) {
+			t.ownKey = places[index]
+		}
+	}
 }
 
 // findOrCreate makes a table at once, since that would end a transaction.
@@ -106,7 +133,7 @@ func (t *target) findOrCreate(ctx context.Context, s *session) (isView bool, _ e
 		return false, fmt.Errorf("%s is a view, which recreate would not make again", t.quote(t.Final))
 	case t.Mode == sqldb.Recreate:
 		// The name stays the same until a run succeeds, so the next run finds what a killed one left.
-		token, err := t.token(t.quote(t.Final))
+		token, err := token(t.Run, t.quote(t.Final))
 		if err != nil {
 			return false, err
 		}
@@ -128,8 +155,8 @@ func (t *target) findOrCreate(ctx context.Context, s *session) (isView bool, _ e
 }
 
 // token is the same for one subject until a run of the job succeeds, and is no other job's.
-func (t *target) token(subject string) (string, error) {
-	epoch, err := t.Run.Epoch()
+func token(run *components.Run, subject string) (string, error) {
+	epoch, err := run.Epoch()
 	return fmt.Sprintf("%.12x", sha256.Sum256([]byte(epoch+"\n"+subject))), err
 }
 

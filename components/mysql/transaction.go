@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"slices"
 	"time"
 
@@ -19,10 +20,12 @@ type transaction struct {
 	timeout time.Duration
 	// xid is quoted. It is empty for an ordinary transaction.
 	xid string
-	// once says that it must not be repeated if it may have been committed.
-	once    bool
+	// unsure is the error for an ordinary transaction whose commit is in doubt. It is nil if repeating it does no harm.
+	unsure  error
 	stage   stage
-	targets []*target
+	writers []*writer
+	// ticket is set once it is prepared.
+	ticket ticket
 }
 
 // stage is how far the end of a transaction has got.
@@ -34,45 +37,83 @@ const (
 	committed
 )
 
-// once reports whether the run's transaction would double rows if it were committed twice.
+// once reports whether the transaction needs XA, since it would double rows if it were committed twice. A stream does without
+// if the table's own key refuses such rows: the locks on that key would otherwise hold up the copy that takes over from a dead one.
 func (t *target) once() bool {
-	recreates := slices.ContainsFunc(t.Together(), func(d *sqldb.Destination) bool { return d.Mode == sqldb.Recreate })
-	return !t.Stream && (t.Adds() || recreates)
+	if t.Stream {
+		return t.KeepsLedger() && t.ownKey == nil
+	}
+	return t.Adds() || slices.ContainsFunc(t.Together(), func(d *sqldb.Destination) bool { return d.Mode == sqldb.Recreate })
 }
 
-// xid names the XA transaction of the run, or is empty if the run needs none.
-func (t *target) xid() (string, error) {
-	if !t.once() {
-		return "", nil
+// xid names the next XA transaction. Those of a stream take two names in turn, so that the ticket of one never commits the next.
+func (t *target) xid(commits int) (string, error) {
+	if t.Stream {
+		return fmt.Sprintf("'jobrun-%s-%d'", t.LedgerID, commits%2), nil
 	}
-	token, err := t.token(t.Together()[0].Component)
+	return xid(t.Run, t.Together()[0].Component)
+}
+
+func xid(run *components.Run, subject string) (string, error) {
+	token, err := token(run, subject)
 	return "'jobrun-" + token + "'", err
 }
 
 // rollBackLeftover ends the transaction that a killed run had prepared, and that still holds its locks.
 func (t *target) rollBackLeftover(ctx context.Context, s *session) error {
-	xid, err := t.xid()
-	if xid == "" || err != nil {
-		return err
+	names := 0
+	switch {
+	case t.LedgerID != "":
+		names = 2
+	case t.once():
+		names = 1
 	}
-	return s.rollBack(ctx, xid)
-}
-
-func (s *session) rollBack(ctx context.Context, xid string) error {
-	if err := sqldb.ExecAll(ctx, s, "XA ROLLBACK "+xid); !is(err, unknownXID, xaRolledBack) {
-		return err
+	for commits := range names {
+		xid, err := t.xid(commits)
+		if err == nil {
+			err = s.rollBack(ctx, xid)
+		}
+		if err != nil {
+			return err
+		}
 	}
 	return nil
 }
 
-func (t *target) Begin(ctx context.Context, borrowed sqldb.Session) (sqldb.Transaction, error) {
-	xid, err := t.xid()
+// rollBack first looks whether there is anything to roll back, since the server counts every attempt; see [rollbacks].
+func (s *session) rollBack(ctx context.Context, xid string) error {
+	taken, err := s.isTaken(ctx, xid)
+	if taken {
+		err = sqldb.ExecAll(ctx, s, "XA ROLLBACK "+xid)
+	}
+	switch {
+	case is(err, xaRolledBack):
+		return nil
+	case is(err, unknownXID):
+		return components.Passing(errStillOpen)
+	}
+	return err
+}
+
+// errStillOpen is for a transaction that is unknown to others, since the session that began it has not quite ended.
+var errStillOpen = errors.New("the transaction of a lost connection is still open")
+
+// isTaken reports whether a transaction has a name. Unlike XA RECOVER, that needs no right.
+func (s *session) isTaken(ctx context.Context, xid string) (bool, error) {
+	err := sqldb.ExecAll(ctx, s, "XA START "+xid, "XA END "+xid, "XA COMMIT "+xid+" ONE PHASE")
+	if is(err, duplicateXID) {
+		return true, nil
+	}
+	return false, err
+}
+
+func (t *target) Begin(ctx context.Context, borrowed sqldb.Session) (_ sqldb.Transaction, err error) {
+	s, xid := borrowed.(*session), ""
+	if t.once() && (s.stagesInXA || !slices.ContainsFunc(t.Together(), (*sqldb.Destination).Keyed)) {
+		xid, err = t.xid(t.commits)
+	}
 	if err != nil {
 		return nil, err
-	}
-	s := borrowed.(*session)
-	if !s.stagesInXA && slices.ContainsFunc(t.Together(), (*sqldb.Destination).Keyed) {
-		xid = ""
 	}
 	ctx, cancel := context.WithTimeout(ctx, t.connection.ResponseTimeout)
 	defer cancel()
@@ -80,64 +121,77 @@ func (t *target) Begin(ctx context.Context, borrowed sqldb.Session) (sqldb.Trans
 }
 
 func (t *target) begin(ctx context.Context, s *session, xid string) (sqldb.Transaction, error) {
-	level, start := "READ COMMITTED", syntax.Begin
-	if slices.ContainsFunc(t.Together(), func(d *sqldb.Destination) bool { return d.Mode == sqldb.Replace }) {
-		level = "REPEATABLE READ" // whose gap locks keep others from adding rows among the deleted ones
+	level := "READ COMMITTED"
+	if slices.ContainsFunc(t.Together(), func(d *sqldb.Destination) bool { return d.Mode == sqldb.Replace || d.Mode == sqldb.SCD2 }) {
+		level = "REPEATABLE READ" // whose gap locks keep others from adding rows among the deleted or versioned ones
 	}
-	if xid != "" {
-		start = "XA START " + xid
+	if err := sqldb.ExecAll(ctx, s, "SET TRANSACTION ISOLATION LEVEL "+level); err != nil {
+		return nil, err
 	}
-	err := sqldb.ExecAll(ctx, s, "SET TRANSACTION ISOLATION LEVEL "+level, start)
-	if is(err, duplicateXID) { // the server has not yet let go of an earlier attempt
-		err = cmp.Or(s.rollBack(ctx, xid), components.Passing(err))
+	made := &transaction{session: s, timeout: t.connection.ResponseTimeout, xid: xid}
+	switch {
+	case t.Stream && t.Mode == sqldb.Insert:
+		made.unsure = sqldb.ErrCannotTell
+	case t.once():
+		made.unsure = errNoXA
+	}
+	return made.start(ctx)
+}
+
+// BeginScript implements [sqldb.Database].
+func (d database) BeginScript(
+	ctx context.Context, borrowed sqldb.Session, run *components.Run, usesTemporaryTables bool,
+) (_ sqldb.Transaction, err error) {
+	s := borrowed.(*session)
+	made := &transaction{session: s, timeout: d.connection.ResponseTimeout, unsure: errNoXA}
+	if s.stagesInXA || !usesTemporaryTables {
+		made.xid, err = xid(run, "")
+	}
+	if err == nil && made.xid != "" {
+		err = s.rollBack(ctx, made.xid)
 	}
 	if err != nil {
 		return nil, err
 	}
-	return &transaction{session: s, timeout: t.connection.ResponseTimeout, xid: xid, once: t.once()}, nil
+	return made.start(ctx)
+}
+
+func (t *transaction) start(ctx context.Context) (sqldb.Transaction, error) {
+	start := syntax.Begin
+	if t.xid != "" {
+		start = "XA START " + t.xid
+	}
+	err := sqldb.ExecAll(ctx, t.session, start)
+	if is(err, duplicateXID) { // the server has not yet let go of an earlier attempt
+		err = cmp.Or(t.session.rollBack(ctx, t.xid), components.Passing(err))
+	}
+	if err != nil {
+		return nil, err
+	}
+	return t, nil
 }
 
 func (t *transaction) Exec(ctx context.Context, statements ...sqldb.Query) error {
 	return sqldb.ExecAtomically(ctx, t.session, statements)
 }
 
-// ticket is all that it takes to commit a prepared transaction.
-type ticket struct {
-	XID    string     `json:"xid"`
-	Server string     `json:"server"`
-	Tables []renaming `json:"tables"`
-}
-
-func (t *transaction) Prepare(ctx context.Context) ([]byte, error) {
+func (t *transaction) Prepare(ctx context.Context) (_ []byte, err error) {
 	if t.xid == "" {
 		return nil, nil
 	}
 	if t.stage == writing {
 		ctx, cancel := context.WithTimeout(ctx, t.timeout)
 		defer cancel()
-		if err := sqldb.ExecAll(ctx, t.session, "XA END "+t.xid, "XA PREPARE "+t.xid); err != nil {
+		t.ticket, err = t.newTicket(ctx)
+		if err == nil {
+			err = sqldb.ExecAll(ctx, t.session, "XA END "+t.xid, "XA PREPARE "+t.xid)
+		}
+		if err != nil {
 			return nil, err
 		}
 		t.stage = committing
 	}
-	made := ticket{XID: t.xid, Server: t.session.server}
-	for _, target := range t.targets {
-		made.Tables = append(made.Tables, target.renaming)
-	}
-	return json.Marshal(made)
-}
-
-// Resolve implements [sqldb.Database]. A ticket is stored only for a prepared transaction, so it can always be committed.
-func (database) Resolve(ctx context.Context, s sqldb.Session, stored []byte) (bool, error) {
-	var earlier ticket
-	err := json.Unmarshal(stored, &earlier)
-	if err == nil {
-		err = s.(*session).commitPrepared(ctx, earlier.XID, earlier.Server)
-	}
-	for i := 0; i < len(earlier.Tables) && err == nil; i++ {
-		err = earlier.Tables[i].swap(ctx, s.(*session))
-	}
-	return err == nil, err
+	return json.Marshal(t.ticket)
 }
 
 func (t *transaction) Commit(ctx context.Context) error {
@@ -159,16 +213,21 @@ func (t *transaction) Commit(ctx context.Context) error {
 
 // finish follows the commit.
 func (t *transaction) finish(ctx context.Context, s *session) error {
+	for _, w := range t.writers {
+		if t.stage != committed && w.Stream {
+			w.commits++
+		}
+	}
 	t.stage = committed
-	for _, target := range t.targets {
-		if err := target.swap(ctx, s); err != nil {
+	for _, w := range t.writers {
+		if err := w.swap(ctx, s); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-var errNoXA = errors.New("MySQL cannot be asked about a load that both inserts and finds rows by their keys, " +
+var errNoXA = errors.New("MySQL cannot be asked about a transaction that uses temporary tables, as a mode with keys does, " +
 	"unless the user has the right SESSION_VARIABLES_ADMIN")
 
 func (t *transaction) InDoubt() bool { return t.stage != writing }
@@ -179,36 +238,20 @@ func (t *transaction) Committed(ctx context.Context, borrowed sqldb.Session) (bo
 	other := borrowed.(*session)
 	err := other.end(ctx, t.session)
 	switch {
-	case err == nil && t.xid == "" && t.once && t.stage == committing:
-		return false, errNoXA
-	case err != nil || t.xid == "" && t.stage != committed: // it does no harm to repeat it, or else a batch twice is better than none
+	case err != nil:
 		return false, err
+	case t.stage == committing && t.xid == "":
+		return false, t.unsure
+	case t.stage == committing:
+		committed, err := t.ticket.commit(ctx, other)
+		if !committed {
+			return false, err
+		}
+	case t.stage == writing && t.xid == "":
+		return false, nil
 	case t.stage == writing:
 		return false, other.rollBack(ctx, t.xid)
-	case t.stage == committing:
-		err = other.commitPrepared(ctx, t.xid, t.session.server)
 	}
-	if err == nil {
-		err = t.finish(ctx, other)
-	}
+	err = t.finish(ctx, other)
 	return err == nil, err
-}
-
-// commitPrepared commits a transaction that a server is known to have prepared. If that server no longer has it, it is committed.
-func (s *session) commitPrepared(ctx context.Context, xid, server string) error {
-	err := sqldb.ExecAll(ctx, s, "XA COMMIT "+xid)
-	switch {
-	case is(err, xaRolledBack): // MariaDB's answer for one that changed nothing
-		return nil
-	case !is(err, unknownXID):
-		return err
-	case s.server != server:
-		return sqldb.ErrCannotTell
-	}
-	// It is also unknown to others for as long as the session that prepared it has not quite ended.
-	err = sqldb.ExecAll(ctx, s, "XA START "+xid, "XA END "+xid, "XA ROLLBACK "+xid)
-	if is(err, duplicateXID) {
-		return components.Passing(errors.New("the transaction of a lost connection is still open"))
-	}
-	return err
 }

@@ -28,13 +28,15 @@ type writer struct {
 	wrappers []string
 	// restage makes the staging table anew, if there is one. Rows that were only deleted would slow every later statement.
 	restage []string
+	// last is the last row that the table took.
+	last []byte
 }
 
 func (t *target) NewWriter(ctx context.Context, in sqldb.Transaction) (sqldb.Writer, error) {
 	open := in.(*transaction)
-	open.targets = append(open.targets, t)
 	all, keys := t.Names(t.table)
 	w := &writer{target: t, session: open.session, into: t.table.Name, names: all}
+	open.writers = append(open.writers, w)
 	for i, d := range t.columns {
 		switch {
 		case d.kind == "bit":
@@ -62,7 +64,7 @@ func (t *target) temporary(name, further string, columns []string) []string {
 }
 
 func (w *writer) Send(ctx context.Context, encoded *codec.Messages, rows []int) error {
-	return sqldb.Timed(ctx, w.connection.ResponseTimeout, len(rows), func(ctx context.Context) error {
+	err := sqldb.Timed(ctx, w.connection.ResponseTimeout, len(rows), func(ctx context.Context) error {
 		if err := sqldb.ExecAll(ctx, w.session, w.restage...); err != nil {
 			return err
 		}
@@ -73,6 +75,10 @@ func (w *writer) Send(ctx context.Context, encoded *codec.Messages, rows []int) 
 			return w.insert(ctx, encoded, rows)
 		})
 	})
+	if err == nil && len(rows) > 0 {
+		w.last = append(w.last[:0], encoded.At(rows[len(rows)-1])...)
+	}
+	return err
 }
 
 func (w *writer) load(ctx context.Context, encoded *codec.Messages, rows []int) error {
@@ -156,7 +162,10 @@ func (w *writer) write(ctx context.Context, statement string, rows int) error {
 	for _, warning := range warnings {
 		if code, text := warning[1], warning[2]; !slices.Contains(harmless, code) {
 			text = strings.ReplaceAll(strings.TrimSuffix(text, " at row 1"), w.into+".", "")
-			return sqldb.Refusal{Reason: fmt.Errorf("%s (error %s)", text, code), Waits: code == strconv.Itoa(noReferredRow)}
+			return sqldb.Refusal{
+				Reason: fmt.Errorf("%s (error %s)", text, code),
+				Waits:  code == strconv.Itoa(noReferredRow), Duplicate: code == strconv.Itoa(duplicateKey),
+			}
 		}
 	}
 	if added != int64(rows) {
@@ -167,7 +176,7 @@ func (w *writer) write(ctx context.Context, statement string, rows int) error {
 
 func (*writer) Blame(_ context.Context, err error) error {
 	if inClass(err, "22", "23", "44") || is(err, ofARow...) {
-		return sqldb.Refusal{Reason: err, Waits: is(err, noReferredRow)}
+		return sqldb.Refusal{Reason: err, Waits: is(err, noReferredRow), Duplicate: is(err, duplicateKey)}
 	}
 	return err
 }

@@ -48,7 +48,7 @@ func newEncoder(input *arrow.Schema, columns []column, keys []int, numbered bool
 		e.binary = e.binary && !c.isArray && c.exactness(field.Type).check == "" && e.binaryValue(c, schema.Nulls(t, 0)) != nil
 	}
 	var err error
-	e.converter, err = ipc.NewConverter(input, codec.Target{Schema: schema.Of(fields...), Zone: zone})
+	e.converter, err = ipc.NewConverter(input, codec.Target{Schema: schema.Of(fields...), Zone: zone, ExactFloats: true})
 	if err != nil {
 		return nil, fmt.Errorf("in the table, %w; cast it in a map", err)
 	}

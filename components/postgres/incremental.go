@@ -52,7 +52,8 @@ func runMark(runID string) uint32 { return crc32.ChecksumIEEE([]byte(runID)) >> 
 
 // listOpen reads pg_locks, which shows every user's transactions, also before they have written. If the column has a sequence
 // ($3 and $4 say which column it is), only transactions that have used that or written the table count. A standby knows the
-// primary's transactions only as the ids, from the oldest open one on, that have not ended.
+// primary's transactions only as the ids, from the oldest open one on, that have not ended. Its snapshot stops at the last one that
+// has ended, so age() is asked how many have begun to write since.
 const listOpen = `WITH locks AS (SELECT * FROM pg_locks),
 	serial AS (SELECT objid FROM pg_depend JOIN pg_sequence ON seqrelid = objid
 		WHERE classid = 'pg_class'::regclass AND refclassid = classid AND refobjid = $3 AND refobjsubid = $4)
@@ -66,12 +67,34 @@ UNION ALL
 SELECT 'prepared transaction ' || transaction FROM pg_prepared_xacts WHERE database = current_database()
 UNION ALL
 SELECT 'the primary''s transaction ' || id
-FROM txid_current_snapshot() s, generate_series(txid_snapshot_xmin(s), txid_snapshot_xmax(s) - 1) id
+FROM txid_current_snapshot() s, txid_snapshot_xmax(s) ended,
+	generate_series(txid_snapshot_xmin(s), ended - 1 + greatest(age((ended % 4294967296)::text::xid), 0)) id
 WHERE (SELECT pg_is_in_recovery()) AND txid_status(id) = 'in progress'`
 
 func (r *reader) OpenTransactions(ctx context.Context, session sqldb.Session, _ sqldb.Query) ([]string, error) {
 	return session.(*conn).list(ctx, listOpen,
 		fmt.Sprint(lockClass), fmt.Sprint(runMark(r.RunID)), fmt.Sprint(r.key.TableOID), fmt.Sprint(r.key.TableAttributeNumber))
+}
+
+var _ sqldb.ReplicaReader = (*reader)(nil)
+
+// Aged is for a column of times on a standby. That knows nothing of a transaction before its first write, while now() is
+// the time at which it began. A sequence gives its value at the write.
+func (r *reader) Aged(ctx context.Context, session sqldb.Session, newest string) (string, error) {
+	kinds := map[uint32]string{pgtype.TimestamptzOID: "timestamptz", pgtype.TimestampOID: "timestamp", pgtype.DateOID: "date"}
+	kind := kinds[r.key.DataTypeOID]
+	if kind == "" {
+		return "", nil
+	}
+	isStandby, err := session.(*conn).exec(ctx, "SELECT pg_is_in_recovery()")
+	if isStandby != "t" {
+		return "", err
+	}
+	latest := quoteText(newest) + "::" + kind
+	if kind == "timestamptz" {
+		latest = "greatest(" + latest + ", pg_last_xact_replay_timestamp())"
+	}
+	return "q." + quoteName(r.key.Name) + " <= " + latest + " - interval '15 minutes'", nil
 }
 
 // listTables finds the tables behind a query and its views by the locks that parsing it took.

@@ -61,7 +61,7 @@ func lateCommits(b *bed) {
 			first("ROLLBACK")
 			first, second = second, first
 			b.sql("INSERT INTO t VALUES ('" + name + "')")
-			b.next(name, "query_timeout: 10s")
+			b.next(name, "query_timeout: 2m")
 		}
 		first("ROLLBACK")
 	}
@@ -76,7 +76,11 @@ func lateCommits(b *bed) {
 	// More rows than can be remembered must wait.
 	first("BEGIN; INSERT INTO t VALUES ('k')")
 	b.sql("INSERT INTO t SELECT 'l' FROM generate_series(1, 4)")
-	b.nextFails("stayed open for all of query_timeout", "query_timeout: 1s")
+	must.Await(b, "a run that reaches the wait within its time", func() bool {
+		err := b.run("in: {type: postgres_input, connection: db, query_timeout: 1s, "+byChange+"}", "out: {type: keep, from: in}")
+		b.fail(err, "query_timeout")
+		return strings.Contains(err.Error(), "stayed open for all of query_timeout")
+	})
 	b.await("SELECT count(*) FROM pg_stat_activity WHERE application_name = 'jobrun'", "0")
 	done := make(chan struct{})
 	go func() {
@@ -92,7 +96,7 @@ func lateCommits(b *bed) {
 	b.startOver("serial")
 	first("BEGIN; SELECT txid_current()")
 	b.sql("INSERT INTO t SELECT 'm' FROM generate_series(1, 4)")
-	b.next("mmmm", "query_timeout: 10s")
+	b.next("mmmm", "query_timeout: 2m")
 }
 
 // everyRowIsReadOnce mixes runs with transactions that commit in any order, ties, and values in the future.

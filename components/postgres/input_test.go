@@ -32,7 +32,7 @@ func reading(b *bed) {
 	b.fail(try("query: SHOW port"), "must be a SELECT")
 	b.fail(try("query: SELECT * FROM absent, schema: {id: int}"), `relation "absent" does not exist`)
 	b.fail(try(`query: "SELECT 1 / (9000 - n) AS id FROM generate_series(1, 9000) n", schema: {id: int}`), "division by zero")
-	b.fail(try("query: SELECT 1 AS id FROM pg_sleep(5), schema: {id: int}, query_timeout: 1ms"), "query_timeout")
+	b.fail(try("query: SELECT 1 AS id FROM pg_sleep(600), schema: {id: int}, query_timeout: 1ms"), "query_timeout")
 }
 
 func theQuerysOwnTypes(b *bed) {

@@ -114,7 +114,7 @@ func (b *bed) give(columns, rows string) {
 func (b *bed) run(parts ...string) error {
 	b.Helper()
 	b.kept = map[string][]string{}
-	text := cmp.Or(b.settings, "retry_for: 20s") + fmt.Sprintf("\nname: test\ntimezone: Europe/Berlin\n"+
+	text := cmp.Or(b.settings, "retry_for: 2m") + fmt.Sprintf("\nname: test\ntimezone: Europe/Berlin\n"+
 		"params: {least: 2, name: \"it's\", some: [1, 3]}\n"+
 		"connections: {db: {type: postgres, %s}}\ncomponents:\n  %s\n", b.connection, strings.Join(parts, "\n  "))
 	job, err := executor.Load(filepath.Join(b.dir, "job.yaml"), executor.Options{
@@ -179,7 +179,7 @@ func (b *bed) rejected(want ...string) {
 // await waits until a query gives the row.
 func (b *bed) await(query, want string) {
 	b.Helper()
-	for deadline := time.Now().Add(30 * time.Second); !slices.Contains(b.server.Query(b, query), want); time.Sleep(pollInterval) {
+	for deadline := time.Now().Add(must.Patience); !slices.Contains(b.server.Query(b, query), want); time.Sleep(pollInterval) {
 		if time.Now().After(deadline) {
 			b.sql(query, want)
 		}

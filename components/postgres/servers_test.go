@@ -78,6 +78,19 @@ func TestWithAStandby(t *testing.T) {
 	standby.await("SELECT count(*) FROM t", "3")
 	b.next("b")
 
+	// This one has a higher transaction id than any that has ended.
+	early := b.session()
+	early("BEGIN; SELECT txid_current()")
+	late("BEGIN; INSERT INTO t VALUES ('e')")
+	early("INSERT INTO t VALUES ('f'); COMMIT")
+	standby.await("SELECT count(*) FROM t", "4")
+	b.next("f")
+	late("COMMIT")
+	standby.await("SELECT count(*) FROM t", "5")
+	b.next("e")
+
+	aStandbyFindsATransactionThatHadNotWritten(&bed{T: t, server: primary, dir: t.TempDir(), connection: b.connection}, standby)
+
 	aCommitNeedsItsStandby(&bed{T: t, server: primary, dir: t.TempDir()})
 
 	primary.Stop()
@@ -92,6 +105,26 @@ func TestWithAStandby(t *testing.T) {
 	b.nextFails("another database system")
 }
 
+func aStandbyFindsATransactionThatHadNotWritten(b, standby *bed) {
+	defer func(ties int) { sqldb.MaxTies = ties }(sqldb.MaxTies)
+	sqldb.MaxTies = 3
+	next := func(rows string, want ...string) {
+		standby.await("SELECT count(*) FROM stamped", rows)
+		rt.Equal(b, b.read("query: SELECT * FROM stamped, incremental: at, schema: {id: int}"), want)
+	}
+	b.sql("CREATE TABLE stamped (id int, at timestamptz DEFAULT now()); INSERT INTO stamped VALUES (1, '2020-01-01')")
+	standby.await("SELECT count(*) FROM pg_tables WHERE tablename = 'stamped'", "1")
+	late := b.session()
+	late("BEGIN")
+	b.sql("INSERT INTO stamped VALUES (3)")
+	next("2", `{"id":1}`, `{"id":3}`)
+	late("INSERT INTO stamped VALUES (2); COMMIT")
+	next("3", `{"id":2}`)
+	b.sql("INSERT INTO stamped SELECT n, clock_timestamp() + n * interval '1 us' FROM generate_series(4, 7) n")
+	next("7", `{"id":4}`, `{"id":5}`, `{"id":6}`, `{"id":7}`)
+	next("7")
+}
+
 func aCommitNeedsItsStandby(b *bed) {
 	require := func(name string) {
 		b.sql("ALTER SYSTEM SET synchronous_standby_names = '" + name + "'")
@@ -101,9 +134,13 @@ func aCommitNeedsItsStandby(b *bed) {
 	const waiting = "SELECT count(*) > 0 FROM pg_stat_activity WHERE wait_event = 'SyncRep'"
 	require("absent")
 	b.give("id: int", `[{"id":1}]`)
-	b.connection, b.settings = fmt.Sprintf("url: %q, response_timeout: 1s", b.server.URL), "retry_for: 100ms"
+	// Each wait for the standby is cancelled. A slow machine would reach a time limit at some earlier step.
 	for _, b.stream = range []bool{false, true} {
-		b.fail(b.write("table: u"), "its synchronous standby has not confirmed")
+		b.connection = fmt.Sprintf("url: %q, response_timeout: 5m", b.server.URL)
+		b.settings = "retry_for: 1ms"
+		ended := make(chan error)
+		go func() { ended <- b.write("table: u") }()
+		b.fail(cancelWaitsUntil(b, ended), "its synchronous standby has not confirmed")
 	}
 	b.sql("SELECT count(*) FROM u", "2")
 
@@ -117,4 +154,15 @@ func aCommitNeedsItsStandby(b *bed) {
 	require("standby")
 	b.succeed(<-ended)
 	b.sql("SELECT count(*) FROM u", "3")
+}
+
+func cancelWaitsUntil(b *bed, ended <-chan error) error {
+	for {
+		select {
+		case err := <-ended:
+			return err
+		case <-time.After(pollInterval):
+			b.server.Query(b, "SELECT pg_cancel_backend(pid) FROM pg_stat_activity WHERE wait_event = 'SyncRep'")
+		}
+	}
 }

@@ -1,6 +1,7 @@
 package postgres
 
 import (
+	"errors"
 	"fmt"
 	"strings"
 
@@ -12,12 +13,17 @@ import (
 
 // syntax follows https://www.postgresql.org/docs/current/sql-syntax-lexical.html.
 var syntax = &sqldb.Syntax{
-	Quoted:     `[eE]'(?:[^'\\]|\\.|'')*'|'[^']*'|"(?:[^"]|"")*"|--[^\n]*|/\*|\$(?:[\pL_][\pL\d_]*)?\$`,
-	NameQuote:  `"`,
-	Folds:      true,
-	CheckName:  checkName,
-	Begin:      "BEGIN",
-	Commits:    []string{"vacuum"},
+	Quoted:    `[eE]'(?:[^'\\]|\\.|'')*'|'[^']*'|"(?:[^"]|"")*"|--[^\n]*|/\*|\$(?:[\pL_][\pL\d_]*)?\$`,
+	NameQuote: `"`,
+	Folds:     true,
+	CheckName: checkName,
+	Begin:     "BEGIN",
+	Commits:   []string{"vacuum"},
+	Joins:     []string{"select", "create", "alter", "drop", "truncate", "refresh"},
+	RefusesTransaction: func(err error) bool {
+		refusal, ok := errors.AsType[serverError](err)
+		return ok && refusal.is("25001")
+	},
 	RowsAsJSON: true,
 	Differs:    func(_ sqldb.Column, a, b string) string { return differs(a, b) },
 	AtOnce: func(deletions []string) string {

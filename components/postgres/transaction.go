@@ -21,11 +21,15 @@ type transaction struct {
 	server  string
 	timeout time.Duration
 	// pooled says that a pooler such as PgBouncer stands between, which shows in its making up a process id.
-	pooled  bool
-	stream  bool
-	writers []*writer
+	pooled bool
+	stream bool
+	// isScript says that it holds the user's own statements.
+	isScript bool
+	writers  []*writer
 	// inDoubt says that COMMIT was sent, and no answer came.
 	inDoubt bool
+	// unreplicated says that it is known to be committed, but not on the synchronous standby.
+	unreplicated bool
 }
 
 // Begin makes deferred constraints immediate, so that they refuse a row and not the commit. It also has
@@ -107,8 +111,45 @@ func (t *transaction) Commit(ctx context.Context) error {
 		return fmt.Errorf("the type of a column of table %s was changed while the job ran; run it again", altered)
 	}
 	err = t.session.commit(ctx, "")
-	t.inDoubt = components.IsPassing(err)
+	t.inDoubt, t.unreplicated = components.IsPassing(err), errors.Is(err, sqldb.ErrUnreplicated)
 	return err
+}
+
+// script is a transaction that is left as the user's statements find it, so its id is asked for only at the end.
+type script struct{ *transaction }
+
+// BeginScript implements [sqldb.Database].
+func (d database) BeginScript(ctx context.Context, session sqldb.Session, _ *components.Run, _ bool) (sqldb.Transaction, error) {
+	if err := sqldb.ExecAll(ctx, session, syntax.Begin); err != nil {
+		return nil, err
+	}
+	return script{&transaction{session: session.(*conn), timeout: d.connection.ResponseTimeout, isScript: true}}, nil
+}
+
+// Prepare gives no ticket for statements that have written nothing, as on a standby.
+func (s script) Prepare(ctx context.Context) ([]byte, error) {
+	found, err := s.session.query(ctx, "SELECT txid_current_if_assigned(), "+serverLife)
+	if err != nil || found[0][0] == "" {
+		return nil, err
+	}
+	s.id, s.server = found[0][0], found[0][1]
+	return s.transaction.Prepare(ctx)
+}
+
+func (s script) Commit(ctx context.Context) error {
+	if _, err := s.Prepare(ctx); err != nil {
+		return err
+	}
+	err := s.session.Commit(ctx)
+	s.inDoubt = components.IsPassing(err)
+	return err
+}
+
+func (s script) Committed(ctx context.Context, other sqldb.Session) (bool, error) {
+	if s.id == "" {
+		return false, nil
+	}
+	return s.transaction.Committed(ctx, other)
 }
 
 // ticket is all that it takes to find out what became of a transaction.
@@ -121,7 +162,7 @@ type ticket struct {
 }
 
 func (t *transaction) ticket() ticket {
-	made := ticket{ID: t.id, Server: t.server, Inserted: map[string]int{}}
+	made := ticket{ID: t.id, Server: t.server, Inserted: map[string]int{}, Untraceable: t.isScript}
 	for _, w := range t.writers {
 		inserts := w.target.Mode == sqldb.Insert && w.written > 0
 		if inserts && !w.target.facts.isView {
@@ -136,8 +177,18 @@ func (t *transaction) Prepare(context.Context) ([]byte, error) { return json.Mar
 
 func (t *transaction) Committed(ctx context.Context, other sqldb.Session) (bool, error) {
 	last, err := t.outcome(ctx, other.(*conn))
-	if err != nil || last != unknown || t.stream { // in doubt, a batch twice is better than none
+	t.unreplicated = t.unreplicated || errors.Is(err, sqldb.ErrUnreplicated)
+	if t.unreplicated && components.IsPassing(err) && !errors.Is(err, sqldb.ErrUnreplicated) {
+		err = fmt.Errorf("%w, and now: %w", sqldb.ErrUnreplicated, err)
+	}
+	if err != nil || last != unknown {
 		return last == committed, err
+	}
+	if t.stream { // the count must leave time for writing the batch again
+		if _, err := other.(*conn).exec(ctx, fmt.Sprint("BEGIN; SET LOCAL statement_timeout = ", max(1, t.timeout.Milliseconds()/2))); err != nil {
+			return false, err
+		}
+		defer other.(*conn).exec(ctx, "ROLLBACK") //nolint:errcheck // A lost session shows at its next use.
 	}
 	return t.ticket().lookForRows(ctx, other.(*conn))
 }
@@ -162,7 +213,7 @@ func (t ticket) lookForRows(ctx context.Context, session *conn) (bool, error) {
 	for table, rows := range t.Inserted {
 		found, err := session.list(ctx, "SELECT count(*) FROM "+table+
 			" WHERE age(xmin) BETWEEN 0 AND age(($1::bigint % 4294967296)::text::xid)", t.ID)
-		if refusal, ok := errors.AsType[serverError](err); ok && refusal.is("42") { // it is gone, or may not be read
+		if refusal, ok := errors.AsType[serverError](err); ok && refusal.is("42", "57014") { // it is gone, may not be read, or is too large
 			continue
 		}
 		if err != nil {
@@ -229,7 +280,7 @@ func (c *conn) awaitStandby(ctx context.Context) error {
 		return err
 	}
 	err = c.commit(ctx, "BEGIN; SELECT pg_logical_emit_message(true, 'jobrun', '');")
-	if err != nil && ctx.Err() != nil {
+	if components.IsPassing(err) {
 		return components.Passing(sqldb.ErrUnreplicated)
 	}
 	return err

@@ -35,7 +35,7 @@ func (w *writer) Blame(ctx context.Context, err error) error {
 	}
 	isBroken := func(r selfReference) bool { return r.constraint == refusal.ConstraintName }
 	waits := refusal.is("23503") && slices.ContainsFunc(w.target.facts.selfReferences, isBroken)
-	return sqldb.Refusal{Reason: w.explain(refusal), Waits: waits}
+	return sqldb.Refusal{Reason: w.explain(refusal), Waits: waits, Duplicate: refusal.is("23505")}
 }
 
 func (w *writer) Finish(ctx context.Context) error { return w.exec(ctx, w.target.statements.finish) }

@@ -57,9 +57,9 @@ func (c *Connection) Plan(p *components.Plan) {
 	c.path = absolute
 }
 
-// PlanStatements checks SQL statements, and returns the function that runs them in one transaction.
-func (*Connection) PlanStatements(p *components.Plan, statements []components.Expr) func(context.Context, components.Conn) (int64, error) {
-	return syntax.PlanStatements(p, statements)
+// PlanStatements checks the statements of a sql subjob, and returns the component that runs them.
+func (c *Connection) PlanStatements(p *components.Plan, statements []components.Expr) components.Source {
+	return sqldb.PlanStatements(p, database{c}, statements)
 }
 
 // Open implements [components.Connection].

@@ -220,7 +220,8 @@ func (w *writer) insertRows(ctx context.Context, conn driver.Conn, encoded *code
 
 func (*writer) Blame(_ context.Context, err error) error {
 	if is(err, codes.SQLITE_CONSTRAINT, codes.SQLITE_MISMATCH, codes.SQLITE_TOOBIG) {
-		return sqldb.Refusal{Reason: err, Waits: is(err, codes.SQLITE_CONSTRAINT_FOREIGNKEY)}
+		isDuplicate := is(err, codes.SQLITE_CONSTRAINT_UNIQUE, codes.SQLITE_CONSTRAINT_PRIMARYKEY)
+		return sqldb.Refusal{Reason: err, Waits: is(err, codes.SQLITE_CONSTRAINT_FOREIGNKEY), Duplicate: isDuplicate}
 	}
 	return err
 }

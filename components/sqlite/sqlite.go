@@ -64,6 +64,7 @@ var syntax = &sqldb.Syntax{
 	},
 	Begin:     "BEGIN IMMEDIATE",
 	Commits:   []string{"vacuum"},
+	Joins:     []string{"create", "alter", "drop"},
 	Differs:   func(_ sqldb.Column, a, b string) string { return a + " IS NOT " + b + " COLLATE BINARY" },
 	Insert:    "INSERT OR ABORT", // whatever ON CONFLICT the table has
 	OneWriter: true,

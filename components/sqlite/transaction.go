@@ -6,12 +6,16 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"math"
+	"math/rand/v2"
 	"os"
 	"slices"
+	"strconv"
 	"strings"
 
 	codes "modernc.org/sqlite/lib"
 
+	"github.com/jobrun/jobrun/components"
 	"github.com/jobrun/jobrun/components/internal/sqldb"
 )
 
@@ -46,14 +50,28 @@ func (t *transaction) Commit(ctx context.Context) error                     { re
 func (*transaction) InDoubt() bool                                          { return false }
 func (*transaction) Committed(context.Context, sqldb.Session) (bool, error) { return false, nil }
 
-// ticket names a row that a transaction has inserted. If the table has it, with that rowid, the transaction has committed.
-type ticket struct {
-	// Query selects the row, and Digest sums up its values.
-	Query  string `json:"query"`
-	Digest string `json:"digest"`
+// BeginScript implements [sqldb.Database].
+func (database) BeginScript(ctx context.Context, s sqldb.Session, _ *components.Run, _ bool) (sqldb.Transaction, error) {
+	if err := sqldb.ExecAll(ctx, s, syntax.Begin); err != nil {
+		return nil, err
+	}
+	return &transaction{session: s.(*session)}, nil
 }
 
-// Prepare gives no ticket if the transaction could have deleted an equal row first, or if its tables have no rowids.
+// ticket names something that the file has only if a transaction has committed: a row that it has inserted, or else a schema version.
+type ticket struct {
+	// Query selects the row by its rowid, and Digest sums up its values.
+	Query  string `json:"query,omitempty"`
+	Digest string `json:"digest,omitempty"`
+	// Before and After are the schema versions without and with the transaction.
+	Before int32 `json:"before,omitempty"`
+	After  int32 `json:"after,omitempty"`
+}
+
+// versionGap is the least by which a ticket raises the schema version, which any other change of the schema raises by one.
+const versionGap = 1 << 10
+
+// Prepare names no row if the transaction could have deleted an equal one first, or if its tables have no rowids.
 func (t *transaction) Prepare(ctx context.Context) ([]byte, error) {
 	for _, w := range t.writers {
 		mayDelete := func(other *writer) bool {
@@ -69,10 +87,51 @@ func (t *transaction) Prepare(ctx context.Context) ([]byte, error) {
 			return nil, err
 		}
 		if digest != "" {
-			return json.Marshal(ticket{query, digest})
+			return json.Marshal(ticket{Query: query, Digest: digest})
 		}
 	}
-	return nil, nil
+	if len(t.writers) > 0 && t.writers[0].target.Stream { // for each batch, that would keep other programs reading the schema
+		return nil, nil
+	}
+	return t.raiseVersion(ctx)
+}
+
+// raiseVersion marks the file in the one place that is part of a transaction and not the user's. All that SQLite makes of
+// a new version is to prepare statements again. The step is random, so that another job's is not taken for it.
+func (t *transaction) raiseVersion(ctx context.Context) ([]byte, error) {
+	before, err := t.session.schemaVersion(ctx)
+	if err != nil {
+		return nil, err
+	}
+	after := (before + versionGap*(1+rand.Int32N(1<<10))) & math.MaxInt32
+	if err := sqldb.ExecAll(ctx, t.session, fmt.Sprint("PRAGMA main.schema_version = ", after)); err != nil {
+		return nil, err
+	}
+	return json.Marshal(ticket{Before: before, After: after})
+}
+
+func (s *session) schemaVersion(ctx context.Context) (int32, error) {
+	found, err := sqldb.List(ctx, s, sqldb.SQL("PRAGMA main.schema_version"))
+	if err != nil {
+		return 0, err
+	}
+	version, err := strconv.ParseInt(found[0], 10, 32)
+	return int32(version), err
+}
+
+func (t ticket) resolveByVersion(ctx context.Context, s *session) (bool, error) {
+	now, err := s.schemaVersion(ctx)
+	switch {
+	case errors.Is(err, os.ErrNotExist):
+		return false, nil
+	case err != nil:
+		return false, err
+	case now >= t.After && now-t.After < versionGap/2:
+		return true, nil
+	case max(now-t.Before, t.Before-now) < versionGap/2: // Before counts the transaction's own changes of the schema
+		return false, nil
+	}
+	return false, sqldb.ErrCannotTell
 }
 
 // Resolve implements [sqldb.Database].
@@ -80,6 +139,9 @@ func (database) Resolve(ctx context.Context, s sqldb.Session, stored []byte) (bo
 	var earlier ticket
 	if err := json.Unmarshal(stored, &earlier); err != nil {
 		return false, err
+	}
+	if earlier.Query == "" {
+		return earlier.resolveByVersion(ctx, s.(*session))
 	}
 	digest, err := s.(*session).digest(ctx, earlier.Query)
 	return digest == earlier.Digest, err

@@ -26,9 +26,19 @@ var Types = []components.Type{
 
 // Database is a connection that can run the statements of a sql subjob.
 type Database interface {
-	// PlanStatements reports mistakes to p. Its result runs the statements in one transaction,
-	// and returns a passing fault only if nothing can have been committed.
-	PlanStatements(p *components.Plan, statements []components.Expr) func(context.Context, components.Conn) (rows int64, err error)
+	// PlanStatements reports mistakes to p. Its result is also a script.
+	PlanStatements(p *components.Plan, statements []components.Expr) components.Source
+}
+
+// script is a source without rows that runs statements. The executor commits them as it does an output's transaction.
+type script interface {
+	components.Source
+	components.Publisher
+	Transaction() any
+	Ticket(ctx context.Context) ([]byte, error)
+	Resolve(ctx context.Context, run *components.Run, ticket []byte) (committed bool, err error)
+	// Changed counts the rows that the statements have changed.
+	Changed() int64
 }
 
 // action is a source without rows, whose Read does the work.
@@ -51,27 +61,29 @@ func endOr(err error) (components.Chunk, error) {
 }
 
 type statements struct {
-	action
+	script
 	Connection components.Connection `yaml:"connection" required:"true"`
 	SQL        []components.Expr     `yaml:"sql" required:"true"`
+}
 
-	execute func(context.Context, components.Conn) (int64, error)
-	changed int64
+func (*statements) Delivers() components.Delivers {
+	return components.Delivers{Guarantee: components.Ends}
 }
 
 func (s *statements) Plan(p *components.Plan) {
 	if database, ok := s.Connection.(Database); ok {
-		s.execute = database.PlanStatements(p, s.SQL)
+		s.script = database.PlanStatements(p, s.SQL).(script)
 	} else {
 		p.Fault("connection", "sql needs a connection to a database")
 	}
 }
 
-func (s *statements) Read(ctx context.Context, _ components.Limit) (components.Chunk, error) {
-	return endOr(s.run.Borrow(ctx, func(conn components.Conn) (err error) {
-		s.changed, err = s.execute(ctx, conn)
-		return err
-	}))
+// RowsChanged counts those of a sql subjob. It is zero for any other graph.
+func RowsChanged(graph *jobfile.Graph) int64 {
+	if sql := find[statements](graph); sql != nil {
+		return sql.Changed()
+	}
+	return 0
 }
 
 type command struct {

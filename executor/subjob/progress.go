@@ -28,6 +28,8 @@ type Start struct {
 	Withheld []string          `json:"withheld,omitempty"`
 	// Sum tells whether another run is for the same work.
 	Sum string `json:"sum"`
+	// Interval is the time since the start of the run before.
+	Interval time.Duration `json:"interval,omitempty"`
 	// Subjobs names those that the job file had.
 	Subjobs []string `json:"subjobs,omitempty"`
 }
@@ -59,6 +61,8 @@ type event struct {
 	Items  *[]Bindings      `json:"items,omitempty"`
 	Done   *state.Completed `json:"done,omitempty"`
 	Gave   Bindings         `json:"gave,omitempty"`
+	// Withheld names the columns of the subjob's query that are secret, and so left out of Items or Gave.
+	Withheld []string `json:"withheld,omitempty"`
 }
 
 // Progress says how far a run of the job has got.
@@ -70,11 +74,18 @@ type Progress struct {
 	bound  Bindings
 	items  map[string][]Bindings
 	done   map[string][]state.Completed
+	// withheld has, for each subjob, the secret columns of its query. They are known only if this process has run that.
+	withheld map[string][]string
+	// wasCutShort says that the run is going on after a kill or a signal.
+	wasCutShort bool
 }
 
 // NewProgress returns that of a run that has done nothing, and that is not stored.
 func NewProgress(start Start) *Progress {
-	return &Progress{Start: start, bound: Bindings{}, items: map[string][]Bindings{}, done: map[string][]state.Completed{}}
+	return &Progress{
+		Start: start, bound: Bindings{}, items: map[string][]Bindings{}, done: map[string][]state.Completed{},
+		withheld: map[string][]string{},
+	}
 }
 
 // ReadProgress returns that of the last run, which has Succeeded if there was none.
@@ -111,7 +122,7 @@ func (p *Progress) Continue(names []string) error {
 			delete(p.items, name)
 		}
 	}
-	p.Subjobs = names
+	p.Subjobs, p.wasCutShort = names, p.Ending == Unfinished
 	return nil
 }
 
@@ -120,7 +131,7 @@ func (p *Progress) Store(folder state.Folder) error {
 	p.folder, p.Ending = &folder, Unfinished
 	lines := event{Start: &p.Start, Gave: p.bound}.line()
 	for name, items := range p.items {
-		lines = append(lines, event{Subjob: name, Items: &items}.line()...)
+		lines = append(lines, event{Subjob: name, Items: &items, Withheld: p.withheld[name]}.line()...)
 		for _, done := range p.done[name] {
 			lines = append(lines, event{Subjob: name, Done: &done}.line()...)
 		}
@@ -140,11 +151,30 @@ func (p *Progress) add(e event) error {
 	if !stores {
 		return nil
 	}
+	if e.Items != nil {
+		items := make([]Bindings, len(*e.Items))
+		for i, item := range *e.Items {
+			items[i] = without(item, e.Withheld)
+		}
+		e.Items = &items
+	}
+	e.Gave = without(e.Gave, e.Withheld)
 	return p.folder.AddProgress(e.line())
+}
+
+func without(bindings Bindings, names []string) Bindings {
+	bindings = maps.Clone(bindings)
+	for _, name := range names {
+		delete(bindings, name)
+	}
+	return bindings
 }
 
 func (p *Progress) apply(e event) {
 	maps.Copy(p.bound, e.Gave)
+	if e.Withheld != nil || e.Items != nil {
+		p.withheld[e.Subjob] = e.Withheld
+	}
 	switch {
 	case e.Start != nil:
 		p.Start, p.Ending = *e.Start, Unfinished

@@ -67,6 +67,8 @@ type Runner struct {
 	CallsSubjobs func(Turn) bool
 	// Report is told of each change.
 	Report func(Result)
+	// IsSecret reports whether a value that a query has given may not be stored or shown.
+	IsSecret func(name, value string) bool
 	// Dir is the job file's folder.
 	Dir string
 	Log *slog.Logger
@@ -155,25 +157,31 @@ func (r *Runner) runTurns(ctx context.Context, index int, given Bindings) error 
 	outline, result, p := r.Subjobs[index], &r.results[index], r.Progress
 	_, resumed := p.items[outline.Name]
 	if !resumed {
-		items, err := r.listTurns(ctx, index, merged(p.bound, given))
+		items, fromQuery, err := r.listTurns(ctx, index, merged(p.bound, given))
 		if err != nil {
 			return err
 		}
-		if err := p.add(event{Subjob: outline.Name, Items: &items}); err != nil {
+		e := event{Subjob: outline.Name, Items: &items}
+		if fromQuery {
+			e.Withheld = r.findSecrets(items)
+		}
+		if err := p.add(e); err != nil {
 			return err
 		}
+	} else if err := r.recallSecrets(ctx, outline, merged(p.bound, given)); err != nil {
+		return err
 	}
 	first := len(p.done[outline.Name])
 	for number, item := range p.items[outline.Name] {
 		if number == len(p.done[outline.Name]) {
-			turn := Turn{Outline: outline, ID: fmt.Sprintf("%s/%s/%d/%.8s", p.ID, outline.Name, number, SumOf(item)), Item: item}
+			shown := without(item, p.withheld[outline.Name])
+			turn := Turn{Outline: outline, ID: fmt.Sprintf("%s/%s/%d/%.8s", p.ID, outline.Name, number, SumOf(shown)), Item: item}
 			if outline.Kind == jobfile.KindQuery || p.Ending != Unfinished || p.folder == nil {
 				turn.ID = ""
 			}
 			turn.Selection = jobfile.Selection{Name: outline.Name, Body: true, Bound: merged(p.bound, given, item)}
-			fileGone := resumed && number == first && outline.Loop == jobfile.OverFiles && r.isGone(item)
-			if err := r.runTurn(ctx, turn, fileGone); err != nil {
-				return describe(item, err)
+			if err := r.runTurn(ctx, turn, resumed && number == first); err != nil {
+				return describe(shown, err)
 			}
 		}
 		done := p.done[outline.Name][number]
@@ -210,7 +218,8 @@ func (r *Runner) isGone(item Bindings) bool {
 
 // runTurn passes over a turn that was under way and whose file is gone: it has moved the file itself, or someone has
 // set a bad one aside. A job with subjobs may have more to do after moving it.
-func (r *Runner) runTurn(ctx context.Context, turn Turn, fileGone bool) (err error) {
+func (r *Runner) runTurn(ctx context.Context, turn Turn, wasUnderWay bool) (err error) {
+	fileGone := wasUnderWay && turn.Loop == jobfile.OverFiles && r.isGone(turn.Item)
 	turn.Graph, err = r.Load(turn.Selection)
 	if fileGone && (err != nil || !r.CallsSubjobs(turn)) {
 		r.Log.Warn("going on with the next file", "subjob", turn.Name, "reason", describe(turn.Item, fs.ErrNotExist))
@@ -219,56 +228,62 @@ func (r *Runner) runTurn(ctx context.Context, turn Turn, fileGone bool) (err err
 	if err != nil {
 		return err
 	}
+	sql := find[statements](turn.Graph)
+	if wasUnderWay && r.Progress.wasCutShort && (turn.Kind == jobfile.KindCommand || sql != nil && sql.Transaction() == nil) {
+		r.Log.Warn("running this again, since the last run was cut short before it was known to have finished", "subjob", turn.Name)
+	}
 	done, err := r.Run(ctx, turn)
 	if err != nil {
 		return err
 	}
 	e := event{Subjob: turn.Name, Done: &done}
-	if sql := find[statements](turn.Graph); sql != nil {
-		done.RowsWritten = sql.changed
-	}
 	if handled := find[files](turn.Graph); handled != nil {
 		done.RowsRead = int64(len(handled.found))
 	}
 	if query := find[queryRows](turn.Graph); query != nil {
 		if len(query.rows) != 1 {
-			return fmt.Errorf("the query gave %d rows, and must give one; to run a subjob for each row, use for_each", len(query.rows))
+			return notOneRow(query.rows)
 		}
-		e.Gave, done.RowsWritten = query.rows[0], 0
+		e.Gave, e.Withheld, done.RowsWritten = query.rows[0], r.findSecrets(query.rows), 0
 	}
 	return r.Progress.add(e)
 }
 
+func notOneRow(rows []Bindings) error {
+	return fmt.Errorf("the query gave %d rows, and must give one; to run a subjob for each row, use for_each", len(rows))
+}
+
 // listTurns returns what the loop gives for each turn. There is none if the condition does not hold, and one without a loop.
-func (r *Runner) listTurns(ctx context.Context, index int, bound Bindings) ([]Bindings, error) {
+func (r *Runner) listTurns(ctx context.Context, index int, bound Bindings) (_ []Bindings, fromQuery bool, _ error) {
 	turn := Turn{Outline: r.Subjobs[index], Selection: jobfile.Selection{Name: r.Subjobs[index].Name, Bound: bound}}
 	head, err := r.Load(turn.Selection)
 	if err != nil {
-		return nil, err
+		return nil, false, err
 	}
 	if condition := head.Subjob.If; condition != nil && turn.Name != r.Only {
 		passed, failed := condition.Select(countsRecord(r.results[:index]))
 		if len(failed) > 0 {
-			return nil, fmt.Errorf("if: %w", failed[0].Err)
+			return nil, false, fmt.Errorf("if: %w", failed[0].Err)
 		} else if len(passed) == 0 {
-			return []Bindings{}, nil
+			return []Bindings{}, false, nil
 		}
 	}
 	if query := find[queryRows](head); query != nil {
 		turn.Kind, turn.Graph = jobfile.KindQuery, head
 		_, err := r.Run(ctx, turn)
-		return append([]Bindings{}, query.rows...), err
+		return append([]Bindings{}, query.rows...), true, err
 	}
 	if listing := find[files](head); listing != nil {
 		turn.Kind, turn.Graph = jobfile.KindList, head
 		if _, err := r.Run(ctx, turn); err != nil {
-			return nil, err
+			return nil, false, err
 		}
 		for _, path := range listing.found {
 			head.Subjob.ForEach.Items = append(head.Subjob.ForEach.Items, components.Param{Text: path, Quoted: true})
 		}
 	}
-	return Items(head.Subjob)
+	items, err := Items(head.Subjob)
+	return items, false, err
 }
 
 // Items returns the turns of a subjob that loops over a list or a glob, or not at all.

@@ -21,6 +21,8 @@ type Target struct {
 	SetNull bool
 	// DropNanos cuts a time to whole microseconds instead of rejecting its row.
 	DropNanos bool
+	// ExactFloats rejects a value of another type that a float would round. Only a converter of records heeds it.
+	ExactFloats bool
 	// Filter may be nil, and a format may ignore it.
 	Filter Filter
 }

@@ -1,6 +1,7 @@
 package sqldb_test
 
 import (
+	"cmp"
 	"crypto/rand"
 	"database/sql"
 	"fmt"
@@ -15,12 +16,14 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"go.uber.org/goleak"
 
 	"github.com/jobrun/jobrun/components"
 	"github.com/jobrun/jobrun/components/componenttest"
 	"github.com/jobrun/jobrun/components/file"
+	"github.com/jobrun/jobrun/components/internal/sqldb"
 	"github.com/jobrun/jobrun/components/mysql"
 	"github.com/jobrun/jobrun/components/postgres"
 	"github.com/jobrun/jobrun/components/sqlite"
@@ -30,7 +33,10 @@ import (
 	"github.com/jobrun/jobrun/internal/testserver"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) {
+	sqldb.ShortWait = time.Millisecond
+	goleak.VerifyTestMain(m)
+}
 
 // engine is a database that the cases run against.
 type engine struct {
@@ -51,25 +57,30 @@ type engine struct {
 
 // shared has the cases that hold for every database.
 var shared = map[string]func(*bed){
-	"update":                         update,
-	"delete":                         deleteRows,
-	"upsert":                         upsert,
-	"replace where":                  replaceWhere,
-	"recreate":                       recreate,
-	"before and after":               beforeAndAfter,
-	"scd2":                           scd2,
-	"scd2 with a far end":            scd2FarEnd,
-	"keys that differ in spaces":     keysWithSpaces,
-	"scd2 by day":                    scd2ByDay,
-	"settings that make no sense":    senselessSettings,
-	"statements":                     statements,
-	"refused rows":                   refusedRows,
-	"related tables":                 relatedTables,
-	"a copy within the database":     copyWithin,
-	"a run that ends at its commit":  endsAtCommit,
-	"a JDBC URL":                     jdbcURL,
-	"incremental":                    incremental,
-	"a commit whose answer was lost": lostCommit,
+	"update":                              update,
+	"delete":                              deleteRows,
+	"upsert":                              upsert,
+	"replace where":                       replaceWhere,
+	"recreate":                            recreate,
+	"before and after":                    beforeAndAfter,
+	"scd2":                                scd2,
+	"scd2 with a far end":                 scd2FarEnd,
+	"keys that differ in spaces":          keysWithSpaces,
+	"scd2 by day":                         scd2ByDay,
+	"settings that make no sense":         senselessSettings,
+	"statements":                          statements,
+	"refused rows":                        refusedRows,
+	"related tables":                      relatedTables,
+	"a copy within the database":          copyWithin,
+	"a run that ends at its commit":       endsAtCommit,
+	"a stream that ends after a commit":   streamEndsAfterCommit,
+	"a stream that ends at its commit":    streamEndsAtCommit,
+	"statements that end at their commit": statementsEndAtCommit,
+	"scd2 with rows rejected upstream":    scd2RejectedUpstream,
+	"floats are not rounded":              floatsAreNotRounded,
+	"a JDBC URL":                          jdbcURL,
+	"incremental":                         incremental,
+	"a commit whose answer was lost":      lostCommit,
 }
 
 // notPostgres has those of which the package postgres has its own.
@@ -124,6 +135,7 @@ func testMySQL(t *testing.T, start func(testing.TB, *testserver.Certs) *testserv
 	e.test(t, shared, notPostgres, map[string]func(*bed){
 		"nothing is coerced": mysqlCoercesNothing, "the query's own types": mysqlTypes, "late commits": mysqlLateCommits,
 		"login": mysqlLogin, "a query past its time is cancelled": mysqlQueryTimeout, "errors given as rows": mysqlReports,
+		"a transaction rolled back by hand": mysqlRolledBackByHand, "scd2 keeps other writers out": mysqlSCD2Locks,
 	})
 }
 
@@ -133,8 +145,9 @@ type bed struct {
 	*engine
 	dir, connection string
 	// settings are further lines at the top of the job.
-	settings string
-	report   *executor.Report
+	settings, retryFor string
+	resumes            bool
+	report             *executor.Report
 	// extra are further types of components.
 	extra []components.Type
 }
@@ -143,14 +156,22 @@ func types() []components.Type {
 	return slices.Concat(file.Types(), transform.Types(), mysql.Types(), postgres.Types(), sqlite.Types())
 }
 
-func (b *bed) run(parts ...string) error {
+func (b *bed) run(parts ...string) error { return b.runSection("components", parts) }
+
+func (b *bed) runSubjobs(parts ...string) error { return b.runSection("subjobs", parts) }
+
+func (b *bed) runSection(section string, parts []string) error {
 	b.Helper()
-	text := fmt.Sprintf("name: test\ntimezone: Europe/Berlin\nretry_for: 20s\nbatch: {rows: 3}\n%s\n"+
-		"params: {day: 2024-03-02, name: \"it's\", table: t, least: 2}\nconnections: {db: {type: DB, %s}}\ncomponents:\n  %s\n",
-		b.settings, b.connection, strings.Join(parts, "\n  "))
-	job, err := executor.Load(filepath.Join(b.dir, "job.yaml"), executor.Options{
-		Text: []byte(strings.ReplaceAll(text, "type: DB", "type: "+b.kind)), StateDir: filepath.Join(b.dir, "state"),
-		Executors: 3, Log: slog.New(slog.DiscardHandler), Types: append(types(), b.extra...),
+	text := fmt.Sprintf("name: test\ntimezone: Europe/Berlin\nretry_for: %s\nbatch: {rows: 3}\n%s\n"+
+		"params: {day: 2024-03-02, name: \"it's\", table: t, least: 2, odd: odd; name}\nconnections: {db: {type: DB, %s}}\n%s:\n  %s\n",
+		cmp.Or(b.retryFor, "2m"), b.settings, b.connection, section, strings.Join(parts, "\n  "))
+	isReplaced := func(t components.Type) bool { return len(b.extra) > 0 && b.extra[0].Name == t.Name }
+	path := filepath.Join(b.dir, "job.yaml")
+	b.succeed(os.WriteFile(path, []byte(strings.ReplaceAll(text, "type: DB", "type: "+b.kind)), 0o600))
+	job, err := executor.Load(path, executor.Options{
+		StateDir:  filepath.Join(b.dir, "state"),
+		Executors: 3, Log: slog.New(slog.DiscardHandler), Resume: b.resumes,
+		Types: append(slices.DeleteFunc(types(), isReplaced), b.extra...),
 	})
 	if err == nil {
 		b.report, err = job.Run(b.Context())
@@ -218,6 +239,11 @@ func (b *bed) equal(got []string, want ...string) {
 func (b *bed) sql(statements string, want ...string) {
 	b.Helper()
 	b.equal(b.query(b, strings.ReplaceAll(statements, "SERIAL", b.serial)), want...)
+}
+
+func (b *bed) await(query string, want ...string) {
+	b.Helper()
+	must.Await(b, query, func() bool { return slices.Equal(b.query(b, query), want) })
 }
 
 // rejected checks the lines of the input that were rejected.

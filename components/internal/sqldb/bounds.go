@@ -49,17 +49,57 @@ func (c *cursor) findBounds(ctx context.Context, session Session, from *position
 		return source, b, err
 	}
 	b.newest = &newest[0]
+	before := b.settled
 	err = c.settle(ctx, session, from.Pending, &b)
+	if err == nil && b.settled != before {
+		err = c.holdBack(ctx, session, before, &b)
+	}
 	return source, b, err
+}
+
+// holdBack keeps the watermark below the recent values on a replica, as far as their rows can be remembered.
+func (c *cursor) holdBack(ctx context.Context, session Session, before *string, b *bounds) error {
+	replica, ok := c.in.reader.(ReplicaReader)
+	if !ok {
+		return nil
+	}
+	aged, err := replica.Aged(ctx, session, *b.newest)
+	if err != nil || aged == "" {
+		return err
+	}
+	if err := c.in.reader.Begin(ctx, session); err != nil {
+		return err
+	}
+	key, upTo := c.in.shape.Key, b.settled
+	highest := " ORDER BY " + key.Name + " DESC LIMIT 1"
+	b.settled = before
+	for _, ending := range []string{"AND " + aged + highest, fmt.Sprintf("%s OFFSET %d", highest, MaxTies)} {
+		found, err := c.between(ctx, session, b.settled, upTo, ending)
+		if err != nil {
+			return err
+		}
+		if len(found) > 0 {
+			b.settled = &found[0]
+		}
+	}
+	return ExecAll(ctx, session, "COMMIT")
 }
 
 // above returns plausible values of the incremental column that lie above another, chosen by an ending such as LIMIT.
 func (c *cursor) above(ctx context.Context, session Session, value *string, ending string) ([]string, error) {
+	return c.between(ctx, session, value, nil, ending)
+}
+
+// between is above for the values that go no higher than another.
+func (c *cursor) between(ctx context.Context, session Session, value, upTo *string, ending string) ([]string, error) {
 	key := c.in.shape.Key
 	q := c.in.selecting(key.Selected)
 	where := key.Plausible
 	if value != nil {
 		where += " AND " + key.Name + " > " + q.Placeholder(key.value(*value))
+	}
+	if upTo != nil {
+		where += " AND " + key.Name + " <= " + q.Placeholder(key.value(*upTo))
 	}
 	return List(ctx, session, SQL(q.Text+" WHERE "+where+" "+ending, q.Params...))
 }

@@ -88,16 +88,26 @@ func (o *Output) Ticket(ctx context.Context) (ticket []byte, err error) {
 }
 
 // Resolve reports whether the transaction of an earlier run has committed. It comes before Open.
-func (o *Output) Resolve(ctx context.Context, run *components.Run, ticket []byte) (committed bool, err error) {
+func (o *Output) Resolve(ctx context.Context, run *components.Run, ticket []byte) (bool, error) {
+	return resolveOrRepeat(ctx, o.db, run, ticket)
+}
+
+// resolveOrRepeat takes work whose outcome is unknown for undone.
+func resolveOrRepeat(ctx context.Context, db Database, run *components.Run, ticket []byte) (bool, error) {
+	committed, err := resolve(ctx, db, run, ticket)
+	if errors.Is(err, ErrCannotTell) {
+		return false, nil
+	}
+	return committed, err
+}
+
+func resolve(ctx context.Context, db Database, run *components.Run, ticket []byte) (committed bool, err error) {
 	err = run.Borrow(ctx, func(borrowed components.Conn) error {
-		ctx, cancel := context.WithTimeout(ctx, o.db.Connection().Settings().ResponseTimeout)
-		defer cancel()
-		committed, err = o.db.Resolve(ctx, borrowed.(Session), ticket)
+		committed, err = db.Resolve(ctx, borrowed.(Session), ticket)
 		return err
 	})
 	if errors.Is(err, ErrCannotTell) {
-		run.Log.Warn("the last run ended at its commit, whose rows are now written again, perhaps for the second time", "error", err)
-		return false, nil
+		run.Log.Warn("the last run ended at a commit, whose work is now done again, perhaps for the second time", "error", err)
 	}
 	return committed, err
 }

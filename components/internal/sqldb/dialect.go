@@ -30,6 +30,8 @@ type Database interface {
 	Target(to *Destination) Target
 	// Resolve is [Transaction.Committed] for a transaction of an earlier run, of which only the ticket is left.
 	Resolve(ctx context.Context, session Session, ticket []byte) (bool, error)
+	// BeginScript opens a transaction for the user's own statements, with the server's usual settings.
+	BeginScript(ctx context.Context, session Session, run *components.Run, usesTemporaryTables bool) (Transaction, error)
 }
 
 // Identity returns that of a server's connection. It holds any password of the URLs.
@@ -131,6 +133,13 @@ type Reader interface {
 	OpenTransactions(ctx context.Context, session Session, values Query) ([]string, error)
 }
 
+// ReplicaReader is a [Reader] whose server may be a replica, to which some open transactions are unknown.
+type ReplicaReader interface {
+	// Aged returns the condition that a value of the incremental column is too old for those to add rows below it,
+	// or nothing if there is no need. newest is the highest value.
+	Aged(ctx context.Context, session Session, newest string) (string, error)
+}
+
 // Destination is what an output asks of its table.
 type Destination struct {
 	// Component is the output's name in the job.
@@ -146,8 +155,9 @@ type Destination struct {
 	Creates bool
 	// IsReadLater says that an input may read this database while the rows await their commit.
 	IsReadLater bool
-	// Run is set when the output opens.
-	Run *components.Run
+	// Run is set when the output opens. So is LedgerID, if this run or the last keeps a ledger. No other copy of the job has it.
+	Run      *components.Run
+	LedgerID string
 
 	syntax  *Syntax
 	history *History // nil unless the mode is scd2
@@ -161,6 +171,9 @@ func (d *Destination) Keyed() bool {
 
 // ClosesMissing reports whether the keys that a run does not bring count as deleted.
 func (d *Destination) ClosesMissing() bool { return d.history != nil && d.history.Deletions == "close" }
+
+// KeepsLedger reports whether each batch of a stream needs a ticket, so that its rows are not inserted again after a crash.
+func (d *Destination) KeepsLedger() bool { return d.Stream && d.Mode == Insert && d.Run.Checkpoints }
 
 // RunsSQL reports whether the user's own statements are part of the load.
 func (d *Destination) RunsSQL() bool { return d.output.before != nil || d.output.after != nil }
@@ -231,7 +244,7 @@ type Referrer struct {
 type Transaction interface {
 	// Exec runs all of the statements or none.
 	Exec(ctx context.Context, statements ...Query) error
-	// Prepare does all that can be done before the commit of a run that ends. It returns a ticket by which a later run
+	// Prepare does all that can be done before the commit. It returns a ticket by which a later run
 	// can find out what became of the transaction, or nil if the database could not tell.
 	Prepare(ctx context.Context) (ticket []byte, err error)
 	Commit(ctx context.Context) error
@@ -242,7 +255,7 @@ type Transaction interface {
 }
 
 // ErrCannotTell is for a commit whose outcome will never be known.
-var ErrCannotTell = errors.New("the server crashed or was replaced, and cannot tell")
+var ErrCannotTell = errors.New("the server cannot tell whether it has committed")
 
 // ErrUnreplicated is for a commit that a failover would undo.
 var ErrUnreplicated = errors.New("the server has committed, but its synchronous standby has not confirmed that")
@@ -268,6 +281,8 @@ type Refusal struct {
 	Reason error
 	// Waits says that the row may refer to one of the same table that is not there yet.
 	Waits bool
+	// Duplicate says that the table has a row with the same unique key.
+	Duplicate bool
 }
 
 func (r Refusal) Error() string { return r.Reason.Error() }

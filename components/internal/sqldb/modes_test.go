@@ -3,14 +3,13 @@ package sqldb_test
 import (
 	"bytes"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"net"
-	"slices"
 	"strconv"
 	"sync/atomic"
 	"testing"
-	"time"
 
 	"github.com/jobrun/jobrun/components"
 	"github.com/jobrun/jobrun/components/mysql"
@@ -129,21 +128,9 @@ func scd2FarEnd(b *bed) {
 }
 
 func mysqlReports(b *bed) {
-	analyze := func() error {
-		connection := new(mysql.Connection)
-		connection.Endpoint = components.Endpoint{
-			URLs: []components.URL{components.URL(b.urlAt(b.address))}, ConnectTimeout: time.Minute, ResponseTimeout: time.Minute,
-		}
-		execute := connection.PlanStatements(&components.Plan{Job: new(components.Job)}, []components.Expr{{Text: "ANALYZE TABLE t"}})
-		b.succeed(connection.Open(b.Context(), nil))
-		conn := must.Get(connection.Dial(b.Context(), ""))
-		defer conn.Close()
-		_, err := execute(b.Context(), conn)
-		return err
-	}
-	b.fail(analyze(), "doesn't exist")
+	b.fail(b.runSubjobs("a: {connection: db, sql: ANALYZE TABLE t}"), "doesn't exist")
 	b.sql("CREATE TABLE t (id int)")
-	b.succeed(analyze())
+	b.succeed(b.runSubjobs("a: {connection: db, sql: ANALYZE TABLE t}"))
 }
 
 func scd2(b *bed) {
@@ -194,37 +181,22 @@ func senselessSettings(b *bed) {
 func statements(b *bed) {
 	b.sql("CREATE TABLE other (id int)")
 	run := func(texts ...string) (int64, error) {
-		connection := types()[slices.IndexFunc(types(), func(t components.Type) bool { return t.Name == b.kind })].New().(interface {
-			components.Connection
-			PlanStatements(*components.Plan, []components.Expr) func(context.Context, components.Conn) (int64, error)
-		})
-		*connection.Settings() = components.Endpoint{
-			URLs: []components.URL{components.URL(b.urlAt(b.address))}, ConnectTimeout: time.Minute, ResponseTimeout: time.Minute,
+		if err := b.runSubjobs("a: {connection: db, sql: " + string(must.Get(json.Marshal(texts))) + "}"); err != nil {
+			return 0, err
 		}
-		params := map[string]components.Param{"name": {Text: "it's"}, "table": {Text: "odd; name"}}
-		p := &components.Plan{Job: &components.Job{Params: params}, Given: func(string) bool { return false }}
-		connection.Plan(p)
-		var settings []components.Expr
-		for _, text := range texts {
-			settings = append(settings, components.Expr{Text: text})
-		}
-		execute := connection.PlanStatements(p, settings)
-		if p.Failed() {
-			return 0, p.Faults[0].Err
-		}
-		b.succeed(connection.Open(b.Context(), nil))
-		conn := must.Get(connection.Dial(b.Context(), ""))
-		defer conn.Close()
-		return execute(b.Context(), conn)
+		return b.report.Subjobs[0].RowsWritten, nil
 	}
-	must.Get(run("CREATE TABLE IDENTIFIER(:table) (name varchar(9) NOT NULL)"))
-	changed := must.Get(run("INSERT INTO IDENTIFIER(:table) VALUES (:name), (';'); SELECT 1", "UPDATE IDENTIFIER(:table) SET name = 'x' WHERE name = ';'"))
-	_, err := run("DELETE FROM IDENTIFIER(:table)", "INSERT INTO IDENTIFIER(:table) VALUES (NULL)")
+	must.Get(run("CREATE TABLE IDENTIFIER(:odd) (name varchar(9) NOT NULL)"))
+	changed := must.Get(run("INSERT INTO IDENTIFIER(:odd) VALUES (:name), (';'); SELECT 1", "UPDATE IDENTIFIER(:odd) SET name = 'x' WHERE name = ';'"))
+	_, err := run("DELETE FROM IDENTIFIER(:odd)", "INSERT INTO IDENTIFIER(:odd) VALUES (NULL)")
 	b.fail(err, "statement 2")
-	left := must.Get(run("DELETE FROM IDENTIFIER(:table) WHERE name IN (:name, 'x')"))
+	left := must.Get(run("DELETE FROM IDENTIFIER(:odd) WHERE name IN (:name, 'x')"))
 	b.equal([]string{fmt.Sprint(changed, left)}, "3 2")
 	alone := map[string]string{"mysql": "TRUNCATE other", "postgres": "VACUUM", "sqlite": "VACUUM"}[b.kind]
 	must.Get(run(alone))
+	if b.kind == "postgres" {
+		must.Get(run("CREATE INDEX CONCURRENTLY ON other (id)"))
+	}
 	_, err = run(alone, "DELETE FROM other")
 	b.fail(err, "cannot be part of a transaction")
 }
@@ -307,6 +279,13 @@ func lostCommit(b *bed) {
 			b.succeed(b.write("table: t, mode: "+mode, "id: int", "id: 1", "id: 2"))
 			b.sql("SELECT count(*) FROM t", "2")
 			b.equal([]string{fmt.Sprint(cuts.Load() > 0)}, "true")
+			if word == "RENAME" {
+				continue
+			}
+			address, _ = cutAt(b.T, b.address, word, reaches)
+			b.connection = fmt.Sprintf("url: %q", b.urlAt(address))
+			b.succeed(b.runSubjobs("a: {connection: db, sql: INSERT INTO t VALUES (3)}"))
+			b.sql("SELECT count(*) FROM t", "3")
 		}
 	}
 }
@@ -317,6 +296,9 @@ func cutAt(t *testing.T, server, word string, reaches bool) (address string, cou
 	listener := must.Get(net.Listen("tcp", "127.0.0.1:0"))
 	t.Cleanup(func() { _ = listener.Close() })
 	count = new(atomic.Int64)
+	says := func(data []byte) bool { // looking for a leftover transaction takes a commit too
+		return bytes.Contains(data, []byte(word)) && !bytes.HasSuffix(data, []byte("ONE PHASE"))
+	}
 	relay := func(client net.Conn) {
 		defer client.Close()
 		upstream, err := net.Dial("tcp", server)
@@ -337,7 +319,7 @@ func cutAt(t *testing.T, server, word string, reaches bool) (address string, cou
 		}
 		go pump(upstream, client, func([]byte) bool { return !doomed.Load() })
 		pump(client, upstream, func(data []byte) bool {
-			doomed.Store(bytes.Contains(data, []byte(word)) && count.Add(1) == 1)
+			doomed.Store(says(data) && count.Add(1) == 1)
 			return reaches || !doomed.Load()
 		})
 	}

@@ -51,12 +51,15 @@ type Output struct {
 	// isRead says that the job also reads from this database.
 	isRead bool
 	load   *sharedLoad // nil behind a stream
+	// startsAfresh says that the ledger of the last run no longer counts.
+	startsAfresh bool
 
 	// Open sets the rest.
-	run   *components.Run
-	table *Table
-	merge merge
-	spool *spool // nil behind a stream
+	run    *components.Run
+	table  *Table
+	merge  merge
+	spool  *spool  // nil behind a stream
+	ledger *ledger // nil unless the destination keeps one
 
 	// ahead has every row so far, unless it is nil. Only commits and Prepare use both.
 	ahead      *tableLoad
@@ -64,6 +67,11 @@ type Output struct {
 	// rejectedEarly says that some row did not reach the spool.
 	rejectedEarly atomic.Bool
 }
+
+var (
+	_ components.Saver     = (*Output)(nil)
+	_ components.Committer = (*Output)(nil)
+)
 
 func (o *Output) asOutput() *Output { return o }
 
@@ -148,6 +156,15 @@ func (o *Output) destroys() bool {
 	return o.Mode == Replace || o.Mode == Recreate || o.destination.ClosesMissing()
 }
 
+// NeedsEveryRow returns the harm of a row that is rejected on its way here, or nothing. The executor then fails the run.
+func (o *Output) NeedsEveryRow() string {
+	if !o.destination.ClosesMissing() {
+		return ""
+	}
+	return "their keys would count as deleted; mend those rows, drop them on purpose with a filter, " +
+		"or leave out scd2.deletions for this run"
+}
+
 // Traits implements [components.Tuner].
 func (o *Output) Traits() components.Traits {
 	traits := components.Traits{HoldsConnection: !o.destination.Stream, Replaces: o.destroys() && !o.AllowEmpty}
@@ -163,6 +180,9 @@ func (o *Output) Traits() components.Traits {
 // Open learns the table's types, so that any fault shows before reading starts.
 func (o *Output) Open(ctx context.Context, run *components.Run) error {
 	o.run, o.destination.Run = run, run
+	if err := o.openLedger(ctx); err != nil {
+		return err
+	}
 	err := run.Borrow(ctx, func(borrowed components.Conn) error {
 		ctx, cancel := context.WithTimeout(ctx, o.db.Connection().Settings().ResponseTimeout)
 		defer cancel()
@@ -236,8 +256,7 @@ func (o *Output) Stage(batch components.Batch, out *components.Output) (componen
 	case len(encoded.Rows) == 0:
 		return components.Delivery{}, nil
 	case o.destination.Stream:
-		d := &delivery{output: o, batch: batch, encoded: encoded, pending: allRows(&encoded)}
-		return components.Delivery{Commit: d.commit}, nil
+		return components.Delivery{Commit: o.newDelivery(batch, encoded).commit}, nil
 	}
 	record := spoolRecord(batch, &encoded, !o.run.RejectsFail)
 	return components.Delivery{Commit: func(ctx context.Context, _ components.Conn, _ *components.Output) error {
@@ -251,7 +270,7 @@ func (o *Output) Stage(batch components.Batch, out *components.Output) (componen
 func (o *Output) Close(ctx context.Context) (err error) {
 	l := o.load
 	if l == nil || o.run == nil {
-		return nil
+		return o.ledger.close()
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()

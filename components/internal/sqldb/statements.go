@@ -20,7 +20,9 @@ type statement struct {
 	commits bool
 	// reports says that it gives its errors as rows.
 	reports bool
-	from    *components.Expr
+	// temporary says that it may make a temporary table.
+	temporary bool
+	from      *components.Expr
 }
 
 // planStatements binds the statements of some settings, each of which may hold several.
@@ -37,8 +39,9 @@ func (s *Syntax) planStatements(p *components.Plan, settings []components.Expr) 
 			if err != nil {
 				p.Faults = append(p.Faults, components.Fault{At: setting.At, Err: err})
 			}
+			temporary := slices.ContainsFunc(words, func(word string) bool { return lower(word) == "temporary" })
 			commits := slices.Contains(s.Commits, verb) && lower(words[1]) != "temporary"
-			statements = append(statements, statement{q, verb, commits, slices.Contains(s.Reports, verb), setting})
+			statements = append(statements, statement{q, verb, commits, slices.Contains(s.Reports, verb), temporary, setting})
 		}
 	}
 	return statements
@@ -51,36 +54,6 @@ func refuseCommits(p *components.Plan, statements []statement) {
 			err := fmt.Errorf("on this database, %s cannot be part of a transaction; give it an sql subjob of its own", s.verb)
 			p.Faults = append(p.Faults, components.Fault{At: s.from.At, Err: err})
 		}
-	}
-}
-
-// PlanStatements checks statements, and returns the function that runs them in one transaction and counts the rows that
-// they change. Its error is passing only if nothing can have been committed. After an error the session must be closed.
-func (s *Syntax) PlanStatements(p *components.Plan, settings []components.Expr) func(context.Context, components.Conn) (int64, error) {
-	statements := s.planStatements(p, settings)
-	// Which other statements a transaction refuses depends on more than their first word, so one that is alone gets none.
-	alone := len(statements) == 1 && !slices.Contains(changesRows, statements[0].verb) ||
-		!slices.ContainsFunc(statements, func(s statement) bool { return !s.commits })
-	if alone {
-		return func(ctx context.Context, conn components.Conn) (int64, error) {
-			if err := ExecAll(ctx, conn.(Session), "SELECT 1"); err != nil { // the session may have been lost while idle
-				return 0, err
-			}
-			changed, err := execStatements(ctx, conn.(Session), statements)
-			return changed, noRetry(err)
-		}
-	}
-	refuseCommits(p, statements)
-	return func(ctx context.Context, conn components.Conn) (int64, error) {
-		session := conn.(Session)
-		if err := ExecAll(ctx, session, s.Begin); err != nil {
-			return 0, err
-		}
-		changed, err := execStatements(ctx, session, statements)
-		if err != nil {
-			return 0, err
-		}
-		return changed, noRetry(session.Commit(ctx))
 	}
 }
 
@@ -111,12 +84,4 @@ func (s statement) exec(ctx context.Context, session Session) (changed int64, _ 
 		}
 	}
 	return 0, err
-}
-
-// noRetry is for an error after which work may have been committed.
-func noRetry(err error) error {
-	if components.IsPassing(err) {
-		return fmt.Errorf("the SQL may or may not have taken effect, so it is not tried again: %s", err.Error())
-	}
-	return err
 }

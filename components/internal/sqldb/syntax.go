@@ -29,6 +29,10 @@ type Syntax struct {
 	Begin string
 	// Commits lists the first words of the statements that cannot be part of a transaction.
 	Commits []string
+	// Joins lists the first words of the statements, besides those that change rows, that get a transaction even when alone.
+	Joins []string
+	// RefusesTransaction, if set, recognizes the error of one of those that cannot be part of a transaction after all.
+	RefusesTransaction func(error) bool
 	// Reports has the first words of the statements that do not fail, but give rows of a table, an operation, a level and a text.
 	Reports []string
 	// RowsAsJSON says that a [Reader] sends each row as one JSON object if any of its columns is nested.

@@ -65,6 +65,9 @@ func mysqlCoercesNothing(b *bed) {
 			{"decimal(4,2)", "string", `"1.25"`, "1.25", []string{`"1.255"`, `"100"`}},
 			{"decimal(50,1)", "string", `"1.5"`, "1.5", []string{`"1.55"`, `"x"`}},
 			{"double(5,2)", "double", "1.25", "1.25", []string{"1.255", `"NaN"`}},
+			{"float", "double", "0.1", "0.1", []string{"0.123456789", "16777217", "1e39", "1e-50"}},
+			{"float", "string", `"0.5"`, "0.5", []string{`"3.14159265358"`}},
+			{"char(3)", "string", `" a"`, " a", []string{`"a "`, `" "`}},
 			{"varchar(3) CHARACTER SET latin1", "string", `"äöü"`, "äöü", []string{`"abcd"`, `"abc "`, `"😀"`}},
 			{"binary(2)", "bytes", `"YWI="`, "ab", []string{`"YQ=="`, `"YWJj"`}},
 			{"enum('a','it''s')", "string", `"it's"`, "it's", []string{`"1"`, `"A"`, `""`}},
@@ -142,7 +145,7 @@ func mysqlLateCommits(b *bed) {
 	slow := must.Get(db.BeginTx(b.Context(), nil))
 	must.Get(slow.ExecContext(b.Context(), "INSERT INTO t VALUES ()"))
 	b.sql("INSERT INTO t VALUES ()")
-	const settings = "query: SELECT id FROM t, incremental: id, query_timeout: 2s"
+	const settings = "query: SELECT id FROM t, incremental: id"
 	b.equal(b.read(settings), `{"id":2}`)
 	b.succeed(slow.Commit())
 	b.equal(b.read(settings), `{"id":1}`)
@@ -154,7 +157,7 @@ func mysqlLateCommits(b *bed) {
 
 func mysqlQueryTimeout(b *bed) {
 	b.fail(b.tryRead("query: SELECT SLEEP(600) AS n, query_timeout: 300ms"), "query_timeout")
-	b.sql("SELECT count(*) FROM information_schema.processlist WHERE info LIKE 'SELECT SLEEP%'", "0")
+	b.await("SELECT count(*) FROM information_schema.processlist WHERE info LIKE 'SELECT SLEEP%'", "0")
 }
 
 func mysqlLogin(b *bed) {
@@ -170,4 +173,13 @@ func mysqlLogin(b *bed) {
 	b.fail(try("url: 'mysql://%s?ssl-mode=VERIFY_CA', %s", b.address, login), "tls.truststore")
 	b.fail(try("url: 'mysql://u:canary@%s?ssl_mode=x'", b.address), `did you mean "ssl-mode"`)
 	b.fail(try("url: 'postgres://u:canary@%s'", b.address), "url must name a server")
+}
+
+func floatsAreNotRounded(b *bed) {
+	if b.kind == "sqlite" {
+		b.Skip("it has only doubles")
+	}
+	b.sql("CREATE TABLE t (v float4)")
+	b.succeed(b.write("table: t", "v: double", "v: 0.1", "v: 0.123456789", "v: 0.10000000149011612"))
+	b.rejected("2")
 }

@@ -91,7 +91,7 @@ func (c *conversion) plan(foreign arrow.DataType, used *schema.Used) (err error)
 // may share its bytes, which must therefore be ordinary Go memory that is not used again.
 func (c *Converter) Convert(record arrow.Record) codec.Decoded {
 	rows := int(record.NumRows())
-	state := &converting{times: c.target.Times(nil), setNull: c.target.SetNull}
+	state := &converting{times: c.target.Times(nil), setNull: c.target.SetNull, exactFloats: c.target.ExactFloats}
 	var decoded codec.Decoded
 	columns, sources := make([]arrow.Array, len(c.columns)), slices.Clone(record.Columns())
 	for i := range c.columns {
@@ -253,10 +253,10 @@ func eachIsUTF8(texts schema.Texts) bool {
 
 // converting is the state of one Convert call.
 type converting struct {
-	times   schema.TimeFormat
-	setNull bool
-	trusted bool // values are not checked
-	nulled  int
+	times                schema.TimeFormat
+	setNull, exactFloats bool
+	trusted              bool // values are not checked
+	nulled               int
 }
 
 // copier appends one row of a foreign column. After an error the builder may hold part of it.
@@ -276,7 +276,11 @@ func (s *converting) copier(c *conversion, siblings []arrow.Array) copier {
 	case array.ListLike:
 		copyValue = s.listCopier(c, from)
 	default:
-		copyValue = s.orNull(c, scalarCopier(from, c.foreign, c.Type, &s.times))
+		copyValue = scalarCopier(from, c.foreign, c.Type, &s.times)
+		if s.exactFloats && c.Type.ID() == arrow.FLOAT32 && from.DataType().ID() != arrow.FLOAT32 {
+			copyValue = unrounded(from, copyValue)
+		}
+		copyValue = s.orNull(c, copyValue)
 	}
 	errNull := fmt.Errorf("column %q is null, but is declared not null", c.path)
 	return func(to *schema.Builder, row int) error {

@@ -1,8 +1,10 @@
 package arrow
 
 import (
+	"bytes"
 	"fmt"
 	"math"
+	"strconv"
 	"unsafe"
 
 	"github.com/apache/arrow/go/v15/arrow"
@@ -86,6 +88,25 @@ func scalarCopier(from arrow.Array, meaning, to arrow.DataType, times *schema.Ti
 	}
 	// The rare pairs go through text, and so follow the rules of the text formats.
 	return func(to *schema.Builder, row int) error { return parse(to, schema.AppendText(scratch, from, row)) }
+}
+
+// unrounded takes a value that a float holds, or that it gives back with the same digits, as it does 0.1.
+func unrounded(from arrow.Array, copyValue copier) copier {
+	var text, again []byte
+	return func(to *schema.Builder, row int) error {
+		if err := copyValue(to, row); err != nil {
+			return err
+		}
+		stored := float64(to.Float32s[len(to.Float32s)-1])
+		text, again = schema.AppendText(text[:0], from, row), strconv.AppendFloat(again[:0], stored, 'e', -1, 32)
+		given, err := strconv.ParseFloat(string(bytes.TrimSpace(text)), 64)
+		spelled, _ := strconv.ParseFloat(string(again), 64)
+		if err != nil || given == stored || given == spelled || math.IsNaN(given) {
+			return nil
+		}
+		to.Truncate(to.Len() - 1)
+		return fmt.Errorf("a float would round %s to %g; use cast(... AS float) if that is meant", text, spelled)
+	}
 }
 
 // HalfFloat widens a float of 16 bits. The library gets those below 2^-14 wrong.
