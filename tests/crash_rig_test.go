@@ -69,6 +69,7 @@ const crashConnections = `name: crash
 executors: 3
 batch: {rows: 100}
 checkpoint_every: 30ms
+unbounded_state: true
 connections:
   bus: {type: nats, url: "nats://%s", response_timeout: %[3]s}
   db: {type: postgres, url: %[2]q, response_timeout: %[3]s}
@@ -88,6 +89,10 @@ var (
 		{"fresh", `{type: dedupe, from: a, keys: [k], time: ts, within: 2s, idle: -1}`, "[id]"},
 		{"bars", `{type: aggregate, from: a, group_by: [k], remember: false, window: {time: ts, size: 5s, idle: -1},
     columns: {n: count(*), total: sum(id), last: last(id)}}`, "[window_start, k]"},
+		{"running", `{type: analytic, from: a, partition_by: [k], order_by: [ts], remember: true, add: {n: row_number(), before: "lag(id, 2)",
+    total: "sum(id) OVER (ROWS UNBOUNDED PRECEDING)", mean: "avg(id / 7) OVER (ROWS 9 PRECEDING)"}}`, "[id]"},
+		{"best", `{type: analytic, from: bars, partition_by: [window_end], order_by: [total desc], add: {place: rank()},
+    qualify: place <= 2}`, "[window_start, k]"},
 		{"pairs", `{type: join, from: a, with: b, keys: [k], time: ts, within: 700ms, idle: -1, how: inner, columns: {other: id}}
   alone: {type: discard, from: pairs.unmatched}`, "[id, other]"},
 	}

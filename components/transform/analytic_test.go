@@ -307,7 +307,7 @@ func TestWindowFunctionsOverAPartitionLargerThanMemory(t *testing.T) {
 		for range 40 {
 			calls = append(calls, order.framed(random, 200, false))
 		}
-		job := stepJob{step: order.step(calls), a: readingColumns, maxRows: 30, seed: seed, memory: "2MiB"}
+		job := stepJob{step: order.step(calls), a: readingColumns, maxRows: 30, seed: seed, executors: int(seed), memory: "2MiB"}
 		sameRows(t, job.step, idsAndResults(job.run(t, readingRows(readings)...).ports[""]), order.results(readings, calls))
 	}
 }
@@ -384,6 +384,23 @@ func TestAStreamsLateRowsAndIdlePartitions(t *testing.T) {
 	pass(time.Second, time.Second)
 	r.must(r.feed(rowsFrom("a", `{"k":"c","o":0}`, `{"k":"b","o":0}`, `{"k":"a","o":8}`)...))
 	r.expect("", `"c" 0 1 null 0`, `"b" 0 1 null 0`, `"a" 8 4 7 15`)
+}
+
+func TestAnAggregateGivesWholeWindowsToAStepThatRanksThem(t *testing.T) {
+	const groups = maxEmitted + 10
+	r := stepJob{
+		step: "type: aggregate, from: a, group_by: [k], window: {time: ts, size: 2s, slide: 1s}", a: "k: long, ts: timestamp",
+		next: "type: analytic, partition_by: [window_end], add: {n: count(*)}", traits: "stream: true, endless: true",
+	}.start(t)
+	rows := make([]string, groups)
+	for k := range rows {
+		rows[k] = fmt.Sprintf(`{"k":%d,"ts":"2024-01-01T00:00:00Z"}`, k)
+	}
+	r.must(r.feed(rowsFrom("a", rows...)...))
+	r.must(r.feed(rowsFrom("a", `{"k":0,"ts":"2024-01-01T00:00:09Z"}`, `{"k":0,"ts":"2024-01-01T00:00:09Z"}`)...))
+	if got := len(r.ports[""]); got != groups {
+		t.Errorf("one call gave %d groups, want the %d of the first window", got, groups)
+	}
 }
 
 func TestWindowFunctionsKeepTypesExact(t *testing.T) {

@@ -168,7 +168,7 @@ func (s surroundings) totalsBypassed() *components.Plan {
 		aggregate, ok := earlier.Component.(*Aggregate)
 		return ok && aggregate.provisional && s.before(func(p *components.Plan) bool {
 			if feeds(earlier, p) {
-				return aggregate.Window != nil && is[*Sort](p)
+				return aggregate.Window != nil && (is[*Sort](p) || is[*Analytic](p))
 			}
 			return p != earlier && !feeds(p, earlier)
 		}) != nil
