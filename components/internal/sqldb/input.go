@@ -92,7 +92,8 @@ func PlanInput(p *components.Plan, in *Input, db Database) {
 	}
 	in.name, in.zone, in.memory = p.Name, p.Job.Zone, p.Job.Memory
 	if in.Incremental != "" {
-		p.Fingerprint = fmt.Sprintf("%q %q %q", in.query.Text, in.query.Params, in.Incremental)
+		p.Fingerprint = fmt.Sprintf("%q %q %q", syntax.positionMeaning(in.query.Text, in.Incremental), in.query.Params, in.Incremental)
+		p.FormerFingerprint = fmt.Sprintf("%q %q %q", in.query.Text, in.query.Params, in.Incremental)
 	}
 }
 
