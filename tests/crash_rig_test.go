@@ -98,6 +98,15 @@ var (
 	}
 )
 
+// updatingSteps give rows that replace earlier ones. When those come depends on the clock, so only the tables can be compared.
+const updatingSteps = `  totals: {type: aggregate, from: a, group_by: [id % 50 as g], emit_every: 200ms, forget_after: 1h, columns: {n: count(*), x: sum(id / 7e0)}}
+  totals_table: {type: postgres_output, from: totals, connection: db, table: RIG_totals, mode: upsert, keys: [g], create_table: true}
+  early: {type: aggregate, from: a, group_by: [k], emit_every: 200ms, window: {time: ts, size: 40s, slide: 20s}, columns: {n: count(*), x: median(id)}}
+  early_table: {type: postgres_output, from: early, connection: db, table: RIG_early, mode: upsert, keys: [window_start, k], create_table: true}
+  newest: {type: latest, from: a, keys: [k], by: [id % 1000], emit_every: 200ms, forget_after: 1h}
+  newest_table: {type: postgres_output, from: newest, connection: db, table: RIG_newest, mode: upsert, keys: [k], create_table: true}
+`
+
 // crashOutputs has BRANCH for the branch, and KEYS for the columns that tell its rows apart.
 const crashOutputs = `
   BRANCH_log: {type: file_output, from: BRANCH, path: disk/out/BRANCH/log.jsonl.gz}
@@ -170,7 +179,9 @@ func (s *crashServers) newRig(t *testing.T, source crashSource, keyed bool) *rig
 		}
 		job += strings.NewReplacer("BRANCH", branch.name, "KEYS", branch.keys).Replace("  BRANCH: " + branch.step + outputs)
 	}
-	if !keyed {
+	if keyed {
+		job += updatingSteps
+	} else {
 		job += r.databaseOutputs()
 	}
 	if r.mq != nil {
@@ -308,6 +319,10 @@ func (r *rig) outputs() map[string][]string {
 	}
 	if len(r.sides) == 1 {
 		r.readDatabases(all)
+	} else {
+		for _, name := range []string{"totals", "early", "newest"} {
+			all[name+" table"] = r.db.Query(r.t, fmt.Sprintf("SELECT * FROM %s_%s ORDER BY 1, 2, 3", r.name, name))
+		}
 	}
 	if r.far != nil {
 		r.readFileServer(all)

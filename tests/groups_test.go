@@ -2,7 +2,10 @@ package tests
 
 import (
 	"strings"
+	"syscall"
 	"testing"
+
+	"github.com/jobrun/jobrun/internal/must"
 )
 
 func TestExecutorsAndMemoryChangeNoGroupAndNoDuplicate(t *testing.T) {
@@ -30,4 +33,17 @@ components:
 			t.Errorf("eight executors gave other output in %s", memory)
 		}
 	}
+}
+
+func TestUpdatingResultsGoOnlyToOutputsThatCanReplaceRows(t *testing.T) {
+	w := newWorkspace(t)
+	const job = `components:
+  rows: {type: generate, rate: 1000, columns: {k: n % 3}}
+  totals: {type: aggregate, from: rows, group_by: k, columns: {n: count(*)}, emit_every: 200ms, forget_after: 1h}
+  out: {type: file_output, from: totals, path: out.csv}
+`
+	w.run("check", w.write("job.yaml", job)).expect(2, "out cannot replace a row", "`mode: upsert`", "`changelog: true`")
+	p := w.start(w.write("job.yaml", strings.Replace(job, "1h}", "1h, changelog: true}", 1)))
+	must.Await(t, "a second round of results", func() bool { return len(w.lines("out.csv")) > 1+3 })
+	p.signal(syscall.SIGTERM).expect(0)
 }

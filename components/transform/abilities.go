@@ -18,6 +18,7 @@ var (
 	_ cluster.Singleton      = (*Aggregate)(nil)
 	_ distribute.Partitioner = (*Aggregate)(nil)
 	_ distribute.Combiner    = (*Aggregate)(nil)
+	_ components.Step        = (*Latest)(nil)
 	_ components.Step        = (*Dedupe)(nil)
 	_ components.Tuner       = (*Dedupe)(nil)
 	_ components.Snapshotter = (*Dedupe)(nil)
@@ -61,7 +62,7 @@ func (t *Throttle) Traits() components.Traits {
 
 // Traits implements [components.Tuner].
 func (a *Aggregate) Traits() components.Traits {
-	return components.Traits{KeepsState: a.kept, Provisional: a.provisional, EmitsAtEnd: a.Window == nil, Coded: a.coded}
+	return components.Traits{KeepsState: a.kept, Provisional: a.provisional, EmitsAtEnd: a.Window == nil && a.updating == nil, Coded: a.coded}
 }
 
 // Traits implements [components.Tuner].

@@ -19,12 +19,15 @@ type Aggregate struct {
 	GroupBy components.Map[components.Expr] `yaml:"group_by" list:"true" doc:"What the rows of a group share: a list of columns or expressions, or a mapping that names them. They lead the output. Without it all rows are one group."`
 	Columns components.Map[components.Expr] `yaml:"columns" doc:"The further output columns: expressions over the group_by columns and functions such as count, sum, avg, min, max, median and collect_list."`
 	Window  *Window                         `yaml:"window" doc:"Divides each group by event time, adds window_start and window_end, and gives each window as soon as it closes."`
+	Updates
 	Recall
 
 	held[*keyed.Aggregator]
 	// divided takes the place of the state where that is allowed; see spilling.go.
 	divided *keyed.DividedGroups
 	division
+	// updating is nil if only final results are given.
+	updating *keyed.Updating
 	// onlyChanged leaves out the groups of earlier runs that get no row in this one.
 	onlyChanged bool
 	// wholeWindows says that a later step needs all groups of a window from one call.
@@ -101,8 +104,6 @@ func (a *Aggregate) Plan(p *components.Plan) {
 		keyed.Fix(meaning, "window.slide", w.Slide)
 		keyed.Fix(meaning, "window.gap", w.Gap)
 		declareLate(p, latePort, p.Input)
-	} else {
-		refuseEndless(p, "add a window, or give the input a stop")
 	}
 	for _, bound := range bounds {
 		if hasField(keys, bound.Name) {
@@ -116,10 +117,14 @@ func (a *Aggregate) Plan(p *components.Plan) {
 	for _, call := range a.calls {
 		meaning.AddTotal("columns."+a.Columns[call.Column].Key, call.Text, describeCall(call))
 	}
+	a.updating = a.planUpdates(p)
 	fresh := func() *keyed.Aggregator {
 		state := keyed.NewAggregator(keys, meaning.Calls(), window)
 		if a.onlyChanged {
 			state.OnlyChanged()
+		}
+		if a.updating != nil {
+			state.Update(*a.updating)
 		}
 		return state
 	}
@@ -254,6 +259,9 @@ func (a *Aggregate) Stage(batch components.Batch, out *components.Output) (compo
 }
 
 func (a *Aggregate) checkMemory() error {
+	if a.Window == nil && a.updating != nil && len(a.GroupBy) > 0 {
+		return checkMemory(a.state.Size(), a.memory, "the keys need", "let idle ones go sooner with `forget_after`")
+	}
 	if a.Window == nil {
 		return checkMemory(a.state.Size(), a.memory, "the groups need", "use fewer keys, or keep fewer values for each")
 	}
@@ -262,12 +270,17 @@ func (a *Aggregate) checkMemory() error {
 
 // Tick implements [components.Ticker].
 func (a *Aggregate) Tick(tick components.Tick, out *components.Output) error {
-	if a.Window == nil || a.inParts {
-		return nil
+	if a.Window != nil && !a.inParts {
+		a.state.Tick(keyed.Tick(tick))
+		a.logAwaited(tick, a.state.Awaited())
+		if err := a.emitClosed(maxEmitted, out); err != nil {
+			return err
+		}
 	}
-	a.state.Tick(keyed.Tick(tick))
-	a.logAwaited(tick, a.state.Awaited())
-	return a.emitClosed(maxEmitted, out)
+	if a.updating != nil && a.state.RoundIsDue(keyed.Tick(tick)) {
+		a.emitChanged(out)
+	}
+	return nil
 }
 
 // emitClosed gives the windows that have closed. If they are very many, the rest wait for
@@ -298,6 +311,9 @@ func (a *Aggregate) Flush(out *components.Output) (bool, error) {
 		return a.flushDivided(out)
 	}
 	groups := a.state.Next(true, maxEmitted)
+	if a.updating != nil && a.Window == nil {
+		groups = a.state.NextChanged()
+	}
 	if groups.Rows == 0 {
 		a.state = a.fresh()
 		a.memory.Hold(0)

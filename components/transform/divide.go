@@ -12,7 +12,7 @@ import (
 
 // Partitioning implements [distribute.Partitioner]. Whether a row is late for its window depends on the rows of all keys.
 func (a *Aggregate) Partitioning() *distribute.Partitioning {
-	if a.Window != nil {
+	if a.Window != nil || a.updating != nil {
 		return nil
 	}
 	a.distributed = true

@@ -75,7 +75,7 @@ func (s surroundings) rereads() *components.Plan {
 
 // getsNewRows reports whether each run gives the step new rows of the inputs for some output, and no totals of them.
 func (s surroundings) getsNewRows() bool {
-	return s.rereads() == nil && s.before(is[*Aggregate]) == nil && s.after(is[components.Sink]) != nil
+	return s.rereads() == nil && s.before(is[aggregating]) == nil && s.after(is[components.Sink]) != nil
 }
 
 // needsName reports whether an input stores a position, for which the job must have a name already.
@@ -120,6 +120,10 @@ func (j *Join) CrossCheck(p *components.Plan, all []*components.Plan) {
 func (a *Aggregate) CrossCheck(p *components.Plan, all []*components.Plan) {
 	a.held.CrossCheck(p, all)
 	s := surroundings{p, all}
+	if a.updating != nil {
+		a.checkUpdates(s)
+		return
+	}
 	if !s.inParts() && (!p.Upstream.Durable || a.Window != nil) {
 		return
 	}
@@ -145,19 +149,20 @@ func (a *Aggregate) CrossCheck(p *components.Plan, all []*components.Plan) {
 	}
 }
 
+const rememberOrNot = "set `remember: true` to add each run's rows to the earlier runs', or `remember: false` to total each run alone"
+
 // refuseDoubts asks the user to choose where running totals would be right for one output and wrong in some other way.
 func (a *Aggregate) refuseDoubts(s surroundings, overwritten *components.Plan) {
-	const choice = "set `remember: true` to add each run's rows to the earlier runs', or `remember: false` to total each run alone"
 	reread, appended := s.rereads(), s.writing(components.WriteAppend)
 	switch earlier := s.totalsBypassed(); {
 	case reread != nil:
-		s.Fault("", "%s needs running totals, but the rows of %s may come again in each run; %s", overwritten.Name, reread.Name, choice)
+		s.Fault("", "%s needs running totals, but the rows of %s may come again in each run; %s", overwritten.Name, reread.Name, rememberOrNot)
 	case appended != nil && !a.onlyChanged:
 		s.Fault("", "%s needs running totals, which %s would add again in each run; give each an aggregate of its own, or %s",
-			overwritten.Name, appended.Name, choice)
+			overwritten.Name, appended.Name, rememberOrNot)
 	case earlier != nil:
 		s.Fault("", "%s needs running totals, but some rows are those of %s, which has them already; %s",
-			overwritten.Name, earlier.Name, choice)
+			overwritten.Name, earlier.Name, rememberOrNot)
 	}
 }
 
@@ -165,10 +170,10 @@ func (a *Aggregate) refuseDoubts(s surroundings, overwritten *components.Plan) {
 // The step is stored just before that one gives its unfinished groups, and must have had every other row by then.
 func (s surroundings) totalsBypassed() *components.Plan {
 	return s.before(func(earlier *components.Plan) bool {
-		aggregate, ok := earlier.Component.(*Aggregate)
-		return ok && aggregate.provisional && s.before(func(p *components.Plan) bool {
+		step, ok := earlier.Component.(aggregating)
+		return ok && step.aggregate().provisional && s.before(func(p *components.Plan) bool {
 			if feeds(earlier, p) {
-				return aggregate.Window != nil && (is[*Sort](p) || is[*Analytic](p))
+				return step.aggregate().Window != nil && (is[*Sort](p) || is[*Analytic](p))
 			}
 			return p != earlier && !feeds(p, earlier)
 		}) != nil

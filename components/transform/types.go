@@ -16,6 +16,7 @@ func Types() []components.Type {
 		{Name: "lookup", Doc: "Adds the columns of a table's matching rows.", New: func() components.Component { return new(Lookup) }},
 		{Name: "join", Doc: "Pairs the rows of two inputs by keys or a condition, and those of two streams also by nearness in time.", New: func() components.Component { return new(Join) }},
 		{Name: "aggregate", Doc: "Gives one row for each group, or for each group and window of time.", New: func() components.Component { return new(Aggregate) }},
+		{Name: "latest", Doc: "Gives the latest row of each key, and on a stream again whenever that changes.", New: func() components.Component { return new(Latest) }},
 		{Name: "dedupe", Doc: "Passes the first row of each key, and sends the others to the port duplicate.", New: func() components.Component { return new(Dedupe) }},
 		{Name: "sort", Doc: "Gives the rows in order once the input has ended, using the disk if they exceed memory.", New: func() components.Component { return new(Sort) }},
 		{Name: "analytic", Doc: "Adds window functions: ranks, running and moving totals, and the values of earlier and later rows.", New: func() components.Component { return new(Analytic) }},

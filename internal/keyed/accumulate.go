@@ -20,6 +20,14 @@ type Call struct {
 	expr.Options
 }
 
+// KeepsValues reports whether the state of one group grows with its rows.
+func (c Call) KeepsValues() bool {
+	t := new(totals)
+	total, _ := newAccumulator(c, t)
+	_, isSketch := total.(*sketch)
+	return len(t.distinct)+len(t.bags) > 0 && !isSketch
+}
+
 // Arguments are the values of one call for a batch.
 type Arguments struct {
 	Columns []arrow.Array

@@ -29,6 +29,8 @@ type Aggregator struct {
 	groups grouping
 	time   *watermark // nil without a window
 	rows   int64
+	// updates is nil unless groups are given while they change.
+	updates *updates
 	// combineAt is the fewest rows for which a batch goes through one of the combiners.
 	combineAt atomic.Int64
 	combiners sync.Pool
@@ -144,6 +146,9 @@ func (a *Aggregator) Add(batch *GroupBatch) (untimely Untimely) {
 		a.groups.assign(batch, a.rows+1, a.ids, func() { a.accumulate(batch.calls) })
 	}
 	a.rows += int64(len(a.ids))
+	if a.updates != nil {
+		a.updates.note(a.ids...)
+	}
 	if groups, ok := a.groups.(*plainGroups); ok {
 		a.combineAt.Store(rowsPerGroup * int64(groups.len()+1))
 	}

@@ -116,6 +116,19 @@ func (n *numbers) take() int32 {
 
 func (n *numbers) give(id int32) { n.free = append(n.free, id) }
 
+// each gives the numbers that are in use.
+func (n *numbers) each(yield func(int32) bool) {
+	free := make([]bool, n.next)
+	for _, id := range n.free {
+		free[id] = true
+	}
+	for id := range n.next {
+		if !free[id] && !yield(id) {
+			return
+		}
+	}
+}
+
 func (n *numbers) inUse() int { return int(n.next) - len(n.free) }
 
 func (n *numbers) size() int64 { return 4 * int64(cap(n.free)) }

@@ -51,6 +51,9 @@ func (a *Aggregator) save(e *encoder) {
 	a.groups.save(e, a.totals)
 	e.endList()
 	a.totals.saveCounted(e, a.groups.numbers().next)
+	if a.updates != nil {
+		a.saveUpdates(e)
+	}
 }
 
 func (a *Aggregator) load(d *decoder) {
@@ -62,6 +65,7 @@ func (a *Aggregator) load(d *decoder) {
 		a.groups.loadGroup(d, a.totals)
 	}
 	a.totals.loadCounted(d)
+	a.loadUpdates(d)
 }
 
 func (g *plainGroups) save(e *encoder, totals *totals) {
