@@ -149,7 +149,7 @@ func TestSortLeavesNoFilesAndReportsADiskFault(t *testing.T) {
 
 func TestKeyedSettingsAreChecked(t *testing.T) {
 	for step, want := range map[string]string{
-		"type: aggregate, group_by: v":                                          "add a window, or give the input a stop",
+		"type: aggregate, group_by: v":                                          "give the input a stop",
 		"type: sort, by: v":                                                     "give the input a stop",
 		"type: sort, by: v dsc":                                                 "dsc",
 		"type: aggregate, window: {time: ts, size: 1s}":                         "needs group_by, columns or both",
