@@ -2,14 +2,11 @@ package transform
 
 import (
 	"cmp"
-	"slices"
 	"time"
 
-	"github.com/apache/arrow/go/v15/arrow"
-
 	"github.com/jobrun/jobrun/components"
+	"github.com/jobrun/jobrun/internal/expr"
 	"github.com/jobrun/jobrun/internal/keyed"
-	"github.com/jobrun/jobrun/schema"
 )
 
 const withLatePort = "with_late"
@@ -26,10 +23,11 @@ type Join struct {
 	Recall
 
 	held[*keyed.Join]
-	name  string
-	input *arrow.Schema
-	// inputs gives each side's time and keys, and then for the right one the added columns.
 	inputs [2]evaluators
+	// moment is that of the current batch, so that the condition gives the same when a journal is repeated.
+	moment expr.Moment
+	// failed has the pairs for which the condition has failed in the current call.
+	failed []components.Rejects
 	stream bool
 	// ordered says that a later step follows event time, and would find results late that came as they are found.
 	ordered bool
@@ -46,40 +44,30 @@ func (j *Join) Plan(p *components.Plan) {
 		return
 	}
 	j.allowOnly(p, "a join by time", leftJoin, innerJoin)
-	if j.On != nil {
-		p.Fault("on", "not yet")
-	}
-	j.name, j.input, j.stream = p.Name, p.Input, p.Upstream.Stream
+	j.stream = p.Upstream.Stream
 	if j.WithTime == nil {
 		j.WithTime = new(*j.Time)
 	}
 	lateness := *cmp.Or(j.Lateness, &j.Within)
-	leftTime := compileTime(p, j.Time, p.Input, j.Within, lateness, j.MaxAhead)
-	rightTime := compileTime(p, j.WithTime, j.With.Schema, 0)
-	if !p.Failed() && !arrow.TypeEqual(leftTime.typ, rightTime.typ) {
-		p.Fault("time", "the time is %s, but the other side's is %s; cast one of them in time or with_time",
-			schema.TypeName(leftTime.typ), schema.TypeName(rightTime.typ))
-	}
+	times := j.planTimes(p, j.Time, j.WithTime, j.With.Schema, j.Within, lateness, j.MaxAhead)
 	j.planPairs(p, j.With.Schema)
-	j.inputs[keyed.Left] = slices.Concat(evaluators{leftTime}, j.mine)
-	j.inputs[keyed.Right] = slices.Concat(evaluators{rightTime}, j.theirs, j.values)
+	j.inputs = j.timedInputs(times)
 	declareLate(p, latePort, p.Input)
 	declareLate(p, withLatePort, j.With.Schema)
 
-	left := j.timing(p, leftTime, p.FromSources, j.Within, lateness, j.Clock)
-	right := j.timing(p, rightTime, j.With.Sources, j.Within, lateness, j.Clock)
+	left := j.timing(p, times[keyed.Left], p.FromSources, j.Within, lateness, j.Clock)
+	right := j.timing(p, times[keyed.Right], j.With.Sources, j.Within, lateness, j.Clock)
 	fresh := func() *keyed.Join {
 		state := keyed.NewJoin(j.Within, left, right)
 		if j.ordered {
 			state.KeepOrder()
 		}
+		if j.on != nil {
+			state.Require(j.judge)
+		}
 		return state
 	}
-	meaning := &keyed.Meaning{
-		Step: "join", Fixed: []keyed.Term{leftTime.term("time"), rightTime.term("with_time")}, Keys: j.keyTerms,
-		Rows:    [2][]keyed.Term{inputTerms(p.Input), termsOf("columns", j.Columns, j.added)},
-		Sources: [][]string{left.Sources, right.Sources},
-	}
+	meaning := j.meaningOf("join", times, left, right)
 	keyed.Fix(meaning, "within", j.Within)
 	j.plan(p, fresh, meaning)
 	j.keepOverRuns(p)
@@ -87,26 +75,19 @@ func (j *Join) Plan(p *components.Plan) {
 
 // Stage implements [components.Step].
 func (j *Join) Stage(batch components.Batch, out *components.Output) (components.Merge, error) {
-	side, late := keyed.Left, latePort
+	late := latePort
 	if batch.Link != "" {
-		side, late = keyed.Right, withLatePort
+		late = withLatePort
 	}
-	from := arrivalOf(batch)
-	batch, columns := j.inputs[side].evalOrReject(batch, out)
-	keys, values := columns[1:1+len(j.Keys)], columns[1+len(j.Keys):]
-	if side == keyed.Left {
-		values = batch.Record.Columns()
-	}
-	keyless := keyed.JoinRules{NullsMatch: j.NullSafe}.Keyless(keyed.JoinKeys{Columns: keys})
-	staged := &keyed.JoinBatch{
-		Side: side, From: from, Times: schema.Values[int64](columns[0]),
-		Keys: keyed.EncodeKeys(keys, batch.Len(), nil), Keyless: keyless, Rows: keyed.EncodeRows(values, batch.Len()),
-	}
+	moment := expr.Pin(batch.Record).Moment
+	batch, staged := j.stageTimed(batch, j.inputs, out)
 	var merge components.Merge
 	merge = func(out *components.Output) error {
 		results := j.results()
+		j.moment = moment
 		emitUntimely(out, late, batch, j.state.Add(staged, results))
-		j.emit(results, out)
+		out.Rejects, j.failed = append(out.Rejects, j.failed...), nil
+		j.emitResults(results, out)
 		if staged.Done < batch.Len() {
 			out.Rest = &components.Rest{Batch: batch, Row: staged.Done, Emit: merge}
 		} else {
@@ -118,13 +99,32 @@ func (j *Join) Stage(batch components.Batch, out *components.Output) (components
 	return merge, nil
 }
 
+// judge applies the condition. A pair for which it fails is a reject, with the columns that it would have had.
+func (j *Join) judge(left, right [][]byte) []keyed.Verdict {
+	count := len(left)
+	own, added := keyed.Decode(j.input.Fields(), left), keyed.Decode(j.added, right)
+	pairs := j.on.pairs(pick(own, j.on.columns[keyed.Left]), keyed.Decode(j.on.fields[keyed.Right], right), count)
+	passed, failed := j.on.Select(&expr.Pinned{Record: pairs, Moment: j.moment})
+	verdicts := make([]keyed.Verdict, count)
+	for _, pair := range passed {
+		verdicts[pair] = keyed.PairKept
+	}
+	for _, failure := range failed {
+		verdicts[failure.Row] = keyed.PairFailed
+	}
+	if failed != nil {
+		j.failed = append(j.failed, components.Rejects{Batch: newBatch(j.output, append(own, added...), count), Rows: failed})
+	}
+	return verdicts
+}
+
 // Tick implements [components.Ticker]. Where every input ends, the end of one says nothing about its times.
 func (j *Join) Tick(tick components.Tick, out *components.Output) error {
 	if j.stream {
 		results := j.results()
 		j.state.Tick(keyed.Tick(tick), results)
 		j.logAwaited(tick, j.state.Awaited())
-		j.emit(results, out)
+		j.emitResults(results, out)
 	}
 	return nil
 }
@@ -133,9 +133,10 @@ func (j *Join) Tick(tick components.Tick, out *components.Output) error {
 func (j *Join) Flush(out *components.Output) (bool, error) {
 	results := j.results()
 	more := j.state.Drain(results)
-	j.emit(results, out)
+	j.emitResults(results, out)
 	if !more {
 		j.state = j.fresh()
+		j.memory.Pin(0)
 	}
 	return more, nil
 }

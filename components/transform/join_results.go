@@ -31,10 +31,10 @@ func (r *joinedRows) add(left, right keyed.JoinRow) {
 	r.numbers = append(r.numbers, [2]int64{left.Number, right.Number})
 }
 
-func (j *Join) results() *joinResults {
+func (g *Pairing) results() *joinResults {
 	results := &joinResults{room: components.MaxEmitBytes}
-	if j.kind() == leftJoin {
-		results.nulls = keyed.NullRow(len(j.added))
+	if g.kind() == leftJoin {
+		results.nulls = keyed.NullRow(len(g.added))
 	}
 	return results
 }
@@ -54,17 +54,17 @@ func (r *joinResults) Unmatched(left keyed.JoinRow) {
 
 func (r *joinResults) Full() bool { return r.room < 0 }
 
-func (j *Join) emit(results *joinResults, out *components.Output) {
+func (g *Pairing) emitResults(results *joinResults, out *components.Output) {
 	emit := func(port string, columns *arrow.Schema, joined joinedRows) {
 		for rows := range joined.encoded.Batches {
 			batch := newBatch(columns, keyed.Decode(columns.Fields(), rows), len(rows))
-			batch.Origin = &joinOrigin{j.name, port, batch.Record, joined.numbers[:len(rows)]}
+			batch.Origin = &joinOrigin{g.name, port, batch.Record, joined.numbers[:len(rows)]}
 			joined.numbers = joined.numbers[len(rows):]
 			out.EmitTo(port, batch)
 		}
 	}
-	emit(components.MainPort, j.output, results.pairs)
-	emit(unmatchedPort, j.input, results.unmatched)
+	emit(components.MainPort, g.output, results.pairs)
+	emit(unmatchedPort, g.input, results.unmatched)
 }
 
 // joinOrigin names a pair by its two rows. Its place in the output would not do, since

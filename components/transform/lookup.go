@@ -28,8 +28,6 @@ type Lookup struct {
 	AsOf   *AsOf         `yaml:"as_of" doc:"Match the latest row of the other side that is not later than this time."`
 	Reload time.Duration `yaml:"reload" min:"1ms" doc:"Read the table again at this interval. The old one serves until the new one is complete."`
 
-	name  string
-	input *arrow.Schema
 	// link is With, or that of the join which this stands for.
 	link  *components.Link
 	match keyed.Match
@@ -44,14 +42,6 @@ type Lookup struct {
 	waiting heldRows
 }
 
-// AsOf matches rows by nearness in time.
-type AsOf struct {
-	Time      components.Expr  `yaml:"time" short:"true" required:"true" doc:"The time of each row: a timestamp, or for a table also a date or a number."`
-	WithTime  *components.Expr `yaml:"with_time" doc:"The time of the other side's rows, if it is not the same as time."`
-	Direction string           `yaml:"direction" default:"backward" enum:"backward,forward" doc:"forward matches the earliest row that is not earlier. It needs a table."`
-	Strict    bool             `yaml:"strict" doc:"A row of the very same time does not match."`
-}
-
 // Plan implements [components.Component].
 func (l *Lookup) Plan(p *components.Plan) {
 	l.With.Reload = l.Reload
@@ -60,7 +50,7 @@ func (l *Lookup) Plan(p *components.Plan) {
 }
 
 func (l *Lookup) plan(p *components.Plan, link *components.Link) {
-	l.name, l.input, l.link, l.memory = p.Name, p.Input, link, p.Job.Budget.Share()
+	l.link, l.memory = link, p.Job.Budget.Share()
 	l.planPairs(p, link.Schema)
 	l.match = keyed.Match(l.Match)
 	if l.AsOf != nil {
@@ -78,6 +68,9 @@ func (l *Lookup) planAsOf(p *components.Plan) {
 	if p.Given("match") {
 		p.Fault("match", "as_of chooses among the rows of a key already; leave match out")
 	}
+	if l.AsOf.ForgetAfter > 0 {
+		p.Fault("as_of.forget_after", "forget_after is for a stream; to limit the age of a table's rows, use `on`")
+	}
 	mine, theirs := &l.AsOf.Time, l.AsOf.withTime()
 	quoteColumn(mine, p.Input)
 	quoteColumn(theirs, l.link.Schema)
@@ -92,13 +85,6 @@ func (l *Lookup) planAsOf(p *components.Plan) {
 	}
 	l.mine, l.theirs = append(l.mine, mine), append(l.theirs, theirs)
 	l.match, l.rules.Forward, l.rules.Strict = keyed.MatchFirst, l.AsOf.Direction == "forward", l.AsOf.Strict
-}
-
-func (a *AsOf) withTime() *components.Expr {
-	if a.WithTime == nil {
-		a.WithTime = new(a.Time)
-	}
-	return a.WithTime
 }
 
 // keysOf takes the values of mine or of theirs.

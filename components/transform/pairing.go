@@ -22,6 +22,8 @@ type Pairing struct {
 	Columns   components.Map[components.Expr] `yaml:"columns" list:"true" doc:"The columns to add from the other side: a list, or {name: expression}. The default is all but its keys."`
 	Unmatched string                          `yaml:"unmatched" enum:"drop" doc:"With how: inner or right, drop lets the rows without a match go, so that nothing need read the port unmatched."`
 
+	name  string
+	input *arrow.Schema
 	// mine and theirs are the keys of each side, and values gives the added columns.
 	mine, theirs, values evaluators
 	on                   *pairCondition
@@ -50,6 +52,7 @@ func (g *Pairing) allowOnly(p *components.Plan, what string, kinds ...joinKind) 
 
 // planPairs compiles the keys, the condition and the added columns, and declares the ports.
 func (g *Pairing) planPairs(p *components.Plan, other *arrow.Schema) {
+	g.name, g.input = p.Name, p.Input
 	keyColumns := g.planKeys(p, other)
 	if g.On != nil {
 		g.on = compileCondition(p, g.On, other)

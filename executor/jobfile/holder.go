@@ -29,12 +29,29 @@ func (n *Node) Holder() Holder {
 	return nil
 }
 
-// settleLinks makes a peer link a table if the component that its settings have chosen receives one.
+// StreamFollower is a component with a table that has another form for a stream in its place.
+type StreamFollower interface {
+	// OverStream returns the step that is planned and run instead, or nil. That takes the link as a peer.
+	OverStream() components.Component
+}
+
+// settleLinks makes the other side of a component a table or a peer, as its settings and the sources behind it demand.
 func settleLinks(node *Node) {
+	isStreamedTable := func(e *Edge) bool {
+		return e.Kind == Table && slices.ContainsFunc(e.From.Sources, func(s *Node) bool { return s.Delivers.Stream() })
+	}
+	if follower, ok := node.Component.(StreamFollower); ok && slices.ContainsFunc(node.Inputs, isStreamedTable) {
+		if step := follower.OverStream(); step != nil {
+			node.Component, node.Role = step, Step
+		}
+	}
 	_, receives := node.Component.(components.Receiver)
 	for _, edge := range node.Inputs {
-		if edge.Kind == Peer && receives {
+		switch {
+		case edge.Kind == Peer && receives:
 			edge.Kind = Table
+		case edge.Kind == Table && !receives:
+			edge.Kind = Peer
 		}
 	}
 }

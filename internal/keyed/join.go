@@ -28,6 +28,9 @@ type Join struct {
 	// With ordered, all results pass through waiting.
 	ordered bool
 	waiting reorderer
+	// sieve is set if pairs must meet a condition. Arrived is then the item of the current row, if that is held.
+	sieve   *sieve
+	arrived int32
 }
 
 type joinSide struct {
@@ -58,6 +61,7 @@ type JoinRow struct {
 	Data   []byte
 	Number int64
 	time   int64
+	item   int32 // where a Join holds it
 }
 
 // JoinOutput receives rows, which are valid only during the call.
@@ -99,6 +103,10 @@ func (j *Join) release(out JoinOutput) {
 func (j *Join) Add(batch *JoinBatch, out JoinOutput) (untimely Untimely) {
 	defer j.release(out)
 	out = j.divert(out)
+	if j.sieve != nil {
+		defer j.sift(out)
+		out = j.sieve
+	}
 	side := &j.sides[batch.Side]
 	clocks := side.time.hear(batch.From)
 	for ; batch.Done < len(batch.Times); batch.Done++ {
@@ -107,7 +115,7 @@ func (j *Join) Add(batch *JoinBatch, out JoinOutput) (untimely Untimely) {
 			j.warm(batch, row)
 		}
 		side.count += bit(!resumed)
-		arrived := JoinRow{batch.Rows.At(row), side.count, batch.Times[row]}
+		arrived := JoinRow{Data: batch.Rows.At(row), Number: side.count, time: batch.Times[row]}
 		keyless := batch.Keyless != nil && batch.Keyless[row]
 		switch {
 		case resumed:
@@ -135,6 +143,7 @@ func (j *Join) Add(batch *JoinBatch, out JoinOutput) (untimely Untimely) {
 
 // give pairs a row with those found for it, until out is full.
 func (j *Join) give(from int, row JoinRow, out JoinOutput) {
+	row.item = j.arrived
 	for n := len(j.found); n > 0 && !out.Full(); n-- {
 		if partner := j.row(j.found[n-1]); from == Left {
 			out.Pair(row, partner)
@@ -167,7 +176,7 @@ func (j *Join) warm(batch *JoinBatch, first int) {
 
 func (j *Join) row(item int32) JoinRow {
 	held := j.held.at(item)
-	return JoinRow{j.rows.get(item), held.number, held.time}
+	return JoinRow{j.rows.get(item), held.number, held.time, item}
 }
 
 // meeting returns each side's newest row in a list, or none, given the way into that list.
@@ -202,19 +211,22 @@ func (j *Join) pair(from int, key []byte, row JoinRow, out JoinOutput) {
 		}
 		for item := newest[other]; item != none; item = j.older(item, other) {
 			if theirs := j.held.at(item).time; max(theirs-t, t-theirs) <= j.within {
-				j.marks.at(item).matched = true
+				marks := j.marks.at(item)
+				marks.matched = marks.matched || j.sieve == nil
 				j.found = append(j.found, item)
 			}
 		}
 	}
-	matched := len(j.found) > 0
-	if j.expiry(t) <= j.sides[other].time.mark {
+	// A row whose pairs have yet to be judged is held for that, however briefly.
+	matched, untested := len(j.found) > 0 && j.sieve == nil, len(j.found) > 0 && j.sieve != nil
+	if j.expiry(t) <= j.sides[other].time.mark && !untested {
 		if from == Left && !matched {
 			out.Unmatched(row)
 		}
 		return
 	}
-	j.hold(j.lists.insert(key, own, neighbours[Left], neighbours[Right]), from, row, matched)
+	j.arrived = j.lists.insert(key, own, neighbours[Left], neighbours[Right])
+	j.hold(j.arrived, from, row, matched)
 }
 
 // expiry returns the first time that is too late for a partner of a row.
