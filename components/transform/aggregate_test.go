@@ -53,3 +53,20 @@ func TestApproximateCountsAreWithinTheirError(t *testing.T) {
 		}
 	}
 }
+
+func TestMinAndMaxOfTheOutermostValues(t *testing.T) {
+	for column, values := range map[string][]string{
+		"int":    {"-2147483648", "2147483647", "0"},
+		"long":   {"-9223372036854775808", "9223372036854775807", "0"},
+		"double": {`"-Infinity"`, `"NaN"`, "-0.0"},
+		"float":  {`"-Infinity"`, `"NaN"`, "-0.0"},
+	} {
+		var rows, want []string
+		for k, value := range append(values, "null") {
+			rows, want = append(rows, fmt.Sprintf(`{"k":%d,"x":%s}`, k, value)), append(want, fmt.Sprint(k, " ", value, " ", value))
+		}
+		job := stepJob{step: "type: aggregate, from: a, group_by: k, columns: {low: min(x), high: max(x)}", a: "k: int, x: " + column}
+		job.maxRows, job.restarts = 1, 1
+		job.run(t, rowsFrom("a", rows...)...).expect("", want...)
+	}
+}

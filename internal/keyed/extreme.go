@@ -10,21 +10,31 @@ import (
 
 // extreme is min and max of the types that fit in a word. It needs no number of a row, unlike a [picker].
 type extreme struct {
-	field[peak]
-	typ arrow.DataType
-	// flip turns a value's word into a height, and back.
-	flip uint64
+	// height has the greatest so far. The value that is wanted least is lowest, and zero means none.
+	height field[uint64]
+	// A long or a timestamp can have any height, so known tells whether there is one. For other types it is height itself.
+	known field[uint64]
+	typ   arrow.DataType
+	scale
 }
 
-// peak is the greatest height so far. The value that is wanted least has the height zero.
-type peak struct{ height, known uint64 }
+// scale turns a value's word into a height, and back.
+type scale struct{ flip, raise uint64 }
 
-func (p *peak) add(height uint64) { p.height, p.known = max(p.height, height), 1 }
+func (s scale) heightOf(word int64) uint64 { return (uint64(word) ^ s.flip) + s.raise }
+
+func (s scale) wordOf(height uint64) int64 { return int64((height - s.raise) ^ s.flip) }
 
 func newExtreme(t *totals, typ arrow.DataType, greatest bool) *extreme {
-	e := &extreme{field: newField[peak](t, ""), typ: typ, flip: math.MaxInt64}
+	e := &extreme{height: newField[uint64](t, ""), typ: typ, scale: scale{flip: math.MaxInt64}}
+	e.known = e.height
 	if greatest {
 		e.flip = ^e.flip
+	}
+	if typ.ID() == arrow.INT64 || typ.ID() == arrow.TIMESTAMP {
+		e.known = newField[uint64](t, "")
+	} else if !greatest {
+		e.raise = 1 // or NaN would have the height zero
 	}
 	return e
 }
@@ -34,52 +44,63 @@ func (e *extreme) stage(columns []arrow.Array) staged {
 	if arrow.IsFloating(e.typ.ID()) {
 		values := asDoubles(columns[0])
 		call.add = func(groups []int32, start int, _ int64) {
-			peaks, flip := e.view(), e.flip
+			heights, scale := e.height.view(), e.scale
 			for row, value := range values[start:][:len(groups)] {
-				peaks.at(groups[row]).add(uint64(floatRank(value)) ^ flip)
+				height := heights.at(groups[row])
+				*height = max(*height, scale.heightOf(floatRank(value)))
 			}
 		}
 		return call
 	}
 	values := wholesOf(columns[0])
 	call.add = func(groups []int32, start int, _ int64) {
-		peaks, flip := e.view(), e.flip
+		heights, known, scale := e.height.view(), e.known.view(), e.scale
 		for row, value := range values[start:][:len(groups)] {
-			peaks.at(groups[row]).add(uint64(value) ^ flip)
+			height := heights.at(groups[row])
+			greatest := max(*height, scale.heightOf(value))
+			*known.at(groups[row]) = 1
+			*height = greatest
 		}
 	}
 	return call
 }
 
+func (e *extreme) add(group int32, height uint64) {
+	greatest := max(*e.height.at(group), height)
+	*e.known.at(group) = 1
+	*e.height.at(group) = greatest
+}
+
 func (e *extreme) merge(to, from int32) {
-	if other := *e.at(from); other.known != 0 {
-		e.at(to).add(other.height)
+	if *e.known.at(from) != 0 {
+		e.add(to, *e.height.at(from))
 	}
 }
 
 func (e *extreme) result(groups []int32) (arrow.Array, []schema.RowError) {
-	words, known, peaks := make([]int64, len(groups)), make([]bool, len(groups)), e.view()
+	words, known := make([]int64, len(groups)), make([]bool, len(groups))
+	heights, flags := e.height.view(), e.known.view()
 	for i, group := range groups {
-		p := peaks.at(group)
-		words[i], known[i] = int64((p.height^e.flip)&-p.known), p.known != 0
+		known[i] = *flags.at(group) != 0
+		words[i] = e.wordOf(*heights.at(group)) & -bit(known[i])
 	}
 	return columnOfWords(e.typ, words, known), nil
 }
 
 // It is stored as a picker is, with 1 for the number of the row.
 func (e *extreme) save(enc *encoder, group int32) {
-	p := e.at(group)
-	enc.number(int64(p.known))
-	if p.known != 0 {
+	known := *e.known.at(group) != 0
+	enc.number(bit(known))
+	if known {
 		enc.flag(false)
-		enc.word(int64(p.height ^ e.flip))
+		enc.word(e.wordOf(*e.height.at(group)))
 	}
 }
 
 func (e *extreme) load(d *decoder, group int32) {
 	if d.number() != 0 {
 		d.flag()
-		e.at(group).add(uint64(d.word()) ^ e.flip)
+		e.add(group, e.heightOf(d.word()))
 	}
 }
 
