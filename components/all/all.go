@@ -10,6 +10,7 @@ import (
 	"github.com/jobrun/jobrun/components/http"
 	"github.com/jobrun/jobrun/components/internal/request"
 	"github.com/jobrun/jobrun/components/jms"
+	"github.com/jobrun/jobrun/components/kafka"
 	"github.com/jobrun/jobrun/components/mysql"
 	"github.com/jobrun/jobrun/components/nats"
 	"github.com/jobrun/jobrun/components/postgres"
@@ -26,6 +27,7 @@ func Types() []components.Type {
 		eftl.Types(),
 		file.Types(),
 		http.Types(),
+		kafka.Types(),
 		request.Types(),
 		nats.Types(),
 		mysql.Types(),

@@ -29,6 +29,8 @@ type Field struct {
 	Link  LinkKind
 	Type  reflect.Type
 	index []int
+	// siblings are the keys of the struct that has this field.
+	siblings []string
 }
 
 // Fields lists the settings of a struct type, with those of embedded structs in their place.
@@ -68,6 +70,10 @@ func readFields(t reflect.Type) []Field {
 			index:     field.Index,
 		})
 	}
+	keys := make([]string, len(fields))
+	for i := range fields {
+		keys[i], fields[i].siblings = fields[i].Key, keys
+	}
 	return fields
 }
 
@@ -78,10 +84,10 @@ func enumOf(tag reflect.StructTag) []string {
 	return strings.FieldsFunc(tag.Get("enum"), func(r rune) bool { return r == ',' })
 }
 
-// Outliers returns the settings within f that may also stand beside it.
+// Outliers returns the settings within f that may also stand beside it, unless another has that key.
 func (f Field) Outliers() []Field {
 	if f.Type.Kind() != reflect.Struct {
 		return nil
 	}
-	return slices.DeleteFunc(Fields(f.Type), func(inner Field) bool { return !inner.Beside })
+	return slices.DeleteFunc(Fields(f.Type), func(inner Field) bool { return !inner.Beside || slices.Contains(f.siblings, inner.Key) })
 }

@@ -26,7 +26,7 @@ type Settings struct {
 	Batch           Batch           `yaml:"batch" doc:"The limits on a batch of messages."`
 	CheckpointEvery time.Duration   `yaml:"checkpoint_every" default:"30s" min:"10ms" doc:"How often the journal of a durable stream is folded into a checkpoint."`
 	SingleCopy      bool            `yaml:"single_copy" doc:"Promises that only one copy of the job ever runs. Its keyed steps then keep their state in the state folder, and may follow any shared input."`
-	StateIn         string          `yaml:"state_in" doc:"Names a nats connection in whose JetStream the job keeps its state. Of several copies one then works, and the others stand by. A keyed job on a JetStream durable does this by itself."`
+	StateIn         string          `yaml:"state_in" doc:"Names a kafka connection, or a nats connection with JetStream, where the job keeps its state. Of several copies one then works, and the others stand by. A keyed job on a JetStream durable or in a Kafka group does this by itself."`
 	TakeoverAfter   time.Duration   `yaml:"takeover_after" default:"10s" min:"1s" doc:"With state in JetStream: how long a copy of the job may be silent before another takes over."`
 	Params          yaml.Node       `yaml:"params" doc:"Parameters with their defaults, which --set overrides. Null means required, a list makes a list parameter, and {expr: ...} computes the default."`
 	Schemas         yaml.Node       `yaml:"schemas" doc:"Schemas by name."`
