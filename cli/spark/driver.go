@@ -192,7 +192,7 @@ func (d *driver) stage(ctx context.Context, run *components.Run) (rounds []int, 
 			}
 			m.Tasks[s.root.Name] = len(shares[s])
 		}
-		if s.keyed == nil {
+		if s.byKey == nil {
 			reading += m.Tasks[s.root.Name]
 		}
 	}
@@ -200,7 +200,7 @@ func (d *driver) stage(ctx context.Context, run *components.Run) (rounds []int, 
 		d.Partitions = min(reading, mostPartitions)
 	}
 	for _, s := range d.stages {
-		if s.keyed != nil {
+		if s.byKey != nil {
 			m.Tasks[s.root.Name] = d.Partitions
 		}
 	}

@@ -43,9 +43,9 @@ const (
 
 // carried returns the columns of the channel's link, the numbers of those that are read, and the schema of a piece.
 func (c *channel) carried() (link *arrow.Schema, columns []int, piece *arrow.Schema) {
-	port, _ := c.edge.From.Port(c.edge.Port)
+	link = c.edge.Link.Schema
 	fields := []arrow.Field{schema.Column("position", schema.Bytes), schema.Column("place", schema.Bytes), schema.Column("data", schema.Bytes)}
-	for i, field := range port.Schema.Fields() {
+	for i, field := range link.Fields() {
 		if c.used.Has(field.Name) {
 			columns, fields = append(columns, i), append(fields, schema.Column(strconv.Itoa(i), field.Type))
 		}
@@ -53,7 +53,7 @@ func (c *channel) carried() (link *arrow.Schema, columns []int, piece *arrow.Sch
 	if c.combiner != nil {
 		fields = append(fields, schema.Column("rest", schema.Bytes))
 	}
-	return port.Schema, columns, schema.Of(fields...)
+	return link, columns, schema.Of(fields...)
 }
 
 // stored is a piece in a file.

@@ -36,13 +36,13 @@ type plan struct {
 	wrapped    map[*jobfile.Node]components.Component
 }
 
-// stage is a source or a keyed step, with the transforms that its rows reach. A transform that
+// stage is a source, a keyed step or a join, with the transforms that its rows reach. A transform that
 // takes rows from several stages runs in each of them.
 type stage struct {
 	root *jobfile.Node
 	runs map[*jobfile.Node]bool
-	// keyed is the root, if that is a step.
-	keyed *keyedStep
+	// byKey divides the rows of a root that is no source, and tableByKey the table of one that is a join.
+	byKey, tableByKey *distribute.Partitioning
 	// round is above that of every stage whose rows this one needs.
 	round int
 	// The stage's tasks have the numbers from first on.
@@ -59,6 +59,7 @@ type channel struct {
 	// writers are the stages whose rows enter it. If shuffleTo is nil, they leave them in the staging folder.
 	writers   []*stage
 	shuffleTo *stage
+	shuffleBy *distribute.Partitioning
 	// combiner is the step that it leads to, if the writers sum up rows for that.
 	combiner distribute.Combiner
 }
@@ -144,6 +145,7 @@ func (p *plan) place(n *jobfile.Node) {
 		n.Role == jobfile.Transform && n.Connection != nil, // its limit on concurrent requests is for the whole job
 		slices.ContainsFunc(n.Inputs, func(e *jobfile.Edge) bool { return p.onDriver[e.From] }):
 		p.onDriver[n] = true
+	case p.placeJoin(n):
 	case n.Role == jobfile.Transform:
 		for _, s := range p.stages {
 			if slices.ContainsFunc(n.Inputs, func(e *jobfile.Edge) bool { return !e.Aside() && s.runs[e.From] }) {
@@ -153,8 +155,7 @@ func (p *plan) place(n *jobfile.Node) {
 	default:
 		s := &stage{root: n, runs: map[*jobfile.Node]bool{n: true}}
 		if n.Role == jobfile.Step {
-			s.keyed = newKeyedStep(n, partitioning, p.epoch(n))
-			p.wrapped[n] = s.keyed
+			s.byKey, p.wrapped[n] = partitioning, newKeyedStep(n, partitioning, p.epoch(n))
 		}
 		p.stages = append(p.stages, s)
 	}
@@ -162,7 +163,8 @@ func (p *plan) place(n *jobfile.Node) {
 
 // cut makes a channel of an edge that leaves a process.
 func (p *plan) cut(edge *jobfile.Edge, reads *schema.Used, combiner distribute.Combiner) {
-	if p.onDriver[edge.From] || !p.onDriver[edge.To] && edge.To.Role == jobfile.Transform && !edge.Aside() {
+	isRoot := slices.ContainsFunc(p.stages, func(s *stage) bool { return s.root == edge.To })
+	if p.onDriver[edge.From] || !p.onDriver[edge.To] && !isRoot && !edge.Aside() {
 		return
 	}
 	c := &channel{number: len(p.channels), edge: edge, used: reads, keepsData: !edge.Aside() && p.showsInput[edge.To], combiner: combiner}
@@ -174,7 +176,9 @@ func (p *plan) cut(edge *jobfile.Edge, reads *schema.Used, combiner distribute.C
 			c.writers = append(c.writers, s)
 		}
 		if s.root == edge.To && !edge.Aside() {
-			c.shuffleTo = s
+			c.shuffleTo, c.shuffleBy = s, s.byKey
+		} else if s.root == edge.To && s.tableByKey != nil {
+			c.shuffleTo, c.shuffleBy = s, s.tableByKey
 		}
 	}
 	p.channels = append(p.channels, c)
@@ -210,7 +214,7 @@ func (p *plan) senders(to *stage) (tasks int) {
 func (c *channel) packs() bool {
 	sink := c.edge.To
 	return sink.Role == jobfile.Sink && len(sink.Inputs) == 1 && !sink.Reads(components.RejectPort) &&
-		!slices.ContainsFunc(c.writers, func(s *stage) bool { return s.keyed != nil })
+		!slices.ContainsFunc(c.writers, func(s *stage) bool { return s.byKey != nil })
 }
 
 // number gives each stage its tasks, by the name of its root, and returns how many each round has.

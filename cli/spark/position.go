@@ -18,6 +18,7 @@ import (
 //
 //	a source's row    epoch, task, chunk, unit
 //	a group           epoch, the position of its first row
+//	a joined row      the position of its row, after the join's epoch if it has waited for the table or is one of the table's
 //	a sorted row      epoch, its keys, its rank in its partition
 //
 // A link that shuffles or combines adds its number and which of its unit's rows this is, since these may part there.
@@ -175,27 +176,35 @@ func (s *keyedStep) Stage(batch components.Batch, out *components.Output) (compo
 
 func (s *keyedStep) Flush(out *components.Output) (bool, error) {
 	more, err := s.Step.Flush(out)
-	if err != nil || s.Order == distribute.InputOrder || len(out.Batches) == 0 {
-		return more, err
+	switch {
+	case err != nil:
+	case s.Order == distribute.KeyOrder:
+		eachBatch(out, s.placeSorted)
+	case s.Order == distribute.GroupOrder && len(out.Batches) > 0:
+		s.placeGroups(out)
 	}
+	return more, err
+}
+
+func (s *keyedStep) placeSorted(batch *components.Batch) {
+	keys, before := s.keys(batch.Record), s.given
+	s.given += batch.Len()
+	batch.Units = nil
+	batch.Origin = &positioned{Origin: s.made, appendPosition: func(dst []byte, unit int) []byte {
+		return binary.BigEndian.AppendUint64(append(append(dst, s.epoch[:]...), keys.At(unit)...), uint64(before+unit))
+	}}
+}
+
+func (s *keyedStep) placeGroups(out *components.Output) {
 	batch, before := &out.Batches[0].Batch, s.given
 	s.given += batch.Len()
-	origin := &positioned{Origin: s.made}
-	if s.Order == distribute.KeyOrder {
-		keys := s.keys(batch.Record)
-		origin.appendPosition = func(dst []byte, unit int) []byte {
-			return binary.BigEndian.AppendUint64(append(append(dst, s.epoch[:]...), keys.At(unit)...), uint64(before+unit))
-		}
-	} else {
-		for _, rejects := range out.Rejects { // whose batch has the good groups too
-			s.given, batch.Units = before+rejects.Batch.Len(), schema.Without(rejects.Batch.Len(), rejects.Rows)
-		}
-		origin.appendPosition = func(dst []byte, unit int) []byte {
-			return append(append(dst, s.epoch[:]...), s.firsts[s.firstEnds[before+unit]:s.firstEnds[before+unit+1]]...)
-		}
+	for _, rejects := range out.Rejects { // whose batch has the good groups too
+		s.given, batch.Units = before+rejects.Batch.Len(), schema.Without(rejects.Batch.Len(), rejects.Rows)
 	}
+	origin := &positioned{Origin: s.made, appendPosition: func(dst []byte, unit int) []byte {
+		return append(append(dst, s.epoch[:]...), s.firsts[s.firstEnds[before+unit]:s.firstEnds[before+unit+1]]...)
+	}}
 	eachBatch(out, func(batch *components.Batch) { batch.Origin = origin })
-	return more, nil
 }
 
 // madeBy is the origin of rows that a step has made. One partition cannot tell their numbers among all.

@@ -13,6 +13,7 @@ import (
 	"github.com/jobrun/jobrun/components"
 	"github.com/jobrun/jobrun/components/distribute"
 	ipc "github.com/jobrun/jobrun/internal/codec/arrow"
+	"github.com/jobrun/jobrun/internal/keyed"
 	"github.com/jobrun/jobrun/schema"
 )
 
@@ -120,7 +121,7 @@ func (w *writer) add(batch components.Batch) error {
 func (w *writer) partitions(record arrow.Record) []uint32 {
 	partitions := make([]uint32, record.NumRows())
 	if len(w.open) > 1 {
-		keys := w.shuffleTo.keyed.keys(record)
+		keys := keyed.EncodeKeys(w.shuffleBy.Eval(record), len(partitions), nil)
 		defer keys.Release()
 		for row := range partitions {
 			partitions[row] = uint32(xxh3.Hash(keys.At(row)) % uint64(len(w.open)))

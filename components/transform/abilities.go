@@ -36,6 +36,7 @@ var (
 	_ components.Tuner       = (*Lookup)(nil)
 	_ components.Receiver    = (*Lookup)(nil)
 	_ components.Opener      = (*Lookup)(nil)
+	_ distribute.Joiner      = (*Lookup)(nil)
 	_ components.Source      = (*Generate)(nil)
 	_ distribute.Divider     = (*Generate)(nil)
 	_ dryrun.Rereader        = (*Generate)(nil)

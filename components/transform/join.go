@@ -2,6 +2,7 @@ package transform
 
 import (
 	"cmp"
+	"strings"
 	"time"
 
 	"github.com/jobrun/jobrun/components"
@@ -59,7 +60,8 @@ func (j *Join) Plan(p *components.Plan) {
 	right := j.timing(p, times[keyed.Right], j.With.Sources, j.Within, lateness, j.Clock)
 	fresh := func() *keyed.Join {
 		state := keyed.NewJoin(j.Within, left, right)
-		if j.ordered {
+		// No later step can go by the time at which rows came to this one.
+		if j.ordered && !strings.EqualFold(j.Time.Text, "now()") {
 			state.KeepOrder()
 		}
 		if j.on != nil {

@@ -58,8 +58,8 @@ func (l *Lookup) outputOf(columns, payload []arrow.Array, rows int) arrow.Record
 	return array.NewRecord(l.output, columns, int64(rows))
 }
 
-// ownBatch makes a batch of rows of the table alone.
-func (l *Lookup) ownBatch(payload []arrow.Array, rows int) components.Batch {
+// ownBatch makes a batch of rows of the table alone, which follows so many others.
+func (l *Lookup) ownBatch(payload []arrow.Array, rows int, before int64) components.Batch {
 	var columns []arrow.Array
 	if !l.kind().filtersTable() {
 		columns = nullColumns(l.input.Fields(), rows)
@@ -67,7 +67,12 @@ func (l *Lookup) ownBatch(payload []arrow.Array, rows int) components.Batch {
 	for i, column := range l.merged.columns {
 		columns[column] = payload[len(l.values)+i]
 	}
-	return components.Batch{Record: l.outputOf(columns, payload, rows)}
+	record := l.outputOf(columns, payload, rows)
+	var origin components.Origin = &heldOrigin{join: l.name, before: before, record: record, part: ownRows}
+	if l.labelsTable() {
+		origin = l.labels.Origin(origin, payload[len(payload)-1], true)
+	}
+	return components.Batch{Record: record, Origin: origin}
 }
 
 func isEachRow(rows []int32, count int) bool {

@@ -39,7 +39,7 @@ type heldBatch struct {
 	task   int64
 	source string
 	rows   int
-	// record has the input's columns that are listed in kept. If it is nil, it lies at extent.
+	// record has the input's columns that are listed in kept, and then any labels. If it is nil, it lies at extent.
 	record arrow.Record
 	kept   []int
 	extent spill.Extent
@@ -94,6 +94,11 @@ func (l *Lookup) Hold(task int64, batch components.Batch) (held bool, err error)
 			columns, size = append(columns, column), size+spanBytes(column, 0, b.rows)
 		}
 	}
+	if l.labels != nil {
+		labels := l.labels.Of(batch)
+		fields, columns = append(fields, schema.Column("labels", schema.Bytes)), append(columns, labels)
+		size += spanBytes(labels, 0, b.rows)
+	}
 	inMemory := len(columns) == 0 || h.reserve(int64(size))
 	for i := 0; inMemory && i < len(columns); i++ {
 		columns[i] = ownCopy(columns[i])
@@ -136,33 +141,34 @@ func (b *heldBatch) moveTo(file *spill.File) (err error) {
 	return err
 }
 
-// load returns a held batch. Its record is left to the garbage collector, since its origin reads it.
-func (l *Lookup) load(b heldBatch) (components.Batch, error) {
-	record := b.record
-	if record == nil {
-		block, err := l.waiting.file.Read(b.extent)
-		if err != nil {
-			return components.Batch{}, err
-		}
-		stream, err := ipc.NewReader(bytes.NewBuffer(block))
-		if err == nil {
-			record, err = stream.Read()
-		}
-		if err != nil {
-			return components.Batch{}, err
-		}
+// load returns the record of a held batch. It is left to the garbage collector, since origins read it.
+func (l *Lookup) load(b heldBatch) (arrow.Record, error) {
+	if b.record != nil {
+		return b.record, nil
 	}
-	columns := nullColumns(l.input.Fields(), b.rows)
-	for i, column := range b.kept {
-		columns[column] = record.Column(i)
+	block, err := l.waiting.file.Read(b.extent)
+	if err != nil {
+		return nil, err
 	}
-	batch := newBatch(l.input, columns, b.rows)
-	batch.Source, batch.Origin = b.source, l.originOf(b, batch.Record, 0)
-	return batch, nil
+	stream, err := ipc.NewReader(bytes.NewBuffer(block))
+	if err != nil {
+		return nil, err
+	}
+	return stream.Read()
 }
 
-func (l *Lookup) originOf(b heldBatch, record arrow.Record, part int) components.Origin {
-	return &heldOrigin{join: l.name, before: b.before, record: record, part: part}
+// restore makes a batch of what load has given, for one part of its matches.
+func (l *Lookup) restore(b heldBatch, loaded arrow.Record, part int) components.Batch {
+	columns := nullColumns(l.input.Fields(), b.rows)
+	for i, column := range b.kept {
+		columns[column] = loaded.Column(i)
+	}
+	batch := newBatch(l.input, columns, b.rows)
+	batch.Source, batch.Origin = b.source, &heldOrigin{join: l.name, before: b.before, record: batch.Record, part: part}
+	if l.labels != nil {
+		batch.Origin = l.labels.Origin(batch.Origin, loaded.Column(len(b.kept)), false)
+	}
+	return batch
 }
 
 // heldOrigin stands in for that of rows which have waited, since an origin is valid only while its rows are in flight.
@@ -174,7 +180,13 @@ type heldOrigin struct {
 	part int
 }
 
+// ownRows is the part that has the rows of the table alone.
+const ownRows = -1
+
 func (o *heldOrigin) Place(unit int) string {
+	if o.part == ownRows {
+		return "the output of " + o.join
+	}
 	return fmt.Sprintf("row %d into %s", o.before+int64(unit)+1, o.join)
 }
 
@@ -231,28 +243,26 @@ func (l *Lookup) releaseInMemory(ctx context.Context, batches []heldBatch, submi
 	for i, held := range batches {
 		batches[i].record = nil
 		submit(func(out *components.Output) error {
-			batch, err := l.load(held)
+			loaded, err := l.load(held)
 			if err != nil {
 				return err
 			}
-			return l.Apply(ctx, batch, out)
+			return l.Apply(ctx, l.restore(held, loaded, 0), out)
 		})
 	}
 	await()
 	table := l.table.Load()
 	var rows []int32
-	meter := pairMeter{table: table, widest: table.widest}
+	var given int64
+	meter := pairMeter{table: table, room: components.MaxEmitBytes, widest: table.widest}
 	send := func() {
-		chosen := rows
-		rows, meter.room = nil, components.MaxEmitBytes
-		if len(chosen) > 0 {
-			submit(func(out *components.Output) error {
-				out.Emit(l.ownBatch(table.gather(chosen), len(chosen)))
-				return nil
-			})
-		}
+		chosen, before := rows, given
+		rows, given, meter.room = nil, given+int64(len(chosen)), components.MaxEmitBytes
+		submit(func(out *components.Output) error {
+			out.Emit(l.ownBatch(table.gather(chosen), len(chosen), before))
+			return nil
+		})
 	}
-	send()
 	for row := range table.ownRows {
 		rows = append(rows, row)
 		meter.count(0, row)
@@ -260,7 +270,9 @@ func (l *Lookup) releaseInMemory(ctx context.Context, batches []heldBatch, submi
 			send()
 		}
 	}
-	send()
+	if len(rows) > 0 {
+		send()
+	}
 	await()
 	clear(table.matched)
 }

@@ -121,10 +121,11 @@ func (d *diskJoin) workers() (count int, room int64) {
 func (d *diskJoin) divideBatches(ctx context.Context, batches []heldBatch, into *spill.Partitions) error {
 	tested, _ := d.on.reads(keyed.Left)
 	for number := 0; number < len(batches) && ctx.Err() == nil && into.Err() == nil; number++ {
-		batch, err := d.load(batches[number])
+		loaded, err := d.load(batches[number])
 		if err != nil {
 			return err
 		}
+		batch := d.restore(batches[number], loaded, 0)
 		columns, failed := slices.Concat(d.mine, tested).eval(batch.Record)
 		skipped := d.rules.Keyless(d.keysOf(columns, batch.Len()))
 		if failed != nil && skipped == nil {
@@ -141,13 +142,13 @@ func (d *diskJoin) divideBatches(ctx context.Context, batches []heldBatch, into 
 
 // emitBatch submits a task for each part of a batch's results.
 func (d *diskJoin) emitBatch(ctx context.Context, held heldBatch, number uint32, results *resultReader, submit func(components.Merge)) error {
-	load := sync.OnceValues(func() (components.Batch, error) { return d.load(held) })
+	load := sync.OnceValues(func() (arrow.Record, error) { return d.load(held) })
 	repeated := func(row int) int {
-		batch, err := load() // a task reports its failure
+		loaded, err := load() // a task reports its failure
 		if err != nil {
 			return 0
 		}
-		return rowBytes(batch.Record.Columns(), row)
+		return rowBytes(loaded.Columns(), row)
 	}
 	fields := d.payload()
 	results.begin(number)
@@ -157,11 +158,11 @@ func (d *diskJoin) emitBatch(ctx context.Context, held heldBatch, number uint32,
 			return results.from.Err
 		}
 		submit(func(out *components.Output) error {
-			batch, err := load()
+			loaded, err := load()
 			if err != nil {
 				return err
 			}
-			batch.Origin = d.originOf(held, batch.Record, part)
+			batch := d.restore(held, loaded, part)
 			if held.failed {
 				m.failed = d.withFailedKeys(batch, m)
 			}
@@ -196,14 +197,17 @@ func decodePayloads(fields []arrow.Field, payloads [][]byte, found []int32) []ar
 
 func (d *diskJoin) emitOwnRows(ctx context.Context, from *spill.Merger, submit func(components.Merge)) error {
 	fields := d.payload()
+	var given int64
 	for from.More() && ctx.Err() == nil {
 		var rows [][]byte
 		for size := 0; from.More() && len(rows) < ownBatchRows && size < components.MaxEmitBytes; {
 			_, row := from.Next()
 			rows, size = append(rows, row), size+len(row)
 		}
+		before := given
+		given += int64(len(rows))
 		submit(func(out *components.Output) error {
-			out.Emit(d.ownBatch(keyed.Decode(fields, rows), len(rows)))
+			out.Emit(d.ownBatch(keyed.Decode(fields, rows), len(rows), before))
 			return nil
 		})
 	}

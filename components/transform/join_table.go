@@ -2,6 +2,7 @@ package transform
 
 import (
 	"github.com/jobrun/jobrun/components"
+	"github.com/jobrun/jobrun/components/distribute"
 	"github.com/jobrun/jobrun/internal/keyed"
 )
 
@@ -37,3 +38,26 @@ func (t *tableJoin) Plan(p *components.Plan) {
 	t.With = t.settings.With
 	t.plan(p, &t.settings.With)
 }
+
+// Joining implements [distribute.Joiner].
+func (t *tableJoin) Joining() distribute.Joining {
+	joining := t.Lookup.Joining()
+	joining.SmallTable = false
+	return joining
+}
+
+// Joining implements [distribute.Joiner]. Under not_in, a null among any of the table's keys decides for all rows.
+func (l *Lookup) Joining() distribute.Joining {
+	joining := distribute.Joining{SmallTable: true, GivesTableRows: l.kind().givesTableRows()}
+	rows, table := partitionBy(l.mine[:len(l.Keys)], distribute.InputOrder), partitionBy(l.theirs[:len(l.Keys)], distribute.InputOrder)
+	if rows != nil && table != nil && l.kind() != notInJoin {
+		joining.Rows, joining.Table = rows, table
+	}
+	return joining
+}
+
+// Label implements [distribute.Joiner].
+func (l *Lookup) Label(labels distribute.Labels) { l.labels = labels }
+
+// labelsTable reports whether the last column of the payload has labels.
+func (l *Lookup) labelsTable() bool { return l.labels != nil && l.kind().givesTableRows() }

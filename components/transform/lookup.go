@@ -11,6 +11,7 @@ import (
 	"github.com/apache/arrow/go/v15/arrow"
 
 	"github.com/jobrun/jobrun/components"
+	"github.com/jobrun/jobrun/components/distribute"
 	"github.com/jobrun/jobrun/internal/keyed"
 	"github.com/jobrun/jobrun/internal/spill"
 	"github.com/jobrun/jobrun/schema"
@@ -40,6 +41,8 @@ type Lookup struct {
 	loading *lookupTable
 	table   atomic.Pointer[lookupTable]
 	waiting heldRows
+	// labels is set under Spark.
+	labels distribute.Labels
 }
 
 // Plan implements [components.Component].
@@ -117,7 +120,11 @@ func (l *Lookup) stored() evaluators {
 
 // payload describes the columns that a row of the table brings to the output.
 func (l *Lookup) payload() []arrow.Field {
-	return append(usedOnly(l.added, l.added, l.used), pick(l.input.Fields(), l.merged.columns)...)
+	fields := append(usedOnly(l.added, l.added, l.used), pick(l.input.Fields(), l.merged.columns)...)
+	if l.labelsTable() {
+		fields = append(fields, schema.Column("", schema.Bytes))
+	}
+	return fields
 }
 
 // Open implements [components.Opener].
@@ -136,6 +143,9 @@ func (l *Lookup) Receive(_ context.Context, batch components.Batch) error {
 	columns, failed := l.stored().eval(batch.Record)
 	if len(failed) > 0 {
 		return fmt.Errorf("%s: %w", tablePlace(batch, failed[0].Row), failed[0].Err)
+	}
+	if l.labelsTable() {
+		columns = append(columns, l.labels.Of(batch))
 	}
 	table := l.unfinished()
 	table.hasNullKey = table.hasNullKey || slices.ContainsFunc(columns[:len(l.Keys)], func(c arrow.Array) bool { return c.NullN() > 0 })

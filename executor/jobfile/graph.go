@@ -76,6 +76,8 @@ type Node struct {
 	Sources []*Node
 	// Tables are the edges that must have ended before this source is read.
 	Tables []*Edge
+	// Early says that rows may reach this node before its table is complete, so that it holds them all.
+	Early bool
 	// Filter is the node whose condition was pushed down to this source, if any.
 	Filter *Node
 

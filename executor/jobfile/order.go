@@ -15,7 +15,8 @@ func (l *loader) orderSources(declared []*Node) {
 	}
 	for _, node := range l.graph.Nodes {
 		if holder := node.Holder(); holder != nil {
-			holder.PlanHolding(!l.awaitTables(node), node.Reads(components.RejectPort))
+			node.Early = !l.awaitTables(node)
+			holder.PlanHolding(node.Early, node.Reads(components.RejectPort))
 		}
 	}
 	waiting := map[*Node]bool{}
