@@ -107,8 +107,8 @@ func (w *writer) load(ctx context.Context, encoded *codec.Messages, rows []int) 
 	return err
 }
 
-// statementBytes is about the size of an INSERT.
-const statementBytes = 1 << 20
+// statementBytes is about the size of an INSERT. MySQL takes a third longer over those of 1 MiB.
+const statementBytes = 256 << 10
 
 // insert is for a server that does not allow LOAD DATA LOCAL, as MySQL does not by default.
 func (w *writer) insert(ctx context.Context, encoded *codec.Messages, rows []int) error {
