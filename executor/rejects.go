@@ -40,7 +40,7 @@ func (t *task) reject(n *node, rejects components.Rejects) {
 			place, input = batch.Origin.Place(unit), batch.Origin.Data(unit)
 		}
 		n.reasons.count(place, why)
-		component.AppendString(n.Name)
+		component.AppendString(n.Declared())
 		reason.AppendString(strings.ToValidUTF8(why, "\uFFFD"))
 		origin.AppendString(strings.ToValidUTF8(place, "\uFFFD"))
 		switch {
@@ -126,7 +126,7 @@ func (t *task) setAside(lines []byte) ([]byte, error) {
 			origin := schema.TextsOf(record.Column(2)).At(0)
 			// A file or table can be mended and read again. A broker's message would block those behind it.
 			if t.source != nil && !t.source.streams() && !n.journaled() || !n.streams() {
-				return lines, fmt.Errorf("%s: %s: %s (to set bad rows aside and go on, link an output to %s.reject)", n.Name, origin, reason, n.Name)
+				return lines, fmt.Errorf("%s: %s: %s (to set bad rows aside and go on, link an output to %s.reject)", n.Name, origin, reason, n.Declared())
 			}
 			rows := asStruct(record)
 			for row := range rows.Len() {

@@ -60,7 +60,7 @@ func byType(types []components.Type) object {
 	var cases []any
 	for _, t := range types {
 		own := append([]string{t.Name}, t.Aliases...)
-		settings := objectSchema(append(ownFields(t), commonFields(groupOf(t))...))
+		settings := objectSchema(allFields(t))
 		settings["description"], settings["properties"].(object)["type"] = t.Doc, true
 		names = append(names, own...)
 		cases = append(cases, object{"if": object{"required": []string{"type"}, "properties": object{"type": object{"enum": own}}}, "then": settings})

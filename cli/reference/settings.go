@@ -46,6 +46,14 @@ func ownFields(t components.Type) []jobfile.Field {
 	return jobfile.Fields(reflect.TypeOf(t.New()).Elem())
 }
 
+// allFields returns every key of a type but `type`. A query names its inputs itself, so it has no `from`.
+func allFields(t components.Type) []jobfile.Field {
+	if _, isQuery := t.New().(jobfile.Querier); isQuery {
+		return append(ownFields(t), commonFields(inputs)...)
+	}
+	return append(ownFields(t), commonFields(groupOf(t))...)
+}
+
 // commonFields returns the keys that the loader reads for every type of a group, `type` aside.
 func commonFields(group string) []jobfile.Field {
 	switch group {

@@ -36,7 +36,7 @@ func Help(w io.Writer, types []components.Type, name string) error {
 			fmt.Fprintln(w, strings.Join(append([]string{t.Name}, t.Aliases...), ", also "))
 			writeWrapped(w, "  ", 2, t.Doc)
 			fmt.Fprintln(w)
-			writeFields(w, "", append(ownFields(t), commonFields(groupOf(t))...))
+			writeFields(w, "", allFields(t))
 			return nil
 		}
 	}

@@ -132,7 +132,8 @@ func (c Case) runJob(ctx context.Context, whole *executor.Job, path string, opti
 		}
 		for _, other := range whole.Graph().Nodes {
 			for _, edge := range other.Inputs {
-				if edge.Kind == jobfile.Table && slices.Contains(edge.From.Sources, node) || len(inputs) == 0 {
+				isTable := edge.Kind == jobfile.Table || other.StepOf != "" && other.Type == "join"
+				if isTable && slices.Contains(edge.From.Sources, node) || len(inputs) == 0 {
 					return nil
 				}
 			}

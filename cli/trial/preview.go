@@ -52,7 +52,7 @@ func Preview(ctx context.Context, path string, options executor.Options, at []st
 	var waiting atomic.Int32
 	captures := map[string]*substitute.Capture{}
 	for _, node := range graph.Nodes {
-		captures[jobfile.PortName(node.Name, components.RejectPort)] = &substitute.Capture{Limit: 1}
+		captures[jobfile.PortName(node.Declared(), components.RejectPort)] = &substitute.Capture{Limit: 1}
 	}
 	for _, point := range at {
 		waiting.Add(1)
@@ -104,7 +104,7 @@ func Preview(ctx context.Context, path string, options executor.Options, at []st
 		if _, asks := node.Component.(dryrun.Asker); asks && needed[node] {
 			previewed.Unanswered = append(previewed.Unanswered, node.Name)
 		}
-		if point := jobfile.PortName(node.Name, components.RejectPort); !slices.Contains(at, point) {
+		if point := jobfile.PortName(node.Name, components.RejectPort); node.StepOf == "" && !slices.Contains(at, point) {
 			if first := captures[point].Record(); first.NumRows() > 0 {
 				previewed.Rejects = append(previewed.Rejects, Sample{point, first})
 			}

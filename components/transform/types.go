@@ -7,6 +7,7 @@ import "github.com/jobrun/jobrun/components"
 func Types() []components.Type {
 	return []components.Type{
 		{Name: "generate", Doc: "Makes rows from expressions, for trying and measuring a job.", New: func() components.Component { return new(Generate) }},
+		{Name: "sql", Doc: "Runs a SELECT over other components, which it names as its tables in place of from.", New: func() components.Component { return new(SQL) }},
 		{Name: "filter", Doc: "Keeps the rows for which a condition is true.", New: func() components.Component { return new(Filter) }},
 		{Name: "validate", Doc: "Rejects the rows that break a rule, with the rule's name as the reason.", New: func() components.Component { return new(Validate) }},
 		{Name: "map", Doc: "Computes, renames and drops columns.", New: func() components.Component { return new(Map) }},

@@ -59,7 +59,7 @@ func (l *loader) preview(p *components.Plan) {
 // substitute returns the plan that counts for a node.
 func (l *loader) substitute(node *Node) *components.Plan {
 	planned := node.Plan
-	if l.options.Substitute == nil || planned.Failed() {
+	if l.options.Substitute == nil || planned.Failed() || node.StepOf != "" && node.Role == Source {
 		return planned
 	}
 	other := l.options.Substitute(planned)
@@ -69,6 +69,7 @@ func (l *loader) substitute(node *Node) *components.Plan {
 	p := l.newPlan(node.entry, other)
 	p.Input, p.Inputs, p.Upstream = planned.Input, planned.Inputs, planned.Upstream
 	p.Sources, p.FromSources = planned.Sources, planned.FromSources
+	node.replaced = node.Component
 	node.Component, node.Role, node.Plan, node.Connection = other, RoleOf(other), p, nil
 	if _, receives := other.(components.Receiver); !receives {
 		for _, edge := range node.Inputs {

@@ -19,7 +19,9 @@ type entry struct {
 	// written pairs each value that held variables with its text in the file.
 	written [][2]string
 	// broken says that a setting could not be read, so the entry cannot be planned.
-	broken     bool
+	broken bool
+	// planned says that it is a step of a query, whose texts are not in the file.
+	planned    bool
 	connection *Connection
 	links      []link
 	// rotating gives, for a text that came in part from a file, what it would be now.

@@ -55,7 +55,7 @@ func (l *loader) faultAt(at components.Position, message string) {
 func (l *loader) planFaults(e *entry, p *components.Plan) {
 	for _, fault := range p.Faults {
 		at := fault.At
-		if at.Line == 0 {
+		if at.Line == 0 || e.planned {
 			at = position(e.locate(fault.Key))
 		}
 		l.faultAt(at, p.Name+": "+e.asWritten(fault.Err.Error()))

@@ -32,7 +32,7 @@ func RoleOf(component components.Component) Role {
 		return Step
 	case components.Sink:
 		return Sink
-	case components.Transform:
+	case components.Transform, Querier:
 		return Transform
 	}
 	return ""
@@ -66,6 +66,8 @@ type Node struct {
 	Traits     components.Traits
 	Connection *Connection
 	LogLevel   string
+	// StepOf names the query that the node is a step of, unless it is the last, which has that name itself.
+	StepOf string
 	// Was is the name under which the component's state may still be stored.
 	Was string
 	// Written is the component's settings as the file has them, without layout or comments.
@@ -82,6 +84,8 @@ type Node struct {
 	Filter *Node
 
 	entry             *entry
+	replaced          components.Component // by [Changes.Substitute]
+	query             *query
 	visiting, visited bool
 	followsSink       bool // or is one
 }
@@ -100,6 +104,8 @@ type Edge struct {
 	Order []int
 
 	at *yaml.Node
+	// step is the name that the link has, if that is a step of the query in From.
+	step string
 }
 
 // Aside reports whether the rows go to a components.Receiver, and no further.
@@ -148,14 +154,29 @@ func (l *loader) addLinks(e *entry, node *yaml.Node, key string, kind LinkKind, 
 func (l *loader) planGraph(declared []*Node) {
 	linked := true
 	for _, node := range declared {
+		l.readQuery(node)
+	}
+	for _, node := range declared {
 		linked = l.resolveLinks(node) && linked
 	}
 	for _, node := range declared {
 		l.visit(node, nil)
 	}
+	ordered := l.graph.Nodes
+	l.graph.Nodes = nil
+	for _, node := range ordered {
+		l.linkToSteps(node)
+		if node.query != nil {
+			l.expandQuery(node)
+		}
+		l.graph.Nodes = append(l.graph.Nodes, node)
+		l.plan(node)
+	}
 	var plans []*components.Plan
 	for _, node := range l.graph.Nodes {
-		l.plan(node)
+		if node.Role == Source && node.StepOf != "" {
+			declared = append(declared, node)
+		}
 		if !node.entry.broken {
 			plans = append(plans, node.Plan)
 		}
@@ -197,12 +218,17 @@ func (l *loader) resolveLinks(node *Node) bool {
 		name, port, _ := strings.Cut(link.target, ".")
 		edge := link.Edge
 		edge.From, edge.Port, edge.To = l.nodes[name], port, node
+		if edge.From == nil {
+			edge.From, edge.step = l.queryWith(name), name
+		}
 		switch {
 		case edge.From == nil:
 			others := slices.DeleteFunc(slices.Sorted(maps.Keys(l.nodes)), func(other string) bool { return other == node.Name })
 			l.settingFault(node.entry, edge.at, "%v", schema.Unknown("component", name, others))
 			resolved = false
-		case slices.ContainsFunc(node.Inputs, func(e *Edge) bool { return e.From == edge.From && e.Port == port && e.Key == edge.Key }):
+		case slices.ContainsFunc(node.Inputs, func(e *Edge) bool {
+			return e.From == edge.From && e.Port == port && e.Key == edge.Key && e.step == edge.step
+		}):
 			l.fault(edge.at, "%s is listed twice, which would repeat its rows", link.target)
 		default:
 			node.Inputs = append(node.Inputs, &edge)

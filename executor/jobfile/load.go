@@ -404,7 +404,7 @@ func (l *loader) readComponent(name, settings *yaml.Node) *Node {
 	node.Role = RoleOf(node.Component)
 	if node.Role == "" {
 		l.settingFault(e, name, "type %s lacks the methods of a source, transform, step or sink; a source needs Delivers too", node.Type)
-	} else if node.Role != Source {
+	} else if _, isQuery := node.Component.(Querier); node.Role != Source && !isQuery {
 		targets = append(targets, reflect.ValueOf(new(Linked)).Elem())
 	}
 	own := reflect.ValueOf(node.Component).Elem()

@@ -7,7 +7,7 @@ import "strings"
 // They may hold secrets.
 type Surroundings struct {
 	WorkingDir string
-	// Values has each ${env:...} and ${file:...} by the text between its braces.
+	// Values has each ${env:...} and ${file:...} by the text between its braces, and the sizes by which queries order their joins.
 	Values map[string]string
 }
 
@@ -22,7 +22,14 @@ func (s *Surroundings) workingDir(own string) string {
 }
 
 func (s *Surroundings) variable(name string, lookUp func(string) (string, error)) (string, error) {
-	if s == nil || !strings.HasPrefix(name, "env:") && !strings.HasPrefix(name, "file:") {
+	if !strings.HasPrefix(name, "env:") && !strings.HasPrefix(name, "file:") {
+		return lookUp(name)
+	}
+	return s.noted(name, lookUp)
+}
+
+func (s *Surroundings) noted(name string, lookUp func(string) (string, error)) (string, error) {
+	if s == nil {
 		return lookUp(name)
 	}
 	if value, noted := s.Values[name]; noted {

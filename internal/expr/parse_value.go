@@ -98,14 +98,7 @@ func (p *parser) seesAmount() bool {
 func (p *parser) interval(at int) *syntax {
 	tree := &syntax{kind: intervalSyntax, at: at}
 	if _, hasUnit := findUnit(p.second().spelling()); p.next.kind == textToken && !hasUnit {
-		words := strings.Fields(p.take().text)
-		if len(words) == 0 || len(words)%2 != 0 {
-			refuse(at, "an interval is amounts with units, as in INTERVAL 1 DAY 12 HOURS")
-		}
-		for i := 0; i < len(words); i += 2 {
-			tree.args = append(tree.args, &syntax{kind: numberSyntax, at: at, text: words[i], alias: words[i+1]})
-		}
-		return tree
+		return Interval(at, p.take().text)
 	}
 	for p.seesAmount() {
 		var amount *syntax

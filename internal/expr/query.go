@@ -88,11 +88,16 @@ func (p Parser) Name() string { return p.p.name().text }
 // Expression parses an expression.
 func (p Parser) Expression() *Tree { return p.p.expression() }
 
-// Frame parses any ROWS or RANGE clause, and returns it as it is written.
+// Frame parses any ROWS or RANGE clause, and returns its tokens with one space between each two.
 func (p Parser) Frame() string {
-	at := p.At()
+	behind := *p.p
 	p.p.frame()
-	return p.Since(at)
+	var tokens []string
+	for behind.next.at < p.At() {
+		taken := behind.take()
+		tokens = append(tokens, behind.source[taken.at:taken.end])
+	}
+	return strings.Join(tokens, " ")
 }
 
 // Nested runs parse one level further in, within the limit on levels.

@@ -79,6 +79,9 @@ func (s *syntax) Function() string { return s.textIf(callSyntax) }
 // Name returns a name that has not been resolved.
 func (s *syntax) Name() string { return s.textIf(columnSyntax) }
 
+// IsInterval reports whether the tree is one such as INTERVAL 1 DAY.
+func (s *syntax) IsInterval() bool { return s.kind == intervalSyntax }
+
 // Field returns the name that follows a dot.
 func (s *syntax) Field() string { return s.textIf(fieldSyntax) }
 
@@ -97,6 +100,9 @@ func (s *syntax) Target() any { return s.ref }
 // IsNull reports whether the tree is the word NULL.
 func (s *syntax) IsNull() bool { return s.isNull() }
 
+// IsParam reports whether the tree is a parameter.
+func (s *syntax) IsParam() bool { return s.kind == paramSyntax }
+
 // IsStar reports whether the tree is *, or name.* with the name as its argument.
 func (s *syntax) IsStar() bool { return s.kind == starSyntax }
 
@@ -104,7 +110,12 @@ func (s *syntax) IsStar() bool { return s.kind == starSyntax }
 func (s *syntax) IsLambda() bool { return s.kind == lambdaSyntax }
 
 // IsAggregate reports whether the tree is a call of an aggregate function.
-func (s *syntax) IsAggregate() bool { return aggregateNames()[s.Function()] != "" }
+func (s *syntax) IsAggregate() bool { return s.kind == callSyntax && aggregateNames()[s.text] != "" }
+
+// IsRandom reports whether the tree is a call of a random function.
+func (s *syntax) IsRandom() bool {
+	return s.kind == callSyntax && slices.ContainsFunc(randomFunctions(), func(fn function) bool { return slices.Contains(fn.names(), s.text) })
+}
 
 // NeedsWindow reports whether the tree is a call such as rank(), which exists only over a window.
 func (s *syntax) NeedsWindow() bool { return slices.Contains(windowNames(), s.Function()) }
@@ -201,8 +212,7 @@ func (s *syntax) Equal(other *Tree) bool {
 // Facts are what checking a tree tells.
 type Facts struct {
 	// Type is that which a column would have.
-	Type   arrow.DataType
-	Random bool
+	Type arrow.DataType
 	// Value has the one value of a constant, and is otherwise nil.
 	Value arrow.Array
 }
@@ -210,9 +220,8 @@ type Facts struct {
 // Check checks a tree whose names have been replaced by a [Ref] each. Its error is an *Error.
 func Check(tree *Tree, scope Scope) (_ Facts, err error) {
 	defer catch(&err)
-	c := newChecker(scope)
-	root := c.compile(tree).root
-	facts := Facts{Type: root.typ, Random: c.randoms > 0}
+	root := newChecker(scope).compile(tree).root
+	facts := Facts{Type: root.typ}
 	if root.value != nil {
 		facts.Value = (&frame{rows: 1}).column(root.typ, root.value)
 	}
@@ -221,3 +230,16 @@ func Check(tree *Tree, scope Scope) (_ Facts, err error) {
 
 // CommonType returns the type in which values of two types meet, or nil. The type of NULL is [arrow.Null].
 func CommonType(a, b arrow.DataType) arrow.DataType { return commonType(a, b) }
+
+// Interval returns the interval that a text such as "1 day 12 hours" spells.
+func Interval(at int, text string) *Tree {
+	words := strings.Fields(text)
+	if len(words) == 0 || len(words)%2 != 0 {
+		refuse(at, "an interval is amounts with units, as in INTERVAL 1 DAY 12 HOURS")
+	}
+	tree := &syntax{kind: intervalSyntax, at: at}
+	for i := 0; i < len(words); i += 2 {
+		tree.args = append(tree.args, &syntax{kind: numberSyntax, at: at, text: words[i], alias: words[i+1]})
+	}
+	return tree
+}

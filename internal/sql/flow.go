@@ -1,0 +1,96 @@
+package sql
+
+import (
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/jobrun/jobrun/internal/expr"
+)
+
+// flow is the rows at one point of a plan: the ports that give them, and the names of their columns.
+type flow struct {
+	links []string
+	names map[*column]string
+	// taken has all their names in lower case, also those of columns that the query does not use.
+	taken map[string]bool
+}
+
+func newFlow() *flow { return &flow{names: map[*column]string{}, taken: map[string]bool{}} }
+
+func (f *flow) clone() *flow { return &flow{f.links, maps.Clone(f.names), maps.Clone(f.taken)} }
+
+// add gives a column a name that is free.
+func (f *flow) add(c *column) string {
+	name := c.name
+	for n := 2; f.taken[strings.ToLower(name)] || strings.HasSuffix(name, variableSuffix); n++ {
+		name = c.name + "_" + strconv.Itoa(n)
+	}
+	f.set(c, name)
+	return name
+}
+
+func (f *flow) set(c *column, name string) { f.names[c], f.taken[strings.ToLower(name)] = name, true }
+
+// print returns an expression as a step that reads these rows must have it.
+func (f *flow) print(t *tree) string { return printOver(t, f, nil) }
+
+// printOver is print for the condition of a join, which reads the rows of its other side too.
+func printOver(t *tree, f, with *flow) string {
+	lost := t.Find(func(part *tree) bool {
+		c := columnOf(part)
+		return c != nil && f.names[c] == "" && (with == nil || with.names[c] == "")
+	})
+	if lost != nil {
+		expr.Refuse(lost.At(), "a subquery cannot use the column %q here: it may compare the columns of the query just around it in its WHERE, "+
+			"outside any UNION or outer join, and after a GROUP BY only those that are grouped by", columnOf(lost).name)
+	}
+	return t.Print(func(target any) string {
+		if name := f.names[target.(*column)]; name != "" {
+			return expr.QuoteName(name)
+		}
+		return "with." + expr.QuoteName(with.names[target.(*column)])
+	})
+}
+
+func (f *flow) printAll(trees []*tree) []string { return each(trees, f.print) }
+
+func (f *flow) printOrder(order []ordering) []string {
+	return each(order, func(key ordering) string {
+		text := f.print(key.value)
+		if key.descending {
+			text += " desc"
+		}
+		switch {
+		case key.nullsLast && !key.descending:
+			text += " nulls last"
+		case !key.nullsLast && key.descending:
+			text += " nulls first"
+		}
+		return text
+	})
+}
+
+// with returns the set with the columns that some trees read.
+func (s columnSet) with(trees ...*tree) columnSet {
+	wider := maps.Clone(s)
+	maps.Copy(wider, setOf(columnsIn(trees...)))
+	return wider
+}
+
+// of returns the members of the set that a relation has, in its order.
+func (s columnSet) of(r relation) []*column {
+	seen := columnSet{}
+	return slices.DeleteFunc(slices.Clone(r.columns()), func(c *column) bool {
+		unwanted := !s[c] || seen[c]
+		seen[c] = true
+		return unwanted
+	})
+}
+
+// only returns the definitions of the members.
+func (s columnSet) only(definitions []definition) []definition {
+	wanted, _ := divide(definitions, func(d definition) bool { return s[d.column] })
+	return wanted
+}
