@@ -103,6 +103,9 @@ const updatingSteps = `  totals: {type: aggregate, from: a, group_by: [id % 50 a
   totals_table: {type: postgres_output, from: totals, connection: db, table: RIG_totals, mode: upsert, keys: [g], create_table: true}
   early: {type: aggregate, from: a, group_by: [k], emit_every: 200ms, window: {time: ts, size: 40s, slide: 20s}, columns: {n: count(*), x: median(id)}}
   early_table: {type: postgres_output, from: early, connection: db, table: RIG_early, mode: upsert, keys: [window_start, k], create_table: true}
+  leaders: {type: analytic, from: a, partition_by: [k], order_by: [id * 37 % 1000 desc], add: {place: row_number()}, qualify: place <= 3,
+    emit_every: 200ms, remember: true}
+  leaders_table: {type: postgres_output, from: leaders, connection: db, table: RIG_leaders, mode: upsert, keys: [k, place], create_table: true}
   newest: {type: latest, from: a, keys: [k], by: [id % 1000], emit_every: 200ms, forget_after: 1h}
   newest_table: {type: postgres_output, from: newest, connection: db, table: RIG_newest, mode: upsert, keys: [k], create_table: true}
 `
@@ -320,7 +323,7 @@ func (r *rig) outputs() map[string][]string {
 	if len(r.sides) == 1 {
 		r.readDatabases(all)
 	} else {
-		for _, name := range []string{"totals", "early", "newest"} {
+		for _, name := range []string{"totals", "early", "leaders", "newest"} {
 			all[name+" table"] = r.db.Query(r.t, fmt.Sprintf("SELECT * FROM %s_%s ORDER BY 1, 2, 3", r.name, name))
 		}
 	}

@@ -5,7 +5,6 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"time"
 
 	"github.com/apache/arrow/go/v15/arrow"
 	"github.com/apache/arrow/go/v15/arrow/array"
@@ -24,13 +23,14 @@ type Analytic struct {
 	OrderBy     []components.Expr               `yaml:"order_by" doc:"The order within a partition, written as for sort. Rows that tie keep the order in which they came."`
 	Add         components.Map[components.Expr] `yaml:"add" required:"true" doc:"The further columns: expressions over the row and over functions such as rank(), lag(price) and sum(qty) OVER (ROWS 2 PRECEDING)."`
 	Qualify     *components.Expr                `yaml:"qualify" doc:"Keeps only the rows for which this is true. It can read the added columns, as in place <= 3."`
-	ForgetAfter time.Duration                   `yaml:"forget_after" min:"1ms" doc:"On a stream, a partition that has had no row for this long starts anew with its next one."`
+	Updates
 	Recall
 
 	held[keyed.State]
 	pace analyticPace
 	// windowBounds has the keys that are the start or end of an earlier aggregate's windows.
 	windowBounds []string
+	updating     keyed.Updating
 	analysis     keyed.Analysis
 	keys         evaluators // of the partition, and then of the order
 	// carried are the values that the functions read. Each has the input column that it is in origins, or else -1.
@@ -53,6 +53,7 @@ const (
 	atEnd     analyticPace = iota // when the input ends
 	perWindow                     // when the windows of an aggregate before it close
 	atOnce                        // as they come
+	inRounds                      // again and again, the top rows of each partition that has changed
 )
 
 var (
@@ -76,12 +77,15 @@ func (a *Analytic) Plan(p *components.Plan) {
 	if !ok || a.Qualify != nil && !a.Qualify.CompilePredicate(p, a.output) {
 		return
 	}
-	a.planPace(p, calls)
 	a.planTop(p, calls)
+	a.planPace(p, calls)
 	a.plan(p, a.newState, a.describeState(p))
 	p.Output(a.output)
-	if a.pace == atOnce {
+	switch a.pace {
+	case atOnce:
 		a.planRunning(p)
+	case inRounds:
+		a.planRounds(p)
 	}
 }
 
@@ -103,6 +107,7 @@ func (a *Analytic) describeState(p *components.Plan) *keyed.Meaning {
 		keyed.Fix(meaning, "remember", true)
 		return meaning
 	}
+	keyed.Fix(meaning, "emit_every", a.pace == inRounds)
 	meaning.Fixed = append(meaning.Fixed, inputTerms(p.Input)...)
 	if top := a.analysis.Top; top != nil {
 		keyed.Fix(meaning, "qualify", a.Qualify.Text)
@@ -216,7 +221,7 @@ func (a *Analytic) Prune(used func(port string) *schema.Used) *schema.Used {
 	switch {
 	case a.pace == atOnce && len(a.OrderBy) > 0:
 		needed = needed.Union(used(latePort))
-	case a.pace != atOnce && !a.coded: // the rows may be in a snapshot, and come out in a run that reads other columns
+	case a.pace != atOnce && (a.journaled || a.provisional): // the rows may be in a snapshot, and come out in a run that reads other columns
 		needed = nil
 	}
 	a.needed = needed
@@ -225,7 +230,7 @@ func (a *Analytic) Prune(used func(port string) *schema.Used) *schema.Used {
 
 // Traits implements [components.Tuner].
 func (a *Analytic) Traits() components.Traits {
-	return components.Traits{KeepsState: a.kept, EmitsAtEnd: a.pace == atEnd, Coded: a.coded}
+	return components.Traits{KeepsState: a.kept, Provisional: a.provisional, EmitsAtEnd: a.pace == atEnd, Coded: a.coded}
 }
 
 // NeedsAllPartitions implements [cluster.Singleton].
@@ -259,11 +264,22 @@ func (a *Analytic) Open(ctx context.Context, run *components.Run) error {
 
 func (a *Analytic) newState() keyed.State {
 	if a.pace == atOnce {
-		return keyed.NewRunning(a.analysis, a.ForgetAfter)
+		return keyed.NewRunning(a.analysis, a.updating)
 	}
 	analysis := a.analysis
 	analysis.Columns = slices.Concat(analysis.Columns, pick(a.input.Fields(), a.passed))
-	return keyed.NewAnalyzer(analysis, a.run.Executors, a.memory, a.run.Dir)
+	analyzer := keyed.NewAnalyzer(analysis, a.run.Executors, a.memory, a.run.Dir)
+	if a.pace == inRounds {
+		return keyed.NewLeaderboard(analyzer, a.updating)
+	}
+	return analyzer
+}
+
+// sorting is the state of an analytic that holds rows.
+type sorting interface {
+	Stage(rows int, keys, columns []arrow.Array) (add func() error)
+	Next() (keyed.Analyzed, error)
+	Close() error
 }
 
 // Stage implements [components.Step].
@@ -273,23 +289,37 @@ func (a *Analytic) Stage(batch components.Batch, out *components.Output) (compon
 	if a.pace == atOnce {
 		return a.stageRunning(batch, keys, carried), nil
 	}
-	add := a.state.(*keyed.Analyzer).Stage(batch.Len(), keys, append(carried, pick(batch.Record.Columns(), a.passed)...))
-	return func(*components.Output) error { return add() }, nil
+	add := a.state.(sorting).Stage(batch.Len(), keys, append(carried, pick(batch.Record.Columns(), a.passed)...))
+	return func(*components.Output) error { return cmp.Or(add(), a.checkPartitions()) }, nil
 }
 
 // Flush implements [components.Step].
 func (a *Analytic) Flush(out *components.Output) (bool, error) {
-	analyzer, ok := a.state.(*keyed.Analyzer)
-	if !ok {
-		a.state = a.fresh()
-		return false, nil
+	switch state := a.state.(type) {
+	case *keyed.Analyzer:
+		return a.emitNext(out)
+	case *keyed.Leaderboard:
+		if err := state.StartRound(); err != nil {
+			return false, err
+		}
+		more, err := a.emitNext(out)
+		if more || err != nil {
+			return more, err
+		}
 	}
-	rows, err := analyzer.Next()
+	a.state = a.fresh()
+	a.memory.Hold(0)
+	return false, nil
+}
+
+// emitNext gives a batch of the sorted rows, and reports whether there was one.
+func (a *Analytic) emitNext(out *components.Output) (bool, error) {
+	rows, err := a.state.(sorting).Next()
 	if rows.Rows == 0 {
 		return false, err
 	}
-	if size := analyzer.Size(); size > a.memory.Limit() {
-		return false, checkMemory(size, a.memory, "the values that a function keeps of one partition need", "use smaller partitions")
+	if rows.Kept > a.memory.Limit() {
+		return false, checkMemory(rows.Kept, a.memory, "the values that a function keeps of one partition need", "use smaller partitions")
 	}
 	columns := make([]arrow.Array, a.input.NumFields())
 	for place, origin := range slices.Concat(a.origins, a.passed) {
@@ -339,7 +369,7 @@ func (a *Analytic) emit(batch components.Batch, rows keyed.Analyzed, out *compon
 
 // Close implements [components.Step].
 func (a *Analytic) Close(context.Context) error {
-	if analyzer, ok := a.state.(*keyed.Analyzer); ok {
+	if analyzer, ok := a.state.(sorting); ok {
 		return analyzer.Close()
 	}
 	return nil

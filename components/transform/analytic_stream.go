@@ -1,10 +1,12 @@
 package transform
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/apache/arrow/go/v15/arrow"
 
@@ -22,6 +24,8 @@ func (a *Analytic) planPace(p *components.Plan, calls []expr.WindowCall) {
 	switch {
 	case p.Upstream.Stream && a.followWindows(p):
 		a.pace = perWindow
+	case a.canUpdate() && (p.Upstream.Stream && a.EmitEvery > 0 || a.laterRowsMayLead() && (p.Upstream.Endless || remembers)):
+		a.pace = inRounds
 	case p.Upstream.Endless || remembers:
 		a.pace = atOnce
 		a.refuseWaiting(p, calls)
@@ -32,8 +36,38 @@ func (a *Analytic) planPace(p *components.Plan, calls []expr.WindowCall) {
 			a.pace = atOnce
 		}
 	}
-	if a.ForgetAfter > 0 && (a.pace != atOnce || !p.Upstream.Stream) {
-		p.Fault("forget_after", "it lets the partitions of a stream go, where rows are answered at once; here they are not, so leave it out")
+	if a.EmitEvery > 0 && p.Upstream.Stream && a.pace != inRounds && a.pace != perWindow {
+		p.Fault("emit_every", "only the top rows of each partition can be given again; add order_by, a column that is row_number(), "+
+			"and a qualify that only bounds it, as in place <= 3")
+	}
+	a.updating = keyed.Updating{Every: cmp.Or(a.EmitEvery, time.Second), Sources: p.Sources}
+	if p.Upstream.Stream {
+		a.updating.ForgetAfter = a.ForgetAfter
+	}
+}
+
+// canUpdate reports whether a row that has been given is always replaced, by the next with its partition and number, and never withdrawn.
+func (a *Analytic) canUpdate() bool {
+	top := a.analysis.Top
+	if top == nil || len(a.OrderBy) == 0 || a.analysis.Calls[top.Call].Name != "row_number" {
+		return false
+	}
+	read := slices.DeleteFunc(schema.Names(a.output.Fields()), func(name string) bool { return !a.Qualify.Uses().Has(name) })
+	return len(read) == 1 && !a.Qualify.Random()
+}
+
+// laterRowsMayLead reports whether the order is any other than that of time, in which the rows of a stream come.
+func (a *Analytic) laterRowsMayLead() bool {
+	kind := a.OrderBy[0].Type().ID()
+	return a.analysis.Order[0].Descending || kind != arrow.TIMESTAMP && kind != arrow.DATE32
+}
+
+func (a *Analytic) planRounds(p *components.Plan) {
+	if p.Upstream.Durable || (surroundings{Plan: p}).inParts() {
+		a.provisional, p.Fingerprint = a.decide(true), heldState
+	}
+	if len(a.PartitionBy) > 0 && a.ForgetAfter == 0 {
+		refuseUnbounded(p, "the partitions", "let idle ones go with `forget_after`")
 	}
 }
 
@@ -53,7 +87,7 @@ const otherPaces = "partition by the window_end of an aggregate with a window, o
 func (a *Analytic) refuseWaiting(p *components.Plan, calls []expr.WindowCall) {
 	if len(a.OrderBy) > 0 && a.analysis.Order[0].Descending {
 		a.OrderBy[0].Fault(p, errors.New("rows are answered here as they come, so a later row cannot go first; order by time, "+
-			"ascending, use the component latest for each key's last row, "+otherPaces))
+			"ascending, keep only the top rows by row_number() with qualify, "+otherPaces))
 		return
 	}
 	for i, call := range a.analysis.Calls {
@@ -73,7 +107,9 @@ func (a *Analytic) refuseWaiting(p *components.Plan, calls []expr.WindowCall) {
 func (a *Analytic) planRunning(p *components.Plan) {
 	a.inParts = surroundings{Plan: p}.inParts()
 	a.kept = a.inParts
-	a.keepOverRuns(p)
+	if a.decide(true) {
+		a.keepOverRuns(p)
+	}
 	if len(a.OrderBy) > 0 {
 		reason := fmt.Sprintf("late: order_by puts the row before an earlier one of its partition; "+
 			"leave order_by out to take rows as they come, or read %s.%s", p.Name, latePort)
@@ -92,6 +128,13 @@ func (a *Analytic) planRunning(p *components.Plan) {
 // choice would be silently wrong for someone: a running total must go on, and a night's top ten must not.
 func (a *Analytic) CrossCheck(p *components.Plan, all []*components.Plan) {
 	s := surroundings{p, all}
+	if a.pace == inRounds {
+		a.checkReaders(s, "it gives the top rows of a partition again whenever they change")
+	}
+	if reread := s.rereads(); reread != nil && a.Remember == nil && (a.kept || a.provisional) {
+		p.Fault("", "it goes on from one run to the next, but the rows of %s may come again in each run; "+
+			"set `remember: true` if they are new each time, or give them a step of their own", reread.Name)
+	}
 	if a.inParts && s.needsName() {
 		p.Fingerprint = heldState
 	}
@@ -161,8 +204,7 @@ func windowsBehind(p *components.Plan, name string) *Aggregate {
 }
 
 func (a *Analytic) stageRunning(batch components.Batch, keys, carried []arrow.Array) components.Merge {
-	running := a.state.(*keyed.Running)
-	add := running.Stage(batch.Len(), keys, carried)
+	add := a.state.(*keyed.Running).Stage(batch.Len(), keys, carried)
 	return func(out *components.Output) error {
 		rows, late := add()
 		inOrder := batch
@@ -171,17 +213,31 @@ func (a *Analytic) stageRunning(batch components.Batch, keys, carried []arrow.Ar
 			inOrder = batch.Take(keyed.OtherRows(batch.Len(), late), nil)
 		}
 		a.emit(inOrder, rows, out)
-		return checkMemory(running.Size(), a.memory, "the partitions need", "let idle ones go sooner with `forget_after`")
+		return a.checkPartitions()
 	}
 }
 
-// Tick implements [components.Ticker]. The aggregate before it gives only whole windows, so at a tick all that are held are complete.
-func (a *Analytic) Tick(tick components.Tick, out *components.Output) (err error) {
-	if running, ok := a.state.(*keyed.Running); ok {
-		running.Tick(tick.Now)
+// checkPartitions bounds the state of a stream, which cannot spill.
+func (a *Analytic) checkPartitions() error {
+	state, ok := a.state.(interface{ Size() int64 })
+	if !ok {
+		return nil
 	}
-	for more := a.pace == perWindow; more; {
-		more, err = a.Flush(out)
+	return checkMemory(state.Size(), a.memory, "the partitions need", "let idle ones go sooner with `forget_after`")
+}
+
+// Tick implements [components.Ticker].
+func (a *Analytic) Tick(tick components.Tick, out *components.Output) (err error) {
+	// An aggregate gives this step only whole windows, so at a tick all that it holds are complete.
+	more := a.pace == perWindow
+	switch state := a.state.(type) {
+	case *keyed.Running:
+		state.Tick(keyed.Tick(tick))
+	case *keyed.Leaderboard:
+		more, err = state.RoundIsDue(keyed.Tick(tick))
+	}
+	for more && err == nil {
+		more, err = a.emitNext(out)
 	}
 	return err
 }

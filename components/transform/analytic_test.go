@@ -372,7 +372,7 @@ func TestAStreamsLateRowsAndIdlePartitions(t *testing.T) {
 	pass := func(gaps ...time.Duration) {
 		for _, gap := range gaps {
 			now = now.Add(gap)
-			r.must(r.feed(happening{tick: &components.Tick{Now: now}}))
+			r.must(r.feed(happening{tick: &components.Tick{Now: now, Idle: map[string]time.Duration{"a": 1}}}))
 		}
 	}
 	r.must(r.feed(rowsFrom("a", `{"k":"a","o":5}`, `{"k":"b","o":1}`, `{"k":"a","o":4}`, `{"k":"a","o":6}`)...))
@@ -384,6 +384,42 @@ func TestAStreamsLateRowsAndIdlePartitions(t *testing.T) {
 	pass(time.Second, time.Second)
 	r.must(r.feed(rowsFrom("a", `{"k":"c","o":0}`, `{"k":"b","o":0}`, `{"k":"a","o":8}`)...))
 	r.expect("", `"c" 0 1 null 0`, `"b" 0 1 null 0`, `"a" 8 4 7 15`)
+}
+
+// After each round, a table that takes the results has what a run over the rows so far gives.
+func TestTheTopRowsOfAStreamAreKeptUpToDate(t *testing.T) {
+	rows := readingRows(randomReadings(rand.New(rand.NewPCG(5, 5)), 400, 9, 50))
+	final := stepJob{
+		step: "type: analytic, from: a, partition_by: [k], order_by: [o desc], add: {before: lag(id), place: row_number()}, qualify: place <= 3",
+		a:    readingColumns,
+	}
+	table := func(rows []string) []string {
+		keyed := make([]string, len(rows))
+		for i, row := range rows {
+			keyed[i] = row[strings.LastIndex(row, " ")+1:] + " " + row
+		}
+		return upserted(keyed, 2)
+	}
+	var given [2][]string
+	for i, restarts := range []int{0, 2} {
+		r := stepJob{step: final.step + ", forget_after: 1h", a: readingColumns, traits: endless, maxRows: 7, restarts: restarts}.start(t)
+		for end := 20; end < len(rows); end += 20 {
+			r.must(r.feed(slices.Concat(rows[end-20:end], waitingAt(int64(end)))...))
+			sameRows(t, "the table", table(r.ports[""]), table(final.run(t, rows[:end]...).ports[""]))
+		}
+		r.must(r.feed(rows[len(rows)-20:]...))
+		given[i] = r.finish().ports[""]
+		sameRows(t, "the last table", table(given[i]), table(final.run(t, rows...).ports[""]))
+	}
+	sameRows(t, "the output with restarts", given[1], given[0])
+
+	r := stepJob{step: final.step + ", forget_after: 2s", a: "k: int, o: int, id: int", traits: endless, restarts: 1}.start(t)
+	r.must(r.feed(slices.Concat(rowsFrom("a", `{"o":9}`), waitingAt(0), rowsFrom("a", `{"k":1}`), waitingAt(1, 2))...))
+	r.must(r.feed(slices.Concat(rowsFrom("a", `{"o":1}`, `{"k":1}`), waitingAt(3))...))
+	r.expect("", "null 9 null null 1", "1 null null null 1", "null 1 null null 1", "1 null null null 1", "1 null null null 2")
+
+	_, err := stepJob{step: r.step, a: r.a, traits: endless, next: "type: dedupe"}.load()
+	failsWith(t, err, "next would count every version")
 }
 
 func TestAnAggregateGivesWholeWindowsToAStepThatRanksThem(t *testing.T) {
@@ -447,7 +483,6 @@ func TestOnlyTheRowsWhoseFrameOverflowsAreRejects(t *testing.T) {
 }
 
 func TestAnalyticMistakesAreExplained(t *testing.T) {
-	const endless = "stream: true, endless: true"
 	for _, c := range []struct{ settings, traits, want string }{
 		{`add: {v: rank()}`, "", `there is a column "v" already`},
 		{`add: {c: "sum(v) OVER (PARTITION BY k)"}`, "", "partition_by and order_by"},
@@ -460,7 +495,9 @@ func TestAnalyticMistakesAreExplained(t *testing.T) {
 		{`add: {c: "sum(lag(v))"}`, "", "not inside another"},
 		{`add: {c: ntile(0)}`, "", "at least 1"},
 		{`order_by: [o], add: {c: median(v)}`, "", "median works only over a whole partition"},
-		{`add: {c: rank()}, forget_after: 1h`, "", "leave it out"},
+		{`add: {c: rank()}, emit_every: 1s`, endless, "only the top rows"},
+		{`order_by: [v desc], add: {c: row_number()}, qualify: c < 3 AND o > 0`, endless, "a later row cannot go first"},
+		{`partition_by: [k], order_by: [v], add: {c: row_number()}, qualify: c < 3`, endless, "forget_after"},
 		{`add: {c: lead(v)}`, endless, "lead needs later rows"},
 		{`order_by: [o], add: {c: sum(v)}`, endless, "ROWS UNBOUNDED PRECEDING"},
 		{`order_by: [o desc], add: {c: rank()}`, endless, "a later row cannot go first"},

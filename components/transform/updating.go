@@ -57,10 +57,15 @@ func (a *Aggregate) checkUpdates(s surroundings) {
 		s.Fault("", "it keeps its groups from one run to the next, but the rows of %s may come again in each run; %s",
 			reread.Name, rememberOrNot)
 	}
-	if a.Changelog {
+	a.checkReaders(s, "it gives a row again whenever that changes")
+}
+
+// checkReaders refuses those that would take an update for a further row.
+func (u Updates) checkReaders(s surroundings, lead string) {
+	if u.Changelog {
 		return
 	}
-	const lead, changelog = "it gives a row again whenever that changes", "set `changelog: true` here to pass on every version as a further row"
+	const changelog = "set `changelog: true` here to pass on every version as a further row"
 	isOther := func(p *components.Plan) bool {
 		return is[components.Sink](p) && !is[*Discard](p) && !p.Traits().Prints && p.Traits().Writes != components.WriteUpsert
 	}

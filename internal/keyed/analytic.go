@@ -138,16 +138,12 @@ func (a *Analyzer) Stage(rows int, keys, columns []arrow.Array) (add func() erro
 		keys, orders = []arrow.Array{schema.Nulls(schema.Int, rows)}, nil
 	}
 	sortKeys := EncodeKeys(keys, rows, orders)
-	encode := func(chosen []int32) *Rows {
-		if chosen == nil {
-			return EncodeRows(columns, rows)
-		}
-		return EncodeRows(takeRows(columns, chosen), len(chosen))
-	}
+	encode := rowEncoder(columns, rows)
 	if a.Top != nil {
 		partitions := NewKeys(keys[:len(a.Partition)], rows)
 		return func() error {
-			a.top.add(partitions, sortKeys, encode)
+			a.top.number(partitions)
+			a.top.add(sortKeys, encode)
 			if a.top.size() > a.workingBytes() {
 				return a.sortLeaders()
 			}
@@ -159,6 +155,16 @@ func (a *Analyzer) Stage(rows int, keys, columns []arrow.Array) (add func() erro
 	return func() error { return a.sorter.Add(blocks, count) }
 }
 
+// rowEncoder returns a function that encodes the chosen rows, or all if that is nil.
+func rowEncoder(columns []arrow.Array, rows int) func(chosen []int32) *Rows {
+	return func(chosen []int32) *Rows {
+		if chosen == nil {
+			return EncodeRows(columns, rows)
+		}
+		return EncodeRows(takeRows(columns, chosen), len(chosen))
+	}
+}
+
 // Analyzed are rows with their results.
 type Analyzed struct {
 	Rows int
@@ -166,6 +172,8 @@ type Analyzed struct {
 	Columns, Results []arrow.Array
 	// Failed lists the rows with a result that does not fit its type.
 	Failed []schema.RowError
+	// Kept is the bytes that the functions hold, and that cannot go to disk.
+	Kept int64
 }
 
 // Next returns the next rows, by partition and in order. After the last it returns none, and the analyzer is as new.
@@ -180,19 +188,12 @@ func (a *Analyzer) Next() (Analyzed, error) {
 	if err := a.pass.tape.err; err != nil || rows.Rows == 0 {
 		return Analyzed{}, errors.Join(err, a.Close())
 	}
-	return rows, nil
-}
-
-// Size returns the bytes of state that cannot go to disk.
-func (a *Analyzer) Size() (size int64) {
-	if a.pass != nil {
-		for _, f := range a.pass.functions {
-			if total, ok := f.(*framedTotal); ok {
-				size += total.grown()
-			}
+	for _, f := range a.pass.functions {
+		if total, ok := f.(*framedTotal); ok {
+			rows.Kept += total.grown()
 		}
 	}
-	return size
+	return rows, nil
 }
 
 // Close drops all rows.

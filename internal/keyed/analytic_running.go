@@ -2,7 +2,6 @@ package keyed
 
 import (
 	"bytes"
-	"time"
 
 	"github.com/apache/arrow/go/v15/arrow"
 
@@ -19,20 +18,10 @@ type Running struct {
 	lastKeys  cells
 	functions []runningFunction // nil for a ranking
 	rows      int64
-
-	// A partition is forgotten when clock has passed its last row by idle, unless that is zero.
-	idle, clock, lastTick int64
-	timers                timers
-	// fresh has the partitions that wait for the next tick to tell them the time.
-	fresh []int32
+	idleness  idleness
 }
 
-type runningState struct {
-	rows, rank, dense int64
-	// active is the time of the last row, or never until a tick has stamped it.
-	active   int64
-	hasTimer bool
-}
+type runningState struct{ rows, rank, dense int64 }
 
 // runningFunction keeps what one call needs of each partition.
 type runningFunction interface {
@@ -44,9 +33,10 @@ type runningFunction interface {
 	load(d *decoder, id int32)
 }
 
-// NewRunning forgets a partition that has had no row for the time idle, unless that is zero.
-func NewRunning(analysis Analysis, idle time.Duration) *Running {
-	r := &Running{Analysis: analysis, idle: idle.Microseconds(), functions: make([]runningFunction, len(analysis.Calls))}
+// NewRunning gives no rounds, so it has no use for the time between them.
+func NewRunning(analysis Analysis, updating Updating) *Running {
+	r := &Running{Analysis: analysis, functions: make([]runningFunction, len(analysis.Calls))}
+	r.idleness = newIdleness(updating.ForgetAfter, updating.Sources)
 	for i, call := range r.Calls {
 		if call.Name == "lag" {
 			r.functions[i] = &runningLag{call: call}
@@ -71,6 +61,7 @@ func (r *Running) Stage(rows int, keys, columns []arrow.Array) (add func() (resu
 func (r *Running) add(partitions, orders *Rows, columns []arrow.Array) (results Analyzed, late []int32) {
 	all := make([]int32, orders.Len())
 	r.keys.resolve(partitions, nil, all, func(_ int, id int32) { r.start(id) })
+	r.idleness.touch(all...)
 	ids := all[:0]
 	numbers, ranks, dense := make([]int64, 0, len(all)), make([]int64, 0, len(all)), make([]int64, 0, len(all))
 	for row, id := range all {
@@ -84,10 +75,6 @@ func (r *Running) add(partitions, orders *Rows, columns []arrow.Array) (results 
 			state.rank, state.dense = state.rows, state.dense+1
 			r.lastKeys.set(id, orders.At(row))
 		}
-		if r.idle > 0 && state.active != never {
-			r.fresh = append(r.fresh, id)
-		}
-		state.active = never
 		ids, numbers, ranks, dense = append(ids, id), append(numbers, state.rows), append(ranks, state.rank), append(dense, state.dense)
 	}
 	if late != nil {
@@ -131,33 +118,10 @@ func (r *Running) start(id int32) {
 	r.lastKeys.set(id, nil)
 }
 
-// Tick lets idle partitions go. A long gap between two ticks counts as a short one, since
-// the job was then stopped or held up, and the rows of that time may have yet to come.
-func (r *Running) Tick(now time.Time) {
-	const longestGap = int64(2 * time.Second / time.Microsecond)
-	r.clock += min(max(now.UnixMicro()-r.lastTick, 0), longestGap)
-	r.lastTick = now.UnixMicro()
-	for _, id := range r.fresh {
-		r.stamp(id, r.clock)
-	}
-	r.fresh = r.fresh[:0]
-	for due, ok := r.timers.pop(r.clock); ok; due, ok = r.timers.pop(r.clock) {
-		state := r.states.at(due.id)
-		state.hasTimer = false
-		if state.active+r.idle > r.clock {
-			r.stamp(due.id, state.active)
-		} else {
-			r.forget(due.id)
-		}
-	}
-}
-
-func (r *Running) stamp(id int32, active int64) {
-	state := r.states.at(id)
-	if !state.hasTimer {
-		r.timers.push(timer{at: active + r.idle, id: id})
-	}
-	state.active, state.hasTimer = active, true
+// Tick lets idle partitions go.
+func (r *Running) Tick(tick Tick) {
+	r.idleness.tick(tick)
+	r.idleness.expire(r.forget)
 }
 
 func (r *Running) forget(id int32) {
@@ -176,15 +140,14 @@ func (r *Running) each(use func(f runningFunction)) {
 
 // Size returns the bytes of state.
 func (r *Running) Size() int64 {
-	size := r.keys.size() + r.states.size() + r.lastKeys.size() + r.timers.size()
+	size := r.keys.size() + r.states.size() + r.lastKeys.size() + r.idleness.size()
 	r.each(func(f runningFunction) { size += f.size() })
 	return size
 }
 
 func (r *Running) save(e *encoder) {
 	e.number(r.rows)
-	e.number(r.clock)
-	e.word(r.lastTick)
+	r.idleness.save(e)
 	for id := range r.keys.ids.next {
 		state := r.states.at(id)
 		if state.rows == 0 { // the number is free
@@ -193,30 +156,24 @@ func (r *Running) save(e *encoder) {
 		e.entry()
 		e.bytes(r.keys.key(id))
 		e.bytes(r.lastKeys.get(id))
-		for _, n := range []int64{state.rows, state.rank, state.dense, state.active} {
+		for _, n := range []int64{state.rows, state.rank, state.dense} {
 			e.number(n)
 		}
+		r.idleness.savePartition(e, id)
 		r.each(func(f runningFunction) { f.save(e, id) })
 	}
 	e.endList()
 }
 
 func (r *Running) load(d *decoder) {
-	r.rows, r.clock, r.lastTick = d.number(), d.number(), d.word()
+	r.rows = d.number()
+	r.idleness.load(d)
 	for d.entry() {
 		id, _ := r.keys.intern(d.bytes(), 0)
 		r.lastKeys.set(id, d.bytes())
-		state := runningState{rows: d.number(), rank: d.number(), dense: d.number(), active: d.number()}
-		r.states.set(id, state)
+		r.states.set(id, runningState{rows: d.number(), rank: d.number(), dense: d.number()})
+		r.idleness.loadPartition(d, id)
 		r.each(func(f runningFunction) { f.load(d, id) })
-		switch {
-		case r.idle == 0: // should a later run forget partitions, their time starts then
-			r.states.at(id).active = never
-		case state.active == never:
-			r.fresh = append(r.fresh, id)
-		default:
-			r.stamp(id, state.active)
-		}
 	}
 }
 

@@ -58,14 +58,19 @@ type leaders struct {
 	partitions numbering
 	lists      paged[leaderList]
 	fifos
-	keys, rows         cells
-	ids, chosen, taken []int32 // scratch
+	keys, rows cells
+	// changed lists the partitions that have taken a row. Only a [Leaderboard] ever empties it.
+	changed []int32
+	// ids has the partition of each row that is being added.
+	ids           []int32
+	chosen, taken []int32 // scratch
 }
 
 type leaderList struct {
 	fifo
 	// kept is the length after the last cut. If that filled the top, cutoff is its last item plus one.
 	kept, cutoff int32
+	changed      bool
 }
 
 func (a *Analyzer) newLeaders() *leaders {
@@ -75,11 +80,15 @@ func (a *Analyzer) newLeaders() *leaders {
 	return &leaders{ranking: a.Calls[a.Top.Call].Name, n: max(a.Top.N, 1)}
 }
 
-func (l *leaders) add(partitions *Keys, keys *Rows, encode func(rows []int32) *Rows) {
+// number sets ids, where no partition is ever forgotten.
+func (l *leaders) number(partitions *Keys) {
 	defer partitions.release()
+	l.ids = resize(l.ids, partitions.count)
+	l.chosen = l.partitions.add(partitions, l.ids, l.chosen[:0])
+}
+
+func (l *leaders) add(keys *Rows, encode func(rows []int32) *Rows) {
 	defer keys.Release()
-	l.ids = resize(l.ids, keys.Len())
-	l.partitions.add(partitions, l.ids, l.chosen[:0])
 	l.lists.grow(l.partitions.ids.next)
 	l.chosen = l.chosen[:0]
 	for row, id := range l.ids {
@@ -98,14 +107,27 @@ func (l *leaders) add(partitions *Keys, keys *Rows, encode func(rows []int32) *R
 		if !l.admits(list, key) {
 			continue
 		}
-		item := l.items.take()
-		l.keys.set(item, key)
-		l.rows.set(item, rows.At(i))
-		l.push(&list.fifo, item)
+		l.keep(list, key, rows.At(i))
+		if !list.changed {
+			list.changed, l.changed = true, append(l.changed, l.ids[row])
+		}
 		if int64(list.len) >= 2*max(l.n, int64(list.kept)) {
 			l.cut(list)
 		}
 	}
+}
+
+func (l *leaders) keep(list *leaderList, key, row []byte) {
+	item := l.items.take()
+	l.keys.set(item, key)
+	l.rows.set(item, row)
+	l.push(&list.fifo, item)
+}
+
+func (l *leaders) drop(item int32) {
+	l.keys.set(item, nil)
+	l.rows.set(item, nil)
+	l.items.give(item)
 }
 
 func (l *leaders) admits(list *leaderList, key []byte) bool {
@@ -115,7 +137,7 @@ func (l *leaders) admits(list *leaderList, key []byte) bool {
 func (l *leaders) cut(list *leaderList) {
 	l.taken = l.appendFirst(l.taken[:0], list.fifo, list.len)
 	slices.SortStableFunc(l.taken, func(a, b int32) int { return bytes.Compare(l.keys.get(a), l.keys.get(b)) })
-	*list = leaderList{}
+	*list = leaderList{changed: list.changed}
 	var rank, lastKept int64
 	for i, item := range l.taken {
 		switch {
@@ -126,14 +148,14 @@ func (l *leaders) cut(list *leaderList) {
 			rank = int64(i + 1)
 		}
 		if rank > l.n {
-			l.items.give(item)
+			l.drop(item)
 			continue
 		}
 		l.push(&list.fifo, item)
 		lastKept = rank
 	}
 	list.kept = list.len
-	if lastKept == l.n || l.ranking != "dense_rank" {
+	if lastKept == l.n || l.ranking == "rank" && int64(list.len) >= l.n {
 		list.cutoff = list.last + 1
 	}
 }
@@ -150,17 +172,21 @@ func (a *Analyzer) sortLeaders() error {
 	}
 	a.top = a.newLeaders()
 	var items []int32
-	for id := range l.partitions.ids.next {
+	for _, id := range l.changed {
 		list := l.lists.at(id)
 		items = l.appendFirst(items, list.fifo, list.len)
 	}
+	return l.sortInto(a.sorter, items)
+}
+
+func (l *leaders) sortInto(sorter *Sorter, items []int32) error {
 	for chunk := range slices.Chunk(items, 2*batchRows) {
 		slices.SortStableFunc(chunk, func(a, b int32) int { return bytes.Compare(l.keys.get(a), l.keys.get(b)) })
 		var block []byte
 		for _, item := range chunk {
 			block = spill.AppendEntry(block, l.keys.get(item), l.rows.get(item))
 		}
-		if err := a.sorter.Add([][]byte{block}, len(chunk)); err != nil {
+		if err := sorter.Add([][]byte{block}, len(chunk)); err != nil {
 			return err
 		}
 	}

@@ -59,12 +59,18 @@ func (a *Aggregator) RoundIsDue(tick Tick) bool {
 		u.clock += min(max(now-u.lastTick, 0), keepingUp.Microseconds())
 	}
 	u.lastTick, u.rowsAtTick = now, a.rows
+	return roundIsDue(tick, u.inForce.Every, &u.lastRound)
+}
+
+// roundIsDue also notes the time of a round that is.
+func roundIsDue(tick Tick, every time.Duration, lastRound *int64) bool {
 	// Ticks jitter, and a round should not slip to the next one for that.
 	const early = 20 * time.Millisecond
-	if u.inForce.Every == 0 || u.lastRound <= now && now < u.lastRound+(u.inForce.Every-early).Microseconds() {
+	now := tick.Now.UnixMicro()
+	if every == 0 || *lastRound <= now && now < *lastRound+(every-early).Microseconds() {
 		return false
 	}
-	u.lastRound = now
+	*lastRound = now
 	return true
 }
 

@@ -1,0 +1,36 @@
+package tests
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+)
+
+func TestWindowFunctionsGoOnFromRunToRunIfAsked(t *testing.T) {
+	const job = `name: nightly
+components:
+  in: {type: file_input, path: "in/*.csv", settle: 0s, only_new: true, schema: {account: string, amount: long, note: string}}
+  step: {type: analytic, from: in, partition_by: [account], %s}
+  narrow: {type: map, from: step, drop: [note]}
+  out: {type: file_output, from: narrow, path: out.csv}
+`
+	const balance = `add: {balance: "sum(amount) OVER (ROWS UNBOUNDED PRECEDING)"}`
+	const best = `order_by: [amount desc], add: {place: row_number()}, qualify: place <= 2, changelog: true`
+	for settings, want := range map[string]string{
+		balance + ", remember: true":  "b,5,5 a,1,1 a,2,3 a,10,13",
+		balance + ", remember: false": "a,1,1 a,2,3 b,5,5 a,10,10",
+		best + ", remember: true":     "a,2,1 a,1,2 b,5,1 a,10,1 a,2,2",
+	} {
+		w := newWorkspace(t)
+		w.write("job.yaml", fmt.Sprintf(job, settings))
+		w.write("in/1.csv", "account,amount,note\nb,5,x\na,1,x\na,2,x\n")
+		w.run("job.yaml").expect(0)
+		w.write("in/2.csv", "account,amount,note\na,10,x\n")
+		w.run("job.yaml").expect(0)
+		if got := strings.Join(w.lines("out.csv")[1:], " "); got != want {
+			t.Errorf("%s: got %s, want %s", settings, got, want)
+		}
+	}
+	w := newWorkspace(t)
+	w.run("check", w.write("job.yaml", fmt.Sprintf(job, balance))).expect(2, "each run gets only new rows", "`remember: true`")
+}
