@@ -128,6 +128,9 @@ func takeTexts(texts Texts, rows []int32) Texts {
 	size := int(offsets[len(rows)])
 	data := make([]byte, size+block)
 	for i, row := range rows {
+		if i%warmRows == 0 && len(texts.Data) > cachedBytes {
+			warmTexts(texts, rows[i:min(i+warmRows, len(rows))])
+		}
 		if row < 0 {
 			continue
 		}
@@ -141,6 +144,21 @@ func takeTexts(texts Texts, rows []int32) Texts {
 		}
 	}
 	return Texts{offsets, data[:size]}
+}
+
+// From texts of more than cachedBytes, so many rows are fetched at once.
+const warmRows, cachedBytes = 128, 2 << 20
+
+// warmTexts stands in for the prefetch that Go lacks. Its result only keeps the reads from being optimised away.
+//
+//go:noinline
+func warmTexts(texts Texts, rows []int32) (sum byte) { //nolint:unparam // see above
+	last := len(texts.Data) - 1
+	for _, row := range rows {
+		start := int(texts.Offsets[max(row, 0)])
+		sum += texts.Data[min(start, last)] + texts.Data[min(start+31, last)]
+	}
+	return sum
 }
 
 // Concat copies records of equal column types into one, which has the first one's schema.

@@ -18,6 +18,8 @@ type tableColumn struct {
 	parts []arrow.Array
 	ends  []int // the row that follows each part
 	bytes int
+	// withNull is set if the finished column has a dictionary. It is that with a null at its end, for NoMatch.
+	withNull *schema.Dictionary
 }
 
 // maxJoinedBytes is well within the 2 GiB that offsets can reach.
@@ -32,8 +34,28 @@ func ownCopy(column arrow.Array) arrow.Array {
 	if coded, ok := column.(*schema.Coded); ok && coded.Dictionary.Values.Len() <= rows {
 		return schema.WrapCoded(coded.Dictionary, slices.Clone(coded.Codes), slices.Clone(coded.NullBitmapBytes()))
 	}
-	copied, _ := array.Concatenate([]arrow.Array{schema.Plain(column)}, memory.DefaultAllocator) // one array cannot overflow
+	column = schema.Plain(column)
+	if isCompact(column) {
+		return array.MakeFromData(column.Data())
+	}
+	copied, _ := array.Concatenate([]arrow.Array{column}, memory.DefaultAllocator) // one array cannot overflow
 	return copied
+}
+
+// isCompact reports whether a column of fixed width has little more than its rows, in memory that belongs to no allocator.
+func isCompact(column arrow.Array) bool {
+	size := 0
+	for _, buffer := range column.Data().Buffers() {
+		if buffer == nil {
+			continue
+		}
+		if buffer.Mutable() || buffer.Parent() != nil {
+			return false
+		}
+		size += cap(buffer.Bytes())
+	}
+	fixed, ok := column.DataType().(arrow.FixedWidthDataType)
+	return ok && size <= column.Len()*(fixed.BitWidth()+8)/8
 }
 
 func (c *tableColumn) add(part arrow.Array) {
@@ -64,6 +86,9 @@ func (c *tableColumn) finish() (widest int, err error) {
 		if c.typ.ID() == arrow.STRING {
 			whole = keyed.CodeIfRepetitive(whole)
 		}
+	}
+	if coded, ok := whole.(*schema.Coded); ok {
+		c.withNull = &schema.Dictionary{Values: schema.Take(coded.Dictionary.Values, append(schema.Without(coded.Dictionary.Values.Len(), nil), -1))}
 	}
 	if whole != nil {
 		c.parts, c.ends = []arrow.Array{whole}, []int{whole.Len()}
@@ -120,6 +145,9 @@ func (c *tableColumn) locate(row int32) (part arrow.Array, at int) {
 
 // take gives a null for NoMatch.
 func (c *tableColumn) take(rows []int32) arrow.Array {
+	if c.withNull != nil {
+		return c.takeCoded(rows)
+	}
 	if len(c.parts) == 1 {
 		return schema.Take(c.parts[0], rows)
 	}
@@ -132,4 +160,14 @@ func (c *tableColumn) take(rows []int32) arrow.Array {
 		}
 	}
 	return taken.Finish()
+}
+
+func (c *tableColumn) takeCoded(rows []int32) arrow.Array {
+	all, null, codes := c.parts[0].(*schema.Coded).Codes, int32(c.withNull.Values.Len()-1), make([]int32, len(rows))
+	for i, row := range rows {
+		// Without a branch, the waits for memory overlap.
+		missing := row >> 31
+		codes[i] = all[row&^missing]&^missing | null&missing
+	}
+	return schema.NewCoded(c.withNull, codes)
 }
