@@ -167,6 +167,10 @@ func (s *Subscription) durableHeaders() []string {
 // as a dead letter. Artemis would delete a refused message, so there it gets no answer, and stays with the broker.
 func (s *Subscription) Ack(ctx context.Context, messages []mq.Incoming) error {
 	defer s.conn.Watch(ctx)()
+	if s.conn.broker == mq.RabbitMQ && len(messages) > 0 {
+		// One covers the earlier messages of all subscriptions, and a second for any of those would end the connection.
+		return s.conn.Send(appendAck(nil, frame.ACK, frame.Ack, &messages[len(messages)-1]))
+	}
 	var frames []byte
 	stride, idHeader := mq.AckStride, frame.Ack
 	if s.conn.broker == mq.Artemis {
@@ -181,11 +185,15 @@ func (s *Subscription) Ack(ctx context.Context, messages []mq.Incoming) error {
 			if run.Last.Kind == mq.Hollow {
 				command = frame.NACK
 			}
-			id, _ := (&Frame{Head: run.Last.Head}).Header(idHeader)
-			frames = append(AppendHeader(append(append(frames, command...), '\n'), frame.Id, id), '\n', 0)
+			frames = appendAck(frames, command, idHeader, run.Last)
 		}
 	}
 	return s.conn.Send(frames)
+}
+
+func appendAck(dst []byte, command, idHeader string, m *mq.Incoming) []byte {
+	id, _ := (&Frame{Head: m.Head}).Header(idHeader)
+	return append(AppendHeader(append(append(dst, command...), '\n'), frame.Id, id), '\n', 0)
 }
 
 // Cancel implements [mq.Subscription].
