@@ -4,7 +4,9 @@ import (
 	"fmt"
 	"net"
 	"os"
+	"os/exec"
 	"path/filepath"
+	"slices"
 	"testing"
 
 	"github.com/go-stomp/stomp/v3/frame"
@@ -17,8 +19,10 @@ type RabbitMQ struct {
 	// Addr is the STOMP port as host:port.
 	Addr string
 
-	dir     string
-	command []string
+	dir string
+	// env starts the command lines of the server and of its control program.
+	env     []string
+	server  string
 	process *leashed
 }
 
@@ -41,14 +45,14 @@ func StartRabbitMQ(t testing.TB) *RabbitMQ {
 	mapperPort := fmt.Sprint(FreePort(t))
 	mapper := startLeashed(t, mq.dir, "entering the main select() loop", "epmd", "-d", "-d", "-address", "127.0.0.1", "-port", mapperPort)
 	t.Cleanup(mapper.kill)
-	mq.command = []string{
+	mq.server, mq.env = server, []string{
 		"env", "HOME=" + mq.dir, "ERL_EPMD_ADDRESS=127.0.0.1", "ERL_EPMD_PORT=" + mapperPort,
 		"RABBITMQ_NODENAME=test@localhost", fmt.Sprint("RABBITMQ_DIST_PORT=", FreePort(t)),
 		"RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS=-kernel inet_dist_use_interface {127,0,0,1}",
+		"RABBITMQ_CTL_ERL_ARGS=-kernel inet_dist_use_interface {127,0,0,1}",
 		"RABBITMQ_CONFIG_FILE=" + filepath.Join(mq.dir, "rabbitmq.conf"), "RABBITMQ_ENABLED_PLUGINS_FILE=" + filepath.Join(mq.dir, "plugins"),
 		"RABBITMQ_MNESIA_BASE=" + mq.dir, "RABBITMQ_LOG_BASE=" + mq.dir, "RABBITMQ_LOGS=-",
 		"RUNNING_UNDER_SYSTEMD=true", // makes the script become the server, so that a kill reaches it
-		server,
 	}
 	t.Cleanup(mq.kill)
 	mq.Restart(t)
@@ -58,8 +62,16 @@ func StartRabbitMQ(t testing.TB) *RabbitMQ {
 // Restart kills the broker as kill -9 does, and starts it with the same port and messages.
 func (mq *RabbitMQ) Restart(t testing.TB) {
 	t.Helper()
+	if mq.process != nil {
+		// Now and then the broker has not yet written down a queue that it has just created, and would lose it whole.
+		control := filepath.Join(filepath.Dir(mq.server), "rabbitmqctl")
+		flush := slices.Concat(mq.env[1:], []string{control, "eval", "ok = mnesia:sync_log()."})
+		if output, err := exec.CommandContext(t.Context(), mq.env[0], flush...).CombinedOutput(); err != nil {
+			t.Fatalf("rabbitmqctl: %v\n%s", err, output)
+		}
+	}
 	mq.kill()
-	mq.process = startLeashed(t, mq.dir, "Server startup complete", mq.command...)
+	mq.process = startLeashed(t, mq.dir, "Server startup complete", append(slices.Clip(mq.env), mq.server)...)
 }
 
 func (mq *RabbitMQ) kill() {
