@@ -30,7 +30,7 @@ func newTotals(calls []Call) *totals {
 }
 
 func (t *totals) record(group int32) []int64 {
-	return unsafe.Slice(view[int64]{t.pages, 8 * uintptr(t.width), 0}.at(group), t.width)
+	return unsafe.Slice(view[int64]{t.pages, 8 * uint32(t.width), 0}.at(group), t.width)
 }
 
 func (t *totals) grow(groups int32) {
@@ -52,7 +52,7 @@ func (t *totals) warm(groups []int32) (sum int64) {
 	if len(t.pages)*pageLen*t.width <= cachedWords {
 		return 0
 	}
-	records := view[int64]{t.pages, 8 * uintptr(t.width), 0}
+	records := view[int64]{t.pages, 8 * uint32(t.width), 0}
 	for _, group := range groups {
 		first := records.at(group)
 		sum += *first + *(*int64)(unsafe.Add(unsafe.Pointer(first), records.width-8))
@@ -162,16 +162,17 @@ func newField[T any](t *totals, stored string) field[T] {
 func (f field[T]) at(group int32) *T { return f.view().at(group) }
 
 // view keeps in registers what a loop needs to reach a field. It is valid until the totals grow.
+// Were it larger than four words, the compiler would copy it through memory at each use.
 type view[T any] struct {
 	pages         []unsafe.Pointer
-	width, offset uintptr // in bytes
+	width, offset uint32 // in bytes
 }
 
 func (f field[T]) view() view[T] {
-	return view[T]{f.totals.pages, 8 * uintptr(f.totals.width), 8 * uintptr(f.offset)}
+	return view[T]{f.totals.pages, 8 * uint32(f.totals.width), 8 * uint32(f.offset)}
 }
 
 // at counts a page's records from its end, which makes that of none the only one of its page.
 func (v view[T]) at(group int32) *T {
-	return (*T)(unsafe.Add(v.pages[group>>pageBits+1], uintptr(^group&(pageLen-1))*v.width+v.offset))
+	return (*T)(unsafe.Add(v.pages[group>>pageBits+1], uint32(^group&(pageLen-1))*v.width+v.offset))
 }
