@@ -25,7 +25,7 @@ type division struct {
 // Open implements [components.Step].
 func (a *Aggregate) Open(ctx context.Context, run *components.Run) error {
 	a.resources = keyed.Resources{Executors: run.Executors, Memory: a.memory, Dir: run.Dir}
-	if a.Window == nil && len(a.GroupBy) > 0 && !a.journaled && !a.provisional && !a.distributed && a.updating == nil {
+	if a.Window == nil && !a.journaled && !a.provisional && !a.distributed && a.updating == nil {
 		a.divide()
 	}
 	return a.held.Open(ctx, run)

@@ -56,7 +56,7 @@ func TestShardsAndSpillingChangeNothing(t *testing.T) {
 		batches  int
 		memories []string
 	}{
-		{"type: aggregate, group_by: 'nullif(id * 7 % 19001 - 900, 5)', " + cheap, len(records), []string{"1GiB", "2200KiB"}},
+		{"type: aggregate, group_by: 'nullif(id * 7 % 25001 - 900, 5)', " + cheap, len(records), []string{"1GiB", "1900KiB"}},
 		{"type: aggregate, group_by: [id % 9001 * 1000003, id % 2], " + varied, len(records), []string{"1GiB", "4500KiB"}},
 		{"type: aggregate, group_by: [k, g], " + everyCall, 3, []string{"1KiB"}},
 		{"type: aggregate, group_by: [tags, x]", 3, []string{"1KiB"}},
@@ -137,4 +137,19 @@ func TestAPartitionThatIsTooLargeIsSplit(t *testing.T) {
 		r.must(r.handAhead(r.records(numberedRows(4), 1), 1))
 		r.finish().expect("", want...)
 	}
+}
+
+func TestDistinctValuesAreCountedBeyondMemory(t *testing.T) {
+	const columns = `columns: {long: "count(distinct repeat('x', 3000) || n % 3500)", pairs: "count(distinct n % 7, n % 11)", n: count(*)}`
+	for keys, want := range map[string][]string{"": {"3500 77 8000"}, "group_by: n < 7000, ": {"true 3500 77 7000", "false 1000 77 1000"}} {
+		r := stepJob{step: "type: aggregate, from: a, " + keys + columns, a: "n: long", memory: "1KiB", executors: 1}.start(t)
+		r.must(r.handAhead(r.records(numberedRows(8000), 500), 1))
+		r.finish().expect("", want...)
+	}
+}
+
+func TestOneSmallGroupFitsInAnyMemory(t *testing.T) {
+	job := stepJob{step: "type: aggregate, from: a, columns: {n: sum(n), middle: median(n)}", a: "n: long", memory: "1KiB", executors: 1}
+	job.run(t).expect("", "null null")
+	job.run(t, rowsFrom("a", numberedRows(5)...)...).expect("", "10 2.0")
 }

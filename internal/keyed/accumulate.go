@@ -109,8 +109,10 @@ func newAccumulator(call Call, t *totals) (accumulator, error) {
 		return &percentile{wordBags{newBags[int64](t)}, call.Fractions, call.Several}, nil
 	}
 	switch kind := args[0].ID(); {
+	case arrow.IsInteger(kind) && name == "avg":
+		return &wholeMean{newField[countedTotal](t, "nnn")}, nil
 	case arrow.IsInteger(kind):
-		return &wholeSum{newField[wholeTotal](t, "nnn"), name == "avg"}, nil
+		return &wholeSum{newField[wholeTotal](t, "")}, nil
 	case arrow.IsFloating(kind):
 		return &floatSum{newField[floatTotal](t, "wn"), name == "avg"}, nil
 	}

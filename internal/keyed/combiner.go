@@ -25,7 +25,7 @@ type combiner struct {
 // commutes reports whether a call gives exactly the same for its rows in any order, and keeps all its state in the record.
 func commutes(call accumulator) bool {
 	switch call.(type) {
-	case *counter, *wholeSum, *decimalSum, *extreme:
+	case *counter, *wholeSum, *wholeMean, *decimalSum, *extreme:
 		return true
 	}
 	return false

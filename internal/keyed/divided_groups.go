@@ -1,6 +1,8 @@
 package keyed
 
 import (
+	"cmp"
+	"errors"
 	"math/bits"
 	"sync/atomic"
 
@@ -42,6 +44,50 @@ func (r Resources) shardBits() uint {
 
 // exceeded notes the size of a partition's table, and reports whether the partition should be split.
 func (r Resources) exceeded(size int64) bool { return !r.Memory.Hold(size) && size > leastRoom }
+
+var errSplit = errors.New("the partition must be split")
+
+// workOff calls use with each partition, and closes them. If use returns errSplit, it gets that partition's parts instead.
+func workOff(parts *spill.Partitions, use func(part *spill.Series, level int) error) (err error) {
+	defer func() { err = cmp.Or(err, parts.Close()) }()
+	err = parts.Seal()
+	for i := 0; i < len(parts.Parts) && err == nil; i++ {
+		if parts.Parts[i].Entries > 0 {
+			err = use(&parts.Parts[i], parts.Level)
+		}
+		if !errors.Is(err, errSplit) {
+			continue
+		}
+		finer, splitErr := parts.Split(i)
+		if splitErr != nil {
+			return errors.Join(splitErr, finer.Close())
+		}
+		err = workOff(finer, use)
+	}
+	return err
+}
+
+// firstsOf calls use with the row of each entry whose key is new in the partition, and returns how many keys that has.
+func (r Resources) firstsOf(part *spill.Series, level int, use func(row []byte)) (keys int, err error) {
+	var seen table
+	next := part.Reader()
+	for {
+		block, err := next()
+		if len(block) == 0 {
+			return seen.len(), err
+		}
+		for len(block) > 0 {
+			var key, row []byte
+			key, row, block = spill.SplitEntry(block)
+			if _, isNew := seen.intern(key, 0); isNew {
+				use(row)
+			}
+		}
+		if r.exceeded(seen.size()) && seen.len() > 1 && level < deepestLevel {
+			return 0, errSplit
+		}
+	}
+}
 
 // shardOf takes bits from the middle of the hash, since Spark has divided the keys by the lowest.
 func shardOf(key []byte, shardBits uint) uint8 {
@@ -124,7 +170,7 @@ type groupStore interface {
 // heldGroups gives groups that are in memory, in order of first appearance.
 type heldGroups func(yield func(from *Aggregator, id int32) bool)
 
-// NewDividedGroups needs at least one key, and calls that have passed [ResultType].
+// NewDividedGroups needs calls that have passed [ResultType].
 func NewDividedGroups(keys []arrow.Field, calls []Call, resources Resources) *DividedGroups {
 	p := &DividedGroups{Resources: resources, keys: keys, calls: calls}
 	p.moveTo(&oneTable{Aggregator: p.newTable()})
@@ -167,6 +213,9 @@ func (p *DividedGroups) review(store groupStore, last groupRows) error {
 	switch store := store.(type) {
 	case *oneTable:
 		groups = store.all
+		if store.plain().len() == 1 && (store.size() <= leastRoom || len(store.totals.counted) == 0) {
+			return p.checkGroup(store.size()) // the disk would not help
+		}
 		if fits && p.shardBits() > 0 && store.plain().len() >= shardAt && !store.coded {
 			p.moveTo(newGroupShards(p, store.Aggregator))
 		}
@@ -180,6 +229,14 @@ func (p *DividedGroups) review(store groupStore, last groupRows) error {
 	p.moveTo(files)
 	defer p.Memory.Hold(0)
 	return files.takeOver(groups)
+}
+
+// checkGroup fails if one group is too large even when it has all the memory.
+func (p *DividedGroups) checkGroup(size int64) error {
+	if size > max(p.Memory.Limit(), leastRoom) {
+		return errGroupTooLarge
+	}
+	return nil
 }
 
 // Next returns a batch of groups once the input has ended, and none after the last.

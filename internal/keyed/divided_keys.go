@@ -254,50 +254,20 @@ func (f *keyFiles) stage(rows KeyedRows) func() (Verdicts, error) {
 	}
 }
 
-// workOff finds the first rows. It closes the partitions.
-func (f *keyFiles) workOff(parts *spill.Partitions) (err error) {
-	defer func() { err = cmp.Or(err, parts.Close()) }()
-	err = parts.Seal()
-	for i := 0; i < len(parts.Parts) && err == nil; i++ {
-		err = f.judge(&parts.Parts[i], parts.Level)
-		if !errors.Is(err, errSplit) {
-			continue
-		}
-		finer, splitErr := parts.Split(i)
-		if splitErr != nil {
-			return errors.Join(splitErr, finer.Close())
-		}
-		err = f.workOff(finer) // which finds again the first rows that were found so far
-	}
-	return err
-}
-
+// judge finds the first rows of a partition. If that is then split, they are found again.
 func (f *keyFiles) judge(part *spill.Series, level int) error {
-	var seen table
-	next := part.Reader()
-	for {
-		block, err := next()
-		if len(block) == 0 {
-			return err
+	_, err := f.firstsOf(part, level, func(number []byte) {
+		if row, size := binary.Uvarint(number); size > 0 {
+			bitutil.SetBit(f.firsts, int(row))
 		}
-		for len(block) > 0 {
-			var key, number []byte
-			key, number, block = spill.SplitEntry(block)
-			if _, isNew := seen.intern(key, 0); isNew && len(number) > 0 {
-				row, _ := binary.Uvarint(number)
-				bitutil.SetBit(f.firsts, int(row))
-			}
-		}
-		if f.exceeded(seen.size()) && seen.len() > 1 && level < deepestLevel {
-			return errSplit
-		}
-	}
+	})
+	return err
 }
 
 func (f *keyFiles) next() (HeldRows, error) {
 	if f.read == nil {
 		f.firsts = make([]byte, (f.count+7)/8)
-		err := cmp.Or(f.rows.Seal(), f.workOff(f.keys))
+		err := cmp.Or(f.rows.Seal(), workOff(f.keys, f.judge))
 		f.Memory.Hold(0)
 		if err != nil {
 			return HeldRows{}, err

@@ -25,9 +25,12 @@ type groupFiles struct {
 
 	part    partTotal
 	results spill.File
-	merged  *spill.Merger // once the partitions are worked off
-	columns []arrow.Field // of the results
-	batch   [][]byte      // scratch
+	// The first of the series have been combined from many.
+	series   []*spill.Series
+	combined int
+	merged   *spill.Merger // once the partitions are worked off
+	columns  []arrow.Field // of the results
+	batch    [][]byte      // scratch
 }
 
 func newGroupFiles(p *DividedGroups, shape []Arguments) *groupFiles {
@@ -67,7 +70,7 @@ func (f *groupFiles) unflatten(columns []arrow.Array) []Arguments {
 
 // errGroupTooLarge says that spilling cannot help.
 var errGroupTooLarge = errors.New("the values that one group keeps need more than the job's `memory`; " +
-	"raise it, use smaller groups, or count distinct values with a dedupe before count(*)")
+	"raise it, or use smaller groups")
 
 func (f *groupFiles) takeOver(groups heldGroups) error {
 	var e encoder
@@ -111,65 +114,43 @@ func (*groupFiles) size() int64 { return 0 }
 
 func (f *groupFiles) close() error { return errors.Join(f.parts.Close(), f.results.Close()) }
 
-var errSplit = errors.New("the partition must be split")
-
-// workOff returns the results of each partition. It closes them.
-func (f *groupFiles) workOff(parts *spill.Partitions) (all []*spill.Series, err error) {
-	defer func() { err = cmp.Or(err, parts.Close()) }()
-	if err := parts.Seal(); err != nil {
-		return nil, err
-	}
-	for i := range parts.Parts {
-		if parts.Parts[i].Entries == 0 {
-			continue
-		}
-		results, err := f.total(&parts.Parts[i], parts.Level)
-		if errors.Is(err, errSplit) {
-			results, err = f.totalInParts(parts, i)
-		}
-		if err != nil {
-			return nil, err
-		}
-		all = append(all, results)
-	}
-	return all, nil
-}
-
-func (f *groupFiles) totalInParts(parts *spill.Partitions, part int) (*spill.Series, error) {
-	finer, err := parts.Split(part)
-	if err != nil {
-		return nil, errors.Join(err, finer.Close())
-	}
-	results, err := f.workOff(finer)
-	if err != nil {
-		return nil, err
-	}
-	return spill.Combine(results, &f.results)
-}
-
-// total aggregates one partition in memory.
-func (f *groupFiles) total(part *spill.Series, level int) (*spill.Series, error) {
+// total aggregates one partition in memory, and adds its results to those that are merged in the end.
+func (f *groupFiles) total(part *spill.Series, level int) (err error) {
 	t := &f.part
-	t.files, t.groups, t.places = f, f.newTable(), nil
-	defer func() { t.groups = nil }()
+	t.files, t.groups, t.places, t.counted = f, f.newTable(), nil, nil
+	defer func() { err = errors.Join(err, t.close()) }()
 	next := part.Reader()
 	for {
 		block, err := next()
 		if err != nil {
-			return nil, err
+			return err
 		}
 		if len(block) == 0 {
-			return t.results()
+			return t.finish()
 		}
 		t.add(block)
-		switch size := t.groups.Size(); {
-		case !f.exceeded(size):
-		case len(t.places) > 1 && level < deepestLevel:
-			return nil, errSplit
-		case size > f.Memory.Limit():
-			return nil, errGroupTooLarge
+		if !f.exceeded(t.groups.Size()) {
+			continue
+		}
+		if len(t.places) > 1 && level < deepestLevel {
+			return errSplit
+		}
+		if err := cmp.Or(t.spillCounted(), f.checkGroup(t.groups.Size())); err != nil {
+			return err
 		}
 	}
+}
+
+// addResults merges as many series as there are partitions into one, which bounds the buffers of the last merge.
+func (f *groupFiles) addResults(series *spill.Series) error {
+	f.series = append(f.series, series)
+	if len(f.series)-f.combined <= spill.Fanout {
+		return nil
+	}
+	series, err := spill.Combine(f.series[f.combined:], &f.results)
+	f.series = append(f.series[:f.combined], series)
+	f.combined++
+	return err
 }
 
 // partTotal holds the groups of one partition, and their places among all groups.
@@ -177,6 +158,8 @@ type partTotal struct {
 	files  *groupFiles
 	groups *Aggregator
 	places []int64
+	// counted has the values of each count(DISTINCT ...) of the first group, once those have been too many.
+	counted []*spill.Partitions
 	// These are scratch for the rows of a block.
 	entry   decoder
 	keys    Rows
@@ -209,7 +192,61 @@ func (t *partTotal) add(block []byte) {
 	}
 }
 
-func (t *partTotal) results() (*spill.Series, error) {
+// spillCounted moves the values of the first group's count(DISTINCT ...) calls to partitions of their own.
+func (t *partTotal) spillCounted() (err error) {
+	for i, call := range t.groups.totals.counted {
+		if i == len(t.counted) {
+			t.counted = append(t.counted, spill.NewPartitions(t.files.Dir))
+		}
+		for value := range call.values.ids.each {
+			if call.values.tag(value) == 0 {
+				t.counted[i].Add(call.values.key(value))
+			}
+		}
+		if len(t.places) == 1 {
+			call.values, call.older = table{}, paged[int32]{}
+		} else {
+			call.forget(0)
+		}
+		*call.newest.at(0) = 0
+		err = cmp.Or(err, t.counted[i].Err())
+	}
+	return err
+}
+
+func (t *partTotal) countSpilled() error {
+	if err := t.spillCounted(); err != nil {
+		return err
+	}
+	for i, values := range t.counted {
+		count := t.groups.totals.counted[i].at(0)
+		*count = 0
+		err := workOff(values, func(part *spill.Series, level int) error {
+			keys, err := t.files.firstsOf(part, level, func([]byte) {})
+			*count += int64(keys)
+			return err
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (t *partTotal) close() (err error) {
+	for _, values := range t.counted {
+		err = errors.Join(err, values.Close())
+	}
+	t.groups = nil
+	return err
+}
+
+func (t *partTotal) finish() error {
+	if t.counted != nil {
+		if err := t.countSpilled(); err != nil {
+			return err
+		}
+	}
 	series := &spill.Series{File: &t.files.results}
 	var key []byte
 	for groups := t.groups.Next(true, batchRows); groups.Rows > 0; groups = t.groups.Next(true, batchRows) {
@@ -229,7 +266,7 @@ func (t *partTotal) results() (*spill.Series, error) {
 		rows.Release()
 		t.places = t.places[groups.Rows:]
 	}
-	return series, series.Seal()
+	return cmp.Or(series.Seal(), t.files.addResults(series))
 }
 
 // placeShift keeps a place within the first seven bytes of a key, which a merge compares at once.
@@ -237,12 +274,12 @@ const placeShift = 8
 
 func (f *groupFiles) next() (groups Groups, err error) {
 	if f.merged == nil {
-		results, err := f.workOff(f.parts)
+		err := workOff(f.parts, f.total)
 		f.Memory.Hold(0)
 		if err != nil {
 			return groups, err
 		}
-		f.merged = spill.Merge(results)
+		f.merged = spill.Merge(f.series)
 	}
 	rows := f.batch[:0]
 	for size := 0; f.merged.More() && len(rows) < batchRows && size < batchBytes; {

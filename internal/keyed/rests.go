@@ -15,7 +15,7 @@ type Rests struct {
 func (a *Aggregator) OnlyRests() *Rests {
 	for _, total := range a.totals.calls {
 		switch total := total.(type) {
-		case *counter, *wholeSum, *floatSum, *decimalSum, *extreme, *deviation, *covariance, *sketch:
+		case *counter, *wholeSum, *wholeMean, *floatSum, *decimalSum, *extreme, *deviation, *covariance, *sketch:
 		case *picker:
 			if total.values != nil {
 				return nil

@@ -17,23 +17,18 @@ import (
 // Exact sums are kept one word wider than their result. So only a total that does not
 // fit is an error, whatever the order of the rows.
 
-// wholeSum is sum and avg of int and long.
-type wholeSum struct {
-	field[wholeTotal]
-	mean bool
-}
+// wholeSum is sum of int and long.
+type wholeSum struct{ field[wholeTotal] }
 
-type wholeTotal struct {
-	low         uint64
-	high, count int64
-}
+// wholeTotal has twice its high word, plus one if it has had a value. It needs no count, and so saves a word.
+type wholeTotal struct{ low, upper uint64 }
 
 func (t *wholeTotal) add(other wholeTotal) {
 	low, carry := bits.Add64(t.low, other.low, 0)
-	high, _ := bits.Add64(uint64(t.high), uint64(other.high), carry)
-	t.low, t.high = low, int64(high)
-	t.count += other.count
+	t.low, t.upper = low, (t.upper+other.upper&^1+2*carry)|other.upper&1
 }
+
+func (t *wholeTotal) high() int64 { return int64(t.upper) >> 1 }
 
 func (s *wholeSum) stage(columns []arrow.Array) staged {
 	return staged{skip: AnyNull(columns), add: func(groups []int32, start int, _ int64) {
@@ -47,7 +42,7 @@ func (s *wholeSum) stage(columns []arrow.Array) staged {
 
 func addWholes[T int32 | int64](totals view[wholeTotal], groups []int32, values []T) {
 	for row, value := range values[:len(groups)] {
-		totals.at(groups[row]).add(wholeTotal{uint64(value), int64(value) >> 63, 1})
+		totals.at(groups[row]).add(wholeTotal{uint64(value), uint64(int64(value)>>63) | 1})
 	}
 }
 
@@ -56,24 +51,63 @@ func (s *wholeSum) merge(to, from int32) { s.at(to).add(*s.at(from)) }
 var errSumOverflow = errors.New("the sum does not fit in a long; cast the values to decimal(38,0) or double")
 
 func (s *wholeSum) result(groups []int32) (arrow.Array, []schema.RowError) {
-	if s.mean {
-		return doubles(groups, func(group int32) (float64, bool) {
-			t := s.at(group)
-			// The low word counts as signed, so that a small negative total stays exact.
-			sum := math.Ldexp(float64(t.high+int64(t.low>>63)), 64) + float64(int64(t.low))
-			return sum / float64(t.count), t.count > 0
-		}), nil
-	}
 	var failed []schema.RowError
 	sums, known, totals := make([]int64, len(groups)), make([]bool, len(groups)), s.view()
 	for i, group := range groups {
 		t := totals.at(group)
-		sums[i], known[i] = int64(t.low), t.count > 0
-		if t.high != int64(t.low)>>63 {
+		sums[i], known[i] = int64(t.low), t.upper&1 != 0
+		if t.high() != int64(t.low)>>63 {
 			known[i], failed = false, append(failed, schema.RowError{Row: i, Err: errSumOverflow})
 		}
 	}
 	return schema.WrapValues(schema.Long, sums, validityOf(known)), failed
+}
+
+// It is stored as a mean is, with a count of 0 or 1.
+func (s *wholeSum) save(e *encoder, group int32) {
+	t := s.at(group)
+	e.number(int64(t.low))
+	e.number(t.high())
+	e.number(int64(t.upper & 1))
+}
+
+func (s *wholeSum) load(d *decoder, group int32) {
+	low, high, count := d.number(), d.number(), d.number()
+	*s.at(group) = wholeTotal{uint64(low), uint64(2*high + bit(count > 0))}
+}
+
+// wholeMean is avg of int and long.
+type wholeMean struct{ field[countedTotal] }
+
+type countedTotal struct {
+	low         uint64
+	high, count int64
+}
+
+func (t *countedTotal) add(other countedTotal) {
+	low, carry := bits.Add64(t.low, other.low, 0)
+	t.low, t.high, t.count = low, t.high+other.high+int64(carry), t.count+other.count
+}
+
+func (m *wholeMean) stage(columns []arrow.Array) staged {
+	values := wholesOf(columns[0])
+	return staged{skip: AnyNull(columns), add: func(groups []int32, start int, _ int64) {
+		totals := m.view()
+		for row, value := range values[start:][:len(groups)] {
+			totals.at(groups[row]).add(countedTotal{uint64(value), value >> 63, 1})
+		}
+	}}
+}
+
+func (m *wholeMean) merge(to, from int32) { m.at(to).add(*m.at(from)) }
+
+func (m *wholeMean) result(groups []int32) (arrow.Array, []schema.RowError) {
+	return doubles(groups, func(group int32) (float64, bool) {
+		t := m.at(group)
+		// The low word counts as signed, so that a small negative total stays exact.
+		sum := math.Ldexp(float64(t.high+int64(t.low>>63)), 64) + float64(int64(t.low))
+		return sum / float64(t.count), t.count > 0
+	}), nil
 }
 
 // validityOf returns nil if all values are known.
