@@ -139,3 +139,21 @@ func TestEveryLinkInTheManualLeadsToAFile(t *testing.T) {
 		}
 	}
 }
+
+// A recipe is a job, and the csv block that may follow it is what the job prints.
+func TestEveryRecipeGivesItsResult(t *testing.T) {
+	blocks := fencedBlock.FindAllStringSubmatch(manualPages(t)["../docs/cookbook.md"], -1)
+	if len(blocks) == 0 {
+		t.Fatal("found no recipe")
+	}
+	var printed string
+	for _, block := range blocks {
+		if block[1] == "yaml" {
+			w := newWorkspace(t)
+			w.copyJobs()
+			printed = w.run(w.write("jobs/recipe.yaml", block[2])).expect(0).stdout
+		} else if printed != block[2] {
+			t.Errorf("a recipe printed\n%s\nand not\n%s", printed, block[2])
+		}
+	}
+}
