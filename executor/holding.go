@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/jobrun/jobrun/components"
+	"github.com/jobrun/jobrun/executor/jobfile"
 )
 
 // release has a transform give the rows that it has held back. Unlike a step's flush, that runs on all executors.
@@ -35,4 +36,16 @@ func (n *node) awaitsHolder() bool {
 	unfinishedTable := func(other *node) bool { return other.Node == n.Node && other.receiver != nil && other.stage == taking }
 	return n.holder != nil && slices.ContainsFunc(n.flow.nodes, unfinishedTable) ||
 		n.upstream(func(before *node) bool { return before.holder != nil && before.stage == taking })
+}
+
+// countPassed counts rows that a source has left out for a join as if the filter before that had passed them on.
+func (r *run) countPassed(filter, join *jobfile.Node, rows int) {
+	for _, n := range r.nodes {
+		switch n.Node {
+		case filter:
+			n.rowsOut.Add(int64(rows))
+		case join:
+			n.rowsIn.Add(int64(rows))
+		}
+	}
 }

@@ -204,7 +204,7 @@ func (r *run) execute() error {
 	}
 	if !r.job.pruned {
 		r.graph.Prune(nil)
-		r.graph.PushDownFilters()
+		r.graph.PushDownFilters(r.countPassed)
 	}
 	capacity := 0
 	for _, f := range r.flows {

@@ -22,7 +22,10 @@ func (l *Lookup) emit(batch components.Batch, m matches, gather func([]int32) []
 	if kind.filtersTable() {
 		return
 	}
-	alone := m.alone()
+	var alone []int32
+	if !l.dropsUnmatched || kind.needsUnmatched() {
+		alone = m.alone()
+	}
 	switch kind {
 	case antiJoin:
 		emitRows(out, components.MainPort, batch, alone, l.used)
@@ -31,7 +34,9 @@ func (l *Lookup) emit(batch components.Batch, m matches, gather func([]int32) []
 		emitRows(out, components.MainPort, batch, l.surelyAbsent(batch, alone), l.used)
 		return
 	}
-	emitRows(out, unmatchedPort, batch, alone, l.unmatched)
+	if !l.dropsUnmatched {
+		emitRows(out, unmatchedPort, batch, alone, l.unmatched)
+	}
 	rows, found := m.rows, m.found
 	if kind.keepsUnmatched() && len(alone) > 0 {
 		rows, found = m.with(alone)

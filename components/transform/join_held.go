@@ -70,9 +70,9 @@ func (l *Lookup) CrossCheck(p *components.Plan, _ []*components.Plan) {
 // CanHold reports whether the executor may call Hold and Release.
 func (l *Lookup) CanHold() bool { return l.waiting.allowed }
 
-// PlanHolding is told whether rows may come before the table is complete, and whether the lookup's rejects are kept.
-func (l *Lookup) PlanHolding(early, keepsRejects bool) {
-	l.waiting.wholeRows = keepsRejects
+// PlanHolding is told whether rows may come before the table is complete, and which ports are read.
+func (l *Lookup) PlanHolding(early bool, isRead func(port string) bool) {
+	l.waiting.wholeRows, l.dropsUnmatched = isRead(components.RejectPort), !isRead(unmatchedPort)
 	if early {
 		l.waiting.memory = l.waiting.budget.Share()
 	}

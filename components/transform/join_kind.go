@@ -19,6 +19,9 @@ const (
 // keepsUnmatched reports whether a row without a match passes with nulls.
 func (k joinKind) keepsUnmatched() bool { return k == leftJoin || k == fullJoin }
 
+// needsUnmatched reports whether a row without a match comes out of the main port.
+func (k joinKind) needsUnmatched() bool { return k.keepsUnmatched() || k == antiJoin || k == notInJoin }
+
 // filters reports whether the output is some of the input's rows, as they are.
 func (k joinKind) filters() bool { return k == semiJoin || k == antiJoin || k == notInJoin }
 

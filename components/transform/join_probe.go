@@ -56,11 +56,11 @@ type probe struct {
 func (t *lookupTable) probe(keys keyed.JoinKeys, tested []arrow.Array) *probe {
 	l := t.of
 	p := &probe{table: t, tested: tested, untested: l.on != nil, lastMatched: -1, lastFailed: -1}
+	p.candidates = t.find(keys)
 	if t.single != nil {
-		p.candidates = t.single.Find(keys.Columns, keys.Rows)
 		return p
 	}
-	p.candidates, p.chain = t.all.Find(keys), t.all.Next
+	p.chain = t.all.Next
 	switch {
 	case l.kind().filtersTable() && l.on == nil:
 		p.markKeys()

@@ -347,3 +347,36 @@ func TestMistakesInAJoinAreNamed(t *testing.T) {
 		}
 	}
 }
+
+func TestAScanLeavesOutTheRowsThatAJoinWouldDrop(t *testing.T) {
+	bed := newJoinBed(t, nil, []joinRow{{id: 0, key: 5}, {id: 1, key: 20_001}, {id: 2, key: 20_002}})
+	_, err := bed.run("", `  made: {type: generate, rows: 50000, columns: {id: n, k: "nullif(n, 7)", d: n % 30000 - 29999}}
+  stored: {type: file_output, from: made, path: rows.parquet}`)
+	must.Succeed(t, err)
+	for _, c := range []struct {
+		from, keys       string
+		joined, rejected int64 // the rows that come to the join, and those that fail anywhere
+		want             []string
+	}{
+		{"rows", "k: k", 50_000, 0, []string{"5,0", "20001,1", "20002,2"}},
+		{"rows", "0 - k: 0 - k", 50_000, 0, []string{"5,0", "20001,1", "20002,2"}},
+		{"rows", "k + 0 * (1 div d): k", 50_000, 1, []string{"5,0", "20001,1", "20002,2"}},
+		{"odd", "k: k", 25_000 - 1, 1, []string{"5,0", "20001,1"}},
+	} {
+		job := "  rows: {type: file_input, path: rows.parquet}\n"
+		if c.from == "odd" {
+			job += "  odd: {type: filter, from: rows, where: (id + 0 * (1 div d)) % 2 = 1}\n  worse: {type: discard, from: odd.reject}\n"
+		}
+		report, err := bed.run("", job+fmt.Sprintf(`  joined: {type: join, from: %s, with: b, keys: {%s}, how: inner, columns: {other: id}}
+  bad: {type: discard, from: joined.reject}
+  some: {type: map, from: joined, columns: [id, other]}
+  out: {type: file_output, from: some, path: out.csv}`, c.from, c.keys))
+		must.Succeed(t, err)
+		bed.expect(c.keys, "out.csv", c.want)
+		counts := report.Components
+		if counts["joined"].RowsIn != c.joined || counts[c.from].RowsOut != c.joined || counts["rows"].RowsIn != 50_000 ||
+			counts["joined"].Rejected+counts["odd"].Rejected != c.rejected {
+			t.Errorf("from %s by %s, the counts are %+v", c.from, c.keys, counts)
+		}
+	}
+}

@@ -35,6 +35,8 @@ type Lookup struct {
 	rules keyed.JoinRules
 	// reads has the columns that are read of the input, and the others those that are read of the two ports.
 	reads, used, unmatched *schema.Used
+	// dropsUnmatched says that nothing reads that port.
+	dropsUnmatched bool
 
 	memory  *spill.Share
 	run     *components.Run

@@ -194,6 +194,13 @@ func (t *lookupTable) rowBytes(row int32) (size int) {
 	return size
 }
 
+func (t *lookupTable) find(keys keyed.JoinKeys) []int32 {
+	if t.single != nil {
+		return t.single.Find(keys.Columns, keys.Rows)
+	}
+	return t.all.Find(keys)
+}
+
 // gather returns the payload of some rows. NoMatch gives nulls.
 func (t *lookupTable) gather(rows []int32) []arrow.Array { return gatherColumns(t.payload, rows) }
 

@@ -28,8 +28,10 @@ type Pairing struct {
 	mine, theirs, values evaluators
 	on                   *pairCondition
 	added                []arrow.Field
-	merged               mergedKeys
-	output               *arrow.Schema
+	// plainKeys says that all of mine are columns.
+	plainKeys bool
+	merged    mergedKeys
+	output    *arrow.Schema
 	// keyTerms describe the keys for stored state.
 	keyTerms []keyed.Term
 }
@@ -76,6 +78,7 @@ func (g *Pairing) planPairs(p *components.Plan, other *arrow.Schema) {
 
 // planKeys returns the columns of the other side that only repeat a key of the output.
 func (g *Pairing) planKeys(p *components.Plan, other *arrow.Schema) (repeated []string) {
+	g.plainKeys = true
 	for i := range g.Keys {
 		theirs := &g.Keys[i].Value
 		mine := &components.Expr{Text: g.Keys[i].Key, At: theirs.At}
@@ -87,6 +90,7 @@ func (g *Pairing) planKeys(p *components.Plan, other *arrow.Schema) (repeated []
 		if !sameKind(mine.Type(), theirs.Type()) {
 			theirs.Fault(p, keysDiffer(g.Keys[i].Key, mine, theirs))
 		}
+		g.plainKeys = g.plainKeys && mineIsColumn
 		g.mine, g.theirs = append(g.mine, mine), append(g.theirs, theirs)
 		g.keyTerms = append(g.keyTerms, keyed.Typed("keys", mine.Text+" = "+theirs.Text, mine.Type()))
 		switch {

@@ -93,6 +93,7 @@ func TestStepsAreNewAfterFlush(t *testing.T) {
 
 func TestLookupAddsTheOtherColumns(t *testing.T) {
 	r := stepJob{step: "type: lookup, from: a, with: b, keys: {v: id}", a: "v: int", b: "id: long, name: string"}.start(t)
+	r.node.Holder().PlanHolding(false, func(string) bool { return true }) // this test reads every port
 	r.must(r.loadTable(`{"id":1,"name":"old"}`, `{"name":"keyless"}`, `{"name":"keyless too"}`))
 	r.must(r.feed(valueRows("1", "null", "2")...))
 	r.expect("", `1 "old"`, "null null", "2 null")

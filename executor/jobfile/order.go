@@ -16,7 +16,7 @@ func (l *loader) orderSources(declared []*Node) {
 	for _, node := range l.graph.Nodes {
 		if holder := node.Holder(); holder != nil {
 			node.Early = !l.awaitTables(node)
-			holder.PlanHolding(node.Early, node.Reads(components.RejectPort))
+			holder.PlanHolding(node.Early, node.Reads)
 		}
 	}
 	waiting := map[*Node]bool{}

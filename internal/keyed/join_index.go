@@ -224,6 +224,20 @@ func (x *JoinIndex) Find(batch JoinKeys) []int32 {
 	return ids
 }
 
+// MayHave reports whether a key may lie within bounds. Each of those has one row, in which null stands for no bound.
+func (x *JoinIndex) MayHave(least, most []arrow.Array) bool {
+	if x.words == nil {
+		return true
+	}
+	for i, r := range x.words.ranges {
+		low, high := wholesOf(least[i]), wholesOf(most[i])
+		if low != nil && least[i].IsValid(0) && low[0] > r.least+int64(r.span-1) || high != nil && most[i].IsValid(0) && high[0] < r.least {
+			return false
+		}
+	}
+	return true
+}
+
 func (x *JoinIndex) findAsOf(ids []int32, times []int64) {
 	for row, id := range ids {
 		if id == none {

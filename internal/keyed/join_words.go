@@ -84,26 +84,35 @@ func rangeOf(batches []JoinKeys, column int) wholeRange {
 
 // pack sets the words of the rows from first on.
 func (x *wordIndex) pack(columns []arrow.Array, first int, words []uint64) {
-	clear(words)
+	if len(columns) == 0 {
+		clear(words)
+	}
 	for i, column := range columns {
 		switch r := x.ranges[i]; column.DataType().ID() {
 		case arrow.INT32, arrow.DATE32:
-			packColumn(words, schema.Values[int32](column)[first:], r)
+			packColumn(words, schema.Values[int32](column)[first:], r, i == 0)
 		case arrow.DECIMAL128: // without a fraction, so that it can equal a whole number
 			for row, value := range schema.Values[decimal128.Num](column)[first:][:len(words)] {
 				low := int64(value.LowBits())
-				packColumn(words[row:row+1], []int64{low}, r)
+				packColumn(words[row:row+1], []int64{low}, r, i == 0)
 				if value.HighBits() != low>>63 {
 					words[row] = noWord
 				}
 			}
 		default:
-			packColumn(words, schema.Values[int64](column)[first:], r)
+			packColumn(words, schema.Values[int64](column)[first:], r, i == 0)
 		}
 	}
 }
 
-func packColumn[T int32 | int64](words []uint64, values []T, r wholeRange) {
+func packColumn[T int32 | int64](words []uint64, values []T, r wholeRange, isFirst bool) {
+	if isFirst {
+		for row, value := range values[:len(words)] {
+			place := uint64(int64(value) - r.least)
+			words[row] = place | uint64(-bit(place >= r.span))
+		}
+		return
+	}
 	for row, value := range values[:len(words)] {
 		place := uint64(int64(value) - r.least)
 		words[row] = (words[row]*r.span + place) | uint64(-(bit(place >= r.span) | bit(words[row] == noWord)))
