@@ -89,7 +89,7 @@ func (l *loader) readParam(name string) {
 }
 
 // paramUse finds ${name} and :name. In an expression it may also find text within quotes.
-var paramUse = regexp.MustCompile(`\$\{(\w+)\}|(?:^|[^:\w']):([A-Za-z_]\w*)`)
+var paramUse = regexp.MustCompile(`\$\{(\w+)(?:\}|:-)|(?:^|[^:\w']):([A-Za-z_]\w*)`)
 
 func (l *loader) computeParam(key, node *yaml.Node) {
 	for _, use := range paramUse.FindAllStringSubmatch(node.Value, -1) {

@@ -112,6 +112,9 @@ type ForEach struct {
 	Query      yaml.Node       `yaml:"query" doc:"A query, whose columns become parameters."`
 	Connection yaml.Node       `yaml:"connection" doc:"The database of that query, or the server of that glob."`
 
+	Components yaml.Node `yaml:"components" doc:"Inputs and transforms, in place of a query."`
+	From       yaml.Node `yaml:"from" doc:"The one of those components whose rows are taken."`
+
 	Items []components.Param
 	// Dir is the job file's folder.
 	Dir string
@@ -141,6 +144,9 @@ func (l *loader) readOutlines(root *yaml.Node) map[string]*entry {
 	for _, section := range []Section{Main, OnFailure, Finally} {
 		for key, value := range pairs(l.section(root, string(section))) {
 			given := slices.DeleteFunc(slices.Clone(kinds), func(kind string) bool { return lookup(value, kind) == nil })
+			if lookup(value, "todo") != nil {
+				given = []string{"todo"}
+			}
 			switch {
 			case entries[key.Value] != nil:
 				l.fault(key, "there is a subjob %q already, on line %d", key.Value, entries[key.Value].name.Line)
@@ -171,6 +177,9 @@ func (l *loader) selectSubjob(root *yaml.Node) bool {
 		return false
 	}
 	e, earlier, kind := entries[selection.Name], l.graph.Subjobs[:at], l.graph.Subjobs[at].Kind
+	if l.reportTodo(e) {
+		return false
+	}
 	maps.Copy(l.job.Params, selection.Bound)
 	own := mappingAt(e.settings)
 	set(root, scalarAt(root, "timeout"), &yaml.Node{Kind: yaml.ScalarNode, Tag: "!!null"}) // the job has one for all
@@ -194,6 +203,9 @@ func (l *loader) selectSubjob(root *yaml.Node) bool {
 	}
 	if selection.Ahead {
 		queries := []*yaml.Node{lookup(lookup(own, "for_each"), "query")}
+		if rows := lookup(lookup(own, "for_each"), "components"); rows != nil {
+			queries = append(queries, scalarAt(rows, flatten(rows)))
+		}
 		for _, before := range earlier {
 			queries = append(queries, lookup(entries[before.Name].settings, "query"))
 		}
@@ -256,6 +268,11 @@ func (l *loader) readHead(e *entry, earlier []Outline) *yaml.Node {
 	}
 	loop.Dir = l.job.Dir
 	switch hasList, hasGlob, hasQuery := !loop.List.IsZero(), loop.Glob != "", !loop.Query.IsZero(); {
+	case !loop.Components.IsZero() && !loop.From.IsZero() && !hasList && !hasGlob && !hasQuery:
+		work := loop.Components
+		work.Content = slices.Clone(work.Content)
+		set(&work, scalarAt(e.name, "for_each"), typed(e.name, KindQuery+" subjob", "from", &loop.From))
+		return &work
 	case hasList && !hasGlob && !hasQuery:
 		loop.Items = l.listItems(e, &loop.List)
 	case hasGlob && !hasList && !hasQuery && !loop.Connection.IsZero():

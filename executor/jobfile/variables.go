@@ -109,9 +109,10 @@ func (l *loader) variable(name string) (string, error) {
 		content, err := readAtMost(absolute(l.job.Dir, path), MaxBytes+1)
 		return strings.TrimRight(string(content), "\r\n"), err
 	}
+	name, fallback, _ := strings.Cut(name, ":-")
 	l.readParam(name)
 	if param, ok := l.job.Params[name]; ok {
-		return param.Text, nil
+		return cmp.Or(param.Text, fallback), nil
 	}
 	if l.unsetParams[name] {
 		return "", errReported
@@ -135,7 +136,7 @@ func (l *loader) pathStart(e *entry, node *yaml.Node) string {
 
 func (l *loader) startOf(node *yaml.Node) string {
 	for name := range l.options.Params {
-		if strings.HasPrefix(node.Value, "${"+name+"}") {
+		if strings.HasPrefix(node.Value, "${"+name+"}") || strings.HasPrefix(node.Value, "${"+name+":-") {
 			return cmp.Or(l.options.ParamDirs[name], l.workingDir)
 		}
 	}
