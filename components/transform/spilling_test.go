@@ -153,3 +153,16 @@ func TestOneSmallGroupFitsInAnyMemory(t *testing.T) {
 	job.run(t).expect("", "null null")
 	job.run(t, rowsFrom("a", numberedRows(5)...)...).expect("", "10 2.0")
 }
+
+// The large group's partition is split, which gives more series of results than there are partitions.
+func TestSmallGroupsKeepTheirOrderAroundALargeOne(t *testing.T) {
+	const step = `type: aggregate, from: a, group_by: {k: "if(n % 2 = 0, 0, n)"},
+    columns: {n: "count(distinct if(n % 2 = 0, repeat('x', 3000), '') || n)"}`
+	want := []string{"0 2000"}
+	for n := 1; n < 4000; n += 2 {
+		want = append(want, fmt.Sprint(n, 1))
+	}
+	r := stepJob{step: step, a: "n: long", memory: "1KiB", executors: 1}.start(t)
+	r.must(r.handAhead(r.records(numberedRows(4000), 500), 1))
+	r.finish().expect("", want...)
+}

@@ -242,7 +242,7 @@ func (a *Aggregator) RestOfWindow() Groups {
 }
 
 func (a *Aggregator) nextBy(by int64, ended bool, most int) Groups {
-	done := a.startBatch(most, a.Size(), a.groups.numbers().inUse())
+	done := a.startBatch(min(most, a.room()))
 	a.groups.collect(by, done)
 	groups := a.results(done)
 	if groups.Rows > 0 {
@@ -251,12 +251,17 @@ func (a *Aggregator) nextBy(by int64, ended bool, most int) Groups {
 	return groups
 }
 
-// startBatch makes room for at most so many groups, and for fewer if those in a state of that size are large.
-func (a *Aggregator) startBatch(most int, stateBytes int64, groups int) *finished {
-	groupBytes := stateBytes/int64(max(pageLen, groups)) + 1
+// roomFor returns how many groups make a batch of a good size, given the bytes that so many take.
+func roomFor(bytes int64, groups int) int {
+	groupBytes := bytes/int64(max(pageLen, groups)) + 1
+	return min(batchRows, int(batchBytes/groupBytes)+1)
+}
+
+func (a *Aggregator) room() int { return roomFor(a.Size(), a.groups.numbers().inUse()) }
+
+func (a *Aggregator) startBatch(room int) *finished {
 	done := &a.done
-	*done = finished{totals: a.totals, ids: done.ids[:0], keys: done.keys[:0], starts: done.starts[:0], ends: done.ends[:0]}
-	done.room = min(most, batchRows, int(batchBytes/groupBytes)+1)
+	*done = finished{totals: a.totals, room: room, ids: done.ids[:0], keys: done.keys[:0], starts: done.starts[:0], ends: done.ends[:0]}
 	return done
 }
 

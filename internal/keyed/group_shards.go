@@ -16,9 +16,16 @@ type groupShards struct {
 	order    []uint8
 	inFlight []*dividedBatch
 
-	// These are for giving the groups: how many each shard has given, and a table in which those of one batch meet.
+	// These are for giving the groups: how many each shard has given, the batches that are being made, and those that are done.
 	given  []int32
-	output *Aggregator
+	making []*portion
+	made   []Groups
+}
+
+// portion is a part of the groups, whose results a goroutine of its own makes. They meet in its table for that.
+type portion struct {
+	table *Aggregator
+	made  chan []Groups
 }
 
 type groupShard struct {
@@ -47,7 +54,7 @@ type dividedBatch struct {
 
 func newGroupShards(p *DividedGroups, from *Aggregator) *groupShards {
 	count := 1 << p.shardBits()
-	s := &groupShards{shards: make([]groupShard, count), given: make([]int32, count), output: p.newTable()}
+	s := &groupShards{shards: make([]groupShard, count), given: make([]int32, count)}
 	for i := range s.shards {
 		// All the batches in flight may take their turns before another is staged.
 		s.shards[i].queue, s.shards[i].groups = make(chan piece, 4*p.Executors), p.newTable()
@@ -178,33 +185,75 @@ func (s *groupShards) size() int64 {
 	return size
 }
 
-// all gives the groups that it has not given before.
 func (s *groupShards) all(yield func(*Aggregator, int32) bool) {
 	s.settle()
-	for more := true; more && len(s.order) > 0; s.order = s.order[1:] {
-		shard := s.order[0]
-		more = yield(s.shards[shard].groups, s.given[shard])
-		s.given[shard]++
+	s.walk(s.order, s.given)(yield)
+}
+
+// walk gives the groups that a part of the order stands for. Next has each shard's first, and is moved on.
+func (s *groupShards) walk(order []uint8, next []int32) heldGroups {
+	return func(yield func(*Aggregator, int32) bool) {
+		for _, shard := range order {
+			if !yield(s.shards[shard].groups, next[shard]) {
+				return
+			}
+			next[shard]++
+		}
 	}
 }
 
 func (s *groupShards) next() (Groups, error) {
-	out := s.output
 	s.settle()
+	for len(s.making) < len(s.shards) && len(s.order) > 0 {
+		first := s.shards[0].groups
+		s.begin(&portion{NewAggregator(first.keys, first.calls, nil), make(chan []Groups, 1)})
+	}
+	if len(s.made) == 0 && len(s.making) > 0 {
+		oldest := s.making[0]
+		s.made, s.making = <-oldest.made, s.making[1:]
+		if len(s.order) > 0 {
+			s.begin(oldest)
+		}
+	}
+	if len(s.made) == 0 {
+		return Groups{}, nil
+	}
+	groups := s.made[0]
+	s.made = s.made[1:]
+	return groups, nil
+}
+
+// begin takes the next groups. The goroutine only reads the shards, and needs nobody to wait for it.
+func (s *groupShards) begin(t *portion) {
 	groupCount := 0
 	for i := range s.shards {
 		groupCount += s.shards[i].groups.plain().len()
 	}
-	done := out.startBatch(batchRows, s.size(), groupCount)
-	for from, id := range s.all {
-		place := int32(len(done.ids))
-		out.totals.copy(place, from.totals, id)
-		done.add(place, from.plain().key(id))
-		if done.full() {
-			break
-		}
+	count := min(len(s.order), roomFor(s.size(), groupCount))
+	groups := s.walk(s.order[:count], slices.Clone(s.given))
+	for _, shard := range s.order[:count] {
+		s.given[shard]++
 	}
-	groups := out.results(done)
-	out.totals.clear(done.ids...)
-	return groups, nil
+	s.order, s.making = s.order[count:], append(s.making, t)
+	go func() { t.made <- t.results(groups) }()
+}
+
+// results gives several batches if some of the groups are large.
+func (t *portion) results(groups heldGroups) (made []Groups) {
+	done := t.table.startBatch(batchRows)
+	finish := func() {
+		made = append(made, t.table.results(done))
+		t.table.totals.clear(done.ids...)
+		done = t.table.startBatch(batchRows)
+	}
+	for from, id := range groups {
+		if done.full() {
+			finish()
+		}
+		place := int32(len(done.ids))
+		t.table.totals.copy(place, from.totals, id)
+		done.add(place, from.plain().key(id))
+	}
+	finish()
+	return made
 }

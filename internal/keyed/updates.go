@@ -84,7 +84,7 @@ func (a *Aggregator) NextChanged() Groups {
 		a.totals.grow(id + 1)
 		u.note(id)
 	}
-	done := a.startBatch(batchRows, a.Size(), a.groups.numbers().inUse())
+	done := a.startBatch(a.room())
 	for ; len(u.changed) > 0 && !done.full(); u.changed = u.changed[1:] {
 		id := u.changed[0]
 		if m := u.marks.at(id); m.changed != 0 {
