@@ -47,6 +47,8 @@ func Main(types []components.Type) int {
 		a.versionCommand(),
 		a.historyCommand(),
 		a.stateCommand(),
+		a.rejectsCommand(),
+		a.replayCommand(),
 	)
 	root.SetFlagErrorFunc(explainFlag)
 	root.InitDefaultCompletionCmd()

@@ -103,6 +103,9 @@ func (a *app) run(cmd *cobra.Command, path string, flags *runFlags) error {
 	if len(report.Order) > 0 && (watch.IsTerminal(a.stderr) || flags.log.verbose) && flags.log.format == "text" {
 		watch.PrintSummary(a.stderr, report)
 	}
+	if report.Replay != nil && flags.log.format == "text" {
+		printReplay(a.stderr, report.Replay)
+	}
 	if report.ExitCode == executor.ExitIncomplete {
 		err = errors.New(watch.Shortfall(report))
 	}

@@ -148,6 +148,8 @@ func (r *Reader[M]) Chunk(messages []M) Chunk {
 
 type messageOrigin[M Message] struct{ messages []M }
 
+func (o *messageOrigin[M]) Message(unit int) Message { return o.messages[unit] }
+
 func (o *messageOrigin[M]) Place(unit int) string { return o.messages[unit].Place() }
 
 func (o *messageOrigin[M]) Data(unit int) []byte {

@@ -85,8 +85,8 @@ func (c *checkpoints) restore() error {
 		edited[finding.Component] = len(finding.Changes) > 0
 	}
 	for _, journal := range c.current.Journals {
-		replay := replay{checkpoints: c, edited: edited, lastTick: c.current.Written, estimated: map[string]bool{}}
-		if err := c.run.folder.ReadJournal(journal, c.current.Reset, replay.record); err != nil {
+		journalRecovery := recovery{checkpoints: c, edited: edited, lastTick: c.current.Written, estimated: map[string]bool{}}
+		if err := c.run.folder.ReadJournal(journal, c.current.Reset, journalRecovery.record); err != nil {
 			return err
 		}
 	}
@@ -158,7 +158,7 @@ func (c *checkpoints) captureSteps(chosen func(*node) bool, take func(*node) (*s
 
 func (c *checkpoints) empty() bool {
 	return len(c.current.Components) == 0 && len(c.current.Journals) == 0 && c.current.Epoch == "" && c.current.Repeating == "" &&
-		c.current.Completed.Turn == "" && c.current.Pending == nil
+		c.current.Completed.Turn == "" && c.current.Pending == nil && len(c.current.Replayed) == 0 && c.current.ReplayEpoch == ""
 }
 
 // noteStored is called when current is what the folder holds. That a run is unfinished is something, too.
@@ -230,6 +230,7 @@ func (c *checkpoints) fold(j *journal, t *task) error {
 	old := j.file
 	j.file, c.current.Journals[slices.Index(c.current.Journals, old.Name)] = fresh, fresh.Name
 	obsolete := []string{old.Name}
+	c.noteReplayed(replayedLengths(j.flow.sources, (*node).streams))
 	for i, n := range j.flow.nodes {
 		c.set(n, func(stored *state.Component) {
 			stored.Saved = j.last[n.Name]
@@ -256,18 +257,22 @@ func (c *checkpoints) success(whole bool) (*state.Checkpoint, error) {
 	if err := c.capture(func(n *node) bool { return n.stage == prepared }); err != nil {
 		return nil, err
 	}
+	c.noteReplayed(replayedLengths(c.run.nodes, func(n *node) bool { return n.stage == prepared }))
 	// Input that was not read whole comes again, so the steps behind it keep the state that they started with.
 	if err := c.captureSteps(func(n *node) bool { return whole || n.journaled() }, (*node).lastSnapshot); err != nil {
 		return nil, err
 	}
 	c.current.Journals, c.current.Finished = nil, false
-	if whole {
+	if whole && c.run.replayed == nil {
 		c.current.Epoch = ""
+	} else if whole && !c.run.interrupted() {
+		c.current.ReplayEpoch = ""
 	}
 	if turn := c.run.job.options.turn; turn != "" && whole && !c.run.interrupted() {
 		c.current.Completed = c.run.completed(c.run.report())
 	}
-	if !slices.ContainsFunc(c.run.nodes, func(n *node) bool { return n.Delivers.Durable() && !n.source.caughtUp }) {
+	lags := func(n *node) bool { return n.Delivers.Durable() && !n.source.caughtUp }
+	if c.run.replayed == nil && !slices.ContainsFunc(c.run.nodes, lags) {
 		c.current.Repeating = ""
 	}
 	return c.current, nil
@@ -308,14 +313,17 @@ func (c *checkpoints) end() error {
 func (c *checkpoints) epoch(resumes bool) (string, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if resumes && c.current.Repeating != "" {
+	epoch := &c.current.Epoch
+	if c.run.replayed != nil {
+		epoch = &c.current.ReplayEpoch
+	} else if resumes && c.current.Repeating != "" {
 		return c.current.Repeating, nil
 	}
-	if c.current.Epoch != "" {
-		return c.current.Epoch, nil
+	if *epoch != "" {
+		return *epoch, nil
 	}
-	c.current.Epoch = state.NewEpoch()
-	return c.current.Epoch, c.write()
+	*epoch = state.NewEpoch()
+	return *epoch, c.write()
 }
 
 func (c *checkpoints) close(context.Context) error {

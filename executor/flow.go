@@ -58,6 +58,11 @@ func (f *flow) plan() {
 			f.journal = &journal{flow: f}
 		}
 	}
+	// Rows that a step holds only in memory are not safe before the end, so a replay through one counts only then.
+	holdsInMemory := func(n *node) bool { return n.step != nil && n.streams() && !n.journaled() }
+	if f.journal != nil && f.run.replayed != nil && slices.ContainsFunc(f.nodes, holdsInMemory) {
+		f.journal.sealed = true
+	}
 	f.slots, f.settled = make(chan struct{}, window), newSequencer(window)
 	for _, n := range f.nodes {
 		if n.source == nil && n.transform == nil {

@@ -48,6 +48,12 @@ func (t *task) arrivals(n *node) []components.Batch {
 			if emitted.Port != input.Port || from.round != t.round {
 				continue
 			}
+			if chunk, ok := emitted.Batch.Origin.(*replayChunk); ok {
+				emitted.Batch = t.divert(chunk.route, input, n, emitted.Batch)
+			}
+			if emitted.Batch.Len() == 0 {
+				continue
+			}
 			emitted.Batch.Link = ""
 			if input.Kind != jobfile.Rows {
 				emitted.Batch.Link = input.Key
@@ -61,7 +67,7 @@ func (t *task) arrivals(n *node) []components.Batch {
 	}
 	slices.SortStableFunc(waiting, func(a, b heldBatch) int { return a.input - b.input })
 	v.held = nil
-	var batches []components.Batch
+	batches := t.injected(n)
 	for _, held := range waiting {
 		end := t.passable(n, held)
 		switch {

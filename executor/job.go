@@ -48,6 +48,8 @@ type Options struct {
 	OnConfirmed func(source string, rows int, latency time.Duration)
 	// OnExpected is told how many bytes a source is about to read, where it knows.
 	OnExpected func(bytes int64)
+	// Replay has the run feed stored rejects to the job, in place of what its inputs would give.
+	Replay *Replay
 	// Resume goes on with the last run of a job with subjobs, from the one that failed. Only names the one subjob to run.
 	Resume bool
 	Only   string
@@ -110,6 +112,8 @@ func Load(path string, options Options) (*Job, error) {
 	job := newJob(graph, path, options, options.At)
 	job.wasGivenTime = wasGivenTime
 	switch {
+	case job.HasSubjobs() && options.Replay != nil && options.Only == "":
+		err = errors.New("name the subjob whose rejects are to be replayed, with --only")
 	case job.HasSubjobs():
 		err = job.checkSubjobs()
 	case options.Only != "":

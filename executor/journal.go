@@ -107,7 +107,10 @@ func (j *journal) add(tasks []*task) error {
 			j.last[name] = bytes.Clone(value)
 		}
 	}
-	if onlyTicks && len(record.Saved) == 0 {
+	record.Replayed = replayedLengths(j.flow.sources, func(n *node) bool {
+		return n.streams() && slices.ContainsFunc(tasks, func(t *task) bool { return t.source == n })
+	})
+	if onlyTicks && len(record.Saved)+len(record.Replayed) == 0 {
 		const idleTicks = 3000 // ten minutes of them
 		j.ticks = record.Events
 		if len(j.ticks) > idleTicks {

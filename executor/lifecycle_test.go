@@ -5,6 +5,7 @@ import (
 	"errors"
 	"os"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -104,9 +105,9 @@ func TestTheFirstUnreadRejectFailsARunOverFiles(t *testing.T) {
 
 func TestUnreadRejectsOfAStreamAreStoredBeforeTheAck(t *testing.T) {
 	inBubble(t, func(t *testing.T, b *bed) {
-		const want = `{"component":"split","reason":"odd","origin":"number 1","data":"\u0001"}` + "\n"
+		const want = `{"component":"split","reason":"odd","origin":"number 1","data":"\u0001",`
 		b.beforeAck = func(upTo int64) {
-			if stored, _ := os.ReadFile(b.stateDir + "/rejects.jsonl"); upTo > 1 && string(stored) != want {
+			if stored, _ := os.ReadFile(b.stateDir + "/rejects.jsonl"); upTo > 1 && !strings.HasPrefix(string(stored), want) {
 				t.Errorf("stored %q", stored)
 			}
 		}

@@ -51,6 +51,11 @@ func (c *copies) supervise() error {
 	if err := c.compareWithLeaders(store); err != nil {
 		return err
 	}
+	if r.replayed != nil { // it would stand by for ever, or take their partitions
+		if err := r.awaitNoCopies(store); err != nil {
+			return err
+		}
+	}
 	c.ID, c.Folder, c.Store, c.Log, c.Start = r.id, folder, store, r.log, c.newPartition
 	c.Lease, c.Endless, c.Stop = r.graph.TakeoverAfter, r.endless, r.graph.Coordinator.Delivers.Stop
 	// A step that empties itself when its run stops would give a part of its result.

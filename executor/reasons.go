@@ -3,6 +3,8 @@ package executor
 import (
 	"slices"
 	"sync"
+
+	"github.com/jobrun/jobrun/executor/rejectfile"
 )
 
 // maxReasons bounds the kinds of reason that are counted for one component. The last takes all further ones.
@@ -24,7 +26,8 @@ type reasons struct {
 	kind  []byte // scratch
 }
 
-func (r *reasons) count(place, reason string) {
+// count returns the number of the reason's kind.
+func (r *reasons) count(place, reason string) int {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.kind = appendKind(r.kind[:0], reason)
@@ -32,6 +35,7 @@ func (r *reasons) count(place, reason string) {
 	switch {
 	case at >= 0:
 		r.kinds[at].Count++
+		return at
 	case len(r.kinds) < maxReasons-1:
 		r.kinds = append(r.kinds, RejectReason{1, place + ": " + reason, string(r.kind)})
 	case len(r.kinds) < maxReasons:
@@ -39,6 +43,7 @@ func (r *reasons) count(place, reason string) {
 	default:
 		r.kinds[maxReasons-1].Count++
 	}
+	return len(r.kinds) - 1
 }
 
 // appendKind leaves out what is quoted, and the numbers that are no part of a name.
@@ -76,4 +81,24 @@ func addReasons(a, b []RejectReason) []RejectReason {
 		}
 	}
 	return sum
+}
+
+// RejectTally counts stored rejects by their component and the kind of their reason.
+type RejectTally map[string]*reasons
+
+// Add counts one, and returns the place of its kind among the component's reasons.
+func (t RejectTally) Add(reject *rejectfile.Reject) int {
+	if t[reject.Component] == nil {
+		t[reject.Component] = new(reasons)
+	}
+	return t[reject.Component].count(reject.Origin, reject.Reason)
+}
+
+// Reasons returns the counts by component.
+func (t RejectTally) Reasons() map[string][]RejectReason {
+	all := map[string][]RejectReason{}
+	for component, counted := range t {
+		all[component] = counted.list()
+	}
+	return all
 }

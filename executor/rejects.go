@@ -3,23 +3,19 @@ package executor
 import (
 	"bytes"
 	"cmp"
-	"encoding/base64"
 	"errors"
 	"fmt"
 	"slices"
 	"strconv"
 	"strings"
-	"unicode/utf8"
 
 	"github.com/apache/arrow/go/v15/arrow"
 	"github.com/apache/arrow/go/v15/arrow/array"
 
 	"github.com/jobrun/jobrun/components"
+	"github.com/jobrun/jobrun/components/replay"
 	"github.com/jobrun/jobrun/schema"
 )
-
-// base64Prefix marks the data of a reject that is not text.
-const base64Prefix = "base64:"
 
 // shareSample is how many rows a stream must have read before its share of rejects counts.
 const shareSample = 1000
@@ -43,16 +39,13 @@ func (t *task) reject(n *node, rejects components.Rejects) {
 		component.AppendString(n.Declared())
 		reason.AppendString(strings.ToValidUTF8(why, "\uFFFD"))
 		origin.AppendString(strings.ToValidUTF8(place, "\uFFFD"))
-		switch {
-		case input == nil && batch.Record != nil:
+		if input == nil && batch.Record != nil {
 			if asJSON == nil {
 				asJSON = asStruct(batch.Record)
 			}
 			data.Data = schema.AppendText(data.Data, asJSON, row.Row)
-		case !utf8.Valid(input) || bytes.HasPrefix(input, []byte(base64Prefix)):
-			data.Data = base64.StdEncoding.AppendEncode(append(data.Data, base64Prefix...), input)
-		default:
-			data.Data = append(data.Data, input...)
+		} else {
+			data.Data = replay.AppendText(data.Data, input)
 		}
 		data.EndText()
 	}
@@ -62,8 +55,15 @@ func (t *task) reject(n *node, rejects components.Rejects) {
 		n.rowsIn.Add(int64(len(rows)))
 	}
 	v, record := &t.visits[n.index], built.Finish()
+	if chunk, ok := batch.Origin.(*replayChunk); ok && t.keepStored(chunk, n, units, record) {
+		record.Release()
+		return
+	}
 	if !n.Reads(components.RejectPort) {
 		v.unread = append(v.unread, record)
+		if t.storesRejects(n) {
+			v.toStore = n.appendStored(v.toStore, batch, rows, record)
+		}
 		return
 	}
 	result := components.Batch{Record: record, Origin: batch.Origin, Units: units, Source: cmp.Or(batch.Source, n.Name)}
@@ -118,22 +118,23 @@ func asStruct(record arrow.Record) arrow.Array {
 	return schema.Take(rows, all)
 }
 
+// storesRejects is false for a file or table, which can be mended and read again. A broker's message would block those behind it.
+func (t *task) storesRejects(n *node) bool {
+	return n.streams() && (t.source == nil || t.source.streams() || n.journaled())
+}
+
 // setAside appends the task's unread rejects to lines, or fails the run if they cannot wait for a remedy.
 func (t *task) setAside(lines []byte) ([]byte, error) {
 	for i, n := range t.flow.nodes {
 		for _, record := range t.visits[i].unread {
 			reason := schema.TextsOf(record.Column(1)).At(0)
 			origin := schema.TextsOf(record.Column(2)).At(0)
-			// A file or table can be mended and read again. A broker's message would block those behind it.
-			if t.source != nil && !t.source.streams() && !n.journaled() || !n.streams() {
+			if !t.storesRejects(n) {
 				return lines, fmt.Errorf("%s: %s: %s (to set bad rows aside and go on, link an output to %s.reject)", n.Name, origin, reason, n.Declared())
 			}
-			rows := asStruct(record)
-			for row := range rows.Len() {
-				lines = append(schema.AppendText(lines, rows, row), '\n')
-			}
-			n.log.Warn("rejects were stored", "count", rows.Len(), "origin", string(origin), "reason", string(reason), "file", n.run.folder.RejectsPath())
+			n.log.Warn("rejects were stored", "count", record.NumRows(), "origin", string(origin), "reason", string(reason), "file", n.run.folder.RejectsPath())
 		}
+		lines = append(lines, t.visits[i].toStore...)
 	}
 	return lines, nil
 }

@@ -1,182 +1,274 @@
 package executor
 
 import (
-	"bytes"
-	"encoding/json"
+	"errors"
 	"fmt"
+	"io"
+	"maps"
+	"os"
 	"slices"
-	"time"
-
-	"github.com/apache/arrow/go/v15/arrow"
-	"github.com/apache/arrow/go/v15/arrow/array"
+	"strings"
+	"sync"
 
 	"github.com/jobrun/jobrun/components"
-	arrowcodec "github.com/jobrun/jobrun/internal/codec/arrow"
-	"github.com/jobrun/jobrun/internal/expr"
-	"github.com/jobrun/jobrun/internal/keyed"
-	"github.com/jobrun/jobrun/internal/state"
-	"github.com/jobrun/jobrun/schema"
+	"github.com/jobrun/jobrun/executor/jobfile"
+	"github.com/jobrun/jobrun/executor/rejectfile"
+	"github.com/jobrun/jobrun/internal/store"
 )
 
-// replay repeats one journal after a crash. What the steps give had been confirmed before it was recorded, so it is only counted.
-type replay struct {
-	checkpoints *checkpoints
-	// edited has the steps whose settings have changed since.
-	edited map[string]bool
+// A replay is a run in which each input that consumes its rows gives stored rejects instead (replay_source.go), and
+// in which those go only where they have not been before (replay_route.go). It is planned as any run of the job,
+// so it has the same state. The ids of the rejects that have passed are checkpointed with that state.
 
-	// Journals of format 1 have no time with their batches. The ticks between them tell it to a fraction of a second.
-	lastTick, estimate time.Time
-	// estimated has the steps whose expressions have used an estimate.
-	estimated map[string]bool
+// Replay says which rejects a run feeds to its job. It serves one run.
+type Replay struct {
+	// File has rejects as JSON lines, and is left as it is. If it is empty, those in the state folder are replayed and removed.
+	File string
+
+	mu sync.Mutex // guards the rest, which the runs of all partitions add to
+	// passed has the rejects that the job has, and is false for those that an earlier replay gave it.
+	passed map[string]bool
+	// reasons says why others stay.
+	reasons map[string]string
+	report  *ReplayReport
 }
 
-func (r *replay) record(record state.Record) error {
-	run := r.checkpoints.run
-	record.Rename(run.renamed())
-	for name, saved := range record.Saved {
-		if n := run.nodeNamed(name); n != nil {
-			r.checkpoints.set(n, func(stored *state.Component) { stored.Saved = saved })
-		}
-	}
-	emitted := map[string]int64{}
-	for _, event := range record.Events {
-		// Every journaled step has a snapshot, so restoreComponent has seen that it is there.
-		n := run.nodeNamed(event.Step)
-		var out components.Output
-		var err error
-		if event.Tick != nil {
-			err = r.tick(n, event, &out)
-		} else {
-			err = r.batch(n, event, record.Emitted[n.Name] > 0, &out)
-		}
-		emitted[n.Name] += n.discard(out)
-		for err == nil && out.Rest != nil {
-			rest := out.Rest
-			out = components.Output{}
-			err = rest.Emit(&out)
-			emitted[n.Name] += n.discard(out)
-		}
-		if err != nil {
-			return named(n.Name, fmt.Errorf("repeating the journal: %w", err))
-		}
-	}
-	for name, rows := range emitted {
-		switch {
-		case rows == record.Emitted[name]:
-		case r.estimated[name]:
-			run.nodeNamed(name).log.Warn("an earlier release did not store now() with its rows, so some may be in the window next to theirs")
-		default:
-			return fmt.Errorf("%s gives other rows than it gave for the same input before the last run crashed; "+
-				"run the job once as it was or, %s", name, state.ResetComponentAdvice(name))
-		}
-	}
-	return nil
+// ReplayReport counts the rejects of a replay.
+type ReplayReport struct {
+	File     string `json:"file"`
+	Replayed int64  `json:"replayed"`
+	// Earlier counts those that an earlier replay had given to the job.
+	Earlier int64 `json:"earlier"`
+	Stayed  int64 `json:"stayed"`
+	// Reasons says why, by component.
+	Reasons map[string][]RejectReason `json:"reasons,omitempty"`
 }
 
-// discard counts and releases a step's output.
-func (n *node) discard(out components.Output) (rows int64) {
-	for _, emitted := range out.Batches {
-		rows += int64(emitted.Batch.Len())
-		if emitted.Batch.Origin == nil {
-			n.emitted.Add(int64(emitted.Batch.Len()))
-		}
-		emitted.Batch.Record.Release()
+// stay notes why a reject stays. A reason that is only a guess gives way to any other.
+func (p *Replay) stay(id, reason string) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.reasons == nil {
+		p.reasons = map[string]string{}
 	}
-	return rows
+	if reason != unknownPartition || p.reasons[id] == "" {
+		p.reasons[id] = reason
+	}
 }
 
-func (r *replay) tick(n *node, event state.Event, out *components.Output) error {
-	var tick components.Tick
-	if err := json.Unmarshal(event.Tick, &tick); err != nil {
-		return err
+const unknownPartition = `its origin does not tell its partition; add "partition": NUMBER to its line`
+
+// outcome returns nil unless a replay has come to its end.
+func (p *Replay) outcome() *ReplayReport {
+	if p == nil {
+		return nil
 	}
-	r.lastTick = tick.Now
-	state.RenameKeys(tick.Idle, n.run.renamed())
-	state.RenameKeys(tick.Ended, n.run.renamed())
-	return n.step.(components.Ticker).Tick(tick, out)
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.report
 }
 
-func (r *replay) batch(n *node, event state.Event, gaveRows bool, out *components.Output) error {
-	record, err := n.storedRows(event)
-	if err != nil {
-		return err
-	}
-	if r.edited[n.Name] && len(event.Rejected) > 0 { // the expression that failed may be gone
-		rejected := make([]schema.RowError, len(event.Rejected))
-		for i, row := range event.Rejected {
-			rejected[i].Row = row
-		}
-		record = schema.TakeRecord(record, schema.Without(int(record.NumRows()), rejected), nil)
-	}
-	pinned := &expr.Pinned{Record: record, Moment: expr.Moment(event.Moment)}
-	if event.Moment.Now.IsZero() {
-		pinned.Now = r.estimateNow(gaveRows)
-		pinned.Arrived = pinned.Now
-	}
-	origin := &storedOrigin{madeOrigin: madeOrigin{node: n, first: -1}}
-	if event.Partitions != nil {
-		if err := json.Unmarshal(event.Partitions, &origin.partitions); err != nil {
-			return err
-		}
-	}
-	batch := components.Batch{Record: pinned, Origin: origin, Source: event.Source, Link: event.Link}
-	merge, err := n.step.Stage(batch, out)
-	if event.Moment.Now.IsZero() && pinned.ClockRead() {
-		r.estimated[n.Name] = true
-	}
-	if err != nil || merge == nil {
-		return err
-	}
-	return merge(out)
+// replayed is one run's part of a replay.
+type replayed struct {
+	*Replay
+	run     *run
+	sources []*replaySource
+	// earlier returns the ids that count as of the checkpoint with which the run began.
+	earlier func() (map[string]bool, error)
 }
 
-// storedOrigin is that of a batch from a journal.
-type storedOrigin struct {
-	madeOrigin
-	partitions *keyed.Partitions
-}
-
-func (o *storedOrigin) Partitions() *keyed.Partitions { return o.partitions }
-
-// estimateNow takes the last tick's time, or the next one's for a batch that had closed a window.
-func (r *replay) estimateNow(gaveRows bool) time.Time {
-	estimate := r.lastTick
-	if gaveRows {
-		estimate = estimate.Add(tickInterval)
+// planReplay puts sources of rejects in place of the inputs that consume their rows. The others are read as in any run.
+func (r *run) planReplay() {
+	if r.job.options.Replay == nil || r.job.HasSubjobs() {
+		return
 	}
-	if estimate.After(r.estimate) {
-		r.estimate = estimate
+	r.replayed = &replayed{Replay: r.job.options.Replay, run: r}
+	r.replayed.earlier = sync.OnceValues(r.replayed.readEarlier)
+	r.graph.MaxRejects = nil
+	if coordinator := r.graph.Coordinator; coordinator != nil {
+		r.graph.Coordinator = new(*coordinator)
+		r.graph.Coordinator.Delivers.Stop = nil
 	}
-	return r.estimate
-}
-
-func (n *node) storedRows(event state.Event) (arrow.Record, error) {
-	reader, err := arrowcodec.NewReader(bytes.NewReader(event.Rows))
-	if err != nil {
-		return nil, err
-	}
-	stored, err := reader.Read()
-	if err != nil {
-		return nil, err
-	}
-	input := n.Plan.Input
-	if i := slices.IndexFunc(n.inputs, func(e edge) bool { return e.Key == event.Link }); i >= 0 {
-		input = n.inputs[i].Link.Schema
-	}
-	columns := make([]arrow.Array, input.NumFields())
-	for i, field := range input.Fields() {
-		columns[i] = schema.Nulls(field.Type, int(stored.NumRows()))
-		if at := stored.Schema().FieldIndices(field.Name); len(at) > 0 {
-			columns[i] = stored.Column(at[0])
-		}
-		if arrow.TypeEqual(columns[i].DataType(), field.Type) {
+	for _, input := range r.graph.Sources {
+		if !input.Delivers.Consumes() && !input.Delivers.Stream() {
 			continue
 		}
-		columns[i] = keyed.Widen(columns[i], field.Type)
-		if columns[i] == nil {
-			return nil, fmt.Errorf("column %q had another type when the last run crashed; run the job once as it was or, %s",
-				field.Name, state.ResetComponentAdvice(n.Name))
+		source := &replaySource{replayed: r.replayed, input: input.Component.(components.Source), name: input.Name}
+		r.replayed.sources = append(r.replayed.sources, source)
+		input.Component, input.Connection = source, nil
+		if input.Delivers.Stream() {
+			input.Delivers = components.Delivers{Guarantee: components.Replayable, Stop: new(components.Stop)}
+		}
+		input.Delivers.NoRawData = true // a stored row has none
+	}
+}
+
+func (p *replayed) path() string {
+	if p.File == "" {
+		return p.run.folder.RejectsPath()
+	}
+	return p.File
+}
+
+// keyPrefix tells this state folder's lists from those of other copies that share the checkpoint.
+func (p *replayed) keyPrefix() string {
+	if p.run.partition == nil {
+		return "/"
+	}
+	return p.run.partition.Folder + "/"
+}
+
+func (p *replayed) readEarlier() (map[string]bool, error) {
+	earlier := map[string]bool{}
+	for key, length := range p.run.checkpoints.current.Replayed {
+		input, isOwn := strings.CutPrefix(key, p.keyPrefix())
+		if !isOwn {
+			continue
+		}
+		ids, err := p.run.folder.ReadReplayed(input, length)
+		if err != nil {
+			return nil, err
+		}
+		for _, id := range ids {
+			earlier[id] = true
 		}
 	}
-	return array.NewRecord(input, columns, stored.NumRows()), nil
+	return earlier, nil
+}
+
+// replayedLengths returns what the chosen nodes have to add to [state.Checkpoint].Replayed.
+func replayedLengths(nodes []*node, chosen func(*node) bool) (lengths map[string]int64) {
+	for _, n := range nodes {
+		if source, ok := n.Component.(*replaySource); ok && chosen(n) && source.length > 0 {
+			if lengths == nil {
+				lengths = map[string]int64{}
+			}
+			lengths[source.keyPrefix()+source.name] = source.length
+		}
+	}
+	return lengths
+}
+
+// noteReplayed leaves the old map as it is, since another checkpoint may share it.
+func (c *checkpoints) noteReplayed(lengths map[string]int64) {
+	if len(lengths) > 0 {
+		all := map[string]int64{}
+		maps.Copy(all, c.current.Replayed)
+		maps.Copy(all, lengths)
+		c.current.Replayed = all
+	}
+}
+
+// commit is called when the run has succeeded.
+func (p *replayed) commit() {
+	if p == nil {
+		return
+	}
+	earlier, _ := p.earlier() // the sources have opened
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.passed == nil {
+		p.passed = map[string]bool{}
+	}
+	for id := range earlier {
+		p.passed[id] = false
+	}
+	for _, source := range p.sources {
+		for _, id := range source.confirmed {
+			p.passed[id] = true
+		}
+	}
+}
+
+// replay takes the place of watch.
+func (r *run) replay() error {
+	if err := r.replayed.check(); err != nil {
+		return err
+	}
+	if err := r.watch(); err != nil {
+		return err
+	}
+	return r.replayed.conclude()
+}
+
+// check refuses a replay that would do harm, or nothing.
+func (p *replayed) check() error {
+	if len(p.sources) == 0 {
+		return errors.New("each run of this job reads all of its input, so it needs no replay; run the mended job again")
+	}
+	keepsRows := func(n *node) bool { return n.Traits.Provisional }
+	for _, n := range p.run.nodes {
+		if n.Traits.Writes == components.WriteReplace && slices.ContainsFunc(n.Sources, isReplay) && !n.upstream(keepsRows) {
+			return fmt.Errorf("%s would replace the output of the last run by the replayed rows alone; have it append for the replay", n.Name)
+		}
+	}
+	if p.File == "" {
+		return nil
+	}
+	file, err := os.Open(p.File)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	return rejectfile.Check(file, p.File)
+}
+
+func isReplay(source *jobfile.Node) bool {
+	_, ok := source.Component.(*replaySource)
+	return ok
+}
+
+// owns reports whether a reject may be the job's, and not that of another in the same state folder.
+func (p *replayed) owns(reject *rejectfile.Reject) bool {
+	return reject != nil && (reject.Job == "" || reject.Job == p.run.graph.Name || p.File != "")
+}
+
+// conclude counts the rejects, and takes those that have passed out of the state folder.
+func (p *replayed) conclude() error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	report, stays, seen := &ReplayReport{File: p.path()}, RejectTally{}, map[string]bool{}
+	sift := func(old io.Reader, kept io.Writer) error {
+		return rejectfile.Each(old, func(line []byte, reject *rejectfile.Reject) error {
+			if !p.owns(reject) {
+				_, err := fmt.Fprintf(kept, "%s\n", strings.TrimSuffix(string(line), "\n"))
+				return err
+			}
+			now, passed := p.passed[reject.ID]
+			repeat := seen[reject.ID]
+			seen[reject.ID] = true
+			switch {
+			case repeat:
+			case now:
+				report.Replayed++
+			case passed:
+				report.Earlier++
+			default:
+				if reason := p.reasons[reject.ID]; reason != "" {
+					report.Stayed, reject.Reason = report.Stayed+1, reason
+					stays.Add(reject)
+				}
+				_, err := kept.Write(reject.Append(nil))
+				return err
+			}
+			return nil
+		})
+	}
+	var err error
+	if p.File == "" {
+		err = p.run.folder.RewriteRejects(sift)
+	} else {
+		err = siftFile(p.File, sift)
+	}
+	report.Reasons, p.report = stays.Reasons(), report
+	return err
+}
+
+func siftFile(path string, sift func(io.Reader, io.Writer) error) error {
+	file, err := os.Open(path)
+	if err != nil {
+		return store.UnlessMissing(err)
+	}
+	defer file.Close()
+	return sift(file, io.Discard)
 }

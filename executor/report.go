@@ -54,6 +54,8 @@ type Report struct {
 	Started  time.Time `json:"started"`
 	Seconds  float64   `json:"seconds"`
 	Error    *string   `json:"error"`
+	// Replay is set when a replay has come to its end.
+	Replay *ReplayReport `json:"replay,omitempty"`
 	// StoredRejects counts the rejects that no component read, and that went to RejectsFile.
 	StoredRejects int64                       `json:"stored_rejects,omitempty"`
 	RejectsFile   string                      `json:"rejects_file,omitempty"`
@@ -157,6 +159,9 @@ func (r *Report) exitCode(err error) int {
 		return ExitFailed
 	}
 	lost := r.StoredRejects
+	if r.Replay != nil {
+		lost += r.Replay.Stayed
+	}
 	for _, component := range r.Components {
 		lost += component.Dropped + component.Nulled
 	}
@@ -186,6 +191,7 @@ func (r *run) report() *Report {
 	if report.Began {
 		report.Status = StatusRunning
 	}
+	report.Replay = r.job.options.Replay.outcome()
 	report.StoredRejects = r.storedRejects.Load()
 	if report.StoredRejects > 0 {
 		report.RejectsFile = r.folder.RejectsPath()

@@ -52,6 +52,9 @@ type run struct {
 	sequence        *sequence
 	completedBefore state.Completed
 
+	// replayed is nil unless the run feeds stored rejects to its own nodes.
+	replayed *replayed
+
 	folder        state.Folder
 	checkpoints   checkpoints
 	storedRejects atomic.Int64
@@ -69,6 +72,7 @@ func newRun(ctx context.Context, job *Job, stateDir string) *run {
 	r.log = r.logger("")
 	r.ctx, r.fail = context.WithCancelCause(ctx)
 	r.checkpoints.run = r
+	r.planReplay()
 	r.endless = slices.ContainsFunc(r.graph.Sources, func(s *jobfile.Node) bool { return s.Delivers.Endless() })
 	for _, connection := range r.graph.Servers {
 		r.servers = append(r.servers, newServer(connection))
@@ -119,6 +123,9 @@ func (r *run) toEnd() (*Report, error) {
 		return r.conclude(err)
 	}
 	work := r.watch
+	if r.replayed != nil {
+		work = r.replay
+	}
 	if r.sequence != nil {
 		work = r.sequence.toEnd
 	}
@@ -254,6 +261,7 @@ func (r *run) execute() error {
 	if !whole || r.interrupted() {
 		return ErrInterrupted
 	}
+	r.replayed.commit()
 	return nil
 }
 

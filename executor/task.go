@@ -81,6 +81,8 @@ type visit struct {
 	owned, made []arrow.Record
 	// unread are rejects that no component takes.
 	unread []arrow.Record
+	// toStore has them as lines for the state folder.
+	toStore []byte
 
 	// What the visit adds to the journal or checkpoint.
 	events   []state.Event
@@ -141,6 +143,9 @@ func (t *task) enter(n *node, executor int) {
 	v.executor, v.round = executor, t.round
 	t.do(n, &n.busy, func() error {
 		for _, batch := range t.gather(n) {
+			if chunk, ok := batch.Origin.(*replayChunk); ok && !t.admit(chunk, n, &batch) {
+				continue
+			}
 			n.rowsIn.Add(int64(batch.Len()))
 			if !n.Traits.Coded {
 				batch.Record = schema.PlainRecord(batch.Record)

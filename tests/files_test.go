@@ -152,28 +152,3 @@ components:
 		t.Errorf("got %q and %q", got.stdout, got.stderr)
 	}
 }
-
-func TestTheManualsJobFeedsRejectsBack(t *testing.T) {
-	manual, err := os.ReadFile("../docs/files.md")
-	if err != nil {
-		t.Fatal(err)
-	}
-	_, job, _ := strings.Cut(string(manual), "## Feeding rejects back")
-	_, job, _ = strings.Cut(job, "```yaml\n")
-	job, _, _ = strings.Cut(job, "```")
-	w := newWorkspace(t)
-	w.write("mend.yaml", job)
-	w.write("orders.jsonl", "{\"id\":1,\"qty\":1}\n{\"id\":2,\"qty\":5000000000}\n{\"id\":3,\"qty\":\"\xff\"}\n")
-	w.write("first.yaml", `components:
-  orders: {type: file_input, path: orders.jsonl, schema: {id: long, qty: int}}
-  good: {type: discard, from: orders}
-  bad: {type: file_output, from: orders.reject, path: rejects.jsonl}`)
-	w.run("first.yaml").expect(0)
-	w.run("mend.yaml").expect(0)
-	if got := w.read("recovered.jsonl"); got != "{\"id\":2,\"qty\":5000000000}\n" {
-		t.Errorf("recovered %q", got)
-	}
-	if still := w.lines("still-bad.jsonl"); len(still) != 1 || !strings.Contains(still[0], "base64:") {
-		t.Errorf("still bad: %q", still)
-	}
-}

@@ -118,6 +118,9 @@ func seconds(count float64) time.Duration { return time.Duration(count * float64
 // Shortfall says why a run that ended is not a clean one.
 func Shortfall(report *executor.Report) string {
 	var causes []string
+	if replay := report.Replay; replay != nil && replay.Stayed > 0 {
+		causes = append(causes, fmt.Sprintf("rejects that stay in %s: %s", replay.File, Grouped(replay.Stayed)))
+	}
 	if report.StoredRejects > 0 {
 		causes = append(causes, fmt.Sprintf("rejects stored in %s: %s", report.RejectsFile, Grouped(report.StoredRejects)))
 	}

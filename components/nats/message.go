@@ -82,7 +82,13 @@ func (in *Input) item(name string) (components.Item[message], error) {
 		item.Append = func(column *schema.Builder, m message) { column.Int64s = append(column.Int64s, int64(m.sequence)) }
 	case name == "time":
 		item.Type = schema.Timestamp
-		item.Append = func(column *schema.Builder, m message) { column.Int64s = append(column.Int64s, m.time/1000) }
+		item.Append = func(column *schema.Builder, m message) {
+			if m.time == 0 { // a replayed reject may not have kept it
+				column.AppendNull()
+			} else {
+				column.Int64s = append(column.Int64s, m.time/1000)
+			}
+		}
 	case isHeader && streaming:
 		return item, fmt.Errorf("NATS Streaming messages have no headers, so no %s", name)
 	case isHeader:

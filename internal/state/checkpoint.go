@@ -37,6 +37,10 @@ type Checkpoint struct {
 	// Completed is set with the commit of a subjob, so that a job that is killed just then knows that it is done.
 	Completed Completed `json:"completed,omitzero"`
 	Pending   *Pending  `json:"pending,omitempty"`
+	// ReplayEpoch is the epoch of replays. It stays until one succeeds, whatever other runs come between.
+	ReplayEpoch string `json:"replay_epoch,omitempty"`
+	// Replayed has the length of each list of replayed rejects, by the ID of its folder, if any, a slash, and the input.
+	Replayed map[string]int64 `json:"replayed,omitempty"`
 	// Holder is the ID of the folder whose run wrote a partition's checkpoint. Unclaimed has, for
 	// each other folder whose run was cut short, what its sinks had saved.
 	Holder    string            `json:"holder,omitempty"`

@@ -1,9 +1,17 @@
 package state
 
 import (
+	"bufio"
+	"cmp"
 	"errors"
+	"io"
 	"os"
 	"path/filepath"
+	"strings"
+
+	"github.com/gofrs/flock"
+
+	"github.com/jobrun/jobrun/internal/store"
 )
 
 // RejectsPath returns the file with the rejects that no component read.
@@ -11,6 +19,11 @@ func (f Folder) RejectsPath() string { return filepath.Join(f.Dir, "rejects.json
 
 // AppendRejects adds whole lines to the rejects file and waits until they are on disk.
 func (f Folder) AppendRejects(lines []byte) error {
+	lock, err := f.lockRejects()
+	if err != nil {
+		return err
+	}
+	defer lock.Close()
 	file, created, err := appendLines(f.RejectsPath(), lines)
 	if err != nil {
 		return err
@@ -19,6 +32,70 @@ func (f Folder) AppendRejects(lines []byte) error {
 		return err
 	}
 	return syncDir(f.Dir)
+}
+
+// lockRejects is needed since all jobs in a folder share the file.
+func (f Folder) lockRejects() (*flock.Flock, error) {
+	lock := flock.New(f.Dir, flock.SetFlag(os.O_RDONLY))
+	return lock, lock.Lock()
+}
+
+// RewriteRejects replaces the rejects file in one step by what edit makes of it, if there is one.
+func (f Folder) RewriteRejects(edit func(old io.Reader, edited io.Writer) error) error {
+	lock, err := f.lockRejects()
+	if err != nil {
+		return err
+	}
+	defer lock.Close()
+	old, err := os.Open(f.RejectsPath())
+	if err != nil {
+		return store.UnlessMissing(err)
+	}
+	defer old.Close()
+	edited, err := os.OpenFile(f.RejectsPath()+".new", os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
+	if err != nil {
+		return err
+	}
+	buffered := bufio.NewWriter(edited)
+	if err := errors.Join(edit(old, buffered), buffered.Flush(), edited.Sync(), edited.Close()); err != nil {
+		return errors.Join(err, os.Remove(edited.Name()))
+	}
+	return errors.Join(os.Rename(edited.Name(), f.RejectsPath()), syncDir(f.Dir))
+}
+
+// Each input has a list of the ids of the rejects that have been replayed through it. The checkpoint says how much of
+// that counts, so a reject is on the list exactly if the steps and outputs have it.
+
+func (f Folder) replayedPath(input string) string {
+	return filepath.Join(f.path(".replayed"), fileName(input))
+}
+
+// ReadReplayed returns the ids in the first bytes of an input's list.
+func (f Folder) ReadReplayed(input string, length int64) ([]string, error) {
+	list, err := os.ReadFile(f.replayedPath(input))
+	if int64(len(list)) < length {
+		return nil, damaged(f.replayedPath(input), cmp.Or(err, io.ErrUnexpectedEOF), ResetAdvice)
+	}
+	return strings.FieldsFunc(string(list[:length]), func(c rune) bool { return c == '\n' }), nil
+}
+
+// AddReplayed puts ids behind the first bytes of an input's list, and returns its new length once they are on disk.
+func (f Folder) AddReplayed(input string, length int64, ids []string) (int64, error) {
+	if err := store.MakeFolder(f.path(".replayed")); err != nil {
+		return length, err
+	}
+	file, err := os.OpenFile(f.replayedPath(input), os.O_WRONLY|os.O_CREATE, 0o600)
+	if err != nil {
+		return length, err
+	}
+	n, err := file.WriteAt([]byte(strings.Join(ids, "\n")+"\n"), length)
+	if err := errors.Join(err, file.Sync(), file.Close()); err != nil {
+		return length, err
+	}
+	if length == 0 {
+		err = syncDir(f.path(".replayed"))
+	}
+	return length + int64(n), err
 }
 
 // appendLines starts on a new line if a crash left the last one unfinished. The caller closes the file.
