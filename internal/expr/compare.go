@@ -36,6 +36,8 @@ func comparison(t arrow.DataType, ordered, negated bool) kernel {
 		return compareValues[int64](ordered, negated)
 	case arrow.FLOAT64:
 		return compareValues[float64](ordered, negated)
+	case arrow.DECIMAL128:
+		return compareDecimals(ordered, negated)
 	case arrow.STRING:
 		if !ordered {
 			return equalTexts(negated)

@@ -43,6 +43,13 @@ func (c *checker) connect(deciding bool, left, right *node) *node {
 		a := left.eval(f)
 		decided := f.rowsWith(a, deciding)
 		b := f.evalUnless(decided, right)
+		if a.nulls == nil && b.nulls == nil && b.mask == everyRow {
+			values := make([]bool, len(decided))
+			for row, value := range read[bool](b).values[:len(decided)] {
+				values[row] = (bit(value == deciding)|bit(decided[row]) != 0) == deciding
+			}
+			return &vector{mask: everyRow, values: values}
+		}
 		values := f.rowsWith(b, deciding)
 		for row := range values {
 			values[row] = (bit(values[row])|bit(decided[row]) != 0) == deciding

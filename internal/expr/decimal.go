@@ -137,9 +137,9 @@ func decimalOperator(op string, left, right arrow.DataType) (arrow.DataType, ker
 		if op == "-" {
 			byB = byB.Negate()
 		}
-		return schema.Decimal(digits, common), total2(func(a, b decimal) decimal { return a.Mul(byA).Add(b.Mul(byB)) })
+		return schema.Decimal(digits, common), addScaled(byA, byB)
 	} else if op == "*" && p1+p2+1 <= schema.MaxPrecision {
-		return schema.Decimal(p1+p2+1, s1+s2), total2(decimal.Mul)
+		return schema.Decimal(p1+p2+1, s1+s2), multiplyExactly
 	}
 	var t arrow.DataType
 	var operate func(a, b decimal, scale int) (decimal, bool)
@@ -168,7 +168,7 @@ func decimalOperator(op string, left, right arrow.DataType) (arrow.DataType, ker
 	}
 	precision, scale := digitsOf(t)
 	divides := op == "/" || op == "div" || op == "%"
-	return t, map2(func(a, b decimal) (decimal, error) {
+	run := map2(func(a, b decimal) (decimal, error) {
 		if divides && b.Sign() == 0 {
 			return b, errDivisionByZero
 		}
@@ -178,6 +178,10 @@ func decimalOperator(op string, left, right arrow.DataType) (arrow.DataType, ker
 		}
 		return d, nil
 	})
+	if op == "*" && scale == s1+s2 && precision == schema.MaxPrecision {
+		run = multiplyWords(run)
+	}
+	return t, run
 }
 
 func showDecimal(d decimal, scale int) string { return string(schema.AppendDecimal(nil, d, scale)) }

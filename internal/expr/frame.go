@@ -107,11 +107,16 @@ func either(a, b []bool) []bool {
 func (f *frame) rowsWith(v *vector, want bool) []bool {
 	values := read[bool](v)
 	flags := make([]bool, f.rows)
-	if want && v.mask == everyRow {
-		copy(flags, values.values)
-	} else {
+	switch {
+	case v.mask != everyRow:
 		for row := range flags {
 			flags[row] = values.at(row) == want
+		}
+	case want:
+		copy(flags, values.values)
+	default:
+		for row, value := range values.values[:len(flags)] {
+			flags[row] = !value
 		}
 	}
 	if v.nulls != nil {

@@ -3,6 +3,7 @@ package arrow
 import (
 	"errors"
 	"fmt"
+	"math/bits"
 	"slices"
 	"unicode/utf8"
 
@@ -191,24 +192,33 @@ func (c *conversion) whole(siblings []arrow.Array, rows int, s *converting) arro
 		}
 	case *array.Decimal128:
 		t, values := c.Type.(*arrow.Decimal128Type), schema.Values[decimal128.Num](from)
-		if trusted || from.DataType().(*arrow.Decimal128Type).Scale == t.Scale &&
-			!slices.ContainsFunc(values, func(n decimal128.Num) bool { return !fitsDecimal(n, t) }) {
+		if trusted || from.DataType().(*arrow.Decimal128Type).Scale == t.Scale && allFit(values, t) {
 			return schema.WrapValues(c.Type, values, validity)
 		}
 	}
 	return nil
 }
 
-func fitsDecimal(n decimal128.Num, t *arrow.Decimal128Type) bool {
+// allFit reports whether each value plus the largest that the type holds lies between 0 and twice that.
+func allFit(values []decimal128.Num, t *arrow.Decimal128Type) bool {
 	most := decimal128.GetMaxValue(t.Precision)
-	return !n.Greater(most) && !n.Less(most.Negate())
+	twice := most.Add(most)
+	var outside uint64
+	for _, n := range values {
+		low, carry := bits.Add64(n.LowBits(), most.LowBits(), 0)
+		high, _ := bits.Add64(uint64(n.HighBits()), uint64(most.HighBits()), carry)
+		_, borrow := bits.Sub64(twice.LowBits(), low, 0)
+		_, borrow = bits.Sub64(uint64(twice.HighBits()), high, borrow)
+		outside |= borrow
+	}
+	return outside == 0
 }
 
 // bitsOf returns a bitmap of the column that starts at its first row.
 func bitsOf(column arrow.Array, i int) []byte {
-	bits := make([]byte, bitutil.BytesForBits(int64(column.Len())))
-	bitutil.CopyBitmap(buffer(column, i), column.Data().Offset(), column.Len(), bits, 0)
-	return bits
+	bitmap := make([]byte, bitutil.BytesForBits(int64(column.Len())))
+	bitutil.CopyBitmap(buffer(column, i), column.Data().Offset(), column.Len(), bitmap, 0)
+	return bitmap
 }
 
 func fieldsOf(column *array.Struct) []arrow.Array {

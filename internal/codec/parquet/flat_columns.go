@@ -103,7 +103,7 @@ func (c *numberColumn[T]) finish(rows int, validity []byte) (arrow.Array, error)
 	}
 	decimals := make([]decimal128.Num, rows)
 	for i, value := range values {
-		decimals[i] = decimal128.FromI64(int64(value))
+		decimals[i] = decimal128.New(int64(value)>>63, uint64(value))
 	}
 	return schema.WrapValues(c.typ, decimals, validity), nil
 }
