@@ -17,7 +17,7 @@ func (l *Lookup) KeyCondition(before codec.Filter, dropped func(rows int)) codec
 	if !l.dropsUnmatched || l.kind().needsUnmatched() || len(l.Keys) == 0 || slices.ContainsFunc(l.mine, isRandom) {
 		return nil
 	}
-	c := keyCondition{Lookup: l, dropped: dropped}
+	c := &keyCondition{Lookup: l, dropped: dropped}
 	if before != nil {
 		filter, ok := before.(condition)
 		if !ok {
