@@ -11,7 +11,8 @@ type SQL struct {
 	Query    components.Expr `yaml:"query" required:"true" doc:"A SELECT whose tables are the job's components and ports."`
 	Lateness time.Duration   `yaml:"lateness" min:"0s" doc:"How far in event time a row may lag behind those before it, for the query's windows and joins of streams."`
 	Clock
-	ForgetAfter time.Duration `yaml:"forget_after" min:"1ms" doc:"On a stream, a group, partition or DISTINCT row is forgotten after this long without a row."`
+	History time.Duration `yaml:"history" min:"1ms" doc:"For an ASOF JOIN with a stream: how far in time a row may lag, and still find a version that has been replaced. The default is 10m."`
+	Updates
 	Recall
 }
 

@@ -102,6 +102,7 @@ func (l *loader) inText(scalar *yaml.Node, offset int) *yaml.Node {
 	for line := start.Line; line <= len(l.lines) && len(wanted) > 0; line++ {
 		text := []rune(l.line(line))
 		for i := start.Column - 1; i < len(text); i++ {
+			column := i + 1
 			if scalar.Style&yaml.DoubleQuotedStyle != 0 && text[i] == '\\' && i+1 < len(text) {
 				i++
 				if unicode.IsLetter(text[i]) {
@@ -113,7 +114,7 @@ func (l *loader) inText(scalar *yaml.Node, offset int) *yaml.Node {
 			}
 			wanted = wanted[1:]
 			if len(wanted) == 0 {
-				return &yaml.Node{Kind: yaml.ScalarNode, Line: line, Column: i + 1}
+				return &yaml.Node{Kind: yaml.ScalarNode, Line: line, Column: column}
 			}
 		}
 		start.Column = 1

@@ -15,11 +15,15 @@ type flow struct {
 	names map[*column]string
 	// taken has all their names in lower case, also those of columns that the query does not use.
 	taken map[string]bool
+	// updates says that a row may take the place of an earlier one.
+	updates bool
 }
 
 func newFlow() *flow { return &flow{names: map[*column]string{}, taken: map[string]bool{}} }
 
-func (f *flow) clone() *flow { return &flow{f.links, maps.Clone(f.names), maps.Clone(f.taken)} }
+func (f *flow) clone() *flow {
+	return &flow{f.links, maps.Clone(f.names), maps.Clone(f.taken), f.updates}
+}
 
 // add gives a column a name that is free.
 func (f *flow) add(c *column) string {

@@ -3,11 +3,11 @@ package sql_test
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"fmt"
 	"log/slog"
 	"os"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -49,7 +49,7 @@ func (f folder) run(job string, options executor.Options) (*executor.Report, err
 
 // queryEntry is the component q, as a line of a job file.
 func queryEntry(query string) string {
-	return fmt.Sprintf("  q: {type: sql, query: %s}\n", must.Get(json.Marshal(query)))
+	return fmt.Sprintf("  q: {type: sql, query: %s}\n", strconv.Quote(query))
 }
 
 // The tables of the shop. Order 5 has no customer, order 6 names one who is not there, and Cy has no order.

@@ -51,10 +51,27 @@ func (s *stepper) add(step Step, in, out *flow) *flow {
 		step.Name += strconv.Itoa(n)
 	}
 	if in != nil {
+		if slices.Contains([]string{"aggregate", "analytic", "dedupe", "sort", "join"}, step.Type) {
+			s.refuseUpdates(step.At, in)
+		}
+		out.updates = out.updates || in.updates
 		step.Settings = slices.Insert(step.Settings, 0, Setting{"from", in.links})
 	}
 	s.steps, out.links = append(s.steps, step), []string{step.Name}
 	return out
+}
+
+// refuseUpdates keeps rows that replace earlier ones from a step that would take each for a further row.
+func (s *stepper) refuseUpdates(at int, in *flow) {
+	if in.updates {
+		expr.Refuse(at, "this would count every version of rows that change while the stream runs; "+
+			"give the GROUP BY or ranking before it a window of time and no emit_every, or write those rows to a table and query that")
+	}
+}
+
+func (s *stepper) given(key string) bool {
+	_, ok := s.Settings[key]
+	return ok
 }
 
 // inherited returns those of some settings that the query's component has.
@@ -218,8 +235,15 @@ func (s *stepper) distinct(r *distinct, needed columnSet) *flow {
 	keys := valuesOf(identities(r.at, r.keys))
 	in := s.make(r.input, needed.with(keys...))
 	settings := append(Settings{{"keys", in.printAll(keys)}}, s.inherited("remember")...)
-	if idle, given := s.Settings["forget_after"]; given && streams(r) {
-		settings = append(settings, Setting{"within", idle})
+	switch closing := slices.IndexFunc(keys, closes); {
+	case !streams(r):
+	case closing >= 0:
+		settings = append(settings, Setting{"time", in.print(keys[closing])}, Setting{"within", "1ms"})
+	case s.given("forget_after"):
+		settings = append(settings, Setting{"within", s.Settings["forget_after"]})
+	case endless(r) && !s.UnboundedState:
+		expr.Refuse(r.at, "this would remember every distinct row of an input that runs until it is signalled; "+
+			"let them go with `forget_after`, or allow it with `unbounded_state: true` at the top of the job")
 	}
 	return s.add(Step{Type: "dedupe", At: r.at, Settings: settings}, in, in.clone())
 }
@@ -228,12 +252,13 @@ func (s *stepper) distinct(r *distinct, needed columnSet) *flow {
 func (s *stepper) union(r *union, needed columnSet) *flow {
 	var out *flow
 	var links []string
+	updates := false
 	for _, b := range r.branches {
 		in, values := s.makeFor(b.relation, needed.only(b.values))
 		out = s.project(r.at, in, values)
-		links = append(links, out.links...)
+		links, updates = append(links, out.links...), updates || out.updates
 	}
-	out.links = links
+	out.links, out.updates = links, updates
 	return out
 }
 

@@ -69,6 +69,9 @@ func (s *stepper) computedFirst(j *pairing, value *tree) *tree {
 }
 
 func (s *stepper) join(written *join, needed columnSet) *flow {
+	if written.kind == anti && streams(written.left) && endless(written.right) {
+		return s.make(s.withoutPartner(written), needed)
+	}
 	j := &pairing{join: new(*s.oriented(written))}
 	j.keys, j.rest = s.keys(j.join)
 	component, own := s.joinComponent(j)
@@ -89,6 +92,7 @@ func (s *stepper) join(written *join, needed columnSet) *flow {
 		in = s.held(j.at, j.left, all)
 	}
 	with := s.held(j.at, j.right, all)
+	s.refuseUpdates(j.at, with)
 	out := in.clone()
 	if j.kind == rightSemi || j.kind == rightAnti {
 		out = newFlow()
@@ -134,7 +138,7 @@ type ownSettings func(in, with *flow) Settings
 func (s *stepper) joinComponent(j *pairing) (string, ownSettings) {
 	if j.asOf != nil {
 		j.time, j.withTime = s.asKeys(j.asOf.Args()[0], j.asOf.Args()[1])
-		return "lookup", j.asOfSettings
+		return "lookup", func(in, with *flow) Settings { return s.asOfSettings(j, in, with) }
 	}
 	if streams(j.left) && streams(j.right) {
 		if settings := s.joinStreams(j); settings != nil {
@@ -157,13 +161,16 @@ func (s *stepper) joinComponent(j *pairing) (string, ownSettings) {
 	return component, func(_, _ *flow) Settings { return own }
 }
 
-func (j *pairing) asOfSettings(in, with *flow) Settings {
+func (s *stepper) asOfSettings(j *pairing, in, with *flow) Settings {
 	settings := Settings{{"time", in.print(j.time)}, {"with_time", with.print(j.withTime)}}
 	if j.asOf.Operator()[0] == '<' {
 		settings = append(settings, Setting{"direction", "forward"})
 	}
 	if len(j.asOf.Operator()) == 1 {
 		settings = append(settings, Setting{"strict", "true"})
+	}
+	if streams(j.right) {
+		settings = append(settings, s.inherited("lateness", "idle", "max_ahead", "history", "forget_after")...)
 	}
 	return Settings{{"as_of", settings}}
 }

@@ -4,6 +4,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/apache/arrow/go/v15/arrow"
+
 	"github.com/jobrun/jobrun/schema"
 )
 
@@ -13,13 +15,12 @@ func (s *stepper) aggregate(r *aggregate, needed columnSet) *flow {
 		calls = []definition{{&column{name: "rows", typ: schema.Long}, countAll(r.at)}}
 	}
 	input, read := r.input, slices.Concat(valuesOf(keys), valuesOf(calls))
-	_, hasLateness := s.Settings["lateness"]
 	switch closing := slices.IndexFunc(keys, func(d definition) bool { return closes(d.value) }); {
 	case w == nil && closing >= 0 && streams(r):
 		// The rows of one earlier window come together, so their group is complete when the next window's begin.
 		w = &timeWindow{time: keys[closing].value, size: time.Millisecond, slide: time.Millisecond}
 		w.start, w.end = &column{name: "window_start"}, &column{name: "window_end"}
-	case w != nil && !streams(r) && !hasLateness:
+	case w != nil && !streams(r) && !s.given("lateness"):
 		input = &sorted{unary: unary{r.at, input}, order: []ordering{{value: w.time}}} // so that no row of a file is late
 	}
 	out := newFlow()
@@ -40,7 +41,22 @@ func (s *stepper) aggregate(r *aggregate, needed columnSet) *flow {
 		settings = append(settings, Setting{"window", s.windowSettings(w, in, r.window != nil)})
 	}
 	settings = append(settings, s.inherited("remember")...)
+	if streams(r) {
+		forgets := w == nil && len(keys) > 0 && s.given("forget_after")
+		out.updates = s.given("emit_every") || forgets || w == nil && endless(r)
+		settings = append(settings, s.updateSettings(out.updates, forgets)...)
+	}
 	return s.add(Step{Type: "aggregate", At: r.at, Settings: settings, Rejects: true}, in, out)
+}
+
+func (s *stepper) updateSettings(updates, forgets bool) (settings Settings) {
+	if updates {
+		settings = s.inherited("emit_every", "changelog")
+	}
+	if forgets {
+		settings = append(settings, s.inherited("forget_after")...)
+	}
+	return settings
 }
 
 // closes reports whether a value is the bound of windows that come in its order.
@@ -82,9 +98,16 @@ func (s *stepper) analytic(r *analytic, conditions []*tree, needed columnSet) *f
 	}
 	settings = append(settings, s.inherited("remember")...)
 	if streams(r) && !slices.ContainsFunc(r.partition, closes) {
-		settings = append(settings, s.inherited("forget_after")...)
+		// Later rows can push out the top ones, unless the order is that of time.
+		ranks := conditions != nil && len(r.order) > 0 && slices.ContainsFunc(calls, func(c windowCall) bool { return c.value.Function() == "row_number" })
+		out.updates = ranks && (s.given("emit_every") || endless(r) && !s.followsTime(r.order[0]))
+		settings = append(settings, s.updateSettings(out.updates, true)...)
 	}
 	return s.add(Step{Type: "analytic", At: r.at, Settings: settings, Rejects: true}, in, out)
+}
+
+func (p *planner) followsTime(key ordering) bool {
+	return !key.descending && (p.is(key.value, arrow.TIMESTAMP) || p.is(key.value, arrow.DATE32))
 }
 
 func (a *analytic) keySettings(in *flow) (settings Settings) {

@@ -90,11 +90,22 @@ func (s *stepper) shifted(t *tree) (*tree, time.Duration) {
 	return base, earlier + length
 }
 
+// withoutPartner writes an anti join as a left join, which two streams can have.
+func (s *stepper) withoutPartner(j *join) relation {
+	found := s.define("found", expr.Literal(j.at, true))
+	return filtered(j.at, &join{at: j.at, kind: left, left: j.left, right: extended(j.at, j.right, found), conditions: j.conditions}, isNull(found.ref(j.at)))
+}
+
 // joinStreams returns the settings for a join of two streams, or nil if its right side ends and can be held whole.
 func (s *stepper) joinStreams(j *pairing) ownSettings {
+	if j.kind != inner && j.kind != left && !endless(j.right) {
+		return nil
+	}
 	within, bounded := s.boundInTime(j)
 	span, limited := s.Settings["forget_after"]
 	switch {
+	case j.kind != inner && j.kind != left:
+		expr.Refuse(j.at, "two streams take JOIN, LEFT JOIN, RIGHT JOIN and NOT EXISTS; in place of EXISTS or IN, use JOIN with DISTINCT")
 	case bounded:
 		span = within.String()
 	case !endless(j.right):
