@@ -167,7 +167,7 @@ func (s *Subscription) durableHeaders() []string {
 // as a dead letter. Artemis would delete a refused message, so there it gets no answer, and stays with the broker.
 func (s *Subscription) Ack(ctx context.Context, messages []mq.Incoming) error {
 	defer s.conn.Watch(ctx)()
-	if s.conn.broker == mq.RabbitMQ && len(messages) > 0 {
+	if s.conn.broker == mq.RabbitMQ && len(s.ids) > 1 && len(messages) > 0 {
 		// One covers the earlier messages of all subscriptions, and a second for any of those would end the connection.
 		return s.conn.Send(appendAck(nil, frame.ACK, frame.Ack, &messages[len(messages)-1]))
 	}
