@@ -35,6 +35,7 @@ func serverWorkloads() []workload {
 		{name: "rendezvous", rows: 2_000_000, prepare: rendezvousReceivers},
 		{name: "postgres", rows: 1_000_000, prepare: postgresLoaders, comparisons: []comparison{beside("psql", wall)}},
 		mysqlWorkload,
+		kafkaWorkload,
 	}
 }
 

@@ -57,6 +57,7 @@ var crashSources = []crashSource{
 	},
 	{name: "jms", stream: true, settings: jmsSettings, feed: (*rig).feedQueue, consumed: (*rig).queueIsRead},
 	{name: "openwire", stream: true, settings: jmsSettings, feed: (*rig).feedQueue, consumed: (*rig).queueIsRead},
+	{name: "kafka", exact: true, stream: true, settings: kafkaSettings, feed: (*rig).feedTopic, consumed: (*rig).topicsAreRead},
 	{name: "s3_watch", exact: true, stream: true, settings: farWatches, feed: (*rig).feedFar, consumed: (*rig).farIsRead},
 	{name: "s3_move_to", exact: true, settings: farEnds, feed: (*rig).feedFar},
 	{name: "sftp_watch", exact: true, stream: true, settings: farWatches, feed: (*rig).feedFar, consumed: (*rig).farIsRead},
@@ -137,6 +138,7 @@ type rig struct {
 	mq      *testserver.ActiveMQ // nil unless the source is jms or openwire
 	ftl     *eftl.StandIn        // nil unless the source is eftl
 	far     *fileServer          // nil unless the source is on S3 or SFTP
+	kafka   *testserver.Kafka    // nil unless the job reads or writes topics
 	proxies []*componenttest.Proxy
 }
 
@@ -190,7 +192,7 @@ func (s *crashServers) newRig(t *testing.T, source crashSource, keyed bool) *rig
 	if r.mq != nil {
 		job += "  plain_queue: {type: jms_output, from: plain, connection: mq, queue: RIG.out}\n"
 	}
-	job = r.useFileServer(job)
+	job = r.useKafka(r.useFileServer(job))
 	r.write("job.yaml", strings.ReplaceAll(job, "RIG", r.name))
 	return r
 }
@@ -327,6 +329,7 @@ func (r *rig) outputs() map[string][]string {
 			all[name+" table"] = r.db.Query(r.t, fmt.Sprintf("SELECT * FROM %s_%s ORDER BY 1, 2, 3", r.name, name))
 		}
 	}
+	r.readTopics(all)
 	if r.far != nil {
 		r.readFileServer(all)
 	}

@@ -233,7 +233,8 @@ func (c *trial) killInPublishing() {
 		c.pause(100 * time.Millisecond)
 		_ = p.cmd.Process.Signal(syscall.SIGTERM) // if it has failed, the result shows that
 	}
-	if inJetStream := len(c.sides) > 1 && strings.Contains(c.source.settings, "durable"); inJetStream {
+	onBroker := strings.Contains(c.source.settings, "durable") || c.source.name == "kafka"
+	if len(c.sides) > 1 && onBroker {
 		c.pause(c.startUp) // the checkpoint is not a file, and ending takes about as long as starting
 	} else {
 		p.await(func() bool {

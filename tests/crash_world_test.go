@@ -23,6 +23,8 @@ var outsideChanges = map[string]func(*trial) bool{
 	"the read messages were purged":  (*trial).purgeRead,
 	"the table was rewritten":        (*trial).rewriteTable,
 	"another job wrote to the table": (*trial).writeBeside,
+	"the read records were deleted":  (*trial).truncateTopic,
+	"the topic got a partition":      (*trial).addPartition,
 }
 
 func (c *trial) changeTheWorld() {

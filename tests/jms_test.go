@@ -39,6 +39,9 @@ func TestAFileGoesThroughJMSToNATS(t *testing.T) {
 	if left := mq.Client().Drain(t, "orders"); len(left) > 0 {
 		t.Errorf("the queue still has %q", left)
 	}
+
+	w.run("jobs/file-to-jms.yaml", "--set", jms).expect(0)
+	checkJMSBridgeToKafka(t, w, mq, orders)
 }
 
 func TestTheEmbeddedJMSEndpointSaysWhatItIs(t *testing.T) {

@@ -11,7 +11,7 @@ import (
 
 // Advice ends each refusal of such a job.
 const Advice = "at the top of the job, add `single_copy: true` if only one ever runs, " +
-	"or name a nats connection as `state_in` to have the others stand by"
+	"or name a nats or kafka connection as `state_in` to have the others stand by"
 
 // Excluder is a shared source whose broker can keep every other copy of the job out.
 type Excluder interface {

@@ -42,7 +42,7 @@ func (in *Input) connectAlone(ctx context.Context) (mq.Session, error) {
 		return !errors.Is(err, fs.ErrNotExist)
 	}
 	second := fmt.Errorf("another copy of this job was reading %s, and this one lacks the rows that it holds; "+
-		"name a nats connection as `state_in` to have copies stand by, "+
+		"name a nats or kafka connection as `state_in` to have copies stand by, "+
 		"or if the other is gone for good, move its state folder here or run `jobrun state JOB --reset`", in.source)
 	if marked(refusedMark) && !marked(admittedMark) {
 		return nil, second

@@ -2,8 +2,6 @@ package kafka_test
 
 import (
 	"fmt"
-	"net"
-	"sync/atomic"
 	"testing"
 
 	"github.com/twmb/franz-go/pkg/kadm"
@@ -17,28 +15,12 @@ import (
 	"github.com/jobrun/jobrun/internal/testserver"
 )
 
-// proxied is a broker that tells its clients the address of the present case's proxy, so that all their connections take that.
-type proxied struct {
-	*testserver.Kafka
-	net.Listener
-	advertised atomic.Pointer[net.TCPAddr]
-}
-
-func (p *proxied) Addr() net.Addr {
-	if addr := p.advertised.Load(); addr != nil {
-		return addr
-	}
-	return p.Listener.Addr()
-}
+// proxied is a broker whose clients take the proxy of the present case.
+type proxied struct{ *testserver.Kafka }
 
 func startProxied(t *testing.T) *proxied {
-	p := new(proxied)
-	p.Kafka = testserver.StartKafkaStandIn(t, kgo.SASL(plain.Auth{User: "test", Pass: "test"}.AsMechanism()),
-		kfake.EnableSASL(), kfake.Superuser("PLAIN", "test", "test"),
-		kfake.ListenFn(func(network, address string) (_ net.Listener, err error) {
-			p.Listener, err = net.Listen(network, address)
-			return p, err
-		}))
+	p := &proxied{testserver.StartKafkaStandIn(t, kgo.SASL(plain.Auth{User: "test", Pass: "test"}.AsMechanism()),
+		kfake.EnableSASL(), kfake.Superuser("PLAIN", "test", "test"))}
 	p.setPassword(t, "")
 	return p
 }
@@ -56,7 +38,7 @@ func (p *proxied) setPassword(t *testing.T, password string) string {
 
 // component returns the settings of one with a new topic.
 func (p *proxied) component(t *testing.T, addr, settings string) (component, topic string) {
-	p.advertised.Store(must.Get(net.ResolveTCPAddr("tcp", addr)))
+	p.Advertise(addr)
 	topic = newTopic(t, p.Kafka, 1)
 	const connection = `{type: kafka, url: %q, sasl: scram-sha-256, username: app, password: usual}`
 	return fmt.Sprintf("{%s, topic: %s, connection: "+connection+"}", settings, topic, addr), topic
@@ -66,7 +48,7 @@ func TestTheInputKeepsTheContract(t *testing.T) {
 	t.Parallel()
 	p := startProxied(t)
 	componenttest.TestSource(t, componenttest.Source{
-		Types: kafka.Types(), Server: p.Kafka.Addr, SetPassword: p.setPassword,
+		Types: kafka.Types(), Server: p.Addr, SetPassword: p.setPassword,
 		Setup: func(t *testing.T, addr string) (string, func([]int64)) {
 			component, topic := p.component(t, addr, "type: kafka_input, session_timeout: 3s, group: "+newName())
 			return component, func(rows []int64) { p.Send(t, topic, 0, componenttest.Bodies(rows)) }
@@ -83,7 +65,7 @@ func TestTheOutputKeepsTheContract(t *testing.T) {
 	t.Parallel()
 	p := startProxied(t)
 	componenttest.TestSink(t, componenttest.Sink{
-		Types: kafka.Types(), Server: p.Kafka.Addr, SetPassword: p.setPassword,
+		Types: kafka.Types(), Server: p.Addr, SetPassword: p.setPassword,
 		Setup: func(t *testing.T, addr string) (string, func() []int64) {
 			component, topic := p.component(t, addr, "type: kafka_output, compression: none")
 			return component, func() []int64 { return componenttest.Numbers(t, p.Values(t, topic)) }

@@ -179,11 +179,18 @@ func (s *session) fetchOffsets(ctx context.Context) (map[partitionID]*groupOffse
 			return nil, err
 		}
 	}
-	fetched, err := stableOffsets(ctx, s.admin, s.in.Group)
+	fetched, err := s.in.Connection.stableOffsets(ctx, s.in.Group)
 	return groupOffsets(fetched), err
 }
 
-func stableOffsets(ctx context.Context, admin *kadm.Client, group string) (kadm.OffsetResponses, error) {
+// stableOffsets takes a new client, since for this request one goes on asking a coordinator that has died.
+func (c *Connection) stableOffsets(ctx context.Context, group string) (kadm.OffsetResponses, error) {
+	client, err := c.newClient()
+	if err != nil {
+		return nil, err
+	}
+	defer client.Close()
+	admin := kadm.NewClient(client)
 	for {
 		fetched, err := admin.FetchOffsets(kadm.RequireStable(ctx), group)
 		if err == nil {

@@ -147,12 +147,7 @@ func awaitCommitted(t *testing.T, k *testserver.Kafka, group string, records int
 	t.Helper()
 	must.Await(t, "the group's offsets", func() bool {
 		time.Sleep(20 * time.Millisecond)
-		offsets, _ := k.Admin.FetchOffsets(t.Context(), group) // without them, it is asked again
-		sum := int64(0)
-		for _, o := range offsets.Sorted() {
-			sum += max(o.At, 0)
-		}
-		return sum == records
+		return k.Committed(t, group) == records
 	})
 }
 

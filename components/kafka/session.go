@@ -230,12 +230,12 @@ func (s *session) take(
 	in.positions.mu.Lock()
 	defer in.positions.mu.Unlock()
 	for id, p := range in.positions.all {
-		if _, kept := next.index[id]; !kept {
-			p.tenure = released
-		}
-		if _, exists := extents[id]; !exists && p.stable > p.read.At {
+		if _, exists := extents[id]; !exists && p.tenure != released && p.stable > p.read.At {
 			in.run.Dropped(p.stable-p.read.At, id.String()+" was deleted before it was read")
 			delete(in.positions.all, id)
+		}
+		if _, kept := next.index[id]; !kept {
+			p.tenure = released
 		}
 	}
 	if in.positions.ends == nil {

@@ -28,10 +28,8 @@ const transactionBytes = 4 << 20
 type writeAhead struct {
 	output   *Output
 	producer *producer
-	// keepsName says that the saved value is needed even when all is published, since it has the producer's name.
-	keepsName bool
-	prepared  atomic.Bool
-	frame     []byte
+	prepared atomic.Bool
+	frame    []byte
 	// attempted is where the last transaction ended, whether or not it was committed.
 	attempted int64
 
@@ -65,7 +63,7 @@ func openWriteAhead(ctx context.Context, o *Output, run *components.Run) (*write
 	if err != nil {
 		return nil, fmt.Errorf("the record of rows that wait to be published is damaged (%w); %s", err, o.resetAdvice())
 	}
-	w := &writeAhead{output: o, keepsName: o.portable, published: saved.Published, end: saved.End}
+	w := &writeAhead{output: o, published: saved.Published, end: saved.End}
 	token := newToken()
 	if o.portable {
 		w.spool = &memorySpool{start: saved.Published, data: bytes.Clone(frames), limit: o.memory}
@@ -104,7 +102,7 @@ func openWriteAhead(ctx context.Context, o *Output, run *components.Run) (*write
 
 // fetchMark returns how far the broker has the spool. The producer must be ready, so that no transaction is open.
 func (w *writeAhead) fetchMark(ctx context.Context) (mark int64, err error) {
-	offsets, err := stableOffsets(ctx, w.output.admin, w.producer.id)
+	offsets, err := w.output.Connection.stableOffsets(ctx, w.producer.id)
 	offsets.Each(func(o kadm.OffsetResponse) {
 		position, _ := strconv.ParseInt(o.Metadata, 10, 64) // anything else is not the output's
 		mark = max(mark, position)
@@ -129,7 +127,8 @@ func (w *writeAhead) append(records []kgo.Record) error {
 func (w *writeAhead) save() ([]byte, error) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if w.published == w.end && !w.keepsName {
+	// Without a folder, only the saved value has the producer's name.
+	if w.published == w.end && !w.output.portable {
 		return nil, nil
 	}
 	frames, err := w.spool.keep(w.published)
@@ -171,7 +170,7 @@ func (w *writeAhead) publish(ctx context.Context, end int64) error {
 		inDoubt := w.producer.client == nil
 		err := w.producer.attempt(ctx, func(ctx context.Context) error {
 			if inDoubt {
-				return w.resolveDoubt(ctx)
+				return w.resolveDoubt(ctx, end)
 			}
 			return w.transact(ctx, end)
 		})
@@ -183,16 +182,17 @@ func (w *writeAhead) publish(ctx context.Context, end int64) error {
 }
 
 // resolveDoubt finds out whether the last transaction was committed after all.
-func (w *writeAhead) resolveDoubt(ctx context.Context) error {
-	switch mark, err := w.fetchMark(ctx); {
-	case err != nil || mark <= w.published:
+func (w *writeAhead) resolveDoubt(ctx context.Context, end int64) error {
+	mark, err := w.fetchMark(ctx)
+	if err != nil || mark <= w.published {
 		return err
-	case mark != w.attempted:
-		return finalf("another process has written as %s; give each copy of the job a state folder of its own", w.producer.id)
-	default:
-		w.advance(mark)
-		return nil
 	}
+	// A former leader may have published some of the same frames.
+	if mark != w.attempted && (!w.output.portable || mark > end) {
+		return finalf("another process has written as %s; give each copy of the job a state folder of its own", w.producer.id)
+	}
+	w.advance(mark)
+	return nil
 }
 
 func (w *writeAhead) advance(published int64) {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"net"
 	"slices"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -24,13 +25,37 @@ type Kafka struct {
 	// StandIn is nil for Apache Kafka.
 	StandIn *kfake.Cluster
 
-	options []kgo.Opt
+	options  []kgo.Opt
+	listener *advertiser
+}
+
+// advertiser is a listener that may give another address than its own.
+type advertiser struct {
+	net.Listener
+	addr atomic.Pointer[net.TCPAddr]
+}
+
+func (a *advertiser) Addr() net.Addr {
+	if addr := a.addr.Load(); addr != nil {
+		return addr
+	}
+	return a.Listener.Addr()
+}
+
+// Advertise has the stand-in tell its clients another address, such as that of a proxy, which all their connections then take.
+func (k *Kafka) Advertise(addr string) {
+	k.listener.addr.Store(must.Get(net.ResolveTCPAddr("tcp", addr)))
 }
 
 // StartKafkaStandIn starts franz-go's kfake with one broker. The test's own clients get the login, and always dial that broker.
 func StartKafkaStandIn(t testing.TB, login kgo.Opt, options ...kfake.Opt) *Kafka {
 	t.Helper()
-	cluster, err := kfake.NewCluster(append(options, kfake.NumBrokers(1), kfake.GroupMinSessionTimeout(100*time.Millisecond))...)
+	listener := new(advertiser)
+	listen := kfake.ListenFn(func(network, address string) (_ net.Listener, err error) {
+		listener.Listener, err = net.Listen(network, address)
+		return listener, err
+	})
+	cluster, err := kfake.NewCluster(append(options, listen, kfake.NumBrokers(1), kfake.GroupMinSessionTimeout(100*time.Millisecond))...)
 	must.Succeed(t, err)
 	t.Cleanup(cluster.Close)
 	addr := cluster.ListenAddrs()[0]
@@ -41,7 +66,7 @@ func StartKafkaStandIn(t testing.TB, login kgo.Opt, options ...kfake.Opt) *Kafka
 		direct = append(direct, login)
 	}
 	k := connectKafka(t, addr, direct...)
-	k.StandIn = cluster
+	k.StandIn, k.listener = cluster, listener
 	return k
 }
 
@@ -101,6 +126,15 @@ func (k *Kafka) Purge(t testing.TB, topic string) {
 	must.Succeed(t, err)
 	deleted, err := k.Admin.DeleteRecords(t.Context(), ends.Offsets())
 	must.Succeed(t, errors.Join(err, deleted.Error()))
+}
+
+// Committed returns the sum of a group's offsets, or zero if its coordinator does not answer.
+func (k *Kafka) Committed(t testing.TB, group string) (sum int64) {
+	client := k.Client(t) // a former one may remember a coordinator that has died
+	defer client.Close()
+	offsets, _ := kadm.NewClient(client).FetchOffsets(t.Context(), group)
+	offsets.Each(func(o kadm.OffsetResponse) { sum += max(o.At, 0) })
+	return sum
 }
 
 // Produce stores records in the partitions that they name.
