@@ -31,7 +31,8 @@ type Dedupe struct {
 	division
 	name    string
 	columns *arrow.Schema
-	stream  bool
+	// passesAtOnce says that no row may be held back, so the step cannot spill.
+	passesAtOnce bool
 	// heldBack lists the columns that are read from any port, and given counts the rows that have left by one.
 	heldBack []int
 	given    int64
@@ -44,7 +45,7 @@ func (d *Dedupe) Plan(p *components.Plan) {
 			d.Keys = append(d.Keys, components.Expr{Text: field.Name})
 		}
 	}
-	d.name, d.columns, d.stream = p.Name, p.Input, p.Upstream.Stream
+	d.name, d.columns, d.passesAtOnce = p.Name, p.Input, p.Upstream.Stream
 	meaning := &keyed.Meaning{Step: "dedupe"}
 	keyed.Fix(meaning, "within", d.Within)
 	for i := range d.Keys {

@@ -87,6 +87,7 @@ func (s surroundings) needsName() bool {
 func (d *Dedupe) CrossCheck(p *components.Plan, all []*components.Plan) {
 	d.held.CrossCheck(p, all)
 	s := surroundings{p, all}
+	d.passesAtOnce = d.passesAtOnce || s.racesOtherRows()
 	// Behind a descending sort it picks each key's latest row, and a later run's is later still.
 	picksLatest := s.before(func(p *components.Plan) bool {
 		sort, ok := p.Component.(*Sort)

@@ -3,6 +3,7 @@ package transform
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strconv"
 
 	"github.com/apache/arrow/go/v15/arrow"
@@ -60,7 +61,7 @@ func (a *Aggregate) Close(context.Context) error {
 // Open implements [components.Step]. The rows of a stream cannot be held back, since they are acknowledged as they pass.
 func (d *Dedupe) Open(ctx context.Context, run *components.Run) error {
 	d.resources = keyed.Resources{Executors: run.Executors, Memory: d.memory, Dir: run.Dir}
-	if d.Within == 0 && !d.stream && !d.kept && !d.distributed {
+	if d.Within == 0 && !d.passesAtOnce && !d.kept && !d.distributed {
 		d.divided, d.heldBack = keyed.NewDividedKeys(d.resources), nil
 		for i, field := range d.columns.Fields() {
 			if d.passed.Has(field.Name) || d.duplicated.Has(field.Name) {
@@ -71,8 +72,21 @@ func (d *Dedupe) Open(ctx context.Context, run *components.Run) error {
 	return d.held.Open(ctx, run)
 }
 
+// racesOtherRows reports whether a later step goes by event time, and would find other rows late if these were held back.
+func (s surroundings) racesOtherRows() bool {
+	bypasses := func(p *components.Plan) bool { return p != s.Plan && !feeds(s.Plan, p) }
+	return s.after(func(later *components.Plan) bool {
+		step, ok := later.Component.(interface{ followsEventTime() bool })
+		return ok && step.followsEventTime() && (len(s.Sources) > 1 || s.find(func(p *components.Plan) bool {
+			return (p == later || feeds(p, later)) && feeds(s.Plan, p) && slices.ContainsFunc(p.Inputs, bypasses)
+		}) != nil)
+	}) != nil
+}
+
+func (h *held[S]) followsEventTime() bool { return h.behind != nil }
+
 func (d *Dedupe) stageDivided(batch components.Batch, keys []arrow.Array) components.Merge {
-	judge := d.divided.Stage(keyed.KeyedRows{Count: batch.Len(), Keys: keys, Kept: pick(batch.Record.Columns(), d.heldBack)})
+	judge := d.divided.Stage(keyed.KeysAndRows{Count: batch.Len(), Keys: keys, Kept: pick(batch.Record.Columns(), d.heldBack)})
 	return func(out *components.Output) error {
 		verdicts, err := judge()
 		d.emit(batch, verdicts, out)

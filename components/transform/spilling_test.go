@@ -166,3 +166,14 @@ func TestSmallGroupsKeepTheirOrderAroundALargeOne(t *testing.T) {
 	r.must(r.handAhead(r.records(numberedRows(4000), 500), 1))
 	r.finish().expect("", want...)
 }
+
+// Held back, the rows of a would move the window's time for b too.
+func TestADedupeDoesNotSpillIfThatCouldMakeRowsLate(t *testing.T) {
+	const window = "type: aggregate, window: {time: timestamp_seconds(n), size: 1s}, columns: {rows: count(*)}"
+	for from, spills := range map[string]bool{"a": true, "[a, b]": false} {
+		r := stepJob{step: "type: dedupe, from: " + from, next: window, a: "n: long", memory: "1KiB", executors: 1}.start(t)
+		if err := r.feed(rowsFrom("a", numberedRows(9)...)...); (err == nil) != spills {
+			t.Errorf("from %s: got %v", from, err)
+		}
+	}
+}

@@ -31,9 +31,10 @@ func (a *Aggregate) planUpdates(p *components.Plan) *keyed.Updating {
 	case a.ForgetAfter > 0:
 		p.Fault("forget_after", "a window lets its keys go when it closes; leave this out")
 	case a.EmitEvery > 0 && w.Gap > 0:
-		p.Fault("emit_every", "a session's start can move and two can merge, so no later row could replace an early one; leave this out")
+		p.Fault("emit_every", "sessions move their start and merge, so no later row could replace an early one; leave this out")
 	case a.EmitEvery > 0 && w.Size/w.Slide > maxEarlyOverlap:
-		p.Fault("emit_every", "each row would change %d windows, and the limit is %d; use a longer slide", w.Size/w.Slide, maxEarlyOverlap)
+		p.Fault("emit_every", "each row would change %d windows, and the limit is %d; use a longer slide",
+			w.Size/w.Slide, maxEarlyOverlap)
 	}
 	if !p.Upstream.Stream || a.EmitEvery+a.ForgetAfter == 0 && (a.Window != nil || !p.Upstream.Endless) {
 		return nil
@@ -75,8 +76,8 @@ func (u Updates) checkReaders(s surroundings, lead string) {
 		s.Fault("", "%s, and %s could pass one version and not the one that replaces it; do that before this step or "+
 			"where the table is read, or %s", lead, picker.Name, changelog)
 	} else if sink := s.after(isOther); sink != nil {
-		s.Fault("", "%s, and %s cannot replace a row; write to a postgres_output, mysql_output or sqlite_output with `mode: upsert`, or %s",
-			lead, sink.Name, changelog)
+		s.Fault("", "%s, and %s cannot replace a row; write to a postgres_output, mysql_output or sqlite_output "+
+			"with `mode: upsert`, or %s", lead, sink.Name, changelog)
 	}
 }
 

@@ -261,7 +261,8 @@ func (a *Aggregator) room() int { return roomFor(a.Size(), a.groups.numbers().in
 
 func (a *Aggregator) startBatch(room int) *finished {
 	done := &a.done
-	*done = finished{totals: a.totals, room: room, ids: done.ids[:0], keys: done.keys[:0], starts: done.starts[:0], ends: done.ends[:0]}
+	done.totals, done.room, done.weight = a.totals, room, 0
+	done.ids, done.keys, done.starts, done.ends = done.ids[:0], done.keys[:0], done.starts[:0], done.ends[:0]
 	return done
 }
 

@@ -21,8 +21,8 @@ type DividedKeys struct {
 	store atomic.Pointer[keyStore]
 }
 
-// KeyedRows are the values of one batch. Kept has the columns that a row needs if it is held back.
-type KeyedRows struct {
+// KeysAndRows are the values of one batch. Kept has the columns that a row needs if it is held back.
+type KeysAndRows struct {
 	Count      int
 	Keys, Kept []arrow.Array
 }
@@ -30,7 +30,7 @@ type KeyedRows struct {
 // keyStore is where the keys are at present.
 type keyStore interface {
 	// stage is safe for concurrent use. What it returns judges the rows, in the batch's turn.
-	stage(rows KeyedRows) (judge func() (Verdicts, error))
+	stage(rows KeysAndRows) (judge func() (Verdicts, error))
 	size() int64
 }
 
@@ -44,7 +44,7 @@ func NewDividedKeys(resources Resources) *DividedKeys {
 func (u *DividedKeys) moveTo(store keyStore) { u.store.Store(&store) }
 
 // Stage returns what judges the batch in its turn. Rows that are held back get no verdict.
-func (u *DividedKeys) Stage(rows KeyedRows) func() (Verdicts, error) {
+func (u *DividedKeys) Stage(rows KeysAndRows) func() (Verdicts, error) {
 	staged := *u.store.Load()
 	judge := staged.stage(rows)
 	return func() (Verdicts, error) {
@@ -61,7 +61,7 @@ func (u *DividedKeys) Stage(rows KeyedRows) func() (Verdicts, error) {
 }
 
 // review moves the keys if they have outgrown their store.
-func (u *DividedKeys) review(store keyStore, last KeyedRows) error {
+func (u *DividedKeys) review(store keyStore, last KeysAndRows) error {
 	fits := u.Memory.Hold(store.size())
 	var keys func(use func(key []byte))
 	switch store := store.(type) {
@@ -115,7 +115,7 @@ type oneSeen struct {
 	hashed bool
 }
 
-func (s *oneSeen) stage(rows KeyedRows) func() (Verdicts, error) {
+func (s *oneSeen) stage(rows KeysAndRows) func() (Verdicts, error) {
 	keys := s.Stage(rows.Keys, rows.Count)
 	return func() (Verdicts, error) {
 		verdicts := s.Add(Arrival{}, keys, nil)
@@ -158,7 +158,7 @@ func newKeyShards(shardBits uint, from *oneSeen) *keyShards {
 	return s
 }
 
-func (s *keyShards) stage(rows KeyedRows) func() (Verdicts, error) {
+func (s *keyShards) stage(rows KeysAndRows) func() (Verdicts, error) {
 	keys := KeysOf(EncodeKeys(rows.Keys, rows.Count, nil))
 	defer keys.release()
 	divided, ids := keys.divide(s.shardBits), make([][]int32, len(s.shards))
@@ -167,7 +167,7 @@ func (s *keyShards) stage(rows KeyedRows) func() (Verdicts, error) {
 		shard := (start + i) % len(s.shards)
 		ids[shard] = s.shards[shard].number(keys.take(divided[shard]))
 	}
-	return func() (Verdicts, error) {
+	return func() (Verdicts, error) { //nolint:unparam // other stores can fail
 		repeats := make([]bool, rows.Count)
 		for shard, taken := range divided {
 			passed := &s.shards[shard].passed
@@ -238,7 +238,7 @@ type keyFiles struct {
 
 func (*keyFiles) size() int64 { return 0 }
 
-func (f *keyFiles) stage(rows KeyedRows) func() (Verdicts, error) {
+func (f *keyFiles) stage(rows KeysAndRows) func() (Verdicts, error) {
 	keys, kept := EncodeKeys(rows.Keys, rows.Count, nil), EncodeRows(rows.Kept, rows.Count)
 	parts := partsOf(f.keys, keys)
 	return func() (Verdicts, error) {
