@@ -7,6 +7,7 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"errors"
+	"fmt"
 	"maps"
 	"slices"
 	"sync"
@@ -88,6 +89,11 @@ func (c *checkpoints) restore() error {
 		journalRecovery := recovery{checkpoints: c, edited: edited, lastTick: c.current.Written, estimated: map[string]bool{}}
 		if err := c.run.folder.ReadJournal(journal, c.current.Reset, journalRecovery.record); err != nil {
 			return err
+		}
+		if rejects := journalRecovery.rejects; len(rejects) > 0 {
+			if err := c.run.folder.RestoreRejects(rejects); err != nil {
+				return fmt.Errorf("storing the last run's rejects: %w", err)
+			}
 		}
 	}
 	for _, n := range c.run.nodes {

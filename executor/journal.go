@@ -71,11 +71,8 @@ func (t *task) record(n *node, ticked bool) (err error) {
 }
 
 // add puts the changes of consecutive tasks on disk.
-func (j *journal) add(tasks []*task) error {
-	if j.sealed {
-		return nil
-	}
-	record := state.Record{Saved: map[string][]byte{}, Events: j.ticks, Emitted: map[string]int64{}}
+func (j *journal) add(tasks []*task, rejects []byte) error {
+	record := state.Record{Saved: map[string][]byte{}, Events: j.ticks, Emitted: map[string]int64{}, Rejects: rejects}
 	onlyTicks := true
 	for _, t := range tasks {
 		for i, n := range j.flow.nodes {
@@ -110,7 +107,7 @@ func (j *journal) add(tasks []*task) error {
 	record.Replayed = replayedLengths(j.flow.sources, func(n *node) bool {
 		return n.streams() && slices.ContainsFunc(tasks, func(t *task) bool { return t.source == n })
 	})
-	if onlyTicks && len(record.Saved)+len(record.Replayed) == 0 {
+	if onlyTicks && len(record.Saved)+len(record.Replayed)+len(rejects) == 0 {
 		const idleTicks = 3000 // ten minutes of them
 		j.ticks = record.Events
 		if len(j.ticks) > idleTicks {
@@ -135,6 +132,9 @@ func (j *journal) write(record state.Record) error {
 	}
 	j.ticks = nil
 	j.backlog.Add(int64(size))
+	if err := j.flow.run.storeRejects(record.Rejects); err != nil {
+		return err
+	}
 	for _, n := range j.flow.nodes {
 		committer, ok := n.Component.(components.Committer)
 		if saved, changed := record.Saved[n.Name]; ok && changed && n.sink != nil {

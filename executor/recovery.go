@@ -28,10 +28,13 @@ type recovery struct {
 	lastTick, estimate time.Time
 	// estimated has the steps whose expressions have used an estimate.
 	estimated map[string]bool
+	// rejects has those of the last record, which may not have reached their file.
+	rejects []byte
 }
 
 func (r *recovery) record(record state.Record) error {
 	r.checkpoints.noteReplayed(record.Replayed)
+	r.rejects = record.Rejects
 	run := r.checkpoints.run
 	record.Rename(run.renamed())
 	for name, saved := range record.Saved {

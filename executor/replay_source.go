@@ -121,6 +121,9 @@ func (s *replaySource) peek() error {
 
 // routeOf returns nil for a reject of another input or partition, and an error for one that none can replay.
 func (s *replaySource) routeOf(reject *rejectfile.Reject) (*route, error) {
+	if reject.Job != "" && reject.Job != s.run.graph.Name {
+		return nil, fmt.Errorf(`it is a reject of the job %s; if that is this one under its former name, remove "job" from the line`, reject.Job)
+	}
 	target, err := s.targetOf(reject)
 	if err != nil {
 		return nil, err

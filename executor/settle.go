@@ -56,13 +56,8 @@ func (f *flow) settle(tasks []*task) error {
 			}
 		}
 	}
-	if err := f.run.storeRejects(rejects); err != nil {
+	if err := f.store(tasks, rejects); err != nil {
 		return err
-	}
-	if f.journal != nil {
-		if err := f.journal.add(tasks); err != nil {
-			return err
-		}
 	}
 	for _, t := range tasks {
 		if t.source != nil {
@@ -72,6 +67,15 @@ func (f *flow) settle(tasks []*task) error {
 		}
 	}
 	return f.run.checkMaxRejects(false)
+}
+
+// store puts rejects into the journal first, if there is one. Otherwise a crash could leave a stored
+// reject whose message comes again, and a mended job would get it both from its input and from a replay.
+func (f *flow) store(tasks []*task, rejects []byte) error {
+	if f.journal == nil || f.journal.sealed {
+		return f.run.storeRejects(rejects)
+	}
+	return f.journal.add(tasks, rejects)
 }
 
 func (t *task) acknowledge() error {

@@ -224,3 +224,54 @@ components:
 		t.Errorf("the file has %q", left)
 	}
 }
+
+func TestARejectThatCouldNotBeStoredComesFromTheJournalAndNotFromTheBrokerToo(t *testing.T) {
+	t.Parallel()
+	m := newMending(t, "schema: {qty: int}", "out: {type: file_output, from: in, path: out.jsonl}")
+	m.publish("in.a", `{"qty":5000000000}`)
+	must.Succeed(t, os.MkdirAll(m.path(storedRejects), 0o700))
+	m.run("job.yaml").expect(1, "cannot store rejects")
+	must.Succeed(t, os.Remove(m.path(storedRejects)))
+	m.mend("qty: int", "qty: long")
+	m.run("job.yaml").expect(0)
+	m.run("replay", "job.yaml").expect(0, "1 replayed")
+	rt.Equal(t, m.lines("out.jsonl"), []string{`{"qty":5000000000}`})
+}
+
+func TestASubjobsRejectsAreReplayedByItsName(t *testing.T) {
+	t.Parallel()
+	w := newWorkspace(t)
+	w.write("in/a.csv", "qty\n1\n5000000000\n")
+	w.write("job.yaml", `name: mend
+subjobs:
+  load:
+    components:
+      in: {type: file_input, path: in, watch: true, poll: 10ms, settle: 0s, schema: {qty: int}}
+      out: {type: file_output, from: in, path: out.csv}`)
+	job := w.start("job.yaml")
+	must.Await(t, "the reject", func() bool { return strings.Contains(w.run("rejects", "job.yaml").stdout, "1  load/in: ") })
+	job.signal(syscall.SIGTERM)
+	w.mend("qty: int", "qty: long")
+	w.run("replay", "job.yaml").expect(2, "--only")
+	w.run("replay", "job.yaml", "--only", "load").expect(0, "1 replayed")
+	rt.Equal(t, w.lines("out.csv"), []string{"qty", "1", "5000000000"})
+}
+
+// Behind core NATS a step holds its rows only in memory.
+func TestAKilledReplayThroughAStepWithoutStateStartsOver(t *testing.T) {
+	t.Parallel()
+	w := newWorkspace(t)
+	w.write("job.yaml", `name: mend
+components:
+  in: {type: nats_input, connection: {type: nats, url: embedded}, subject: a, stop: {idle: 1ms}, schema: {id: long}}
+  slow: {type: throttle, from: in, rate: 200}
+  log: {type: file_output, from: slow, path: log.csv}
+  count: {type: aggregate, from: slow, columns: {n: count(*)}}
+  out: {type: file_output, from: count, path: count.csv}`)
+	w.write(storedRejects, numbered(`{"component":"in","reason":"bad","origin":"a","data":"{\"id\":%d}"}`, 100))
+	replay := w.start("replay", "job.yaml")
+	must.Await(t, "some rows", func() bool { return len(w.lines("log.csv")) > 20 })
+	replay.signal(syscall.SIGKILL)
+	w.run("replay", "job.yaml").expect(0)
+	rt.Equal(t, []string{w.read("log.csv"), w.lines("count.csv")[1]}, []string{"id\n" + numbered("%d", 100), "100"})
+}

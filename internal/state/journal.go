@@ -20,6 +20,8 @@ type Record struct {
 	Events []Event           `json:"events,omitempty"`
 	// Emitted counts the rows that each step gave for its events.
 	Emitted map[string]int64 `json:"emitted,omitempty"`
+	// Rejects has the lines that go to the rejects file once the record is on disk.
+	Rejects []byte `json:"rejects,omitempty"`
 	// Replayed has the entries of [Checkpoint].Replayed that changed.
 	Replayed map[string]int64 `json:"replayed,omitempty"`
 }

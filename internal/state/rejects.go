@@ -2,6 +2,7 @@ package state
 
 import (
 	"bufio"
+	"bytes"
 	"cmp"
 	"errors"
 	"io"
@@ -34,9 +35,22 @@ func (f Folder) AppendRejects(lines []byte) error {
 	return syncDir(f.Dir)
 }
 
+// RestoreRejects appends the lines that a journal ends with, unless the run that crashed had got as far.
+func (f Folder) RestoreRejects(lines []byte) error {
+	if file, err := os.Open(f.RejectsPath()); err == nil {
+		defer file.Close()
+		last := make([]byte, len(lines))
+		_, _ = file.Seek(-int64(len(lines)), io.SeekEnd) // a shorter file is read from its start
+		if _, err := io.ReadFull(file, last); err == nil && bytes.Equal(last, lines) {
+			return nil
+		}
+	}
+	return f.AppendRejects(lines)
+}
+
 // lockRejects is needed since all jobs in a folder share the file.
 func (f Folder) lockRejects() (*flock.Flock, error) {
-	lock := flock.New(f.Dir, flock.SetFlag(os.O_RDONLY))
+	lock := flock.New(filepath.Join(f.Dir, "rejects.lock"))
 	return lock, lock.Lock()
 }
 
