@@ -158,8 +158,8 @@ func (it *item) declares(name string) bool {
 
 // contextText returns the value that a variable has by now.
 func (j *job) contextText(name string) string {
-	if assigned, ok := j.values["context."+name]; ok {
-		return j.textOf(name, assigned)
+	if _, ok := j.values["context."+name]; ok {
+		return j.textOf(name, must(j.resolve("context."+name)))
 	}
 	return "${" + paramName(name) + "}"
 }
@@ -255,7 +255,7 @@ func (a *action) system() {
 
 func (a *action) countRows() {
 	a.add("components", newObject(
-		"lines", newObject("type", "file_input", "path", a.pathOf(a.node, "FILENAME"), "format", "raw", "allow_empty", true),
+		"lines", newObject("type", "file_input", "path", a.pathOf(a.node, "FILENAME"), "format", "raw"),
 		"count", newObject("type", "discard", "from", "lines")))
 	a.offerCount(a.id+"_COUNT", "int("+identifier(a.last)+".rows_read)", java.Int)
 }

@@ -50,7 +50,7 @@ func readerFor(kind string) func(*step) {
 		return (*step).filterRows
 	case "tFilterColumns":
 		return func(s *step) { s.give(s.adapt(s.in, "", s.columns(), unchanged), "FLOW") }
-	case "tReplicate", "tFlowMeter":
+	case "tReplicate", "tFlowMeter", "tDBCommit":
 		return func(s *step) { s.give(s.in, "FLOW") }
 	case "tUnite":
 		return (*step).unite

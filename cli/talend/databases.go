@@ -27,7 +27,7 @@ func (j *job) database(n *node) any {
 	kind, owner := databaseOf(n), j.owner(n)
 	owner.get("USE_SHARED_CONNECTION")
 	if kind == "sqlite" {
-		file := j.sharedPath(owner, "DBNAME")
+		file := j.pathOf(owner, "DBNAME") // a url starts at the job's folder, also in an included file
 		return j.connection(pattern(`.*/|\.\w+$`).ReplaceAllString(j.usual(file), ""), newObject("type", kind, "url", file))
 	}
 	host, database := j.orElse(j.text(owner, "HOST"), "localhost"), j.text(owner, "DBNAME")
@@ -83,19 +83,24 @@ func (s *step) readQuery() {
 		byName = byName && strings.EqualFold(names[i], c.Name) && !slices.ContainsFunc(names[i+1:], func(name string) bool { return strings.EqualFold(name, c.Name) })
 	}
 	subject, _ := s.evaluate(s.get("TABLE")).Constant()
-	if match := pattern("(?i)\\bfrom\\s+(?:[\\w\"`]+\\.)*[\"`]?(\\w+)").FindStringSubmatch(query); match != nil && !strings.EqualFold(match[1], "identifier") &&
-		(s.name == plainName(s.id) || s.name == plainName(subject)) {
-		s.name = match[1] // Talend's own setting for the table has no effect, and is often out of date
+	named := s.name != plainName(s.id) && s.name != plainName(subject)
+	if match := pattern("(?i)\\bfrom\\s+(?:[\\w\"`]+\\.)*[\"`]?(\\w+)").FindStringSubmatch(query); match != nil && !strings.EqualFold(match[1], "identifier") {
+		subject = match[1] // Talend's own setting for the table has no effect, and is often out of date
+	}
+	if !named && subject != "" {
+		s.name = plainName(subject)
 	}
 	input := s.then(flow{}, s.name, databaseOf(s.node)+"_input", "connection", s.database(s.node), "query", query,
-		"by_position", !byName, "schema", s.schema(s.node, s.name, declared(columns, nil)), "allow_empty", s.feedsReplacement())
+		"by_position", !byName, "schema", s.schema(s.node, cmp.Or(subject, s.name), declared(columns, nil)), "allow_empty", s.feedsReplacement())
 	s.finishInput(input.with(columns), reading{})
 }
 
-// feedsReplacement reports whether some output of the subjob replaces its file or table, which Talend does even without rows.
+// feedsReplacement reports whether an output of the subjob replaces its file or table, which Talend does even without rows.
+// A file_input never gets allow_empty for that, since a path that is wrong on the new machine would then empty the table.
 func (s *step) feedsReplacement() bool {
 	return slices.ContainsFunc(groupOf(s.node), func(n *node) bool {
-		return strings.Contains(n.Kind, "Output") && n.get("APPEND") != "true" && !slices.Contains([]string{"NONE", "CREATE", "CREATE_IF_NOT_EXISTS"}, n.get("TABLE_ACTION"))
+		keeps := n.on("APPEND") || slices.Contains([]string{"NONE", "CREATE", "CREATE_IF_NOT_EXISTS"}, n.get("TABLE_ACTION"))
+		return strings.Contains(n.Kind, "Output") && !keeps
 	})
 }
 
@@ -196,6 +201,10 @@ func (s *step) writeTable() {
 			in = s.lastOfEach(in, keys)
 		}
 		mode = map[bool]string{true: "recreate", false: "replace"}[drops]
+		if drops && slices.ContainsFunc(groupOf(s.node), s.writesSameTable) {
+			s.note("Talend made this table anew. Since another output writes to it too, it is emptied here, and keeps its columns.")
+			mode = "replace"
+		}
 	default:
 		before = "DELETE FROM " + s.inSQL(s.node, table)
 	}
@@ -214,6 +223,43 @@ func (s *step) writeTable() {
 	if len(s.linked("FLOW")) > 0 && !dies {
 		s.components.comment(name, "The rows that the table refuses also go on to the next component, which in Talend they did not.")
 	}
+}
+
+func (s *step) writesSameTable(other *node) bool {
+	return other != s.node && other.Kind == s.Kind && other.get("TABLE") == s.get("TABLE") && s.owner(other).get("DBNAME") == s.owner(s.node).get("DBNAME")
+}
+
+func feeds(n, other *node) bool { return n == other || n.reaches(other, map[*node]bool{}) }
+
+// leadsTo is feeds without lookups on the way.
+func leadsTo(n, other *node) bool {
+	for other != n {
+		at := slices.IndexFunc(other.inputs, func(l *link) bool { return !l.isLookup() && feeds(n, l.from) })
+		if at < 0 {
+			return false
+		}
+		other = other.inputs[at].from
+	}
+	return true
+}
+
+// reloadFor returns a reload for the lookup of a table that the subjob also adds to elsewhere, which check refuses without one.
+func (s *step) reloadFor(lookup *link) string {
+	group := groupOf(s.node)
+	for _, writer := range group {
+		table := plainName(s.subjectOf(writer))
+		if kindOf(writer) != "tDBOutput" || table == "" || leadsTo(s.node, writer) {
+			continue
+		}
+		if slices.ContainsFunc(group, func(reader *node) bool {
+			return reader.Kind == strings.Replace(writer.Kind, "Output", "Input", 1) && feeds(reader, lookup.from) &&
+				pattern(`(?i)\b`+table+`\b`).MatchString(reader.get("QUERY"))
+		}) {
+			s.note("As in Talend, the lookup lacks the rows that this subjob writes to " + table + ". With reload, check allows that.")
+			return "365d"
+		}
+	}
+	return ""
 }
 
 func (s *step) isCommitted(connection *node) bool {
@@ -294,7 +340,7 @@ func (a *action) bulkLoad() {
 	format.set("null_text", cmp.Or(a.text(a.node, "NULLSTRING"), map[string]string{"mysql": `\N`}[databaseOf(a.node)]))
 	s.quoting(format)
 	s.in = g.then(flow{}, s.name+"_file", "file_input", "path", a.pathOf(a.node, "FILENAME"), "format", format,
-		"schema", declared(a.columns(), nil), "allow_empty", true).with(a.columns())
+		"schema", declared(a.columns(), nil)).with(a.columns())
 	s.writeTable()
 	g.finish(s.name)
 	a.add("components", g.components)

@@ -83,7 +83,7 @@ func (s *step) readXML() {
 	refuseOptions(s.node, "ADVANCED_SEPARATOR", "USE_SEPARATOR")
 	format, schema := s.xmlFormat(s.loopPath("LOOP_QUERY"), s.queries("MAPPING"))
 	s.sources = append(s.sources, s.node)
-	input := s.then(flow{}, s.name, "file_input", "path", s.pathOf(s.node, "FILENAME"), "format", format, "schema", schema, "allow_empty", true)
+	input := s.then(flow{}, s.name, "file_input", "path", s.pathOf(s.node, "FILENAME"), "format", format, "schema", schema)
 	s.extracted(s.limit(input.with(namedColumns(schema.keys()))), textUnder(schema), input.from[0])
 }
 
@@ -182,7 +182,7 @@ func (s *step) readJSON() {
 		}
 	}
 	format.set("envelope", strings.TrimLeft(loop, "$."), "paths", named)
-	input := s.then(flow{}, s.name, "file_input", "path", file, "format", format, "schema", schema, "allow_empty", true)
+	input := s.then(flow{}, s.name, "file_input", "path", file, "format", format, "schema", schema)
 	s.extracted(input.with(namedColumns(schema.keys())), textUnder(schema), input.from[0])
 }
 

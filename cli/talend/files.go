@@ -52,8 +52,8 @@ func (s *step) readFile(how reading, format object, settings ...any) {
 	if encoding := s.text(s.node, "ENCODING"); !strings.EqualFold(strings.ReplaceAll(encoding, "-", ""), "utf8") && format.get("type").Value != "xlsx" {
 		format.set("encoding", encoding)
 	}
-	settings = append([]any{"path", file, "format", format, "schema", s.schema(s.node, s.name, declared(s.columns(), how.asText))}, settings...)
-	input := s.then(flow{}, s.name, "file_input", append(settings, "allow_empty", true)...).with(s.columns())
+	settings = append([]any{"path", file, "format", format, "schema", s.schema(s.node, cmp.Or(s.subjectOf(s.node), s.name), declared(s.columns(), how.asText))}, settings...)
+	input := s.then(flow{}, s.name, "file_input", settings...).with(s.columns())
 	s.finishInput(input, how)
 }
 
@@ -168,7 +168,7 @@ func (s *step) readDelimited() {
 		format.set("empty_cells", "text")
 	}
 	if hasType(s.columns(), isNumeric) {
-		format.set("decimal", s.decimalMark())
+		format.set("decimal", quoted(s.decimalMark()))
 	}
 	if s.on("CHECK_DATE") && hasType(s.columns(), func(kind java.Type) bool { return kind == java.Date }) {
 		s.note("Talend refused a date such as 30 February here; use to_timestamp in place of lenient_timestamp for that.")
@@ -212,7 +212,7 @@ func (s *step) readExcel() {
 		s.note("Talend stopped at the first empty row; here the rows below it are read too, unless range ends before them.")
 	}
 	if s.on("ADVANCED_SEPARATOR") {
-		format.set("decimal", s.decimalMark())
+		format.set("decimal", quoted(s.decimalMark()))
 	}
 	if at := slices.IndexFunc(s.columns(), func(c column) bool { return c.javaType() == java.Date }); at >= 0 {
 		if spelled := s.columns()[at].pattern(); pattern(`^([-/. :]|yyyy|MM|dd|HH|mm|ss)+$`).MatchString(spelled) {
@@ -263,7 +263,7 @@ func (s *step) readPositional() {
 	s.margins(format, false)
 	format.set("short_rows", "pad")
 	if s.on("ADVANCED_SEPARATOR") {
-		format.set("decimal", s.decimalMark())
+		format.set("decimal", quoted(s.decimalMark()))
 	}
 	if !s.on("TRIMALL") && !s.on("ADVANCED_OPTION") {
 		s.note("Talend kept the spaces around each value; here they are dropped.")
@@ -311,6 +311,7 @@ func (s *step) writeFile(in flow, format object) {
 		s.note("Talend wrote the old format .xls; this is .xlsx.")
 		file += "x"
 	}
+	s.values[java.Global+s.id+"_FILE_NAME"] = s.valueOfText(file)
 	s.add(s.name, "file_output", in, "path", file, "format", format, "if_exists", ifExists)
 }
 
@@ -334,7 +335,7 @@ func (s *step) writeDelimited() {
 	}
 	if s.on("ADVANCED_SEPARATOR") {
 		s.note("Talend also put a mark between thousands.")
-		format.set("decimal", s.decimalMark())
+		format.set("decimal", quoted(s.decimalMark()))
 	}
 	s.writeFile(s.written(spelled), format)
 }

@@ -207,7 +207,7 @@ func (s *step) tolerate(dies bool, components ...string) {
 
 // scopeOf is for Java that reads the columns of a flow under some names, such as row1.
 func (g *graph) scopeOf(in flow, rows ...string) java.Scope {
-	return java.Scope{Note: g.note, Name: func(name string) (java.Value, error) {
+	return java.Scope{Note: g.note, Routine: g.routine, Name: func(name string) (java.Value, error) {
 		if row, own, _ := strings.Cut(name, "."); slices.Contains(rows, row) && own != "" {
 			return in.value(own)
 		}
@@ -233,7 +233,7 @@ func (s *step) expression(into object, key, source string, translate func() (jav
 	var v java.Value
 	if advice := attempt(func() { v = must(translate()) }); advice != "" {
 		v = java.Value{SQL: "todo(" + java.Quote(s.todo(s.id, advice)) + ")", Nullable: true, Changes: java.EachRow}
-		s.notes = []string{"Talend: " + s.scrub(source)}
+		s.notes = []string{"Talend: " + s.scrub(strings.TrimSpace(source))}
 	} else if isSecretName(key) && v.Type == java.String && v.Changes == java.Never && v.SQL != "''" && !v.Nullable {
 		secret := s.paramNames.claim(paramName(key) + "_secret")
 		s.computed.set(secret, quoted(fromEnvironment(key)))

@@ -46,6 +46,8 @@ type project struct {
 	jobs []*item
 	// groups has the project's contexts by their id.
 	groups map[string]*contextGroup
+	// routines has the source of each of the project's own classes.
+	routines map[string]string
 	shared
 	files map[string]object
 }
@@ -59,6 +61,8 @@ func Import(source string) (*Result, error) {
 	p, result, taken := newProject(), &Result{Files: map[string][]byte{}}, names{}
 	for _, it := range items {
 		switch {
+		case it.routines != "" && !it.deleted:
+			p.routines[it.label] = it.routines
 		case it.process == nil && it.err == nil:
 		case it.deleted:
 			result.Deleted = append(result.Deleted, it.label)

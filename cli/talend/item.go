@@ -192,6 +192,30 @@ func (p *process) connect() {
 	}
 }
 
+// reaches reports whether a component's rows lead to another, on a way that has not been seen.
+func (n *node) reaches(other *node, seen map[*node]bool) bool {
+	seen[n] = true
+	return slices.ContainsFunc(n.outputs, func(l *link) bool { return l.to == other || !seen[l.to] && l.to.reaches(other, seen) })
+}
+
+// givesOneRow reports whether a component does its work once, and then passes on an empty row.
+func (n *node) givesOneRow() bool {
+	return n.Kind == "tRunJob" && !n.on("PROPAGATE_CHILD_RESULT") || n.Kind == "tJava" || n.Kind == "tWarn"
+}
+
+// repeatForRows puts a tFlowToIterate before each component at the end of a flow that does its work once for each row.
+func (p *process) repeatForRows() {
+	for _, n := range p.Nodes {
+		if n.Kind != "tRunJob" && kindOf(n) != "tDBRow" || len(n.inputs) != 1 || len(n.outputs) > 0 || n.inputs[0].from.givesOneRow() {
+			continue
+		}
+		loop := &node{Kind: "tFlowToIterate", id: n.id + "_rows", inputs: n.inputs}
+		loop.triggers = append([]*link{{Connector: "ITERATE", from: loop, to: n}}, n.triggers...)
+		n.inputs[0].to, n.inputs, n.triggers, n.triggered = loop, nil, nil, true
+		p.Nodes = append(p.Nodes, loop)
+	}
+}
+
 type column struct {
 	Name      string `xml:"name,attr"`
 	Type      string `xml:"type,attr"`

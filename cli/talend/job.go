@@ -126,7 +126,7 @@ func (j *job) root() object {
 // resolve gives Java the names that do not belong to a row.
 func (j *job) resolve(name string) (java.Value, error) {
 	if v, ok := j.values[name]; ok && v.SQL == "" {
-		return v, fmt.Errorf("%s is set by a component that could not be translated", strings.TrimPrefix(name, java.Global))
+		return v, fmt.Errorf("%s is set within a loop that has ended, or by a component that could not be translated", strings.TrimPrefix(name, java.Global))
 	} else if ok {
 		return v, nil
 	}
@@ -152,7 +152,17 @@ func (j *job) resolve(name string) (java.Value, error) {
 }
 
 // scope is for Java that is worked out before there are rows.
-func (j *job) scope() java.Scope { return java.Scope{Name: j.resolve, Note: j.note, AtStart: true} }
+func (j *job) scope() java.Scope {
+	return java.Scope{Name: j.resolve, Routine: j.routine, Note: j.note, AtStart: true}
+}
+
+// routine keeps back a class that seems to hold a secret, which would be copied with its code.
+func (p *project) routine(class string) string {
+	if source := p.routines[class]; p.scrub(source) == source {
+		return source
+	}
+	return ""
+}
 
 // evaluate translates a setting. Talend lets one be """ for a quote.
 func (j *job) evaluate(source string) java.Value {
@@ -208,6 +218,27 @@ func (j *job) textOf(wanted string, v java.Value) string {
 		}
 	}
 	return text.String()
+}
+
+// valueOfText is the reverse of textOf.
+func (j *job) valueOfText(text string) java.Value {
+	v := java.Value{Type: java.String, Changes: java.EachRun}
+	var all []string
+	for _, match := range pattern(`\$\{(\w+)[^}]*\}|(?:\$\$\{|[^$]|\$)`).FindAllStringSubmatch(strings.TrimPrefix(text, j.up), -1) {
+		if match[1] != "" {
+			v.Pieces = append(v.Pieces, parameter(match[1], java.String, false))
+		} else if last := len(v.Pieces) - 1; last >= 0 && v.Pieces[last].Changes == java.Never {
+			before, _ := v.Pieces[last].Constant()
+			v.Pieces[last] = java.Text(before + strings.Replace(match[0], "$${", "${", 1))
+		} else {
+			v.Pieces = append(v.Pieces, java.Text(strings.Replace(match[0], "$${", "${", 1)))
+		}
+	}
+	for _, piece := range v.Pieces {
+		all = append(all, piece.SQL)
+	}
+	v.SQL = strings.Join(all, " || ")
+	return v
 }
 
 // text returns the first of some settings that has a value.
@@ -271,9 +302,9 @@ func (j *job) filePath(text string) string {
 
 func (j *job) pathOf(n *node, settings ...string) string { return j.filePath(j.text(n, settings...)) }
 
-// nameOf returns a component's label, or else what it reads or writes, or else Talend's name for it.
-func (j *job) nameOf(n *node) string {
-	subject := ""
+// subjectOf returns the name of the table, file or job with which a component works, if that is constant.
+func (j *job) subjectOf(n *node) (subject string) {
+	defer func(notes []string) { j.notes = notes }(j.notes)
 	attempt(func() {
 		v := j.evaluate(n.get("TABLE", "FILENAME"))
 		if v.Pieces != nil {
@@ -288,8 +319,13 @@ func (j *job) nameOf(n *node) string {
 	if callees := j.callees(n); len(callees) == 1 {
 		subject = callees[0].name
 	}
+	return subject
+}
+
+// nameOf returns a component's label, or else its subject, or else Talend's name for it.
+func (j *job) nameOf(n *node) string {
 	label := pattern(`<[^>]*>|__\w+?__`).ReplaceAllString(strings.ReplaceAll(n.get("LABEL"), "__UNIQUE_NAME__", ""), " ")
-	name := cmp.Or(plainName(label), plainName(subject), plainName(n.id), "component")
+	name := cmp.Or(plainName(label), plainName(j.subjectOf(n)), plainName(n.id), "component")
 	return pattern(`^\d`).ReplaceAllString(name, "_$0")
 }
 

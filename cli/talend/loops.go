@@ -51,16 +51,35 @@ func (j *job) loop(group []*node, at place) string {
 	body := j.body(it, targets, j.name, j.up)
 	step, fitsInline := body.onlyStep(it)
 	if fitsInline {
-		j.includes, j.computed, j.paramNames, j.remarks = body.includes, body.computed, body.paramNames, append(j.remarks, body.remarks...)
+		j.includes, j.remarks = body.includes, append(j.remarks, body.remarks...)
 		notes = append(notes, strings.ReplaceAll("\n"+body.sections[inOrder].Content[0].HeadComment, "\n# ", "\n"))
 	} else {
 		j.report.Todo = slices.Clone(todos)
 		body = j.body(it, targets, j.name+"."+name, "../")
 		step = j.callPart(body, len(j.report.Todo) > len(todos))
 	}
-	j.started, j.notes = body.started, notes
+	j.started, j.notes, j.computed, j.paramNames = body.started, notes, body.computed, body.paramNames
+	j.keepValues(body, it)
 	step.Content = append(it.settings.Content, step.Content...)
 	return j.addStep(at, name, step)
+}
+
+// keepValues takes over what the body of a loop has set. What differs from turn to turn is not known afterwards.
+func (j *job) keepValues(body *job, it iteration) {
+	ofTurn := slices.Clone(it.params)
+	for _, name := range body.computed.keys() {
+		if slices.ContainsFunc(ofTurn, func(param string) bool { return mentions(body.computed.get(name), param) }) {
+			ofTurn = append(ofTurn, name)
+		}
+	}
+	for key, v := range body.values {
+		if slices.ContainsFunc(ofTurn, func(param string) bool { return v.SQL != "" && mentions(toNode(v.SQL), param) }) {
+			v = java.Value{}
+		}
+		if !strings.HasPrefix(key, countPrefix) {
+			j.values[key] = v
+		}
+	}
 }
 
 // body translates what a loop repeats.

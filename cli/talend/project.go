@@ -36,9 +36,10 @@ type item struct {
 	description     string
 	deleted         bool
 
-	// One of these is set for a job, a group of contexts, and a job that cannot be read.
+	// One of these is set for a job, a group of contexts, a class of routines, and a job that cannot be read.
 	process  *process
 	contexts []contextSet
+	routines string
 	err      error
 }
 
@@ -155,6 +156,8 @@ func (it *item) read(folder fs.FS) {
 		if decode(content, &root) == nil { // otherwise the jobs have their own copies
 			it.contexts = append(root.Sets, root.contextSet)
 		}
+	case strings.Contains("/"+it.path, "/code/routines/") && !strings.Contains(it.path, "/system/"):
+		it.routines = strings.ToValidUTF8(string(content), "\x00") // a text in another encoding is then refused
 	case slices.Contains(strings.Split(it.path, "/"), "process") || it.path == path.Base(it.path):
 		it.err = errors.New("it is not the XML of a Talend job")
 	}
@@ -174,6 +177,7 @@ func readProcess(content []byte) (*process, error) {
 	}
 	found := cmp.Or(root.Inner, &root.process)
 	found.connect()
+	found.repeatForRows()
 	return found, nil
 }
 

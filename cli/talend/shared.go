@@ -26,7 +26,7 @@ type shared struct {
 
 func newProject() *project {
 	return &project{
-		groups: map[string]*contextGroup{}, files: map[string]object{},
+		groups: map[string]*contextGroup{}, files: map[string]object{}, routines: map[string]string{},
 		shared: shared{
 			sharedNames: names{}, secretVariables: map[string]bool{}, entries: map[string]string{}, schemaUses: map[string]int{},
 			folders: map[string]string{}, folderParams: newObject(), variableNames: names{},

@@ -52,6 +52,10 @@ func groupOf(first *node) []*node {
 // translateSubjobs follows the triggers from each component that Talend starts by itself.
 func (j *job) translateSubjobs() {
 	j.checkJobSettings()
+	if slices.ContainsFunc(j.process.Nodes, func(n *node) bool { return n.reaches(n, map[*node]bool{}) }) {
+		j.addStep(place{section: inOrder}, "cycle", newObject("todo", j.todo("the job", "its rows flow in a circle, which Talend does not allow either")))
+		return
+	}
 	rank := map[string]int{"tPrejob": -1, "tLogCatcher": 1, "tPostjob": 2}
 	nodes := slices.Clone(j.process.Nodes)
 	slices.SortStableFunc(nodes, func(a, b *node) int { return rank[a.Kind] - rank[b.Kind] })
@@ -183,6 +187,12 @@ func (j *job) title(group []*node) string {
 func (j *job) work(group []*node, at place) (name string) {
 	n := group[0]
 	kind := kindOf(n)
+	if len(group) > 1 && !slices.ContainsFunc(group, func(n *node) bool { return !n.givesOneRow() }) {
+		for _, n := range group {
+			name = cmp.Or(j.work([]*node{n}, at), name)
+		}
+		return name
+	}
 	switch act := actionFor(kind); {
 	case len(group) > 1 || act == nil && flowFor(kind) != nil && !needsInput(kind):
 		return j.graphStep(group, at)
@@ -230,6 +240,9 @@ func adviceFor(n *node) string {
 	if match := pattern(`^t(` + otherDatabases + `)[A-Z]`).FindStringSubmatch(n.Kind); match != nil {
 		return "jobrun has no connection to " + strings.Replace(match[1], "MSSql", "SQL Server", 1) +
 			"; use PostgreSQL, MySQL or SQLite, or exchange files with that database's own tool in a subjob with command"
+	}
+	if actionFor(kindOf(n)) != nil && len(n.inputs)+len(n.outputs) > 0 {
+		return "it is linked to rows, and is translated only as a subjob of its own; repeat that for each row with for_each"
 	}
 	switch n.Kind {
 	case "tJava", "tJavaFlex", "tJavaRow", "tGroovy", "tLibraryLoad":

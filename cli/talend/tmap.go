@@ -58,7 +58,7 @@ func (s *step) mapper() {
 		case at < 0:
 		case table.Name != s.row:
 			keepsRejects := slices.ContainsFunc(outputs, func(t mapperTable) bool { return t.RejectInnerJoin })
-			unmatched = append(unmatched, m.lookup(main, table, s.flows[s.inputs[at]], keepsRejects)...)
+			unmatched = append(unmatched, m.lookup(main, table, s.inputs[at], keepsRejects)...)
 		case table.filter() != "":
 			main.flow = s.then(main.flow, s.name+"_"+table.Name, "filter", "where", s.condition(m.scope(main, false), table.filter()))
 		}
@@ -75,7 +75,7 @@ func (s *step) mapper() {
 }
 
 func (m *mapper) linkOf(table mapperTable) *link {
-	at := slices.IndexFunc(m.outputs, func(l *link) bool { return cmp.Or(l.Schema, l.Label) == cmp.Or(table.JoinedTo, table.Name) })
+	at := slices.IndexFunc(m.outputs, func(l *link) bool { return l.Label == cmp.Or(table.JoinedTo, table.Name) })
 	if at < 0 {
 		return nil
 	}
@@ -141,7 +141,8 @@ func (t *lookupTable) value(name string, matched bool) (java.Value, error) {
 }
 
 // lookup takes the main branch through a table, and returns the rows that an inner join turns away, if those are needed.
-func (m *mapper) lookup(main *branch, table mapperTable, with flow, keepsRejects bool) (unmatched []*branch) {
+func (m *mapper) lookup(main *branch, table mapperTable, l *link, keepsRejects bool) (unmatched []*branch) {
+	with := m.flows[l]
 	if len(table.Globals) > 0 {
 		refuse("the lookup %s runs its query for each row; read the whole table once, and give the values that it gets from globalMap as keys", table.Name)
 	}
@@ -165,8 +166,9 @@ func (m *mapper) lookup(main *branch, table mapperTable, with flow, keepsRejects
 	}
 	settings := []any{"with", oneOrList(with.from), "keys", keys.asList(), "null_safe", nullSafe, "match", match, "columns", added.asList()}
 	if t.keyless {
-		settings[3] = ""
+		settings = append(settings[:2], settings[4:]...)
 	}
+	settings = append(settings, "reload", m.reloadFor(l))
 	if table.Inner {
 		settings = append(settings, "how", "inner", "unmatched", map[bool]string{false: "drop"}[keepsRejects])
 	}

@@ -297,6 +297,8 @@ func (t *translator) choose(condition, then, otherwise Value) Value {
 		result.Boxed = then.Boxed || otherwise.Boxed
 	case then.Type.IsNumber() && otherwise.Type.IsNumber():
 		then, otherwise = widen(t.unbox(then), result.Type), widen(t.unbox(otherwise), result.Type)
+	case then.Type != otherwise.Type && t.mixes:
+		then, otherwise, result.Type = t.stringifyOrNull(then), t.stringifyOrNull(otherwise), Object
 	case then.Type != otherwise.Type:
 		refuse("the branches give a %s and a %s, but a column has one type", then.Type, otherwise.Type)
 	case then.Type.HasPrimitive():

@@ -48,6 +48,7 @@ const (
 	block     // the statements in args
 	branch    // if args[0] then args[1], or else args[2]
 	variable  // declares args[0] with the type in text and any value in args[1]
+	returned  // args[0]
 )
 
 type tree struct {
@@ -121,6 +122,9 @@ func scanQuoted(source string) (token tree, rest string) {
 	var units []uint16
 	for rest != "" && rest[0] != quote {
 		r, length := utf8.DecodeRuneInString(rest)
+		if r == 0 {
+			refuse("its source is not in UTF-8")
+		}
 		if r == '\\' && len(rest) > 1 {
 			r, length = unescape(rest)
 		}
@@ -294,6 +298,11 @@ func (p *parser) primary() *tree {
 	case token.kind == end || token.kind == symbol:
 		p.unexpected()
 	}
+	if p.peek(0).kind == word && p.peek(1).is("(") { // a method of the same class
+		name := p.next().text
+		p.next()
+		return &tree{method, name, p.arguments([]*tree{{kind: end}})}
+	}
 	return new(p.next())
 }
 
@@ -324,49 +333,6 @@ func (p *parser) arguments(args []*tree) []*tree {
 		args = append(args, p.expression())
 	}
 	return args
-}
-
-func parseStatements(source string) *tree {
-	p := &parser{tokens: tokenize(source)}
-	all := &tree{kind: block}
-	for p.peek(0).kind != end {
-		all.args = append(all.args, p.statement())
-	}
-	return all
-}
-
-func (p *parser) statement() *tree {
-	defer p.restore(p.descend())
-	parsed := &tree{kind: block}
-	name, length := p.typeName(0)
-	switch {
-	case p.accept(";"):
-	case p.accept("{"):
-		for !p.accept("}") {
-			parsed.args = append(parsed.args, p.statement())
-		}
-	case p.accept("if"):
-		p.expect("(")
-		condition := p.expression()
-		p.expect(")")
-		parsed = &tree{branch, "", []*tree{condition, p.statement(), {kind: block}}}
-		if p.accept("else") {
-			parsed.args[2] = p.statement()
-		}
-	case slices.Contains([]string{"for", "while", "do", "try", "switch", "throw", "return", "continue", "break"}, name):
-		p.unexpected()
-	case length > 0 && p.peek(length).kind == word:
-		p.tokens = p.tokens[length:]
-		parsed = &tree{variable, name, []*tree{new(p.next())}}
-		if p.accept("=") {
-			parsed.args = append(parsed.args, p.expression())
-		}
-		p.expect(";")
-	default:
-		parsed = p.expression()
-		p.expect(";")
-	}
-	return parsed
 }
 
 // path returns a dotted name such as row1.price, or nothing if the tree is something else.

@@ -24,7 +24,7 @@ func routines() []callable {
 		{"StringHandling.RPAD(String? int) String", "", vacantIsNull("if(#2 < 1, NULL, rpad($1, greatest($2, length($1))))")},
 		{"StringHandling.LPAD(String? int String) String", "", vacantIsNull("if(#2 < 1, NULL, lpad($1, greatest($2, length($1)), $3))")},
 		{"StringHandling.RPAD(String? int String) String", "", vacantIsNull("if(#2 < 1, NULL, rpad($1, greatest($2, length($1)), $3))")},
-		{"StringHandling.SUBSTR(String? int int) String", "", vacantIsNull("substring($1, greatest($2, -length($1)), $3)")},
+		{"StringHandling.SUBSTR(String? int int?) String", "", vacantIsNull("substring($1, greatest($2, -length($1)), coalesce($3, length($1)))")},
 		{"StringHandling.LEN(String?) int", "length($1) ?? -1", nil},
 		{"StringHandling.LEFT(String? int) String?", "left($1, $2) !! #2 >= 0 OR #1 IS NULL", nil},
 		{"StringHandling.RIGHT(String? int) String?", "right($1, $2) !! #2 >= 0 OR #1 IS NULL", nil},
@@ -196,12 +196,20 @@ func formatDate(t *translator, args []Value) Value {
 	if len(args) > 2 {
 		language = languageOf(args[2])
 	}
+	if args[0].Changes == EachRun && language == "en" {
+		t.note("The pattern is read by date_format, which lacks a few of Java's letters, and has S for tenths of a second.")
+		return t.filled(String, "date_format($2, $1)", args[:2]...)
+	}
 	var pieces []string
 	pending := ""
 	flush := func() {
-		if pending != "" {
-			pieces, pending = append(pieces, t.fill("date_format($1, $2)", args[1], Text(pending))), ""
+		switch fields := patternFields(pending); {
+		case slices.ContainsFunc(fields, func(field string) bool { return isLetter(field[0]) }):
+			pieces = append(pieces, t.fill("date_format($1, $2)", args[1], Text(pending)))
+		case pending != "":
+			pieces = append(pieces, Quote(strings.NewReplacer("''", "'", "'", "").Replace(pending)))
 		}
+		pending = ""
 	}
 	for _, field := range patternFields(constant(args[0], "a date pattern")) {
 		spelled, sql := dateField(field, language)
@@ -221,17 +229,20 @@ func formatDate(t *translator, args []Value) Value {
 // FormatDate writes a date in a pattern of SimpleDateFormat. Null stays null.
 func FormatDate(pattern string, date Value) (_ Value, err error) {
 	defer catch(&err)
-	return formatDate(new(translator), []Value{Text(pattern), date}), nil
+	return formatDate(Scope{}.translator(), []Value{Text(pattern), date}), nil
 }
 
 // ParseDate reads text as a lenient SimpleDateFormat does. Null stays null.
 func ParseDate(pattern string, text Value) (_ Value, err error) {
 	defer catch(&err)
-	return parseDate(new(translator), []Value{Text(pattern), text}), nil
+	return parseDate(Scope{}.translator(), []Value{Text(pattern), text}), nil
 }
 
 // parseDate takes a pattern, a text, and any language or whether to be lenient.
 func parseDate(t *translator, args []Value) Value {
+	if args[0].Changes != Never && len(args) == 2 {
+		return t.filled(Date, "lenient_timestamp($2, $1)", args...)
+	}
 	fields := patternFields(constant(args[0], "a date pattern"))
 	for _, field := range fields {
 		if isLetter(field[0]) && strings.IndexByte("yMdDEaHkKhmsSzZX", field[0]) < 0 {

@@ -2,7 +2,6 @@ package java
 
 import (
 	"cmp"
-	"maps"
 	"slices"
 	"strconv"
 	"strings"
@@ -18,6 +17,8 @@ type Scope struct {
 	Name func(name string) (Value, error)
 	// Sequence gives the number that Numeric.sequence has for each row. It is nil where there are no rows to count.
 	Sequence func(name string, start, step Value) (Value, error)
+	// Routine returns the source of one of the project's classes of routines, or nothing.
+	Routine func(class string) string
 	// Note is told where the SQL differs from the Java for some values.
 	Note func(text string)
 	// Strict makes a row fail wherever Java throws an exception. Otherwise the SQL may give null or a shorter text
@@ -40,12 +41,21 @@ type translator struct {
 	assigned map[string]Value
 	types    map[string]Type
 	effects  Effects
+	// class is that of the routine that is being followed, if any.
+	class string
+	steps *int
+	// mixes says that the value goes to an Object, which is text here, so that it may have several types.
+	mixes bool
+}
+
+func (s Scope) translator() *translator {
+	return &translator{Scope: s, steps: new(int), assigned: map[string]Value{}, types: map[string]Type{}}
 }
 
 // Translate returns an expression in its own type.
 func (s Scope) Translate(source string) (_ Value, err error) {
 	defer catch(&err)
-	t := &translator{Scope: s}
+	t := s.translator()
 	return t.storable(t.value(parseExpression(source))), nil
 }
 
@@ -55,20 +65,21 @@ func (s Scope) Assign(source string, to Type, nullable bool) (_ Value, err error
 	if IsBlank(source) {
 		return Zero(to, nullable), nil
 	}
-	t := &translator{Scope: s}
+	t := s.translator()
+	t.mixes = to == Object
 	return t.assign(t.value(parseExpression(source)), to, nullable), nil
 }
 
 // Store converts a value as an assignment does.
 func (s Scope) Store(value Value, to Type, nullable bool) (_ Value, err error) {
 	defer catch(&err)
-	return (&translator{Scope: s}).assign(value, to, nullable), nil
+	return s.translator().assign(value, to, nullable), nil
 }
 
 // Stringify returns a value as Java's + makes a string of it.
 func (s Scope) Stringify(value Value) (_ Value, err error) {
 	defer catch(&err)
-	return (&translator{Scope: s}).stringify(value), nil
+	return s.translator().stringify(value), nil
 }
 
 // IsBlank reports whether Java has nothing but spaces and comments.
@@ -320,6 +331,9 @@ func namedConstant(name string) (Value, bool) {
 func (t *translator) method(tree *tree) Value {
 	owner, args := tree.args[0], tree.args[1:]
 	path := owner.path()
+	if owner.kind == end {
+		return t.static(t.class, tree.text, t.values(args))
+	}
 	if owner.kind == method && className(owner.args[0].path()) == "ThreadLocalRandom" {
 		return t.call("ThreadLocalRandom."+tree.text, t.values(args))
 	}
@@ -333,9 +347,23 @@ func (t *translator) method(tree *tree) Value {
 	}
 	_, isConstant := namedConstant(className(path))
 	if path != "" && !isConstant && t.lookup(path).SQL == "" {
-		return t.call(className(path)+"."+tree.text, t.values(args))
+		return t.static(className(path), tree.text, t.values(args))
 	}
 	return t.call("."+tree.text, t.values(tree.args))
+}
+
+func (t *translator) static(class, name string, args []Value) Value {
+	if overloadsOf(class+"."+name) == nil {
+		v, ok, err := t.inline(class, name, args)
+		if err != nil && t.class == "" {
+			refuse("the project's routine %s.%s cannot be translated, since %v; write what it does in SQL", class, name, err)
+		} else if err != nil {
+			refuse("%w", err)
+		} else if ok {
+			return v
+		}
+	}
+	return t.call(strings.TrimPrefix(class+"."+name, "."), args)
 }
 
 func constant(v Value, what string) string {
@@ -344,110 +372,6 @@ func constant(v Value, what string) string {
 		refuse("%s must be a constant to be translated", what)
 	}
 	return value
-}
-
-// Effects are what some statements do.
-type Effects struct {
-	// Names lists what is assigned, in order, and Values has the last value of each.
-	Names  []string
-	Values map[string]Value
-	// Printed has the lines that go to standard output.
-	Printed []Value
-}
-
-// Run follows statements that declare and assign variables, branch with if, and print.
-// TypeOf gives the type of a name that may be assigned.
-func (s Scope) Run(source string, typeOf func(name string) (Type, bool)) (_ Effects, err error) {
-	defer catch(&err)
-	t := &translator{Scope: s, assigned: map[string]Value{}, types: map[string]Type{}}
-	t.execute(parseStatements(source), typeOf)
-	t.effects.Names = slices.DeleteFunc(t.effects.Names, func(name string) bool {
-		_, isLocal := t.types[name]
-		return isLocal
-	})
-	t.effects.Values = map[string]Value{}
-	for _, name := range t.effects.Names {
-		t.effects.Values[name] = t.lookup(name)
-	}
-	return t.effects, nil
-}
-
-func (t *translator) execute(statement *tree, typeOf func(string) (Type, bool)) {
-	args := statement.args
-	switch {
-	case statement.kind == block:
-		for _, inner := range args {
-			t.execute(inner, typeOf)
-		}
-	case statement.kind == branch:
-		t.branch(args, typeOf)
-	case statement.kind == variable && isTypeName(statement.text):
-		t.types[args[0].text] = TypeNamed(statement.text)
-		if len(args) > 1 {
-			t.execute(&tree{operator, "=", args}, typeOf)
-		}
-	case statement.kind == operator && statement.text == "+=":
-		t.execute(&tree{operator, "=", []*tree{args[0], {operator, "+", args}}}, typeOf)
-	case statement.kind == operator && statement.text == "=":
-		name := args[0].path()
-		to, ok := t.types[name]
-		if !ok {
-			to, ok = typeOf(name)
-		}
-		if !ok {
-			refuse("it assigns to %s, which has no counterpart here", name)
-		}
-		v := t.value(args[1])
-		if to != Object && (v.Type != to || to != Decimal) {
-			v = t.assign(v, to, v.Boxed)
-		}
-		t.set(name, v)
-	case statement.kind == method && args[0].path() == "globalMap" && statement.text == "put" && len(args) == 3:
-		t.set(Global+constant(t.value(args[1]), "the key of globalMap"), t.storable(t.value(args[2])))
-	case statement.kind == method && args[0].path() == "System.out" && statement.text == "println" && len(args) == 2:
-		if t.chosen != Never {
-			refuse("it prints only in some cases")
-		}
-		t.effects.Printed = append(t.effects.Printed, t.stringify(t.value(args[1])))
-	default:
-		refuse("it does more than assign values and print them")
-	}
-}
-
-func (t *translator) set(name string, v Value) {
-	if v.Changes == EachUse {
-		refuse("%s gets a random value, which each use would draw anew; compute it in a map of its own", name)
-	}
-	if !slices.Contains(t.effects.Names, name) {
-		t.effects.Names = append(t.effects.Names, name)
-	}
-	t.assigned[name] = v
-}
-
-func (t *translator) branch(args []*tree, typeOf func(string) (Type, bool)) {
-	condition, before := t.condition(t.value(args[0])), t.assigned
-	condition.Changes = max(condition.Changes, EachRun)
-	var outcomes [2]map[string]Value
-	for i, present := range [][]string{condition.whenTrue, condition.whenFalse} {
-		t.assigned = maps.Clone(before)
-		leave := t.enter(condition, present)
-		t.execute(args[1+i], typeOf)
-		leave()
-		outcomes[i] = t.assigned
-	}
-	t.assigned = before
-	for _, name := range t.effects.Names {
-		switch then, otherwise := outcomes[0][name], outcomes[1][name]; {
-		case then.SQL == "" || otherwise.SQL == "":
-			t.assigned[name] = Value{}
-		case then.SQL == otherwise.SQL:
-			t.assigned[name] = then
-		default:
-			// Unlike the branches of ?:, those of an if are not unboxed to suit each other.
-			then.Boxed, otherwise.Boxed = true, true
-			t.assigned[name] = t.choose(condition, then, otherwise)
-		}
-	}
 }
 
 // SplitList cuts a list of expressions at its outermost commas.
