@@ -45,7 +45,8 @@ type heldBatch struct {
 	extent spill.Extent
 	// before counts the rows of the earlier batches.
 	before int64
-	// failed says that a diskJoin has found rows whose keys cannot be computed.
+	// A diskJoin notes where the partition of each row is listed, and whether some keys cannot be computed.
+	parts  spill.Extent
 	failed bool
 }
 

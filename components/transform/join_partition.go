@@ -45,16 +45,17 @@ func loadedBytes(bytes, entries int64) int64 {
 	return 2*bytes + entries*(slice+keyed.JoinIndexBytes)
 }
 
-// join divides a partition that is too large, unless that has not helped with the one of so many bytes that it comes from.
+// join gives at most one series of each kind.
+//
+// It divides a partition that is too large, unless that has not helped with the one of so many bytes that it comes from.
 // One that still does not fit, because of a very frequent key, is loaded in pieces, and each is probed with all its rows.
 func (w partitionJoin) join(
 	ctx context.Context, tables, probes *spill.Partitions, part int, parentBytes int64, into *spill.File,
 ) (partitionResults, error) {
 	const levels = 4
 	table := &tables.Parts[part]
-	fits := loadedBytes(table.Bytes, table.Entries) <= w.room
-	if fits {
-		return w.joinPieces(ctx, table, &probes.Parts[part], into)
+	if loadedBytes(table.Bytes, table.Entries) <= w.room {
+		return w.joinPieces(ctx, table, &probes.Parts[part], into) // in one piece, or none
 	}
 	scratch := &spill.File{Dir: w.run.Dir}
 	defer scratch.Close()
@@ -172,7 +173,7 @@ func (w partitionJoin) loadPiece(next func() ([]byte, error), left int64) (*tabl
 func (t *tablePiece) probeAll(ctx context.Context, probes, results *spill.Series) error {
 	l := t.of
 	_, tested := l.on.reads(keyed.Left)
-	fields, next := slices.Concat(l.mine.fields(), tested), probes.Reader()
+	fields, next := slices.Concat(l.mine.fields(), tested), probes.Scanner()
 	var entries entryBlock
 	var key []byte
 	match, failure := []byte{resultMatch}, []byte{resultFailure}
@@ -191,6 +192,7 @@ func (t *tablePiece) probeAll(ctx context.Context, probes, results *spill.Series
 			if l.kind().filtersTable() {
 				m.rows = nil
 			}
+			t.warm(m.found[:len(m.rows)])
 			for pair := 0; pair < len(m.rows) || len(m.failed) > 0; {
 				if len(m.failed) > 0 && (pair == len(m.rows) || m.failed[0].Row <= int(m.rows[pair])) {
 					key = t.appendRank(key[:0], entries.numbers[m.failed[0].Row], m.failed[0].found)
@@ -204,6 +206,18 @@ func (t *tablePiece) probeAll(ctx context.Context, probes, results *spill.Series
 			}
 		}
 	}
+}
+
+// warm stands in for the prefetch that Go lacks. Its result only keeps the reads from being optimised away.
+//
+//go:noinline
+func (t *tablePiece) warm(found []int32) (sum byte) { //nolint:unparam // see above
+	for _, row := range found {
+		if payload := t.payloads[row]; len(payload) > 0 {
+			sum += payload[0] + payload[len(payload)-1]
+		}
+	}
+	return sum
 }
 
 // appendRank appends the key of a result. Of equal keys a merge gives that of the earlier piece first,

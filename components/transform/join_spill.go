@@ -3,7 +3,6 @@ package transform
 import (
 	"context"
 	"encoding/binary"
-	"errors"
 	"math"
 	"slices"
 	"sync"
@@ -14,7 +13,6 @@ import (
 	"github.com/jobrun/jobrun/components"
 	"github.com/jobrun/jobrun/internal/keyed"
 	"github.com/jobrun/jobrun/internal/spill"
-	"github.com/jobrun/jobrun/schema"
 )
 
 // diskJoin pairs rows with a table that does not fit in memory. It is a hash join in partitions
@@ -23,7 +21,7 @@ import (
 //  1. The table is divided by key, while the batches wait on disk as they are.
 //  2. Of each waiting row, the key, the place and what the condition tests are divided likewise.
 //  3. Each partition is joined in memory (join_partition.go), which gives a series of results in the order of the places.
-//  4. The series are merged, and each batch is read again and emitted with its results.
+//  4. Each batch is read again, and emitted with the next results of each row's partition (join_merge.go).
 //
 // An entry of either side has the key, and a row that starts with a number of eight bytes. That is the row's number
 // in the table, or its place: that of its batch, and its own in that. The time, the tested columns and any payload follow.
@@ -56,17 +54,23 @@ func (d *diskJoin) add(columns []arrow.Array, rows int) error {
 	return d.table.Err()
 }
 
-func (d *diskJoin) divide(into *spill.Partitions, columns []arrow.Array, rows int, first uint64, skipped []bool) {
+// divide returns the partition of each row.
+func (d *diskJoin) divide(into *spill.Partitions, columns []arrow.Array, rows int, first uint64, skipped []bool) []byte {
 	keys, values := keyed.EncodeKeys(columns[:len(d.Keys)], rows, nil), keyed.EncodeRows(columns[len(d.Keys):], rows)
 	defer keys.Release()
 	defer values.Release()
 	var number [numberBytes]byte
+	parts := make([]byte, rows)
 	for row := range rows {
-		if skipped == nil || !skipped[row] {
-			binary.BigEndian.PutUint64(number[:], first+uint64(row))
-			into.Add(keys.At(row), number[:], values.At(row))
+		if skipped != nil && skipped[row] {
+			continue // no partition has results for it, so any will do
 		}
+		binary.BigEndian.PutUint64(number[:], first+uint64(row))
+		part := into.Of(keys.At(row))
+		into.Parts[part].Add(keys.At(row), number[:], values.At(row))
+		parts[row] = byte(part)
 	}
+	return parts
 }
 
 // join does steps 2 to 4.
@@ -96,14 +100,13 @@ func (d *diskJoin) join(ctx context.Context, batches []heldBatch, submit func(co
 	if err := probes.Close(); err != nil || ctx.Err() != nil {
 		return err
 	}
-	all := gatherResults(joined[:])
-	results := resultReader{match: d.match, from: spill.Merge(all.pairs)}
+	results := newResultReader(d.match, &joined)
 	for number := 0; number < len(batches) && ctx.Err() == nil; number++ {
-		if err := d.emitBatch(ctx, batches[number], uint32(number), &results, submit); err != nil {
+		if err := d.emitBatch(ctx, batches[number], uint32(number), results, submit); err != nil {
 			return err
 		}
 	}
-	return d.emitOwnRows(ctx, spill.Merge(all.own), submit)
+	return d.emitOwnRows(ctx, spill.Merge(gatherResults(joined[:]).own), submit)
 }
 
 // workers returns how many partitions are joined at once, and the memory of each.
@@ -135,7 +138,10 @@ func (d *diskJoin) divideBatches(ctx context.Context, batches []heldBatch, into 
 			skipped[failure.Row] = true
 		}
 		batches[number].failed = failed != nil
-		d.divide(into, columns, batch.Len(), uint64(number)<<32, skipped)
+		batches[number].parts, err = d.waiting.file.Write(d.divide(into, columns, batch.Len(), uint64(number)<<32, skipped))
+		if err != nil {
+			return err
+		}
 	}
 	return into.Seal()
 }
@@ -151,11 +157,15 @@ func (d *diskJoin) emitBatch(ctx context.Context, held heldBatch, number uint32,
 		return rowBytes(loaded.Columns(), row)
 	}
 	fields := d.payload()
-	results.begin(number)
+	parts, err := d.waiting.file.Read(held.parts)
+	if err != nil {
+		return err
+	}
+	results.begin(number, parts)
 	for part := 0; results.row < held.rows && ctx.Err() == nil; part++ {
-		m, payloads := results.next(held.rows, repeated)
-		if results.from.Err != nil {
-			return results.from.Err
+		m, payloads := results.next(repeated)
+		if results.err != nil {
+			return results.err
 		}
 		submit(func(out *components.Output) error {
 			loaded, err := load()
@@ -212,69 +222,4 @@ func (d *diskJoin) emitOwnRows(ctx context.Context, from *spill.Merger, submit f
 		})
 	}
 	return from.Err
-}
-
-// resultReader cuts the merged results into parts of batches. A row may have results from several
-// pieces of a partition, the best first, so it chooses among them again as a probe does.
-type resultReader struct {
-	match keyed.Match
-	from  *spill.Merger
-	// key and value are those of a result that was read ahead, if key is set.
-	key, value []byte
-
-	batch uint32
-	// row is the first that is not done. The others are the last rows that have had a match, and that have failed.
-	row, lastMatched, lastFailed int
-}
-
-func (r *resultReader) begin(batch uint32) {
-	r.batch, r.row, r.lastMatched, r.lastFailed = batch, 0, -1, -1
-}
-
-// next returns a part of a batch of so many rows, whose found are indexes of payloads. Repeated returns the bytes of a row.
-func (r *resultReader) next(rows int, repeated func(row int) int) (m matches, payloads [][]byte) {
-	m = matches{from: r.row, to: rows, begun: max(r.lastMatched, r.lastFailed) == r.row}
-	const held = listedBytes + 24 // with the payload's slice
-	for size := 0; ; r.key = nil {
-		if r.key == nil && r.from.More() {
-			r.key, r.value = r.from.Next()
-		}
-		if r.key == nil || binary.BigEndian.Uint32(r.key) != r.batch {
-			break
-		}
-		row := int(binary.BigEndian.Uint32(r.key[4:]))
-		further := row == r.lastMatched || row == r.lastFailed
-		if size >= components.MaxEmitBytes && (!further || r.match == keyed.MatchAll) {
-			m.to = row
-			break
-		}
-		switch {
-		case further && r.match != keyed.MatchAll:
-			if r.match == keyed.MatchUnique && row != r.lastFailed {
-				m.rows, m.found = m.rows[:len(m.rows)-1], m.found[:len(m.found)-1]
-				r.fail(&m, row)
-			}
-		case r.value[0] == resultFailure:
-			r.fail(&m, row)
-		default:
-			m.rows, m.found = append(m.rows, int32(row)), append(m.found, int32(len(payloads)))
-			payloads, size, r.lastMatched = append(payloads, r.value[1:]), size+held+len(r.value), row
-			if further {
-				size += repeated(row)
-			}
-		}
-	}
-	r.row = m.to
-	return m, payloads
-}
-
-func (r *resultReader) fail(m *matches, row int) {
-	if row == r.lastFailed {
-		return
-	}
-	err := errSeveralMatches
-	if r.value[0] == resultFailure {
-		err = errors.New(string(r.value[1:]))
-	}
-	m.failed, r.lastFailed = append(m.failed, failedPair{RowError: schema.RowError{Row: row, Err: err}}), row
 }

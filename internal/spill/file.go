@@ -5,6 +5,7 @@ package spill
 import (
 	"fmt"
 	"os"
+	"slices"
 	"sync"
 )
 
@@ -66,11 +67,14 @@ func (f *File) reserve(size int64) (file *os.File, offset int64, err error) {
 }
 
 // Read returns a block in new memory.
-func (f *File) Read(e Extent) ([]byte, error) {
+func (f *File) Read(e Extent) ([]byte, error) { return f.ReadInto(nil, e) }
+
+// ReadInto returns a block, in buffer if that has room.
+func (f *File) ReadInto(buffer []byte, e Extent) ([]byte, error) {
 	f.mu.Lock()
 	file := f.file
 	f.mu.Unlock()
-	block := make([]byte, e.size)
+	block := slices.Grow(buffer[:0], int(e.size))[:e.size]
 	_, err := file.ReadAt(block, e.offset)
 	if err == nil && addToSum(0, block) != e.sum {
 		err = ErrDamaged

@@ -15,6 +15,7 @@ type Series struct {
 	Entries, Bytes int64
 
 	open    []byte
+	used    int // of open
 	extents []Extent
 	err     error
 }
@@ -29,14 +30,17 @@ func (s *Series) Add(key []byte, row ...[]byte) {
 		size += len(part)
 	}
 	whole := EntryHeader + len(key) + size
-	if len(s.open)+whole > seriesBlock {
-		s.flush()
+	if s.used+whole > len(s.open) {
+		s.makeRoom(whole)
 	}
-	block := append(binary.LittleEndian.AppendUint64(s.open, uint64(len(key))|uint64(size)<<32), key...)
+	// Only a number changes, since storing a slice would cost a write barrier for each entry.
+	entry := s.open[s.used : s.used+whole]
+	binary.LittleEndian.PutUint64(entry, uint64(len(key))|uint64(size)<<32)
+	entry = entry[EntryHeader+copy(entry[EntryHeader:], key):]
 	for _, part := range row {
-		block = append(block, part...)
+		entry = entry[copy(entry, part):]
 	}
-	s.open = block
+	s.used += whole
 	s.Entries++
 	s.Bytes += int64(whole)
 	if whole > seriesBlock { // one large row must not leave a large buffer behind
@@ -45,13 +49,25 @@ func (s *Series) Add(key []byte, row ...[]byte) {
 	}
 }
 
+// makeRoom lets the buffer grow to a block, so that a short series stays cheap.
+func (s *Series) makeRoom(size int) {
+	if s.used+size > seriesBlock {
+		s.flush()
+	}
+	if needed := s.used + size; needed > len(s.open) {
+		grown := make([]byte, max(needed, min(4*needed, seriesBlock)))
+		copy(grown, s.open[:s.used])
+		s.open = grown
+	}
+}
+
 func (s *Series) flush() {
-	if len(s.open) > 0 && s.err == nil {
+	if s.used > 0 && s.err == nil {
 		var extent Extent
-		extent, s.err = s.File.Write(s.open)
+		extent, s.err = s.File.Write(s.open[:s.used])
 		s.extents = append(s.extents, extent)
 	}
-	s.open = s.open[:0]
+	s.used = 0
 }
 
 // Err returns the first fault in writing.
@@ -66,15 +82,24 @@ func (s *Series) Seal() error {
 
 // Reader returns a function that gives the sealed blocks in turn, and then an empty one.
 // Each has whole entries for [SplitEntry], and stays valid.
-func (s *Series) Reader() func() ([]byte, error) {
+func (s *Series) Reader() func() ([]byte, error) { return s.reader(false) }
+
+// Scanner is Reader for blocks that need to be valid only until the next.
+func (s *Series) Scanner() func() ([]byte, error) { return s.reader(true) }
+
+func (s *Series) reader(reuse bool) func() ([]byte, error) {
 	extents := s.extents
+	var buffer []byte
 	return func() ([]byte, error) {
 		if len(extents) == 0 || s.err != nil {
 			return nil, s.err
 		}
-		next := extents[0]
+		block, err := s.File.ReadInto(buffer, extents[0])
 		extents = extents[1:]
-		return s.File.Read(next)
+		if reuse {
+			buffer = block
+		}
+		return block, err
 	}
 }
 
