@@ -122,6 +122,9 @@ func (s *service) load(options executor.Options, in io.Reader, out io.Writer) (*
 		return nil, nil, err
 	}
 	options.Substitute = func(p *components.Plan) components.Component {
+		if joiner, ok := p.Component.(distribute.Joiner); ok && runs[p.Name] && slices.Contains(p.Sources, s.Input) {
+			joiner.HoldNothing() // the input outlasts the partition that a row has to go back to
+		}
 		base := substitute.Base{Ports: p.Ports}
 		switch {
 		case p.Name == s.Input:
@@ -211,7 +214,7 @@ func (s *service) refusal(n *jobfile.Node) string {
 	writesFiles := packs || publishes && n.Connection == nil
 	switch {
 	case n.Name == s.Input:
-	case n.Role == jobfile.Step && slices.ContainsFunc(n.Sources, func(source *jobfile.Node) bool { return source.Name == s.Input }):
+	case needsAllRows(n) && slices.ContainsFunc(n.Sources, func(source *jobfile.Node) bool { return source.Name == s.Input }):
 		return "each worker would see only some of the rows; do this step in Spark, or run the whole job with `jobrun spark`"
 	case n.Role == jobfile.Sink && s.Output != "":
 		return "Spark may compute a DataFrame several times, so a step writes nothing"
@@ -223,6 +226,11 @@ func (s *service) refusal(n *jobfile.Node) string {
 		return "every worker needs the whole table, but this gives each row only once"
 	}
 	return ""
+}
+
+func needsAllRows(n *jobfile.Node) bool {
+	joiner, joins := n.Component.(distribute.Joiner)
+	return n.Role == jobfile.Step || joins && (n.Early || joiner.Joining().GivesTableRows)
 }
 
 // findPort also takes the name of an output, for the rows that it would be given.

@@ -2,6 +2,7 @@ package spark
 
 import (
 	"fmt"
+	"strings"
 	"testing"
 
 	"github.com/jobrun/jobrun/executor"
@@ -89,4 +90,22 @@ func TestTheSidesOfAJoinMayHaveTheirColumnsInAnotherOrder(t *testing.T) {
   named: {type: map, from: table, columns: {key: key, name: "concat('a', other)"}}
   turned: {type: map, from: table, columns: {name: "concat('b', other)", key: key}}
   last: {type: join, from: rows, with: [named, turned], keys: {k: key}}`)
+}
+
+func TestAJoinOnADataFrameHoldsNoRowsBack(t *testing.T) {
+	b := newBed(t, map[string]string{"job.yaml": `memory: 1KiB
+components:
+  in: {type: file_input, path: sample.csv, schema: {id: int}}
+  names: {type: generate, rows: 1000, columns: {id: n, name: string(n)}}
+  large: {type: join, from: in, with: names, keys: [id]}
+  whole: {type: join, from: in, with: names, keys: {id: id}, how: right_anti}
+  own: {type: join, from: in, with: in, keys: [id]}`})
+	for output, want := range map[string]string{
+		"large": "the table needs more than the job's `memory`", "whole": "only some of the rows", "own": "only some of the rows",
+	} {
+		got, err := converse(b, map[string]any{"output": output}, []int64{1})
+		if got = fmt.Sprint(got, err); !strings.Contains(got, want) {
+			t.Errorf("%s: got %q, want %q", output, got, want)
+		}
+	}
 }

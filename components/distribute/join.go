@@ -12,6 +12,8 @@ type Joiner interface {
 	Joining() Joining
 	// Label is called before the run, and has the joiner keep a label with each row that it holds.
 	Label(labels Labels)
+	// HoldNothing may be called right after Plan, where each batch must be answered at once. The table must then fit in memory.
+	HoldNothing()
 }
 
 // Joining says how the work of a [Joiner] can be divided.

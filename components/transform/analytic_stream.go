@@ -197,6 +197,10 @@ func windowsBehind(p *components.Plan, name string) *Aggregate {
 		if c.pace == perWindow {
 			return windowsBehind(before, name)
 		}
+	case *tableJoin:
+		if !c.kind().givesTableRows() {
+			return windowsBehind(before, name)
+		}
 	case *Filter, *Validate, *Route, *Lookup, *Explode, *Throttle:
 		return windowsBehind(before, name)
 	}

@@ -62,9 +62,9 @@ func (l *Lookup) CrossCheck(p *components.Plan, _ []*components.Plan) {
 			l.waiting.allowed = false
 		}
 	}
-	if l.kind().givesTableRows() && !l.waiting.allowed {
-		p.Fault("how", "%s needs to have seen every row of from, which is not so behind a stream or remembered windows; "+
-			"use left or inner, or swap the sides", l.How)
+	if l.kind().givesTableRows() && (p.Upstream.Stream || p.Upstream.Consumes) {
+		p.Fault("how", "%s needs to have seen every row of from, but that is a stream or gives each run only new rows; "+
+			"use left, inner, semi or anti", l.How)
 	}
 }
 

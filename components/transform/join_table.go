@@ -59,5 +59,8 @@ func (l *Lookup) Joining() distribute.Joining {
 // Label implements [distribute.Joiner].
 func (l *Lookup) Label(labels distribute.Labels) { l.labels = labels }
 
+// HoldNothing implements [distribute.Joiner].
+func (l *Lookup) HoldNothing() { l.waiting.allowed = false }
+
 // labelsTable reports whether the last column of the payload has labels.
 func (l *Lookup) labelsTable() bool { return l.labels != nil && l.kind().givesTableRows() }

@@ -165,7 +165,7 @@ func (l *Lookup) Receive(_ context.Context, batch components.Batch) error {
 		}
 		return checkMemory(size, l.memory, what, "add fewer `columns`")
 	}
-	if l.memory.Hold(table.peakSize()) {
+	if l.memory.Hold(table.peakSize()) && table.rows < maxTableRows {
 		return nil
 	}
 	l.run.Log.Info("the table exceeds the job's memory, so the rows are paired on disk when the input has ended")

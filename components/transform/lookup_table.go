@@ -31,6 +31,9 @@ type lookupTable struct {
 	hasRows, hasNullKey bool
 }
 
+// maxTableRows keeps the numbers of rows and slots within 32 bits.
+const maxTableRows = 1 << 29
+
 func newLookupTable(l *Lookup, payload []arrow.Field) *lookupTable {
 	_, tested := l.on.reads(keyed.Right)
 	t := &lookupTable{of: l}

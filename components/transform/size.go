@@ -29,6 +29,8 @@ func spanBytes(column arrow.Array, from, to int) int {
 	case *array.String, *array.Binary:
 		offsets := schema.Offsets(column)
 		size += int(offsets[to] - offsets[from])
+	case *array.Decimal128:
+		size *= 2
 	case *array.List:
 		offsets := schema.Offsets(column)
 		size += spanBytes(column.ListValues(), int(offsets[from]), int(offsets[to]))
@@ -73,6 +75,8 @@ func widestRow(column arrow.Array) (widest int) {
 			widest = max(widest, int(end-offsets[row]))
 		}
 		return 8 + widest
+	case *array.Decimal128:
+		return 16
 	case *array.List, *array.Struct:
 		for row := range column.Len() {
 			widest = max(widest, spanBytes(column, row, row+1))

@@ -107,11 +107,11 @@ func linkedSources(component components.Component) (sources []string) {
 	if settings.Kind() != reflect.Struct {
 		return nil
 	}
-	for field, value := range settings.Fields() {
+	for _, field := range reflect.VisibleFields(settings.Type()) {
 		if kind := field.Tag.Get("link"); kind != "table" && kind != "peer" {
 			continue
 		}
-		if link, ok := value.Interface().(components.Link); ok && link.Reload == 0 {
+		if link, ok := settings.FieldByIndex(field.Index).Interface().(components.Link); ok && link.Reload == 0 {
 			sources = append(sources, link.Sources...)
 		}
 	}
