@@ -20,10 +20,11 @@ type Format struct {
 	Type string `yaml:"type" short:"true" formats:"true" doc:"The format. Messages are json unless it is given, and files go by their extension."`
 
 	Encoding    string      `yaml:"encoding" beside:"true" use:"files" doc:"Text files: the character set, such as windows-1252, if it is not UTF-8 and the file has no byte-order mark."`
-	Compression string      `yaml:"compression" beside:"true" enum:"none,gzip,zstd,snappy" use:"files" doc:"Files: the compression, if the extension does not tell. Only Parquet takes snappy."`
+	Compression string      `yaml:"compression" beside:"true" enum:"none,gzip,zstd,snappy" use:"files" doc:"Files: the compression, if the extension does not tell. Only Parquet and Avro take snappy."`
 	Members     string      `yaml:"members" beside:"true" use:"reading files" doc:"Reading a .zip: a glob for the files in it to read, such as *.csv. Unless it is given, all are read."`
 	DateFormat  string      `yaml:"date_format" beside:"true" doc:"json, csv, xml, text: the pattern of dates and timestamps, such as dd/MM/yyyy."`
 	Paths       Map[string] `yaml:"paths" doc:"Reading json or xml: where a column's value lies, such as $.a.b in JSON and a/b or a/@b in XML."`
+	Registry    *Registry   `yaml:"registry" doc:"avro, protobuf and json messages: a Confluent schema registry. Each message then starts with the id of its schema."`
 
 	// Each format's own options.
 	JSONOptions
@@ -33,6 +34,7 @@ type Format struct {
 	FixedOptions
 	XLSXOptions
 	ProtobufOptions
+	AvroOptions
 
 	// extension is that of the file, if it is one of the format's own.
 	extension string
@@ -95,7 +97,7 @@ func (f *Format) Traits() FormatTraits {
 }
 
 // Binary reports whether the format gives bytes that need not be text.
-func (f *Format) Binary() bool { return f.entry().traits.Binary }
+func (f *Format) Binary() bool { return f.entry().traits.Binary || f.Registry != nil }
 
 // check reports the options that would have no effect, and returns false if there are any.
 func (f *Format) check(p *Plan, use formatUse) bool {
@@ -149,14 +151,22 @@ func planFormat[T any](f *Format, p *Plan, use formatUse, plan func(*Format, *Pl
 
 // planReader also sets in.Schema, if that is nil and the format brings its own.
 func (f *Format) planReader(p *Plan, in *Input, use formatUse) (formatReader, bool) {
-	reader, ok := planFormat(f, p, use, f.entry().reader)
+	plan := f.entry().reader
+	if f.Registry != nil {
+		plan = registryReader
+	}
+	reader, ok := planFormat(f, p, use, plan)
+	if ok && use == readMessages && reader.messageFault != nil {
+		p.Fault("format", "%w", reader.messageFault)
+		ok = false
+	}
 	if ok && in.Schema == nil && reader.schema != nil {
 		var err error
 		in.Schema, err = reader.schema()
-		if err != nil {
+		if err != nil && !errors.Is(err, errReported) {
 			p.Fault("format", "%w", err)
-			ok = false
 		}
+		ok = err == nil
 	}
 	if !ok && in.Schema == nil {
 		in.Schema = schema.Of() // a missing schema may be no fault once the format is mended
@@ -197,7 +207,11 @@ func (f *Format) PlanSplitter(p *Plan, in *Input) func(io.Reader, Target) (Split
 
 // PlanEncoder returns the encoder that makes messages of p.Input, or nil after a fault.
 func (f *Format) PlanEncoder(p *Plan) Encoder {
-	if encoder, ok := planFormat(f, p, writeMessages, f.entry().encoder); ok {
+	plan := f.entry().encoder
+	if f.Registry != nil {
+		plan = registryEncoder
+	}
+	if encoder, ok := planFormat(f, p, writeMessages, plan); ok {
 		return encoder
 	}
 	return nil

@@ -24,6 +24,8 @@ type ProtobufOptions struct {
 var protobufFormat = formatEntry{
 	name:    "protobuf",
 	options: reflect.TypeFor[ProtobufOptions](),
+	shared:  map[string]formatUse{"registry": messages},
+	framing: protobufFraming,
 	traits:  FormatTraits{Binary: true},
 	reader: withMessageType(func(message protoreflect.MessageDescriptor, _ *Plan) (formatReader, error) {
 		return formatReader{
@@ -46,16 +48,19 @@ func withMessageType[T any](plan func(protoreflect.MessageDescriptor, *Plan) (T,
 		if f.Proto == "" {
 			return none, errors.New("protobuf needs its message type, as in format: {type: protobuf, proto: order.proto}")
 		}
-		var folders []string
-		for _, folder := range f.ImportPaths {
-			folders = append(folders, string(folder))
-		}
-		message, err := protobuf.Load(string(f.Proto), f.Message, folders)
+		message, err := protobuf.Load(string(f.Proto), f.Message, f.importPaths())
 		if err != nil {
 			return none, err
 		}
 		return plan(message, p)
 	}
+}
+
+func (f *Format) importPaths() (folders []string) {
+	for _, folder := range f.ImportPaths {
+		folders = append(folders, string(folder))
+	}
+	return folders
 }
 
 var arrowFormat = formatEntry{

@@ -16,7 +16,8 @@ import (
 // A new format is a package under internal/codec and an entry here. If it has options of its own,
 // [Format] embeds the struct that declares them.
 var formats = []formatEntry{
-	jsonFormat, csvFormat, xmlFormat, textFormat, fixedFormat, protobufFormat, arrowFormat, parquetFormat, xlsxFormat, rawFormat,
+	jsonFormat, csvFormat, xmlFormat, textFormat, fixedFormat, protobufFormat, avroFormat,
+	arrowFormat, parquetFormat, xlsxFormat, rawFormat,
 }
 
 // FormatNames lists the values of [Format.Type].
@@ -47,6 +48,8 @@ type formatEntry struct {
 	// A format has one of these or both. Only a file from a fileEncoder without a footer can be appended to.
 	fileEncoder func(*Format, *Plan) (FileEncoder, error)
 	fileWriter  func(*Format, *Plan) (NewFileWriter, error)
+	// framing is set if its messages can name their schema in a registry.
+	framing *framing
 }
 
 // formatReader reads one format with given options.
@@ -58,6 +61,8 @@ type formatReader struct {
 	splitter func(io.Reader, Target) (Splitter, error)
 	// check, if set, finds the faults that making a decoder would.
 	check func(Target) error
+	// messageFault, if set, says why the options do for files only.
+	messageFault error
 }
 
 // FormatTraits is what files and transports must know of a format. They ask for a trait, never for a name.
@@ -95,6 +100,8 @@ type FormatTraits struct {
 	CheckAppend func(firstLine string) error
 	// MostRows, unless zero, is the most that one file holds.
 	MostRows int
+	// MarkerBytes is the size of a marker with which the header and each batch of a binary file end.
+	MarkerBytes int
 	// Unfit, if set, returns the rows that a FileWriter must not be given.
 	Unfit func(arrow.Record) []schema.RowError
 	// CombineSheets, if set, makes the files of several outputs the named sheets of one.
@@ -112,14 +119,16 @@ const (
 	readFiles
 	writeFiles
 
-	reading = readMessages | readFiles
-	writing = writeMessages | writeFiles
-	files   = readFiles | writeFiles
-	always  = reading | writing
+	reading  = readMessages | readFiles
+	writing  = writeMessages | writeFiles
+	files    = readFiles | writeFiles
+	messages = readMessages | writeMessages
+	always   = reading | writing
 )
 
 var formatUseNames = map[formatUse]string{
 	always: "", reading: "reading", writing: "writing", files: "files", readFiles: "reading files", writeFiles: "writing files",
+	messages: "messages",
 }
 
 func (u formatUse) String() string { return formatUseNames[u] }

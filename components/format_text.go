@@ -27,7 +27,8 @@ var jsonFormat = formatEntry{
 	name:       "json",
 	extensions: []string{".json", ".jsonl", ".ndjson", ".geojson"},
 	options:    reflect.TypeFor[JSONOptions](),
-	shared:     map[string]formatUse{"date_format": always, "paths": reading},
+	shared:     map[string]formatUse{"date_format": always, "paths": reading, "registry": messages},
+	framing:    jsonFraming,
 	traits: FormatTraits{RowsNameColumns: true, OneLine: true, CheckAppend: func(firstLine string) error {
 		if strings.HasPrefix(strings.TrimSpace(firstLine), "[") {
 			return errors.New("it holds a JSON array, but the job writes one row per line")

@@ -14,6 +14,7 @@ import (
 
 	"github.com/jobrun/jobrun/components"
 	"github.com/jobrun/jobrun/components/replay"
+	"github.com/jobrun/jobrun/internal/codec"
 	"github.com/jobrun/jobrun/schema"
 )
 
@@ -22,6 +23,13 @@ const shareSample = 1000
 
 // reject turns bad rows into rows of the node's reject port.
 func (t *task) reject(n *node, rejects components.Rejects) {
+	for _, row := range rejects.Rows {
+		if fatal, ok := errors.AsType[codec.Fatal](row.Err); ok {
+			t.spoiled.Store(true)
+			n.run.fail(named(n.Name, fatal))
+			return
+		}
+	}
 	batch, rows := rejects.Batch, sortedOnce(rejects.Rows)
 	built := schema.NewRecordBuilder(components.RejectSchema, len(rows))
 	component, reason, origin, data := built.Columns[0], built.Columns[1], built.Columns[2], built.Columns[3]

@@ -85,7 +85,7 @@ func (d dialect) readSeam(f *os.File, size int64) (s seam, err error) {
 	}
 	defer content.Close()
 	if !d.Lines {
-		return s, nil
+		return s, d.checkMarkers(f, size)
 	}
 	if d.traits().OneLine {
 		s.LineEnd, err = d.readTop(bufio.NewReader(content))
@@ -99,6 +99,28 @@ func (d dialect) readSeam(f *os.File, size int64) (s seam, err error) {
 		s.Lead = d.pack(d.encode(lineEnd))
 	}
 	return s, err
+}
+
+// checkMarkers is for a binary file whose header says how its blocks are read.
+func (d dialect) checkMarkers(f *os.File, size int64) error {
+	marker := int64(d.traits().MarkerBytes)
+	if marker == 0 {
+		return nil
+	}
+	start, end := make([]byte, min(size, int64(len(d.Start)))), make([]byte, marker)
+	if _, err := f.ReadAt(start, 0); err != nil {
+		return err
+	}
+	if !bytes.Equal(start, d.Start) {
+		return errors.New("it has another schema or compression than the job writes, or another program wrote it")
+	}
+	if _, err := f.ReadAt(end, size-marker); err != nil {
+		return err
+	}
+	if !bytes.HasSuffix(d.Start, end) {
+		return errors.New("its last block is cut short")
+	}
+	return nil
 }
 
 // readTop checks a file's encoding and first line, and returns how that ends.

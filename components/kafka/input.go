@@ -52,6 +52,9 @@ func (in *Input) Plan(p *components.Plan) {
 	if err != nil {
 		p.Fault("topic", "%w", err)
 	}
+	if len(in.subscription.names) == 1 && in.subscription.patterns == nil {
+		in.Format.ForTopic(in.subscription.names[0])
+	}
 	in.PlanReader(p, &in.Input, in.withTombstones(in.Format.PlanDecoder(p, &in.Input)), in.item)
 	if in.StartAt != "first" && in.StartAt != "new" {
 		in.startTime, err = time.Parse(time.RFC3339Nano, in.StartAt)

@@ -53,12 +53,15 @@ func (o *Output) Plan(p *components.Plan) {
 		return
 	}
 	o.name, o.memory, o.stream = p.Name, p.Job.Memory, p.Upstream.Stream
-	o.encoder = o.PlanEncoder(p, o.Format.PlanEncoder)
 	if o.Topic.Compile(p) {
 		if err := checkTopic(o.Topic.Pattern(func(bool) string { return "x" })); err != nil {
 			p.Fault("topic", "%w", err)
 		}
+		if o.Topic.Fixed() {
+			o.Format.ForTopic(o.Topic.Text)
+		}
 	}
+	o.encoder = o.PlanEncoder(p, o.Format.PlanEncoder)
 	for i := range o.Headers {
 		o.Headers[i].Value.Compile(p)
 	}

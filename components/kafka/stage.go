@@ -13,6 +13,7 @@ import (
 
 	"github.com/jobrun/jobrun/components"
 	"github.com/jobrun/jobrun/components/internal/outbox"
+	"github.com/jobrun/jobrun/internal/codec"
 	"github.com/jobrun/jobrun/schema"
 )
 
@@ -63,6 +64,11 @@ func (t *texts) differ(a, b int32) bool {
 // Stage encodes a batch.
 func (o *Output) Stage(batch components.Batch, _ *components.Output) (components.Delivery, error) {
 	s := o.stage(batch)
+	for _, reject := range s.Rejects() {
+		if codec.IsFatal(reject.Err) { // a commit would mark these rows as done
+			return components.Delivery{}, reject.Err
+		}
+	}
 	return components.Delivery{Commit: func(ctx context.Context, _ components.Conn, out *components.Output) error {
 		return o.commit(ctx, s, out)
 	}}, nil

@@ -3,6 +3,7 @@
 package codec
 
 import (
+	"errors"
 	"time"
 
 	"github.com/apache/arrow/go/v15/arrow"
@@ -61,6 +62,17 @@ type Decoded struct {
 	Nulled int
 	// Filtered counts the rows that were left out for Target.Filter.
 	Filtered int
+}
+
+// Fatal stands in a row's error for a fault that is not the row's, such as that of a schema registry. It fails the run.
+type Fatal struct{ Err error }
+
+func (f Fatal) Error() string { return f.Err.Error() }
+
+// IsFatal reports whether an error wraps a [Fatal].
+func IsFatal(err error) bool {
+	_, is := errors.AsType[Fatal](err)
+	return is
 }
 
 // Decoder turns messages into rows.

@@ -6,7 +6,10 @@ package protobuf
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"io"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
@@ -32,8 +35,59 @@ func Load(path, name string, importPaths []string) (protoreflect.MessageDescript
 	if err != nil {
 		return nil, err
 	}
-	var top, all []protoreflect.MessageDescriptor
+	var descriptors []protoreflect.FileDescriptor
 	for _, file := range compiled {
+		descriptors = append(descriptors, file)
+	}
+	return Choose(filepath.Base(path), name, descriptors...)
+}
+
+// Compile reads the text of a .proto file. Its imports are looked for by name, and then in some folders.
+func Compile(text string, imports map[string]string, importPaths []string) (protoreflect.FileDescriptor, error) {
+	const own = "the schema"
+	imports[own] = text
+	resolver := protocompile.CompositeResolver{&protocompile.SourceResolver{Accessor: protocompile.SourceAccessorFromMap(imports)}}
+	for _, folder := range importPaths {
+		resolver = append(resolver, &protocompile.SourceResolver{Accessor: func(name string) (io.ReadCloser, error) {
+			return os.OpenInRoot(folder, name) // the name is another program's
+		}})
+	}
+	compiler := protocompile.Compiler{Resolver: protocompile.WithStandardImports(resolver), MaxParallelism: 1}
+	compiled, err := compiler.Compile(context.Background(), own)
+	if errors.Is(err, fs.ErrNotExist) {
+		err = fmt.Errorf("%w; name a folder with that import under import_paths", err)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return compiled[0], nil
+}
+
+// Indexes returns the place of a message type in its file, and then in each type that it lies within.
+func Indexes(message protoreflect.MessageDescriptor) []int {
+	if outer, ok := message.Parent().(protoreflect.MessageDescriptor); ok {
+		return append(Indexes(outer), message.Index())
+	}
+	return []int{message.Index()}
+}
+
+// At undoes Indexes.
+func At(file protoreflect.FileDescriptor, indexes []int) (message protoreflect.MessageDescriptor, _ error) {
+	within := file.Messages()
+	for _, index := range indexes {
+		if index >= within.Len() {
+			return nil, fmt.Errorf("it has no message type at %v", indexes)
+		}
+		message = within.Get(index)
+		within = message.Messages()
+	}
+	return message, nil
+}
+
+// Choose is Load for compiled files. Messages call them source.
+func Choose(source, name string, files ...protoreflect.FileDescriptor) (protoreflect.MessageDescriptor, error) {
+	var top, all []protoreflect.MessageDescriptor
+	for _, file := range files {
 		if file.Package() != "google.protobuf" {
 			top, all = append(top, list(file.Messages(), false)...), append(all, list(file.Messages(), true)...)
 		}
@@ -50,9 +104,9 @@ func Load(path, name string, importPaths []string) (protoreflect.MessageDescript
 	case len(matches) == 1:
 		return matches[0], nil
 	case len(matches) == 0:
-		return nil, fmt.Errorf("%s: %w", filepath.Base(path), schema.Unknown("message", name, fullNames(all)))
+		return nil, fmt.Errorf("%s: %w", source, schema.Unknown("message", name, fullNames(all)))
 	}
-	return nil, fmt.Errorf("%s has several messages; set message to one of %s", filepath.Base(path), strings.Join(fullNames(matches), ", "))
+	return nil, fmt.Errorf("%s has several messages; set message to one of %s", source, strings.Join(fullNames(matches), ", "))
 }
 
 func sources(path string, importPaths []string) (protocompile.Resolver, []string, error) {
