@@ -17,7 +17,7 @@ import (
 func (r *rig) insertsInto() []string {
 	switch {
 	case !r.source.stream:
-		return []string{map[string]string{"table": "db", "move_to": "maria", "only_new": "lite"}[r.source.name]}
+		return map[string][]string{"table": {"db"}, "move_to": {"maria"}, "only_new": {"lite"}}[r.source.name]
 	case r.source.exact:
 		return []string{"db", "maria", "keyed", "lite"}
 	}
