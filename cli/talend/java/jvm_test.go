@@ -75,7 +75,7 @@ var forms = map[string]string{
 		StringHandling.LPAD(<S>, i, "xy"); StringHandling.RPAD(<S>, i); StringHandling.LTRIM(<S>); StringHandling.SQUOTE(<S>);
 		TalendString.removeAccents(<S>); TalendString.talendTrim(<S>, 'a', i); TalendDate.formatDate("dd MMM yyyy HH:mm", <T>);
 		TalendDate.addDate(<S>, "yyyy-MM-dd", i, "MM"); TalendDate.formatDateLocale("EEEE d MMMM", <T>, "fr"); DataOperation.DTX(<I>)`,
-	"I": `i; j; 2; -3; 0 | <I> + <I>; <I> - <I>; <I> * i; <I> / <I>; <I> % <I>; -(<I>); <I> - 1 + 1; (int) <F>; (int) l; (byte) <I>; <S>.length();
+	"I": `i; j; 2; -3; 0 | <I> + <I>; <I> - <I>; <I> * i; <I> / <I>; <I> % <I>; -(<I>); <I> - 1 + 1; (int) <F>; (int) l; (byte) (<I> * 50); <S>.length();
 		<S>.indexOf(<S>); <S>.indexOf('a', <I>); <S>.lastIndexOf("a"); <S>.split(",").length; Math.abs(<I>); Math.max(<I>, <I>); Math.round(f);
 		<B> ? <I> : <I>; j == null ? -1 : j; Integer.parseInt(<S>); <M>.compareTo(<M>); <M>.intValue(); <T>.compareTo(<T>); <T>.getMonth();
 		<I> & 6; 'a' + <I>; StringHandling.LEN(<S>); StringHandling.INDEX(<S>, <S>); StringHandling.COUNT(<S>, "an");
