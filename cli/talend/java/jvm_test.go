@@ -87,7 +87,7 @@ var forms = map[string]string{
 	"F": `d; 1.5; 2e1 | <F> + <I>; <F> * <F>; <F> - f; (double) (f * <I>); (double) (f / 3); <I> / 2.0; <I> / <I> * 1.0; <F> % 2; Math.floor(<F>);
 		Math.ceil(<F>); Math.abs(<F>); Math.round(<F> * 100) / 100.0; <M>.doubleValue(); <B> ? <F> : <I>; Double.parseDouble(<S>)`,
 	"R": `d / <I>; <F> % <F>; Math.log(<F>); Math.sqrt(<F>); <B> ? null : <I>; <B> ? j : null; f / <I>; f + <L> |`,
-	"B": `z; true | <B> && <B>; <B> || <B>; !(<B>); <I> < <I>; <I> == i; <I> != 3; <F> >= <I>; f == 0.1; f <= 0.1f; <S> == null; null != <T>;
+	"B": `z; l > 0 | <B> && <B>; <B> || <B>; !(<B>); <I> < <I>; <I> == i; <I> != 3; <F> >= <I>; f == 0.1; f <= 0.1f; <S> == null; null != <T>;
 		<S>.equals(<S>); !"abc".equals(<S>); <S>.equalsIgnoreCase(<S>); <S>.isEmpty(); <S>.contains(<S>); <S>.startsWith("a"); <S>.matches("\\d+|a.*");
 		<S>.compareTo(<S>) < 0; 0 <= <M>.compareTo(<M>); <T>.before(<T>); <T>.equals(<T>); s != null && s.length() > 2; j == null || j > 0;
 		Boolean.parseBoolean(<S>); <B> ^ <B>; <B> == true; Objects.equals(j, <I>); Relational.ISNULL(<S>); TalendDate.isDate(<S>, "yyyy-MM-dd");
