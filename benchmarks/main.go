@@ -46,7 +46,7 @@ func parse(arguments []string) (o options, err error) {
 			return nil
 		}
 	}
-	flags.Func("only", "run these workloads or the sets visits, orders and tpch, or with -width the cases that begin so (`NAME,...`)",
+	flags.Func("only", "run these workloads or the sets visits, orders, nexmark and tpch, or with -width the cases that begin so (`NAME,...`)",
 		list(&o.only))
 	flags.Func("without", "leave out these peers, such as spark,bento (`NAME,...`)", list(&o.without))
 	flags.BoolVar(&o.width, "width", false, "time jobrun alone on other shapes of data, every format and every transform")
@@ -75,7 +75,7 @@ func (o options) workloads() ([]workload, error) {
 		w, err := widthWorkload(o.only)
 		return []workload{w}, err
 	}
-	all := slices.Concat(visitWorkloads(), tpchWorkloads(), fileWorkloads(), natsWorkloads(), serverWorkloads())
+	all := slices.Concat(visitWorkloads(), tpchWorkloads(), fileWorkloads(), nexmarkWorkloads(), natsWorkloads(), serverWorkloads())
 	var names []string
 	for _, w := range all {
 		names = append(names, w.name)

@@ -14,7 +14,7 @@ func runTiny(t *testing.T, scratch string, arguments ...string) (printed string,
 	t.Helper()
 	var out strings.Builder
 	figures := filepath.Join(scratch, "figures.json")
-	arguments = append(arguments, "-rows", "400", "-runs", "1", "-without", "spark,java", "-writer", "jobrun", "-scratch", scratch, "-json", figures)
+	arguments = append(arguments, "-rows", "400", "-runs", "1", "-without", "spark,flink,java", "-writer", "jobrun", "-scratch", scratch, "-json", figures)
 	if err := run(t.Context(), arguments, &out); err != nil {
 		t.Fatalf("%v\n%s", err, &out)
 	}

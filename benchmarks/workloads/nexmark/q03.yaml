@@ -1,7 +1,0 @@
-  # Who in three states is selling in one category?
-  result:
-    type: sql
-    query: |
-      SELECT p.name, p.city, p.state, a.id
-      FROM auction a JOIN person p ON a.seller = p.id
-      WHERE a.category = 10 AND p.state IN ('OR', 'ID', 'CA')

@@ -1,7 +1,0 @@
-  # The bids of each bidder's sessions.
-  result:
-    type: sql
-    query: |
-      SELECT bidder, count(*) AS bids, window_start, window_end
-      FROM bid
-      GROUP BY session_window(ts, '10 seconds'), bidder

@@ -1,7 +1,0 @@
-  # Adds its auction to each bid in one category.
-  result:
-    type: sql
-    query: |
-      SELECT b.auction, b.bidder, b.price, b.channel, b.url, b.ts, a.item, a.reserve, a.seller, a.expires
-      FROM bid b JOIN auction a ON b.auction = a.id
-      WHERE a.category = 10

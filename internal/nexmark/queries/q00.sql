@@ -1,0 +1,2 @@
+-- Passes every bid on.
+SELECT auction, bidder, price, ts FROM bid
