@@ -3,7 +3,10 @@ package tests
 import (
 	"fmt"
 	"strings"
+	"syscall"
 	"testing"
+
+	"github.com/jobrun/jobrun/internal/must"
 )
 
 func TestWindowFunctionsGoOnFromRunToRunIfAsked(t *testing.T) {
@@ -33,4 +36,22 @@ components:
 	}
 	w := newWorkspace(t)
 	w.run("check", w.write("job.yaml", fmt.Sprintf(job, balance))).expect(2, "each run gets only new rows", "`remember: true`")
+}
+
+// The throttle draws out the aggregate's last window over several ticks.
+func TestTheLastWindowOfAStreamIsRankedWhole(t *testing.T) {
+	t.Parallel()
+	w := newWorkspace(t)
+	p := w.start(w.write("job.yaml", `components:
+  in: {type: generate, rate: 1000, columns: {k: n % 10, ts: "TIMESTAMP '2026-01-01'"}}
+  seen: {type: file_output, from: in, path: seen.jsonl}
+  counts: {type: aggregate, from: in, group_by: [k], window: {time: ts, size: 1h}}
+  slow: {type: throttle, from: counts, rate: 15}
+  ranked: {type: analytic, from: slow, partition_by: [window_end], add: {groups: count(*)}}
+  out: {type: file_output, from: ranked, path: out.jsonl}`))
+	must.Await(t, "every key", func() bool { return strings.Contains(w.read("seen.jsonl"), `"k":9`) })
+	p.signal(syscall.SIGTERM).expect(0)
+	if got := w.read("out.jsonl"); strings.Count(got, `"groups":10`) != 10 {
+		t.Errorf("got\n%s", got)
+	}
 }

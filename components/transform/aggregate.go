@@ -3,6 +3,7 @@ package transform
 import (
 	"fmt"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/apache/arrow/go/v15/arrow"
@@ -32,6 +33,8 @@ type Aggregate struct {
 	onlyChanged bool
 	// wholeWindows says that a later step needs all groups of a window from one call.
 	wholeWindows bool
+	// flushing tells that step that the last windows are coming, in as many calls as they take.
+	flushing atomic.Bool
 	// inputs are the keys, then each call's arguments and filter, and then the time.
 	inputs evaluators
 	calls  []expr.Call
@@ -307,6 +310,7 @@ func (a *Aggregate) emitClosed(room int, out *components.Output) error {
 
 // Flush implements [components.Step].
 func (a *Aggregate) Flush(out *components.Output) (bool, error) {
+	a.flushing.Store(true)
 	if a.divided != nil {
 		return a.flushDivided(out)
 	}

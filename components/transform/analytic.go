@@ -28,7 +28,8 @@ type Analytic struct {
 
 	held[keyed.State]
 	pace analyticPace
-	// windowBounds has the keys that are the start or end of an earlier aggregate's windows.
+	// windowBounds has the keys that are the start or end of the windows of an earlier aggregate.
+	windows      *Aggregate
 	windowBounds []string
 	updating     keyed.Updating
 	analysis     keyed.Analysis

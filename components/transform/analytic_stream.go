@@ -128,6 +128,11 @@ func (a *Analytic) planRunning(p *components.Plan) {
 // choice would be silently wrong for someone: a running total must go on, and a night's top ten must not.
 func (a *Analytic) CrossCheck(p *components.Plan, all []*components.Plan) {
 	s := surroundings{p, all}
+	for earlier := range p.Ancestors() {
+		if join, ok := earlier.Component.(*Join); ok && a.pace == atOnce && len(a.OrderBy) > 0 {
+			join.ordered = true // or pairs would be late for having found their partner later
+		}
+	}
 	if a.pace == inRounds {
 		a.checkReaders(s, "it gives the top rows of a partition again whenever they change")
 	}
@@ -152,7 +157,7 @@ func (a *Analytic) followWindows(p *components.Plan) bool {
 		if aggregate == nil {
 			continue
 		}
-		aggregate.wholeWindows = true
+		a.windows, aggregate.wholeWindows = aggregate, true
 		a.windowBounds = append(a.windowBounds, a.PartitionBy[i].Text)
 		if len(a.windowBounds) == 1 {
 			a.keys[0], a.keys[i] = a.keys[i], a.keys[0]
@@ -232,8 +237,8 @@ func (a *Analytic) checkPartitions() error {
 
 // Tick implements [components.Ticker].
 func (a *Analytic) Tick(tick components.Tick, out *components.Output) (err error) {
-	// An aggregate gives this step only whole windows, so at a tick all that it holds are complete.
-	more := a.pace == perWindow
+	// Until its input ends, an aggregate gives this step only whole windows, so at a tick all that it holds are complete.
+	more := a.pace == perWindow && !a.windows.flushing.Load()
 	switch state := a.state.(type) {
 	case *keyed.Running:
 		state.Tick(keyed.Tick(tick))

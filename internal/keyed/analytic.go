@@ -182,6 +182,9 @@ func (a *Analyzer) Next() (Analyzed, error) {
 		if err := a.sortLeaders(); err != nil {
 			return Analyzed{}, err
 		}
+		if a.sorter.Empty() {
+			return Analyzed{}, nil
+		}
 		a.pass = newPass(&a.Analysis, &tape{fields: a.Columns, pull: a.sheets(), memory: a.workingBytes(), file: spill.File{Dir: a.dir}})
 	}
 	rows := a.pass.next()

@@ -49,8 +49,6 @@ components:
 func (q Query) Job(setting string) string {
 	query := text("queries/tables") + "SELECT * FROM (\n" + text("queries/"+q.String()) + ")"
 	return fmt.Sprintf(job, setting, strings.ReplaceAll(query, "\n", "\n      ")) + map[Query]string{
-		4:  "    lateness: 10s\n",
-		6:  "    lateness: 10s\n",
 		10: `  log: {type: file_output, from: result, path: "log/{{dt}}/{{hm}}/{{part}}.csv", roll: {size: 128MB}}` + "\n",
 		13: `  side: {type: generate, rows: 10000, columns: {id: n, label: "concat('Label ', n)"}}` + "\n",
 	}[q]

@@ -81,7 +81,7 @@ func (r *Ranger) advance(h *head) bool {
 	var rest []byte
 	if len(h.rest) > 2*SegmentBytes {
 		for rest = h.rest; len(h.rest)-len(rest) < SegmentBytes; {
-			_, _, rest = SplitEntry(rest)
+			rest = afterFirst(rest)
 		}
 	}
 	h.segment, h.rest = h.rest[:len(h.rest)-len(rest)], rest
@@ -92,16 +92,20 @@ func (r *Ranger) advance(h *head) bool {
 	return true
 }
 
-// Next returns blocks with up to about size bytes of the least entries, or none at the end.
+// Next returns blocks with at least size bytes of the least entries if there are so many, and at most a segment more of each run.
 // A stable sort of them gives the order of a merge. They are in order already if sorted is true.
 func (r *Ranger) Next(size int) (blocks [][]byte, sorted bool) {
 	var touched []*head
 	for size > 0 && len(r.heads) > 0 {
 		h := r.heads[0]
+		// Only what cannot be put back counts: the first entry of this segment, and the rest of the one before it.
+		size -= len(h.segment) - len(afterFirst(h.segment))
 		if len(h.taken) == 0 {
 			touched = append(touched, h)
+		} else {
+			size -= len(afterFirst(h.taken[len(h.taken)-1]))
 		}
-		h.taken, size = append(h.taken, h.segment), size-len(h.segment)
+		h.taken = append(h.taken, h.segment)
 		if r.advance(h) {
 			heap.Fix(&r.heads, 0)
 		} else {
@@ -125,6 +129,11 @@ func (r *Ranger) Next(size int) (blocks [][]byte, sorted bool) {
 		blocks, h.taken = append(blocks, h.taken...), h.taken[:0]
 	}
 	return blocks, len(touched) == 1
+}
+
+func afterFirst(block []byte) []byte {
+	_, _, rest := SplitEntry(block)
+	return rest
 }
 
 // putBack returns to a run the entries that it has given beyond the end of a range.

@@ -142,6 +142,9 @@ func (r *Runs) write(runs []run, level int) error {
 	return errors.Join(m.Err, frames.Flush())
 }
 
+// Empty reports whether there are no entries.
+func (r *Runs) Empty() bool { return len(r.files)+len(r.held) == 0 }
+
 // EachBlock gives the blocks as they lie. Adding them to new Runs in that order changes no result.
 func (r *Runs) EachBlock(use func(block []byte)) error {
 	for _, run := range slices.Concat(r.files, r.held) {

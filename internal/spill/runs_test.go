@@ -63,3 +63,20 @@ func TestRunsAgreeWithAStableSort(t *testing.T) {
 		must.Succeed(t, runs.Close())
 	}
 }
+
+// Each range costs a step for every run that it touches, so it must not shrink when there are many.
+func TestRangesKeepTheirSizeAmongManyRuns(t *testing.T) {
+	const count, entries, size = 400, 100, 50_000
+	runs := Runs{Limit: math.MaxInt64, Memory: NewBudget(1 << 30).Share()}
+	for run := range count {
+		var block []byte
+		for i := range entries {
+			block = AppendEntry(block, []byte{byte(i), byte(run >> 8), byte(run)}, make([]byte, 40))
+		}
+		must.Succeed(t, runs.Add([][]byte{block}, entries))
+	}
+	blocks, _ := runs.Ranges().Next(size)
+	if got := len(slices.Concat(blocks...)); got < size || got > size+count*2*SegmentBytes {
+		t.Errorf("the first range has %d bytes, want at least %d", got, size)
+	}
+}
