@@ -44,6 +44,18 @@ func (a *app) graphCommand() *cobra.Command {
 	return cmd
 }
 
+// nodeLabel has a line for the name, one for the type, and for the step of a query one that says what it does.
+func nodeLabel(node *jobfile.Node, escape func(string) string, lineBreak string) string {
+	label := escape(node.Name) + lineBreak + escape(node.Type)
+	const longest = 120
+	if summary := []rune(node.Summary); len(summary) > longest {
+		label += lineBreak + escape(string(summary[:longest])+"...")
+	} else if len(summary) > 0 {
+		label += lineBreak + escape(node.Summary)
+	}
+	return label
+}
+
 // edgeLabel names the port that a link leaves by, and the setting that it arrives by unless that is `from`.
 func edgeLabel(edge *jobfile.Edge) string {
 	if edge.Kind == jobfile.Rows {
@@ -69,11 +81,11 @@ func mermaidText(text string) string {
 func drawMermaid(w io.Writer, nodes []*jobfile.Node) {
 	fmt.Fprintln(w, "flowchart LR")
 	for i, node := range nodes {
-		shape := `  n%d["%s<br>%s"]` + "\n"
+		shape := `  n%d["%s"]` + "\n"
 		if node.Role == jobfile.Source || node.Role == jobfile.Sink {
-			shape = `  n%d(["%s<br>%s"])` + "\n"
+			shape = `  n%d(["%s"])` + "\n"
 		}
-		fmt.Fprintf(w, shape, i, mermaidText(node.Name), mermaidText(node.Type))
+		fmt.Fprintf(w, shape, i, nodeLabel(node, mermaidText, "<br>"))
 	}
 	for i, node := range nodes {
 		for _, edge := range node.Inputs {
@@ -93,7 +105,7 @@ func drawDOT(w io.Writer, nodes []*jobfile.Node) {
 	text := strings.NewReplacer(`\`, `\\`, `"`, `\"`, "&", "&amp;").Replace
 	fmt.Fprintln(w, "digraph job {\n  rankdir=LR;\n  node [shape=box, style=rounded];")
 	for _, node := range nodes {
-		fmt.Fprintf(w, `  "%s" [label="%[1]s\n%s"];`+"\n", text(node.Name), text(node.Type))
+		fmt.Fprintf(w, `  "%s" [label="%s"];`+"\n", text(node.Name), nodeLabel(node, text, `\n`))
 		for _, edge := range node.Inputs {
 			style := "solid"
 			if edge.Port == components.RejectPort {

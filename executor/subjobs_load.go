@@ -144,6 +144,7 @@ func (j *Job) addPart(part Part, outline jobfile.Outline, node *jobfile.Node) {
 	shown := map[*jobfile.Node]*jobfile.Node{}
 	for _, inner := range part.Job.graph.Nodes {
 		outer := &jobfile.Node{Name: part.Name + "/" + inner.Name, Type: inner.Type, Role: inner.Role, Plan: inner.Plan, Traits: inner.Traits}
+		outer.Summary = inner.Summary
 		shown[inner], j.graph.Nodes = outer, append(j.graph.Nodes, outer)
 		for _, edge := range inner.Inputs {
 			outer.Inputs = append(outer.Inputs, &jobfile.Edge{From: shown[edge.From], To: outer, Port: edge.Port, Key: edge.Key, Kind: edge.Kind})

@@ -68,6 +68,8 @@ type Node struct {
 	LogLevel   string
 	// StepOf names the query that the node is a step of, unless it is the last, which has that name itself.
 	StepOf string
+	// Summary has the keys and conditions of a query's step.
+	Summary string
 	// Was is the name under which the component's state may still be stored.
 	Was string
 	// Written is the component's settings as the file has them, without layout or comments.

@@ -200,7 +200,7 @@ func (l *loader) expandQuery(node *Node) {
 	for i, step := range steps {
 		at := l.inText(q.text, step.At)
 		part := l.readStep(step, at)
-		part.LogLevel = node.LogLevel
+		part.LogLevel, part.Summary = node.LogLevel, step.Summary()
 		if i == len(steps)-1 {
 			part.entry.name = node.entry.name
 			node.Component, node.Role, node.Written, node.entry, node.Inputs = part.Component, part.Role, part.Written, part.entry, nil

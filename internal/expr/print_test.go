@@ -14,7 +14,9 @@ func TestAPrintedTreeParsesToTheSameTree(t *testing.T) {
 	}
 	for _, family := range families() {
 		for _, fn := range family.functions {
-			texts = append(texts, fn.example)
+			if parse(fn.example).Find((*Tree).IsRandom) == nil { // such a call equals only itself
+				texts = append(texts, fn.example)
+			}
 		}
 	}
 	for _, text := range texts {

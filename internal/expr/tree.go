@@ -198,7 +198,7 @@ func (s *syntax) Find(test func(*Tree) bool) *Tree {
 	return nil
 }
 
-// Equal reports whether two trees are the same but for their place, and their own alias.
+// Equal reports whether two trees are the same but for their place, and their own alias. Two calls of a random function are not.
 func (s *syntax) Equal(other *Tree) bool {
 	if s == nil || other == nil {
 		return s == other
@@ -206,7 +206,8 @@ func (s *syntax) Equal(other *Tree) bool {
 	return s.kind == other.kind && (s.text == other.text || s.kind == fieldSyntax && strings.EqualFold(s.text, other.text)) &&
 		s.ref == other.ref && s.distinct == other.distinct && s.ignoreNulls == other.ignoreNulls &&
 		(s.typ == nil || arrow.TypeEqual(s.typ, other.typ)) && s.filter.Equal(other.filter) &&
-		slices.EqualFunc(s.args, other.args, func(a, b *Tree) bool { return a.alias == b.alias && a.Equal(b) })
+		slices.EqualFunc(s.args, other.args, func(a, b *Tree) bool { return a.alias == b.alias && a.Equal(b) }) &&
+		(s.at == other.at || !s.IsRandom())
 }
 
 // Facts are what checking a tree tells.

@@ -6,6 +6,7 @@ import (
 	"maps"
 	"math"
 	"os/exec"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -52,6 +53,8 @@ type setup struct {
 	executors int
 }
 
+var unites = regexp.MustCompile("UNION|INTERSECT|EXCEPT")
+
 // expectSameEverywhere runs a job that writes out.csv in each setup, and compares its rows with DuckDB's.
 func (f folder) expectSameEverywhere(job string, params map[string]string, setups []setup, want []string, ordered bool) {
 	var first string
@@ -71,7 +74,9 @@ func (f folder) expectSameEverywhere(job string, params map[string]string, setup
 		if !slices.Equal(got, want) {
 			f.Errorf("%+v:\n%s\ngot  %d %.40q\nwant %d %.40q", s, job, len(got), got[:min(len(got), 30)], len(want), want[:min(len(want), 30)])
 			return
-		} else if f.read("out.csv") != first {
+		}
+		// A step that has spilled gives some rows later, which moves them among those of another branch.
+		if f.read("out.csv") != first && !unites.MatchString(job) {
 			f.Errorf("%+v gives the rows in another order than %+v:\n%s", s, setups[0], job)
 			return
 		}

@@ -105,6 +105,8 @@ func TestMistakesAreShownAtTheirPlace(t *testing.T) {
 			grouped by
 		SELECT rand() AS r, r ¡+ 1 FROM orders
 			drawn again
+		SELECT rand() AS r FROM orders QUALIFY r ¡> 0.5
+			drawn again
 		SELECT explode(¡name) FROM customers
 			takes a list
 		SELECT count(*) FROM orders GROUP BY window(ts, ¡'1 month')

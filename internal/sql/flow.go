@@ -38,7 +38,16 @@ func (f *flow) add(c *column) string {
 func (f *flow) set(c *column, name string) { f.names[c], f.taken[strings.ToLower(name)] = name, true }
 
 // print returns an expression as a step that reads these rows must have it.
-func (f *flow) print(t *tree) string { return printOver(t, f, nil) }
+func (f *flow) print(t *tree) string { return f.printBefore(t, "") }
+
+// printBefore adds some words. Steps take a text that spells a column's name for that column, so it brackets any other that does.
+func (f *flow) printBefore(t *tree, words string) string {
+	text := printOver(t, f, nil)
+	for (columnOf(t) == nil || words != "") && f.taken[strings.ToLower(strings.Trim(text+words, "`"))] {
+		text = "(" + text + ")"
+	}
+	return text + words
+}
 
 // printOver is print for the condition of a join, which reads the rows of its other side too.
 func printOver(t *tree, f, with *flow) string {
@@ -62,17 +71,17 @@ func (f *flow) printAll(trees []*tree) []string { return each(trees, f.print) }
 
 func (f *flow) printOrder(order []ordering) []string {
 	return each(order, func(key ordering) string {
-		text := f.print(key.value)
+		words := ""
 		if key.descending {
-			text += " desc"
+			words = " desc"
 		}
 		switch {
 		case key.nullsLast && !key.descending:
-			text += " nulls last"
+			words += " nulls last"
 		case !key.nullsLast && key.descending:
-			text += " nulls first"
+			words += " nulls first"
 		}
-		return text
+		return f.printBefore(key.value, words)
 	})
 }
 

@@ -13,7 +13,7 @@ var joinWords = strings.Fields("join inner left right full outer cross semi anti
 // maxTables bounds the work of ordering joins.
 const maxTables = 200
 
-// from parses tables with commas between them. As in Spark, a comma binds less tightly than JOIN.
+// from parses tables with commas between them. As in Spark, and unlike the standard, a comma binds as tightly as JOIN.
 func (p *parser) from() any {
 	source := p.joins(p.table(nil))
 	for p.Sees(",") {
@@ -22,7 +22,7 @@ func (p *parser) from() any {
 		if p.seesGenerator() {
 			source = p.joins(p.table(source))
 		} else {
-			source = &joined{at: at, kind: inner, left: source, right: p.joins(p.table(nil))}
+			source = p.joins(&joined{at: at, kind: inner, left: source, right: p.table(nil)})
 		}
 	}
 	return source

@@ -2,6 +2,8 @@ package sql
 
 import (
 	"slices"
+
+	"github.com/jobrun/jobrun/internal/expr"
 )
 
 // pushDown returns the relation filtered by some conditions, with these and its own as near to the inputs as they can be.
@@ -103,6 +105,9 @@ func links(condition *tree, j *join) bool {
 // simplified takes out of each OR what all its branches have, which may be the keys of a join.
 func (p *planner) simplified(conditions []*tree) (simpler []*tree) {
 	for _, condition := range conditions {
+		if condition.Equal(expr.Literal(0, true)) {
+			continue
+		}
 		branches := each(operands("or", condition), conjuncts)
 		common, _ := divide(branches[0], func(t *tree) bool {
 			return len(branches) > 1 && !slices.ContainsFunc(branches, func(b []*tree) bool { return !slices.ContainsFunc(b, t.Equal) }) && !p.mayFail(t)

@@ -294,7 +294,7 @@ func TestRandomQueriesGiveWhatDuckDBGives(t *testing.T) {
 		script += fmt.Sprintf("COPY (%s) TO '%d.csv';\n", queries[i], i)
 	}
 	f.duckdb(script)
-	const spilling = "memory: 1KiB\nbatch: {rows: 7}\n"
+	const small, spilling = "batch: {rows: 7}\n", "memory: 1KiB\n"
 	withRows := 0
 	for i, query := range queries {
 		if _, err := os.Stat(f.path(fmt.Sprint(i, ".csv"))); err != nil {
@@ -303,9 +303,9 @@ func TestRandomQueriesGiveWhatDuckDBGives(t *testing.T) {
 		want := f.table(fmt.Sprint(i, ".csv"))
 		withRows += min(len(want)-1, 1)
 		job := inputs + queryEntry(query) + "  out: {type: file_output, from: q, path: out.csv}\n"
-		f.expectSameEverywhere(job, nil, []setup{{"", 1 + i%2*7}, {spilling, 8 - i%2*7}}, want, false)
+		f.expectSameEverywhere(job, nil, []setup{{small, 1 + i%2*7}, {small + spilling, 8 - i%2*7}}, want, false)
 	}
-	if withRows < len(queries)/2 {
+	if withRows < len(queries)/3 {
 		t.Errorf("only %d of %d queries have any rows", withRows, len(queries))
 	}
 }

@@ -135,17 +135,21 @@ func (p *planner) selection(s *selection, order []ordering, outer *scope) (resul
 	if s.groups != nil || s.having != nil || slices.ContainsFunc(c.expressions(), func(place **tree) bool { return aggregates(*place) }) {
 		g.group()
 	}
-	having := c.having
-	c.having = nil
-	c.where(having)
-
+	c.apply(&c.having)
 	c.rewrite(c.attachSubqueries)
 	c.computeWindows()
-	qualify := c.qualify
-	c.qualify = nil
-	c.where(qualify)
+	c.apply(&c.qualify)
 	c.explode()
 	return c.project(s)
+}
+
+// apply filters by HAVING or QUALIFY, which is then done with.
+func (c *clauses) apply(condition **tree) {
+	if *condition != nil {
+		c.refuseRepeatedRandom(*condition, c.items)
+		c.where(*condition)
+		*condition = nil
+	}
 }
 
 // resolveItems expands stars and names each entry of SELECT. As in Spark, one may use the names of those before it.
@@ -176,7 +180,7 @@ func (c *clauses) resolveItems(items []item, from result, names scope) {
 func (c *clauses) refuseRepeatedRandom(value *tree, earlier []named) {
 	for _, other := range earlier {
 		random := other.value.Find((*tree).IsRandom)
-		if random != nil && value.Find(func(t *tree) bool { return t.IsRandom() && t.At() == random.At() }) != nil {
+		if random != nil && value.Find(random.Equal) != nil {
 			expr.Refuse(value.At(), "%s is random, and would be drawn again here; compute it in a subquery", other.name)
 		}
 	}

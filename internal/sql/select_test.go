@@ -126,6 +126,8 @@ func TestJoins(t *testing.T) {
 			name;Cy
 		SELECT count(*) n FROM orders a, orders b, customers WHERE a.customer <=> b.customer
 			n;30
+		SELECT count(*) n FROM customers a, customers b RIGHT JOIN orders ON a.id = customer AND b.id = qty
+			n;6
 		SELECT o.id, v.rate FROM orders o ASOF LEFT JOIN (VALUES (2, 'low'), (5, 'high')) v(least, rate) ON v.least <= qty ORDER BY 1
 			id,rate;1,low;2,;3,high;4,;5,low;6,
 		SELECT a.id, b.id AS before FROM orders a ASOF JOIN orders b ON a.customer = b.customer AND a.ts > b.ts ORDER BY 1
@@ -148,4 +150,26 @@ func TestSubqueries(t *testing.T) {
 			customer;1
 		SELECT id FROM orders WHERE (customer, qty) IN (SELECT id, id + 1 FROM customers) AND price > ((SELECT min(price) FROM orders) + 1)
 			id;1`)
+}
+
+func TestNoNameIsMistakenForAnother(t *testing.T) {
+	const odd = "(SELECT -id AS `0`, id AS `with`, 7 AS `a + b`, id AS a, 1 AS b, -id AS `a desc`, name AS `x.``$${y}`, id AS x__ FROM customers)"
+	f := newShop(t)
+	for query, want := range map[string]string{
+		"SELECT `0` FROM odd LIMIT 2":                                           "0;-1;-2",
+		"SELECT a + b AS s, max(`a + b`) AS m FROM odd GROUP BY a + b":          "s,m;2,7;3,7;4,7",
+		"SELECT `a desc` FROM odd ORDER BY a DESC":                              "a desc;-3;-2;-1",
+		"SELECT r.`x.``$${y}` FROM odd l JOIN odd r ON l.`with` + 1 < r.`with`": "x.`${y};Cy",
+		"SELECT transform(array(5), x -> x + x__)[0] AS n FROM odd":             "n;6;7;8",
+	} {
+		if got, err := f.ask("", "WITH odd AS "+odd+" "+query); got != want {
+			t.Errorf("%s gives %s %v, want %s", query, got, err, want)
+		}
+	}
+}
+
+func TestEachRandomValueIsItsOwn(t *testing.T) {
+	expectAnswers(t, "", `
+		SELECT r = sort_array(r) AS sorted FROM (SELECT collect_list(b) r FROM (SELECT rand() a, rand() b FROM orders, orders ORDER BY b))
+			sorted;true`)
 }

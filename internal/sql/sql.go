@@ -7,6 +7,9 @@
 package sql
 
 import (
+	"slices"
+	"strings"
+
 	"github.com/apache/arrow/go/v15/arrow"
 
 	"github.com/jobrun/jobrun/internal/expr"
@@ -71,6 +74,23 @@ type Settings []Setting
 type Setting struct {
 	Key   string
 	Value any
+}
+
+// Summary returns the settings that say which rows a step gives, on one line.
+func (s Step) Summary() string {
+	shown := strings.Fields("where how keys on as_of time within group_by window partition_by order_by qualify by limit column")
+	settings, _ := divide(s.Settings, func(setting Setting) bool { return slices.Contains(shown, setting.Key) })
+	return strings.Join(each(settings, func(setting Setting) string { return setting.Key + ": " + spell(setting.Value) }), "; ")
+}
+
+func spell(value any) string {
+	switch value := value.(type) {
+	case []string:
+		return strings.Join(value, ", ")
+	case Settings:
+		return strings.Join(each(value, func(setting Setting) string { return setting.Key + " = " + spell(setting.Value) }), ", ")
+	}
+	return value.(string)
 }
 
 // Parse reads a query. Its error is an *expr.Error.

@@ -116,7 +116,7 @@ func (s *stepper) make(r relation, needed columnSet) *flow {
 func (s *stepper) makeFor(r relation, values []definition) (*flow, []definition) {
 	isRandom := func(d definition) bool { return d.value.Find((*tree).IsRandom) != nil }
 	if e, ok := r.(*extension); ok && !slices.ContainsFunc(e.values, isRandom) {
-		r, values = e.input, each(values, func(d definition) definition { return definition{d.column, substitute(d.value, e.values)} })
+		r, values = e.input, substituteAll(values, e.values)
 	}
 	return s.make(r, setOf(columnsIn(valuesOf(values)...))), values
 }
@@ -222,7 +222,7 @@ func (s *stepper) sort(r *sorted, needed columnSet) *flow {
 	in := s.held(r.at, r.input, needed.with(keysOf(r.order)...))
 	by := in.printOrder(r.order)
 	if len(by) == 0 {
-		by = []string{"0"} // rows that tie keep their order
+		by = []string{in.print(expr.Literal(r.at, 0))} // rows that tie keep their order
 	}
 	settings := Settings{{"by", by}}
 	if r.limit > 0 {
@@ -253,13 +253,25 @@ func (s *stepper) union(r *union, needed columnSet) *flow {
 	var out *flow
 	var links []string
 	updates := false
-	for _, b := range r.branches {
-		in, values := s.makeFor(b.relation, needed.only(b.values))
+	for _, b := range leavesOf(r, identities(r.at, needed.of(r))) {
+		in, values := s.makeFor(b.relation, b.values)
 		out = s.project(r.at, in, values)
 		links, updates = append(links, out.links...), updates || out.updates
 	}
 	out.links, out.updates = links, updates
 	return out
+}
+
+// leavesOf returns the branches of a union and of those directly in it, each with some values expressed by its own columns.
+func leavesOf(r relation, values []definition) (leaves []branch) {
+	u, ok := r.(*union)
+	if !ok {
+		return []branch{{r, values}}
+	}
+	for _, b := range u.branches {
+		leaves = append(leaves, leavesOf(b.relation, substituteAll(values, b.values))...)
+	}
+	return leaves
 }
 
 func (s *stepper) explode(r *explosion, needed columnSet) *flow {

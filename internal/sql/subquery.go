@@ -51,7 +51,9 @@ func correlatedWith(t *tree, columns columnSet) bool {
 // where filters the relation by a condition, which may be nil.
 func (c *clauses) where(condition *tree) {
 	var plain, later []*tree
-	mayJoin := func(t *tree) bool { return isEquality(t) && columnsIn(t.Args()[0]) != nil && columnsIn(t.Args()[1]) != nil }
+	mayJoin := func(t *tree) bool {
+		return isEquality(t) && columnsIn(t.Args()[0]) != nil && columnsIn(t.Args()[1]) != nil
+	}
 	for _, part := range conjuncts(condition) {
 		// A part that may fail stays behind any subquery that stands before it, which may be its guard.
 		if part.Find(isSubquery) != nil || later != nil && !mayJoin(part) && c.mayFail(part) {

@@ -83,6 +83,10 @@ func substitute(t *tree, definitions []definition) *tree {
 	})
 }
 
+func substituteAll(values, definitions []definition) []definition {
+	return each(values, func(d definition) definition { return definition{d.column, substitute(d.value, definitions)} })
+}
+
 // operands returns those of a chain of one operator.
 func operands(name string, t *tree) []*tree {
 	if t == nil {
