@@ -37,7 +37,8 @@ func (r *rig) useKafka(job string) string {
 		r.kafka.CreateTopic(r.t, side, 1)
 	}
 	for _, name := range r.topicBranches() {
-		job += fmt.Sprintf("  %[1]s_topic: {type: kafka_output, from: %[1]s, connection: kafka, topic: %[1]s, create_topic: true, partitions: 1}\n", name)
+		job += fmt.Sprintf("  %[1]s_topic: {type: kafka_output, from: %[1]s, connection: kafka, topic: %[1]s, "+
+			"create_topic: true, partitions: 1}\n", name)
 	}
 	connection := fmt.Sprintf("  kafka: {type: kafka, url: %q, response_timeout: %s}\n", addr, 3*responseTimeout)
 	return strings.Replace(job, "components:\n", connection+"components:\n", 1)

@@ -35,11 +35,15 @@ func checkJMSBridgeToKafka(t *testing.T, w *workspace, mq *testserver.ActiveMQ, 
 	bus.CreateTopic(t, "orders", 1)
 	mq.Client().Send(t, "/queue/orders", "not an order")
 	bridge := w.start("jobs/jms-to-kafka.yaml", "--set", "jms_url="+mq.URL, "--set", "kafka_url="+bus.Addr)
-	must.Await(t, "the last message", func() bool { return strings.Contains(w.read("jobs/out/jms-to-kafka-rejects.jsonl"), "not an order") })
+	must.Await(t, "the last message", func() bool {
+		return strings.Contains(w.read("jobs/out/jms-to-kafka-rejects.jsonl"), "not an order")
+	})
 	bridge.signal(syscall.SIGTERM).expect(0)
 	records := bus.Records(t, "orders")
-	const first = `ACME [{correlation_id order-1} {desk equities}] {"id":1,"ts":"2026-01-05T09:00:00.12Z","symbol":"ACME","qty":250,"price":101.25}`
-	if got := fmt.Sprintf("%s %s %s", records[0].Key, records[0].Headers, records[0].Value); len(records) != orders || got != first {
+	const first = `ACME [{correlation_id order-1} {desk equities}] ` +
+		`{"id":1,"ts":"2026-01-05T09:00:00.12Z","symbol":"ACME","qty":250,"price":101.25}`
+	got := fmt.Sprintf("%s %s %s", records[0].Key, records[0].Headers, records[0].Value)
+	if len(records) != orders || got != first {
 		t.Errorf("the topic has %d of %d orders, and the first is %s", len(records), orders, got)
 	}
 }

@@ -47,19 +47,21 @@ func logins(t *testing.T, k *testserver.ApacheKafka) {
 
 	secure := fmt.Sprintf("url: %q, tls: {truststore: %q}, ", k.SecureAddr, k.Certs.CA.PEM)
 	password := "username: app, password: " + testserver.KafkaPassword
-	properties := fmt.Sprintf("bootstrap.servers=%s\nsecurity.protocol=SASL_SSL\nssl.truststore.location=%s\nssl.truststore.password=%s\nacks=1\n",
+	properties := fmt.Sprintf("bootstrap.servers=%s\nsecurity.protocol=SASL_SSL\n"+
+		"ssl.truststore.location=%s\nssl.truststore.password=%s\nacks=1\n",
 		k.SecureAddr, k.Certs.CA.JKS, testserver.StorePassword)
 	for _, c := range []struct{ connection, properties, fault string }{
 		{connection: secure + password},
 		{connection: secure + password + ", sasl: scram-sha-512"},
 		{connection: secure + "token: " + token},
-		{properties: "sasl.mechanism=SCRAM-SHA-512\nsasl.jaas.config=a.ScramLoginModule required \\\n  username=\"app\" \\\n  password='" +
-			testserver.KafkaPassword + "';"},
+		{properties: "sasl.mechanism=SCRAM-SHA-512\nsasl.jaas.config=a.ScramLoginModule required \\\n" +
+			"  username=\"app\" \\\n  password='" + testserver.KafkaPassword + "';"},
 		{properties: "sasl.mechanism=OAUTHBEARER\nsasl.oauthbearer.token.endpoint.url=" + issuer.URL +
 			"\nsasl.jaas.config=a.OAuthBearerLoginModule required clientId=\"app\" clientSecret=\"right\";"},
 		{connection: secure + "username: app, password: wrong", fault: "check username, password and sasl"},
 		{connection: secure + password + ", sasl: scram-sha-256", fault: "a mechanism that the broker offers"},
-		{connection: secure + "oauth2: {client_id: app, client_secret: wrong, token_url: '" + issuer.URL + "'}", fault: "no token was issued"},
+		{connection: secure + "oauth2: {client_id: app, client_secret: wrong, token_url: '" + issuer.URL + "'}",
+			fault: "no token was issued"},
 		{connection: fmt.Sprintf("url: 'ssl://%s', %s", k.SecureAddr, password), fault: "tls.truststore"},
 		{connection: fmt.Sprintf("url: %q, %s", k.Addr, password), fault: "this port takes no login"},
 	} {
@@ -91,17 +93,20 @@ func otherClientsAgree(t *testing.T, k *testserver.ApacheKafka) {
 	}
 	codecs := []string{"none", "gzip", "snappy", "lz4", "zstd"}
 	for i, codec := range codecs {
-		settings := fmt.Sprintf(`topic: %s, key: "concat('k', cast(id * id AS string))", headers: {h: "{{id}}"}, compression: %s`, ours, codec)
+		settings := fmt.Sprintf(`topic: %s, key: "concat('k', cast(id * id AS string))", headers: {h: "{{id}}"}, compression: %s`,
+			ours, codec)
 		newJob(t, k.Addr, fromFile, settings).withRows(ids(40*i, 40*i+40)).run()
 		printed(strings.Join(ids(40*i, 40*i+40), "\n"), kcat, "-P", "-b", k.Addr, "-t", kcats, "-z", codec)
 	}
-	byJava := printed("", "java", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-cp", k.ClassPath, "testdata/Peer.java", k.Addr, ours, javas, "200")
+	byJava := printed("", "java", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-cp", k.ClassPath,
+		"testdata/Peer.java", k.Addr, ours, javas, "200")
 	byKcat := printed("", kcat, "-C", "-e", "-b", k.Addr, "-t", ours, "-f", `%p %k %h %s\n`)
 	sameSet(t, strings.Split(strings.ReplaceAll(strings.Join(byKcat, "\n"), " h=", " "), "\n"), byJava)
 
 	// Each key is in the partition in which Java has put it.
 	j := newJob(t, k.Addr, `
-	in: {type: kafka_input, connection: bus, topic: %s, stop: drained, format: raw, schema: {v: string}, metadata: {p: partition, k: key, h: header.h}}
+	in: {type: kafka_input, connection: bus, topic: %s, stop: drained, format: raw, schema: {v: string},
+	  metadata: {p: partition, k: key, h: header.h}}
 	out: {type: file_output, from: in, path: out.txt, format: {type: text, template: "{{p}} {{k}} {{h}} {{v}}"}}`, javas)
 	j.run()
 	sameSet(t, j.lines("out.txt"), byJava)

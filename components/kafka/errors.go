@@ -31,7 +31,7 @@ var remedies = map[*kerr.Error]string{
 	kerr.UnsupportedSaslMechanism:           "set sasl to a mechanism that the broker offers",
 	kerr.IllegalSaslState:                   "this port takes no login; remove it, or use the broker's SASL port",
 	kerr.TopicAuthorizationFailed:           "let this user use the topic; for an output that includes Read, " + noTransactions,
-	kerr.GroupAuthorizationFailed:           "let this user read the input's group and the groups that start with jobrun-, " + noTransactions,
+	kerr.GroupAuthorizationFailed:           "let this user read the job's group and those that start with jobrun-, " + noTransactions,
 	kerr.TransactionalIDAuthorizationFailed: "let this user write the transactional ids that start with jobrun-, " + noTransactions,
 	kerr.ClusterAuthorizationFailed:         "give this user the permission",
 	kerr.InvalidTransactionTimeout:          "lower response_timeout to the broker's transaction.max.timeout.ms",

@@ -1,6 +1,7 @@
 package kafka
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -161,26 +162,34 @@ func (s *session) poll(ctx context.Context, a *assignment, limit components.Limi
 func (s *session) keep(a *assignment, fetches kgo.Fetches) (err error) {
 	s.in.positions.mu.Lock()
 	defer s.in.positions.mu.Unlock()
-	fetches.EachPartition(func(f kgo.FetchTopicPartition) {
-		id := partitionID{f.Topic, f.Partition}
-		i, assigned := a.index[id]
-		loss, truncated := errors.AsType[*kgo.ErrDataLoss](f.Err)
-		switch {
-		case errors.Is(f.Err, context.Canceled) || errors.Is(f.Err, context.DeadlineExceeded) || errors.Is(f.Err, kgo.ErrClientClosed):
-		case f.Err != nil:
-			if truncated && assigned {
-				a.partitions[i].truncatedTo = &loss.ResetTo
-			}
-			err = fmt.Errorf("reading %s: %w", id, f.Err)
-		case assigned && len(f.Records) > 0:
-			a.partitions[i].stable = max(a.partitions[i].stable, f.LastStableOffset)
-			a.fetched, a.records = append(a.fetched, fetched{i, f.Records}), a.records+len(f.Records)
-			for _, r := range f.Records {
-				a.bytes += recordSize(r)
-			}
+	fetches.EachTopic(func(topic kgo.FetchTopic) {
+		for _, f := range topic.Partitions {
+			err = cmp.Or(err, a.keep(partitionID{topic.Topic, f.Partition}, topic.TopicID, f))
 		}
 	})
 	return err
+}
+
+func (a *assignment) keep(id partitionID, topicID kadm.TopicID, f kgo.FetchPartition) error {
+	i, assigned := a.index[id]
+	switch {
+	case errors.Is(f.Err, context.Canceled) || errors.Is(f.Err, context.DeadlineExceeded) || errors.Is(f.Err, kgo.ErrClientClosed):
+	case f.Err != nil:
+		if loss, truncated := errors.AsType[*kgo.ErrDataLoss](f.Err); truncated && assigned {
+			a.partitions[i].truncatedTo = &loss.ResetTo
+		}
+		return fmt.Errorf("reading %s: %w", id, f.Err)
+	case !assigned || len(f.Records) == 0:
+	case topicID != kadm.TopicID{} && topicID.String() != a.partitions[i].topicID:
+		return fmt.Errorf("topic %s has been deleted and created again", id.Topic)
+	default:
+		a.partitions[i].stable = max(a.partitions[i].stable, f.LastStableOffset)
+		a.fetched, a.records = append(a.fetched, fetched{i, f.Records}), a.records+len(f.Records)
+		for _, r := range f.Records {
+			a.bytes += recordSize(r)
+		}
+	}
+	return nil
 }
 
 // probe ends the partitions whose remaining offsets hold nothing to read: they were compacted away, or an open transaction
@@ -205,7 +214,9 @@ func (s *session) probe(ctx context.Context, unread map[partitionID]int64) {
 }
 
 // fetchAt asks a partition's leader once for the committed records from an offset on. Next is the offset after what it sent.
-func fetchAt(ctx context.Context, client *kgo.Client, id partitionID, at int64) (found kgo.FetchPartition, next int64, err error) {
+func fetchAt(
+	ctx context.Context, client *kgo.Client, id partitionID, at int64,
+) (found kgo.FetchPartition, next int64, err error) {
 	metadata, err := kadm.NewClient(client).Metadata(ctx, id.Topic)
 	if err != nil {
 		return found, at, err
@@ -219,7 +230,9 @@ func fetchAt(ctx context.Context, client *kgo.Client, id partitionID, at int64) 
 	wanted.Partition, wanted.FetchOffset, wanted.PartitionMaxBytes = id.Number, at, 4*fetchBytes
 	request := kmsg.NewPtrFetchRequest()
 	request.IsolationLevel = 1 // read committed
-	request.Topics = []kmsg.FetchRequestTopic{{Topic: id.Topic, TopicID: topic.ID, Partitions: []kmsg.FetchRequestTopicPartition{wanted}}}
+	request.Topics = []kmsg.FetchRequestTopic{
+		{Topic: id.Topic, TopicID: topic.ID, Partitions: []kmsg.FetchRequestTopicPartition{wanted}},
+	}
 	response, err := request.RequestWith(ctx, client.Broker(int(detail.Leader)))
 	if err != nil {
 		return found, at, err
@@ -258,11 +271,6 @@ func (s *session) cut(a *assignment, limit components.Limit) *chunk {
 		return nil
 	}
 	c := &chunk{session: s, records: make([]record, 0, min(a.records, limit.Rows)), layout: keyed.Partitions{Names: a.names}}
-	for i, p := range a.partitions {
-		if p.read.At < p.stable {
-			c.layout.Backlogged = append(c.layout.Backlogged, i)
-		}
-	}
 	for room := limit.Bytes; len(a.fetched) > 0; a.fetched = slices.Delete(a.fetched, 0, 1) {
 		f := &a.fetched[0]
 		p := a.partitions[f.partition]
@@ -287,6 +295,11 @@ func (s *session) cut(a *assignment, limit components.Limit) *chunk {
 		c.layout.Runs = append(c.layout.Runs, keyed.PartitionRun{Partition: f.partition, End: len(c.records)})
 		if len(f.records) > 0 {
 			break
+		}
+	}
+	for i, p := range a.partitions {
+		if p.read.At < p.stable {
+			c.layout.Backlogged = append(c.layout.Backlogged, i)
 		}
 	}
 	if s.inFlight == 0 {

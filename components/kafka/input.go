@@ -97,7 +97,8 @@ func (in *Input) Delivers() components.Delivers {
 		return components.Delivers{Guarantee: components.AtMostOnce, Stop: in.Stop}
 	}
 	// No other process can reach an embedded broker.
-	return components.Delivers{Guarantee: components.Replayable, Stop: in.Stop, Shared: !in.Connection.Embedded() || in.Partitions > 1}
+	shared := !in.Connection.Embedded() || in.Partitions > 1
+	return components.Delivers{Guarantee: components.Replayable, Stop: in.Stop, Shared: shared}
 }
 
 // PartitionCount implements [cluster.Coordinator].

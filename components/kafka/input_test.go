@@ -142,9 +142,12 @@ func aMemberThatRestartsGetsNewPartitions(t *testing.T, k *testserver.Kafka) {
 	j.run()
 	token := must.Get(os.ReadFile(must.Get(filepath.Glob(filepath.Join(j.dir, "state", "*.components", "in", "token")))[0]))
 	name := strings.Fields(j.text)[1]
-	dead := k.Client(t, kgo.ConsumerGroup(group), kgo.InstanceID(fmt.Sprintf("jobrun-%s-in-%s", name, token)), kgo.ConsumeTopics(topic),
-		kgo.Balancers(kgo.StickyBalancer()), kgo.SessionTimeout(5*time.Minute), kgo.DisableAutoCommit())
-	must.Await(t, "the member", func() bool { return must.Get(k.Admin.DescribeGroups(t.Context(), group))[group].State == "Stable" })
+	dead := k.Client(t, kgo.ConsumerGroup(group), kgo.InstanceID(fmt.Sprintf("jobrun-%s-in-%s", name, token)),
+		kgo.ConsumeTopics(topic), kgo.Balancers(kgo.StickyBalancer()), kgo.SessionTimeout(5*time.Minute), kgo.DisableAutoCommit())
+	must.Await(t, "the member", func() bool {
+		groups, err := k.Admin.DescribeGroups(t.Context(), group)
+		return err == nil && groups[group].State == "Stable"
+	})
 	dead.Close()
 
 	addPartitions(t, k, topic, 2)
@@ -183,7 +186,7 @@ func moveGroup(t *testing.T, k *testserver.Kafka, group, topic string, at int64)
 	t.Helper()
 	var offsets kadm.Offsets
 	offsets.AddOffset(topic, 0, at, -1)
-	must.Succeed(t, k.Admin.CommitAllOffsets(t.Context(), group, offsets))
+	must.Await(t, "an empty group", func() bool { return k.Admin.CommitAllOffsets(t.Context(), group, offsets) == nil })
 }
 
 func anAdministratorCanMoveTheGroup(t *testing.T, k *testserver.Kafka) {
@@ -198,6 +201,13 @@ func anAdministratorCanMoveTheGroup(t *testing.T, k *testserver.Kafka) {
 	want := slices.Concat(ids(0, 6), ids(4, 6))
 	same(t, j.lines("out.jsonl"), want)
 	same(t, k.Values(t, to), want)
+
+	// To the job, this is a log that has lost its last records.
+	moveGroup(t, k, group, from, 9)
+	equal(t, "dropped", j.run().Components["in"].Dropped, 3)
+	k.Send(t, from, 0, ids(6, 7))
+	j.run()
+	same(t, k.Values(t, to), append(want, ids(6, 7)...))
 }
 
 func TestLagIsReportedAndAPreviewJoinsNoGroup(t *testing.T) {

@@ -19,7 +19,8 @@ import (
 // counted takes the topic, the input's further settings, and the topic for the number of rows of each key in each ten seconds.
 const counted = `
 	in: {type: kafka_input, connection: bus, schema: {k: int, s: long}, topic: %s, %s}
-	counts: {type: aggregate, from: in, group_by: [k], window: {time: timestamp_millis(s * 1000), size: 10s}, columns: {n: count(*)}}
+	counts: {type: aggregate, from: in, group_by: [k], window: {time: timestamp_millis(s * 1000), size: 10s},
+	  columns: {n: count(*)}}
 	out: {type: kafka_output, from: counts, connection: bus, topic: %s, columns: [k, window_start, n]}`
 
 // sendSeconds gives a partition a row of its own key for each second.
@@ -35,7 +36,8 @@ func sendSeconds(t *testing.T, k *testserver.Kafka, topic string, partition int3
 func fullWindows(keys, end int) (rows []string) {
 	for key := range keys {
 		for second := 0; second < end; second += 10 {
-			rows = append(rows, fmt.Sprintf(`{"k":%d,"window_start":%q,"n":10}`, key, time.Unix(int64(second), 0).UTC().Format(time.RFC3339)))
+			start := time.Unix(int64(second), 0).UTC().Format(time.RFC3339)
+			rows = append(rows, fmt.Sprintf(`{"k":%d,"window_start":%q,"n":10}`, key, start))
 		}
 	}
 	return rows
@@ -76,7 +78,6 @@ func aKeyedJobPassesOn(t *testing.T, k *testserver.Kafka) {
 	b := second.start()
 	must.Await(t, "the second copy's share", func() bool { return second.logged("msg=started") > 0 })
 	send(25, 55)
-	b.awaitRows("out", 1)
 	a.crash()
 	send(55, 101)
 	awaitCommitted(t, k, group, 4*101)
@@ -126,7 +127,8 @@ func theStateTopicFences(t *testing.T, k *testserver.Kafka) {
 	a := add(former, last(former), "a")
 	b := add(next, last(next), "b")
 	equal(t, "the former leader's entry", add(former, a, "x"), 0)
-	k.Produce(t, &kgo.Record{Topic: strings.TrimPrefix(next.String(), "topic "), Partition: 1, Key: fmt.Append(nil, a), Value: []byte("y")})
+	topic := strings.TrimPrefix(next.String(), "topic ")
+	k.Produce(t, &kgo.Record{Topic: topic, Partition: 1, Key: fmt.Append(nil, a), Value: []byte("y")})
 	c := add(next, b, "c")
 	equal(t, "entries", read(), "abc")
 

@@ -239,14 +239,17 @@ func (o *Output) Publish(ctx context.Context) error {
 	return o.ahead.publishAll(ctx)
 }
 
-// Close keeps what has been written ahead, since the next run may have to publish it.
-func (o *Output) Close(ctx context.Context) error {
+// Close keeps what has been written ahead if a checkpoint may refer to it, since the next run must then publish it.
+func (o *Output) Close(ctx context.Context) (err error) {
 	if o.ahead != nil {
+		if !o.stream && !o.ahead.prepared.Load() {
+			err = o.ahead.spool.clear()
+		}
 		o.ahead.close(ctx)
 	}
 	if o.admin != nil {
 		o.direct.close(ctx)
 		o.admin.Close()
 	}
-	return nil
+	return err
 }

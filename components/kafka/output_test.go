@@ -11,7 +11,10 @@ import (
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kfake"
+	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
+	"github.com/twmb/franz-go/pkg/sasl/plain"
 
 	"github.com/jobrun/jobrun/internal/must"
 	"github.com/jobrun/jobrun/internal/testserver"
@@ -25,6 +28,50 @@ const fromFile = `
 func (j *job) withRows(rows []string) *job {
 	j.write("in.jsonl", strings.Join(rows, "\n")+"\n")
 	return j
+}
+
+func (j *job) spools() []string {
+	return must.Get(filepath.Glob(filepath.Join(j.dir, "state", "*.components", "out", "spool-*")))
+}
+
+func TestAUserWhoMayOnlyWriteIsToldWhatToDo(t *testing.T) {
+	t.Parallel()
+	write := kfake.ACL{
+		Resource: kmsg.ACLResourceTypeTopic, Name: "t", Pattern: kmsg.ACLResourcePatternTypeLiteral,
+		Operation: kmsg.ACLOperationWrite, Allow: true,
+	}
+	k := testserver.StartKafkaStandIn(t, kgo.SASL(plain.Auth{User: "test", Pass: "test"}.AsMechanism()), kfake.EnableSASL(),
+		kfake.EnableACLs(), kfake.Superuser("PLAIN", "test", "test"), kfake.User("PLAIN", "app", "secret", write))
+	k.CreateTopic(t, "t", 1)
+	login := fmt.Sprintf("url: %q, username: app, password: secret", k.Addr)
+	newJobWith(t, login, fromFile, "topic: t").withRows(ids(0, 3)).fails("transactions: false")
+	newJobWith(t, login, toFile, "t", drainedGroup()).fails("let this user")
+	newJobWith(t, login, fromFile, "topic: t, transactions: false").withRows(ids(0, 3)).run()
+	same(t, k.Values(t, "t"), ids(0, 3))
+}
+
+// TestARelayMarksTheRowsOfOneRecord has records of several rows on both sides, and a crash after they were committed.
+func TestARelayMarksTheRowsOfOneRecord(t *testing.T) {
+	t.Parallel()
+	k := testserver.StartKafkaStandIn(t, nil)
+	from, to := newTopic(t, k, 1), newTopic(t, k, 1)
+	k.Send(t, from, 0, []string{`{"id":[0,1,2]}`, `{"id":[3]}`})
+	j := newJob(t, k.Addr, `
+	in: {type: kafka_input, connection: bus, schema: {id: list<long>}, topic: %s, %s}
+	each: {type: explode, from: in, column: id}
+	out: {type: kafka_output, from: each, connection: bus, topic: %s, format: arrow}
+	slow: {type: gate, from: each}
+	other: {type: discard, from: slow}`, from, drainedGroup(), to)
+	j.hold()
+	r := j.start()
+	r.awaitRows("out", 4)
+	r.crash()
+	j.gate.Store(nil)
+	k.Send(t, from, 0, []string{`{"id":[4,5]}`})
+	equal(t, "rows left out", j.run().Components["out"].Duplicates, 4)
+	reader := newJob(t, k.Addr, toFile, to, "stop: drained, format: arrow")
+	reader.run()
+	same(t, reader.lines("out.jsonl"), ids(0, 6))
 }
 
 func whatATopicWouldRefuseIsRejected(t *testing.T, k *testserver.Kafka) {
@@ -72,6 +119,7 @@ func aFailedRunPublishesNothing(t *testing.T, k *testserver.Kafka) {
 	topic := newName()
 	j := newJob(t, k.Addr, fromFile, "create_topic: true, partitions: 1, topic: "+topic)
 	j.withRows(append(ids(0, 9000), `{"id":"bad"}`)).fails("bad")
+	equal(t, "spools", len(j.spools()), 0)
 	j.withRows(ids(0, 9000)).run()
 	j.withRows(ids(9000, 9001)).run()
 	same(t, k.Values(t, topic), ids(0, 9001))
@@ -119,7 +167,7 @@ func inOrder(t *testing.T, k *testserver.Kafka, topic string, rows int) {
 func copiesSharePartitions(t *testing.T, k *testserver.Kafka) {
 	from, to, group := newTopic(t, k, 4), newTopic(t, k, 2), newName()
 	first := newJob(t, k.Addr, `
-	in: {type: kafka_input, connection: bus, schema: {id: long}, topic: %s, group: %s, session_timeout: 6s}
+	in: {type: kafka_input, connection: bus, schema: {id: long}, topic: %s, group: %s}
 	gate: {type: gate, from: in}
 	out: {type: kafka_output, from: gate, connection: bus, topic: %s, key: id %% 4}`, from, group, to)
 	second := first.elsewhere()
@@ -129,18 +177,21 @@ func copiesSharePartitions(t *testing.T, k *testserver.Kafka) {
 	must.Await(t, "a batch at the gate", first.held.Load)
 	b := second.start()
 	must.Await(t, "a rebalance", func() bool {
-		return len(must.Get(k.Admin.DescribeGroups(t.Context(), group))[group].Members) == 2 || second.logged("joined") > 0
+		groups, _ := k.Admin.DescribeGroups(t.Context(), group) // without an answer, it is asked again
+		return len(groups[group].Members) == 2 || second.logged("joined") > 0
 	})
 	release()
 	must.Await(t, "the second copy's share", func() bool { return second.logged("partitions=\"["+from) > 0 })
-	spread(t, k, from, 4, 400, 800)
-	a.awaitRows("out", 1)
-	b.awaitRows("out", 1)
+	rows := 400
+	for ; b.counts("out").RowsOut == 0; rows += 400 {
+		spread(t, k, from, 4, rows, rows+400)
+		awaitCommitted(t, k, group, int64(rows+400))
+	}
+	spread(t, k, from, 4, rows, rows+400)
 	a.crash()
-	spread(t, k, from, 4, 800, 1200)
-	awaitCommitted(t, k, group, 1200)
+	awaitCommitted(t, k, group, int64(rows+400))
 	b.stop()
-	inOrder(t, k, to, 1200)
+	inOrder(t, k, to, rows+400)
 }
 
 func awaitCommitted(t *testing.T, k *testserver.Kafka, group string, records int64) {
@@ -153,7 +204,8 @@ func awaitCommitted(t *testing.T, k *testserver.Kafka, group string, records int
 
 const spoiledCommits = 4
 
-// spoilCommits makes every third EndTxn of the stand-in fail, a few times. In turn it is refused, or is committed without an answer.
+// spoilCommits makes every third EndTxn of the stand-in fail, a few times.
+// In turn it is refused, or is committed without an answer.
 func spoilCommits(t *testing.T, k *testserver.Kafka) (spoiled *atomic.Int64) {
 	spoiled = new(atomic.Int64)
 	var requests int
@@ -229,7 +281,7 @@ func TestTheNextRunPublishesWhatWasWrittenAhead(t *testing.T) {
 	j.fails("transactions: false")
 	refusing.Store(false)
 
-	spools := must.Get(filepath.Glob(filepath.Join(j.dir, "state", "*.components", "out", "spool-*")))
+	spools := j.spools()
 	whole := must.Get(os.ReadFile(spools[0]))
 	must.Succeed(t, os.WriteFile(spools[0], whole[:len(whole)-1], 0o600))
 	j.fails("--reset out")

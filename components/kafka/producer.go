@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -32,8 +33,8 @@ func clientName(job, component, token string) string {
 	return "jobrun-" + plain(job) + "-" + plain(component) + "-" + token
 }
 
-// producer writes records in order, for one goroutine at a time. After a fault it is dropped, and the next use makes a new client.
-// With a transactional id, that ends whatever transaction the id had open, and fences any other client that has it.
+// producer writes records in order, for one goroutine at a time. After a fault its client is dropped, and the next use makes
+// another. With a transactional id, that ends whatever transaction the id had open, and fences any other client that has it.
 type producer struct {
 	connection *Connection
 	id         string
@@ -48,8 +49,12 @@ type producer struct {
 // producerClient is a client with the first fault that any of its records has had.
 type producerClient struct {
 	*kgo.Client
-	fault atomic.Pointer[error]
+	fault   atomic.Pointer[error]
+	closing sync.Once
 }
+
+// Close may be called beside any other use.
+func (c *producerClient) Close() { c.closing.Do(c.Client.Close) }
 
 func (c *producerClient) answered(r *kgo.Record, err error) {
 	if err != nil && c.fault.Load() == nil {
@@ -79,8 +84,8 @@ func (p *producer) options() []kgo.Opt {
 
 func (p *producer) batchLimit(topic string) int32 {
 	for _, o := range p.outputs {
-		if known := o.topics.known(topic); known != nil {
-			return int32(max(known.maxBytes, 512))
+		if limit := o.topics.limit(topic); limit > 0 {
+			return int32(max(limit, 512))
 		}
 	}
 	return defaultMaxBytes

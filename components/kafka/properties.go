@@ -103,7 +103,8 @@ func (c *Connection) takeLogin(file clientProperties) error {
 	options := file.loginOptions()
 	switch {
 	case !slices.Contains([]string{"plain", "scram-sha-256", "scram-sha-512", oauthBearer}, c.SASL):
-		return fmt.Errorf("sasl.mechanism is %s; jobrun has PLAIN, SCRAM-SHA-256, SCRAM-SHA-512 and OAUTHBEARER", strings.ToUpper(c.SASL))
+		return fmt.Errorf("sasl.mechanism is %s; jobrun has PLAIN, SCRAM-SHA-256, SCRAM-SHA-512 and OAUTHBEARER",
+			strings.ToUpper(c.SASL))
 	case c.hasLogin():
 	case c.SASL != oauthBearer && (options["username"] == "" || options["password"] == ""):
 		return errors.New("sasl.jaas.config has no username and password; add them there, or to the connection")

@@ -78,7 +78,8 @@ func (s *session) open(ctx context.Context) error {
 		err = s.assign(ctx, partitions, noGeneration)
 	}
 	if isRebalance(err) {
-		err = fmt.Errorf("group %s has members, and this job reads without joining it; stop them, or choose another group: %w", in.Group, err)
+		err = fmt.Errorf("group %s has members, and this job reads without joining it; stop them, or choose another group: %w",
+			in.Group, err)
 	}
 	if err != nil {
 		s.fail(err)
@@ -280,12 +281,13 @@ func (s *session) commitAll(ctx context.Context) error {
 
 // watch follows the topics until the session has a fault.
 func (s *session) watch(known []partitionID) {
-	for {
+	for pause := watchEvery; ; {
 		select {
 		case <-s.healthy.Done():
 			return
-		case <-time.After(watchEvery):
+		case <-time.After(pause):
 		}
+		began := time.Now()
 		var partitions []partitionID
 		err := s.in.Connection.ask(s.healthy, func(ctx context.Context) error {
 			topics, err := s.in.subscription.find(ctx, s.admin)
@@ -299,6 +301,8 @@ func (s *session) watch(known []partitionID) {
 			}
 			return s.noteEnds(topics, stable)
 		})
+		// A pattern is matched against all the topics of a cluster, which may have very many.
+		pause = min(max(watchEvery, 10*time.Since(began)), 5*watchEvery)
 		switch {
 		case err != nil || slices.Equal(partitions, known):
 		case s.member != nil:

@@ -263,7 +263,8 @@ func (s *staged) breach(m *outgoing, now int64) error {
 	}
 	switch {
 	case size > rules.maxBytes:
-		return fmt.Errorf("the record has %d bytes, over the limit of %d for topic %s (max.message.bytes)", size, rules.maxBytes, rules.name)
+		return fmt.Errorf("the record has %d bytes, over the limit of %d for topic %s (max.message.bytes)",
+			size, rules.maxBytes, rules.name)
 	case key == nil && rules.compacted:
 		return fmt.Errorf("the record has no key, which the compacted topic %s requires", rules.name)
 	case s.times == nil || s.times[m.Row].IsZero():

@@ -1,6 +1,7 @@
 package kafka
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -245,7 +246,7 @@ func (s *stateTopic) Append(ctx context.Context, log string, after uint64, entry
 		if t.sequence > after {
 			return cluster.ErrFenced
 		}
-		r := &kgo.Record{Topic: id.Topic, Partition: id.Number, Key: strconv.AppendUint(nil, after, 10), Value: append([]byte{}, entry...)}
+		r := &kgo.Record{Topic: id.Topic, Partition: id.Number, Key: strconv.AppendUint(nil, after, 10), Value: bytes.Clone(entry)}
 		if err := s.ask(ctx, func(ctx context.Context) error { return s.produce(ctx, r) }); err != nil {
 			return err
 		}

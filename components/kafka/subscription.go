@@ -21,7 +21,8 @@ func notInTopic(r rune) bool {
 
 func checkTopic(name string) error {
 	if name == "" || name == "." || name == ".." || len(name) > maxTopicName || strings.ContainsFunc(name, notInTopic) {
-		return fmt.Errorf("%.100q is not a topic's name, which has up to %d letters, digits, dots, dashes and underscores", name, maxTopicName)
+		return fmt.Errorf("%.100q is not a topic's name, which has up to %d letters, digits, dots, dashes and underscores",
+			name, maxTopicName)
 	}
 	return nil
 }
@@ -57,7 +58,8 @@ func subscribe(topics []string) (subscription, error) {
 	return s, nil
 }
 
-// reserved starts the topics that no pattern matches and no row can choose: those of the brokers, and those with the state of jobs.
+// reserved starts the topics of the brokers, and those with the state of jobs. No pattern matches them,
+// nor can a row choose one.
 var reserved = []string{"__", statePrefix}
 
 func isReserved(topic string) bool {
@@ -65,8 +67,8 @@ func isReserved(topic string) bool {
 }
 
 func (s subscription) has(topic string) bool {
-	return slices.Contains(s.names, topic) ||
-		slices.ContainsFunc(s.patterns, func(p *regexp.Regexp) bool { return p.MatchString(topic) }) && !isReserved(topic)
+	matches := slices.ContainsFunc(s.patterns, func(p *regexp.Regexp) bool { return p.MatchString(topic) })
+	return slices.Contains(s.names, topic) || matches && !isReserved(topic)
 }
 
 // options subscribe a member of a group.

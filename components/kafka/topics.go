@@ -1,6 +1,7 @@
 package kafka
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -33,6 +34,8 @@ type topicRules struct {
 type topicBook struct {
 	mu    sync.Mutex
 	rules map[string]*topicRules
+	// limits outlasts forget, since a client asks for them when it likes.
+	limits map[string]int
 }
 
 func (b *topicBook) known(topic string) *topicRules {
@@ -45,9 +48,16 @@ func (b *topicBook) add(rules *topicRules) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if b.rules == nil {
-		b.rules = map[string]*topicRules{}
+		b.rules, b.limits = map[string]*topicRules{}, map[string]int{}
 	}
-	b.rules[rules.name] = rules
+	b.rules[rules.name], b.limits[rules.name] = rules, rules.maxBytes
+}
+
+// limit returns the last known maxBytes of a topic, or zero.
+func (b *topicBook) limit(topic string) int {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.limits[topic]
 }
 
 func (b *topicBook) forget() {
@@ -139,17 +149,15 @@ func topicConfig(ctx context.Context, admin *kadm.Client, topic string) (map[str
 
 // createTopic makes a topic with the broker's defaults, also for the partitions unless there are some.
 func createTopic(ctx context.Context, admin *kadm.Client, topic string, partitions int32) error {
-	return createTopicWith(ctx, admin, topic, max(partitions, 0), -1, nil)
+	return createTopicWith(ctx, admin, topic, cmp.Or(partitions, -1), -1, nil)
 }
 
 // createTopicWith returns once the topic can be seen. Another job may have made it first.
 func createTopicWith(
 	ctx context.Context, admin *kadm.Client, topic string, partitions int32, replicas int16, config map[string]*string,
 ) error {
-	if partitions == 0 {
-		partitions = -1
-	}
-	if _, err := admin.CreateTopic(ctx, partitions, replicas, config, topic); err != nil && !errors.Is(err, kerr.TopicAlreadyExists) {
+	_, err := admin.CreateTopic(ctx, partitions, replicas, config, topic)
+	if err != nil && !errors.Is(err, kerr.TopicAlreadyExists) {
 		return fmt.Errorf("creating topic %s: %w", topic, err)
 	}
 	for {

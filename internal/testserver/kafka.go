@@ -58,7 +58,8 @@ ssl.keystore.location=%[6]s
 ssl.keystore.password=%[7]s
 listener.name.secure.plain.sasl.jaas.config=%[8]s.plain.PlainLoginModule required user_%[9]s="%[10]s";
 listener.name.secure.scram-sha-512.sasl.jaas.config=%[8]s.scram.ScramLoginModule required;
-listener.name.secure.oauthbearer.sasl.jaas.config=%[8]s.oauthbearer.OAuthBearerLoginModule required unsecuredLoginStringClaim_sub="b";
+listener.name.secure.oauthbearer.sasl.jaas.config=%[8]s.oauthbearer.OAuthBearerLoginModule required \
+  unsecuredLoginStringClaim_sub="b";
 `
 
 // kafkaMain formats and starts a node for each configuration file, since Kafka's own main class runs only one.
@@ -68,7 +69,7 @@ import org.apache.kafka.common.utils.*;
 public class Nodes {
     public static void main(String[] files) throws Exception {
         for (String file : files) {
-            kafka.tools.StorageTool.execute(new String[] {"format", "-c", file, "-t", "am9icnVuLXRlc3QtY2x1cw", "--ignore-formatted",
+            kafka.tools.StorageTool.execute(new String[] {"format", "-c", file, "-t", "am9icnVuLXRlc3QtY2x1cw",
                 "--add-scram", "SCRAM-SHA-512=[name=` + KafkaUser + `,password=` + KafkaPassword + `]"}, System.out);
             new KafkaRaftServer(KafkaConfig.fromProps(Utils.loadProps(file)), Time.SYSTEM).startup();
         }
@@ -110,11 +111,13 @@ func StartApacheKafka(t testing.TB, brokers int, brief bool) *ApacheKafka {
 
 func (k *ApacheKafka) start(t testing.TB, brief bool, files []string) *leashed {
 	t.Helper()
-	command := "java -Xmx512m -XX:+UseSerialGC -XX:-UsePerfData -Djava.net.preferIPv4Stack=true -Dorg.slf4j.simpleLogger.defaultLogLevel=error"
+	command := "java -Xmx512m -XX:+UseSerialGC -XX:-UsePerfData -Djava.net.preferIPv4Stack=true" +
+		" -Dorg.slf4j.simpleLogger.defaultLogLevel=error"
 	if brief {
 		command += " -XX:TieredStopAtLevel=1"
 	}
-	return startLeashed(t, k.dir, "nodes ready", append(append(strings.Fields(command), "-cp", k.ClassPath, "Nodes.java"), files...)...)
+	arguments := append(strings.Fields(command), "-cp", k.ClassPath, "Nodes.java")
+	return startLeashed(t, k.dir, "nodes ready", append(arguments, files...)...)
 }
 
 // KillThird ends the broker with the id 3 as kill -9 does.

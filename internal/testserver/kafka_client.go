@@ -55,7 +55,8 @@ func StartKafkaStandIn(t testing.TB, login kgo.Opt, options ...kfake.Opt) *Kafka
 		listener.Listener, err = net.Listen(network, address)
 		return listener, err
 	})
-	cluster, err := kfake.NewCluster(append(options, listen, kfake.NumBrokers(1), kfake.GroupMinSessionTimeout(100*time.Millisecond))...)
+	options = append(options, listen, kfake.NumBrokers(1), kfake.GroupMinSessionTimeout(100*time.Millisecond))
+	cluster, err := kfake.NewCluster(options...)
 	must.Succeed(t, err)
 	t.Cleanup(cluster.Close)
 	addr := cluster.ListenAddrs()[0]
