@@ -30,6 +30,9 @@ var passing = []uint16{1040, 1203, 1053, 1205, 1213, 1613, 1614, 1927, 4031}
 // a view's check, a missing partition, a trigger's SIGNAL, and a CHECK on MySQL.
 var ofARow = []uint16{1118, 1263, 1265, 1300, 1364, 1366, 1369, 1411, 1526, 1644, 3819}
 
+// outOfTime are the errors of MariaDB and MySQL for a statement past its time limit.
+var outOfTime = []uint16{1969, 3024}
+
 // harmless are the warnings that say nothing about the rows: of the binary log's format, and of deprecated SQL.
 var harmless = []string{"1287", "1592", "1681"}
 

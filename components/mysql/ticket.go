@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/jobrun/jobrun/components"
 	"github.com/jobrun/jobrun/components/internal/sqldb"
@@ -36,6 +37,14 @@ type witness struct {
 	// IsNew says that the table had no such row before. Behind a stream that is assumed, since a job's own outputs roll back
 	// what a kill has left, which would leave each other's commits in doubt.
 	IsNew bool `json:"is_new"`
+}
+
+// limited has the server give up on the query in half the time that is left. Each server reads one of the comments.
+func (w witness) limited(ctx context.Context) sqldb.Query {
+	deadline, _ := ctx.Deadline()
+	limit := max(time.Until(deadline)/2, time.Millisecond)
+	return sqldb.SQL(fmt.Sprintf("/*M! SET STATEMENT max_statement_time = %.3f FOR */ SELECT /*+ MAX_EXECUTION_TIME(%d) */%s",
+		limit.Seconds(), limit.Milliseconds(), strings.TrimPrefix(w.Query, "SELECT")))
 }
 
 func (t *transaction) newTicket(ctx context.Context) (made ticket, err error) {
@@ -108,7 +117,9 @@ func (s *session) countRollbacks(ctx context.Context) (counted rollbacks, _ erro
 }
 
 // Resolve implements [sqldb.Database]. A ticket is stored only for a prepared transaction, so it can be committed if it is there.
-func (database) Resolve(ctx context.Context, s sqldb.Session, stored []byte) (bool, error) {
+func (d database) Resolve(ctx context.Context, s sqldb.Session, stored []byte) (bool, error) {
+	ctx, cancel := context.WithTimeout(ctx, d.connection.ResponseTimeout)
+	defer cancel()
 	var earlier ticket
 	if err := json.Unmarshal(stored, &earlier); err != nil {
 		return false, err
@@ -151,12 +162,12 @@ func (t ticket) wasCommitted(ctx context.Context, s *session) (bool, error) {
 		return true, nil
 	}
 	if t.Witness.Query != "" {
-		found, err := sqldb.List(ctx, s, sqldb.SQL(t.Witness.Query))
+		found, err := sqldb.List(ctx, s, t.Witness.limited(ctx))
 		isRenamed := is(err, noSuchTable) && slices.ContainsFunc(t.Tables, func(r renaming) bool { return r.Written != r.Final })
 		switch {
 		case isRenamed:
 			return true, nil
-		case inClass(err, "42"): // the table or a column is gone, or may not be read
+		case inClass(err, "42") || is(err, outOfTime...): // the table or a column is gone, may not be read, or is too large
 		case err != nil:
 			return false, err
 		case t.Witness.IsNew || found == nil:

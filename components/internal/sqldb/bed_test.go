@@ -135,6 +135,7 @@ func testMySQL(t *testing.T, start func(testing.TB, *testserver.Certs) *testserv
 	e.test(t, shared, notPostgres, map[string]func(*bed){
 		"nothing is coerced": mysqlCoercesNothing, "the query's own types": mysqlTypes, "late commits": mysqlLateCommits,
 		"login": mysqlLogin, "a query past its time is cancelled": mysqlQueryTimeout, "errors given as rows": mysqlReports,
+		"a restart after the commit":        mysqlRestartsAfterCommit,
 		"a transaction rolled back by hand": mysqlRolledBackByHand, "scd2 keeps other writers out": mysqlSCD2Locks,
 	})
 }

@@ -211,6 +211,20 @@ func mysqlRolledBackByHand(b *bed) {
 	b.sql("SELECT count(*) FROM u", "2")
 }
 
+// mysqlRestartsAfterCommit leaves the server without its count of rollbacks.
+func mysqlRestartsAfterCommit(b *bed) {
+	b.sql("CREATE TABLE source (id int, name text); CREATE TABLE t LIKE source; INSERT INTO source VALUES (1, 'it''s $1 ?')")
+	run := func(when string) error {
+		b.extra = []components.Type{{Name: "dying", New: func() components.Component { return &dyingMySQL{death: death{when}} }}}
+		return b.run("in: {type: DB_input, connection: db, query: SELECT * FROM source, incremental: id}",
+			"out: {type: dying, from: in, connection: db, table: t}")
+	}
+	b.fail(run("after"), "died")
+	b.restart(b.T)
+	b.succeed(run("never"))
+	b.sql("SELECT count(*) FROM t", "1")
+}
+
 func scd2RejectedUpstream(b *bed) {
 	const output = "table: t, mode: scd2, keys: id, create_table: true, scd2: {deletions: close}"
 	b.succeed(b.write(output, "id: int, n: int", "id: 1, n: 1", "id: 2, n: 2"))
