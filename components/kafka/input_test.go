@@ -123,12 +123,12 @@ func topicsAndPartitionsAreFound(t *testing.T, k *testserver.Kafka) {
 	k.CreateTopic(t, prefix+".a", 1)
 	k.Send(t, prefix+".a", 0, ids(0, 2))
 	for _, j := range jobs {
-		j.await("out.jsonl", 2)
+		j.await(2)
 	}
 	addPartitions(t, k, prefix+".a", 2)
 	k.Send(t, prefix+".a", 1, ids(2, 4))
 	for i, j := range jobs {
-		j.await("out.jsonl", 4)
+		j.await(4)
 		runs[i].stop()
 		same(t, j.lines("out.jsonl"), ids(0, 4))
 	}
@@ -173,11 +173,11 @@ func lostRecordsAreCounted(t *testing.T, k *testserver.Kafka) {
 	j.text = strings.Replace(j.text, "stop: drained,", "", 1)
 	r := j.start()
 	k.Send(t, topic, 0, ids(8, 9))
-	j.await("out.jsonl", 9)
+	j.await(9)
 	k.DeleteTopic(t, topic)
 	k.CreateTopic(t, topic, 1)
 	k.Send(t, topic, 0, ids(9, 40))
-	j.await("out.jsonl", 40)
+	j.await(40)
 	equal(t, "dropped with the old topic", r.stop().Components["in"].Dropped, 1)
 	same(t, j.lines("out.jsonl"), ids(0, 40))
 }

@@ -3,6 +3,7 @@ package kafka_test
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -61,6 +62,26 @@ func aLaggingPartitionMakesNoRowLate(t *testing.T, k *testserver.Kafka) {
 		equal(t, "late rows", j.run().Components["counts"].Rejected, 0)
 	}
 	sameSet(t, k.Values(t, to), fullWindows(2, 100))
+}
+
+// Rows that the step rejects must not shift the later ones of their batch to another partition.
+func TestRejectsDoNotMixPartitionsUp(t *testing.T) {
+	t.Parallel()
+	k := testserver.StartKafkaStandIn(t, nil)
+	for slow := range int32(2) { // either may come first in the batch
+		from, to := newTopic(t, k, 2), newTopic(t, k, 1)
+		k.Send(t, from, slow, slices.Repeat([]string{`{"k":9,"s":null}`}, 20))
+		sendSeconds(t, k, from, slow, 0, 5)
+		sendSeconds(t, k, from, 1-slow, 0, 41)
+		j := newJob(t, k.Addr, counted, from, drainedGroup(), to)
+		plain := j.text
+		j.text = "batch: {rows: 66, wait: 1m}\n" + plain
+		equal(t, "rejects", j.run().Components["counts"].Rejected, 20)
+		j.text = plain
+		sendSeconds(t, k, from, slow, 5, 41)
+		j.run()
+		sameSet(t, k.Values(t, to), fullWindows(2, 40))
+	}
 }
 
 func aKeyedJobPassesOn(t *testing.T, k *testserver.Kafka) {

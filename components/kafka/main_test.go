@@ -120,9 +120,9 @@ func (j *job) lines(name string) []string {
 	return lines[:len(lines)-1]
 }
 
-func (j *job) await(name string, lines int) {
+func (j *job) await(lines int) {
 	j.t.Helper()
-	must.Await(j.t, fmt.Sprint(lines, " lines in ", name), func() bool { return len(j.lines(name)) >= lines })
+	must.Await(j.t, fmt.Sprint(lines, " lines"), func() bool { return len(j.lines("out.jsonl")) >= lines })
 }
 
 func (j *job) load(preview bool) (*executor.Job, error) {

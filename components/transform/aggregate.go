@@ -229,8 +229,9 @@ func (a *Aggregate) Prune(used func(port string) *schema.Used) *schema.Used {
 
 // Stage implements [components.Step].
 func (a *Aggregate) Stage(batch components.Batch, out *components.Output) (components.Merge, error) {
-	from := arrivalOf(batch)
+	whole := batch
 	batch, columns := a.inputsNow().evalOrReject(batch, out)
+	from := arrivalOf(whole, batch)
 	keys, columns := columns[:len(a.GroupBy)], columns[len(a.GroupBy):]
 	args := make([]keyed.Arguments, len(a.calls))
 	for i, call := range a.calls {

@@ -89,8 +89,9 @@ func (d *Dedupe) Prune(used func(port string) *schema.Used) *schema.Used {
 
 // Stage implements [components.Step].
 func (d *Dedupe) Stage(batch components.Batch, out *components.Output) (components.Merge, error) {
-	from := arrivalOf(batch)
+	whole := batch
 	batch, columns := d.inputs.evalOrReject(batch, out)
+	from := arrivalOf(whole, batch)
 	if d.divided != nil {
 		return d.stageDivided(batch, columns), nil
 	}

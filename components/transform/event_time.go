@@ -84,9 +84,10 @@ func (h *held[S]) timing(
 	}
 }
 
-func arrivalOf(batch components.Batch) keyed.Arrival {
-	partitions := keyed.PartitionsOf(batch.Origin, batch.Units)
-	return keyed.Arrival{Source: batch.Source, At: expr.Pin(batch.Record).Arrived, Partitions: partitions}
+// arrivalOf describes the rows that a step has kept of a batch.
+func arrivalOf(whole, kept components.Batch) keyed.Arrival {
+	partitions := keyed.PartitionsOf(kept.Origin, kept.Units)
+	return keyed.Arrival{Source: whole.Source, At: expr.Pin(whole.Record).Arrived, Partitions: partitions}
 }
 
 // logAwaited says once, for each silence, which input the step's results wait for.

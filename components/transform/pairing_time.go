@@ -55,8 +55,9 @@ func (g *Pairing) stageTimed(batch components.Batch, inputs [2]evaluators, out *
 	if batch.Link != "" {
 		side = keyed.Right
 	}
-	from := arrivalOf(batch)
+	whole := batch
 	batch, columns := inputs[side].evalOrReject(batch, out)
+	from := arrivalOf(whole, batch)
 	keys, values := columns[1:1+len(g.Keys)], columns[1+len(g.Keys):]
 	if side == keyed.Left {
 		values = batch.Record.Columns()

@@ -50,6 +50,18 @@ func TestTheWatermarkFollowsTheSlowestPartition(t *testing.T) {
 	}
 }
 
+func TestRowsOfNoPartitionDoNotMoveTheWatermark(t *testing.T) {
+	s := newThreePartitions(0)
+	s.give(0, nil, 1, 2)
+	clocks := s.time.hear(Arrival{Source: "in", At: s.now})
+	for row, at := range []int64{500, 501} {
+		s.time.observe(clocks, row, at)
+	}
+	if s.time.mark != never {
+		t.Fatalf("the watermark is %d", s.time.mark)
+	}
+}
+
 func TestOnlyAPartitionWithoutBacklogIsIdle(t *testing.T) {
 	s := newThreePartitions(time.Minute)
 	s.give(1, nil, 1, 10)

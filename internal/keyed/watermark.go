@@ -136,7 +136,11 @@ func (w *watermark) hear(from Arrival) (moved []*clock) {
 		w.horizon = w.eventTime(from.At.UnixMicro()) + w.count(w.inForce.MaxAhead)
 	}
 	for i, source := range w.Sources {
-		if c := &w.clocks[i]; len(w.clocks) == 1 || source == name || slices.Contains(w.Behind[name], source) {
+		c := &w.clocks[i]
+		if source == name && c.partitions != nil && from.Partitions == nil {
+			continue // rows of no known partition, such as replayed rejects, say nothing about the slowest
+		}
+		if len(w.clocks) == 1 || source == name || slices.Contains(w.Behind[name], source) {
 			c.heard, c.resting, moved = true, false, append(moved, c)
 		}
 	}
