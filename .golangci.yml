@@ -30,6 +30,7 @@ linters:
             - github.com/jobrun/jobrun/components/cluster
             - github.com/jobrun/jobrun/components/distribute
             - github.com/jobrun/jobrun/components/dryrun
+            - github.com/jobrun/jobrun/components/replay
             - github.com/jobrun/jobrun/components/internal
         floor-3: # it knows no component by name
           files: ["**/executor/**", "!$test"]
@@ -41,6 +42,7 @@ linters:
             - github.com/jobrun/jobrun/internal
             - github.com/jobrun/jobrun/components$
             - github.com/jobrun/jobrun/components/cluster
+            - github.com/jobrun/jobrun/components/replay
             - github.com/jobrun/jobrun/executor
         floor-4:
           files: ["**/cli/**", "!$test"]

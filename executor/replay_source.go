@@ -90,10 +90,11 @@ func (s *replaySource) Read(ctx context.Context, limit components.Limit) (compon
 	}
 	var decoded components.Output
 	err := c.decode(&decoded)
-	return components.Chunk{Messages: len(c.rejects), Bytes: int64(size), Done: c.confirm, Decode: func(out *components.Output) error {
+	emit := func(out *components.Output) error {
 		*out = decoded
 		return nil
-	}}, err
+	}
+	return components.Chunk{Messages: len(c.rejects), Bytes: int64(size), Decode: emit, Done: c.confirm}, err
 }
 
 // peek finds the next reject for this input, if there is one.
@@ -122,7 +123,7 @@ func (s *replaySource) peek() error {
 // routeOf returns nil for a reject of another input or partition, and an error for one that none can replay.
 func (s *replaySource) routeOf(reject *rejectfile.Reject) (*route, error) {
 	if reject.Job != "" && reject.Job != s.run.graph.Name {
-		return nil, fmt.Errorf(`it is a reject of the job %s; if that is this one under its former name, remove "job" from the line`, reject.Job)
+		return nil, fmt.Errorf(`it is a reject of the job %s; if that was this job's name, remove "job" from the line`, reject.Job)
 	}
 	target, err := s.targetOf(reject)
 	if err != nil {

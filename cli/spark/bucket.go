@@ -72,7 +72,8 @@ func (b *bucket) pushFolder(name, dir string) error {
 	}
 	defer os.Remove(file.Name())
 	archive := zip.NewWriter(file)
-	archive.RegisterCompressor(zip.Deflate, func(w io.Writer) (io.WriteCloser, error) { return flate.NewWriter(w, flate.NoCompression) })
+	unpacked := func(w io.Writer) (io.WriteCloser, error) { return flate.NewWriter(w, flate.NoCompression) }
+	archive.RegisterCompressor(zip.Deflate, unpacked)
 	if err := errors.Join(archive.AddFS(os.DirFS(dir)), archive.Close(), file.Close()); err != nil {
 		return err
 	}

@@ -46,7 +46,7 @@ components:
 		b.staging, b.repeat, b.taskSize = "s3://lake/staging", true, 300<<10
 		return b
 	}
-	t.Run("tables and shuffles", func(t *testing.T) {
+	t.Run("tables and shuffles", func(*testing.T) {
 		newJob(`names: {type: generate, rows: 7, columns: {k: n, name: "concat('k', n)"}}
   keyed: {type: map, from: in, add: {k: id % 7}}
   named: {type: lookup, from: keyed, with: names, keys: [k], columns: [name]}

@@ -31,7 +31,8 @@ var totalKey = sync.OnceValue(func() *regexp.Regexp {
 	return regexp.MustCompile(`(?i)^(total_?(count|items|results|records|entries|elements|rows|size)?|@odata\.count)$`)
 })
 
-const shiftAdvice = "; run the job again, ask for an order in which rows keep their place, or accept this with `on_change: ignore` under pages"
+const shiftAdvice = "; run the job again, ask for an order in which rows keep their place, " +
+	"or accept this with `on_change: ignore` under pages"
 
 func (s *shifts) note(hash uint64, page int64) {
 	if s.pageOf == nil || len(s.pageOf) == mostRemembered {

@@ -108,7 +108,8 @@ func restore(s replay.Message) (mq.Incoming, protocol) {
 	m := mq.Incoming{Body: s.Data, Kind: mq.Text}
 	head, body, _ := bytes.Cut(s.Data, []byte("\n\n"))
 	split := strings.LastIndexByte(s.Place, ' ')
-	if lines := "\n" + string(head); strings.Contains(lines, "\n"+frame.MessageId+":") && strings.Contains(lines, "\n"+frame.Destination+":") {
+	lines := "\n" + string(head)
+	if strings.Contains(lines, "\n"+frame.MessageId+":") && strings.Contains(lines, "\n"+frame.Destination+":") {
 		m.Head, m.Body = slices.Concat(head, []byte{'\n'}), body
 	} else if split >= 0 {
 		m.Head = stomp.AppendHeader(nil, frame.Destination, []byte(s.Place[:split]))

@@ -7,7 +7,8 @@ import (
 
 // Reset forgets the job's positions and held rows. Rejects and history stay. The caller holds the lock.
 func (f Folder) Reset() error {
-	for _, suffix := range []string{".checkpoint", ".stored", ".parts", ".components", ".partitions", ".id", ".replayed", progressSuffix} {
+	suffixes := []string{".checkpoint", ".stored", ".parts", ".components", ".partitions", ".id", ".replayed", progressSuffix}
+	for _, suffix := range suffixes {
 		if err := os.RemoveAll(f.path(suffix)); err != nil {
 			return err
 		}
