@@ -134,7 +134,7 @@ func (s *service) load(options executor.Options, in io.Reader, out io.Writer) (*
 		case jobfile.RoleOf(p.Component) == jobfile.Source:
 			return substitute.Empty{Base: base}
 		}
-		return inert{base}
+		return unneeded{base}
 	}
 	columns := schema.Of()
 	if link != nil {
@@ -161,6 +161,11 @@ func (s *service) load(options executor.Options, in io.Reader, out io.Writer) (*
 	}
 	return job, columns, nil
 }
+
+// unneeded stands for a component that the DataFrame does not pass. It drops its rows, and waits for no table.
+type unneeded struct{ substitute.Base }
+
+func (unneeded) Apply(context.Context, components.Batch, *components.Output) error { return nil }
 
 // choose picks the input, and returns the components that run and the port that is given back, if any.
 func (s *service) choose(graph *executor.Graph) (runs map[string]bool, link *jobfile.Edge, err error) {
