@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
 	"strings"
 	"testing"
 
@@ -36,7 +37,9 @@ func converse(b *bed, request map[string]any, batches ...[]int64) (string, error
 	}
 	var described struct{ Service []byte }
 	b.must(json.Unmarshal(answer.Bytes(), &described))
-	requests, toJob := io.Pipe()
+	requests, toJob, err := os.Pipe() // it has a buffer, since a job may fail before it reads a batch
+	b.must(err)
+	defer requests.Close()
 	fromJob, answers := io.Pipe()
 	ended := make(chan error)
 	go func() { ended <- Serve(b.t.Context(), executor.Options{Types: types}, requests, answers) }()
