@@ -109,6 +109,9 @@ func (q nexmarkQuery) flink(peer *flinkPeer) contender {
 	return contender{name: "flink", needs: "flink", output: output, run: func(dir string) sample {
 		ask("time", q.rows/2, dir)
 		whole, empty := ask("time", q.rows, dir), ask("time", 1, dir)
+		if again := ask("time", 1, dir); again.CPUSeconds < empty.CPUSeconds { // the compiler may still have been at work
+			empty = again
+		}
 		whole.Rows = q.rows
 		return sample{Rows: q.rows, Seconds: whole.Seconds - empty.Seconds, CPUSeconds: whole.CPUSeconds - empty.CPUSeconds, WithStartUp: &whole}
 	}}

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"math/bits"
 
 	"github.com/apache/arrow/go/v15/arrow"
 
@@ -101,6 +102,10 @@ func integerOperator[T integer](op string, t arrow.DataType) kernel {
 			}
 		default:
 			remainder := op == "%"
+			if right.mask == 0 && right.values[0] > 1 {
+				divideByConstant(values, left, right.values[0], remainder)
+				break
+			}
 			for row := range values {
 				switch a, b := left.at(row), right.at(row); {
 				case b == 0:
@@ -119,11 +124,9 @@ func integerOperator[T integer](op string, t arrow.DataType) kernel {
 }
 
 func multiply(a, b int64) (product int64, ok bool) {
-	product = a * b
-	if a == int64(int32(a)) && b == int64(int32(b)) {
-		return product, true
-	}
-	return product, a == 0 || product/a == b && (a != -1 || b != math.MinInt64)
+	high, low := bits.Mul64(uint64(a), uint64(b))
+	signedHigh := int64(high) - a>>63&b - b>>63&a
+	return int64(low), signedHigh == int64(low)>>63
 }
 
 //go:noinline
@@ -185,4 +188,22 @@ func (c *checker) bitwise(op string, left, right *node) *node {
 		"^": func(a, b int64) int64 { return a ^ b },
 	}[op]
 	return c.cast(c.apply(schema.Long, total2(operate), c.cast(left, schema.Long), c.cast(right, schema.Long)), t)
+}
+
+// divideByConstant multiplies by the reciprocal of a divisor above 1, which Granlund and Montgomery show to be exact below 2^63.
+func divideByConstant[T integer](results []T, dividends reader[T], divisor T, remainder bool) {
+	shift := uint(bits.Len64(uint64(divisor-1))-1) & 63
+	reciprocal, _ := bits.Div64(1<<shift, 0, uint64(divisor))
+	for row := range results {
+		a := dividends.at(row)
+		high, _ := bits.Mul64(uint64(a), reciprocal+1)
+		result := T(high >> shift)
+		if a < 0 {
+			result = a / divisor
+		}
+		if remainder {
+			result = a - result*divisor
+		}
+		results[row] = result
+	}
 }

@@ -20,6 +20,9 @@ type timers struct {
 	heaped int32
 }
 
+// children is how many each timer of the heap has. Four lie close together, and halve the cache misses of two.
+const children = 4
+
 func (q *timers) push(t timer) {
 	if q.queue.len() == 0 || !t.before(q.queue.last()) {
 		q.queue.push(t)
@@ -28,8 +31,8 @@ func (q *timers) push(t timer) {
 	i := q.heaped
 	q.heaped++
 	q.heap.grow(q.heaped)
-	for ; i > 0 && t.before(q.heap.at((i-1)/2)); i = (i - 1) / 2 {
-		*q.heap.at(i) = *q.heap.at((i - 1) / 2)
+	for ; i > 0 && t.before(q.heap.at((i-1)/children)); i = (i - 1) / children {
+		*q.heap.at(i) = *q.heap.at((i - 1) / children)
 	}
 	*q.heap.at(i) = t
 }
@@ -62,14 +65,17 @@ func (q *timers) pop(by int64) (timer, bool) {
 // sink puts t in the place of the heap's root.
 func (q *timers) sink(t timer) {
 	i := int32(0)
-	for child := int32(1); child < q.heaped; child = 2*i + 1 {
-		if child+1 < q.heaped && q.heap.at(child+1).before(q.heap.at(child)) {
-			child++
+	for child := int32(1); child < q.heaped; child = children*i + 1 {
+		least := q.heap.at(child)
+		for sibling, end := child+1, min(child+children, q.heaped); sibling < end; sibling++ {
+			if other := q.heap.at(sibling); other.before(least) {
+				child, least = sibling, other
+			}
 		}
-		if !q.heap.at(child).before(&t) {
+		if !least.before(&t) {
 			break
 		}
-		*q.heap.at(i), i = *q.heap.at(child), child
+		*q.heap.at(i), i = *least, child
 	}
 	*q.heap.at(i) = t
 }
