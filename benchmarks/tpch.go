@@ -31,7 +31,8 @@ func tpchWorkloads() (all []workload) {
 			}
 			return contenders
 		}
-		all = append(all, workload{name: fmt.Sprint("tpch-", number), set: "tpch", rows: tpch.OrdersAtScale1 * linesInOrder, prepare: prepare})
+		all = append(all, workload{name: fmt.Sprint("tpch-", number), set: "tpch", rows: tpch.OrdersAtScale1 * linesInOrder,
+			prepare: prepare})
 	}
 	return all
 }

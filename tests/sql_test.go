@@ -15,7 +15,8 @@ func TestAQueryIsRunDrawnPreviewedAndTested(t *testing.T) {
 	w.copyJobs()
 	const job = "jobs/top-customers.yaml"
 	w.run(job, "--set", "places=1").expect(0)
-	expectFile(w, "jobs/out/top-customers.csv", "country,customer,sales,amount,place,times_the_mean\nDE,Birke Werkzeug,3,157.55,1,1.00\nGB,Alder Books,2,20.28,1,1.34\n")
+	expectFile(w, "jobs/out/top-customers.csv", "country,customer,sales,amount,place,times_the_mean\nDE,Birke "+
+		"Werkzeug,3,157.55,1,1.00\nGB,Alder Books,2,20.28,1,1.34\n")
 	for command, want := range map[string]string{
 		"graph --format dot":           `top:join\njoin\nhow: inner; keys: customer_id = customer_id"`,
 		"preview":                      "times_the_mean",
@@ -67,9 +68,11 @@ components:
   out: {type: file_output, from: top, path: %[1]s.jsonl}
 `
 	w.write("events.jsonl", strings.Join(events, "\n"))
-	w.run(w.write("history.yaml", fmt.Sprintf(job, "history", "{type: file_input, path: events.jsonl, schema: {k: int, ts: timestamp}}"))).expect(0)
+	w.run(w.write("history.yaml", fmt.Sprintf(job, "history",
+		"{type: file_input, path: events.jsonl, schema: {k: int, ts: timestamp}}"))).expect(0)
 	w.write("live.yaml", fmt.Sprintf(job, "live", stream.input("a")))
-	events = append(events, eventAt(0, 1000), eventAt(0, 1000), eventAt(0, 2000), eventAt(0, 2000)) // these close the windows before them
+	events = append(events, eventAt(0, 1000), eventAt(0, 1000), eventAt(0, 2000),
+		eventAt(0, 2000)) // these close the windows before them
 	want := slices.Sorted(slices.Values(w.lines("history.jsonl")))
 	for _, part := range []struct {
 		from, to, lines int
@@ -104,10 +107,12 @@ components:
   out: {type: file_output, from: q, path: "${out}/top.csv"}
   bad: {type: file_output, from: q.reject, path: "${out}/bad.csv"}`)
 	w.run("job.yaml", "--set", "out=local", "--report", "local.json").expect(0)
-	w.start(append([]string{"spark", "job.yaml", "--set", "out=remote", "--report", "spark.json", "--partitions", "2", "--"}, cluster...)...).
+	w.start(append([]string{"spark", "job.yaml", "--set", "out=remote", "--report", "spark.json", "--partitions", "2", "--"},
+		cluster...)...).
 		waitForSpark().expect(0)
 	if len(w.lines("local/top.csv")) < 150 || w.read("remote/top.csv") != w.read("local/top.csv") {
-		t.Errorf("Spark gives %d lines, which differ from the %d of a local run", len(w.lines("remote/top.csv")), len(w.lines("local/top.csv")))
+		t.Errorf("Spark gives %d lines, which differ from the %d of a local run", len(w.lines("remote/top.csv")),
+			len(w.lines("local/top.csv")))
 	}
 	w.sameCounts("local.json", "spark.json")
 }

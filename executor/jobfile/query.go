@@ -49,7 +49,8 @@ func (l *loader) readQuery(node *Node) {
 	}
 	e := node.entry
 	node.query = &query{text: lookup(e.settings, querier.QueryKey())}
-	if node.query.text == nil || node.query.text.Kind != yaml.ScalarNode || strings.Contains(node.query.text.Value, "${") && e.broken {
+	if node.query.text == nil || node.query.text.Kind != yaml.ScalarNode || strings.Contains(node.query.text.Value, "${") &&
+		e.broken {
 		e.broken = true
 		return
 	}

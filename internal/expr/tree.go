@@ -18,7 +18,8 @@ func Ref(at int, target any, t arrow.DataType) *Tree {
 	return &syntax{kind: refSyntax, at: at, ref: target, typ: t}
 }
 
-// Operator returns an operator, named in lower case, with its operands. CASE has conditions and results in turn, and then the ELSE.
+// Operator returns an operator, named in lower case, with its operands. CASE has conditions and results in turn, and
+// then the ELSE.
 func Operator(at int, name string, args ...*Tree) *Tree { return operator(at, name, args...) }
 
 // Function returns a call.
@@ -114,7 +115,9 @@ func (s *syntax) IsAggregate() bool { return s.kind == callSyntax && aggregateNa
 
 // IsRandom reports whether the tree is a call of a random function.
 func (s *syntax) IsRandom() bool {
-	return s.kind == callSyntax && slices.ContainsFunc(randomFunctions(), func(fn function) bool { return slices.Contains(fn.names(), s.text) })
+	return s.kind == callSyntax && slices.ContainsFunc(randomFunctions(), func(fn function) bool {
+		return slices.Contains(fn.names(), s.text)
+	})
 }
 
 // NeedsWindow reports whether the tree is a call such as rank(), which exists only over a window.
@@ -154,7 +157,8 @@ func (s *syntax) WithArgs(args ...*Tree) *Tree {
 	return &copied
 }
 
-// Rewrite returns the tree with each part replaced by what replace gives for it. Where that is nil, it goes on to the part's parts.
+// Rewrite returns the tree with each part replaced by what replace gives for it. Where that is nil, it goes on to the
+// part's parts.
 func (s *syntax) Rewrite(replace func(*Tree) *Tree) *Tree {
 	other := replace(s)
 	switch {

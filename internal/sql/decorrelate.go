@@ -145,7 +145,8 @@ func (c *clauses) attachOneRow(one oneRow) oneRow {
 		case slices.Contains([]string{"count", "count_if", "approx_count_distinct"}, name):
 			forNoRows = append(forNoRows, definition{call.column, expr.Function(at, "coalesce", call.ref(at), expr.Literal(at, 0))})
 		case call.typ.ID() == arrow.LIST && slices.Contains([]string{"collect_list", "collect_set", "array_agg"}, name):
-			forNoRows = append(forNoRows, definition{call.column, expr.Function(at, "coalesce", call.ref(at), expr.Function(at, "array"))})
+			forNoRows = append(forNoRows, definition{call.column,
+				expr.Function(at, "coalesce", call.ref(at), expr.Function(at, "array"))})
 		}
 	}
 	return one.with(forNoRows)

@@ -25,7 +25,8 @@ func requireDuckDB(t testing.TB) string {
 // duckdb runs a script in the folder, with Spark's place for nulls.
 func (f folder) duckdb(script string) {
 	command := exec.Command(requireDuckDB(f))
-	command.Dir, command.Stdin = f.dir, strings.NewReader("SET default_null_order = 'nulls_first_on_asc_last_on_desc'; SET threads = 1;\n"+script)
+	command.Dir, command.Stdin = f.dir, strings.NewReader("SET default_null_order = 'nulls_first_on_asc_last_on_desc'; "+
+		"SET threads = 1;\n"+script)
 	printed, _ := command.CombinedOutput() // a statement that fails says so, and leaves no file
 	for line := range strings.Lines(string(printed)) {
 		if !strings.HasPrefix(line, "Not implemented Error") {
@@ -72,7 +73,8 @@ func (f folder) expectSameEverywhere(job string, params map[string]string, setup
 			first = f.read("out.csv")
 		}
 		if !slices.Equal(got, want) {
-			f.Errorf("%+v:\n%s\ngot  %d %.40q\nwant %d %.40q", s, job, len(got), got[:min(len(got), 30)], len(want), want[:min(len(want), 30)])
+			f.Errorf("%+v:\n%s\ngot  %d %.40q\nwant %d %.40q", s, job, len(got), got[:min(len(got), 30)], len(want),
+				want[:min(len(want), 30)])
 			return
 		}
 		// A step that has spilled gives some rows later, which moves them among those of another branch.

@@ -3,6 +3,10 @@ package sql_test
 import (
 	"errors"
 	"fmt"
+	"math/rand/v2"
+	"os"
+	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
@@ -101,6 +105,8 @@ func TestMistakesAreShownAtTheirPlace(t *testing.T) {
 			only by equalities
 		SELECT id FROM customers c WHERE EXISTS (SELECT 1 FROM orders WHERE qty = ¡c.id UNION SELECT 2)
 			outside any UNION
+		SELECT 1 FROM customers c WHERE EXISTS (SELECT 1 FROM orders LEFT JOIN (SELECT ¡c.id k) ON qty = 1 WHERE k IS NULL)
+			a subquery cannot use
 		SELECT city, (SELECT max(qty) FROM orders WHERE customer = ¡c.id) FROM customers c GROUP BY city
 			grouped by
 		SELECT rand() AS r, r ¡+ 1 FROM orders
@@ -154,7 +160,8 @@ func TestARowThatFailsIsARejectOfTheQuery(t *testing.T) {
 	f := newShop(t)
 	const query = `SELECT name, sum(price / qty) AS unit, 10 div (count(*) - 1) AS odd
 		FROM orders JOIN customers c ON customer = c.id GROUP BY name`
-	if _, err := f.ask("", query); err == nil || !strings.Contains(err.Error(), "orders.csv:3") || !strings.Contains(err.Error(), "to q.reject)") {
+	if _, err := f.ask("", query); err == nil || !strings.Contains(err.Error(), "orders.csv:3") ||
+		!strings.Contains(err.Error(), "to q.reject)") {
 		t.Errorf("without a reader of the rejects the run ends with %v", err)
 	}
 	const outputs = `  out: {type: file_output, from: q, path: out.csv}
@@ -162,7 +169,8 @@ func TestARowThatFailsIsARejectOfTheQuery(t *testing.T) {
   bad: {type: file_output, from: reasons, path: bad.csv}
 `
 	must.Get(f.run(shop+queryEntry(query)+outputs, executor.Options{}))
-	if got := f.read("out.csv") + f.read("bad.csv"); got != "name,unit,odd\nAnn,5.2000000000000,10\ncomponent,divides\nq,true\nq,true\n" {
+	const want = "name,unit,odd\nAnn,5.2000000000000,10\ncomponent,divides\nq,true\nq,true\n"
+	if got := f.read("out.csv") + f.read("bad.csv"); got != want {
 		t.Errorf("got\n%s", got)
 	}
 }
@@ -180,7 +188,8 @@ func TestNoRewriteMakesARowFail(t *testing.T) {
 			id;4
 		SELECT id FROM orders WHERE EXISTS (SELECT 1 FROM customers c WHERE c.id = customer AND name = 'Ann') AND 10 / qty = 5
 			id;1
-		SELECT n FROM (SELECT id, CASE WHEN id = 2 THEN 'x' ELSE '7' END AS n FROM orders) o SEMI JOIN (SELECT 1 AS k) ON id = k WHERE n = 7
+		SELECT n FROM (SELECT id, CASE WHEN id = 2 THEN 'x' ELSE '7' END AS n
+		  FROM orders) o SEMI JOIN (SELECT 1 AS k) ON id = k WHERE n = 7
 			n;7
 		SELECT sum(price / qty) FILTER (WHERE qty > 4) AS s FROM orders GROUP BY ROLLUP (customer) HAVING grouping(customer) = 1
 			s;0.2000000000000`)
@@ -190,5 +199,28 @@ func TestAnOuterRowWithSeveralValuesIsAReject(t *testing.T) {
 	_, err := newShop(t).ask("", "SELECT (SELECT id FROM orders WHERE customer = c.id) FROM customers c")
 	if err == nil || !strings.Contains(err.Error(), "customers.csv:2") || !strings.Contains(err.Error(), "more than one row") {
 		t.Errorf("got %v", err)
+	}
+}
+
+// A query with a word left out or misplaced is planned, or refused with its place.
+func TestMistypedQueriesAreRefusedCalmly(t *testing.T) {
+	f, random := newShop(t), rand.New(rand.NewPCG(*randomSeed, 1))
+	token, inStep := regexp.MustCompile(`'[^']*'|[\w.]+|[<=>|]+|\S`), regexp.MustCompile(`: q:\w+: `)
+	var queries [][]string
+	for line := range strings.Lines(string(must.Get(os.ReadFile("select_test.go")))) {
+		if strings.HasPrefix(line, "\t\tSELECT") {
+			queries = append(queries, token.FindAllString(line, -1))
+		}
+	}
+	for range 5 * *randomQueries {
+		words, other := slices.Clone(queries[random.IntN(len(queries))]), queries[random.IntN(len(queries))]
+		at, from := random.IntN(len(words)), random.IntN(len(other))
+		words = slices.Replace(words, at, min(at+random.IntN(3), len(words)), other[from:min(from+random.IntN(5), len(other))]...)
+		var faults executor.Faults
+		_, err := f.load(shop+queryEntry(strings.Join(words, " ")), executor.Options{Unfinished: true})
+		if err != nil && (!errors.As(err, &faults) || faults[0].Line != strings.Count(shop, "\n")+1 ||
+			inStep.MatchString(err.Error())) {
+			t.Errorf("%s: %v", strings.Join(words, " "), err)
+		}
 	}
 }

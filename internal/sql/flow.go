@@ -40,7 +40,8 @@ func (f *flow) set(c *column, name string) { f.names[c], f.taken[strings.ToLower
 // print returns an expression as a step that reads these rows must have it.
 func (f *flow) print(t *tree) string { return f.printBefore(t, "") }
 
-// printBefore adds some words. Steps take a text that spells a column's name for that column, so it brackets any other that does.
+// printBefore adds some words. Steps take a text that spells a column's name for that column, so it brackets any other
+// that does.
 func (f *flow) printBefore(t *tree, words string) string {
 	text := printOver(t, f, nil)
 	for (columnOf(t) == nil || words != "") && f.taken[strings.ToLower(strings.Trim(text+words, "`"))] {
@@ -56,7 +57,8 @@ func printOver(t *tree, f, with *flow) string {
 		return c != nil && f.names[c] == "" && (with == nil || with.names[c] == "")
 	})
 	if lost != nil {
-		expr.Refuse(lost.At(), "a subquery cannot use the column %q here: it may compare the columns of the query just around it in its WHERE, "+
+		expr.Refuse(lost.At(), "a subquery cannot use the column %q here: it may compare the columns of the query just "+
+			"around it in its WHERE, "+
 			"outside any UNION or outer join, and after a GROUP BY only those that are grouped by", columnOf(lost).name)
 	}
 	return t.Print(func(target any) string {

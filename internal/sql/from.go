@@ -43,7 +43,8 @@ func (p *planner) table(name *tableName) result {
 		t.Rows = unknownRows
 	}
 	for _, field := range t.Schema.Fields() {
-		t.fields = append(t.fields, entry{at: name.at, name: field.Name, column: &column{name: field.Name, typ: field.Type, distinct: t.Rows}})
+		c := &column{name: field.Name, typ: field.Type, distinct: t.Rows}
+		t.fields = append(t.fields, entry{at: name.at, name: field.Name, column: c})
 	}
 	return t.read()
 }
@@ -167,7 +168,9 @@ func (p *planner) joinUsing(j *join, written *joined, l, r result) result {
 			comparison = ">="
 		}
 		j.conditions = append(j.conditions, p.condition(op(comparison, mine.ref(name.At()), theirs.ref(name.At())))...)
-		both := entries[slices.IndexFunc(entries, func(e entry) bool { return e.column == mine && strings.EqualFold(e.name, name.Name()) })]
+		both := entries[slices.IndexFunc(entries, func(e entry) bool {
+			return e.column == mine && strings.EqualFold(e.name, name.Name())
+		})]
 		both.table = ""
 		switch j.kind {
 		case right:

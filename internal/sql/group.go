@@ -120,8 +120,10 @@ func (g *grouper) group() {
 
 // nameFor returns the name that SELECT gives to a value, if any, for the plan and for the reasons of rejects.
 func (c *clauses) nameFor(value *tree, fallback string) string {
-	if i := slices.IndexFunc(c.items, func(n named) bool { return n.value.Equal(value) }); i >= 0 && expr.QuoteName(c.items[i].name) == c.items[i].name {
-		return c.items[i].name
+	for _, item := range c.items {
+		if item.value.Equal(value) && expr.QuoteName(item.name) == item.name {
+			return item.name
+		}
 	}
 	return fallback
 }
@@ -143,7 +145,8 @@ func (g *grouper) lifter(rows columnSet) func(*tree) *tree {
 		case isGrouping(t) && g.sets != nil:
 			return g.grouping(t)
 		case rows[c]:
-			expr.Refuse(t.At(), "column %q must be in GROUP BY, or inside a function such as first(%s) or sum(%[2]s)", c.name, expr.QuoteName(c.name))
+			expr.Refuse(t.At(), "column %q must be in GROUP BY, or inside a function such as first(%s) or sum(%[2]s)", c.name,
+				expr.QuoteName(c.name))
 		}
 		return nil
 	}
@@ -155,7 +158,8 @@ func (g *grouper) call(written *tree) *tree {
 	if order, ok := call.Target().(*callOrder); ok {
 		keys := each(order.keys, func(o ordering) ordering { return ordering{g.attachSubqueries(o.value), o.direction} })
 		if g.order != nil && !sameOrder(g.order, keys) {
-			expr.Refuse(call.At(), "the aggregate functions of one SELECT can have only one ORDER BY between them; compute this one in a query of its own")
+			expr.Refuse(call.At(), "the aggregate functions of one SELECT can have only one ORDER BY between them; "+
+				"compute this one in a query of its own")
 		}
 		for _, key := range keys {
 			g.check(key.value)
@@ -164,7 +168,8 @@ func (g *grouper) call(written *tree) *tree {
 	}
 	call = call.RewriteParts(g.attachSubqueries)
 	result := &column{name: g.nameFor(written, call.Function()), typ: g.aggregateType(call)}
-	g.node.calls, g.grouped = append(g.node.calls, definition{result, call}), append(g.grouped, replacement{written, result.ref(call.At())})
+	g.node.calls = append(g.node.calls, definition{result, call})
+	g.grouped = append(g.grouped, replacement{written, result.ref(call.At())})
 	return result.ref(call.At())
 }
 
@@ -178,8 +183,9 @@ func (p *planner) aggregateType(call *tree) arrow.DataType {
 	})
 }
 
-// try checks a call, and has a component tell the type of its result. The settings may read the call's columns and those of others.
-func (p *planner) try(component string, call *tree, others []*tree, settings func(f *flow, name string) Settings) arrow.DataType {
+// try checks a call, and has a component tell the type of its result. The settings may read the call's columns and
+// those of others.
+func (p *planner) try(component string, call *tree, others []*tree, settings func(*flow, string) Settings) arrow.DataType {
 	for _, part := range slices.Concat(call.Args(), others) {
 		if !part.IsStar() {
 			p.check(part)

@@ -11,7 +11,8 @@ import (
 
 // These functions cannot fail if their first argument is text, or is not, and any others are constants.
 var (
-	safeOnText   = strings.Fields("like ilike rlike lower upper length substring substr left right trim contains startswith endswith instr")
+	safeOnText = strings.Fields("like ilike rlike lower upper length substring substr left right trim contains " +
+		"startswith endswith")
 	safeOnOthers = strings.Fields("size year quarter month day dayofmonth dayofweek hour minute second")
 )
 
@@ -41,7 +42,9 @@ func (p *planner) mayFail(t *tree) bool {
 	case mirrored[name] != "" || name == "in" || name == "between" || function == "coalesce":
 		// Text that meets another type is converted. For a constant that has been done, and a parameter suits text as it is.
 		others := slices.DeleteFunc(constant, func(t *tree) bool { return t.IsNull() || t.IsParam() })
-		return slices.ContainsFunc(varying, isText) && slices.ContainsFunc(append(others, varying...), func(t *tree) bool { return !isText(t) })
+		return slices.ContainsFunc(varying, isText) && slices.ContainsFunc(append(others, varying...), func(t *tree) bool {
+			return !isText(t)
+		})
 	case name == "+" || name == "-":
 		return !onlyFirstVaries || !args[1].IsInterval() || isText(args[0]) // a time leaves its range only in the most distant years
 	case slices.Contains(safeOnText, function):

@@ -287,7 +287,8 @@ func (g *groupBy) subtotals(word string, keys [][]*tree) (sets [][]*tree) {
 
 func (g *groupBy) combine(first, second [][]*tree) (sets [][]*tree) {
 	if len(first)*len(second) > maxGroupingSets {
-		expr.Refuse(g.at, "this makes more grouping sets than the limit of %d; list those that you need in GROUPING SETS", maxGroupingSets)
+		expr.Refuse(g.at, "this makes more grouping sets than the limit of %d; list those that you need in GROUPING SETS",
+			maxGroupingSets)
 	}
 	for _, a := range first {
 		for _, b := range second {

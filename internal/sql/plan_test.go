@@ -27,16 +27,19 @@ func TestPlansFilterEarlyAndHoldTheSmallerSide(t *testing.T) {
   users: {type: generate, rows: 10000, columns: {user: n, land: n, age: n}}
   lands: {type: generate, rows: 10, columns: {land: n, size: n}}
 `
-	for query, want := range map[string]string{
-		"SELECT x FROM lands l, facts f, users u WHERE f.user = u.user AND u.land = l.land AND size = 1":  "join(facts, join(users, filter(lands)))",
-		"SELECT x FROM users LEFT JOIN facts USING (user) WHERE age = 1":                                  "join(facts, filter(users))",
-		"SELECT x FROM facts LEFT JOIN users USING (user) WHERE age IS NULL":                              "filter(join(facts, users))",
-		"SELECT x FROM facts f, users u WHERE f.user = u.user AND age = 1 OR f.user = u.user AND age = 2": "join(facts, filter(users))",
-		"SELECT x FROM facts JOIN users USING (user) WHERE land IN (SELECT land FROM lands)":              "join(facts, join(users, lands))",
-		"SELECT n FROM (SELECT shop, count(*) n, sum(x) s FROM facts GROUP BY shop) WHERE shop = 1":       "aggregate(filter(facts))",
-		"SELECT x FROM (SELECT x, 1 / x AS unread, rank() OVER (ORDER BY x) r FROM facts) WHERE x > 1":    "filter(facts)",
-		"SELECT x FROM facts QUALIFY row_number() OVER (PARTITION BY shop ORDER BY x) <= 3":               "analytic(facts)",
+	for _, c := range [][2]string{
+		{"SELECT x FROM lands l, facts f, users u WHERE f.user = u.user AND u.land = l.land AND size = 1",
+			"join(facts, join(users, filter(lands)))"},
+		{"SELECT x FROM users LEFT JOIN facts USING (user) WHERE age = 1", "join(facts, filter(users))"},
+		{"SELECT x FROM facts LEFT JOIN users USING (user) WHERE age IS NULL", "filter(join(facts, users))"},
+		{"SELECT x FROM facts f, users u WHERE f.user = u.user AND age = 1 OR f.user = u.user AND age = 2",
+			"join(facts, filter(users))"},
+		{"SELECT x FROM facts JOIN users USING (user) WHERE land IN (SELECT land FROM lands)", "join(facts, join(users, lands))"},
+		{"SELECT n FROM (SELECT shop, count(*) n, sum(x) s FROM facts GROUP BY shop) WHERE shop = 1", "aggregate(filter(facts))"},
+		{"SELECT x FROM (SELECT x, 1 / x AS unread, rank() OVER (ORDER BY x) r FROM facts) WHERE x > 1", "filter(facts)"},
+		{"SELECT x FROM facts QUALIFY row_number() OVER (PARTITION BY shop ORDER BY x) <= 3", "analytic(facts)"},
 	} {
+		query, want := c[0], c[1]
 		nodes := must.Get(newFolder(t).load(tables+queryEntry(query), executor.Options{Unfinished: true})).Graph().Nodes
 		if got := shape(nodes[len(nodes)-1].Inputs[0].From); got != want {
 			t.Errorf("%s\n has the plan %s\n want         %s", query, got, want)

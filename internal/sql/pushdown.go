@@ -38,7 +38,9 @@ func (p *planner) pushDown(r relation, conditions []*tree) relation {
 		r.input = p.pushDown(r.input, below)
 	case *aggregate:
 		// Every row moves event time on, also one of a key that is not wanted.
-		ofKeys, others := divide(conditions, func(t *tree) bool { return len(r.keys) > 0 && !streams(r) && setOf(defined(r.keys)).covers(t) })
+		ofKeys, others := divide(conditions, func(t *tree) bool {
+			return len(r.keys) > 0 && !streams(r) && setOf(defined(r.keys)).covers(t)
+		})
 		below, above = p.through(ofKeys, r.keys)
 		r.input, above = p.pushDown(r.input, below), append(above, others...)
 	case *analytic:
@@ -110,7 +112,8 @@ func (p *planner) simplified(conditions []*tree) (simpler []*tree) {
 		}
 		branches := each(operands("or", condition), conjuncts)
 		common, _ := divide(branches[0], func(t *tree) bool {
-			return len(branches) > 1 && !slices.ContainsFunc(branches, func(b []*tree) bool { return !slices.ContainsFunc(b, t.Equal) }) && !p.mayFail(t)
+			lacks := func(branch []*tree) bool { return !slices.ContainsFunc(branch, t.Equal) }
+			return len(branches) > 1 && !slices.ContainsFunc(branches, lacks) && !p.mayFail(t)
 		})
 		simpler = append(simpler, common...)
 		for i, branch := range branches {
@@ -187,10 +190,10 @@ func narrowed(kind joinKind, needsLeft, needsRight bool) joinKind {
 func rejectsNulls(conditions []*tree, columns columnSet) bool {
 	return slices.ContainsFunc(conditions, func(t *tree) bool {
 		isOurs := func(arg *tree) bool { return columns[columnOf(arg)] }
-		switch name := t.Operator(); {
-		case name == "not":
+		switch name := t.Operator(); name {
+		case "not":
 			return t.Args()[0].Operator() == "is null" && isOurs(t.Args()[0].Args()[0])
-		case name == "in" || name == "between":
+		case "in", "between":
 			return isOurs(t.Args()[0])
 		default:
 			return mirrored[name] != "" && name != "<=>" && slices.ContainsFunc(t.Args(), isOurs)

@@ -109,11 +109,13 @@ func (w *writer) link(a, b []value) string {
 	if kind != 's' && w.oneIn(6) {
 		other = 'n' ^ 'd'
 	}
-	return fmt.Sprintf("(%s %s %s)", w.value(a, kind, w.IntN(4)/3), w.pick("=", "=", "=", "IS NOT DISTINCT FROM"), w.column(b, kind^other))
+	return fmt.Sprintf("(%s %s %s)", w.value(a, kind, w.IntN(4)/3), w.pick("=", "=", "=", "IS NOT DISTINCT FROM"),
+		w.column(b, kind^other))
 }
 
 func (w *writer) table(depth int) (string, []value) {
-	alias, source := w.name("t"), w.pick(append([]string{"big", "big", "big", "small", "small", "small", "small", "tiny"}, w.ctes...)...)
+	alias, source := w.name("t"), w.pick(append([]string{"big", "big", "big", "small", "small", "small", "small", "tiny"},
+		w.ctes...)...)
 	switch {
 	case depth > 0 && w.oneIn(3):
 		source = "(" + w.query(tableKinds, depth-1) + ")"
@@ -252,7 +254,8 @@ func (w *writer) selection(kinds string, depth int) string {
 func (w *writer) query(kinds string, depth int) string {
 	text := w.selection(kinds, depth)
 	if w.oneIn(6) {
-		text += w.pick(" UNION ", " UNION ALL ", " EXCEPT ", " EXCEPT ALL ", " INTERSECT ", " INTERSECT ALL ") + w.selection(kinds, depth-1)
+		text += w.pick(" UNION ", " UNION ALL ", " EXCEPT ", " EXCEPT ALL ", " INTERSECT ", " INTERSECT ALL ") +
+			w.selection(kinds, depth-1)
 	}
 	if w.oneIn(6) {
 		text += " ORDER BY " + w.pick("c0, ", "c0 DESC, ", "c0 NULLS LAST, ") + "c0, c1, c2, c3"[:4*len(kinds)-2]
@@ -285,8 +288,10 @@ func TestRandomQueriesGiveWhatDuckDBGives(t *testing.T) {
 			}
 		}
 		f.write(name+".csv", strings.ReplaceAll(rows, "\n,,,\n", "\n1,,,\n"))
-		script += fmt.Sprintf("CREATE TABLE %s (a int, b bigint, d decimal(6,2), s text); COPY %[1]s FROM '%[1]s.csv' (HEADER);\n", name)
-		inputs += fmt.Sprintf("  %s: {type: file_input, path: %[1]s.csv, allow_empty: true, schema: {a: int, b: long, d: 'decimal(6,2)', s: string}}\n", name)
+		script += fmt.Sprintf("CREATE TABLE %s (a int, b bigint, d decimal(6,2), s text); COPY %[1]s FROM '%[1]s.csv' (HEADER);\n",
+			name)
+		inputs += fmt.Sprintf("  %s: {type: file_input, path: %[1]s.csv, allow_empty: true, schema: {a: int, b: long, "+
+			"d: 'decimal(6,2)', s: string}}\n", name)
 	}
 	queries := make([]string, *randomQueries)
 	for i := range queries {

@@ -55,7 +55,8 @@ func queryEntry(query string) string {
 // The tables of the shop. Order 5 has no customer, order 6 names one who is not there, and Cy has no order.
 const shop = `components:
   customers: {type: file_input, path: customers.csv, schema: {id: int, name: string, city: string}}
-  orders: {type: file_input, path: orders.csv, schema: {id: long, customer: long, qty: int, price: "decimal(6,2)", ts: timestamp}}
+  orders: {type: file_input, path: orders.csv, schema: {id: long, customer: long, qty: int,
+    price: "decimal(6,2)", ts: timestamp}}
 `
 
 func newShop(t testing.TB) folder {

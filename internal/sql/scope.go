@@ -77,7 +77,8 @@ func find(entries []entry, at int, table, name string) *column {
 		switch first := candidates[0]; {
 		case other.column == first.column:
 		case other.table != first.table && other.table != "" && first.table != "":
-			expr.Refuse(at, "both %s and %s have a column %q; write %[1]s.%[4]s or %[2]s.%[4]s", first.table, other.table, name, expr.QuoteName(name))
+			expr.Refuse(at, "both %s and %s have a column %q; write %[1]s.%[4]s or %[2]s.%[4]s", first.table, other.table, name,
+				expr.QuoteName(name))
 		default:
 			expr.Refuse(at, "there are several columns %q; give them or their tables other names with AS", name)
 		}
@@ -253,7 +254,9 @@ func compareRows(t *tree) *tree {
 	if t.Operator() == "<=>" {
 		name = "<=>"
 	}
-	either := chain("or", each(t.Args()[1:], func(other *tree) *tree { return chain("and", pairs(name, rowOf(t.Args()[0]), rowOf(other))...) })...)
+	either := chain("or", each(t.Args()[1:], func(other *tree) *tree {
+		return chain("and", pairs(name, rowOf(t.Args()[0]), rowOf(other))...)
+	})...)
 	if t.Operator() == "<>" || t.Operator() == "!=" {
 		return not(either)
 	}

@@ -125,14 +125,15 @@ func (p *planner) selection(s *selection, order []ordering, outer *scope) (resul
 
 	g := &grouper{clauses: c, node: &aggregate{unary: unary{at: s.at}}}
 	names := *rows
-	names.first = g.timeWindow(s.groups, rows)
+	names.first = g.timeWindow(s, rows)
 	c.resolveItems(s.items, from, names)
 	names.last = c.items
 	c.qualify = p.resolve(s.qualify, &names)
 	g.resolveKeys(s.groups, &names)
 	c.having = p.resolve(s.having, g.havingScope(names))
 	c.resolveOrder(order, &names)
-	if s.groups != nil || s.having != nil || slices.ContainsFunc(c.expressions(), func(place **tree) bool { return aggregates(*place) }) {
+	hasTotals := slices.ContainsFunc(c.expressions(), func(place **tree) bool { return aggregates(*place) })
+	if s.groups != nil || s.having != nil || hasTotals {
 		g.group()
 	}
 	c.apply(&c.having)
@@ -191,6 +192,9 @@ func defaultName(item item) string {
 	value := item.value
 	for value.Cast() != "" {
 		value = value.Args()[0]
+	}
+	if isTimeWindow(value) {
+		return value.Function()
 	}
 	return cmp.Or(value.Name(), value.Field(), strings.Join(strings.Fields(item.written), " "))
 }
@@ -274,9 +278,10 @@ func (c *clauses) project(s *selection) (result, []ordering) {
 	var r result
 	var values []definition
 	var computed []replacement
+	own := setOf(c.relation.columns())
 	for _, item := range c.items {
 		col := columnOf(item.value)
-		if col == nil {
+		if !own[col] { // also one of the outer query, which is not null where an outer join makes up a row
 			values = append(values, c.define(item.name, item.value))
 			col = values[len(values)-1].column
 			if len(columnsIn(item.value)) > 0 || item.value.Find((*tree).IsRandom) != nil { // a function may need a constant

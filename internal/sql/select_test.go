@@ -5,9 +5,9 @@ import (
 	"testing"
 )
 
-// expectAnswers takes queries and their results in turn, a line each.
+// expectAnswers takes queries and their results in turn, a line each. Two spaces continue a line.
 func expectAnswers(t *testing.T, head, cases string) {
-	f, lines := newShop(t), strings.Split(strings.TrimSpace(cases), "\n")
+	f, lines := newShop(t), strings.Split(strings.ReplaceAll(strings.TrimSpace(cases), "\n\t\t  ", " "), "\n")
 	for i := 0; i < len(lines); i += 2 {
 		query, want := strings.TrimSpace(lines[i]), strings.TrimSpace(lines[i+1])
 		if got, err := f.ask(head, query); got != want {
@@ -64,6 +64,8 @@ func TestGroupsAndSubtotals(t *testing.T) {
 			s,p;Cy+Bo+Ann,1.5
 		SELECT window.start, hour(window_end) h, count(*) n FROM orders GROUP BY window(ts, '5 minutes')
 			start,h,n;2026-01-05T09:00:00Z,9,4;2026-01-05T09:10:00Z,9,2
+		SELECT minute(w.end) m, n FROM (SELECT window(ts, '10 minutes') AS w, count(*) n FROM orders GROUP BY w)
+			m,n;10,4;20,2
 		SELECT minute(window_start) m, count(*) n FROM orders WHERE id < 5 GROUP BY window(ts, INTERVAL 2 MINUTES, '1 minute')
 			m,n;59,2;0,3;1,2;2,1
 		SELECT customer, second(session_window.end) s, count(*) n FROM orders WHERE id < 5 GROUP BY session_window(ts, '1 minute'), 1
@@ -72,7 +74,8 @@ func TestGroupsAndSubtotals(t *testing.T) {
 
 func TestRowsTurnIntoColumnsAndBack(t *testing.T) {
 	expectAnswers(t, "", `
-		SELECT * FROM (SELECT qty > 1 AS many, customer, price FROM orders WHERE qty >= 0) PIVOT (sum(price) FOR customer IN (1 AS ann, 2, NULL))
+		SELECT * FROM (SELECT qty > 1 AS many, customer, price
+		  FROM orders WHERE qty >= 0) PIVOT (sum(price) FOR customer IN (1 AS ann, 2, NULL))
 			many,ann,2,null;true,11.00,,4.00;false,,9.75,
 		SELECT * FROM (SELECT city, id FROM customers) PIVOT (count(*) AS n, max(id) top FOR city IN ('Oslo', 'Bern'))
 			Oslo_n,Oslo_top,Bern_n,Bern_top;1,1,,
@@ -104,11 +107,13 @@ func TestSetOperations(t *testing.T) {
 
 func TestWindowFunctions(t *testing.T) {
 	expectAnswers(t, "", `
-		SELECT id, sum(qty) OVER w s, lag(id) OVER w l FROM orders WHERE customer < 3 WINDOW w AS (PARTITION BY customer ORDER BY ts) ORDER BY id
+		SELECT id, sum(qty) OVER w s, lag(id) OVER w l
+		  FROM orders WHERE customer < 3 WINDOW w AS (PARTITION BY customer ORDER BY ts) ORDER BY id
 			id,s,l;1,2,;2,1,4;3,7,1;4,1,
 		SELECT id FROM orders QUALIFY row_number() OVER (PARTITION BY customer ORDER BY price DESC) = 1 AND id < 6 ORDER BY id
 			id;1;4;5
-		SELECT customer, rank() OVER (ORDER BY sum(qty) DESC) r, sum(sum(qty)) OVER () t FROM orders GROUP BY 1 QUALIFY r < 3 ORDER BY r
+		SELECT customer, rank() OVER (ORDER BY sum(qty) DESC) r, sum(sum(qty)) OVER () t
+		  FROM orders GROUP BY 1 QUALIFY r < 3 ORDER BY r
 			customer,r,t;1,1,11;,2,11
 		SELECT count(*) OVER (ORDER BY ts RANGE BETWEEN INTERVAL 1 MINUTE PRECEDING AND CURRENT ROW) n FROM orders ORDER BY ts
 			n;1;2;3;1;1;2`)
@@ -142,18 +147,21 @@ func TestSubqueries(t *testing.T) {
 			name,latest;Ann,1.00;Bo,2.50;Cy,
 		SELECT id FROM customers WHERE id NOT IN (SELECT customer FROM orders)
 			id
-		SELECT id, id IN (SELECT customer FROM orders) a, id IN (SELECT qty FROM orders WHERE customer = c.id) b FROM customers c ORDER BY 1
+		SELECT id, id IN (SELECT customer FROM orders) a, id IN (SELECT qty FROM orders WHERE customer = c.id) b
+		  FROM customers c ORDER BY 1
 			id,a,b;1,true,false;2,true,false;3,,false
 		SELECT id FROM customers c WHERE city = 'Rome' OR NOT EXISTS (SELECT * FROM orders WHERE customer = c.id) ORDER BY 1
 			id;2;3
 		SELECT customer FROM orders o GROUP BY 1 HAVING count(*) > (SELECT max(id) FROM customers WHERE id = o.customer)
 			customer;1
-		SELECT id FROM orders WHERE (customer, qty) IN (SELECT id, id + 1 FROM customers) AND price > ((SELECT min(price) FROM orders) + 1)
+		SELECT id FROM orders WHERE (customer, qty) IN (SELECT id, id + 1 FROM customers) AND price > ((SELECT min(price)
+		  FROM orders) + 1)
 			id;1`)
 }
 
 func TestNoNameIsMistakenForAnother(t *testing.T) {
-	const odd = "(SELECT -id AS `0`, id AS `with`, 7 AS `a + b`, id AS a, 1 AS b, -id AS `a desc`, name AS `x.``$${y}`, id AS x__ FROM customers)"
+	const odd = "(SELECT -id AS `0`, id AS `with`, 7 AS `a + b`, id AS a, 1 AS b, -id AS `a desc`, name AS `x.``$${y}`, " +
+		"id AS x__ FROM customers)"
 	f := newShop(t)
 	for query, want := range map[string]string{
 		"SELECT `0` FROM odd LIMIT 2":                                           "0;-1;-2",
@@ -170,6 +178,7 @@ func TestNoNameIsMistakenForAnother(t *testing.T) {
 
 func TestEachRandomValueIsItsOwn(t *testing.T) {
 	expectAnswers(t, "", `
-		SELECT r = sort_array(r) AS sorted FROM (SELECT collect_list(b) r FROM (SELECT rand() a, rand() b FROM orders, orders ORDER BY b))
+		SELECT r = sort_array(r) AS sorted FROM (SELECT collect_list(b) r FROM (SELECT rand() a, rand() b
+		  FROM orders, orders ORDER BY b))
 			sorted;true`)
 }

@@ -10,7 +10,8 @@ import (
 func (p *planner) setOperation(o *setOperation, outer *scope) result {
 	l, r := p.body(o.left, outer), p.body(o.right, outer)
 	if len(l.entries) != len(r.entries) {
-		expr.Refuse(o.at, "the query before %s has %d column(s), and the one after it has %d", strings.ToUpper(o.name), len(l.entries), len(r.entries))
+		expr.Refuse(o.at, "the query before %s has %d column(s), and the one after it has %d", strings.ToUpper(o.name),
+			len(l.entries), len(r.entries))
 	}
 	u := &union{at: o.at, branches: []branch{{relation: l.relation}, {relation: r.relation}}}
 	united := result{relation: u}
@@ -38,7 +39,8 @@ func (p *planner) setOperation(o *setOperation, outer *scope) result {
 	return united
 }
 
-// compareCounts computes INTERSECT and EXCEPT from how often each side has a row. Grouping takes nulls for equal, as they must be.
+// compareCounts computes INTERSECT and EXCEPT from how often each side has a row. Grouping takes nulls for equal, as
+// they must be.
 func (p *planner) compareCounts(o *setOperation, u *union, keys []*column, isLeft *tree) relation {
 	if endless(u) {
 		expr.Refuse(o.at, "%s needs inputs that end; to compare a stream with a table, use IN or NOT EXISTS", strings.ToUpper(o.name))
@@ -60,7 +62,8 @@ func (p *planner) compareCounts(o *setOperation, u *union, keys []*column, isLef
 	if !o.all {
 		return kept
 	}
-	return p.explosion(kept, expr.Function(o.at, "explode", expr.Function(o.at, "array_repeat", expr.Literal(o.at, true), expr.Cast(copies, schema.Int))))
+	repeats := expr.Function(o.at, "array_repeat", expr.Literal(o.at, true), expr.Cast(copies, schema.Int))
+	return p.explosion(kept, expr.Function(o.at, "explode", repeats))
 }
 
 // identities defines columns as themselves.

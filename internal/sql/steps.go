@@ -23,12 +23,15 @@ const maxSteps = 1000
 
 func (p *planner) steps(r result) []Step {
 	s := &stepper{planner: p, counts: map[string]int{}}
-	in, values := s.makeFor(p.pushDown(r.relation, nil), each(r.entries, func(e entry) definition { return definition{e.column, e.column.ref(e.at)} }))
+	in, values := s.makeFor(p.pushDown(r.relation, nil), each(r.entries, func(e entry) definition {
+		return definition{e.column, e.column.ref(e.at)}
+	}))
 	var columns Settings
 	names := map[string]bool{}
 	for i, e := range r.entries {
 		if names[strings.ToLower(e.name)] {
-			expr.Refuse(e.at, "the result has two columns %q; name one with AS, leave one out with * EXCEPT (table.column), or join with USING", e.name)
+			expr.Refuse(e.at, "the result has two columns %q; name one with AS, leave one out with * EXCEPT (table.column), "+
+				"or join with USING", e.name)
 		}
 		names[strings.ToLower(e.name)] = true
 		columns = append(columns, Setting{e.name, in.print(values[i].value)})

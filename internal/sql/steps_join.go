@@ -58,7 +58,8 @@ type pairing struct {
 	time, withTime *tree
 }
 
-// computedFirst moves a value of the held side into a map if it may fail, which there makes a reject and in the join would fail the run.
+// computedFirst moves a value of the held side into a map if it may fail, which there makes a reject and in the join
+// would fail the run.
 func (s *stepper) computedFirst(j *pairing, value *tree) *tree {
 	if value.Function() == "now" || !s.mayFail(value) {
 		return value
@@ -149,7 +150,8 @@ func (s *stepper) joinComponent(j *pairing) (string, ownSettings) {
 	component := "join"
 	switch {
 	case endless(j.right):
-		expr.Refuse(j.at, "this needs all rows of a stream that runs until it is signalled; select from the stream, and look its rows up in the table")
+		expr.Refuse(j.at, "this needs all rows of a stream that runs until it is signalled; select from the stream, "+
+			"and look its rows up in the table")
 	case (!arrives(j.left) || arrives(j.right)) && j.kind == inner && len(j.conditions) == 0:
 		j.kind = cross
 	case !arrives(j.left) || arrives(j.right):

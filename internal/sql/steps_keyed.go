@@ -99,7 +99,9 @@ func (s *stepper) analytic(r *analytic, conditions []*tree, needed columnSet) *f
 	settings = append(settings, s.inherited("remember")...)
 	if streams(r) && !slices.ContainsFunc(r.partition, closes) {
 		// Later rows can push out the top ones, unless the order is that of time.
-		ranks := conditions != nil && len(r.order) > 0 && slices.ContainsFunc(calls, func(c windowCall) bool { return c.value.Function() == "row_number" })
+		ranks := conditions != nil && len(r.order) > 0 && slices.ContainsFunc(calls, func(c windowCall) bool {
+			return c.value.Function() == "row_number"
+		})
 		out.updates = ranks && (s.given("emit_every") || endless(r) && !s.followsTime(r.order[0]))
 		settings = append(settings, s.updateSettings(out.updates, true)...)
 	}

@@ -8,7 +8,8 @@ import (
 	"github.com/jobrun/jobrun/internal/expr"
 )
 
-// timeBound says how far the time of a join's right side may lie after that of its left side. Each limit is nil until it is known.
+// timeBound says how far the time of a join's right side may lie after that of its left side. Each limit is nil until
+// it is known.
 type timeBound struct {
 	time, withTime *tree
 	least, most    *time.Duration
@@ -93,7 +94,8 @@ func (s *stepper) shifted(t *tree) (*tree, time.Duration) {
 // withoutPartner writes an anti join as a left join, which two streams can have.
 func (s *stepper) withoutPartner(j *join) relation {
 	found := s.define("found", expr.Literal(j.at, true))
-	return filtered(j.at, &join{at: j.at, kind: left, left: j.left, right: extended(j.at, j.right, found), conditions: j.conditions}, isNull(found.ref(j.at)))
+	pairs := &join{at: j.at, kind: left, left: j.left, right: extended(j.at, j.right, found), conditions: j.conditions}
+	return filtered(j.at, pairs, isNull(found.ref(j.at)))
 }
 
 // joinStreams returns the settings for a join of two streams, or nil if its right side ends and can be held whole.
@@ -105,7 +107,8 @@ func (s *stepper) joinStreams(j *pairing) ownSettings {
 	span, limited := s.Settings["forget_after"]
 	switch {
 	case j.kind != inner && j.kind != left:
-		expr.Refuse(j.at, "two streams take JOIN, LEFT JOIN, RIGHT JOIN and NOT EXISTS; in place of EXISTS or IN, use JOIN with DISTINCT")
+		expr.Refuse(j.at, "two streams take JOIN, LEFT JOIN, RIGHT JOIN and NOT EXISTS; in place of EXISTS or IN, "+
+			"use JOIN with DISTINCT")
 	case bounded:
 		span = within.String()
 	case !endless(j.right):
@@ -118,7 +121,8 @@ func (s *stepper) joinStreams(j *pairing) ownSettings {
 		}
 	default:
 		expr.Refuse(j.at, "this joins two streams, and would keep all their rows; bound it in time, as in "+
-			"ON b.ts BETWEEN a.ts AND a.ts + INTERVAL 1 HOUR, or set forget_after, or for an inner join the job's `unbounded_state: true`")
+			"ON b.ts BETWEEN a.ts AND a.ts + INTERVAL 1 HOUR, or set forget_after, "+
+			"or for an inner join the job's `unbounded_state: true`")
 	}
 	if j.keys == nil {
 		j.keys = []joinKey{{mine: expr.Literal(j.at, 0), theirs: expr.Literal(j.at, 0)}}

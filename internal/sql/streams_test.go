@@ -25,14 +25,18 @@ func TestAQueryGivesOnAStreamWhatItGivesOnItsRows(t *testing.T) {
 		"SELECT item, session_window.start, max(price) FROM bids WHERE price > 60 GROUP BY 1, session_window(ts, '8 seconds')",
 		"SELECT * FROM (" + windows + ") QUALIFY rank() OVER (PARTITION BY window_end ORDER BY bids DESC) <= 2",
 		"SELECT DISTINCT window_end, bids FROM (" + windows + ")",
-		"WITH w AS (" + windows + ") SELECT * FROM w JOIN (SELECT window_end, max(bids) AS bids FROM w GROUP BY 1) USING (window_end, bids)",
-		"SELECT id, lag(price) OVER w, sum(price) OVER (w ROWS UNBOUNDED PRECEDING) FROM bids WINDOW w AS (PARTITION BY item ORDER BY ts)",
+		"WITH w AS (" + windows + ") SELECT * FROM w JOIN (SELECT window_end, " +
+			"max(bids) AS bids FROM w GROUP BY 1) USING (window_end, bids)",
+		"SELECT id, lag(price) OVER w, sum(price) OVER (w ROWS UNBOUNDED PRECEDING) FROM bids WINDOW w AS (PARTITION BY item " +
+			"ORDER BY ts)",
 		"SELECT id, name FROM items RIGHT JOIN bids USING (item)",
 		"SELECT id FROM bids WHERE item IN (SELECT item FROM items) AND price > (SELECT 40 * max(item) FROM items)",
 		"SELECT id FROM bids WHERE item NOT IN (SELECT item FROM items)",
 		"SELECT b.id, p.id AS payment FROM bids b, payments p WHERE bid = b.id AND p.ts BETWEEN b.ts AND b.ts + INTERVAL 3 SECONDS",
-		"SELECT b.id, p.id AS payment FROM payments p RIGHT JOIN bids b ON bid = b.id AND p.ts > b.ts AND p.ts - INTERVAL 2 SECONDS < b.ts",
-		"SELECT id FROM bids b WHERE NOT EXISTS (SELECT 1 FROM payments WHERE bid = b.id AND ts BETWEEN b.ts AND b.ts + INTERVAL 2 SECONDS)",
+		"SELECT b.id, p.id AS payment FROM payments p RIGHT JOIN bids b ON bid = b.id AND p.ts > b.ts AND p.ts - INTERVAL 2 " +
+			"SECONDS < b.ts",
+		"SELECT id FROM bids b WHERE NOT EXISTS (SELECT 1 FROM payments WHERE bid = b.id AND ts BETWEEN b.ts AND b.ts + " +
+			"INTERVAL 2 SECONDS)",
 		"SELECT item, p.id FROM bids b JOIN payments p ON bid = b.id",
 		"SELECT DISTINCT item FROM (SELECT item FROM bids UNION ALL SELECT bid FROM payments)",
 	} {
@@ -85,7 +89,8 @@ func TestWhatAStreamCannotAnswerIsRefused(t *testing.T) {
 			NOT EXISTS`)
 	f := newFolder(t)
 	const totals = "SELECT item, count(*) AS n FROM bids GROUP BY item"
-	f.expectFault(market+`  q: {type: sql, forget_after: 1h, changelog: true, query: "¡SELECT max(n) FROM (`+totals+`)"}`, "every version")
+	f.expectFault(market+`  q: {type: sql, forget_after: 1h, changelog: true, query: "¡SELECT max(n) FROM (`+totals+`)"}`,
+		"every version")
 	f.expectFault(market+`  q: {type: sql, forget_after: 1h, query: "`+strings.Replace(totals, "GROUP", "¡GROUP", 1)+`"}
   out: {type: file_output, from: q, path: out.csv}`, "mode: upsert")
 }
@@ -97,7 +102,8 @@ func TestLateRowsGoToTheQuerysPort(t *testing.T) {
   ids: {type: sql, query: "SELECT id FROM q.late"}
   late: {type: file_output, from: ids, path: late.csv}
 `
-	f.write("orders.csv", "id,customer,qty,price,ts\n1,,,,2026-01-05 09:00:00\n2,,,,2026-01-05 09:01:30\n3,,,,2026-01-05 09:00:01\n"+
+	f.write("orders.csv", "id,customer,qty,price,ts\n1,,,,2026-01-05 09:00:00\n2,,,,2026-01-05 09:01:30\n3,,,,2026-01-05 "+
+		"09:00:01\n"+
 		"4,,,,2026-01-05 09:02:30\n5,,,,2026-01-05 09:00:02\n")
 	must.Get(f.run(job, executor.Options{Unfinished: true}))
 	if got := f.read("out.csv") + f.read("late.csv"); got != "n\n2\n1\n1\nid\n5\n" {
@@ -118,7 +124,8 @@ components:
 	must.Get(f.run(job, executor.Options{}))
 	// Now the table is the smaller side, the query has a filter and is spelled otherwise, and then it has another name.
 	f.write("sales-2.csv", "customer,qty\n"+strings.Repeat("1,1\n", 1000))
-	edited := strings.NewReplacer("sum(qty) AS total", "SUM( sales.qty ) total", "GROUP BY name", "where qty > 0 group by 1").Replace(job)
+	edited := strings.NewReplacer("sum(qty) AS total", "SUM( sales.qty ) total", "GROUP BY name",
+		"where qty > 0 group by 1").Replace(job)
 	must.Get(f.run(edited, executor.Options{}))
 	f.write("sales-3.csv", "customer,qty\n2,4\n")
 	must.Get(f.run(strings.NewReplacer("from: q", "from: r", "q: {", "r: {was: q, ").Replace(edited), executor.Options{}))

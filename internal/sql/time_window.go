@@ -2,6 +2,8 @@ package sql
 
 import (
 	"slices"
+	"strconv"
+	"strings"
 	"time"
 
 	"github.com/apache/arrow/go/v15/arrow"
@@ -25,22 +27,21 @@ func (w *timeWindow) has(t *tree) bool {
 }
 
 // timeWindow binds any window(time, size, slide) or session_window(time, gap) in GROUP BY, and returns the names of its bounds.
-func (g *grouper) timeWindow(by *groupBy, rows *scope) []named {
-	if by == nil {
-		return nil
-	}
-	calls, _ := divide(slices.Concat(by.sets...), isTimeWindow)
+func (g *grouper) timeWindow(s *selection, rows *scope) []named {
+	sets := groupingSets(s, rows)
+	calls, _ := divide(slices.Concat(sets...), isTimeWindow)
 	if calls == nil {
 		return nil
 	}
 	call, args := calls[0], calls[0].Args()
 	switch {
-	case slices.ContainsFunc(by.sets, func(set []*tree) bool { return !slices.ContainsFunc(set, call.Equal) }):
+	case slices.ContainsFunc(sets, func(set []*tree) bool { return !slices.ContainsFunc(set, call.Equal) }):
 		expr.Refuse(call.At(), "a window of time must be in every grouping set, as in GROUP BY window(ts, '1 hour'), ROLLUP (a, b)")
 	case slices.ContainsFunc(calls, func(other *tree) bool { return !other.Equal(call) }):
 		expr.Refuse(calls[1].At(), "GROUP BY takes one window of time")
 	case len(args) < 2 || len(args) > 3 || len(args) == 3 && call.Function() != "window":
-		expr.Refuse(call.At(), "write window(time, '1 minute'), window(time, '5 minutes', '1 minute') or session_window(time, '30 minutes')")
+		expr.Refuse(call.At(), "write window(time, '1 minute'), window(time, '5 minutes', '1 minute') "+
+			"or session_window(time, '30 minutes')")
 	}
 	resolved := g.resolve(call, rows)
 	args = resolved.Args()
@@ -49,18 +50,41 @@ func (g *grouper) timeWindow(by *groupBy, rows *scope) []named {
 	if typ.ID() == arrow.DATE32 || typ.ID() == arrow.STRING {
 		w.time, typ = expr.Cast(w.time, schema.Timestamp), schema.Timestamp
 	} else if typ.ID() != arrow.TIMESTAMP {
-		expr.Refuse(w.time.At(), "the time must be a timestamp, but this gives %s; convert it with timestamp_millis or the like", schema.TypeName(typ))
+		expr.Refuse(w.time.At(), "the time must be a timestamp, but this gives %s; convert it with timestamp_millis or the like",
+			schema.TypeName(typ))
 	}
 	if call.Function() == "window" {
 		w.size, w.slide = g.duration(args[1]), g.duration(args[len(args)-1])
 	} else {
 		w.gap = g.duration(args[1])
 	}
-	w.start, w.end = &column{name: "window_start", typ: typ, closes: w.gap == 0}, &column{name: "window_end", typ: typ, closes: true}
+	w.start = &column{name: "window_start", typ: typ, closes: w.gap == 0}
+	w.end = &column{name: "window_end", typ: typ, closes: true}
 	at := call.At()
 	both := expr.Function(at, "struct", w.start.ref(at).WithAlias("start"), w.end.ref(at).WithAlias("end"))
 	g.node.window, g.grouped = w, append(g.grouped, replacement{resolved, both})
 	return []named{{at, call.Function(), both}, {at, "window_start", w.start.ref(at)}, {at, "window_end", w.end.ref(at)}}
+}
+
+// groupingSets returns those of a SELECT as they are written, but with any of its windows of time in the place of what
+// stands for it.
+func groupingSets(s *selection, rows *scope) [][]*tree {
+	if s.groups == nil {
+		return nil
+	}
+	return each(s.groups.sets, func(set []*tree) []*tree {
+		set = slices.Clone(set)
+		for i, entry := range s.items {
+			stands := func(key *tree) bool {
+				named := len(entry.names) == 1 && strings.EqualFold(key.Name(), entry.names[0])
+				return key.Number() == strconv.Itoa(i+1) || named && rows.lookUp(key.At(), key.Name()) == nil
+			}
+			if entry.value != nil && isTimeWindow(entry.value) && (s.groups.all || slices.ContainsFunc(set, stands)) {
+				set = append(set, entry.value)
+			}
+		}
+		return set
+	})
 }
 
 // duration returns the length of '5 minutes', of an interval, or of a parameter with such a text.
@@ -71,7 +95,8 @@ func (p *planner) duration(t *tree) time.Duration {
 	}
 	length, ok := p.length(interval)
 	if !ok || length < time.Millisecond {
-		expr.Refuse(t.At(), "a window needs a fixed length of at least a millisecond, such as '5 minutes' or INTERVAL 1 DAY; for months, group by date_trunc")
+		expr.Refuse(t.At(), "a window needs a fixed length of at least a millisecond, such as '5 minutes' or INTERVAL 1 DAY; "+
+			"for months, group by date_trunc")
 	}
 	return length
 }

@@ -154,7 +154,11 @@ const maxWork = 2_000_000
 
 // count refuses a query that has grown past maxWork.
 func (p *planner) count(t *tree) {
-	if last := t.Find(func(*tree) bool { p.work++; return p.work > maxWork }); last != nil {
+	t.Find(func(*tree) bool {
+		p.work++
+		return p.work > maxWork
+	})
+	if p.work > maxWork {
 		expr.Refuse(t.At(), "with its aliases written out, the query is too large; compute some columns in a subquery")
 	}
 }
@@ -162,20 +166,23 @@ func (p *planner) count(t *tree) {
 // check refuses an expression that is not sound.
 func (p *planner) check(t *tree) expr.Facts {
 	misplaced := t.Find(func(part *tree) bool {
-		return part.IsAggregate() || part.NeedsWindow() || part.Operator() == over || isGenerator(part) || isGrouping(part) || isTimeWindow(part)
+		return part.IsAggregate() || part.NeedsWindow() || part.Operator() == over || isGenerator(part) || isGrouping(part) ||
+			isTimeWindow(part)
 	})
 	switch {
 	case misplaced == nil:
 	case misplaced.Operator() == over:
 		expr.Refuse(misplaced.At(), "a window function belongs in SELECT, QUALIFY or ORDER BY, and not inside an aggregate function")
 	case misplaced.IsAggregate():
-		expr.Refuse(misplaced.At(), "%s combines rows, so it belongs in SELECT or HAVING, and not inside another such function", misplaced.Function())
+		expr.Refuse(misplaced.At(), "%s combines rows, so it belongs in SELECT or HAVING, and not inside another such function",
+			misplaced.Function())
 	case misplaced.NeedsWindow():
 		expr.Refuse(misplaced.At(), "%s needs a window, as in %[1]s(...) OVER (PARTITION BY key ORDER BY time)", misplaced.Function())
 	case isGenerator(misplaced):
 		expr.Refuse(misplaced.At(), "%s gives several rows, so it belongs in SELECT or FROM", misplaced.Function())
 	case isGrouping(misplaced):
-		expr.Refuse(misplaced.At(), "%s belongs in the SELECT or HAVING of a query with ROLLUP, CUBE or GROUPING SETS", misplaced.Function())
+		expr.Refuse(misplaced.At(), "%s belongs in the SELECT or HAVING of a query with ROLLUP, CUBE or GROUPING SETS",
+			misplaced.Function())
 	default:
 		expr.Refuse(misplaced.At(), "%s belongs in GROUP BY; its bounds are then window_start and window_end", misplaced.Function())
 	}
@@ -198,7 +205,8 @@ func (p *planner) condition(t *tree) []*tree {
 		if isVoid(part) {
 			parts[i] = expr.Literal(part.At(), false)
 		} else if typ := p.typeOf(part); typ.ID() != arrow.BOOL {
-			expr.Refuse(part.At(), "a condition must be true or false, but this gives %s; compare it with something", schema.TypeName(typ))
+			expr.Refuse(part.At(), "a condition must be true or false, but this gives %s; compare it with something",
+				schema.TypeName(typ))
 		}
 	}
 	return parts

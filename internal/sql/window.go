@@ -82,7 +82,8 @@ func (c *clauses) computeWindows() {
 
 // serves reports whether a call that would need the other analytic can be added to this one.
 func (a *analytic) serves(other *analytic, call *tree) bool {
-	return slices.EqualFunc(a.partition, other.partition, (*tree).Equal) && sameOrder(a.order, other.order) && setOf(a.input.columns()).covers(call)
+	return slices.EqualFunc(a.partition, other.partition, (*tree).Equal) && sameOrder(a.order, other.order) &&
+		setOf(a.input.columns()).covers(call)
 }
 
 // numberRows returns the rows with their place in an order, from 1.

@@ -60,6 +60,7 @@ func Job(number int) string {
 // Script returns the same for DuckDB, with the CSV file in place of out.
 func Script(number int, dir, out string) string {
 	quoted := func(text string) string { return strings.ReplaceAll(text, "'", "''") }
-	views := eachTable(number, "CREATE OR REPLACE VIEW %s AS FROM '"+strings.ReplaceAll(quoted(dir), "%", "%%")+"/%[1]s.parquet';\n")
+	views := eachTable(number, "CREATE OR REPLACE VIEW %s AS FROM '"+strings.ReplaceAll(quoted(dir), "%",
+		"%%")+"/%[1]s.parquet';\n")
 	return views + "COPY (\n" + Query(number) + "\n) TO '" + quoted(out) + "';\n"
 }
