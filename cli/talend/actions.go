@@ -32,6 +32,8 @@ func actionFor(kind string) func(*action) {
 		return (*action).runJob
 	case "tDBRow":
 		return (*action).statement
+	case "tCreateTable":
+		return (*action).createTable
 	case "tDBBulkExec":
 		return (*action).bulkLoad
 	case "tJava":

@@ -49,9 +49,11 @@ func readerFor(kind string) func(*step) {
 	case "tFilterRow":
 		return (*step).filterRows
 	case "tFilterColumns":
-		return func(s *step) { s.give(s.adapt(s.in, "", s.columns(), unchanged), "FLOW") }
+		return func(s *step) { s.give(s.fill(s.in, "", s.columns(), nil), "FLOW") }
 	case "tReplicate", "tFlowMeter", "tDBCommit":
 		return func(s *step) { s.give(s.in, "FLOW") }
+	case "tDie":
+		return (*step).dieAtRow
 	case "tUnite":
 		return (*step).unite
 	case "tUniqRow":

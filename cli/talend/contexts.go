@@ -119,7 +119,7 @@ func (p *project) defaultOf(v variable) *yaml.Node {
 		return quoted(fromEnvironment(v.Name))
 	case text != "" && (kind.IsNumber() || kind == java.Boolean):
 		return toNode(text)
-	case pattern(`^[A-Za-z]:\\`).MatchString(text):
+	case p.pathVariables[v.Name] || pattern(`^[A-Za-z]:\\`).MatchString(text):
 		text = strings.ReplaceAll(text, `\`, "/")
 	}
 	return quoted(hideInURL(literal(text), v.Name))
@@ -129,6 +129,9 @@ func (p *project) declare(params object, variables []variable) {
 	for _, v := range variables {
 		params.set(paramName(v.Name), p.defaultOf(v))
 		params.comment(paramName(v.Name), p.scrub(v.Comment))
+		if p.isSecret(v) && v.Type != "id_Password" {
+			params.comment(paramName(v.Name), "This seems to be a secret, so Talend's value is not copied.")
+		}
 	}
 }
 

@@ -11,7 +11,11 @@ import (
 
 // databaseOf returns the type of connection for a component of a database that jobrun has, or nothing.
 func databaseOf(n *node) string {
-	switch kind := strings.ToLower(n.Kind); {
+	kind := strings.ToLower(n.Kind)
+	if n.Kind == "tCreateTable" {
+		kind = "t" + strings.Replace(strings.ToLower(n.get("DBTYPE")), "postgre", "postgresql", 1)
+	}
+	switch {
 	case strings.HasPrefix(kind, "tpostgresql"):
 		return "postgres"
 	case strings.HasPrefix(kind, "tmysql"), strings.HasPrefix(kind, "tamazonmysql"), strings.HasPrefix(kind, "tamazonaurora"):
@@ -113,6 +117,8 @@ func (s *step) stored(c column, v java.Value, creates bool) java.Value {
 	kind := strings.ToUpper(c.DBType)
 	isExact := kind == "DECIMAL" || kind == "NUMERIC" || kind == "" && v.Type == java.Decimal
 	switch {
+	case v.Type == java.Decimal && (strings.Contains(kind, "CHAR") || strings.Contains(kind, "TEXT")):
+		v.SQL = java.Plain(v.SQL)
 	case databaseOf(s.node) == "sqlite":
 	case v.Type == java.Date && kind == "DATE":
 		v.SQL = "date(" + v.SQL + ")"
@@ -190,6 +196,9 @@ func (s *step) writeTable() {
 		refuse("it has no key by which to find a row; give keys")
 	}
 	table, drops, creates, before := s.table(s.node), strings.HasPrefix(action, "DROP"), strings.Contains(action, "CREATE"), ""
+	creates = creates || slices.ContainsFunc(groupOf(s.node), func(other *node) bool {
+		return s.writesSameTable(other) && strings.Contains(other.get("TABLE_ACTION"), "CREATE")
+	})
 	in := s.rowsFor(columns, creates)
 	if mode == "upsert" && !creates {
 		s.note("The keys need a unique index here, which Talend did not.")
@@ -215,7 +224,7 @@ func (s *step) writeTable() {
 		s.note("This job has no commit for its connection, so Talend may have kept none of these rows; here they are committed.")
 	}
 	name := s.add(s.name, databaseOf(s.node)+"_output", in, "connection", s.database(s.node), "table", table,
-		"mode", strings.TrimPrefix(mode, "insert"), "keys", keys, "create_table", creates && mode != "recreate", "before", before)
+		"mode", strings.TrimPrefix(mode, "insert"), "keys", keys, "create_table", creates && !slices.Contains([]string{"recreate", "update", "delete"}, mode), "before", before)
 	s.give(s.in, "FLOW")
 	// For Talend it is no fault if an update finds no row.
 	dies := !s.off("DIE_ON_ERROR") && mode != "update" && !strings.Contains(verb, "IGNORE")
@@ -321,27 +330,4 @@ func (s *step) writeDimension() {
 	}
 	s.give(s.in, "FLOW")
 	s.tolerate(!s.off("DIE_ON_ERROR"), s.add(s.name, databaseOf(s.node)+"_output", in, settings...))
-}
-
-func (a *action) statement() {
-	refuseOptions(a.node, "USE_PREPAREDSTATEMENT", "PROPAGATE_RECORD_SET")
-	a.goesOn("DIE_ON_ERROR")
-	a.add("sql", a.query(a.node), "connection", a.database(a.node))
-}
-
-// bulkLoad reads the file that the server would have, and writes it as any output does.
-func (a *action) bulkLoad() {
-	g := a.newGraph()
-	s := &step{graph: g, node: a.node, name: a.nameOf(a.node)}
-	format := newObject("type", "csv", "delimiter", quoted(a.text(a.node, "FIELDS_TERMINATED_BY")), "header", "false")
-	if a.on("HEADER") || a.count(a.node, "IGNORE_NUM_LINES") == 1 {
-		format.set("header", "skip")
-	}
-	format.set("null_text", cmp.Or(a.text(a.node, "NULLSTRING"), map[string]string{"mysql": `\N`}[databaseOf(a.node)]))
-	s.quoting(format)
-	s.in = g.then(flow{}, s.name+"_file", "file_input", "path", a.pathOf(a.node, "FILENAME"), "format", format,
-		"schema", declared(a.columns(), nil)).with(a.columns())
-	s.writeTable()
-	g.finish(s.name)
-	a.add("components", g.components)
 }

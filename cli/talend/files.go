@@ -77,7 +77,7 @@ func (s *step) cell(c column, place int, how reading) java.Value {
 	if (isString || asText) && trims && !how.trimmed {
 		v.SQL = "trim_blanks(" + v.SQL + ")"
 	}
-	hasDefault := c.Default != "" && s.Kind != "" && strings.HasPrefix(s.Kind, "tFileInput")
+	hasDefault := c.Default != "" && strings.HasPrefix(s.Kind, "tFileInput")
 	switch {
 	case asText:
 		c.Nullable = c.Nullable || hasDefault
@@ -296,7 +296,7 @@ func spelled(c column, v java.Value) java.Value {
 
 func (s *step) writeFile(in flow, format object) {
 	refuseOptions(s.node, "USESTREAM", "SPLIT", "COMPRESS")
-	if encoding := s.text(s.node, "ENCODING"); !strings.EqualFold(strings.ReplaceAll(encoding, "-", ""), "utf8") && format.get("type").Value != "xlsx" {
+	if encoding := s.text(s.node, "ENCODING"); !strings.EqualFold(strings.ReplaceAll(encoding, "-", ""), "utf8") && !slices.Contains([]string{"xlsx", "xml"}, format.get("type").Value) {
 		format.set("encoding", encoding)
 	}
 	if s.on("DELETE_EMPTYFILE") {

@@ -21,6 +21,8 @@ type graph struct {
 	read  map[string]bool
 	// tolerant lists the reject ports of the components whose bad rows Talend passed over.
 	tolerant []string
+	// rejects names the output that keeps those rows.
+	rejects string
 	// counted has the names of the sequences that number rows here.
 	counted map[string]bool
 	// sources and sinks are the components that read and write rows.
@@ -63,10 +65,10 @@ func (j *job) graphStep(group []*node, at place) string {
 	g.finish(name)
 	j.notes = notes
 	name = j.addStep(at, name, newObject("components", g.components))
-	if len(g.sources) == 1 {
+	if len(g.sources) == 1 && g.countOf("_input", "generate") == 1 {
 		j.offerCount(g.sources[0].id+"_NB_LINE", "int("+identifier(name)+".rows_read)", java.Int)
 	}
-	if len(g.sinks) == 1 {
+	if len(g.sinks) == 1 && g.countOf("_output") == 1 {
 		keys := []string{"_NB_LINE"}
 		if g.sinks[0].get("DATA_ACTION") == "INSERT" {
 			keys = append(keys, "_NB_LINE_INSERTED")
@@ -78,6 +80,19 @@ func (j *job) graphStep(group []*node, at place) string {
 	return name
 }
 
+// countOf counts the components whose types have some endings, but not those that take rejects.
+func (g *graph) countOf(endings ...string) (count int) {
+	for pair := range slices.Chunk(g.components.Content, 2) {
+		settings := object{pair[1]}
+		takesRejects := pair[0].Value == g.rejects
+		if !takesRejects && settings.has("type") &&
+			slices.ContainsFunc(endings, func(ending string) bool { return strings.HasSuffix(settings.get("type").Value, ending) }) {
+			count++
+		}
+	}
+	return count
+}
+
 // finish reads the ports that Talend left open.
 func (g *graph) finish(subjob string) {
 	for _, port := range g.ports {
@@ -87,7 +102,7 @@ func (g *graph) finish(subjob string) {
 	}
 	if tolerated := slices.DeleteFunc(g.tolerant, func(port string) bool { return g.read[port] }); len(tolerated) > 0 {
 		g.note("Talend went on after a bad row, and only printed the reason. Here such rows are kept.")
-		g.add("rejects", "file_output", flow{from: tolerated}, "path", g.up+"rejects/"+g.name+"."+subjob+".jsonl", "if_exists", "append")
+		g.rejects = g.add("rejects", "file_output", flow{from: tolerated}, "path", g.up+"rejects/"+g.name+"."+subjob+".jsonl", "if_exists", "append")
 	}
 }
 
@@ -238,6 +253,7 @@ func (s *step) expression(into object, key, source string, translate func() (jav
 		secret := s.paramNames.claim(paramName(key) + "_secret")
 		s.computed.set(secret, quoted(fromEnvironment(key)))
 		v = parameter(secret, java.String, false)
+		s.note("Talend had a constant here, which is not copied since it may be a secret.")
 	}
 	into.set(key, v.SQL)
 	s.attachNotes(into, key)
@@ -266,6 +282,8 @@ func (s *step) project(in flow, wanted string, columns []column, valueOf func(in
 func (g *graph) mapTo(in flow, wanted string, values object, out []column) flow {
 	if len(out) == 0 {
 		refuse("its output has no columns")
+	} else if len(values.Content) != 2*len(out) {
+		refuse("two of its columns have one name; give each its own")
 	}
 	changed, inOrder := newObject(), len(out) >= len(in.columns)
 	for i, c := range out {

@@ -75,7 +75,7 @@ func Import(source string) (*Result, error) {
 	if len(p.jobs) == 0 {
 		return nil, fmt.Errorf("%s has no Talend job; those are .item files in a project's folder process", source)
 	}
-	p.findSecrets()
+	p.survey()
 	p.groupContexts(items)
 	p.findSharedSchemas()
 	for _, it := range p.jobs {
@@ -166,8 +166,8 @@ func attempt(translate func()) (advice string) {
 		case nil:
 		case refusal:
 			advice = strings.Join(strings.Fields(string(fault)), " ")
-		default:
-			panic(fault)
+		default: // one odd component must not stop the import of a whole project
+			advice = fmt.Sprintf("it has a shape that the import does not expect (%v); write it anew", fault)
 		}
 	}()
 	translate()

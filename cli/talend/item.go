@@ -155,6 +155,9 @@ func (l *link) isTrigger() bool {
 
 // columns returns the schema that the link's source declares for it.
 func (l *link) columns() []column {
+	if l.from.Kind == "tMap" { // its outputs go by the link's label, which a copy keeps up to date
+		l.Schema = l.Label
+	}
 	for _, schema := range l.from.Schemas {
 		if schema.Name == l.Schema && schema.Connector == l.Connector {
 			return schema.Columns

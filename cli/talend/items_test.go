@@ -59,7 +59,7 @@ func table(name string, cells ...string) string {
 // entry reads "name Type attribute=value...". A type in small letters is not nullable.
 func entry(tag, spec string, more ...string) string {
 	words := strings.Fields(spec)
-	kind := cmp.Or(map[string]string{"int": "Integer", "double": "Double"}[words[1]], words[1])
+	kind := cmp.Or(map[string]string{"int": "Integer"}[words[1]], words[1])
 	pairs := []string{"name", words[0], "type", "id_" + kind, "nullable", fmt.Sprint(kind == words[1])}
 	for _, word := range words[2:] {
 		key, value, _ := strings.Cut(word, "=")

@@ -57,14 +57,17 @@ func (p *project) newJob(it *item, report *Job, name, up string) *job {
 func (p *project) translate(it *item) *Job {
 	report := &Job{Name: it.name, File: it.name + ".yaml"}
 	j := p.newJob(it, report, it.name, "")
-	j.remarks = []string{fmt.Sprintf("Imported from the Talend job %s, version %s.", it.label, it.versionText()), it.description}
+	j.remarks = []string{fmt.Sprintf("Imported from the Talend job %s, version %s.", it.label, it.versionText())}
+	j.remarks = append(j.remarks, it.descriptions...)
 	if it.err != nil {
 		j.addStep(place{section: inOrder}, "unread", newObject("todo", j.todo(it.label, it.err.Error())))
 	} else {
 		for _, note := range it.process.Notes {
 			j.remarks = append(j.remarks, note.Text)
 		}
-		j.translateSubjobs()
+		if advice := attempt(j.translateSubjobs); advice != "" {
+			j.addStep(place{section: inOrder}, "unread", newObject("todo", j.todo(it.label, advice)))
+		}
 	}
 	p.files[report.File] = j.root()
 	return report
@@ -152,8 +155,9 @@ func (j *job) resolve(name string) (java.Value, error) {
 }
 
 // scope is for Java that is worked out before there are rows.
+// Within a loop the present moment moves on, so that turns which name their files by it do not share one.
 func (j *job) scope() java.Scope {
-	return java.Scope{Name: j.resolve, Routine: j.routine, Note: j.note, AtStart: true}
+	return java.Scope{Name: j.resolve, Routine: j.routine, Note: j.note, AtStart: len(j.bound) == 0}
 }
 
 // routine keeps back a class that seems to hold a secret, which would be copied with its code.
@@ -277,7 +281,7 @@ func (j *job) count(n *node, setting string) int {
 	return number
 }
 
-func isAbsolute(path string) bool { return pattern(`^(/|[A-Za-z]:(/|$))`).MatchString(path) }
+func isAbsolute(path string) bool { return pattern(`^(/|[A-Za-z]:)`).MatchString(path) }
 
 // filePath makes a parameter of the folder in an absolute path.
 func (j *job) filePath(text string) string {

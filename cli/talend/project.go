@@ -33,7 +33,7 @@ type item struct {
 	// name is that of its file in jobrun, if it is a job.
 	name, label, id string
 	version         [2]int
-	description     string
+	descriptions    []string
 	deleted         bool
 
 	// One of these is set for a job, a group of contexts, a class of routines, and a job that cannot be read.
@@ -69,6 +69,9 @@ func readItems(source string) ([]*item, error) {
 	only := newItem(filepath.Base(source))
 	only.read(os.DirFS(filepath.Dir(source)))
 	only.deleted = false
+	if only.process == nil && only.err == nil {
+		return nil, fmt.Errorf("%s is not the XML of a Talend job", source)
+	}
 	return []*item{only}, only.err
 }
 
@@ -78,7 +81,7 @@ func readFolder(folder fs.FS) ([]*item, error) {
 		switch {
 		case err != nil:
 			return err
-		case entry.IsDir() && name != "." && (name[0] == '.' || slices.Contains([]string{".git", "__MACOSX"}, entry.Name())):
+		case entry.IsDir() && name != "." && isGenerated(name):
 			return fs.SkipDir
 		case entry.Type().IsRegular() && path.Ext(name) == ".item":
 			found := newItem(name)
@@ -99,6 +102,12 @@ func readFolder(folder fs.FS) ([]*item, error) {
 		})
 	}
 	return items, errors.Join(err, group.Wait())
+}
+
+// isGenerated reports whether a folder has what tools keep, among which are copies of the items.
+func isGenerated(folder string) bool {
+	name := path.Base(folder)
+	return name[0] == '.' || name == "__MACOSX" || name == "poms" && !strings.Contains("/"+folder, "/process/")
 }
 
 // newItem reads a name such as load_1.2.item.
@@ -158,7 +167,7 @@ func (it *item) read(folder fs.FS) {
 		}
 	case strings.Contains("/"+it.path, "/code/routines/") && !strings.Contains(it.path, "/system/"):
 		it.routines = strings.ToValidUTF8(string(content), "\x00") // a text in another encoding is then refused
-	case slices.Contains(strings.Split(it.path, "/"), "process") || it.path == path.Base(it.path):
+	case slices.Contains(strings.Split(it.path, "/"), "process"):
 		it.err = errors.New("it is not the XML of a Talend job")
 	}
 	if it.err != nil {
@@ -203,7 +212,7 @@ func (it *item) readProperties(folder fs.FS) {
 		case xml.Name{Local: "label"}:
 			it.label = cmp.Or(attribute.Value, it.label)
 		case xml.Name{Local: "purpose"}, xml.Name{Local: "description"}:
-			it.description = strings.TrimSpace(it.description + "\n" + attribute.Value)
+			it.descriptions = append(it.descriptions, attribute.Value)
 		}
 	}
 }

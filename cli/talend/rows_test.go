@@ -213,3 +213,43 @@ func TestBrokersKeepTheirSettings(t *testing.T) {
 	w.contains("relay.yaml", "queue: in,", "stop: {idle: 5s}", "topic: out", "delivery: non_persistent")
 	w.contains("shared/connections/jms_2.yaml", "{max_total: 4, max_wait: 2000ms, max_idle: 2, evict: {every: 30000ms, soft_min_idle_time: 60000ms}}")
 }
+
+func TestKafkaIsReadAndWritten(t *testing.T) {
+	w := newWorkspace(t)
+	w.item("relay",
+		component("tKafkaInput_1", `BROKER_LIST="a:9092, b:9092"`, `KAFKA_TOPIC="in"`, `GROUP_ID="g"`, "AUTO_OFFSET_RESET_NEW=LATEST",
+			"USE_BATCH_MAX_SIZE=true", "BATCH_MAX_SIZE=10", columns("payload String")),
+		component("tMap_1", mapping(input("row1", nil), output("out", nil, "serializedValue byte[] := row1.payload.getBytes()"))),
+		component("tKafkaOutput_1", `BROKER_LIST="a:9092,b:9092"`, `KAFKA_TOPIC="out"`, "COMPRESS=true", "COMPRESSION=GZIP"),
+		links("tKafkaInput_1 FLOW row1 tMap_1", "tMap_1 FLOW out tKafkaOutput_1"))
+	if _, err := w.load("relay"); err != nil {
+		t.Fatal(err)
+	}
+	w.contains("relay.yaml", "group: g", "start_at: new", "stop: {rows: 10}", "compression: gzip")
+	w.contains("shared/connections/kafka.yaml", "a:9092", "b:9092")
+}
+
+func TestJoinsUnitesAndKeptRows(t *testing.T) {
+	w := newWorkspace(t)
+	const specs = "id Integer, name String"
+	w.write("jobs/a.csv", "1;a\n2;b\n")
+	w.write("jobs/b.csv", "1;c\n")
+	w.item("job",
+		component("tCreateTable_1", "DBTYPE=SQLITE", `DBNAME="shop.db"`, `TABLE="t"`, "TABLEACTION=DROP_IF_EXIST_CREATE", columns(specs)),
+		reader("tFileInputDelimited_1", `"a.csv"`, specs), reader("tFileInputDelimited_2", `"b.csv"`, specs), component("tUnite_1", columns(specs)),
+		component("tDenormalize_1", columns(specs), table("DENORMALIZE_COLUMNS", "INPUT_COLUMN=name", `DELIMITER="+"`, "MERGE=false")),
+		component("tHashOutput_1", columns(specs)), component("tHashInput_1", "LINK_WITH=true", "LIST=tHashOutput_1", columns(specs)),
+		reader("tFileInputDelimited_3", `"b.csv"`, specs),
+		component("tJoin_1", "USE_INNER_JOIN=true", "USE_LOOKUP_COLS=true", columns(specs+", other String"), columnsOf("REJECT", "lost", specs),
+			table("JOIN_KEY", "INPUT_COLUMN=id", "LOOKUP_COLUMN=row5.id"), table("LOOKUP_COLS", "OUTPUT_COLUMN=other", "LOOKUP_COLUMN=row5.name")),
+		writer("tFileOutputDelimited_1", `"out.csv"`, specs+", other String"),
+		component("tSQLiteOutput_1", `DBNAME="shop.db"`, `TABLE="t"`, columns(specs)),
+		component("tSQLiteInput_1", `DBNAME="shop.db"`, `QUERY="SELECT * FROM t"`, columns(specs)), component("tDie_1", `MESSAGE="lost " + row8.name`),
+		links("tFileInputDelimited_1 FLOW row1 tUnite_1", "tFileInputDelimited_2 FLOW row2 tUnite_1", "tUnite_1 FLOW row3 tDenormalize_1",
+			"tDenormalize_1 FLOW row4 tHashOutput_1", "tHashInput_1 FLOW row6 tJoin_1", "tFileInputDelimited_3 LOOKUP row5 tJoin_1",
+			"tJoin_1 FLOW row7 tFileOutputDelimited_1", "tJoin_1 REJECT lost tSQLiteOutput_1", "tSQLiteInput_1 FLOW row8 tDie_1"))
+	if err := w.try("job"); err == nil || !strings.Contains(err.Error(), "lost b") {
+		t.Errorf("tDie gave %v", err)
+	}
+	w.expect("out.csv", "1;a+c;c")
+}

@@ -4,7 +4,7 @@ import (
 	"strings"
 )
 
-const secretWords = `(?i:passw|passphrase|pwd|mdp|secret|token|api[_-]?key|access[_-]?key|credential|authorization|contrase|senha|(?:^|_|\b)pass(?:$|_|\b))`
+const secretWords = `(?i:passw|passphrase|pwd|mdp|secret|token\b|api[_-]?key|access[_-]?key|credential|authorization|contrase|senha|(?:_|\b)pass\b)`
 
 func isSecretName(name string) bool {
 	return pattern(secretWords+`|[a-z]Pass$`).MatchString(name) && !pattern(`(?i)(url|path|file|dir|folder)$`).MatchString(name)
@@ -20,8 +20,8 @@ func fromEnvironment(name string) string {
 	return "${env:" + name + ":-}"
 }
 
-// findSecrets notes the contexts that serve as passwords, and the passwords that old items have in plain text.
-func (p *project) findSecrets() {
+// survey notes the contexts that serve as paths or passwords, and the passwords that old items have in plain text.
+func (p *project) survey() {
 	const shortest = 6 // a shorter one would be found in ordinary words
 	var plain []string
 	for _, it := range p.jobs {
@@ -30,13 +30,15 @@ func (p *project) findSecrets() {
 		}
 		for _, n := range it.process.Nodes {
 			for _, s := range n.Settings {
-				if !s.isSecret() {
+				isPath := s.Field == "FILE" || s.Field == "DIRECTORY" || s.Name == "FILENAME" || s.Name == "DIRECTORY"
+				if !isPath && !s.isSecret() {
 					continue
 				}
 				for _, match := range pattern(`\bcontext\.(\w+)`).FindAllStringSubmatch(s.Value, -1) {
-					p.secretVariables[match[1]] = true
+					p.secretVariables[match[1]] = p.secretVariables[match[1]] || !isPath
+					p.pathVariables[match[1]] = p.pathVariables[match[1]] || isPath
 				}
-				if text := strings.Trim(s.Value, `"`); len(text) >= shortest && len(text) == len(s.Value)-2 {
+				if text := strings.Trim(s.Value, `"`); !isPath && len(text) >= shortest && len(text) == len(s.Value)-2 {
 					plain = append(plain, `"`+text+`"`, `"…"`)
 				}
 			}

@@ -47,6 +47,9 @@ func (s *step) sequence(in *flow, name string, start, increment java.Value) (jav
 		s.add(plainName(name)+"_kept", "file_output", last, "path", file, "allow_empty", true)
 	}
 	s.notes = notes
+	if start.Changes != java.Never && !strings.Contains(start.SQL, ":") {
+		s.note("Talend took the start from the first row only. It is the same for all as long as its lookup has one row.")
+	}
 	return java.Value{SQL: "int(" + numbered("row_number()") + ")"}, nil
 }
 

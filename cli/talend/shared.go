@@ -6,13 +6,16 @@ import (
 	"path"
 	"slices"
 	"strings"
+
+	"golang.org/x/text/unicode/norm"
 )
 
 // shared is what the jobs of a project have in common.
 type shared struct {
-	sharedNames     names
-	secretVariables map[string]bool
-	plainSecrets    *strings.Replacer
+	sharedNames names
+	// secretVariables are the contexts that serve as passwords, and pathVariables those that are parts of paths.
+	secretVariables, pathVariables map[string]bool
+	plainSecrets                   *strings.Replacer
 	// entries has the name of each connection and schema, by its text.
 	entries map[string]string
 	// schemaUses counts the jobs that declare some columns.
@@ -28,7 +31,8 @@ func newProject() *project {
 	return &project{
 		groups: map[string]*contextGroup{}, files: map[string]object{}, routines: map[string]string{},
 		shared: shared{
-			sharedNames: names{}, secretVariables: map[string]bool{}, entries: map[string]string{}, schemaUses: map[string]int{},
+			sharedNames: names{}, secretVariables: map[string]bool{}, pathVariables: map[string]bool{},
+			entries: map[string]string{}, schemaUses: map[string]int{},
 			folders: map[string]string{}, folderParams: newObject(), variableNames: names{},
 		},
 	}
@@ -108,7 +112,7 @@ const pathsFile = "shared/paths.yaml"
 func (j *job) folderParam(folder string) string {
 	name, known := j.folders[folder]
 	if !known {
-		base := strings.ToLower(strings.Trim(pattern(`\W+`).ReplaceAllString(path.Base(folder), "_"), "_0123456789"))
+		base := strings.ToLower(strings.Trim(pattern(`\W+`).ReplaceAllString(withoutAccents(path.Base(folder)), "_"), "_0123456789"))
 		name = j.variableNames.claim(cmp.Or(base, "root") + "_dir")
 		j.folders[folder] = name
 		j.folderParams.set(name, folder)
@@ -118,4 +122,8 @@ func (j *job) folderParam(folder string) string {
 	}
 	j.include(pathsFile)
 	return name
+}
+
+func withoutAccents(text string) string {
+	return pattern(`\pM`).ReplaceAllString(norm.NFD.String(text), "")
 }

@@ -14,6 +14,8 @@ func transferFor(kind string) func(*action) {
 		return (*action).copyFile
 	case "tFileDelete":
 		return (*action).deleteFile
+	case "tCreateTemporaryFile":
+		return (*action).nameTemporaryFile
 	case "tFileExist":
 		return func(a *action) { a.exists("EXISTS", "list", a.pathOf(a.node, "FILE_NAME")) }
 	case "tS3BucketExist":
@@ -32,6 +34,13 @@ func transferFor(kind string) func(*action) {
 func (a *action) exists(key string, pairs ...any) {
 	a.add(pairs...)
 	a.offerCount(a.id+"_"+key, identifier(a.last)+".rows_read > 0", java.Boolean)
+}
+
+// nameTemporaryFile gives the path that later components write to and read.
+func (a *action) nameTemporaryFile() {
+	name := a.job.name + "." + plainName(a.id) + "." + plainName(a.usual(a.text(a.node, "SUFFIX")))
+	a.values[java.Global+a.id+"_FILEPATH"] = java.Text("work/" + name)
+	a.remark("The temporary file of " + a.id + " is work/" + name + ", which each run replaces.")
 }
 
 func (a *action) copyFile() {
@@ -67,14 +76,15 @@ func (j *job) owner(n *node) *node {
 	if !n.on("USE_EXISTING_CONNECTION") {
 		return n
 	}
+	id := n.get("CONNECTION", "CONNECTION_"+strings.ToUpper(n.get("DBTYPE")))
 	for _, other := range j.process.Nodes {
-		if other.id == n.get("CONNECTION") && other.on("USE_SHARED_CONNECTION") && other.get("HOST") == `""` {
+		if other.id == id && other.on("USE_SHARED_CONNECTION") && other.get("HOST") == `""` {
 			refuse("its connection is one that another job opens; name it under connections")
-		} else if other.id == n.get("CONNECTION") {
+		} else if other.id == id {
 			return other
 		}
 	}
-	refuse("its connection %s is not in this job; declare one under connections", n.get("CONNECTION"))
+	refuse("its connection %s is not in this job; declare one under connections", id)
 	return nil
 }
 

@@ -49,6 +49,15 @@ func (s *step) filterRows() {
 	s.give(s.fill(others, "_rejects", s.linked("REJECT")[0].columns(), map[string]java.Value{"errorMessage": java.Text(s.name + " failed")}), "REJECT")
 }
 
+// dieAtRow fails the run at the first row, since nothing reads the rejects.
+func (s *step) dieAtRow() {
+	scope := s.scopeOf(s.in, s.row)
+	message := must(scope.Stringify(must(scope.Translate(s.get("MESSAGE")))))
+	s.note("Talend ended with the exit code " + s.get("CODE") + "; here it is 1.")
+	failure := "if(row_number() > 0, raise_error(" + message.SQL + "), 0)"
+	s.give(s.then(s.in, s.name, "map", "columns", newObject("failure", failure)), "FLOW")
+}
+
 // unite takes columns by their names. Rows of several inputs come one input after another, as in Talend.
 func (s *step) unite() {
 	inputs := slices.Clone(s.inputs)

@@ -27,6 +27,7 @@ func javaMethods() []callable {
 	return []callable{
 		{".length(String) int", "length($1)", nil},
 		{".isEmpty(String) boolean", "#1 = ''", nil},
+		{".isBlank(String) boolean", `#1 RLIKE r'^[\s\v]*$'`, nil},
 		{".trim(String) String", "trim_blanks($1)", nil},
 		{".toUpperCase(String) String", "upper($1)", nil},
 		{".toLowerCase(String) String", "lower($1)", nil},

@@ -57,7 +57,7 @@ type tree struct {
 	args []*tree
 }
 
-const symbols = ">>> == != <= >= && || << >> ++ -- += -= *= /= -> :: + - * / % < > = ! ~ & | ^ ? : ( ) [ ] { } , . ;"
+const symbols = ">>> == != <= >= && || << >> ++ -- += -= *= /= -> :: + - * / % < > = ! ~ & | ^ ? : ( ) [ ] { } , . ; @"
 
 func isWordPart(r rune) bool {
 	return r == '_' || r == '$' || unicode.IsLetter(r) || unicode.IsDigit(r)

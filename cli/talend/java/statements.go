@@ -6,7 +6,7 @@ import (
 )
 
 // maxSteps bounds the statements that one translation follows, since routines may call each other without end.
-const maxSteps = 5000
+const maxSteps = 1000
 
 // Effects are what some statements do.
 type Effects struct {
@@ -120,7 +120,7 @@ func (t *translator) branch(args []*tree, typeOf func(string) (Type, bool)) {
 // inline translates a call of one of the project's routines, by following its statements with these arguments.
 func (t *translator) inline(class, name string, args []Value) (_ Value, found bool, err error) {
 	defer catch(&err)
-	if t.Routine == nil {
+	if t.Routine == nil || class == "" {
 		return Value{}, false, nil
 	}
 	declared := parseMethod(t.Routine(class), name, len(args))
@@ -134,6 +134,7 @@ func (t *translator) inline(class, name string, args []Value) (_ Value, found bo
 		inner.types[parameter.args[0].text] = TypeNamed(parameter.text)
 		inner.set(parameter.args[0].text, t.store(arg, parameter.text))
 	}
+	t.count()
 	t.note("This is the project's routine " + class + "." + name + ", written out.")
 	return inner.result(declared.args[len(args):], declared.text), true, nil
 }

@@ -44,6 +44,8 @@ func TestEachSettingGivesTheSameRowsInFilesAndMessages(t *testing.T) {
 		"trim":             {Options{Trim: true}, "id , note\n 1 ,\t a b \n2,  \" c, \"  \n3,   \n", `1 "a b"|2 " c, "|3 null`},
 		"header: skip":     {Options{Header: SkipHeader}, "note,note\n1,a\n", `1 "a"`},
 		"short_rows":       {Options{ShortRows: Pad}, "id,note\n1\n2,b\n3\r\n", `1 null|2 "b"|3 null`},
+		"long_rows":        {Options{LongRows: "cut"}, "id,note\n1,a,b,\"c\"\r\n2,d\n3,e,\n", `1 "a"|2 "d"|3 "e"`},
+		"empty_cells":      {Options{EmptyCells: "text", NullText: "-"}, "id,note\n1,\n,b\r\n3,-\n4,\r\n", `1 ""|null "b"|3 null|4 ""`},
 		"CR CR LF":         {Options{}, "id,note\r\r\n1,a\r\r\n2,\"b\"\r\r\n3,\r\r\n", `1 "a"|2 "b"|3 null`},
 		"LF CR":            {Options{}, "note,id\n\ra,1\n\r\"b,\",2\n\r,3\n\r", `1 "a"|2 "b,"|3 null`},
 		"CR CR LF, custom": {Options{Delimiter: "::"}, "id::note\r\r\n1::a\r\r\n2::\"b\"\r\r\n", `1 "a"|2 "b"`},
