@@ -62,12 +62,11 @@ func (r *rig) tpchTables(rows int) string {
 	})
 }
 
-// answerIn sums up the result of a query, which on small tables may be empty.
+// answerIn sums up the result of a query, which on small tables may be empty or a lone null.
 func (r *rig) answerIn(dir string) string {
-	var d digest
-	r.must(d.addCSV(bytes.NewReader(r.read(filepath.Join(dir, "out.csv")))))
-	if d.sum == 0 {
+	path := filepath.Join(dir, "out.csv")
+	if _, rows, _ := bytes.Cut(r.read(path), []byte("\n")); len(bytes.Trim(rows, "\"\n")) == 0 {
 		return "no values"
 	}
-	return d.String()
+	return r.digestOf(path)
 }

@@ -13,6 +13,8 @@ type parser struct {
 	// ctes are the entries of WITH that can be named here, the innermost last.
 	ctes   []*cte
 	tables []Mention
+	// combined counts the set operations.
+	combined int
 }
 
 var (
@@ -127,6 +129,10 @@ func (p *parser) setOperations(operand func() any, names ...string) any {
 	body := operand()
 	for p.Sees(names...) {
 		operation := &setOperation{at: p.At(), left: body}
+		p.combined++
+		if p.combined == maxSteps {
+			expr.Refuse(operation.at, "this combines more queries than the limit of %d; for constant rows, use VALUES", maxSteps)
+		}
 		operation.name = strings.Replace(strings.ToLower(p.Take()), "minus", "except", 1)
 		operation.all = p.Accept("all")
 		if !operation.all {
