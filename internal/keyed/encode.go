@@ -67,14 +67,6 @@ func (r *Rows) Len() int { return len(r.ends) }
 // At returns one row.
 func (r *Rows) At(row int) []byte { return r.data[r.starts[row]:r.ends[row]] }
 
-func (r *Rows) reset() { r.data, r.starts, r.ends = r.data[:0], r.starts[:0], r.ends[:0] }
-
-// append copies a row that is encoded already.
-func (r *Rows) append(row []byte) {
-	r.starts, r.ends = append(r.starts, len(r.data)), append(r.ends, len(r.data)+len(row))
-	r.data = append(append(r.data, row...), make([]byte, slack)...)
-}
-
 // Release lets the memory be used again. Nothing from At may be kept.
 func (r *Rows) Release() { rowsPool.Put(r) }
 

@@ -168,26 +168,29 @@ type partTotal struct {
 }
 
 func (t *partTotal) add(block []byte) {
-	t.keys.reset()
+	keys := &t.keys
+	keys.data = append(append(keys.data[:0], block...), make([]byte, slack)...)
+	keys.starts, keys.ends = keys.starts[:0], keys.ends[:0]
+	size := len(block)
 	t.values, t.numbers = t.values[:0], t.numbers[:0]
 	for len(block) > 0 {
 		var key []byte
-		entry := &t.entry
+		entry, start := &t.entry, size-len(block)+spill.EntryHeader
 		key, entry.data, block = spill.SplitEntry(block)
 		if number := entry.number(); number < 0 {
 			id, _ := t.groups.plain().intern(key, 0)
 			t.groups.totals.take(entry, id)
 			t.places = append(t.places, -number)
 		} else {
-			t.keys.append(key)
+			keys.starts, keys.ends = append(keys.starts, start), append(keys.ends, start+len(key))
 			t.values, t.numbers = append(t.values, entry.data), append(t.numbers, number)
 		}
 	}
 	if len(t.values) == 0 {
 		return
 	}
-	keys := &Keys{rows: &t.keys, count: len(t.values), borrowed: true}
-	for _, row := range t.groups.addPart(keys, t.files.unflatten(Decode(t.files.fields, t.values))) {
+	args := t.files.unflatten(Decode(t.files.fields, t.values))
+	for _, row := range t.groups.addPart(&Keys{rows: keys, count: keys.Len(), borrowed: true}, args) {
 		t.places = append(t.places, t.numbers[row])
 	}
 }
