@@ -125,7 +125,7 @@ func (r *run) mayDrop(checkpoint *state.Checkpoint, name string) error {
 		}
 	}
 	// An input would read its rows again if it came back, and a sort has rows that the outputs have yet to get.
-	if stored.Snapshot == nil || stored.Type == "sort" {
+	if stored.Snapshot == nil || stored.Type == "sort" || stored.Type == "analytic" && !checkpoint.Finished {
 		return errors.New("the job no longer has it")
 	}
 	return nil

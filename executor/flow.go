@@ -125,6 +125,9 @@ func (f *flow) read() {
 	readers.Wait()
 	close(over)
 	background.Wait()
+	if f.ticks(clockTask) {
+		f.submitTick(clockTask) // a step that keeps its state is not flushed, and gives here what was waiting for a tick
+	}
 }
 
 func (f *flow) readSource(n *node) {

@@ -55,3 +55,26 @@ func TestTheLastWindowOfAStreamIsRankedWhole(t *testing.T) {
 		t.Errorf("got\n%s", got)
 	}
 }
+
+func TestARunThatStopsGivesTheTopOfEveryClosedWindow(t *testing.T) {
+	s, w := startEventStream(t), newWorkspace(t)
+	job := func(places int) string {
+		return w.write("job.yaml", fmt.Sprintf(`name: top
+components:
+  in: %s, stop: drained}
+  counts: {type: aggregate, from: in, group_by: [k], window: {time: ts, size: 10s}, columns: {n: count(*)}}
+  top: {type: analytic, from: counts, partition_by: [window_end], order_by: [n desc], add: {place: rank()}, qualify: place <= %d}
+  narrow: {type: map, from: top, columns: [k, place]}
+  out: {type: file_output, from: narrow, path: out.csv}`, strings.TrimSuffix(s.input("a"), "}"), places))
+	}
+	s.publish(eventAt(1, 1), eventAt(2, 2), eventAt(2, 3), eventAt(3, 10), eventAt(3, 11), eventAt(4, 12))
+	w.run(job(1)).expect(0)
+	if got := w.read("out.csv"); got != "k,place\n2,1\n" {
+		t.Fatalf("the first run gave %q", got)
+	}
+	s.publish(eventAt(5, 20))
+	w.run(job(2)).expect(0)
+	if got := w.read("out.csv"); got != "k,place\n2,1\n3,1\n4,2\n" {
+		t.Errorf("after an edit the output is %q", got)
+	}
+}

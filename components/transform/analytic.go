@@ -92,6 +92,9 @@ func (a *Analytic) Plan(p *components.Plan) {
 
 func (a *Analytic) describeState(p *components.Plan) *keyed.Meaning {
 	meaning := &keyed.Meaning{Step: "analytic"}
+	if a.pace == atOnce || a.pace == inRounds {
+		meaning.Step = "analytic on a stream"
+	}
 	for _, key := range a.PartitionBy {
 		meaning.Fixed = append(meaning.Fixed, keyed.Typed("partition_by", key.Text, key.Type()))
 	}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"io"
 	"slices"
 	"strings"
 	"time"
@@ -133,10 +134,13 @@ func (a *Analytic) CrossCheck(p *components.Plan, all []*components.Plan) {
 			join.ordered = true // or pairs would be late for having found their partner later
 		}
 	}
+	if a.pace == perWindow && a.windows.kept { // its rows are then numbered on from run to run, by which a broker knows a repeat
+		a.keepOverRuns(p)
+	}
 	if a.pace == inRounds {
 		a.checkReaders(s, "it gives the top rows of a partition again whenever they change")
 	}
-	if reread := s.rereads(); reread != nil && a.Remember == nil && (a.kept || a.provisional) {
+	if reread := s.rereads(); reread != nil && a.Remember == nil && a.pace != perWindow && (a.kept || a.provisional) {
 		p.Fault("", "it goes on from one run to the next, but the rows of %s may come again in each run; "+
 			"set `remember: true` if they are new each time, or give them a step of their own", reread.Name)
 	}
@@ -233,6 +237,16 @@ func (a *Analytic) checkPartitions() error {
 		return nil
 	}
 	return checkMemory(state.Size(), a.memory, "the partitions need", "let idle ones go sooner with `forget_after`")
+}
+
+// Snapshot implements [components.Snapshotter]. A step that has given all its rows may be edited freely.
+func (a *Analytic) Snapshot(w io.Writer) error {
+	if analyzer, ok := a.state.(*keyed.Analyzer); ok && analyzer.Empty() {
+		meaning := *a.meaning
+		meaning.Empty = true
+		return keyed.Save(w, &meaning, analyzer)
+	}
+	return a.held.Snapshot(w)
 }
 
 // Tick implements [components.Ticker].

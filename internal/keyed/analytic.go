@@ -199,6 +199,9 @@ func (a *Analyzer) Next() (Analyzed, error) {
 	return rows, nil
 }
 
+// Empty reports whether there are no rows.
+func (a *Analyzer) Empty() bool { return a.sorter.Empty() && (a.top == nil || a.top.items.next == 0) }
+
 // Close drops all rows.
 func (a *Analyzer) Close() error {
 	err := a.sorter.Close()

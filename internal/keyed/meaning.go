@@ -18,6 +18,8 @@ import (
 type Meaning struct {
 	// Step is the type of the component.
 	Step string `json:"step"`
+	// Empty says that the state holds nothing, and so suits the same type of step with any settings.
+	Empty bool `json:"empty,omitempty"`
 	// Fixed has the settings that must stay as they are. Those that are not set are left out.
 	Fixed []Term `json:"fixed,omitempty"`
 	// Keys may change their order, and widen their types.
@@ -107,6 +109,9 @@ type Migration struct {
 
 // Migrate compares what is stored with the present. Its error names each setting that the state cannot follow.
 func Migrate(stored, present *Meaning) (*Migration, error) {
+	if stored.Empty && stored.Step == present.Step {
+		stored = present
+	}
 	m := &Migration{stored: stored, present: present}
 	m.compareFixed()
 	m.compareKeys()

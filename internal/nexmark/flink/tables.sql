@@ -16,7 +16,7 @@ FROM drawn WHERE slot IN (1, 17, 33);
 CREATE TEMPORARY VIEW bid AS
 SELECT IF(r % 2 = 0, era / 33 * 99, GREATEST(era * 3 - r / 2 % 100, 0)) AS auction,
     IF(r / 200 % 4 > 0, era / 100 * 100, GREATEST(era - r / 800 % 100, 0)) AS bidder,
-    100 + n * 7368787 % 99999989 AS price,
+    CAST(100 + n * 7368787 % 99999989 AS BIGINT) AS price,
     CASE WHEN r / 3 % 2 = 0 THEN ARRAY[CAST('Google' AS STRING), 'Facebook', 'Baidu', 'Apple'][CAST(r / 6 % 4 AS INT) + 1]
         ELSE 'channel-' || CAST(r / 24 % 1000 AS STRING) END AS channel,
     CONCAT('https://auctions.example/', CAST(r % 997 AS STRING), '/', CAST(r % 89 AS STRING), '/', CAST(r % 13 AS STRING),
