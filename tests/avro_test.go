@@ -43,7 +43,8 @@ type registryBed struct {
 }
 
 func newRegistryBed(t *testing.T, topics ...string) *registryBed {
-	b := &registryBed{workspace: newWorkspace(t), kafka: testserver.StartKafkaStandIn(t, nil), registry: srfake.New(srfake.WithAuth("Bearer canary"))}
+	b := &registryBed{workspace: newWorkspace(t), kafka: testserver.StartKafkaStandIn(t, nil)}
+	b.registry = srfake.New(srfake.WithAuth("Bearer canary"))
 	t.Cleanup(b.registry.Close)
 	b.registry.Intercept(func(w http.ResponseWriter, _ *http.Request) bool {
 		down := b.down.Load()
@@ -65,7 +66,8 @@ func (b *registryBed) job(components string) string {
 }
 
 func (b *registryBed) seed(subject string, version, id int, language sr.SchemaType, text string, references ...sr.SchemaReference) {
-	b.registry.SeedSchema(subject, version, id, sr.Schema{Type: language, Schema: strings.ReplaceAll(text, "'", `"`), References: references})
+	text = strings.ReplaceAll(text, "'", `"`)
+	b.registry.SeedSchema(subject, version, id, sr.Schema{Type: language, Schema: text, References: references})
 }
 
 func (b *registryBed) expectLines(name string, want ...string) {
@@ -85,7 +87,8 @@ func TestAvroMessagesOfSeveralVersionsKeepTheirOrder(t *testing.T) {
 	b.seed("side", 1, 6, sr.TypeAvro, `{'type':'enum','name':'x.Side','symbols':['BUY','SELL']}`)
 	b.seed("orders-value", 1, 7, sr.TypeAvro, `{'type':'record','name':'Order','fields':[{'name':'n','type':'int'}]}`)
 	b.seed("orders-value", 2, 8, sr.TypeAvro,
-		`{'type':'record','name':'Order','fields':[{'name':'id','aliases':['n'],'type':'long'},{'name':'side','type':'x.Side','default':'BUY'}]}`,
+		`{'type':'record','name':'Order','fields':[{'name':'id','aliases':['n'],'type':'long'},
+			{'name':'side','type':'x.Side','default':'BUY'}]}`,
 		sr.SchemaReference{Name: "x.Side", Subject: "side", Version: 1})
 	b.kafka.Send(t, "orders", 0, []string{
 		"\x00\x00\x00\x00\x08\x02\x02", "\x00\x00\x00\x00\x07\x04", "{}", "\x00\x00\x00\x00\x63\x02", "\x00\x00\x00\x00\x08\x06",
@@ -148,7 +151,8 @@ func TestProtobufAndJSONHaveTheRegistrysFraming(t *testing.T) {
 		t.Errorf("got %q", got)
 	}
 	b.seed("orders-value", 2, 9, sr.TypeJSON, `{'type':'object','definitions':{'P':{'properties':{'x':{'type':'number'}}}},'properties':{
-		'at':{'oneOf':[{'type':'null'},{'$ref':'#/definitions/P'}]},'id':{'type':'integer'},'tags':{'type':'array','items':{'type':'string'}}}}`)
+		'at':{'oneOf':[{'type':'null'},{'$ref':'#/definitions/P'}]},'id':{'type':'integer'},
+		'tags':{'type':'array','items':{'type':'string'}}}}`)
 	b.run(b.job(fmt.Sprintf(readsTopic, "json")), "--state", "reader").expect(0)
 	b.expectLines("out.jsonl", `{"at":{"x":1.5},"id":5,"tags":null}`)
 }

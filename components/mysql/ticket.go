@@ -77,7 +77,8 @@ func (w *writer) witness() witness {
 	conditions, keys := []string{"TRUE"}, 0
 	for i, value := range sqldb.Values(w.last) {
 		isKey := slices.Contains(w.ownKey, i)
-		if value == nil || len(value) > longestWitness || !slices.Contains(comparableKinds, w.columns[i].kind) || w.ownKey != nil && !isKey {
+		compares := value != nil && len(value) <= longestWitness && slices.Contains(comparableKinds, w.columns[i].kind)
+		if !compares || w.ownKey != nil && !isKey {
 			continue
 		}
 		literal := "'" + string(value) + "'"

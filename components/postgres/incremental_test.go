@@ -24,10 +24,9 @@ func (b *bed) next(want string, settings ...string) {
 	rt.Equal(b, []string{strings.NewReplacer(`{"name":"`, "", `"}`, "").Replace(strings.Join(rows, ""))}, []string{want})
 }
 
-func (b *bed) nextFails(want string, settings ...string) {
+func (b *bed) nextFails(want string) {
 	b.Helper()
-	input := strings.Join(append(settings, byChange), ", ")
-	b.fail(b.run("in: {type: postgres_input, connection: db, "+input+"}", "out: {type: keep, from: in}"), want)
+	b.fail(b.run("in: {type: postgres_input, connection: db, "+byChange+"}", "out: {type: keep, from: in}"), want)
 }
 
 // startOver makes table t with that type of incremental column, and forgets the position.

@@ -185,7 +185,8 @@ func (t *transaction) Committed(ctx context.Context, other sqldb.Session) (bool,
 		return last == committed, err
 	}
 	if t.stream { // the count must leave time for writing the batch again
-		if _, err := other.(*conn).exec(ctx, fmt.Sprint("BEGIN; SET LOCAL statement_timeout = ", max(1, t.timeout.Milliseconds()/2))); err != nil {
+		limit := fmt.Sprint("BEGIN; SET LOCAL statement_timeout = ", max(1, t.timeout.Milliseconds()/2))
+		if _, err := other.(*conn).exec(ctx, limit); err != nil {
 			return false, err
 		}
 		defer other.(*conn).exec(ctx, "ROLLBACK") //nolint:errcheck // A lost session shows at its next use.

@@ -14,7 +14,7 @@ import (
 
 // Serialize turns columns into text or bytes in one column.
 type Serialize struct {
-	Column  string            `yaml:"column" required:"true" doc:"The column to make. It is a string, or bytes for protobuf, arrow and raw."`
+	Column  string            `yaml:"column" required:"true" doc:"The column to make. It is a string, or bytes for avro, protobuf, arrow and raw, and with a registry."`
 	Format  components.Format `yaml:"format" doc:"The format to write."`
 	Columns []string          `yaml:"columns" doc:"The columns to serialize. By default, all."`
 	Keep    []string          `yaml:"keep" doc:"The input columns to pass on, before the new one. By default, those that are not serialized."`

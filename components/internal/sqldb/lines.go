@@ -45,7 +45,8 @@ func NewLineEncoder(to *Destination, columns []Column) (*LineEncoder, error) {
 		}
 		fields, e.Types = append(fields, schema.Column(field.Name, t)), append(e.Types, t)
 	}
-	converter, err := ipc.NewConverter(schema.Of(to.Fields...), codec.Target{Schema: schema.Of(fields...), Zone: to.Zone, ExactFloats: true})
+	target := codec.Target{Schema: schema.Of(fields...), Zone: to.Zone, ExactFloats: true}
+	converter, err := ipc.NewConverter(schema.Of(to.Fields...), target)
 	if err != nil {
 		return nil, fmt.Errorf("in the table, %w; cast it in a map", err)
 	}

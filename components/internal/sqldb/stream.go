@@ -93,7 +93,8 @@ func (d *delivery) commit(ctx context.Context, borrowed components.Conn, out *co
 		committed, err = d.last.Committed(ctx, session)
 	}
 	if errors.Is(err, ErrCannotTell) { // a batch twice is better than none
-		d.output.run.Log.Warn("the answer to a commit was lost, so its rows are written again unless the table has their keys", "error", err)
+		d.output.run.Log.Warn("the answer to a commit was lost, so its rows are written again unless the table has their keys",
+			"error", err)
 		d.inDoubt, err = true, nil
 	}
 	if err == nil && !committed {

@@ -219,7 +219,7 @@ func TestDamagedAndInflatedFilesAreRefused(t *testing.T) {
 	expect(t, try(container(single(`'null'`), plain, 1<<60, nil)), "far more room")
 	expect(t, try(container(single(`'null'`), plain, 1<<60, make([]byte, 100))), "far more room")
 	_, err := new(inflater).inflate(zstandard, compress(zstandard, nil, make([]byte, 1<<20)), 1<<16)
-	expect(t, fmt.Sprint(err), "inflates")
+	expect(t, fmt.Sprint(err), "inflate past")
 
 	doubling := `{'type':'record','name':'T0','fields':[]}`
 	for level := range 60 {

@@ -15,7 +15,8 @@ import (
 // maxColumns bounds the fields at all depths, since a short schema can use one named type very many times.
 const maxColumns = 100_000
 
-var errTooManyColumns = errors.New("the Avro schema has more than the limit of 100,000 fields; declare a schema with the columns that are needed")
+var errTooManyColumns = errors.New("the Avro schema has more than the limit of 100,000 fields; " +
+	"declare a schema with the columns that are needed")
 
 // Columns returns the columns that hold the schema's values exactly.
 func (s *Schema) Columns() (*arrow.Schema, error) {
@@ -159,7 +160,8 @@ func (d *describer) record(name string, columns []arrow.Field) (any, error) {
 	record := typeJSON{Type: "record", Name: name, Fields: []fieldJSON{}}
 	for _, column := range columns {
 		if !isName(column.Name) {
-			return nil, fmt.Errorf("column %q has no Avro name, which takes only A-Z, a-z, _ and, after the first, 0-9; rename it with a map", column.Name)
+			return nil, fmt.Errorf("column %q has no Avro name, which takes only A-Z, a-z, _ and, after the first, 0-9; "+
+				"rename it with a map", column.Name)
 		}
 		described, err := d.describe(name+"_"+column.Name, column)
 		if err != nil {

@@ -35,10 +35,10 @@ func checkCodec(name string) error {
 	return fmt.Errorf("its codec %s is not supported, but deflate, snappy, zstandard and bzip2 are", schema.Quote([]byte(name)))
 }
 
-// maxInflated bounds the blocks that are held whole: small ones together, and one in snappy, which cannot be read in pieces.
-const maxInflated = 256 << 20
+// These bound the blocks that are held whole: the small ones of a batch, and a large one in snappy, which cannot be read in pieces.
+const maxBatchInflated, maxInflated = 128 << 20, 256 << 20
 
-var errInflated = fmt.Errorf("it inflates to more than the limit of %d MiB; write the file with smaller blocks", maxInflated>>20)
+var errInflated = errors.New("its blocks inflate past the limit of 128 MiB, or 256 MiB for one in snappy; write smaller blocks")
 
 // inflater keeps the state of the codecs from block to block.
 type inflater struct {
@@ -59,7 +59,8 @@ func (f *inflater) open(codec string, stored io.Reader) (io.Reader, error) {
 		return f.flate, f.flate.(flate.Resetter).Reset(stored, nil)
 	case zstandard:
 		if f.zstd == nil {
-			f.zstd, _ = zstd.NewReader(nil, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxMemory(maxInflated)) // only an option can be wrong
+			// Only an option can be wrong.
+			f.zstd, _ = zstd.NewReader(nil, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxMemory(maxInflated))
 		}
 		return f.zstd, f.zstd.Reset(stored)
 	case bzip:
@@ -90,13 +91,20 @@ func (f *inflater) inflate(codec string, stored []byte, limit int) (_ []byte, er
 	if err != nil {
 		return nil, err
 	}
-	whole := bytes.NewBuffer(f.buffer[:0])
-	_, err = whole.ReadFrom(io.LimitReader(content, int64(limit)+1))
-	f.buffer = whole.Bytes()
-	if len(f.buffer) > limit {
-		return nil, errInflated
+	for f.buffer = f.buffer[:0]; len(f.buffer) <= limit; {
+		if len(f.buffer) == cap(f.buffer) {
+			f.buffer = append(make([]byte, 0, min(max(4*len(f.buffer), 128<<10), limit+1)), f.buffer...)
+		}
+		n, err := content.Read(f.buffer[len(f.buffer):cap(f.buffer)])
+		f.buffer = f.buffer[:len(f.buffer)+n]
+		if err == io.EOF && len(f.buffer) <= limit {
+			return f.buffer, nil
+		}
+		if err != nil && err != io.EOF {
+			return nil, err
+		}
 	}
-	return f.buffer, err
+	return nil, errInflated
 }
 
 func (f *inflater) release() {

@@ -147,12 +147,14 @@ func (f *Files) Split(r io.Reader, target codec.Target) (codec.Splitter, error) 
 	return s, err
 }
 
-// A batch joins small blocks, which the executors inflate. A block that is larger than a batch is inflated by the splitter,
+// A batch joins small blocks, which the executors inflate. A large block is inflated by the splitter,
 // and cut between rows. Where batches end depends only on the file.
 const (
 	batchRows   = 16 << 10
 	batchBytes  = 512 << 10
 	batchBlocks = 64
+	// smallBlock is as stored. Deflate makes at most about a thousand times as much of it.
+	smallBlock = 120 << 10
 )
 
 type splitter struct {
@@ -196,7 +198,7 @@ func (s *splitter) fill(b *batch) error {
 		if err := s.peek(); err != nil || !s.hasNext {
 			return err
 		}
-		fits := s.count <= int64(batchRows-b.rows) && s.size <= int64(batchBytes-len(b.stored))
+		fits := s.count <= int64(batchRows-b.rows) && s.size <= int64(min(smallBlock, batchBytes-len(b.stored)))
 		if !fits && b.blocks != nil {
 			return nil
 		}
@@ -331,7 +333,7 @@ func (l *largeBlock) readOn() error {
 	}
 	for len(l.rest) < cap(l.rest) && !l.ended {
 		n, err := l.content.Read(l.rest[len(l.rest):cap(l.rest)])
-		l.rest, l.ended = l.rest[:len(l.rest)+n], err == io.EOF //nolint:errorlint // A decompressor may wrap it for a cut block.
+		l.rest, l.ended = l.rest[:len(l.rest)+n], err == io.EOF
 		if err != nil && !l.ended {
 			return cut(err)
 		}
@@ -358,7 +360,7 @@ func (b *batch) add(rows int) {
 func (b *batch) Decode() (codec.Decoded, error) {
 	f := inflaters.Get().(*inflater)
 	defer f.release()
-	r, start, limit := b.decoder.newRows(b.rows, len(b.stored)), 0, maxInflated
+	r, start, limit := b.decoder.newRows(b.rows, len(b.stored)), 0, maxBatchInflated
 	for _, one := range b.blocks {
 		content, err := f.inflate(b.codec, b.stored[start:one.end], limit)
 		if err == nil {

@@ -336,7 +336,8 @@ func (w *writing) number(column arrow.Array) appender {
 	return w.long(schema.Values[int64](column))
 }
 
-var errFiner = errors.New("the time is finer than the milliseconds that its Avro field holds; use date_trunc('millisecond', ...) if that is meant")
+var errFiner = errors.New("the time is finer than the milliseconds that its Avro field holds; " +
+	"use date_trunc('millisecond', ...) if that is meant")
 
 func (w *writing) long(values []int64) appender {
 	switch w.node.logical {

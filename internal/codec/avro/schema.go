@@ -153,8 +153,8 @@ func (p *parser) parseObject(object map[string]any, namespace string, depth int)
 		return n, err
 	case "map":
 		value, err := p.parse(object["values"], namespace, depth+1)
-		entry := &node{kind: recordKind, name: "a map", fields: []field{{name: "key", typ: &node{kind: stringKind}}, {name: "value", typ: value}}}
-		return &node{kind: mapKind, item: entry}, err
+		entry := []field{{name: "key", typ: &node{kind: stringKind}}, {name: "value", typ: value}}
+		return &node{kind: mapKind, item: &node{kind: recordKind, name: "a map", fields: entry}}, err
 	case "record", "error", "enum", "fixed":
 		return p.define(object, namespace, depth)
 	}

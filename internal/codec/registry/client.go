@@ -86,16 +86,21 @@ func ask[T any](c *Client, what string, request func(context.Context) (T, error)
 			return answer, nil
 		case isRefusal && slices.Contains([]int{40401, 40402, 40403}, refusal.ErrorCode):
 			return answer, fmt.Errorf("%w %s", ErrNotFound, what)
-		case isRefusal && refusal.StatusCode < 500 && refusal.StatusCode != 408 && refusal.StatusCode != 429:
+		case isRefusal && !mayPass(refusal.StatusCode):
 			return answer, fmt.Errorf("the schema registry refused the request for %s: %.500s (HTTP %d)",
 				what, strings.TrimSpace(refusal.Error()), refusal.StatusCode)
 		case tlsconf.Refusal(err) != nil:
 			return answer, fmt.Errorf("the schema registry: %w", tlsconf.Refusal(err))
 		case time.Now().After(deadline):
-			return answer, fmt.Errorf("the schema registry did not give %s within %s (registry.retry_for): %.500s", what, c.retryFor, err.Error())
+			return answer, fmt.Errorf("the schema registry did not give %s within %s (registry.retry_for): %.500s",
+				what, c.retryFor, err.Error())
 		}
 		time.Sleep(min(delay, time.Until(deadline)))
 	}
+}
+
+func mayPass(status int) bool {
+	return status >= http.StatusInternalServerError || status == http.StatusRequestTimeout || status == http.StatusTooManyRequests
 }
 
 // ByID returns the schema that a message names.
