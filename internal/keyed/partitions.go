@@ -168,6 +168,8 @@ func (c *clock) loadPartitions(d *decoder) {
 	c.resting = flags[0]&1 != 0
 	partitioned := flags[0]&hasPartitions != 0
 	for partitioned && d.entry() {
-		c.partitions = append(c.partitions, partitionClock{name: string(d.bytes()), time: d.word(), last: d.word(), heardAt: d.word()})
+		p := partitionClock{name: string(d.bytes()), time: d.word(), last: d.word(), heardAt: d.word()}
+		p.backlogged = true // so it is not called silent before the next batch tells
+		c.partitions = append(c.partitions, p)
 	}
 }
