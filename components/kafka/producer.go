@@ -66,6 +66,9 @@ func newProducer(connection *Connection, id string, outputs ...*Output) *produce
 	return &producer{connection: connection, id: id, outputs: outputs}
 }
 
+// transacts is false on the embedded broker. After a crash, that confuses an open transaction with the later ones of its id.
+func (p *producer) transacts() bool { return p.id != "" && !p.connection.Embedded() }
+
 func (p *producer) options() []kgo.Opt {
 	compression := ""
 	for _, o := range p.outputs {
@@ -75,7 +78,7 @@ func (p *producer) options() []kgo.Opt {
 		kgo.ProducerBatchCompression(codecs[cmp.Or(compression, "snappy")]()), kgo.ProducerBatchMaxBytesFn(p.batchLimit),
 		kgo.StopProducerOnDataLossDetected(),
 	}
-	if p.id == "" {
+	if !p.transacts() {
 		return options
 	}
 	return append(options, kgo.TransactionalID(p.id), kgo.ConcurrentTransactionsBackoff(2*time.Millisecond),
@@ -137,9 +140,9 @@ func (p *producer) drop() {
 	p.client, p.inTransaction, p.leftOpen = nil, false, p.leftOpen || p.inTransaction
 }
 
-// produce does not wait for the answers. It begins a transaction if the producer has an id, and none is open.
+// produce does not wait for the answers. It begins a transaction if the producer transacts, and none is open.
 func (p *producer) produce(ctx context.Context, records []kgo.Record) error {
-	if p.id != "" && !p.inTransaction {
+	if p.transacts() && !p.inTransaction {
 		if err := p.client.BeginTransaction(); err != nil {
 			return err
 		}
@@ -171,6 +174,9 @@ func (p *producer) flush(ctx context.Context) error {
 
 // commit adds offsets to the transaction, and commits it. It comes after flush.
 func (p *producer) commit(ctx context.Context, group string, as generation, offsets []kadm.Offset) error {
+	if !p.transacts() {
+		return kadm.NewClient(p.client.Client).CommitAllOffsets(ctx, group, kadm.OffsetsList(offsets).Offsets())
+	}
 	if err := p.addOffsets(ctx, group, as, offsets); err != nil {
 		return fmt.Errorf("adding the offsets of group %s to a transaction: %w", group, err)
 	}
