@@ -35,6 +35,8 @@ func TestPlansFilterEarlyAndHoldTheSmallerSide(t *testing.T) {
 		{"SELECT x FROM facts f, users u WHERE f.user = u.user AND age = 1 OR f.user = u.user AND age = 2",
 			"join(facts, filter(users))"},
 		{"SELECT x FROM facts JOIN users USING (user) WHERE land IN (SELECT land FROM lands)", "join(facts, join(users, lands))"},
+		{"SELECT (SELECT sum(x) FROM facts f WHERE f.user = u.user) FROM users u WHERE age = 1",
+			"join(aggregate(join(facts, filter(users))), filter(users))"},
 		{"SELECT n FROM (SELECT shop, count(*) n, sum(x) s FROM facts GROUP BY shop) WHERE shop = 1", "aggregate(filter(facts))"},
 		{"SELECT x FROM (SELECT x, 1 / x AS unread, rank() OVER (ORDER BY x) r FROM facts) WHERE x > 1", "filter(facts)"},
 		{"SELECT x FROM facts QUALIFY row_number() OVER (PARTITION BY shop ORDER BY x) <= 3", "analytic(facts)"},

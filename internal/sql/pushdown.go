@@ -15,7 +15,7 @@ func (p *planner) pushDown(r relation, conditions []*tree) relation {
 	switch r := r.(type) {
 	case *scan:
 		if t := r.table; t.plan != nil && !t.rewritten {
-			t.plan, t.rewritten = p.pushDown(t.plan, nil), true
+			t.plan, t.rewritten = p.rewrite(t.plan), true
 			t.Rows = rows(t.plan)
 		}
 		above = conditions

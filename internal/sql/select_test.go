@@ -145,6 +145,9 @@ func TestSubqueries(t *testing.T) {
 			name,n;Ann,2;Bo,2;Cy,0
 		SELECT name, (SELECT price FROM orders WHERE customer = c.id ORDER BY ts DESC LIMIT 1) latest FROM customers c ORDER BY 1
 			name,latest;Ann,1.00;Bo,2.50;Cy,
+		SELECT (SELECT max(id) FROM orders WHERE customer = c.id + 0) a, (SELECT sum(id) FROM orders WHERE qty = c.id) b
+		  FROM customers c WHERE city = 'Rome'
+			a,b;4,1
 		SELECT id FROM customers WHERE id NOT IN (SELECT customer FROM orders)
 			id
 		SELECT id, id IN (SELECT customer FROM orders) a, id IN (SELECT qty FROM orders WHERE customer = c.id) b

@@ -2,8 +2,8 @@
 //
 // The text is parsed (parse*.go) and bound (select.go and its neighbours), which resolves names, checks types and
 // gives a tree of relations (relation.go). Subqueries become joins on the way (subquery.go, decorrelate.go). Conditions
-// are then pushed down (pushdown.go) and joins ordered (join_order.go). Last, each relation becomes the settings of a
-// component, with only the columns that are needed (steps*.go).
+// are then pushed down (pushdown.go) and joins ordered (join_order.go), and groups that no join wants are left out (reduce.go).
+// Last, each relation becomes the settings of a component, with only the columns that are needed (steps*.go).
 package sql
 
 import (
@@ -121,6 +121,12 @@ func (q *Query) Plan(job Job) (_ []Step, err error) {
 		p.keepsOrder = p.keepsOrder || input.Stream || input.Consumes
 	}
 	return p.steps(p.query(q.root, nil)), nil
+}
+
+func (p *planner) rewrite(r relation) relation {
+	r = p.pushDown(r, nil)
+	p.reduceGroups(r)
+	return r
 }
 
 // planner holds what the passes over one query share.

@@ -23,7 +23,7 @@ const maxSteps = 1000
 
 func (p *planner) steps(r result) []Step {
 	s := &stepper{planner: p, counts: map[string]int{}}
-	in, values := s.makeFor(p.pushDown(r.relation, nil), each(r.entries, func(e entry) definition {
+	in, values := s.makeFor(p.rewrite(r.relation), each(r.entries, func(e entry) definition {
 		return definition{e.column, e.column.ref(e.at)}
 	}))
 	var columns Settings
