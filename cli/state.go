@@ -140,6 +140,11 @@ func resetComponents(
 	var nodes []*jobfile.Node
 	if job != nil {
 		nodes = job.Graph().Nodes
+		for _, node := range nodes {
+			if node.Role == jobfile.Step && node.StepOf != "" && slices.Contains(reset, node.StepOf) {
+				reset = append(reset, node.Name) // a query's state is that of its steps
+			}
+		}
 		if err := job.EditBrokerState(ctx, edit); err != nil {
 			return err
 		}

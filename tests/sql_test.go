@@ -86,6 +86,10 @@ components:
 	if got := slices.Sorted(slices.Values(w.lines("live.jsonl")[:len(want)])); !slices.Equal(got, want) {
 		t.Errorf("the stream gives\n%s\nand the file\n%s", strings.Join(got, "\n"), strings.Join(want, "\n"))
 	}
+
+	w.write("live.yaml", strings.Replace(w.read("live.yaml"), "7 seconds", "9 seconds", 1))
+	w.run("live.yaml").expect(1, "top:aggregate")
+	w.run("state", "live.yaml", "--reset", "top").expect(0, "top:aggregate starts afresh", "top:analytic starts afresh")
 }
 
 func TestAQueryGivesTheSameOnSpark(t *testing.T) {
