@@ -143,4 +143,6 @@ type Tick struct {
 	Idle map[string]time.Duration
 	// Ended holds the sources that have no more rows. A stream that is only being stopped has not ended.
 	Ended map[string]bool
+	// Drained holds the streams that have stopped with nothing left for this run to wait for. A later run may get more.
+	Drained map[string]bool
 }

@@ -155,7 +155,7 @@ func (f *flow) readAll(n *node, open bool) (end outcome) {
 
 func (f *flow) markEnded(n *node) {
 	n.source.over.Store(true)
-	if !n.streams() && f.ticks(endedTask) {
+	if (!n.streams() || n.source.drained()) && f.ticks(endedTask) {
 		f.submitTick(endedTask)
 	}
 }
@@ -206,7 +206,11 @@ func (n *node) ticks(kind taskKind) bool {
 
 func (f *flow) submitTick(kind taskKind) {
 	tick := &components.Tick{Now: time.Now(), Idle: map[string]time.Duration{}, Ended: map[string]bool{}}
+	tick.Drained = map[string]bool{}
 	for _, n := range f.sources {
+		if n.source.drained() {
+			tick.Drained[n.Name] = true
+		}
 		tick.Idle[n.Name] = n.source.idle()
 		tick.Ended[n.Name] = !n.streams() && n.source.over.Load()
 	}

@@ -20,7 +20,8 @@ func (f *flow) release(n *node) {
 		<-t.settled
 	}
 	isReloaded := func(table *node) bool {
-		return table.receiver != nil && table.inputs[0].Link.Reload > 0 && table.upstream(func(before *node) bool { return before == n })
+		return table.receiver != nil && table.inputs[0].Link.Reload > 0 &&
+			table.upstream(func(before *node) bool { return before == n })
 	}
 	err := guard(func() error {
 		return n.holder.Release(f.run.ctx, submit, await, !slices.ContainsFunc(f.nodes, isReloaded))

@@ -55,6 +55,15 @@ type source struct {
 // cut reports whether a source that must be read whole was not.
 func (s *source) cut() bool { return s.outcome == interrupted && !s.node.streams() }
 
+// drained reports whether a stream has stopped because it had no more to give, or in a job that goes on without it.
+func (s *source) drained() bool {
+	if !s.node.streams() || !s.over.Load() || s.outcome == interrupted {
+		return false
+	}
+	stop := s.node.Delivers.Stop
+	return s.outcome == inputEnded || s.node.run.endless || stop != nil && stop.Rows == 0 && stop.After == 0
+}
+
 // idle returns how long the source has waited in vain. A broker may hold messages back
 // until earlier ones are acknowledged, so time with any of those in flight does not count.
 func (s *source) idle() time.Duration {

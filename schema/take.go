@@ -152,7 +152,7 @@ const warmRows, cachedBytes = 128, 2 << 20
 // warmTexts stands in for the prefetch that Go lacks. Its result only keeps the reads from being optimised away.
 //
 //go:noinline
-func warmTexts(texts Texts, rows []int32) (sum byte) { //nolint:unparam // see above
+func warmTexts(texts Texts, rows []int32) (sum byte) {
 	last := len(texts.Data) - 1
 	for _, row := range rows {
 		start := int(texts.Offsets[max(row, 0)])

@@ -54,3 +54,26 @@ components:
 		t.Errorf("the streams gave\n%sand the files\n%s", got, want)
 	}
 }
+
+func TestNoRowWaitsForVersionsThatAreDrained(t *testing.T) {
+	w, stream := newWorkspace(t), startEventStream(t)
+	drained := func(subject string) string { return strings.TrimSuffix(stream.input(subject), "}") + ", stop: drained}" }
+	w.write("job.yaml", fmt.Sprintf(`
+name: nightly
+components:
+  rows: %s
+  versions: %s
+  priced: {type: lookup, from: rows, with: versions, keys: [k], columns: {since: second(ts)}, as_of: {time: ts, idle: -1}}
+  some: {type: map, from: priced, columns: [since]}
+  out: {type: file_output, from: some, path: out.jsonl}
+`, drained("a"), drained("b")))
+	for night := range 2 {
+		_, err := stream.js.Publish(t.Context(), "events.b", []byte(eventAt(night, 20*night+1)))
+		must.Succeed(t, err)
+		stream.publish(eventAt(0, 20*night+5), eventAt(night, 20*night+6))
+		w.run("job.yaml").expect(0)
+	}
+	if got := strings.Join(w.lines("out.jsonl"), ""); got != `{"since":1}{"since":1}{"since":1}{"since":21}` {
+		t.Errorf("got %s", got)
+	}
+}

@@ -22,7 +22,8 @@ func (p *plan) placeJoin(n *jobfile.Node) bool {
 	joining := joiner.Joining()
 	switch needsAll := n.Early || joining.GivesTableRows; {
 	case joining.Rows != nil && (needsAll || !joining.SmallTable):
-		p.stages = append(p.stages, &stage{root: n, runs: map[*jobfile.Node]bool{n: true}, byKey: joining.Rows, tableByKey: joining.Table})
+		runs := map[*jobfile.Node]bool{n: true}
+		p.stages = append(p.stages, &stage{root: n, runs: runs, byKey: joining.Rows, tableByKey: joining.Table})
 	case needsAll:
 		p.onDriver[n] = true
 	default:

@@ -50,7 +50,7 @@ func (j *Join) Plan(p *components.Plan) {
 		j.WithTime = new(*j.Time)
 	}
 	lateness := *cmp.Or(j.Lateness, &j.Within)
-	times := j.planTimes(p, j.Time, j.WithTime, j.With.Schema, j.Within, lateness, j.MaxAhead)
+	times := planTimes(p, j.Time, j.WithTime, j.With.Schema, j.Within, lateness, j.MaxAhead)
 	j.planPairs(p, j.With.Schema)
 	j.inputs = j.timedInputs(times)
 	declareLate(p, latePort, p.Input)

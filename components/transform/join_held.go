@@ -26,7 +26,8 @@ type heldRows struct {
 	// wholeRows says that a reject of the lookup itself is kept, and so must have all its columns.
 	wholeRows bool
 	budget    *spill.Budget
-	// memory is set if the rows may come before the table is complete. Otherwise they wait only for a table on disk, and go there too.
+	// memory is set if the rows may come before the table is complete.
+	// Otherwise they wait only for a table on disk, and go there too.
 	memory *spill.Share
 	file   spill.File
 

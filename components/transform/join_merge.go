@@ -76,8 +76,8 @@ func (r *resultReader) begin(batch uint32, parts []byte) {
 func (r *resultReader) next(repeated func(row int) int) (m matches, payloads [][]byte) {
 	const held = listedBytes + 24 // with the payload's slice
 	left := len(r.parts) - r.row
-	m = matches{from: r.row, rows: make([]int32, 0, left), found: make([]int32, 0, left), begun: max(r.lastMatched, r.lastFailed) == r.row}
-	payloads = make([][]byte, 0, left)
+	m = matches{from: r.row, begun: max(r.lastMatched, r.lastFailed) == r.row}
+	m.rows, m.found, payloads = make([]int32, 0, left), make([]int32, 0, left), make([][]byte, 0, left)
 	for size := 0; r.row < len(r.parts); {
 		c := &r.cursors[r.parts[r.row]]
 		if c.place != r.first+uint64(r.row) {

@@ -72,12 +72,14 @@ func (w partitionJoin) join(
 	return results.combine(into)
 }
 
-func (w partitionJoin) joinFiner(ctx context.Context, tables, probes *spill.Partitions, part int, into *spill.File) (partitionResults, error) {
-	finerTables, err := tables.Split(part)
-	defer finerTables.Close()
+func (w partitionJoin) joinFiner(
+	ctx context.Context, tables, probes *spill.Partitions, part int, into *spill.File,
+) (partitionResults, error) {
+	finerTables, tablesErr := tables.Split(part)
 	finerProbes, probesErr := probes.Split(part)
+	err := cmp.Or(tablesErr, probesErr)
+	defer finerTables.Close()
 	defer finerProbes.Close()
-	err = cmp.Or(err, probesErr)
 	var joined [spill.Fanout]partitionResults
 	for i := 0; i < len(joined) && err == nil; i++ {
 		joined[i], err = w.join(ctx, finerTables, finerProbes, i, tables.Parts[part].Bytes, into)
@@ -85,7 +87,10 @@ func (w partitionJoin) joinFiner(ctx context.Context, tables, probes *spill.Part
 	return gatherResults(joined[:]), err
 }
 
-func (w partitionJoin) joinPieces(ctx context.Context, table, probes *spill.Series, into *spill.File) (results partitionResults, _ error) {
+func (w partitionJoin) joinPieces(
+	ctx context.Context, table, probes *spill.Series, into *spill.File,
+) (partitionResults, error) {
+	var results partitionResults
 	next := table.Reader()
 	for left := table.Entries; left > 0 && ctx.Err() == nil; {
 		piece, err := w.loadPiece(next, left)
@@ -132,7 +137,8 @@ func (b *entryBlock) decode(block []byte, keys int, fields []arrow.Field) {
 	for len(block) > 0 {
 		var key, row []byte
 		key, row, block = spill.SplitEntry(block)
-		b.numbers, b.keys, b.rest = append(b.numbers, binary.BigEndian.Uint64(row)), append(b.keys, key), append(b.rest, row[numberBytes:])
+		b.numbers = append(b.numbers, binary.BigEndian.Uint64(row))
+		b.keys, b.rest = append(b.keys, key), append(b.rest, row[numberBytes:])
 	}
 	b.columns = append(keyed.Decode(fields[:keys], b.keys), keyed.Decode(fields[keys:], b.rest)...)
 }
@@ -140,7 +146,8 @@ func (b *entryBlock) decode(block []byte, keys int, fields []arrow.Field) {
 // loadPiece reads blocks until the room is full, or the entries that are left are all read.
 func (w partitionJoin) loadPiece(next func() ([]byte, error), left int64) (*tablePiece, error) {
 	expected := min(left, w.room/loadedBytes(spill.EntryHeader+numberBytes, 1))
-	piece := &tablePiece{lookupTable: newLookupTable(w.Lookup, nil), payloads: make([][]byte, 0, expected), numbers: make([]uint64, 0, expected)}
+	piece := &tablePiece{lookupTable: newLookupTable(w.Lookup, nil)}
+	piece.payloads, piece.numbers = make([][]byte, 0, expected), make([]uint64, 0, expected)
 	_, tested := w.on.reads(keyed.Right)
 	fields := slices.Concat(w.theirs.fields(), tested)
 	var entries entryBlock
@@ -164,7 +171,8 @@ func (w partitionJoin) loadPiece(next func() ([]byte, error), left int64) (*tabl
 	if w.match == keyed.MatchUnique && w.on == nil && piece.all.Next != nil {
 		first := slices.IndexFunc(piece.all.Next, func(next int32) bool { return next != keyed.NoMatch })
 		row := piece.all.Next[first]
-		return nil, w.errRepeated(fmt.Sprintf("the table at its row %d", piece.numbers[row]+1), gatherColumns(keys, []int32{row}), 0)
+		place := fmt.Sprintf("the table at its row %d", piece.numbers[row]+1)
+		return nil, w.errRepeated(place, gatherColumns(keys, []int32{row}), 0)
 	}
 	return piece, nil
 }
@@ -211,7 +219,7 @@ func (t *tablePiece) probeAll(ctx context.Context, probes, results *spill.Series
 // warm stands in for the prefetch that Go lacks. Its result only keeps the reads from being optimised away.
 //
 //go:noinline
-func (t *tablePiece) warm(found []int32) (sum byte) { //nolint:unparam // see above
+func (t *tablePiece) warm(found []int32) (sum byte) {
 	for _, row := range found {
 		if payload := t.payloads[row]; len(payload) > 0 {
 			sum += payload[0] + payload[len(payload)-1]

@@ -137,7 +137,8 @@ func (p *probe) choose(unique bool) {
 	p.candidates, p.chain, p.untested = chosen, nil, false
 }
 
-// collect takes up to quota candidates of each open row, until it has enough for one test. It returns the rows that it has not reached.
+// collect takes up to quota candidates of each open row, until it has enough for one test.
+// It returns the rows that it has not reached.
 func (p *probe) collect(open []int32, quota int, rows, found []int32) (_, _, rest []int32) {
 	meter := p.meter(p.tested)
 	for ; len(open) > 0 && meter.room > 0; open = open[1:] {

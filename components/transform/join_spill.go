@@ -147,7 +147,9 @@ func (d *diskJoin) divideBatches(ctx context.Context, batches []heldBatch, into 
 }
 
 // emitBatch submits a task for each part of a batch's results.
-func (d *diskJoin) emitBatch(ctx context.Context, held heldBatch, number uint32, results *resultReader, submit func(components.Merge)) error {
+func (d *diskJoin) emitBatch(
+	ctx context.Context, held heldBatch, number uint32, results *resultReader, submit func(components.Merge),
+) error {
 	load := sync.OnceValues(func() (arrow.Record, error) { return d.load(held) })
 	repeated := func(row int) int {
 		loaded, err := load() // a task reports its failure

@@ -49,7 +49,8 @@ func (t *tableJoin) Joining() distribute.Joining {
 // Joining implements [distribute.Joiner]. Under not_in, a null among any of the table's keys decides for all rows.
 func (l *Lookup) Joining() distribute.Joining {
 	joining := distribute.Joining{SmallTable: true, GivesTableRows: l.kind().givesTableRows()}
-	rows, table := partitionBy(l.mine[:len(l.Keys)], distribute.InputOrder), partitionBy(l.theirs[:len(l.Keys)], distribute.InputOrder)
+	rows := partitionBy(l.mine[:len(l.Keys)], distribute.InputOrder)
+	table := partitionBy(l.theirs[:len(l.Keys)], distribute.InputOrder)
 	if rows != nil && table != nil && l.kind() != notInJoin {
 		joining.Rows, joining.Table = rows, table
 	}

@@ -76,7 +76,8 @@ func (b *joinBed) run(settings, further string) (*executor.Report, error) {
 	small := components.Type{Name: "small", New: func() components.Component { return new(smallBatches) }}
 	b.log.Reset()
 	job, err := executor.Load(filepath.Join(b.dir, "job.yaml"), executor.Options{
-		Types: append(slices.Concat(transform.Types(), file.Types()), small), Text: []byte(text + further), StateDir: b.dir, Unfinished: true,
+		Types: append(slices.Concat(transform.Types(), file.Types()), small),
+		Text:  []byte(text + further), StateDir: b.dir, Unfinished: true,
 		Log: slog.New(slog.NewTextHandler(&b.log, nil)),
 	})
 	if err != nil {
@@ -193,8 +194,9 @@ func joinCases() []joinCase {
 		{settings: "type: lookup, keys: [k], match: last, on: v < with.v", how: "left", pairs: lessWith, choose: lastMatch},
 		{settings: "type: lookup, keys: [k], as_of: t", how: "left", choose: nearest(1),
 			pairs: func(a, b joinRow) bool { return timed(a, b) && b.time <= a.time }},
-		{settings: "type: lookup, keys: [k], on: v < with.v, as_of: {time: t, direction: forward, strict: true}", how: "inner",
-			choose: nearest(-1), pairs: func(a, b joinRow) bool { return timed(a, b) && lessWith(a, b) && b.time > a.time }},
+		{settings: "type: lookup, keys: [k], on: v < with.v, as_of: {time: t, direction: forward, strict: true}",
+			how: "inner", choose: nearest(-1),
+			pairs: func(a, b joinRow) bool { return timed(a, b) && lessWith(a, b) && b.time > a.time }},
 	}
 	for _, how := range []string{"inner", "left", "right", "full", "semi", "anti", "right_semi", "right_anti"} {
 		cases = append(cases,
@@ -272,7 +274,8 @@ func TestBothSidesMayComeFromOneInput(t *testing.T) {
 
 func TestNotInFollowsTheRuleForNulls(t *testing.T) {
 	a := []joinRow{{id: 0, key: 1}, {id: 1, key: -1}, {id: 2, key: 2}}
-	c := joinCase{settings: "type: join, keys: [k]", how: "not_in", pairs: func(a, b joinRow) bool { return a.key == b.key || a.key < 0 || b.key < 0 }}
+	c := joinCase{settings: "type: join, keys: [k]", how: "not_in",
+		pairs: func(a, b joinRow) bool { return a.key == b.key || a.key < 0 || b.key < 0 }}
 	for _, b := range [][]joinRow{nil, a[:1], a[:2]} {
 		bed := newJoinBed(t, a, b)
 		_, err := bed.run("", c.components("a", "b"))
@@ -301,7 +304,8 @@ func TestARowWhoseKeyOrConditionFailsIsOneReject(t *testing.T) {
 	b := append([]joinRow{{100, 1, 5, 0}, {101, 1, 6, 0}, {102, 2, 7, 0}}, slices.Repeat([]joinRow{{103, 3, 0, 0}}, 30)...)
 	bed := newJoinBed(t, a, b)
 	for _, settings := range []string{"", "memory: 1KiB"} {
-		report, err := bed.run(settings, `  joined: {type: lookup, from: a, with: b, keys: {k div t: k}, on: with.v div v > 0, columns: {other: id}}
+		report, err := bed.run(settings, `
+  joined: {type: lookup, from: a, with: b, keys: {k div t: k}, on: with.v div v > 0, columns: {other: id}}
   some: {type: map, from: joined, columns: [id, other]}
   out: {type: file_output, from: some, path: out.csv}
   why: {type: map, from: joined.reject, columns: ["substring(reason, 1, 12)", "contains(data, 'n1')"]}
@@ -365,9 +369,11 @@ func TestAScanLeavesOutTheRowsThatAJoinWouldDrop(t *testing.T) {
 	} {
 		job := "  rows: {type: file_input, path: rows.parquet}\n"
 		if c.from == "odd" {
-			job += "  odd: {type: filter, from: rows, where: (id + 0 * (1 div d)) % 2 = 1}\n  worse: {type: discard, from: odd.reject}\n"
+			job += "  odd: {type: filter, from: rows, where: (id + 0 * (1 div d)) % 2 = 1}\n"
+			job += "  worse: {type: discard, from: odd.reject}\n"
 		}
-		report, err := bed.run("", job+fmt.Sprintf(`  joined: {type: join, from: %s, with: b, keys: {%s}, how: inner, columns: {other: id}}
+		report, err := bed.run("", job+fmt.Sprintf(`
+  joined: {type: join, from: %s, with: b, keys: {%s}, how: inner, columns: {other: id}}
   bad: {type: discard, from: joined.reject}
   some: {type: map, from: joined, columns: [id, other]}
   out: {type: file_output, from: some, path: out.csv}`, c.from, c.keys))

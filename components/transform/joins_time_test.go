@@ -93,7 +93,8 @@ func TestAsOfAStreamDoesNotDependOnHowTheSidesInterleave(t *testing.T) {
 				want = append(want, fmt.Sprint(left.id, " ", best.id))
 			}
 		}
-		step := "type: lookup, from: a, with: b, keys: k, columns: {other: id}, as_of: {time: ts, lateness: 10s, history: 10s, " + c.settings + "}"
+		step := "type: lookup, from: a, with: b, keys: k, columns: {other: id}, " +
+			"as_of: {time: ts, lateness: 10s, history: 10s, " + c.settings + "}"
 		job := stepJob{step: step, a: timedColumns, traits: "stream: true", maxRows: 30, restarts: 5, seed: uint64(seed)}
 		for _, happenings := range [][]happening{
 			interleave(uint64(seed), aRows, bRows),
@@ -144,13 +145,15 @@ func TestWhatNeedsAnEndIsRefusedOnAStream(t *testing.T) {
 		"type: lookup, keys: k":                               "a lookup with `as_of`",
 		"type: join, keys: k, how: full":                      "needs to have seen every row",
 	} {
-		_, err := stepJob{step: step + ", from: a, with: b, columns: []", a: "k: int, ts: timestamp", traits: "endless: true"}.load()
+		step += ", from: a, with: b, columns: []"
+		_, err := stepJob{step: step, a: "k: int, ts: timestamp", traits: "endless: true"}.load()
 		failsWith(t, err, want)
 	}
 }
 
 func TestAReloadedTableMustFitInMemory(t *testing.T) {
 	_, rows := timedEvents(5, 3000)
-	job := stepJob{step: "type: lookup, from: a, with: b, keys: id, columns: {at: ts}, reload: 1h", a: timedColumns, memory: "64KiB"}
+	const step = "type: lookup, from: a, with: b, keys: id, columns: {at: ts}, reload: 1h"
+	job := stepJob{step: step, a: timedColumns, memory: "64KiB"}
 	failsWith(t, job.start(t).loadTable(rows...), "`memory` of 0.0625 MiB")
 }

@@ -150,7 +150,7 @@ func (l *Lookup) Receive(_ context.Context, batch components.Batch) error {
 		columns = append(columns, l.labels.Of(batch))
 	}
 	table := l.unfinished()
-	table.hasNullKey = table.hasNullKey || slices.ContainsFunc(columns[:len(l.Keys)], func(c arrow.Array) bool { return c.NullN() > 0 })
+	table.hasNullKey = table.hasNullKey || len(l.Keys) > 0 && columns[0].NullN() > 0
 	table.hasRows = table.hasRows || batch.Len() > 0
 	if table.disk != nil {
 		return table.disk.add(columns, batch.Len())
@@ -186,7 +186,7 @@ func (l *Lookup) unfinished() *lookupTable {
 	if l.loading == nil {
 		l.loading = newLookupTable(l, l.payload())
 		// Where the key alone picks a row, the others need not be kept, and a repeated one can be named with its place.
-		if l.match != keyed.MatchAll && l.on == nil && l.AsOf == nil && (!l.kind().filters() || l.Match != string(keyed.MatchAll)) {
+		if keyed.Match(l.Match) != keyed.MatchAll && l.on == nil && l.AsOf == nil {
 			l.loading.single = keyed.NewIndex(l.match, l.NullSafe, l)
 		}
 	}

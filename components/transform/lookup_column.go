@@ -88,7 +88,8 @@ func (c *tableColumn) finish() (widest int, err error) {
 		}
 	}
 	if coded, ok := whole.(*schema.Coded); ok {
-		c.withNull = &schema.Dictionary{Values: schema.Take(coded.Dictionary.Values, append(schema.Without(coded.Dictionary.Values.Len(), nil), -1))}
+		values := coded.Dictionary.Values
+		c.withNull = &schema.Dictionary{Values: schema.Take(values, append(schema.Without(values.Len(), nil), -1))}
 	}
 	if whole != nil {
 		c.parts, c.ends = []arrow.Array{whole}, []int{whole.Len()}

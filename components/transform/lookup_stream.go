@@ -66,7 +66,7 @@ func (s *streamLookup) Plan(p *components.Plan) {
 	if len(s.Keys) > 0 && a.ForgetAfter == 0 && hasEndlessSource(p, s.with.Sources) {
 		refuseUnbounded(p, "the latest versions of the keys", "let idle keys go with `forget_after` in as_of")
 	}
-	times := s.planTimes(p, &a.Time, a.withTime(), s.with.Schema, a.Lateness, a.History, a.ForgetAfter, a.MaxAhead)
+	times := planTimes(p, &a.Time, a.withTime(), s.with.Schema, a.Lateness, a.History, a.ForgetAfter, a.MaxAhead)
 	s.planPairs(p, s.with.Schema)
 	s.inputs = s.timedInputs(times)
 	p.Ports = append(p.Ports, components.Port{Name: latePort, Schema: p.Input, Unread: components.UnreadIsReject,
@@ -84,7 +84,8 @@ func (s *streamLookup) Plan(p *components.Plan) {
 
 func hasEndlessSource(p *components.Plan, names []string) bool {
 	for earlier := range p.Ancestors() {
-		if source, ok := earlier.Component.(components.Source); ok && source.Delivers().Endless() && slices.Contains(names, earlier.Name) {
+		source, ok := earlier.Component.(components.Source)
+		if ok && source.Delivers().Endless() && slices.Contains(names, earlier.Name) {
 			return true
 		}
 	}

@@ -27,7 +27,8 @@ type lookupTable struct {
 	disk   *diskJoin
 
 	// matched marks the rows that have found a partner, where the join gives rows of the table by that.
-	matched             []atomic.Bool
+	matched []atomic.Bool
+	// These are for not_in, which has one key.
 	hasRows, hasNullKey bool
 }
 

@@ -65,7 +65,8 @@ func (g *Pairing) planPairs(p *components.Plan, other *arrow.Schema) {
 	case !g.kind().filters() && !p.Given("columns"):
 		for _, field := range other.Fields() {
 			if !slices.Contains(keyColumns, field.Name) {
-				g.Columns = append(g.Columns, components.Entry[components.Expr]{Key: field.Name, Value: components.Expr{Text: field.Name}})
+				value := components.Expr{Text: field.Name}
+				g.Columns = append(g.Columns, components.Entry[components.Expr]{Key: field.Name, Value: value})
 			}
 		}
 	}
@@ -99,11 +100,12 @@ func (g *Pairing) planKeys(p *components.Plan, other *arrow.Schema) (repeated []
 			repeated = append(repeated, name)
 		case !theirs.Listed:
 		case !arrow.TypeEqual(mine.Type(), theirs.Type()):
-			theirs.Fault(p, fmt.Errorf("%s is %s, but the other side's is %s, so one column cannot hold both; cast one of them in a map",
-				myName, schema.TypeName(mine.Type()), schema.TypeName(theirs.Type())))
+			theirs.Fault(p, fmt.Errorf("%s is %s, but the other side's is %s, so one column cannot hold both; "+
+				"cast one of them in a map", myName, schema.TypeName(mine.Type()), schema.TypeName(theirs.Type())))
 		default:
 			repeated = append(repeated, name)
-			g.merged.columns, g.merged.keys = append(g.merged.columns, schema.IndexOf(p.Input, myName)), append(g.merged.keys, theirs)
+			g.merged.columns = append(g.merged.columns, schema.IndexOf(p.Input, myName))
+			g.merged.keys = append(g.merged.keys, theirs)
 		}
 	}
 	return repeated
@@ -116,7 +118,8 @@ func (g *Pairing) declarePorts(p *components.Plan) {
 	}
 	for _, field := range g.added {
 		if hasField(own, field.Name) {
-			p.Fault("columns", "both sides have a column %q; choose and name the columns to add, as in `columns: {other_%[1]s: %[1]s}`", field.Name)
+			p.Fault("columns", "both sides have a column %q; choose and name the columns to add, "+
+				"as in `columns: {other_%[1]s: %[1]s}`", field.Name)
 		}
 	}
 	for i := range own {
@@ -145,7 +148,8 @@ func sameKind(a, b arrow.DataType) bool {
 	}
 	scaleA, exactA := scale(a)
 	scaleB, exactB := scale(b)
-	return exactA && exactB && scaleA == scaleB || arrow.IsFloating(a.ID()) && arrow.IsFloating(b.ID()) || schema.TypeName(a) == schema.TypeName(b)
+	return exactA && exactB && scaleA == scaleB || arrow.IsFloating(a.ID()) && arrow.IsFloating(b.ID()) ||
+		schema.TypeName(a) == schema.TypeName(b)
 }
 
 // keysDiffer advises a cast of the coarser of two times, since a cast of the finer would make different keys equal.

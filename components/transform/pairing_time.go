@@ -15,7 +15,7 @@ import (
 // This file has what a join by time and a lookup in a stream share.
 
 // planTimes compiles the time of each side.
-func (*Pairing) planTimes(p *components.Plan, mine, theirs *components.Expr, other *arrow.Schema, spans ...time.Duration) [2]eventTime {
+func planTimes(p *components.Plan, mine, theirs *components.Expr, other *arrow.Schema, spans ...time.Duration) [2]eventTime {
 	left, right := compileTime(p, mine, p.Input, spans...), compileTime(p, theirs, other, 0)
 	if !p.Failed() && !arrow.TypeEqual(left.typ, right.typ) {
 		p.Fault("time", "the time is %s, but the other side's is %s; cast one of them in time or with_time",
@@ -43,14 +43,17 @@ func (g *Pairing) meaningOf(step string, times [2]eventTime, left, right keyed.T
 	if g.on != nil {
 		keyed.Fix(meaning, "on", g.on.Text)
 		for _, field := range g.on.fields[keyed.Right] {
-			meaning.Rows[keyed.Right] = append(meaning.Rows[keyed.Right], keyed.Typed("on", otherSide+"."+expr.QuoteName(field.Name), field.Type))
+			tested := keyed.Typed("on", otherSide+"."+expr.QuoteName(field.Name), field.Type)
+			meaning.Rows[keyed.Right] = append(meaning.Rows[keyed.Right], tested)
 		}
 	}
 	return meaning
 }
 
 // stageTimed returns the rows whose expressions can be computed, and those encoded.
-func (g *Pairing) stageTimed(batch components.Batch, inputs [2]evaluators, out *components.Output) (components.Batch, *keyed.JoinBatch) {
+func (g *Pairing) stageTimed(
+	batch components.Batch, inputs [2]evaluators, out *components.Output,
+) (components.Batch, *keyed.JoinBatch) {
 	side := keyed.Left
 	if batch.Link != "" {
 		side = keyed.Right

@@ -14,7 +14,8 @@ type Holder interface {
 	CanHold() bool
 	// PlanHolding is told whether rows may come before the table is complete, and which of the component's ports are read.
 	PlanHolding(early bool, isRead func(port string) bool)
-	// Hold is called before Apply, on all executors at once, and Apply only if it returns false. Tasks are numbered in source order.
+	// Hold is called before Apply, on all executors at once, and Apply only if it returns false.
+	// Tasks are numbered in source order.
 	Hold(task int64, batch components.Batch) (held bool, err error)
 	// Release is called once the input and the table have ended. Submit has work done on an executor, as a task of the
 	// component, and await waits until all tasks so far are settled. Unless last is set, the input will be read again.

@@ -33,7 +33,8 @@ func NewIndex(match Match, nullsMatch bool, owner any) *Index {
 	return &Index{match: match, rules: JoinRules{NullsMatch: nullsMatch}, owner: owner}
 }
 
-// Add returns the rows to keep, in order. With MatchUnique, repeated is the first row whose key has come before; otherwise it is -1.
+// Add returns the rows to keep, in order.
+// With MatchUnique, repeated is the first row whose key has come before; otherwise it is -1.
 func (x *Index) Add(columns []arrow.Array, rows int) (kept []int32, repeated int) {
 	keys, ids := NewKeys(columns, rows), make([]int32, rows)
 	defer keys.release()

@@ -231,7 +231,9 @@ func (x *JoinIndex) MayHave(least, most []arrow.Array) bool {
 	}
 	for i, r := range x.words.ranges {
 		low, high := wholesOf(least[i]), wholesOf(most[i])
-		if low != nil && least[i].IsValid(0) && low[0] > r.least+int64(r.span-1) || high != nil && most[i].IsValid(0) && high[0] < r.least {
+		above := low != nil && least[i].IsValid(0) && low[0] > r.least+int64(r.span-1)
+		below := high != nil && most[i].IsValid(0) && high[0] < r.least
+		if above || below {
 			return false
 		}
 	}

@@ -26,7 +26,7 @@ type Versions struct {
 	swept     int32 // the key that was last trimmed in passing
 	capacity  int64 // of all histories
 	horizon   int64
-	// rightEnded says that no version will come any more.
+	// rightEnded says that no version will come any more in this run.
 	rightEnded bool
 
 	count             int64 // of the left rows
@@ -45,7 +45,8 @@ type history struct {
 
 // NewVersions keeps versions for the lateness of the left side. With strict, one does not hold at its own time yet.
 func NewVersions(left, right Timing, strict bool, forget time.Duration) *Versions {
-	v := &Versions{left: newWatermark(left), right: newWatermark(right), strict: strict, forget: left.count(forget), horizon: never}
+	v := &Versions{left: newWatermark(left), right: newWatermark(right), horizon: never}
+	v.strict, v.forget = strict, left.count(forget)
 	v.inStep = !slices.ContainsFunc(right.Sources, func(source string) bool { return !slices.Contains(left.Sources, source) })
 	return v
 }
@@ -75,8 +76,8 @@ func (v *Versions) Add(batch *JoinBatch, out JoinOutput) (untimely Untimely, mor
 // ask answers the next row of a batch or lets it wait. It reports false if the answer is no longer known.
 func (v *Versions) ask(batch *JoinBatch, keyless bool, out JoinOutput) bool {
 	v.count++
-	key, row := batch.Keys.At(batch.Done), JoinRow{Data: batch.Rows.At(batch.Done), Number: v.count, time: batch.Times[batch.Done]}
-	at := row.time - bit(v.strict)
+	key, row := batch.Keys.At(batch.Done), JoinRow{Data: batch.Rows.At(batch.Done), Number: v.count}
+	at := batch.Times[batch.Done] - bit(v.strict)
 	switch {
 	case keyless && at < v.right.mark:
 		out.Unmatched(row)
@@ -214,7 +215,12 @@ func (v *Versions) release(arrivedBy int64, out JoinOutput) (more bool) {
 
 // Tick answers the rows that have waited for a right side which has nothing to give.
 func (v *Versions) Tick(tick Tick, out JoinOutput) {
-	leftRests, rightRests := v.left.tick(tick), v.right.tick(tick)
+	leftRests, ended := v.left.tick(tick), map[string]bool{}
+	for _, source := range v.right.Sources {
+		ended[source] = tick.Ended[source] || tick.Drained[source]
+	}
+	tick.Ended = ended
+	rightRests := v.right.tick(tick)
 	if leftRests {
 		v.left.raise(v.right.time)
 	}

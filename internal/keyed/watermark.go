@@ -75,9 +75,10 @@ type Untimely struct{ Late, Ahead []int32 }
 
 // Tick tells the wall clock and the state of the sources. It has the fields of the contract's Tick.
 type Tick struct {
-	Now   time.Time
-	Idle  map[string]time.Duration
-	Ended map[string]bool
+	Now     time.Time
+	Idle    map[string]time.Duration
+	Ended   map[string]bool
+	Drained map[string]bool
 }
 
 // watermark is the time before which no more rows are expected. It depends only on the
