@@ -113,7 +113,9 @@ func (q nexmarkQuery) flink(peer *flinkPeer) contender {
 			empty = again
 		}
 		whole.Rows = q.rows
-		return sample{Rows: q.rows, Seconds: whole.Seconds - empty.Seconds, CPUSeconds: whole.CPUSeconds - empty.CPUSeconds, WithStartUp: &whole}
+		return sample{
+			Rows: q.rows, Seconds: whole.Seconds - empty.Seconds, CPUSeconds: whole.CPUSeconds - empty.CPUSeconds, WithStartUp: &whole,
+		}
 	}}
 }
 
@@ -131,7 +133,8 @@ func (p *flinkPeer) start(r *rig) {
 	r.must(err)
 	libraries, classes := filepath.Join(filepath.Dir(program), "..", "lib", "*"), filepath.Join(r.work, "flink")
 	r.time(r.work, nil, "javac", "-proc:none", "-cp", libraries, "-d", classes, r.peerFile("FlinkPeer.java"))
-	cmd := exec.CommandContext(r.ctx, "java", "-Xmx3g", "-XX:+UseParallelGC", "-cp", classes+string(os.PathListSeparator)+libraries, "FlinkPeer")
+	classPath := classes + string(os.PathListSeparator) + libraries
+	cmd := exec.CommandContext(r.ctx, "java", "-Xmx3g", "-XX:+UseParallelGC", "-cp", classPath, "FlinkPeer")
 	cmd.Stderr = os.Stderr
 	p.requests, err = cmd.StdinPipe()
 	r.must(err)

@@ -225,7 +225,7 @@ func (a *Analytic) Prune(used func(port string) *schema.Used) *schema.Used {
 	switch {
 	case a.pace == atOnce && len(a.OrderBy) > 0:
 		needed = needed.Union(used(latePort))
-	case a.pace != atOnce && (a.journaled || a.provisional): // the rows may be in a snapshot, and come out in a run that reads other columns
+	case a.pace != atOnce && (a.journaled || a.provisional): // stored rows may come out in a run that reads other columns
 		needed = nil
 	}
 	a.needed = needed
@@ -323,7 +323,7 @@ func (a *Analytic) emitNext(out *components.Output) (bool, error) {
 		return false, err
 	}
 	if rows.Kept > a.memory.Limit() {
-		return false, checkMemory(rows.Kept, a.memory, "the values that a function keeps of one partition need", "use smaller partitions")
+		return false, checkMemory(rows.Kept, a.memory, "the values that a function keeps of a frame need", "use smaller ones")
 	}
 	columns := make([]arrow.Array, a.input.NumFields())
 	for place, origin := range slices.Concat(a.origins, a.passed) {

@@ -47,7 +47,8 @@ func (a *Analytic) planPace(p *components.Plan, calls []expr.WindowCall) {
 	}
 }
 
-// canUpdate reports whether a row that has been given is always replaced, by the next with its partition and number, and never withdrawn.
+// canUpdate reports whether a row that has been given is always replaced,
+// by the next with its partition and number, and never withdrawn.
 func (a *Analytic) canUpdate() bool {
 	top := a.analysis.Top
 	if top == nil || len(a.OrderBy) == 0 || a.analysis.Calls[top.Call].Name != "row_number" {
@@ -95,8 +96,8 @@ func (a *Analytic) refuseWaiting(p *components.Plan, calls []expr.WindowCall) {
 		frame := call.Frame
 		switch {
 		case frame.Range && frame.End.Offset <= 0 && frame.End.Compared == nil || frame.Range && len(a.OrderBy) == 0:
-			a.faultAt(p, calls[i], errors.New("would wait for later rows that tie with this one, and rows are answered here as they come; "+
-				"write a frame such as OVER (ROWS UNBOUNDED PRECEDING) or OVER (ROWS 9 PRECEDING), "+otherPaces))
+			a.faultAt(p, calls[i], errors.New("would wait for later rows that tie with this one, and rows are answered here "+
+				"as they come; write a frame such as OVER (ROWS UNBOUNDED PRECEDING) or OVER (ROWS 9 PRECEDING), "+otherPaces))
 		case call.LooksAhead():
 			a.faultAt(p, calls[i], errors.New("needs later rows, and rows are answered here as they come; "+otherPaces))
 		case call.Name == "nth_value" && frame.Start.Offset != -expr.Unbounded:

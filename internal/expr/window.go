@@ -82,7 +82,8 @@ func (w *windowing) aggregate(c *checker, name string, tree *syntax) *node {
 	w.results = map[string]*node{} // an equal call may have another frame
 	result := w.call(c, name, tree)
 	for _, call := range w.calls[len(w.windows):] {
-		w.windows = append(w.windows, WindowCall{Call: call, Frame: frame, Type: result.typ, Text: w.text, At: tree.at, Written: tree.text})
+		window := WindowCall{Call: call, Frame: frame, Type: result.typ, Text: w.text, At: tree.at, Written: tree.text}
+		w.windows = append(w.windows, window)
 	}
 	return result
 }
@@ -94,7 +95,7 @@ func (w *windowing) function(c *checker, tree *syntax) *node {
 			c.refuse("%s is written %[1]s(%s)", tree.text, names)
 		}
 	}
-	var t arrow.DataType = schema.Long
+	t := schema.Long
 	switch tree.text {
 	case "lag", "lead":
 		arguments(1, 3, "value, rows = 1, default = null")

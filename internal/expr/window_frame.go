@@ -118,7 +118,7 @@ func (w *windowing) bound(c *checker, frame *frameSyntax, written boundSyntax) B
 		return Bound{Offset: written.side * c.wholeConstant(written.amount, "the number of rows")}
 	}
 	if len(w.order) != 1 {
-		refuse(frame.at, "a RANGE with an amount needs exactly one key in the order, and there are %d; count ROWS instead", len(w.order))
+		refuse(frame.at, "a RANGE with an amount needs exactly one key in the order, not %d; count ROWS instead", len(w.order))
 	}
 	op := "+"
 	if (written.side < 0) != w.order[0].Descending {
@@ -126,7 +126,8 @@ func (w *windowing) bound(c *checker, frame *frameSyntax, written boundSyntax) B
 	}
 	return Bound{Compared: w.compileTogether(parse(w.order[0].Text), written.amount, func(c *checker, key, amount *node) []*node {
 		isDays := key.is(arrow.DATE32) && isIntegral(amount.typ)
-		if !isDays && !(isNumeric(key.typ) && isNumeric(amount.typ)) && !(isTemporal(key.typ) && isInterval(amount.typ)) {
+		suits := isDays || isNumeric(key.typ) && isNumeric(amount.typ) || isTemporal(key.typ) && isInterval(amount.typ)
+		if !suits {
 			c.refuse("a RANGE takes a number for a key that is a number, and an interval for a time, but this is %s for %s",
 				typeName(amount.typ), typeName(key.typ))
 		}

@@ -33,7 +33,8 @@ type pendingRange[T any] struct {
 	done  chan []T
 }
 
-// NewSorted ends a sorter's input. Build runs on up to so many workers at once, and must not keep or share the memory that it is given.
+// NewSorted ends a sorter's input. Build runs on up to so many workers at once,
+// and must not keep or share the memory that it is given.
 func NewSorted[T any](s *Sorter, workers int, build func(keys, rows [][]byte) T) *Sorted[T] {
 	if s.Limit != math.MaxInt64 { // a range must know how many rows came before it
 		workers = 1
