@@ -1,6 +1,7 @@
 package sql_test
 
 import (
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -42,6 +43,9 @@ func TestAQueryGivesOnAStreamWhatItGivesOnItsRows(t *testing.T) {
 	} {
 		f := newFolder(t)
 		job := "unbounded_state: true\n" + market + queryEntry(query)
+		if !strings.Contains(query, "items") { // nothing would wait for the table, and the stop could cut it short
+			job = regexp.MustCompile("  items: .*\n").ReplaceAllString(job, "")
+		}
 		rows := func(name string) []string { return slices.Sorted(strings.Lines(f.read(name))) }
 		must.Get(f.run(strings.ReplaceAll(job, "rate: 20000", "rows: 300")+"  out: {type: file_output, from: q, path: batch.csv}\n",
 			executor.Options{Unfinished: true}))
