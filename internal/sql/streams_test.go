@@ -122,13 +122,13 @@ components:
   customers: {type: file_input, path: customers.csv, schema: {id: int, name: string}}
   sales: {type: file_input, path: "sales-*.csv", only_new: true, settle: 0s, schema: {customer: int, qty: int}}
   out: {type: file_output, from: q, path: out.csv}
-  q: {type: sql, remember: true, query: "SELECT name, sum(qty) AS total FROM customers JOIN sales ON id = customer GROUP BY name"}
+  q: {type: sql, remember: true, query: "SELECT name, sum(qty) total FROM customers JOIN sales ON id = customer GROUP BY name"}
 `
 	f.write("sales-1.csv", "customer,qty\n1,2\n2,3\n")
 	must.Get(f.run(job, executor.Options{}))
 	// Now the table is the smaller side, the query has a filter and is spelled otherwise, and then it has another name.
 	f.write("sales-2.csv", "customer,qty\n"+strings.Repeat("1,1\n", 1000))
-	edited := strings.NewReplacer("sum(qty) AS total", "SUM( sales.qty ) total", "GROUP BY name",
+	edited := strings.NewReplacer("sum(qty) total", "SUM( sales.qty ) AS total", "GROUP BY name",
 		"where qty > 0 group by 1").Replace(job)
 	must.Get(f.run(edited, executor.Options{}))
 	f.write("sales-3.csv", "customer,qty\n2,4\n")
