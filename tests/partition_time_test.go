@@ -14,7 +14,7 @@ func TestALaggingJetStreamPartitionMakesNoRowLate(t *testing.T) {
 	t.Parallel()
 	bus, w := testserver.StartNATS(t), newWorkspace(t)
 	js := bus.JetStream()
-	makeStream(t, js, jetstream.StreamConfig{Name: "S", Subjects: []string{"*.s"}})
+	makeStream(t, js, jetstream.StreamConfig{Name: "S", Subjects: []string{"0.s", "1.s"}})
 	for partition := range 2 { // the second begins when the first is a minute ahead
 		for second := range 61 {
 			must.Get(js.Publish(t.Context(), fmt.Sprint(partition, ".s"), []byte(eventAt(partition, second))))
