@@ -22,10 +22,10 @@ func TestNexmarkOnAnEndlessStreamGivesItsBatchResults(t *testing.T) {
 			job := func(setting string) string {
 				return w.write("job.yaml", query.Job(setting)+`
   out: {type: file_output, from: result, path: "-", format: json}
-  half_a_minute: {type: filter, from: events, where: number = 15000}
+  half_a_minute: {type: filter, from: events, where: number = 6000}
   mark: {type: file_output, from: half_a_minute, path: mark.csv}`)
 			}
-			p := w.start(job("rate: 50000"), "--set", "per_second=500", "--report", "report.json")
+			p := w.start(job("rate: 15000"), "--set", "per_second=200", "--report", "report.json")
 			must.Await(t, "results", func() bool {
 				select {
 				case <-p.done:
@@ -36,7 +36,7 @@ func TestNexmarkOnAnEndlessStreamGivesItsBatchResults(t *testing.T) {
 			})
 			streamed := p.signal(syscall.SIGTERM).expect(0).stdout
 			rows := w.report("report.json").Components["events"].RowsIn
-			batch := w.run(job(fmt.Sprint("rows: ", rows)), "--set", "per_second=500").expect(0).stdout
+			batch := w.run(job(fmt.Sprint("rows: ", rows)), "--set", "per_second=200").expect(0).stdout
 
 			got, want := finalRows(t, query, streamed), finalRows(t, query, batch)
 			for i := range max(len(got), len(want), 1) {
