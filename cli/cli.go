@@ -26,7 +26,9 @@ type app struct {
 
 // Main runs the command in os.Args with the given components, and returns the exit code.
 func Main(types []components.Type) int {
-	tuneCollector()
+	if len(os.Args) < 2 || os.Args[1] != "import" { // whose heap is all pointers, and dear to collect often
+		tuneCollector()
+	}
 	runtime.MemProfileRate = 0 // until a profile is asked for
 	a := &app{types: types, stdout: os.Stdout, stderr: os.Stderr}
 	root := a.rootCommand()

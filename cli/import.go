@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 	"runtime"
+	"runtime/debug"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -26,7 +27,8 @@ func (a *app) importCommand() *cobra.Command {
 		Use:   "import SOURCE",
 		Short: "Translate a Talend project, or the configuration of StreamBase's Rendezvous adapter",
 		Long: "Translate a Talend project, or the configuration of StreamBase's Rendezvous adapter.\n\n" +
-			"For Talend, SOURCE is a project's folder, an exported zip or one .item file, and the jobs are written to the folder --out.\n" +
+			"For Talend, SOURCE is a project's folder, an exported zip or one .item file, and the jobs are written to the " +
+			"folder --out.\n" +
 			"The exit code is 3 if some of them need work. For StreamBase it is the XML file, and the job is printed.",
 		Example: "  jobrun import workspace/SALES --out jobs\n  jobrun import sb-tibrv.xml > adapter.yaml",
 		Args:    oneFile,
@@ -62,6 +64,7 @@ func (a *app) importAdapter(path string) error {
 }
 
 func (a *app) importTalend(source, folder string) error {
+	debug.SetGCPercent(300)
 	result, err := talend.Import(source)
 	if err != nil {
 		return err
@@ -96,7 +99,8 @@ func (a *app) importTalend(source, folder string) error {
 	}
 	fmt.Fprintf(a.stdout, "%d of %d jobs are ready.\n", ready, len(result.Jobs))
 	if len(result.Deleted) > 0 {
-		fmt.Fprintf(a.stdout, "Left out, since they lie in Talend's recycle bin: %s\n", watch.Printable(strings.Join(result.Deleted, ", ")))
+		fmt.Fprintf(a.stdout, "Left out, since they lie in Talend's recycle bin: %s\n",
+			watch.Printable(strings.Join(result.Deleted, ", ")))
 	}
 	if len(result.Secrets) > 0 {
 		fmt.Fprintf(a.stdout, "No password is copied. Set these environment variables: %s\n", strings.Join(result.Secrets, ", "))

@@ -9,7 +9,8 @@ import (
 
 func talendItem(component, setting, value string) string {
 	return fmt.Sprintf(`<talendfile:ProcessType xmlns:talendfile="t"><node componentName="%s">
-		<elementParameter name="UNIQUE_NAME" value="%[1]s_1"/><elementParameter name="%s" value='%s'/></node></talendfile:ProcessType>`,
+		<elementParameter name="UNIQUE_NAME" value="%[1]s_1"/>
+		<elementParameter name="%s" value='%s'/></node></talendfile:ProcessType>`,
 		component, setting, value)
 }
 

@@ -19,9 +19,12 @@ type action struct {
 
 func actionFor(kind string) func(*action) {
 	switch kind {
-	case "tPrejob", "tPostjob", "tParallelize", "tDBConnection", "tDBClose", "tDBRollback", "tS3Connection", "tS3Close", "tFTPConnection",
+	case "tPrejob", "tPostjob", "tParallelize", "tDBConnection", "tDBClose", "tS3Connection", "tS3Close",
+		"tFTPConnection",
 		"tFTPClose", "tKafkaConnection", "tSetKeystore":
 		return func(*action) {} // what they set up goes into the connections of those that use them
+	case "tDBRollback":
+		return (*action).rollBack
 	case "tDBCommit":
 		return (*action).commit
 	case "tChronometerStart", "tChronometerStop":
@@ -68,11 +71,28 @@ func (a *action) goesOn(setting string) {
 	}
 }
 
+// rollBack has nothing to do after a failure, since a subjob that fails writes nothing.
+func (a *action) rollBack() {
+	if a.at.section == inOrder && a.connectionWrites() {
+		refuse("it takes back rows without a failure, and here the earlier subjobs have committed theirs; test before " +
+			"writing, with if")
+	}
+}
+
+func (a *action) connectionWrites() bool {
+	return slices.ContainsFunc(a.process.Nodes, func(n *node) bool { return a.started[n] && a.writesWith(n) })
+}
+
+// writesWith reports whether another component may change something through this one's connection.
+func (a *action) writesWith(n *node) bool {
+	return n.on("USE_EXISTING_CONNECTION") && n.get("CONNECTION") == a.get("CONNECTION") && kindOf(n) != "tDBInput"
+}
+
 func (a *action) commit() {
 	writers := 0
 	seen := map[*node]bool{}
 	for _, n := range a.process.Nodes {
-		if a.started[n] && n.on("USE_EXISTING_CONNECTION") && n.get("CONNECTION") == a.get("CONNECTION") && kindOf(n) != "tDBInput" {
+		if a.started[n] && a.writesWith(n) {
 			if first := groupOf(n); !slices.ContainsFunc(first, func(member *node) bool { return seen[member] }) {
 				writers++
 			}
@@ -80,7 +100,8 @@ func (a *action) commit() {
 		}
 	}
 	if writers > 1 {
-		a.remark("Talend committed the work of several subjobs together; here each commits its own. After a failure, go on with --resume.")
+		a.remark("Talend committed the work of several subjobs together; here each commits its own. After a failure, go on " +
+			"with --resume.")
 	}
 }
 
@@ -113,8 +134,10 @@ func (a *action) runJob() {
 	if a.on("USE_DYNAMIC_JOB") {
 		file = a.text(a.node, "CONTEXT_JOB")
 	}
-	if version := a.get("PROCESS:PROCESS_TYPE_VERSION"); version != "" && version != "Latest" && version != callee.versionText() {
-		refuse("it runs version %s of %s, and only the latest is imported; if that will do, write {job: %s.yaml}", version, callee.label, file)
+	if version := a.get("PROCESS:PROCESS_TYPE_VERSION"); version != "" && version != "Latest" &&
+		version != callee.versionText() {
+		refuse("it runs version %s of %s, and only the latest is imported; if that will do, write {job: %s.yaml}", version,
+			callee.label, file)
 	}
 	given := newObject()
 	pass := func(name string, value func() string) {
@@ -166,7 +189,8 @@ func (j *job) contextText(name string) string {
 	return "${" + paramName(name) + "}"
 }
 
-// java translates a tJava that only prints, or gives values to contexts and globalMap. Later components use those in their place.
+// java translates a tJava that only prints, or gives values to contexts and globalMap. Later components use those in their
+// place.
 func (a *action) java() {
 	effects, err := a.scope().Run(a.get("CODE"), func(name string) (java.Type, bool) {
 		v, declared := a.process.variable(strings.TrimPrefix(name, "context."))

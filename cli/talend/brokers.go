@@ -18,7 +18,8 @@ func (s *step) keyStores(name string) object {
 		tls.set("truststore", s.sharedPath(n, "SSL_TRUSTSERVER_TRUSTSTORE"),
 			"truststore_password", s.secret(n, name+"_truststore_password", "SSL_TRUSTSERVER_PASSWORD"))
 		if n.on("NEED_CLIENT_AUTH") {
-			tls.set("keystore", s.sharedPath(n, "SSL_KEYSTORE"), "keystore_password", s.secret(n, name+"_keystore_password", "SSL_KEYSTORE_PASSWORD"))
+			tls.set("keystore", s.sharedPath(n, "SSL_KEYSTORE"),
+				"keystore_password", s.secret(n, name+"_keystore_password", "SSL_KEYSTORE_PASSWORD"))
 		}
 	}
 	return tls
@@ -77,9 +78,11 @@ func (s *step) pool() object {
 // jms returns a connection, and the key under which its destination goes.
 func (s *step) jms() (connection any, destination string) {
 	url := hideInURL(s.orElse(s.text(s.node, "SERVER_URL"), "tcp://localhost:61616"), "jms")
-	if provider := s.usual(s.text(s.node, "CONTEXT_PROVIDER")); !pattern(`^(tcp|ssl|nio|stomp\S*|failover):|^\$`).MatchString(s.usual(url)) ||
+	if provider := s.usual(s.text(s.node,
+		"CONTEXT_PROVIDER")); !pattern(`^(tcp|ssl|nio|stomp\S*|failover):|^\$`).MatchString(s.usual(url)) ||
 		provider != "" && !strings.Contains(strings.ToLower(provider), "activemq") {
-		refuse("its provider %s needs a Java library; jobrun speaks OpenWire and STOMP, so give the broker's address for one of those", provider)
+		refuse("its provider %s needs a Java library; jobrun speaks OpenWire and STOMP, so give the broker's address for "+
+			"one of those", provider)
 	}
 	settings, properties := newObject("type", "jms", "url", url), newObject()
 	if s.on("USER_IDENTITY") {
@@ -155,9 +158,11 @@ func (s *step) kafka(properties string) any {
 	n := s.owner(s.node)
 	refuseOptions(n, "USE_KRB", "USE_SCHEMA_REGISTRY")
 	if len(s.rows(properties)) > 0 {
-		refuse("it has properties for Kafka's Java client; put them into a client.properties file, and name that in the connection")
+		refuse("it has properties for Kafka's Java client; put them into a client.properties file, and name that in the " +
+			"connection")
 	}
-	settings := newObject("type", "kafka", "url", oneOrList(strings.Split(strings.ReplaceAll(s.orElse(s.text(n, "BROKER_LIST"), "localhost:9092"), " ", ""), ",")))
+	settings := newObject("type", "kafka",
+		"url", oneOrList(strings.Split(strings.ReplaceAll(s.orElse(s.text(n, "BROKER_LIST"), "localhost:9092"), " ", ""), ",")))
 	if n.on("USE_HTTPS") {
 		settings.set("tls", s.keyStores("kafka"))
 	}
@@ -168,7 +173,8 @@ func (s *step) readKafka() {
 	refuseOptions(s.node, "RESET_OFFSET", "CUSTOM_ENCODING")
 	s.get("AUTO_COMMIT_OFFSET", "KAFKA_DUAL_COMMIT_CHECK", "SAVE_OFFSET")
 	stop, metadata := newObject(), newObject()
-	for _, limit := range [...][3]string{{"BATCH_MAX_SIZE", "rows", ""}, {"BATCH_MAX_DURATION", "after", "ms"}, {"BATCH_MESSAGE_TIMEOUT", "idle", "ms"}} {
+	for _, limit := range [...][3]string{{"BATCH_MAX_SIZE", "rows", ""}, {"BATCH_MAX_DURATION", "after", "ms"},
+		{"BATCH_MESSAGE_TIMEOUT", "idle", "ms"}} {
 		if s.on("USE_" + limit[0]) {
 			stop.set(limit[1], s.text(s.node, limit[0])+limit[2])
 		}
@@ -179,9 +185,11 @@ func (s *step) readKafka() {
 	} else if len(columns) == 2 {
 		metadata.set(columns[1].Name, "offset")
 	}
-	startsLate := slices.Contains([]string{"LATEST", "LARGEST"}, strings.ToUpper(s.get("AUTO_OFFSET_RESET_NEW", "AUTO_OFFSET_RESET")))
+	startsLate := slices.Contains([]string{"LATEST", "LARGEST"},
+		strings.ToUpper(s.get("AUTO_OFFSET_RESET_NEW", "AUTO_OFFSET_RESET")))
 	s.sources = append(s.sources, s.node)
-	input := s.then(flow{}, s.name, "kafka_input", "connection", s.kafka("KAFKA_CONSUMER_PROPERTIES"), "topic", s.orElse(s.text(s.node, "KAFKA_TOPIC"), "unset"),
+	input := s.then(flow{}, s.name, "kafka_input", "connection", s.kafka("KAFKA_CONSUMER_PROPERTIES"),
+		"topic", s.orElse(s.text(s.node, "KAFKA_TOPIC"), "unset"),
 		"group", s.text(s.node, "GROUP_ID"), "start_at", map[bool]string{true: "new"}[startsLate], "format", "raw",
 		"schema", declared(columns[:1], nil), "metadata", metadata, "stop", stop)
 	s.give(input.with(columns), "FLOW")
@@ -197,7 +205,8 @@ func (s *step) writeKafka() {
 	}
 	s.sinks = append(s.sinks, s.node)
 	name := s.add(s.name, "kafka_output", s.in, "connection", s.kafka("KAFKA_PRODUCER_PROPERTIES"),
-		"topic", s.orElse(s.template("topic", s.get("KAFKA_TOPIC"), asItIs), "unset"), "format", "raw", "compression", compression)
+		"topic", s.orElse(s.template("topic", s.get("KAFKA_TOPIC"), asItIs), "unset"), "format", "raw",
+		"compression", compression)
 	s.give(s.in, "FLOW")
 	s.tolerate(!s.off("DIE_ON_ERROR"), name)
 }

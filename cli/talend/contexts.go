@@ -33,11 +33,13 @@ func (g *contextGroup) find(environment, name string) (variable, bool) {
 	return g.sets[environment][at], true
 }
 
-// groupContexts gathers the variables that jobs have from the project. Talend runs a job with its own copy of them, so that counts.
+// groupContexts gathers the variables that jobs have from the project. Talend runs a job with its own copy of them, so that
+// counts.
 func (p *project) groupContexts(items []*item) {
 	for _, it := range items {
 		if it.contexts != nil && it.id != "" {
-			p.groups[it.id] = &contextGroup{p.sharedNames.claim(cmp.Or(plainName(it.label), "contexts")), map[string][]variable{}}
+			p.groups[it.id] = &contextGroup{p.sharedNames.claim(cmp.Or(plainName(it.label), "contexts")),
+				map[string][]variable{}}
 		}
 	}
 	for _, it := range p.jobs {
@@ -192,7 +194,8 @@ func (j *job) includeContexts() {
 		for _, environment := range environments {
 			params := newObject()
 			j.declare(params, included[name].sets[environment])
-			j.files[fmt.Sprintf("shared/contexts/%s/%s.yaml", environmentName(environment), name)] = newObject("params", params.Node)
+			j.files[fmt.Sprintf("shared/contexts/%s/%s.yaml", environmentName(environment),
+				name)] = newObject("params", params.Node)
 		}
 	}
 }

@@ -83,9 +83,11 @@ func (s *step) convertTypes() {
 					v = emptyAsNull(v)
 				}
 				converted := s.convert(v, from, c)
-				tried := pattern(`^(CAST|lenient_timestamp)\(`).ReplaceAllStringFunc(converted.SQL, func(call string) string { return "try_" + strings.ToLower(call) })
+				tried := pattern(`^(CAST|lenient_timestamp)\(`).ReplaceAllStringFunc(converted.SQL,
+					func(call string) string { return "try_" + strings.ToLower(call) })
 				if lenient && tried != converted.SQL {
-					failures = append(failures, "CASE WHEN "+v.SQL+" IS NOT NULL AND "+tried+" IS NULL THEN "+java.Quote(c.Name+": cannot be converted")+" END")
+					failures = append(failures, "CASE WHEN "+v.SQL+" IS NOT NULL AND "+tried+" IS NULL THEN "+
+						""+java.Quote(c.Name+": cannot be converted")+" END")
 					converted.SQL, converted.Nullable = tried, true
 				}
 				return converted, nil
@@ -169,7 +171,8 @@ func (s *step) checkSchema() {
 		code, _ := errorColumn("errorCode", "CASE WHEN contains(fault_, ';') THEN '16' WHEN endswith(fault_, 'null') THEN '4' "+
 			"WHEN contains(fault_, ':wrong') THEN '2' ELSE '8' END")
 		message, _ := errorColumn("errorMessage", "")
-		s.give(s.fill(failed, "_rejects", rejects[0].columns(), map[string]java.Value{"errorCode": code, "errorMessage": message}), "REJECT")
+		s.give(s.fill(failed, "_rejects", rejects[0].columns(),
+			map[string]java.Value{"errorCode": code, "errorMessage": message}), "REJECT")
 	}
 }
 
@@ -178,12 +181,13 @@ func (s *step) addRules(rules object, c column, v java.Value, place int) {
 	checksLength, nullable, wanted := true, c.Nullable, c.javaType()
 	if s.on("CUSTOMER") {
 		row := s.rowFor("CHECKCOLS", c, place)
-		checksLength, nullable, wanted, c.Pattern = row["MAX_LENGTH"] == "true", row["NULLABLE"] == "true", java.TypeNamed(row["SELECTED_TYPE"]), row["DATEPATTERN"]
+		checksLength, nullable, wanted, c.Pattern = row["MAX_LENGTH"] == "true", row["NULLABLE"] == "true",
+			java.TypeNamed(row["SELECTED_TYPE"]), row["DATEPATTERN"]
 	}
 	emptyIsNull := s.on("ALL_EMPTY_ARE_NULL") || s.rowFor("EMPTY_NULL_TABLE", c, place)["EMPTY_NULL"] == "true"
 	isText := v.Type == java.String
 	switch {
-	case nullable || !v.Nullable && !(isText && emptyIsNull):
+	case nullable || !v.Nullable && (!isText || !emptyIsNull):
 	case isText && emptyIsNull:
 		rules.set(c.Name+":empty or null", v.SQL+" <> ''")
 	default:
@@ -197,7 +201,8 @@ func (s *step) addRules(rules object, c column, v java.Value, place int) {
 	}
 	switch {
 	case isText && (wanted == java.Int || wanted == java.Long):
-		rules.set(c.Name+":wrong type", unless(v.SQL+` = '' OR `+v.SQL+` RLIKE r'^[-+]?\d+$' AND try_cast(`+v.SQL+" AS "+wanted.SQL()+") IS NOT NULL"))
+		rules.set(c.Name+":wrong type",
+			unless(v.SQL+` = '' OR `+v.SQL+` RLIKE r'^[-+]?\d+$' AND try_cast(`+v.SQL+" AS "+wanted.SQL()+") IS NOT NULL"))
 	case isText && isNumeric(wanted):
 		rules.set(c.Name+":wrong type", "coalesce("+v.SQL+", '') = '' OR try_cast("+v.SQL+" AS double) IS NOT NULL")
 	case isText && wanted == java.Date:
@@ -214,7 +219,8 @@ func (s *step) addRules(rules object, c column, v java.Value, place int) {
 	case v.Type == java.Decimal:
 		digits := max(precision, 0)
 		rules.set(c.Name+":precision Non-matches", unless(v.SQL+" = round("+v.SQL+", "+strconv.Itoa(digits)+")"))
-		rules.set(c.Name+":invalid Length setting is unsuitable for Precision", unless("abs("+v.SQL+") < 1e"+strconv.Itoa(length-digits)))
+		rules.set(c.Name+":invalid Length setting is unsuitable for Precision",
+			unless("abs("+v.SQL+") < 1e"+strconv.Itoa(length-digits)))
 	}
 }
 
@@ -232,7 +238,8 @@ func (s *step) extractDelimited() {
 			if _, has := findColumn(in.columns, c.Name); has {
 				return in.value(c.Name)
 			}
-			part := java.Value{SQL: "get(split(" + text.SQL + ", " + separator + "), " + strconv.Itoa(place) + ")", Nullable: true, Changes: java.EachRow}
+			part := java.Value{SQL: "get(split(" + text.SQL + ", " + separator + "), " + strconv.Itoa(place) +
+				")", Nullable: true, Changes: java.EachRow}
 			place++
 			if s.on("TRIM") {
 				part.SQL = "trim_blanks(" + part.SQL + ")"

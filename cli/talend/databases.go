@@ -36,13 +36,17 @@ func (j *job) database(n *node) any {
 	}
 	host, database := j.orElse(j.text(owner, "HOST"), "localhost"), j.text(owner, "DBNAME")
 	name := cmp.Or(plainName(j.usual(database)), kind)
-	if match := pattern(`^\$\{(\w+)_\w+?[:}]`).FindStringSubmatch(host); match != nil { // Talend names a connection's contexts NAME_Server
+	// Talend names a connection's contexts NAME_Server
+	if match := pattern(`^\$\{(\w+)_\w+?[:}]`).FindStringSubmatch(host); match != nil {
 		name = match[1]
 	}
-	url := kind + "://" + host + j.port(owner, map[string]string{"postgres": "5432", "mysql": "3306"}[kind]) + "/" + strings.ReplaceAll(database, " ", "%20")
-	properties := slices.DeleteFunc(strings.Split(hideInURL(j.text(owner, "PROPERTIES"), name), "&"), func(property string) bool {
-		return property == "" || strings.HasPrefix(property, "noDatetimeStringSync=") || strings.HasPrefix(property, "enabledTLSProtocols=")
-	})
+	url := kind + "://" + host + j.port(owner, map[string]string{"postgres": "5432", "mysql": "3306"}[kind]) + "/" +
+		strings.ReplaceAll(database, " ", "%20")
+	properties := slices.DeleteFunc(strings.Split(hideInURL(j.text(owner, "PROPERTIES"), name), "&"),
+		func(property string) bool {
+			return property == "" || strings.HasPrefix(property, "noDatetimeStringSync=") ||
+				strings.HasPrefix(property, "enabledTLSProtocols=")
+		})
 	if len(properties) > 0 {
 		url = "jdbc:" + strings.Replace(url, "postgres", "postgresql", 1) + "?" + strings.Join(properties, "&")
 	}
@@ -84,18 +88,21 @@ func (s *step) readQuery() {
 	names, columns := selectedNames(query), s.columns()
 	byName := len(names) >= len(columns)
 	for i, c := range columns {
-		byName = byName && strings.EqualFold(names[i], c.Name) && !slices.ContainsFunc(names[i+1:], func(name string) bool { return strings.EqualFold(name, c.Name) })
+		byName = byName && strings.EqualFold(names[i], c.Name) &&
+			!slices.ContainsFunc(names[i+1:], func(name string) bool { return strings.EqualFold(name, c.Name) })
 	}
 	subject, _ := s.evaluate(s.get("TABLE")).Constant()
 	named := s.name != plainName(s.id) && s.name != plainName(subject)
-	if match := pattern("(?i)\\bfrom\\s+(?:[\\w\"`]+\\.)*[\"`]?(\\w+)").FindStringSubmatch(query); match != nil && !strings.EqualFold(match[1], "identifier") {
+	if match := pattern("(?i)\\bfrom\\s+(?:[\\w\"`]+\\.)*[\"`]?(\\w+)").FindStringSubmatch(query); match != nil &&
+		!strings.EqualFold(match[1], "identifier") {
 		subject = match[1] // Talend's own setting for the table has no effect, and is often out of date
 	}
 	if !named && subject != "" {
 		s.name = plainName(subject)
 	}
 	input := s.then(flow{}, s.name, databaseOf(s.node)+"_input", "connection", s.database(s.node), "query", query,
-		"by_position", !byName, "schema", s.schema(s.node, cmp.Or(subject, s.name), declared(columns, nil)), "allow_empty", s.feedsReplacement())
+		"by_position", !byName, "schema", s.schema(s.node, cmp.Or(subject, s.name), declared(columns, nil)),
+		"allow_empty", s.feedsReplacement())
 	s.finishInput(input.with(columns), reading{})
 }
 
@@ -130,7 +137,8 @@ func (s *step) stored(c column, v java.Value, creates bool) java.Value {
 	case isFraction && strings.Contains(kind, "INT"):
 		s.note("The database rounded this to a whole number.")
 		v.SQL = "bigint(round(" + v.SQL + "))"
-	case isFraction && isExact && length > 0 && length <= 38 && digits <= length && (digits > 0 || creates || digits == 0 && kind != ""):
+	case isFraction && isExact && length > 0 && length <= 38 && digits <= length &&
+		(digits > 0 || creates || digits == 0 && kind != ""):
 		s.note("The database rounded this to fit its column.")
 		v.SQL = "CAST(" + v.SQL + " AS decimal(" + strconv.Itoa(length) + "," + strconv.Itoa(max(digits, 0)) + "))"
 	case isFraction && isMySQL && length > 0 && digits > 0:
@@ -169,7 +177,8 @@ func (s *step) keysAndColumns(mode string) (keys []string, columns []column) {
 			default:
 				isKey, isWritten = options["UPDATE_KEY"] == "true", updated
 				if mode == "upsert" && !isKey && inserted != updated {
-					refuse("the column %s is only inserted or only updated; write the new rows and the known ones with two outputs, after a lookup", c.Name)
+					refuse("the column %s is only inserted or only updated; write the new rows and the known ones with two "+
+						"outputs, after a lookup", c.Name)
 				}
 			}
 			isWritten = isWritten || isKey && mode != "insert"
@@ -190,7 +199,8 @@ func (s *step) writeTable() {
 		refuse("it computes further columns in the database; compute them in a map, or update them with after")
 	}
 	action, verb := cmp.Or(s.get("TABLE_ACTION"), "NONE"), cmp.Or(s.get("DATA_ACTION"), "INSERT")
-	mode := cmp.Or(map[string]string{"INSERT": "insert", "INSERT_IGNORE": "insert", "IGNORE": "insert", "UPDATE": "update", "DELETE": "delete"}[verb], "upsert")
+	mode := cmp.Or(map[string]string{"INSERT": "insert", "INSERT_IGNORE": "insert", "IGNORE": "insert", "UPDATE": "update",
+		"DELETE": "delete"}[verb], "upsert")
 	keys, columns := s.keysAndColumns(mode)
 	if len(keys) == 0 && mode != "insert" {
 		refuse("it has no key by which to find a row; give keys")
@@ -211,7 +221,8 @@ func (s *step) writeTable() {
 		}
 		mode = map[bool]string{true: "recreate", false: "replace"}[drops]
 		if drops && slices.ContainsFunc(groupOf(s.node), s.writesSameTable) {
-			s.note("Talend made this table anew. Since another output writes to it too, it is emptied here, and keeps its columns.")
+			s.note("Talend made this table anew. Since another output writes to it too, it is emptied here, and keeps its " +
+				"columns.")
 			mode = "replace"
 		}
 	default:
@@ -224,18 +235,21 @@ func (s *step) writeTable() {
 		s.note("This job has no commit for its connection, so Talend may have kept none of these rows; here they are committed.")
 	}
 	name := s.add(s.name, databaseOf(s.node)+"_output", in, "connection", s.database(s.node), "table", table,
-		"mode", strings.TrimPrefix(mode, "insert"), "keys", keys, "create_table", creates && !slices.Contains([]string{"recreate", "update", "delete"}, mode), "before", before)
+		"mode", strings.TrimPrefix(mode, "insert"), "keys", keys, "before", before,
+		"create_table", creates && !slices.Contains([]string{"recreate", "update", "delete"}, mode))
 	s.give(s.in, "FLOW")
 	// For Talend it is no fault if an update finds no row.
 	dies := !s.off("DIE_ON_ERROR") && mode != "update" && !strings.Contains(verb, "IGNORE")
 	s.tolerate(dies, name)
 	if len(s.linked("FLOW")) > 0 && !dies {
-		s.components.comment(name, "The rows that the table refuses also go on to the next component, which in Talend they did not.")
+		s.components.comment(name,
+			"The rows that the table refuses also go on to the next component, which in Talend they did not.")
 	}
 }
 
 func (s *step) writesSameTable(other *node) bool {
-	return other != s.node && other.Kind == s.Kind && other.get("TABLE") == s.get("TABLE") && s.owner(other).get("DBNAME") == s.owner(s.node).get("DBNAME")
+	return other != s.node && other.Kind == s.Kind && other.get("TABLE") == s.get("TABLE") &&
+		s.owner(other).get("DBNAME") == s.owner(s.node).get("DBNAME")
 }
 
 func feeds(n, other *node) bool { return n == other || n.reaches(other, map[*node]bool{}) }
@@ -264,7 +278,8 @@ func (s *step) reloadFor(lookup *link) string {
 			return reader.Kind == strings.Replace(writer.Kind, "Output", "Input", 1) && feeds(reader, lookup.from) &&
 				pattern(`(?i)\b`+table+`\b`).MatchString(reader.get("QUERY"))
 		}) {
-			s.note("As in Talend, the lookup lacks the rows that this subjob writes to " + table + ". With reload, check allows that.")
+			s.note("As in Talend, the lookup lacks the rows that this subjob writes to " + table +
+				". With reload, check allows that.")
 			return "365d"
 		}
 	}
@@ -302,11 +317,14 @@ func (s *step) writeDimension() {
 		}
 		return all
 	}
-	keys, overwritten, tracked := named("SOURCE_KEYS", true), named("L1_FIELDS", s.on("USE_L1")), named("L2_FIELDS", s.on("USE_L2"))
+	keys, overwritten, tracked := named("SOURCE_KEYS", true), named("L1_FIELDS", s.on("USE_L1")),
+		named("L2_FIELDS", s.on("USE_L2"))
 	if s.get("SK_CREATION") != "AUTO_INCREMENT" || s.on("USE_L2") && s.get("L2_STARTDATE_VALUE") != "JOB_START_TIME" {
-		refuse("with mode: scd2, the database fills the surrogate key and a version starts at run_time(); give the key a default in the table")
+		refuse("with mode: scd2, the database fills the surrogate key and a version starts at run_time(); give the key a " +
+			"default in the table")
 	}
-	columns := slices.DeleteFunc(slices.Clone(s.columns()), func(c column) bool { return !slices.Contains(slices.Concat(keys, overwritten, tracked), c.Name) })
+	columns := slices.DeleteFunc(slices.Clone(s.columns()),
+		func(c column) bool { return !slices.Contains(slices.Concat(keys, overwritten, tracked), c.Name) })
 	in, table := s.rowsFor(columns, false), s.table(s.node)
 	settings := []any{"connection", s.database(s.node), "table", table, "mode", "upsert", "keys", keys}
 	if len(tracked) > 0 {
@@ -317,12 +335,15 @@ func (s *step) writeDimension() {
 		}
 		settings = append(settings, "mode", "scd2", "scd2", versions)
 		if s.get("L2_ENDDATE_VALUE") == "FIXED_VALUE" {
-			last := strings.Trim(s.get("L2_ENDDATE_FIXED_VALUE"), `"`) + "-01-01 " + cmp.Or(strings.Trim(s.get("L2_ENDDATE_TIME_DETAILS"), `"`), "00:00:00")
+			last := strings.Trim(s.get("L2_ENDDATE_FIXED_VALUE"), `"`) + "-01-01 " +
+				cmp.Or(strings.Trim(s.get("L2_ENDDATE_TIME_DETAILS"), `"`), "00:00:00")
 			end = s.inSQL(s.node, end)
-			settings = append(settings, "after", "UPDATE "+s.inSQL(s.node, table)+" SET "+end+" = "+java.Quote(last)+" WHERE "+end+" IS NULL")
+			settings = append(settings, "after",
+				"UPDATE "+s.inSQL(s.node, table)+" SET "+end+" = "+java.Quote(last)+" WHERE "+end+" IS NULL")
 		}
 		if len(overwritten) > 0 && !s.on("ONLY_UPDATE_ACTIVE") {
-			s.note("Talend wrote a change of " + strings.Join(overwritten, " or ") + " into every version; here it goes into the current one.")
+			s.note("Talend wrote a change of " + strings.Join(overwritten, " or ") +
+				" into every version; here it goes into the current one.")
 		}
 	}
 	if strings.Contains(s.get("TABLE_ACTION"), "CREATE") {

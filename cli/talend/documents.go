@@ -41,7 +41,8 @@ func (s *step) xmlFormat(loop string, paths map[string]string) (format, schema o
 		}
 		path = cmp.Or(strings.TrimSuffix(strings.TrimSuffix(strings.TrimPrefix(path, "./"), "text()"), "/"), ".")
 		if !pattern(`^\.$|^([\pL_][\pL\d_.:-]*/)*@?[\pL_][\pL\d_.:-]*$`).MatchString(path) {
-			refuse("the path %s of %s leaves its record or has a condition; take the outer element as the record, with a list, and explode that", path, c.Name)
+			refuse("the path %s of %s leaves its record or has a condition; take the outer element as the record, with a "+
+				"list, and explode that", path, c.Name)
 		}
 		schema.set(c.Name, "string")
 		if path != c.Name {
@@ -146,7 +147,8 @@ func (s *step) eachItem(in flow, text, loop string, paths map[string]string, rej
 	}
 	found := s.then(in, s.name+"_json", "map", "add", newObject("items_", text))
 	found = s.then(found, s.name+"_found", "filter", "where", "items_ <> '[]'")
-	items := s.then(found, s.name+"_items", "parse", "column", "items_", "format", newObject("type", "json", "paths", newObject("item_", "$")),
+	items := s.then(found, s.name+"_items", "parse", "column", "items_",
+		"format", newObject("type", "json", "paths", newObject("item_", "$")),
 		"schema", newObject("item_", "string"), "keep", list(s.kept(paths)))
 	s.extracted(items.with(namedColumns(append(s.kept(paths), "item_"))), func(c column) string {
 		if paths[c.Name] == "" {
@@ -201,7 +203,8 @@ func (e *element) child(name string) *element {
 	return e.children[at]
 }
 
-// sql returns the element as a value, or else as JSON text: the items of an array may differ in type, and those of a list may not.
+// sql returns the element as a value, or else as JSON text: the items of an array may differ in type, and those of a list may
+// not.
 func (e *element) sql() (sql string, isText bool) {
 	if len(e.children) == 0 {
 		return cmp.Or(e.value, "''"), false

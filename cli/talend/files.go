@@ -16,7 +16,8 @@ func declared(columns []column, asText func(column) bool) object {
 	for _, c := range columns {
 		switch kind := c.javaType(); {
 		case c.Type == "id_Dynamic" || c.Type == "id_List":
-			refuse("the column %s is of Talend's type %s; declare the columns that it stands for", c.Name, strings.TrimPrefix(c.Type, "id_"))
+			refuse("the column %s is of Talend's type %s; declare the columns that it stands for", c.Name,
+				strings.TrimPrefix(c.Type, "id_"))
 		case asText != nil && asText(c):
 			schema.set(c.Name, "string")
 		case c.isPrimitive() && c.Default == "":
@@ -44,16 +45,17 @@ type reading struct {
 }
 
 // readFile adds a file_input and what it takes to give Talend's values.
-func (s *step) readFile(how reading, format object, settings ...any) {
+func (s *step) readFile(how reading, format object) {
 	file := s.pathOf(s.node, "FILENAME")
 	if s.on("UNCOMPRESS") && !strings.HasSuffix(strings.ToLower(file), ".zip") {
 		s.note("Talend unpacked this file; here that happens if its name ends in .zip.")
 	}
-	if encoding := s.text(s.node, "ENCODING"); !strings.EqualFold(strings.ReplaceAll(encoding, "-", ""), "utf8") && format.get("type").Value != "xlsx" {
+	if encoding := s.text(s.node, "ENCODING"); !strings.EqualFold(strings.ReplaceAll(encoding, "-", ""), "utf8") &&
+		format.get("type").Value != "xlsx" {
 		format.set("encoding", encoding)
 	}
-	settings = append([]any{"path", file, "format", format, "schema", s.schema(s.node, cmp.Or(s.subjectOf(s.node), s.name), declared(s.columns(), how.asText))}, settings...)
-	input := s.then(flow{}, s.name, "file_input", settings...).with(s.columns())
+	schema := s.schema(s.node, cmp.Or(s.subjectOf(s.node), s.name), declared(s.columns(), how.asText))
+	input := s.then(flow{}, s.name, "file_input", "path", file, "format", format, "schema", schema).with(s.columns())
 	s.finishInput(input, how)
 }
 
@@ -73,7 +75,8 @@ func (s *step) finishInput(input flow, how reading) {
 
 func (s *step) cell(c column, place int, how reading) java.Value {
 	v, isString, asText := c.value(c.Name), c.javaType() == java.String, how.asText != nil && how.asText(c)
-	trims := s.on("TRIMALL") || s.on("TRIM_ALL_COLUMN") || cmp.Or(s.rowFor("TRIMSELECT", c, place)["TRIM"], s.rowFor("TRIM_COLUMN", c, place)["TRIM"]) == "true"
+	trims := s.on("TRIMALL") || s.on("TRIM_ALL_COLUMN") ||
+		cmp.Or(s.rowFor("TRIMSELECT", c, place)["TRIM"], s.rowFor("TRIM_COLUMN", c, place)["TRIM"]) == "true"
 	if (isString || asText) && trims && !how.trimmed {
 		v.SQL = "trim_blanks(" + v.SQL + ")"
 	}
@@ -206,7 +209,8 @@ func (s *step) readExcel() {
 		format.set("sheet", s.textOf("sheet", sheet))
 	}
 	first := max(s.count(s.node, "FIRST_COLUMN"), 1)
-	cells := columnLetters(first) + strconv.Itoa(max(s.count(s.node, "HEADER"), 0)+1) + ":" + columnLetters(first+len(s.columns())-1)
+	cells := columnLetters(first) + strconv.Itoa(max(s.count(s.node, "HEADER"), 0)+1) + ":" +
+		columnLetters(first+len(s.columns())-1)
 	format.set("range", cells, "header", "false", "skip_footer", max(s.count(s.node, "FOOTER"), 0))
 	if s.on("STOPREAD_ON_EMPTYROW") {
 		s.note("Talend stopped at the first empty row; here the rows below it are read too, unless range ends before them.")
@@ -254,7 +258,8 @@ func (s *step) layout(widths []string) object {
 	if len(widths) != len(s.columns()) || !pattern(`^\d+(,\d+)*$`).MatchString(strings.Join(widths, ",")) {
 		refuse("each column needs a constant width; list them under widths")
 	}
-	return newObject("type", "fixed", "widths", widths, "align", align, "pad", pad, "width_unit", map[bool]string{true: "bytes"}[s.on("USE_BYTE")])
+	return newObject("type", "fixed", "widths", widths, "align", align, "pad", pad,
+		"width_unit", map[bool]string{true: "bytes"}[s.on("USE_BYTE")])
 }
 
 func (s *step) readPositional() {
@@ -296,7 +301,8 @@ func spelled(c column, v java.Value) java.Value {
 
 func (s *step) writeFile(in flow, format object) {
 	refuseOptions(s.node, "USESTREAM", "SPLIT", "COMPRESS")
-	if encoding := s.text(s.node, "ENCODING"); !strings.EqualFold(strings.ReplaceAll(encoding, "-", ""), "utf8") && !slices.Contains([]string{"xlsx", "xml"}, format.get("type").Value) {
+	if encoding := s.text(s.node, "ENCODING"); !strings.EqualFold(strings.ReplaceAll(encoding, "-", ""), "utf8") &&
+		!slices.Contains([]string{"xlsx", "xml"}, format.get("type").Value) {
 		format.set("encoding", encoding)
 	}
 	if s.on("DELETE_EMPTYFILE") {
@@ -347,12 +353,14 @@ func (s *step) writeExcel() {
 		file := s.get("FILENAME")
 		for _, other := range s.process.Nodes {
 			if other.Kind == s.Kind && other.get("FILENAME") == file && !slices.Contains(groupOf(s.node), other) {
-				refuse("it adds a sheet to the workbook of another subjob, and jobrun writes a workbook anew; move both outputs into one subjob")
+				refuse("it adds a sheet to the workbook of another subjob, and jobrun writes a workbook anew; move both " +
+					"outputs into one subjob")
 			}
 		}
 		s.note("Talend kept the other sheets of a workbook that was there; here it is written anew.")
 	}
-	format := newObject("type", "xlsx", "sheet", s.text(s.node, "SHEETNAME"), "header", map[bool]string{false: "false"}[s.on("INCLUDEHEADER")])
+	format := newObject("type", "xlsx", "sheet", s.text(s.node, "SHEETNAME"),
+		"header", map[bool]string{false: "false"}[s.on("INCLUDEHEADER")])
 	s.writeFile(s.written(unchanged), format)
 }
 
@@ -435,6 +443,7 @@ func (s *step) readHash() {
 	if !s.on("LINK_WITH") {
 		refuse("it is linked to no tHashOutput")
 	}
-	input := s.then(flow{}, s.name, "file_input", "path", s.hashFile(s.get("LIST")), "schema", declared(s.columns(), nil), "allow_empty", true)
+	input := s.then(flow{}, s.name, "file_input", "path", s.hashFile(s.get("LIST")), "schema", declared(s.columns(), nil),
+		"allow_empty", true)
 	s.give(input.with(s.columns()), "FLOW")
 }

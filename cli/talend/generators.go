@@ -10,7 +10,8 @@ import (
 )
 
 // generated adds a generate. Its own column is n, so the values are computed in a map if one of them has that name.
-func (s *step) generated(rows string, columns []column, valueOf func(scope java.Scope, c column, place int) (java.Value, error)) flow {
+func (s *step) generated(rows string, columns []column,
+	valueOf func(scope java.Scope, c column, place int) (java.Value, error)) flow {
 	scope := s.scopeOf(flow{})
 	numbers := flow{from: []string{s.name + "_numbers"}, columns: []column{{Name: "n"}}}
 	first := len(s.components.Content)
@@ -20,11 +21,13 @@ func (s *step) generated(rows string, columns []column, valueOf func(scope java.
 	}
 	values, out := newObject(), slices.Clone(columns)
 	for i, c := range columns {
-		out[i].neverNull = !s.expression(values, c.Name, s.sourceOf(c, i), func() (java.Value, error) { return valueOf(scope, c, i) }).Nullable
+		out[i].neverNull = !s.expression(values, c.Name, s.sourceOf(c, i),
+			func() (java.Value, error) { return valueOf(scope, c, i) }).Nullable
 	}
 	text := string(must(render(newObject("columns", values))))
 	// A generate draws the same random values in each run, and Talend did not.
-	if len(s.components.Content) > first+2 || values.has("n") || len(out) == 0 || pattern(`\b(rand|randstr|uniform|uuid|row_number)\(`).MatchString(text) {
+	if len(s.components.Content) > first+2 || values.has("n") || len(out) == 0 ||
+		pattern(`\b(rand|randstr|uniform|uuid|row_number)\(`).MatchString(text) {
 		return s.mapTo(numbers, s.name, values, out)
 	}
 	s.notes = []string{strings.ReplaceAll("\n"+s.components.Content[first].HeadComment, "\n# ", "\n")}
@@ -126,7 +129,8 @@ func (s *step) catchFailure() {
 	}
 	s.get("CATCH_JAVA_EXCEPTION", "CATCH_TDIE", "CATCH_TACTIONFAILURE")
 	known := map[string]string{
-		"moment": "now()", "job": java.Quote(s.label), "context": must(s.resolve("contextStr")).SQL, "priority": "6", "code": "1",
+		"moment": "now()", "job": java.Quote(s.label), "context": must(s.resolve("contextStr")).SQL, "priority": "6",
+		"code": "1",
 		"type": "'Java Exception'", "origin": ":failed", "message": ":error",
 	}
 	s.note("The process ids and the project's name are null.")

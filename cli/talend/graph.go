@@ -48,7 +48,8 @@ type step struct {
 }
 
 func (j *job) newGraph() *graph {
-	return &graph{job: j, components: newObject(), taken: names{}, flows: map[*link]flow{}, read: map[string]bool{}, counted: map[string]bool{}}
+	return &graph{job: j, components: newObject(), taken: names{}, flows: map[*link]flow{}, read: map[string]bool{},
+		counted: map[string]bool{}}
 }
 
 func (j *job) graphStep(group []*node, at place) string {
@@ -86,7 +87,8 @@ func (g *graph) countOf(endings ...string) (count int) {
 		settings := object{pair[1]}
 		takesRejects := pair[0].Value == g.rejects
 		if !takesRejects && settings.has("type") &&
-			slices.ContainsFunc(endings, func(ending string) bool { return strings.HasSuffix(settings.get("type").Value, ending) }) {
+			slices.ContainsFunc(endings,
+				func(ending string) bool { return strings.HasSuffix(settings.get("type").Value, ending) }) {
 			count++
 		}
 	}
@@ -102,7 +104,8 @@ func (g *graph) finish(subjob string) {
 	}
 	if tolerated := slices.DeleteFunc(g.tolerant, func(port string) bool { return g.read[port] }); len(tolerated) > 0 {
 		g.note("Talend went on after a bad row, and only printed the reason. Here such rows are kept.")
-		g.rejects = g.add("rejects", "file_output", flow{from: tolerated}, "path", g.up+"rejects/"+g.name+"."+subjob+".jsonl", "if_exists", "append")
+		g.rejects = g.add("rejects", "file_output", flow{from: tolerated}, "path", g.up+"rejects/"+g.name+"."+subjob+".jsonl",
+			"if_exists", "append")
 	}
 }
 
@@ -200,7 +203,8 @@ func (s *step) give(out flow, connectors ...string) {
 	}
 }
 
-// tolerate gives some components' rejects to Talend's link for them. Without one they are kept, unless Talend stopped at the first.
+// tolerate gives some components' rejects to Talend's link for them. Without one they are kept, unless Talend stopped at the
+// first.
 func (s *step) tolerate(dies bool, components ...string) {
 	rejects := flow{isRejects: true}
 	for _, name := range slices.Compact(components) {
@@ -213,7 +217,8 @@ func (s *step) tolerate(dies bool, components ...string) {
 		return
 	}
 	s.note("In place of the row's columns and errorCode, a reject has the row as it came in, under data.")
-	out := s.then(rejects, s.name+"_rejects", "map", "columns", newObject("data", "data", "origin", "origin", "errorMessage", "reason"))
+	out := s.then(rejects, s.name+"_rejects", "map",
+		"columns", newObject("data", "data", "origin", "origin", "errorMessage", "reason"))
 	for _, name := range []string{"data", "origin", "errorMessage"} {
 		out.columns = append(out.columns, column{Name: name, Type: "id_String", Nullable: true})
 	}
@@ -288,7 +293,8 @@ func (g *graph) mapTo(in flow, wanted string, values object, out []column) flow 
 	changed, inOrder := newObject(), len(out) >= len(in.columns)
 	for i, c := range out {
 		inOrder = inOrder && (i >= len(in.columns) || in.columns[i].Name == c.Name)
-		if entry := values.Content[2*i : 2*i+2]; entry[1].Value != identifier(c.Name) || entry[0].HeadComment != "" || i >= len(in.columns) {
+		if entry := values.Content[2*i : 2*i+2]; entry[1].Value != identifier(c.Name) || entry[0].HeadComment != "" ||
+			i >= len(in.columns) {
 			changed.Content = append(changed.Content, entry...)
 		}
 	}

@@ -85,10 +85,12 @@ func (s *step) send(c *call, method, body string, timeout int, answers ...string
 	c.connection.set("response_timeout", fmt.Sprintf("%ds", timeout+1))
 	connection := s.connection(c.name, c.connection)
 	if len(links) == 0 && method != "GET" {
-		s.tolerate(!s.off("DIE_ON_ERROR"), s.add(s.name, "http_output", in, append([]any{"connection", connection}, settings...)...))
+		s.tolerate(!s.off("DIE_ON_ERROR"),
+			s.add(s.name, "http_output", in, append([]any{"connection", connection}, settings...)...))
 		return
 	}
-	settings = append(settings, "reply_format", "raw", "schema", newObject("answer_", "string"), "timeout", fmt.Sprintf("%ds", timeout), "concurrency", 1)
+	settings = append(settings, "reply_format", "raw", "schema", newObject("answer_", "string"),
+		"timeout", fmt.Sprintf("%ds", timeout), "concurrency", 1)
 	out := s.then(in, s.name, "request", append([]any{"connection", connection}, settings...)...)
 	s.tolerate(!s.off("DIE_ON_ERROR"), out.from[0])
 	for _, l := range links {
@@ -123,7 +125,8 @@ func (s *step) restClient() {
 	switch kind := s.get("AUTH_TYPE"); {
 	case !s.on("NEED_AUTH"):
 	case kind == "BASIC":
-		c.connection.set("username", s.text(s.node, "AUTH_USERNAME"), "password", s.secret(s.node, c.name+"_password", "AUTH_PASSWORD"))
+		c.connection.set("username", s.text(s.node, "AUTH_USERNAME"),
+			"password", s.secret(s.node, c.name+"_password", "AUTH_PASSWORD"))
 	case strings.Contains(kind, "BEARER"):
 		c.connection.set("token", s.secret(s.node, c.name+"_token", "AUTH_BEARER_TOKEN"))
 	default:

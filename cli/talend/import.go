@@ -82,6 +82,9 @@ func Import(source string) (*Result, error) {
 		result.Jobs = append(result.Jobs, p.translate(it))
 	}
 	p.blameCallers(result.Jobs)
+	for _, job := range result.Jobs {
+		job.calls = nil // which would keep the whole project in memory
+	}
 	for name, root := range p.files {
 		result.Files[name], err = render(root)
 		if err != nil {
@@ -129,7 +132,8 @@ func (r *Result) Write(folder string) error {
 	paths := slices.Sorted(maps.Keys(r.Files))
 	for _, name := range paths {
 		if _, err := root.Lstat(name); err == nil {
-			return fmt.Errorf("%s exists, and nothing is overwritten; choose another folder with --out", filepath.Join(folder, name))
+			return fmt.Errorf("%s exists, and nothing is overwritten; choose another folder with --out", filepath.Join(folder,
+				name))
 		} else if !errors.Is(err, fs.ErrNotExist) {
 			return err
 		}

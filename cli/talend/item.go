@@ -149,7 +149,8 @@ type link struct {
 func (l *link) isLookup() bool { return l.Style == "8" }
 
 func (l *link) isTrigger() bool {
-	return slices.Contains([]string{"SUBJOB_OK", "SUBJOB_ERROR", "COMPONENT_OK", "COMPONENT_ERROR", "RUN_IF", "ITERATE", "PARALLELIZE", "SYNCHRONIZE"},
+	return slices.Contains([]string{"SUBJOB_OK", "SUBJOB_ERROR", "COMPONENT_OK", "COMPONENT_ERROR", "RUN_IF", "ITERATE",
+		"PARALLELIZE", "SYNCHRONIZE"},
 		l.Connector)
 }
 
@@ -198,7 +199,8 @@ func (p *process) connect() {
 // reaches reports whether a component's rows lead to another, on a way that has not been seen.
 func (n *node) reaches(other *node, seen map[*node]bool) bool {
 	seen[n] = true
-	return slices.ContainsFunc(n.outputs, func(l *link) bool { return l.to == other || !seen[l.to] && l.to.reaches(other, seen) })
+	return slices.ContainsFunc(n.outputs,
+		func(l *link) bool { return l.to == other || !seen[l.to] && l.to.reaches(other, seen) })
 }
 
 // givesOneRow reports whether a component does its work once, and then passes on an empty row.
@@ -209,7 +211,8 @@ func (n *node) givesOneRow() bool {
 // repeatForRows puts a tFlowToIterate before each component at the end of a flow that does its work once for each row.
 func (p *process) repeatForRows() {
 	for _, n := range p.Nodes {
-		if n.Kind != "tRunJob" && kindOf(n) != "tDBRow" || len(n.inputs) != 1 || len(n.outputs) > 0 || n.inputs[0].from.givesOneRow() {
+		if n.Kind != "tRunJob" && kindOf(n) != "tDBRow" || len(n.inputs) != 1 || len(n.outputs) > 0 ||
+			n.inputs[0].from.givesOneRow() {
 			continue
 		}
 		loop := &node{Kind: "tFlowToIterate", id: n.id + "_rows", inputs: n.inputs}

@@ -124,7 +124,8 @@ func links(lines ...string) (text string) {
 		if words[1] == "LOOKUP" {
 			words[1], style = "FLOW", "8"
 		}
-		text += "<connection" + attributes("source", words[0], "connectorName", words[1], "label", words[2], "metaname", words[2],
+		text += "<connection" + attributes("source", words[0], "connectorName", words[1], "label", words[2],
+			"metaname", words[2],
 			"target", words[3], "lineStyle", style) + ">" + settings("CONDITION="+words[4]) + "</connection>"
 	}
 	return text
@@ -142,12 +143,14 @@ func contexts(environment string, variables ...string) string {
 
 func process(parts ...string) string {
 	return `<?xml version="1.0" encoding="UTF-8"?>` + "\n" +
-		`<talendfile:ProcessType xmlns:talendfile="platform:/resource/org.talend.model/model/TalendFile.xsd" defaultContext="Default">` +
+		`<talendfile:ProcessType xmlns:talendfile="platform:/resource/org.talend.model/model/TalendFile.xsd" ` +
+		`defaultContext="Default">` +
 		strings.Join(parts, "\n") + "</talendfile:ProcessType>"
 }
 
 func reader(id, file, specs string, more ...string) string {
-	return component(id, append(more, "FILENAME="+file, `FIELDSEPARATOR=";"`, `ROWSEPARATOR="\n"`, "HEADER=0", "DIE_ON_ERROR=false", columns(specs))...)
+	return component(id, append(more, "FILENAME="+file, `FIELDSEPARATOR=";"`, `ROWSEPARATOR="\n"`, "HEADER=0",
+		"DIE_ON_ERROR=false", columns(specs))...)
 }
 
 func writer(id, file, specs string, more ...string) string {

@@ -33,9 +33,10 @@ type job struct {
 
 	sections  map[string]object
 	stepNames names
-	// started has the first components of the subjobs that are under way or done.
+	// started has the components of the subjobs that are under way or done, and runs counts those subjobs.
 	started map[*node]bool
-	// counters has the files in which each of Numeric's sequences has left its last number, and hashes those of tHashOutput.
+	runs    int
+	// counters has the files in which each of Numeric's sequences has left its last number.
 	counters map[string][]string
 	// remarks are about the whole job, and notes about the next entry that is written.
 	remarks, notes []string
@@ -44,8 +45,9 @@ type job struct {
 func (p *project) newJob(it *item, report *Job, name, up string) *job {
 	j := &job{
 		project: p, item: it, report: report, name: name, up: up,
-		params: newObject(), computed: newObject(), paramNames: names{"context": true, "status": true, "failed": true, "error": true},
-		values: map[string]java.Value{}, stepNames: names{}, started: map[*node]bool{}, counters: map[string][]string{},
+		params: newObject(), computed: newObject(),
+		paramNames: names{"context": true, "status": true, "failed": true, "error": true},
+		values:     map[string]java.Value{}, stepNames: names{}, started: map[*node]bool{}, counters: map[string][]string{},
 		sections: map[string]object{inOrder: newObject(), onFailure: newObject(), finally: newObject()},
 	}
 	if it.process != nil {
@@ -129,7 +131,8 @@ func (j *job) root() object {
 // resolve gives Java the names that do not belong to a row.
 func (j *job) resolve(name string) (java.Value, error) {
 	if v, ok := j.values[name]; ok && v.SQL == "" {
-		return v, fmt.Errorf("%s is set within a loop that has ended, or by a component that could not be translated", strings.TrimPrefix(name, java.Global))
+		return v, fmt.Errorf("%s is set within a loop that has ended, or by a component that could not be translated",
+			strings.TrimPrefix(name, java.Global))
 	} else if ok {
 		return v, nil
 	}
@@ -187,7 +190,8 @@ func (j *job) pieces(v java.Value) []java.Value {
 	if strings.HasPrefix(v.SQL, ":") && !strings.Contains(v.SQL, " ") {
 		return []java.Value{v}
 	}
-	if match := pattern(`^CAST\((?:nullif\(string\()?(:\w+)(?:\), ''\))? AS (?:int|long)\)$`).FindStringSubmatch(v.SQL); match != nil {
+	const wholeNumber = `^CAST\((?:nullif\(string\()?(:\w+)(?:\), ''\))? AS (?:int|long)\)$`
+	if match := pattern(wholeNumber).FindStringSubmatch(v.SQL); match != nil {
 		return []java.Value{{SQL: match[1], Type: v.Type, Changes: v.Changes}}
 	}
 	return []java.Value{must(j.scope().Stringify(v))}
@@ -195,7 +199,8 @@ func (j *job) pieces(v java.Value) []java.Value {
 
 // param returns the name of a parameter that has a value, and computes one if need be.
 func (j *job) param(wanted string, v java.Value) string {
-	if match := pattern(`^:(\w+)$|^(?:coalesce\()?string\((?:CAST\(nullif\(string\()?:(\w+)\)(?:, ''\) AS \w+\)\), 'null'\))?$`).FindStringSubmatch(v.SQL); match != nil {
+	const asItIsOrAsText = `^:(\w+)$|^(?:coalesce\()?string\((?:CAST\(nullif\(string\()?:(\w+)\)(?:, ''\) AS \w+\)\), 'null'\))?$`
+	if match := pattern(asItIsOrAsText).FindStringSubmatch(v.SQL); match != nil {
 		return match[1] + match[2]
 	}
 	if v.Changes > java.EachRun {
@@ -228,7 +233,8 @@ func (j *job) textOf(wanted string, v java.Value) string {
 func (j *job) valueOfText(text string) java.Value {
 	v := java.Value{Type: java.String, Changes: java.EachRun}
 	var all []string
-	for _, match := range pattern(`\$\{(\w+)[^}]*\}|(?:\$\$\{|[^$]|\$)`).FindAllStringSubmatch(strings.TrimPrefix(text, j.up), -1) {
+	for _, match := range pattern(`\$\{(\w+)[^}]*\}|(?:\$\$\{|[^$]|\$)`).FindAllStringSubmatch(strings.TrimPrefix(text, j.up),
+		-1) {
 		if match[1] != "" {
 			v.Pieces = append(v.Pieces, parameter(match[1], java.String, false))
 		} else if last := len(v.Pieces) - 1; last >= 0 && v.Pieces[last].Changes == java.Never {
@@ -387,12 +393,14 @@ func tidy(text string) string {
 
 // isHarmless reports whether a setting is about Talend's editor, logs or speed, and changes no result.
 func isHarmless(name string) bool {
-	return pattern(`^(UNIQUE_NAME|LABEL|HINT|COMMENT|INFORMATION|ACTIVATE|DUMMY|START|STARTABLE|SUBTREE_START|END_OF_FLOW|CONNECTION_FORMAT|` +
-		`TSTATCATCHER_STATS|PREVIEW|LINK_STYLE|NOTE\w*|\w*SCHEMA_OPT_NUM|CREATE\w*|\w*FLUSH\w*|\w*BATCH\w*|\w*BUFFER\w*|COMMIT_EVERY|EXTENDINSERT|` +
-		`NB_ROWS_PER_INSERT|USE_CURSOR|CURSOR_SIZE|ENABLE_STREAM|\w*DEBUG\w*|PRINT\w*|LOG_MESSAGES|\w*PARALLEL\w*|\w*JVM\w*|\w*AUTO_SZIE\w*|` +
-		`ROW_MODE|CHANGE_HASH\w*|SAVE_POINT|USE_FINANCIAL_PRECISION|CHECK_TYPE_OVERFLOW|EXTERNAL|IS_VIRTUAL_COMPONENT|TEMP\w*|` +
-		`USE_INDEPENDENT_PROCESS|TRANSMIT_ORIGINAL_CONTEXT|INCLUDE_PHONETICRUNS|SUPPRESS_WARN|OS_LINE_SEPARATOR\w*|CHECK_SERVER_IDENTITY|` +
-		`CHECK_ACCESSIBILITY|COMPACT_FORMAT|BASIC_MODE|TABLE_PRINT|VERTICAL|RELEASE_CACHE|MAPPING_TYPE|DB_VERSION|FILENAMETEXT|UPDATE_COMPONENTS)$`).
+	return pattern(`^(UNIQUE_NAME|LABEL|HINT|COMMENT|INFORMATION|ACTIVATE|DUMMY|START|STARTABLE|SUBTREE_START|` +
+		`END_OF_FLOW|CONNECTION_FORMAT|TSTATCATCHER_STATS|PREVIEW|LINK_STYLE|NOTE\w*|\w*SCHEMA_OPT_NUM|CREATE\w*|` +
+		`\w*FLUSH\w*|\w*BATCH\w*|\w*BUFFER\w*|COMMIT_EVERY|EXTENDINSERT|NB_ROWS_PER_INSERT|USE_CURSOR|CURSOR_SIZE|` +
+		`ENABLE_STREAM|\w*DEBUG\w*|PRINT\w*|LOG_MESSAGES|\w*PARALLEL\w*|\w*JVM\w*|\w*AUTO_SZIE\w*|ROW_MODE|CHANGE_HASH\w*|` +
+		`SAVE_POINT|USE_FINANCIAL_PRECISION|CHECK_TYPE_OVERFLOW|EXTERNAL|IS_VIRTUAL_COMPONENT|TEMP\w*|` +
+		`USE_INDEPENDENT_PROCESS|TRANSMIT_ORIGINAL_CONTEXT|INCLUDE_PHONETICRUNS|SUPPRESS_WARN|OS_LINE_SEPARATOR\w*|` +
+		`CHECK_SERVER_IDENTITY|CHECK_ACCESSIBILITY|COMPACT_FORMAT|BASIC_MODE|TABLE_PRINT|VERTICAL|RELEASE_CACHE|` +
+		`MAPPING_TYPE|DB_VERSION|FILENAMETEXT|UPDATE_COMPONENTS)$`).
 		MatchString(name)
 }
 

@@ -37,25 +37,26 @@ func (j *job) loop(group []*node, at place) string {
 		}
 	}
 	if advice != "" {
+		var last string
 		for _, member := range group {
-			at.after = j.addStep(at, j.nameOf(member), j.marked(member, advice))
+			last = j.addStep(at, j.nameOf(member), j.marked(member, advice))
 		}
 		for _, target := range targets {
 			j.note("Talend ran this, and what it triggers, for each turn of " + n.id + ".")
 			j.run(target, at)
 		}
-		return at.after
+		return last
 	}
 	name := cmp.Or(j.title(group), j.nameOf(n))
 	todos := slices.Clone(j.report.Todo)
-	body := j.body(it, targets, j.name, j.up)
+	body := j.body(it, targets, at.way, j.name, j.up)
 	step, fitsInline := body.onlyStep(it)
 	if fitsInline {
 		j.includes, j.remarks = body.includes, append(j.remarks, body.remarks...)
 		notes = append(notes, strings.ReplaceAll("\n"+body.sections[inOrder].Content[0].HeadComment, "\n# ", "\n"))
 	} else {
 		j.report.Todo = slices.Clone(todos)
-		body = j.body(it, targets, j.name+"."+name, "../")
+		body = j.body(it, targets, at.way, j.name+"."+name, "../")
 		step = j.callPart(body, len(j.report.Todo) > len(todos))
 	}
 	j.started, j.notes, j.computed, j.paramNames = body.started, notes, body.computed, body.paramNames
@@ -83,8 +84,10 @@ func (j *job) keepValues(body *job, it iteration) {
 }
 
 // body translates what a loop repeats.
-func (j *job) body(it iteration, targets []*node, name, up string) *job {
+func (j *job) body(it iteration, targets, way []*node, name, up string) *job {
 	body := j.newJob(j.item, j.report, name, up)
+	body.runs = j.runs
+	defer func() { j.runs = body.runs }()
 	for _, file := range j.includes {
 		body.include(strings.TrimPrefix(file, j.up))
 	}
@@ -97,7 +100,7 @@ func (j *job) body(it iteration, targets []*node, name, up string) *job {
 	}
 	maps.Copy(body.values, it.values)
 	for _, target := range targets {
-		body.run(target, place{section: inOrder})
+		body.run(target, place{section: inOrder, way: way})
 	}
 	return body
 }
@@ -219,7 +222,8 @@ func (j *job) iterate(group []*node, it *iteration) {
 // iterateRows repeats for each row that some components give.
 func (j *job) iterateRows(group []*node, it *iteration) {
 	n := group[len(group)-1]
-	if len(n.inputs) != 1 || len(n.outputs) > 0 || slices.ContainsFunc(group, func(other *node) bool { return len(other.outputs) > 1 }) {
+	if len(n.inputs) != 1 || len(n.outputs) > 0 ||
+		slices.ContainsFunc(group, func(other *node) bool { return len(other.outputs) > 1 }) {
 		refuse("the rows of a loop can go nowhere else; read them once more in a subjob of their own")
 	}
 	g := j.newGraph()

@@ -11,6 +11,7 @@ import (
 	"testing"
 
 	"github.com/jobrun/jobrun/cli/talend"
+	"github.com/jobrun/jobrun/internal/must"
 )
 
 // says is a subjob that adds a line to log.txt.
@@ -28,13 +29,16 @@ func TestTriggersRunInTalendsOrder(t *testing.T) {
 		says("5", `"few"`), says("6", `"after few"`), says("7", `"error"`), says("8", `"pre"`), component("tPrejob_1"),
 		reader("tFileInputDelimited_1", "context.file", "n int"), writer("tFileOutputDelimited_9", `"copy.csv"`, "n int"),
 		component("tJava_1", `CODE=context.who = context.who + "!"; // shout`),
-		component("tRunJob_1", "PROCESS=child", "TRANSMIT_WHOLE_CONTEXT=true", table("CONTEXTPARAMS", "PARAM_NAME_COLUMN=n", "PARAM_VALUE_COLUMN=7 / 2")),
+		component("tRunJob_1", "PROCESS=child",
+			"TRANSMIT_WHOLE_CONTEXT=true", table("CONTEXTPARAMS", "PARAM_NAME_COLUMN=n", "PARAM_VALUE_COLUMN=7 / 2")),
 		links("tPostjob_1 COMPONENT_OK ok tFixedFlowInput_1", "tPrejob_1 COMPONENT_OK ok tFixedFlowInput_8",
 			"tFileInputDelimited_1 FLOW rows tFileOutputDelimited_9", "tFileInputDelimited_1 SUBJOB_OK ok tFixedFlowInput_2",
-			"tFileOutputDelimited_9 COMPONENT_OK ok tFixedFlowInput_3", "tFileInputDelimited_1 SUBJOB_ERROR error tFixedFlowInput_7",
+			"tFileOutputDelimited_9 COMPONENT_OK ok tFixedFlowInput_3",
+			"tFileInputDelimited_1 SUBJOB_ERROR error tFixedFlowInput_7",
 			`tFileInputDelimited_1 RUN_IF if tFixedFlowInput_4 ((Integer)globalMap.get("tFileInputDelimited_1_NB_LINE")) > 1`,
 			`tFileInputDelimited_1 RUN_IF if tFixedFlowInput_5 ((Integer)globalMap.get("tFileOutputDelimited_9_NB_LINE")) <= 1`,
-			"tFixedFlowInput_5 SUBJOB_OK ok tFixedFlowInput_6", "tFixedFlowInput_2 SUBJOB_OK ok tJava_1", "tJava_1 SUBJOB_OK ok tRunJob_1"))
+			"tFixedFlowInput_5 SUBJOB_OK ok tFixedFlowInput_6", "tFixedFlowInput_2 SUBJOB_OK ok tJava_1",
+			"tJava_1 SUBJOB_OK ok tRunJob_1"))
 	w.item("child", contexts("Default", "who String := child", "n Integer := "), says("1", `context.who + context.n`))
 	w.run("night")
 	w.expect("log.txt", "pre|many|component ok|subjob ok|parent!3|post")
@@ -56,12 +60,16 @@ func TestLoopsAndWholeFiles(t *testing.T) {
 		component("tFileList_1", `DIRECTORY="C:\\Users\\me\\data"`, "CASE_SENSITIVE=NO", table("FILES", `FILEMASK="*.csv"`)),
 		reader("tFileInputDelimited_1", file+`PATH")`, "n int"),
 		writer("tFileOutputDelimited_9", `"all.csv"`, "n int", "APPEND=true"),
-		component("tFileCopy_1", "FILENAME="+file+`PATH")`, `DESTINATION="done"`, "REMOVE_FILE=true", "RENAME=true", `DESTINATION_RENAME="old_" + `+file+`")`),
-		component("tLoop_1", "FORLOOP=true", "FROM=5", "TO=1", "STEP=-2", "INCREASE=false"), says("1", `"" + globalMap.get("tLoop_1_CURRENT_VALUE")`),
-		component("tForeach_1", table("VALUES", `VALUE="x"`, `VALUE="007"`)), says("2", `(String)globalMap.get("tForeach_1_CURRENT_VALUE")`),
+		component("tFileCopy_1", "FILENAME="+file+`PATH")`, `DESTINATION="done"`, "REMOVE_FILE=true",
+			"RENAME=true", `DESTINATION_RENAME="old_" + `+file+`")`),
+		component("tLoop_1", "FORLOOP=true", "FROM=5", "TO=1", "STEP=-2", "INCREASE=false"),
+		says("1", `"" + globalMap.get("tLoop_1_CURRENT_VALUE")`),
+		component("tForeach_1", table("VALUES", `VALUE="x"`, `VALUE="007"`)),
+		says("2", `(String)globalMap.get("tForeach_1_CURRENT_VALUE")`),
 		component("tFileExist_1", `FILE_NAME="done/old_a.csv"`), component("tFileDelete_1", `FILENAME="done/old_a.csv"`),
 		links("tFileList_1 ITERATE each tFileInputDelimited_1", "tFileInputDelimited_1 FLOW rows tFileOutputDelimited_9",
-			"tFileOutputDelimited_9 COMPONENT_OK ok tFileCopy_1", "tLoop_1 ITERATE each tFixedFlowInput_1", "tForeach_1 ITERATE each tFixedFlowInput_2",
+			"tFileOutputDelimited_9 COMPONENT_OK ok tFileCopy_1", "tLoop_1 ITERATE each tFixedFlowInput_1",
+			"tForeach_1 ITERATE each tFixedFlowInput_2",
 			`tFileExist_1 RUN_IF if tFileDelete_1 (Boolean)globalMap.get("tFileExist_1_EXISTS")`))
 	w.run("loops", "data_dir", filepath.Join(w.dir, "data"))
 	w.contains("shared/paths.yaml", "data_dir: C:/Users/me/data")
@@ -75,7 +83,8 @@ func TestLoopsAndWholeFiles(t *testing.T) {
 func TestASequenceGoesOnInLaterSubjobs(t *testing.T) {
 	w := newWorkspace(t)
 	counts := func(number, rows, start string) string {
-		return component("tRowGenerator_"+number, "NB_ROWS="+rows, columns("id int"), table("VALUES", `ARRAY=Numeric.sequence("s1", `+start+`, 1)`)) +
+		return component("tRowGenerator_"+number, "NB_ROWS="+rows, columns("id int"),
+			table("VALUES", `ARRAY=Numeric.sequence("s1", `+start+`, 1)`)) +
 			writer("tFileOutputDelimited_"+number, `"ids.csv"`, "id int", "APPEND=true") +
 			links("tRowGenerator_"+number+" FLOW row"+number+" tFileOutputDelimited_"+number)
 	}
@@ -110,8 +119,10 @@ func TestWhatIsNotTranslatedFailsTheCheckWithAdvice(t *testing.T) {
 		component("tJava_1", "CODE=new Thread(task).start();"),
 		component("tMSSqlInput_1", `QUERY="SELECT TOP 1 n FROM t"`, columns("n int")), component("tLogRow_1"),
 		reader("tFileInputDelimited_1", `"in.csv"`, "n int"),
-		component("tMap_1", mapping(input("row1", nil), output("out", nil, "a int := Own.twice(row1.n)", "b int := Own.sum(row1.n)"))),
-		links("tMSSqlInput_1 FLOW row2 tLogRow_1", "tFileInputDelimited_1 FLOW row1 tMap_1", "tMap_1 FLOW out tLogRow_2"), component("tLogRow_2"))
+		component("tMap_1", mapping(input("row1", nil),
+			output("out", nil, "a int := Own.twice(row1.n)", "b int := Own.sum(row1.n)"))),
+		links("tMSSqlInput_1 FLOW row2 tLogRow_1", "tFileInputDelimited_1 FLOW row1 tMap_1", "tMap_1 FLOW out tLogRow_2"),
+		component("tLogRow_2"))
 	w.item("caller", component("tRunJob_1", "PROCESS=hard"))
 	w.write("project/process/broken_0.1.item", "<talendfile:ProcessType><node")
 	_, err := w.load("hard")
@@ -132,11 +143,15 @@ func TestNoPasswordIsCopied(t *testing.T) {
 	w := newWorkspace(t)
 	w.item("secrets", contexts("Default", "db Password := hunter01", "apiToken String := hunter02", "login String := hunter03",
 		"url String := https://me:hunter04@example.com/?api_key=hunter05"),
-		component("tPostgresqlRow_1", `HOST="h"`, `PORT="5432"`, `DBNAME="shop"`, `PASS="hunter06"`, `PROPERTIES="sslpassword=hunter07"`, `QUERY="ANALYZE"`),
-		component("tMysqlRow_1", `HOST="h"`, `DBNAME="old"`, "PASS=context.login", `QUERY="CREATE USER a IDENTIFIED BY 'hunter08'"`),
+		component("tPostgresqlRow_1", `HOST="h"`, `PORT="5432"`, `DBNAME="shop"`, `PASS="hunter06"`,
+			`PROPERTIES="sslpassword=hunter07"`, `QUERY="ANALYZE"`),
+		component("tMysqlRow_1", `HOST="h"`, `DBNAME="old"`,
+			"PASS=context.login", `QUERY="CREATE USER a IDENTIFIED BY 'hunter08'"`),
 		component("tOracleInput_1", "PASS=enc:system.encryption.key.v1:hunter09", `RAC_URL="jdbc://u:hunter10@h"`),
-		component("tJava_1", `CODE=String password = "hunter11"; DriverManager.getConnection(url, "me", "hunter12"); login("hunter06");`),
-		component("tHttpRequest_1", `URI="https://example.com/a?token=hunter13"`, table("HEADERS", `HEADER_NAME="Authorization"`, `HEADER_VALUE="hunter14"`)),
+		component("tJava_1", `CODE=String password = "hunter11";
+			DriverManager.getConnection(url, "me", "hunter12"); login("hunter06");`),
+		component("tHttpRequest_1", `URI="https://example.com/a?token=hunter13"`,
+			table("HEADERS", `HEADER_NAME="Authorization"`, `HEADER_VALUE="hunter14"`)),
 		component("tSystem_1", `COMMAND="mysqldump -phunter15 shop"`),
 		component("tFTPGet_1", "SFTP=true", `HOST="h"`, `PASSWORD="hunter16"`, `LOCALDIR="in"`, `REMOTEDIR="."`),
 		`<note text="password=hunter17"/>`)
@@ -165,8 +180,7 @@ func TestAnExportGivesTheLatestVersionsWithinTheFolder(t *testing.T) {
 		"P/process/odd_0.1.item":        process(contexts("Default", "a String := 1"), contexts("../../up", "a String := 2")),
 		"P/process/odd_0.1.properties":  `<XMI><Property label="../../escape"/></XMI>`,
 	} {
-		file, _ := archive.Create(name)
-		file.Write([]byte(content))
+		must.Get(must.Get(archive.Create(name)).Write([]byte(content)))
 	}
 	archive.Close()
 	w.write("export.zip", export.String())
@@ -182,7 +196,8 @@ func TestAnExportGivesTheLatestVersionsWithinTheFolder(t *testing.T) {
 	}
 
 	w.write("second/load.yaml", "mine")
-	if err := w.result.Write(filepath.Join(w.dir, "second")); err == nil || !strings.Contains(err.Error(), "nothing is overwritten") {
+	if err := w.result.Write(filepath.Join(w.dir, "second")); err == nil ||
+		!strings.Contains(err.Error(), "nothing is overwritten") {
 		t.Errorf("a file that exists: %v", err)
 	}
 	if left, _ := os.ReadDir(filepath.Join(w.dir, "second")); len(left) != 1 {
@@ -191,4 +206,20 @@ func TestAnExportGivesTheLatestVersionsWithinTheFolder(t *testing.T) {
 	if _, err := talend.Import(filepath.Join(w.dir, "second")); err == nil || !strings.Contains(err.Error(), "no Talend job") {
 		t.Errorf("a folder without jobs: %v", err)
 	}
+}
+
+func TestSeveralTriggersStartOneSubjobButNoneItself(t *testing.T) {
+	w := newWorkspace(t)
+	w.item("twice", says("1", `"a"`), says("2", `"b"`), says("3", `"after"`),
+		links("tFixedFlowInput_1 COMPONENT_OK ok tFixedFlowInput_3", "tFixedFlowInput_2 COMPONENT_OK ok tFixedFlowInput_3"))
+	w.item("circle", says("1", `"a"`), says("2", `"b"`),
+		links("tFixedFlowInput_1 COMPONENT_OK ok tFixedFlowInput_2", "tFixedFlowInput_2 COMPONENT_OK ok tFixedFlowInput_2"))
+	w.item("undone", component("tSQLiteConnection_1", `DBNAME="a.db"`),
+		component("tSQLiteRollback_1", "CONNECTION=tSQLiteConnection_1"),
+		component("tSQLiteRow_1", "USE_EXISTING_CONNECTION=true", "CONNECTION=tSQLiteConnection_1", `QUERY="DELETE FROM t"`),
+		links("tSQLiteRow_1 SUBJOB_OK ok tSQLiteRollback_1"))
+	w.run("twice")
+	w.expect("log.txt", "a|after|b|after")
+	w.contains("circle.yaml", "todo: its triggers lead back to it")
+	w.contains("undone.yaml", "todo: it takes back rows")
 }

@@ -67,7 +67,8 @@ func (j *job) bind(token, before string, values []java.Value, database string) s
 	}
 	whole := java.Value{SQL: strings.Join(parts, " || "), Type: java.String, Changes: java.EachRun}
 	isName := pattern(`^(from|join|into|update|table|exists|truncate|\.)$`).MatchString(before) || strings.Contains(token, ".")
-	isValue := pattern(`^([=<>+*/-]|limit|offset|between)$`).MatchString(before) || only.Type.IsNumber() || strings.HasPrefix(only.SQL, "string(") ||
+	isValue := pattern(`^([=<>+*/-]|limit|offset|between)$`).MatchString(before) || only.Type.IsNumber() ||
+		strings.HasPrefix(only.SQL, "string(") ||
 		strings.HasPrefix(only.SQL, "coalesce(string(") || j.isNumber(only.SQL)
 	switch {
 	case quote == "'" && before == "interval":
@@ -81,7 +82,8 @@ func (j *job) bind(token, before string, values []java.Value, database string) s
 	case isValue && len(parts) == 1:
 		return ":" + j.param("value", whole)
 	}
-	refuse("Talend pasted %s into the SQL, where it is neither a value nor a name; write that part out, or bind values as :name", whole.SQL)
+	refuse("Talend pasted %s into the SQL, where it is neither a value nor a name; write that part out, or bind values as "+
+		":name", whole.SQL)
 	return ""
 }
 
@@ -142,7 +144,8 @@ func nameOfItem(tokens []string) string {
 		return ""
 	}
 	last := tokens[len(tokens)-1]
-	isColumn := pattern("^((\\w+|\"[^\"]*\"|`[^`]*`)\\.)*([A-Za-z_]\\w*|\"[^\"]*\"|`[^`]*`)$").MatchString(strings.Join(tokens, "")) &&
+	isColumn := pattern("^((\\w+|\"[^\"]*\"|`[^`]*`)\\.)*([A-Za-z_]\\w*|\"[^\"]*\"|`[^`]*`)$").MatchString(strings.Join(tokens,
+		"")) &&
 		(len(tokens) == 1 || strings.HasSuffix(tokens[len(tokens)-2], "."))
 	switch {
 	case last == "*":

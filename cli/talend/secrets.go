@@ -4,14 +4,16 @@ import (
 	"strings"
 )
 
-const secretWords = `(?i:passw|passphrase|pwd|mdp|secret|token\b|api[_-]?key|access[_-]?key|credential|authorization|contrase|senha|(?:_|\b)pass\b)`
+const secretWords = `(?i:passw|passphrase|pwd|mdp|secret|token\b|api[_-]?key|access[_-]?key|credential|authorization|` +
+	`contrase|senha|(?:_|\b)pass\b)`
 
 func isSecretName(name string) bool {
 	return pattern(secretWords+`|[a-z]Pass$`).MatchString(name) && !pattern(`(?i)(url|path|file|dir|folder)$`).MatchString(name)
 }
 
 func (s *setting) isSecret() bool {
-	return strings.Contains(s.Field, "PASSWORD") || s.Field != "CHECK" && isSecretName(s.Name) || strings.HasPrefix(s.Value, "enc:")
+	return strings.Contains(s.Field, "PASSWORD") || s.Field != "CHECK" && isSecretName(s.Name) ||
+		strings.HasPrefix(s.Value, "enc:")
 }
 
 // fromEnvironment stands for a secret. It is empty if the variable is not set, so that a job can be checked without it.
@@ -49,7 +51,8 @@ func (p *project) survey() {
 
 // hideInURL puts variables in place of the secrets within a URL or a list of properties.
 func hideInURL(text, owner string) string {
-	text = pattern(`(://[^/:@\s]+:)[^/@\s$]+@`).ReplaceAllString(text, "${1}"+strings.ReplaceAll(fromEnvironment(owner+"_password"), "$", "$$")+"@")
+	text = pattern(`(://[^/:@\s]+:)[^/@\s$]+@`).ReplaceAllString(text,
+		"${1}"+strings.ReplaceAll(fromEnvironment(owner+"_password"), "$", "$$")+"@")
 	return pattern(`[\w.-]+=[^&;\s$][^&;\s]*`).ReplaceAllStringFunc(text, func(pair string) string {
 		if key, _, _ := strings.Cut(pair, "="); isSecretName(key) || key == "key" {
 			return key + "=" + fromEnvironment(owner+"_"+key)

@@ -14,9 +14,11 @@ import (
 func (s *step) sequence(in *flow, name string, start, increment java.Value) (java.Value, error) {
 	switch {
 	case s.counted[name]:
-		return java.Value{}, fmt.Errorf("the sequence %q also counts elsewhere in this subjob; compute it once, or use row_number() here", name)
+		return java.Value{}, fmt.Errorf("the sequence %q also counts elsewhere in this subjob; compute it once, or use "+
+			"row_number() here", name)
 	case len(s.bound) > 0:
-		return java.Value{}, errors.New("a sequence goes on from one turn of a loop to the next; read all files with one glob, and use row_number()")
+		return java.Value{}, errors.New("a sequence goes on from one turn of a loop to the next; read all files with one " +
+			"glob, and use row_number()")
 	}
 	s.counted[name] = true
 	notes := s.notes

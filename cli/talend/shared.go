@@ -112,7 +112,8 @@ const pathsFile = "shared/paths.yaml"
 func (j *job) folderParam(folder string) string {
 	name, known := j.folders[folder]
 	if !known {
-		base := strings.ToLower(strings.Trim(pattern(`\W+`).ReplaceAllString(withoutAccents(path.Base(folder)), "_"), "_0123456789"))
+		base := strings.ToLower(strings.Trim(pattern(`\W+`).ReplaceAllString(withoutAccents(path.Base(folder)), "_"),
+			"_0123456789"))
 		name = j.variableNames.claim(cmp.Or(base, "root") + "_dir")
 		j.folders[folder] = name
 		j.folderParams.set(name, folder)

@@ -64,8 +64,9 @@ func (a *action) createTable() {
 // typeIn returns the type that Talend declares for a column in a database.
 func (c column) typeIn(database string) string {
 	usual := map[java.Type]string{
-		java.Boolean: "BOOLEAN", java.Int: "INT", java.Long: "BIGINT", java.Float: "REAL", java.Double: "DOUBLE PRECISION", java.Decimal: "DECIMAL",
-		java.Date: map[bool]string{true: "DATETIME", false: "TIMESTAMP"}[database == "mysql"],
+		java.Boolean: "BOOLEAN", java.Int: "INT", java.Long: "BIGINT", java.Float: "REAL", java.Double: "DOUBLE PRECISION",
+		java.Decimal: "DECIMAL",
+		java.Date:    map[bool]string{true: "DATETIME", false: "TIMESTAMP"}[database == "mysql"],
 	}
 	name := strings.ToUpper(cmp.Or(c.DBType, usual[c.javaType()], "VARCHAR"))
 	switch length, digits := c.digits(); {

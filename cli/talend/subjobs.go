@@ -19,8 +19,8 @@ const (
 // place says where a subjob goes, and when it runs.
 type place struct {
 	section, condition string
-	// after names the subjob that was added last on the way here.
-	after string
+	// way has the components whose triggers have led here.
+	way []*node
 }
 
 // groupOf returns the components that pass rows to or from one, each after those that it reads. Lookups come first.
@@ -53,21 +53,24 @@ func groupOf(first *node) []*node {
 func (j *job) translateSubjobs() {
 	j.checkJobSettings()
 	if slices.ContainsFunc(j.process.Nodes, func(n *node) bool { return n.reaches(n, map[*node]bool{}) }) {
-		j.addStep(place{section: inOrder}, "cycle", newObject("todo", j.todo("the job", "its rows flow in a circle, which Talend does not allow either")))
+		j.addStep(place{section: inOrder},
+			"cycle", newObject("todo", j.todo("the job", "its rows flow in a circle, which Talend does not allow either")))
 		return
 	}
 	rank := map[string]int{"tPrejob": -1, "tLogCatcher": 1, "tPostjob": 2}
 	nodes := slices.Clone(j.process.Nodes)
 	slices.SortStableFunc(nodes, func(a, b *node) int { return rank[a.Kind] - rank[b.Kind] })
 	for _, n := range nodes {
-		if len(n.inputs) > 0 || j.started[n] || slices.ContainsFunc(groupOf(n), func(other *node) bool { return other.triggered }) {
+		if len(n.inputs) > 0 || j.started[n] ||
+			slices.ContainsFunc(groupOf(n), func(other *node) bool { return other.triggered }) {
 			continue
 		}
 		j.run(n, place{section: cmp.Or(map[string]string{"tPostjob": finally, "tLogCatcher": onFailure}[n.Kind], inOrder)})
 	}
 	for _, n := range nodes {
 		if !j.started[n] {
-			j.addStep(place{section: inOrder}, j.nameOf(n), j.marked(n, "no translated trigger leads to it; put it where it is to run"))
+			j.addStep(place{section: inOrder}, j.nameOf(n),
+				j.marked(n, "no translated trigger leads to it; put it where it is to run"))
 		}
 	}
 }
@@ -83,32 +86,37 @@ func (j *job) checkJobSettings() {
 		j.remarks = append(j.remarks, "Talend ran the subjobs without a trigger side by side; here they run in turn.")
 	}
 	if own.on("ON_STATCATCHER_FLAG") || own.on("ON_LOGCATCHER_FLAG") || own.on("ON_METERCATCHER_FLAG") {
-		j.remarks = append(j.remarks, "Talend kept statistics and logs of this job; `jobrun history` and --report have those here.")
+		j.remarks = append(j.remarks,
+			"Talend kept statistics and logs of this job; `jobrun history` and --report have those here.")
 	}
 }
 
 // run adds the subjob to which a component belongs, and then those that its triggers start.
 func (j *job) run(first *node, at place) {
-	if j.started[first] {
-		j.addStep(at, j.nameOf(first), j.marked(first, "several triggers start it; put it into a job of its own, and run that from each place"))
+	const mostRuns = 1000 // a subjob that several triggers start is written out for each
+	j.runs++
+	if slices.Contains(at.way, first) || j.runs > mostRuns {
+		j.addStep(at, j.nameOf(first),
+			j.marked(first, "its triggers lead back to it, or reach it in too many ways; repeat it with for_each"))
 		return
 	}
+	at.way = append(slices.Clip(at.way), first)
 	group := groupOf(first)
 	var triggers []*link
 	for _, n := range group {
 		j.started[n] = true
 		triggers = append(triggers, n.triggers...)
 	}
-	name := ""
+	var name string
 	if slices.ContainsFunc(triggers, func(l *link) bool { return l.Connector == "ITERATE" }) {
 		name = j.loop(group, at)
 	} else {
 		name = j.work(group, at)
 	}
-	at.after = cmp.Or(name, at.after)
-	for _, connectors := range [][]string{{"COMPONENT_OK", "RUN_IF", "PARALLELIZE"}, {"SUBJOB_OK", "SYNCHRONIZE"}, {"COMPONENT_ERROR", "SUBJOB_ERROR"}} {
+	for _, connectors := range [][]string{{"COMPONENT_OK", "RUN_IF", "PARALLELIZE"}, {"SUBJOB_OK", "SYNCHRONIZE"},
+		{"COMPONENT_ERROR", "SUBJOB_ERROR"}} {
 		for _, l := range triggers {
-			if slices.Contains(connectors, l.Connector) {
+			if j.runs <= mostRuns && slices.Contains(connectors, l.Connector) {
 				j.follow(l, name, at)
 			}
 		}
@@ -122,12 +130,12 @@ func (j *job) follow(l *link, source string, at place) {
 	case l.Connector == "RUN_IF":
 		at.condition = java.And(at.condition, j.condition(l))
 	case isError && source != "" && at.section == inOrder:
-		at = place{section: onFailure, condition: ":failed = " + java.Quote(source)}
+		at.section, at.condition = onFailure, ":failed = "+java.Quote(source)
 	case isError && source != "":
 		at.condition = identifier(source) + ".status = 'failed'"
 	case isError:
 		// What connects or commits is part of the subjobs here, and fails with them.
-		at = place{section: onFailure}
+		at.section, at.condition = onFailure, ""
 		j.note("Talend ran this if " + l.from.id + " failed. Here that is part of other subjobs, so it runs after any failure.")
 	case source != "" && at.section != inOrder:
 		at.condition = identifier(source) + ".status = 'ok'" // a handler runs even if the one before it has failed
@@ -176,7 +184,8 @@ func (j *job) addStep(at place, wanted string, step object) string {
 // title returns the one that a subjob has in Talend, if any.
 func (j *job) title(group []*node) string {
 	for _, subjob := range j.process.Subjobs {
-		if slices.ContainsFunc(group, func(n *node) bool { return n.id == subjob.get("UNIQUE_NAME") }) && !subjob.off("SHOW_SUBJOB_TITLE") {
+		if slices.ContainsFunc(group, func(n *node) bool { return n.id == subjob.get("UNIQUE_NAME") }) &&
+			!subjob.off("SHOW_SUBJOB_TITLE") {
 			return plainName(pattern(`<[^>]*>`).ReplaceAllString(subjob.get("SUBJOB_TITLE"), ""))
 		}
 	}
@@ -226,14 +235,15 @@ func kindOf(n *node) string {
 	if databaseOf(n) != "" {
 		return pattern(`^t(Postgresql|PostgreSQL|Mysql|SQLite|AmazonMysql|AmazonAurora)`).ReplaceAllString(n.Kind, "tDB")
 	}
-	if match := pattern(`^t(?:` + otherDatabases + `)(Connection|Close|Commit|Rollback)$`).FindStringSubmatch(n.Kind); match != nil {
+	if match := pattern(`^t(?:` + otherDatabases +
+		`)(Connection|Close|Commit|Rollback)$`).FindStringSubmatch(n.Kind); match != nil {
 		return "tDB" + match[1] // those that use the connection get the todo
 	}
 	return n.Kind
 }
 
-const otherDatabases = `MSSql|Oracle|Redshift|DB2|Teradata|Sybase|Snowflake|Access|Ingres|Informix|Firebird|Vertica|Netezza|Greenplum|` +
-	`AS400|HSQLDb|JDBC|SAPHana|Hive|AmazonOracle|Exasol|DB`
+const otherDatabases = `MSSql|Oracle|Redshift|DB2|Teradata|Sybase|Snowflake|Access|Ingres|Informix|Firebird|Vertica|Netezza|` +
+	`Greenplum|AS400|HSQLDb|JDBC|SAPHana|Hive|AmazonOracle|Exasol|DB`
 
 // adviceFor says what to do about a kind of component that is never translated.
 func adviceFor(n *node) string {
@@ -250,13 +260,15 @@ func adviceFor(n *node) string {
 	case "tContextLoad":
 		return "parameters are fixed when a job starts; give them with --params FILE, or from a table in a subjob with query"
 	case "tStatCatcher", "tFlowMeterCatcher", "tAssertCatcher":
-		return "the counts and times of a run are in --report and `jobrun history`; delete this, or load the report in another job"
+		return "the counts and times of a run are in --report and `jobrun history`; delete this, or load the report in " +
+			"another job"
 	case "tWaitForFile":
 		return "read the folder with a file_input that has watch: true"
 	case "tSendMail":
 		return "run a mail program in a subjob with command"
 	case "tFileArchive", "tFileUnarchive":
-		return "file_input reads .zip and .gz files as they are, and file_output writes .gz; otherwise run zip in a subjob with command"
+		return "file_input reads .zip and .gz files as they are, and file_output writes .gz; otherwise run zip in a subjob " +
+			"with command"
 	case "tXMLMap":
 		return "read the document with parse, shape it with explode and map, and write it with serialize"
 	}

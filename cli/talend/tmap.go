@@ -43,7 +43,8 @@ func (s *step) mapper() {
 	if len(s.Mapper.Inputs) == 0 {
 		refuse("its expressions are stored in a form that the import does not read; open and save the job in Talend 5 or later")
 	}
-	m := &mapper{step: s, columnNames: names{}, tables: map[string]*lookupTable{}, uses: map[string]int{}, strict: s.off("DIE_ON_ERROR")}
+	m := &mapper{step: s, columnNames: names{}, tables: map[string]*lookupTable{}, uses: map[string]int{},
+		strict: s.off("DIE_ON_ERROR")}
 	outputs := slices.DeleteFunc(slices.Clone(s.Mapper.Outputs), func(t mapperTable) bool { return m.linkOf(t) == nil })
 	m.countUses(outputs)
 	for _, c := range s.in.columns {
@@ -60,10 +61,12 @@ func (s *step) mapper() {
 			keepsRejects := slices.ContainsFunc(outputs, func(t mapperTable) bool { return t.RejectInnerJoin })
 			unmatched = append(unmatched, m.lookup(main, table, s.inputs[at], keepsRejects)...)
 		case table.filter() != "":
-			main.flow = s.then(main.flow, s.name+"_"+table.Name, "filter", "where", s.condition(m.scope(main, false), table.filter()))
+			main.flow = s.then(main.flow, s.name+"_"+table.Name, "filter",
+				"where", s.condition(m.scope(main, false), table.filter()))
 		}
 	}
-	m.addVariables(main, outputs, len(unmatched) > 0 || slices.ContainsFunc(s.Mapper.Inputs, func(t mapperTable) bool { return t.Inner }))
+	m.addVariables(main, outputs, len(unmatched) > 0 ||
+		slices.ContainsFunc(s.Mapper.Inputs, func(t mapperTable) bool { return t.Inner }))
 	for _, table := range outputs {
 		if !table.ErrorReject {
 			m.output(table, outputs, main, unmatched)
@@ -104,7 +107,8 @@ func (m *mapper) scope(b *branch, counts bool) java.Scope {
 		if v, ok := b.variables[name]; ok {
 			return v, nil
 		} else if row == "Var" && own != "" {
-			return v, fmt.Errorf("%s is read before it is set, and so has the value of the row before; use lag in an analytic", name)
+			return v, fmt.Errorf("%s is read before it is set, and so has the value of the row before; use lag in an analytic",
+				name)
 		}
 		if table := m.tables[row]; table != nil && own != "" {
 			return table.value(own, b.matched[row])
@@ -144,7 +148,8 @@ func (t *lookupTable) value(name string, matched bool) (java.Value, error) {
 func (m *mapper) lookup(main *branch, table mapperTable, l *link, keepsRejects bool) (unmatched []*branch) {
 	with := m.flows[l]
 	if len(table.Globals) > 0 {
-		refuse("the lookup %s runs its query for each row; read the whole table once, and give the values that it gets from globalMap as keys", table.Name)
+		refuse("the lookup %s runs its query for each row; read the whole table once, and give the values that it gets from "+
+			"globalMap as keys", table.Name)
 	}
 	t := &lookupTable{flow: with, renamed: map[string]string{}, optional: !table.Inner}
 	keys, nullSafe := m.keys(main, table, with)
@@ -164,7 +169,8 @@ func (m *mapper) lookup(main *branch, table mapperTable, l *link, keepsRejects b
 	if t.keyless {
 		match = "all"
 	}
-	settings := []any{"with", oneOrList(with.from), "keys", keys.asList(), "null_safe", nullSafe, "match", match, "columns", added.asList()}
+	settings := []any{"with", oneOrList(with.from), "keys", keys.asList(), "null_safe", nullSafe, "match", match,
+		"columns", added.asList()}
 	if t.keyless {
 		settings = append(settings[:2], settings[4:]...)
 	}
@@ -232,7 +238,7 @@ func (m *mapper) assign(scope java.Scope, source string, to java.Type, nullable 
 	}
 	v, err = scope.Translate(source)
 	if err != nil || v.Type == java.Date || to == java.Date {
-		return v, cmp.Or(err, errors.New("Talend converted a date by itself; use date_format or to_timestamp"))
+		return v, cmp.Or(err, errors.New("the tMap converted a date by itself; use date_format or to_timestamp"))
 	}
 	return m.convert(v, column{}, column{Type: "id_" + to.String()}), nil
 }
@@ -359,15 +365,16 @@ func (m *mapper) catchErrors(outputs []mapperTable, first int) {
 			rejects.from = []string{m.add(m.name, "filter", m.in, "where", "false") + ".reject"}
 		}
 		reason := java.Value{SQL: "reason", Type: java.String, Changes: java.EachRow}
-		m.flows[m.linkOf(table)] = m.project(rejects, table.Name, m.linkOf(table).columns(), func(into object, c column) java.Value {
-			entry, _ := findColumn(table.Entries, c.Name)
-			return m.expression(into, c.Name, entry.Expression, func() (java.Value, error) {
-				if c.Name == "errorMessage" || c.Name == "errorStackTrace" {
-					return reason, nil
-				}
-				return m.scopeOf(flow{isRejects: true}, m.row).Assign(entry.Expression, c.javaType(), c.Nullable)
+		m.flows[m.linkOf(table)] = m.project(rejects, table.Name, m.linkOf(table).columns(),
+			func(into object, c column) java.Value {
+				entry, _ := findColumn(table.Entries, c.Name)
+				return m.expression(into, c.Name, entry.Expression, func() (java.Value, error) {
+					if c.Name == "errorMessage" || c.Name == "errorStackTrace" {
+						return reason, nil
+					}
+					return m.scopeOf(flow{isRejects: true}, m.row).Assign(entry.Expression, c.javaType(), c.Nullable)
+				})
 			})
-		})
 	}
 }
 
@@ -392,11 +399,13 @@ func (s *step) join() {
 		if c, ok := findColumn(s.columns(), row["OUTPUT_COLUMN"]); ok && s.on("USE_LOOKUP_COLS") {
 			name := taken.claim(c.Name, "lookup_"+c.Name)
 			added.set(name, theirs(row["LOOKUP_COLUMN"]).SQL)
-			values[c.Name] = must((&lookupTable{flow: flow{columns: []column{c}}, renamed: map[string]string{c.Name: name}, optional: true}).value(c.Name, true))
+			values[c.Name] = must((&lookupTable{flow: flow{columns: []column{c}}, renamed: map[string]string{c.Name: name},
+				optional: true}).value(c.Name, true))
 			joined = append(joined, column{Name: name})
 		}
 	}
-	settings := []any{"with", oneOrList(with.from), "keys", keys.asList(), "null_safe", nullSafe, "match", "last", "columns", added.asList()}
+	settings := []any{"with", oneOrList(with.from), "keys", keys.asList(), "null_safe", nullSafe, "match", "last",
+		"columns", added.asList()}
 	if s.on("USE_INNER_JOIN") {
 		settings = append(settings, "how", "inner", "unmatched", map[bool]string{true: "drop"}[len(s.linked("REJECT")) == 0])
 	}

@@ -38,7 +38,7 @@ func (a *action) exists(key string, pairs ...any) {
 
 // nameTemporaryFile gives the path that later components write to and read.
 func (a *action) nameTemporaryFile() {
-	name := a.job.name + "." + plainName(a.id) + "." + plainName(a.usual(a.text(a.node, "SUFFIX")))
+	name := a.name + "." + plainName(a.id) + "." + plainName(a.usual(a.text(a.node, "SUFFIX")))
 	a.values[java.Global+a.id+"_FILEPATH"] = java.Text("work/" + name)
 	a.remark("The temporary file of " + a.id + " is work/" + name + ", which each run replaces.")
 }
@@ -47,7 +47,8 @@ func (a *action) copyFile() {
 	if a.off("REPLACE_FILE") {
 		refuse("Talend kept a file that was there already, and copy replaces it; ask with a subjob with list first")
 	}
-	verb, from := "copy", ""
+	verb := "copy"
+	var from string
 	if a.on("ENABLE_COPY_DIRECTORY") {
 		from = a.folderOf(a.node, "SOURCE_DERECTORY") + "/**"
 	} else {
@@ -120,17 +121,20 @@ func (j *job) s3(n *node) any {
 	case provider == "PROFILE_CREDENTIALS":
 		settings.set("profile", j.text(n, "PROFILE_NAME"))
 	default:
-		settings.set("username", j.secret(n, "AWS_ACCESS_KEY_ID", "ACCESS_KEY"), "password", j.secret(n, "AWS_SECRET_ACCESS_KEY", "SECRET_KEY"))
+		settings.set("username", j.secret(n, "AWS_ACCESS_KEY_ID", "ACCESS_KEY"),
+			"password", j.secret(n, "AWS_SECRET_ACCESS_KEY", "SECRET_KEY"))
 	}
 	return j.connection(cmp.Or(plainName(n.get("LABEL")), "s3"), settings)
 }
 
 func (a *action) transferS3() {
-	refuseOptions(a.node, "USE_SELECT", "ENABLE_SERVER_SIDE_ENCRYPTION", "ACCESS_CONTROL_LIST", "ENABLE_OBJECT_LOCK", "GLOBALMAP_INPUTSTREAM")
+	refuseOptions(a.node, "USE_SELECT", "ENABLE_SERVER_SIDE_ENCRYPTION", "ACCESS_CONTROL_LIST", "ENABLE_OBJECT_LOCK",
+		"GLOBALMAP_INPUTSTREAM")
 	a.goesOn("DIE_ON_ERROR")
 	connection := a.s3(a.node)
 	if a.Kind == "tS3Copy" {
-		a.add("copy", a.s3Address(a.get("FROM_BUCKET"), a.get("FROM_KEY")), "to", a.s3Address(a.get("TO_BUCKET"), a.get("TO_KEY")), "connection", connection)
+		a.add("copy", a.s3Address(a.get("FROM_BUCKET"), a.get("FROM_KEY")),
+			"to", a.s3Address(a.get("TO_BUCKET"), a.get("TO_KEY")), "connection", connection)
 		return
 	}
 	switch address := a.s3Address(a.get("BUCKET"), a.get("KEY")); a.Kind {
@@ -147,14 +151,17 @@ func (a *action) transferS3() {
 func (j *job) sftp(n *node, folderSetting string) (connection any, folder string) {
 	server := j.owner(n)
 	if !server.on("SFTP") {
-		refuse("jobrun speaks SFTP, but not FTP or FTPS; use an sftp connection if the server offers that, or curl in a subjob with command")
+		refuse("jobrun speaks SFTP, but not FTP or FTPS; use an sftp connection if the server offers that, or curl in a " +
+			"subjob with command")
 	}
 	refuseOptions(server, "USE_PROXY")
 	host := j.orElse(j.text(server, "HOST"), "localhost")
 	name := cmp.Or(plainName(server.get("LABEL")), plainName(strings.Split(j.usual(host), ".")[0]))
-	settings := newObject("type", "sftp", "url", "sftp://"+host+j.port(server, "22"), "username", j.text(server, "USER", "USERNAME"))
+	settings := newObject("type", "sftp", "url", "sftp://"+host+j.port(server, "22"),
+		"username", j.text(server, "USER", "USERNAME"))
 	if server.get("AUTH_METHOD") == "PUBLICKEY" {
-		settings.set("key", j.sharedPath(server, "PRIVATEKEY"), "key_password", j.secret(server, name+"_passphrase", "PASSPHRASE"))
+		settings.set("key", j.sharedPath(server, "PRIVATEKEY"),
+			"key_password", j.secret(server, name+"_passphrase", "PASSPHRASE"))
 	} else {
 		settings.set("password", j.secret(server, name+"_password", "PASS", "PASSWORD"))
 	}

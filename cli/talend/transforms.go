@@ -21,7 +21,8 @@ func (s *step) filterRows() {
 		case c.isPrimitive() || target == "null":
 			test = "$source $operator $target"
 		case kind.IsNumber() || kind == java.Boolean || kind == java.Char:
-			test, target = "$source != null && $source $operator $target", pattern(`^"(-?[\d.]+)"$`).ReplaceAllString(target, "$1")
+			test, target = "$source != null && $source $operator $target", pattern(`^"(-?[\d.]+)"$`).ReplaceAllString(target,
+				"$1")
 			if kind == java.Float {
 				target = "(float) " + target
 			}
@@ -31,7 +32,8 @@ func (s *step) filterRows() {
 			test = "$source != null && $source.compareTo($target) $operator 0"
 		}
 		test = strings.Replace(test, "$source == null? false : ", "$source != null && ", 1)
-		test = strings.NewReplacer("$source", s.row+"."+row["INPUT_COLUMN"], "$operator", row["OPERATOR"], "$target", target).Replace(test)
+		test = strings.NewReplacer("$source", s.row+"."+row["INPUT_COLUMN"], "$operator", row["OPERATOR"],
+			"$target", target).Replace(test)
 		tests = append(tests, "("+test+")")
 	}
 	if advanced := s.get("ADVANCED_COND"); s.on("USE_ADVANCED") {
@@ -46,7 +48,8 @@ func (s *step) filterRows() {
 	passed, others := s.split(s.in, s.name, "passed", condition)
 	s.give(passed, "FILTER", "FLOW")
 	s.note("Talend's message named the parts of the condition that failed.")
-	s.give(s.fill(others, "_rejects", s.linked("REJECT")[0].columns(), map[string]java.Value{"errorMessage": java.Text(s.name + " failed")}), "REJECT")
+	s.give(s.fill(others, "_rejects", s.linked("REJECT")[0].columns(),
+		map[string]java.Value{"errorMessage": java.Text(s.name + " failed")}), "REJECT")
 }
 
 // dieAtRow fails the run at the first row, since nothing reads the rejects.
@@ -171,7 +174,8 @@ func (s *step) total(row map[string]string, v java.Value, c column) string {
 		return function + "(" + v.SQL + ")"
 	case "list":
 		text := must(s.scopeOf(s.in).Stringify(v)).SQL
-		sql = "string_agg(" + text + ", " + must(s.scope().Stringify(s.evaluate(cmp.Or(s.get("LIST_DELIMITER"), `","`)))).SQL + ")"
+		sql = "string_agg(" + text + ", " + must(s.scope().Stringify(s.evaluate(cmp.Or(s.get("LIST_DELIMITER"), `","`)))).SQL +
+			")"
 		if ignoresNulls && v.Nullable {
 			sql = "coalesce(" + sql + " FILTER (WHERE " + v.SQL + " IS NOT NULL), '')"
 		}
@@ -187,7 +191,8 @@ func (s *step) total(row map[string]string, v java.Value, c column) string {
 		if !v.Type.IsNumber() && v.Type != java.Decimal {
 			refuse("Talend's %s gives nothing for a %s; use a cast", function, v.Type)
 		}
-		if v.Type != java.Decimal && v.Type > java.Long && s.on("USE_FINANCIAL_PRECISION") { // Talend adds the digits that it shows
+		// Talend adds the digits that it shows
+		if v.Type != java.Decimal && v.Type > java.Long && s.on("USE_FINANCIAL_PRECISION") {
 			v.SQL = "CAST(string(" + v.SQL + ") AS decimal(38,18))"
 		}
 		sql = function + "(" + v.SQL + ")"
@@ -210,7 +215,8 @@ func (s *step) denormalize() {
 	var groups []string
 	var keys, joined []column
 	for _, c := range s.in.columns {
-		at := slices.IndexFunc(s.rows("DENORMALIZE_COLUMNS"), func(row map[string]string) bool { return row["INPUT_COLUMN"] == c.Name })
+		at := slices.IndexFunc(s.rows("DENORMALIZE_COLUMNS"),
+			func(row map[string]string) bool { return row["INPUT_COLUMN"] == c.Name })
 		if at < 0 {
 			groups, keys = append(groups, identifier(c.Name)), append(keys, c)
 			continue
@@ -256,7 +262,8 @@ func (s *step) splitRow() {
 	for _, row := range s.rows("COL_MAPPING") {
 		var fields []string
 		for _, c := range s.columns() {
-			fields = append(fields, must(s.scopeOf(s.in, s.row).Assign(row[c.Name], c.javaType(), c.Nullable)).SQL+" AS "+identifier(c.Name))
+			fields = append(fields, must(s.scopeOf(s.in, s.row).Assign(row[c.Name], c.javaType(),
+				c.Nullable)).SQL+" AS "+identifier(c.Name))
 		}
 		rows = append(rows, "struct("+strings.Join(fields, ", ")+")")
 	}
@@ -278,7 +285,8 @@ func (s *step) sample() {
 		tests = append(tests, "row_number_ BETWEEN "+match[1]+" AND "+cmp.Or(match[2], match[1]))
 	}
 	numbered := s.then(s.in, s.name+"_numbered", "map", "add", newObject("row_number_", "row_number()"))
-	s.give(s.then(s.then(numbered, s.name, "filter", "where", strings.Join(tests, " OR ")), s.name+"_rows", "map", "drop", "row_number_"), "FLOW")
+	s.give(s.then(s.then(numbered, s.name, "filter", "where", strings.Join(tests, " OR ")), s.name+"_rows", "map", "drop",
+		"row_number_"), "FLOW")
 }
 
 func (s *step) replace() {
@@ -290,7 +298,8 @@ func (s *step) replace() {
 			}
 			search, isFixed := s.evaluate(row["SEARCH_PATTERN"]).Constant()
 			replacement, isPlain := s.evaluate(row["REPLACE_STRING"]).Constant()
-			if !isFixed || !isPlain || row["USE_GLOB"] == "true" || s.off("STRICT_MATCH") || search == "" && row["WHOLE_WORD"] != "true" {
+			if !isFixed || !isPlain || row["USE_GLOB"] == "true" || s.off("STRICT_MATCH") || search == "" &&
+				row["WHOLE_WORD"] != "true" {
 				refuse("only a constant text is replaced here; use regexp_replace")
 			}
 			search = regexp.QuoteMeta(search)
@@ -334,7 +343,8 @@ func (s *step) javaRow() {
 			lines = append(lines, line.SQL)
 		}
 		printed := s.then(s.in, s.name+"_lines", "map", "columns", newObject("line", "array("+strings.Join(lines, ", ")+")"))
-		s.add(s.name+"_print", "file_output", s.then(printed, s.name+"_line", "explode", "column", "line"), "path", "-", "format", "raw")
+		s.add(s.name+"_print", "file_output", s.then(printed, s.name+"_line", "explode", "column", "line"), "path", "-",
+			"format", "raw")
 	}
 	if len(rows) == 1 {
 		return

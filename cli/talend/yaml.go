@@ -170,14 +170,16 @@ func layOut(node *yaml.Node, indent, column int, asBlock bool) {
 		for pair := range slices.Chunk(node.Content, 2) {
 			styleScalar(pair[0], false)
 			isGraph := pair[0].Value == "components" && indent == 2
-			layOut(pair[1], indent+2, indent+len(pair[0].Value)+4, isGraph || pair[1].Kind == yaml.MappingNode && object{pair[1]}.has("components"))
+			layOut(pair[1], indent+2, indent+len(pair[0].Value)+4, isGraph || pair[1].Kind == yaml.MappingNode &&
+				object{pair[1]}.has("components"))
 		}
 	}
 }
 
 func isNameList(node *yaml.Node) bool {
 	return node.Kind == yaml.SequenceNode && width(node) < 2*lineWidth &&
-		!slices.ContainsFunc(node.Content, func(item *yaml.Node) bool { return item.Value == "" || strings.ContainsAny(item.Value, " /") })
+		!slices.ContainsFunc(node.Content,
+			func(item *yaml.Node) bool { return item.Value == "" || strings.ContainsAny(item.Value, " /") })
 }
 
 // width is that of a node on one line, and large if it cannot stand on one.
@@ -237,7 +239,8 @@ func identifier(name string) string {
 }
 
 func isKeyword(name string) bool {
-	if slices.Contains([]string{"date", "timestamp", "interval", "end", "when", "then", "else", "with", "part", "i"}, strings.ToLower(name)) {
+	if slices.Contains([]string{"date", "timestamp", "interval", "end", "when", "then", "else", "with", "part", "i"},
+		strings.ToLower(name)) {
 		return name != "date" && name != "part" && name != "i"
 	}
 	compiled, err := expr.Compile(name, expr.Scope{Schema: schema.Of(schema.Column(name, schema.Int))})
@@ -262,7 +265,8 @@ func (n names) claim(wanted ...string) string {
 
 // plainName makes any text fit to name a file, a component or a parameter. It may be empty.
 func plainName(text string) string {
-	name := []rune(strings.Join(strings.FieldsFunc(text, func(r rune) bool { return r != '_' && !unicode.IsLetter(r) && !unicode.IsDigit(r) }), "_"))
+	name := []rune(strings.Join(strings.FieldsFunc(text,
+		func(r rune) bool { return r != '_' && !unicode.IsLetter(r) && !unicode.IsDigit(r) }), "_"))
 	const longest = 80
 	for len(string(name)) > 2*longest || len(name) > longest {
 		name = name[:len(name)-1]

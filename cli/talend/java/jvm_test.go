@@ -47,8 +47,10 @@ func spelled(inJava, inSQL string, values ...string) [][2]string {
 }
 
 func variables() []variable {
-	texts := spelled(`"%s"`, `'%s'`, "", "a", "abc", ` Ab\tc \t`, "a,b,,c,,", "12", "-7", "3.25", "Éa ß", "banana", ",", "true", "2024-02-29", "31/04/69")
-	dates := spelled(`at("%s")`, `'%s'`, "2024-01-31 00:00:00", "2024-02-29 13:05:09.25", "2023-12-31 23:59:59", "2024-03-31 12:00:00", "1999-10-30 07:08:00")
+	texts := spelled(`"%s"`, `'%s'`, "", "a", "abc", ` Ab\tc \t`, "a,b,,c,,", "12", "-7", "3.25", "Éa ß", "banana", ",", "true",
+		"2024-02-29", "31/04/69")
+	dates := spelled(`at("%s")`, `'%s'`, "2024-01-31 00:00:00", "2024-02-29 13:05:09.25", "2023-12-31 23:59:59",
+		"2024-03-31 12:00:00", "1999-10-30 07:08:00")
 	decimals := spelled(`new BigDecimal("%s")`, "%s", "0", "1.255", "-2.5", "100", "0.125")
 	return []variable{
 		{"s", "String", texts}, {"t", "String", texts}, {"v", "Date", dates}, {"w", "Date", dates},
@@ -62,45 +64,53 @@ func variables() []variable {
 	}
 }
 
-// forms has the expressions of each type. A letter in angle brackets stands for another expression, and those before the bar are leaves.
+// forms has the expressions of each type. A letter in angle brackets stands for another expression, and those before the bar
+// are leaves.
 var forms = map[string]string{
-	"S": `s; t; s; "a"; ","; "it's \\ ${x}"; "" | <S> + <S>; <S> + <I>; <I> + <I> + <S>; <S> + 'c' + z + j; <S>.trim(); <S>.toUpperCase();
-		<S>.toLowerCase(); <S>.substring(<I>); <S>.substring(i, <I>); <S>.substring(1, 2); <S>.replace("a", <S>); <S>.replaceAll("[a-c]+", "<$0>");
-		<S>.replaceFirst("a.", "_"); <S>.replaceAll("\\s*", ""); <S>.split(",")[i]; String.valueOf(<I>); <B> ? <S> : <S>; <B> ? null : <S>;
-		s == null ? "none" : s; t != null ? t + "!" : null; <S>.concat(<S>); "" + <S>.charAt(<I>); String.format("%05d", <I>);
+	"S": `s; t; s; "a"; ","; "it's \\ ${x}"; "" | <S> + <S>; <S> + <I>; <I> + <I> + <S>; <S> + 'c' + z + j; <S>.trim();
+		<S>.toUpperCase(); <S>.toLowerCase(); <S>.substring(<I>); <S>.substring(i, <I>); <S>.substring(1, 2);
+		<S>.replace("a", <S>); <S>.replaceAll("[a-c]+", "<$0>"); <S>.replaceFirst("a.", "_"); <S>.replaceAll("\\s*", "");
+		<S>.split(",")[i]; String.valueOf(<I>); <B> ? <S> : <S>; <B> ? null : <S>; s == null ? "none" : s;
+		t != null ? t + "!" : null; <S>.concat(<S>); "" + <S>.charAt(<I>); String.format("%05d", <I>);
 		<M>.setScale(2, RoundingMode.HALF_UP).toString(); new SimpleDateFormat("d/M/yy h:mm a EEE MMMM S D k u Z").format(<T>);
 		new SimpleDateFormat("yyyy-MM-dd'T'HH:mm:ss.SSSXXX").format(<T>); own.Pad.code(<S>, <I>); own.Pad.size(<I>);
 		StringHandling.LEFT(<S>, <I>); StringHandling.RIGHT(<S>, <I>); StringHandling.TRIM(<S>); StringHandling.BTRIM(<S>);
-		StringHandling.FTRIM(<S>); StringHandling.UPCASE(<S>); StringHandling.CHANGE(<S>, "a+", "-"); StringHandling.SUBSTR(<S>, i, <I>);
-		StringHandling.LPAD(<S>, i, "xy"); StringHandling.RPAD(<S>, i); StringHandling.LTRIM(<S>); StringHandling.SQUOTE(<S>);
-		TalendString.removeAccents(<S>); TalendString.talendTrim(<S>, 'a', i); TalendDate.formatDate("dd MMM yyyy HH:mm", <T>);
-		TalendDate.addDate(<S>, "yyyy-MM-dd", i, "MM"); TalendDate.formatDateLocale("EEEE d MMMM", <T>, "fr"); DataOperation.DTX(<I>)`,
-	"I": `i; j; 2; -3; 0 | <I> + <I>; <I> - <I>; <I> * i; <I> / <I>; <I> % <I>; -(<I>); <I> - 1 + 1; (int) <F>; (int) l; (byte) (<I> * 50); <S>.length();
-		<S>.indexOf(<S>); <S>.indexOf('a', <I>); <S>.lastIndexOf("a"); <S>.split(",").length; Math.abs(<I>); Math.max(<I>, <I>); Math.round(f);
-		<B> ? <I> : <I>; j == null ? -1 : j; Integer.parseInt(<S>); <M>.compareTo(<M>); <M>.intValue(); <T>.compareTo(<T>); <T>.getMonth();
-		<I> & 6; 'a' + <I>; StringHandling.LEN(<S>); StringHandling.INDEX(<S>, <S>); StringHandling.COUNT(<S>, "an");
-		TalendDate.compareDate(<T>, <T>); TalendDate.compareDate(<T>, <T>, "MM-dd"); TalendDate.getPartOfDate("MONTH", <T>);
-		TalendDate.getPartOfDate("HOUR", <T>); TalendDate.getPartOfDate("DAY_OF_WEEK", <T>); TalendDate.diffDateFloor(<T>, <T>, "MM");
-		TalendDate.diffDateFloor(<T>, <T>, "yyyy")`,
+		StringHandling.FTRIM(<S>); StringHandling.UPCASE(<S>); StringHandling.CHANGE(<S>, "a+", "-");
+		StringHandling.SUBSTR(<S>, i, <I>); StringHandling.LPAD(<S>, i, "xy"); StringHandling.RPAD(<S>, i);
+		StringHandling.LTRIM(<S>); StringHandling.SQUOTE(<S>); TalendString.removeAccents(<S>);
+		TalendString.talendTrim(<S>, 'a', i); TalendDate.formatDate("dd MMM yyyy HH:mm", <T>);
+		TalendDate.addDate(<S>, "yyyy-MM-dd", i, "MM"); TalendDate.formatDateLocale("EEEE d MMMM", <T>, "fr");
+		DataOperation.DTX(<I>)`,
+	"I": `i; j; 2; -3; 0 | <I> + <I>; <I> - <I>; <I> * i; <I> / <I>; <I> % <I>; -(<I>); <I> - 1 + 1; (int) <F>; (int) l;
+		(byte) (<I> * 50); <S>.length(); <S>.indexOf(<S>); <S>.indexOf('a', <I>); <S>.lastIndexOf("a"); <S>.split(",").length;
+		Math.abs(<I>); Math.max(<I>, <I>); Math.round(f); <B> ? <I> : <I>; j == null ? -1 : j; Integer.parseInt(<S>);
+		<M>.compareTo(<M>); <M>.intValue(); <T>.compareTo(<T>); <T>.getMonth(); <I> & 6; 'a' + <I>; StringHandling.LEN(<S>);
+		StringHandling.INDEX(<S>, <S>); StringHandling.COUNT(<S>, "an"); TalendDate.compareDate(<T>, <T>);
+		TalendDate.compareDate(<T>, <T>, "MM-dd"); TalendDate.getPartOfDate("MONTH", <T>);
+		TalendDate.getPartOfDate("HOUR", <T>); TalendDate.getPartOfDate("DAY_OF_WEEK", <T>);
+		TalendDate.diffDateFloor(<T>, <T>, "MM"); TalendDate.diffDateFloor(<T>, <T>, "yyyy")`,
 	"L": `l; 10L | <L> + <I>; <L> / <I>; <L> % 7; Math.round(<F>); <T>.getTime(); (long) <F>; <B> ? <L> : <I>;
-		TalendDate.diffDate(<T>, <T>); TalendDate.diffDate(<T>, <T>, "MM"); TalendDate.diffDate(<T>, <T>, "HH"); TalendDate.diffDate(<T>, <T>, "yyyy")`,
-	"F": `d; 1.5; 2e1 | <F> + <I>; <F> * <F>; <F> - f; (double) (f * <I>); (double) (f / 3); <I> / 2.0; <I> / <I> * 1.0; <F> % 2; Math.floor(<F>);
-		Math.ceil(<F>); Math.abs(<F>); Math.round(<F> * 100) / 100.0; <M>.doubleValue(); <B> ? <F> : <I>; Double.parseDouble(<S>)`,
+		TalendDate.diffDate(<T>, <T>); TalendDate.diffDate(<T>, <T>, "MM"); TalendDate.diffDate(<T>, <T>, "HH");
+		TalendDate.diffDate(<T>, <T>, "yyyy")`,
+	"F": `d; 1.5; 2e1 | <F> + <I>; <F> * <F>; <F> - f; (double) (f * <I>); (double) (f / 3); <I> / 2.0; <I> / <I> * 1.0;
+		<F> % 2; Math.floor(<F>); Math.ceil(<F>); Math.abs(<F>); Math.round(<F> * 100) / 100.0; <M>.doubleValue();
+		<B> ? <F> : <I>; Double.parseDouble(<S>)`,
 	"R": `d / <I>; <F> % <F>; Math.log(<F>); Math.sqrt(<F>); <B> ? null : <I>; <B> ? j : null; f / <I>; f + <L> |`,
-	"B": `z; l > 0 | <B> && <B>; <B> || <B>; !(<B>); <I> < <I>; <I> == i; <I> != 3; <F> >= <I>; f == 0.1; f <= 0.1f; <S> == null; null != <T>;
-		<S>.equals(<S>); !"abc".equals(<S>); <S>.equalsIgnoreCase(<S>); <S>.isEmpty(); <S>.contains(<S>); <S>.startsWith("a"); <S>.matches("\\d+|a.*");
-		<S>.compareTo(<S>) < 0; 0 <= <M>.compareTo(<M>); <T>.before(<T>); <T>.equals(<T>); s != null && s.length() > 2; j == null || j > 0;
-		Boolean.parseBoolean(<S>); <B> ^ <B>; <B> == true; Objects.equals(j, <I>); Relational.ISNULL(<S>); TalendDate.isDate(<S>, "yyyy-MM-dd");
-		TalendDate.compareDate(<T>, <T>, "yyyy-MM-dd") == -1; TalendDate.compareDate(<T>, <T>) >= 0; TalendDate.compareDate(<T>, <T>) != 1;
-		TalendDate.compareDate(<T>, <T>) < 0; StringHandling.IS_ALPHA(<S>)`,
-	"M": `b; c; BigDecimal.TEN; new BigDecimal("0.05") | <M>.add(<M>); <M>.subtract(<M>); b.multiply(<M>); <M>.negate(); BigDecimal.valueOf(<I>);
-		<M>.divide(<M>, 3, RoundingMode.HALF_UP); <M>.setScale(2, RoundingMode.HALF_EVEN); <M>.setScale(0, BigDecimal.ROUND_DOWN);
-		<M>.setScale(1, RoundingMode.UP); <B> ? <M> : <M>`,
+	"B": `z; l > 0 | <B> && <B>; <B> || <B>; !(<B>); <I> < <I>; <I> == i; <I> != 3; <F> >= <I>; f == 0.1; f <= 0.1f;
+		<S> == null; null != <T>; <S>.equals(<S>); !"abc".equals(<S>); <S>.equalsIgnoreCase(<S>); <S>.isEmpty();
+		<S>.contains(<S>); <S>.startsWith("a"); <S>.matches("\\d+|a.*"); <S>.compareTo(<S>) < 0; 0 <= <M>.compareTo(<M>);
+		<T>.before(<T>); <T>.equals(<T>); s != null && s.length() > 2; j == null || j > 0; Boolean.parseBoolean(<S>); <B> ^ <B>;
+		<B> == true; Objects.equals(j, <I>); Relational.ISNULL(<S>); TalendDate.isDate(<S>, "yyyy-MM-dd");
+		TalendDate.compareDate(<T>, <T>, "yyyy-MM-dd") == -1; TalendDate.compareDate(<T>, <T>) >= 0;
+		TalendDate.compareDate(<T>, <T>) != 1; TalendDate.compareDate(<T>, <T>) < 0; StringHandling.IS_ALPHA(<S>)`,
+	"M": `b; c; BigDecimal.TEN; new BigDecimal("0.05") | <M>.add(<M>); <M>.subtract(<M>); b.multiply(<M>); <M>.negate();
+		BigDecimal.valueOf(<I>); <M>.divide(<M>, 3, RoundingMode.HALF_UP); <M>.setScale(2, RoundingMode.HALF_EVEN);
+		<M>.setScale(0, BigDecimal.ROUND_DOWN); <M>.setScale(1, RoundingMode.UP); <B> ? <M> : <M>`,
 	"T": `v; w | new SimpleDateFormat("yyyy-MM-dd").parse(s); new SimpleDateFormat("dd/MM/yy").parse(t); <B> ? <T> : null;
 		new SimpleDateFormat("yyyyMMdd HH:mm").parse("20241" + Math.abs(i) + "45 " + <I> + ":75 and more");
 		new SimpleDateFormat("EEE MMM d hh:mm:ss.SSS a Z yyyy").parse("Sun march " + i + " 12:00:01.5 am -0330 2021");
-		TalendDate.addDate(<T>, i, "dd"); TalendDate.addDate(<T>, i, "MM"); TalendDate.addDate(<T>, i, "HH"); TalendDate.getFirstDayOfMonth(<T>);
-		TalendDate.getLastDayOfMonth(<T>); TalendDate.parseDate("dd/MM/yy", t)`,
+		TalendDate.addDate(<T>, i, "dd"); TalendDate.addDate(<T>, i, "MM"); TalendDate.addDate(<T>, i, "HH");
+		TalendDate.getFirstDayOfMonth(<T>); TalendDate.getLastDayOfMonth(<T>); TalendDate.parseDate("dd/MM/yy", t)`,
 }
 
 const ownRoutines = `class Pad {
@@ -145,7 +155,8 @@ func inJVM(t *testing.T, expressions []string, rows [][][2]string, routines stri
 	source.WriteString(ownRoutines + `
 		public class Main {
 		static Date at(String text) { return new Date(java.sql.Timestamp.valueOf(text).getTime()); }
-		static PrintStream out = new PrintStream(new java.io.BufferedOutputStream(System.out), false, java.nio.charset.StandardCharsets.UTF_8);
+		static PrintStream out = new PrintStream(new java.io.BufferedOutputStream(System.out), false,
+			java.nio.charset.StandardCharsets.UTF_8);
 		static void show(int number) {
 			try {
 				Object value = compute(number);
@@ -160,7 +171,8 @@ func inJVM(t *testing.T, expressions []string, rows [][][2]string, routines stri
 		fmt.Fprintf(&source, "static %s %s;\n", v.javaType, v.name)
 	}
 	for i, expression := range expressions {
-		fmt.Fprintf(&source, "static Object e%d() throws Exception { return %s; }\n", i, strings.ReplaceAll(expression, "own.", ""))
+		fmt.Fprintf(&source, "static Object e%d() throws Exception { return %s; }\n", i,
+			strings.ReplaceAll(expression, "own.", ""))
 	}
 	source.WriteString("public static void main(String[] args) {\n")
 	for _, row := range rows {
@@ -175,8 +187,10 @@ func inJVM(t *testing.T, expressions []string, rows [][][2]string, routines stri
 	if err := os.WriteFile(filepath.Join(dir, "Main.java"), []byte(text), 0o600); err != nil {
 		t.Fatal(err)
 	}
-	compile := exec.CommandContext(t.Context(), "javac", "-J-XX:TieredStopAtLevel=1", "-nowarn", "-encoding", "UTF-8", "-cp", routines, "Main.java")
-	run := exec.CommandContext(t.Context(), "java", "-XX:TieredStopAtLevel=1", "-Xmx128m", "-Duser.timezone="+zoneName, "-Duser.language=en",
+	compile := exec.CommandContext(t.Context(), "javac", "-J-XX:TieredStopAtLevel=1", "-nowarn", "-encoding", "UTF-8",
+		"-cp", routines, "Main.java")
+	run := exec.CommandContext(t.Context(), "java", "-XX:TieredStopAtLevel=1", "-Xmx128m", "-Duser.timezone="+zoneName,
+		"-Duser.language=en",
 		"-Duser.country=US", "-cp", ".:"+routines, "Main")
 	var output []byte
 	for _, command := range []*exec.Cmd{compile, run} {
@@ -282,10 +296,12 @@ func TestSQLGivesWhatJavaGives(t *testing.T) {
 			}
 			for row, want := range everyRow(results, i, count, len(rows)) {
 				compared++
-				if want == "fails" && (!strict || failures[row] != nil) || want != "fails" && failures[row] == nil && agrees(want, column, row) {
+				if want == "fails" && (!strict || failures[row] != nil) || want != "fails" && failures[row] == nil &&
+					agrees(want, column, row) {
 					continue
 				}
-				t.Errorf("%s\n  became %s\n  with %v\n  Java: %q, SQL: %q %v", source, translated.SQL, rows[row], want, column.ValueStr(row), failures[row])
+				t.Errorf("%s\n  became %s\n  with %v\n  Java: %q, SQL: %q %v", source, translated.SQL, rows[row], want,
+					column.ValueStr(row), failures[row])
 				break
 			}
 		}
@@ -306,7 +322,8 @@ func everyRow(results []string, expression, expressions, rows int) (all []string
 func columnNamed(name string) (java.Value, error) {
 	for _, v := range variables() {
 		if isObject := v.javaType[0] <= 'Z'; v.name == name {
-			return java.Value{SQL: name, Type: java.TypeNamed(v.javaType), Nullable: isObject, Boxed: isObject, Changes: java.EachRow}, nil
+			return java.Value{SQL: name, Type: java.TypeNamed(v.javaType), Nullable: isObject, Boxed: isObject,
+				Changes: java.EachRow}, nil
 		}
 	}
 	return java.Value{}, nil

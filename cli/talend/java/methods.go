@@ -38,7 +38,8 @@ func javaMethods() []callable {
 		{".equalsIgnoreCase(String String?) boolean", "lower($1) = lower($2) ?? false", nil},
 		{".indexOf(String Text) int", "instr($1, $2) - 1", nil},
 		{".indexOf(String Text int) int", "locate($2, $1, greatest(@3, 1)) - 1", nil},
-		{".lastIndexOf(String Text) int", "if(contains($1, $2), length($1) - length($2) - instr(reverse($1), reverse($2)) + 1, -1)", nil},
+		{".lastIndexOf(String Text) int",
+			"if(contains($1, $2), length($1) - length($2) - instr(reverse($1), reverse($2)) + 1, -1)", nil},
 		{".charAt(String int) char", "substring($1, @2, 1) !! $2 BETWEEN 0 AND length($1) - 1", nil},
 		{".substring(String int) String", "substring($1, @2) !! $2 BETWEEN 0 AND length($1)", nil},
 		{".substring(String int int) String", "", substring},
@@ -55,7 +56,8 @@ func javaMethods() []callable {
 		{"Objects.isNull|Relational.ISNULL(Any?) boolean", "", func(t *translator, a []Value) Value { return t.isNull(a[0]) }},
 		{"Objects.nonNull(Any?) boolean", "", func(t *translator, a []Value) Value { return t.unary("!", t.isNull(a[0])) }},
 		{".compareTo(Any Any) int", "", compareTo},
-		{".toString|.toPlainString|Integer.toString|Long.toString|Double.toString|Float.toString|Boolean.toString(Any) String", "", toString},
+		{".toString|.toPlainString|Integer.toString|Long.toString|Double.toString|Float.toString|Boolean.toString(Any) String",
+			"", toString},
 		{"Character.toString|new String(Text) String", "$1", nil},
 		{"String.valueOf(Any?) String", "", toString},
 		{"String.format(String Any?) String", "", formatString},
@@ -124,7 +126,8 @@ func javaMethods() []callable {
 		{".signum(BigDecimal) int", "int(sign($1))", nil},
 
 		{"new Date|TalendDate.getCurrentDate() Date", "", func(t *translator, _ []Value) Value { return t.now() }},
-		{"System.currentTimeMillis() long", "", func(t *translator, _ []Value) Value { return t.call(".getTime", []Value{t.now()}) }},
+		{"System.currentTimeMillis() long",
+			"", func(t *translator, _ []Value) Value { return t.call(".getTime", []Value{t.now()}) }},
 		{"new Date(long) Date", "timestamp_millis($1)", nil},
 		{".getTime(Date) long", "unix_millis($1)", nil},
 		{".before(Date Date) boolean", "#1 < #2", nil},
@@ -244,7 +247,8 @@ func refuseCall(name string, args []Value) {
 	if name[0] == '.' {
 		name, types = types[0]+name, types[1:]
 	}
-	refuse("%s(%s) has no counterpart here; if it is a routine of the project, write what it does in SQL", name, strings.Join(types, ", "))
+	refuse("%s(%s) has no counterpart here; if it is a routine of the project, write what it does in SQL", name,
+		strings.Join(types, ", "))
 }
 
 // fill puts arguments into the sql of a [callable].
@@ -367,7 +371,8 @@ func replaceAll(t *translator, args []Value) Value {
 		(mayMatchNothing(pattern) || !strings.HasPrefix(pattern, "^")) {
 		refuse("the regular expression can match the empty string, which Java replaces more often than RE2")
 	}
-	if replacement, ok := args[2].Constant(); ok && regexp.QuoteMeta(pattern) == pattern && pattern != "" && !strings.ContainsAny(replacement, `$\`) {
+	if replacement, ok := args[2].Constant(); ok && regexp.QuoteMeta(pattern) == pattern && pattern != "" &&
+		!strings.ContainsAny(replacement, `$\`) {
 		return t.filled(String, "replace($1, $2, $3)", args...)
 	}
 	return t.filled(String, "regexp_replace($1, $2, $3)", args[0], patternLiteral(pattern), args[2])
@@ -378,7 +383,8 @@ func replaceFirst(t *translator, args []Value) Value {
 	if strings.ContainsAny(replacement, `$\`) || replacement != "" && isDigit(replacement[0]) {
 		refuse("replaceFirst with this replacement has no counterpart here; use regexp_replace with an anchored pattern")
 	}
-	return t.filled(String, "regexp_replace($1, $2, $3)", args[0], patternLiteral(`^((?s:.*?))(?:`+pattern+")"), Text("$1"+replacement))
+	return t.filled(String, "regexp_replace($1, $2, $3)", args[0], patternLiteral(`^((?s:.*?))(?:`+pattern+")"),
+		Text("$1"+replacement))
 }
 
 func matches(t *translator, args []Value) Value {

@@ -59,11 +59,13 @@ func (t *translator) binary(tree *tree) Value {
 	case "&&":
 		a = t.condition(a)
 		b := t.condition(t.under(a, a.whenTrue, tree.args[1]))
-		return Value{SQL: And(a.SQL, b.SQL), Type: Boolean, Changes: max(a.Changes, b.Changes), whenTrue: slices.Concat(a.whenTrue, b.whenTrue)}
+		return Value{SQL: And(a.SQL, b.SQL), Type: Boolean, Changes: max(a.Changes, b.Changes),
+			whenTrue: slices.Concat(a.whenTrue, b.whenTrue)}
 	case "||":
 		a = t.condition(a)
 		b := t.condition(t.under(a, a.whenFalse, tree.args[1]))
-		return Value{SQL: Or(a.SQL, b.SQL), Type: Boolean, Changes: max(a.Changes, b.Changes), whenFalse: slices.Concat(a.whenFalse, b.whenFalse)}
+		return Value{SQL: Or(a.SQL, b.SQL), Type: Boolean, Changes: max(a.Changes, b.Changes),
+			whenFalse: slices.Concat(a.whenFalse, b.whenFalse)}
 	}
 	b := t.value(tree.args[1])
 	var result Value
@@ -147,7 +149,8 @@ func Plain(decimal string) string {
 }
 
 func comparison(a Value, name string, b Value) Value {
-	return Value{SQL: operand(a.SQL, bindsBits) + " " + name + " " + operand(b.SQL, bindsBits), Type: Boolean, Changes: max(a.Changes, b.Changes)}
+	return Value{SQL: operand(a.SQL, bindsBits) + " " + name + " " + operand(b.SQL, bindsBits), Type: Boolean,
+		Changes: max(a.Changes, b.Changes)}
 }
 
 // equal is true for two nulls, and false for one.
@@ -184,7 +187,8 @@ func (t *translator) compare(name string, a, b Value) Value {
 	case isEquality && a.Type == Null:
 		return t.compare(name, b, a)
 	case isEquality && (!a.Type.HasPrimitive() || !b.Type.HasPrimitive()):
-		refuse("Java's == and != ask whether two of type %s are one object, not whether they are equal; write = or <> if that was meant", a.Type)
+		refuse("Java's == and != ask whether two of type %s are one object, not whether they are equal; write = or <> if "+
+			"that was meant", a.Type)
 	case isEquality && a.Boxed && b.Boxed:
 		t.note("Java's == found two objects of type Integer or Long equal only up to 127; here their values are compared.")
 		return equal(a, b)

@@ -22,9 +22,12 @@ func routines() []callable {
 		{"StringHandling.RTRIM(String?) String", "", vacantIsNull(`regexp_replace($1, r'[\x00- ]+$', '')`)},
 		{"StringHandling.LPAD(String? int) String", "", vacantIsNull("if(#2 < 1, NULL, lpad($1, greatest($2, length($1))))")},
 		{"StringHandling.RPAD(String? int) String", "", vacantIsNull("if(#2 < 1, NULL, rpad($1, greatest($2, length($1))))")},
-		{"StringHandling.LPAD(String? int String) String", "", vacantIsNull("if(#2 < 1, NULL, lpad($1, greatest($2, length($1)), $3))")},
-		{"StringHandling.RPAD(String? int String) String", "", vacantIsNull("if(#2 < 1, NULL, rpad($1, greatest($2, length($1)), $3))")},
-		{"StringHandling.SUBSTR(String? int int?) String", "", vacantIsNull("substring($1, greatest($2, -length($1)), coalesce($3, length($1)))")},
+		{"StringHandling.LPAD(String? int String) String",
+			"", vacantIsNull("if(#2 < 1, NULL, lpad($1, greatest($2, length($1)), $3))")},
+		{"StringHandling.RPAD(String? int String) String",
+			"", vacantIsNull("if(#2 < 1, NULL, rpad($1, greatest($2, length($1)), $3))")},
+		{"StringHandling.SUBSTR(String? int int?) String",
+			"", vacantIsNull("substring($1, greatest($2, -length($1)), coalesce($3, length($1)))")},
 		{"StringHandling.LEN(String?) int", "length($1) ?? -1", nil},
 		{"StringHandling.LEFT(String? int) String?", "left($1, $2) !! #2 >= 0 OR #1 IS NULL", nil},
 		{"StringHandling.RIGHT(String? int) String?", "right($1, $2) !! #2 >= 0 OR #1 IS NULL", nil},
@@ -38,14 +41,16 @@ func routines() []callable {
 		{"StringHandling.STR(char int) String", "repeat($1, $2)", nil},
 		{"TalendString.getAsciiRandomString(int) String", "randstr($1)", nil},
 		{"TalendString.removeAccents(String) String", withoutAccents, nil},
-		{"TalendString.talendTrim(String? char int) String?", "CASE sign($3) WHEN 0 THEN btrim($1, $2) WHEN 1 THEN ltrim($2, $1) ELSE rtrim($2, $1) END", nil},
+		{"TalendString.talendTrim(String? char int) String?",
+			"CASE sign($3) WHEN 0 THEN btrim($1, $2) WHEN 1 THEN ltrim($2, $1) ELSE rtrim($2, $1) END", nil},
 		{"Relational.NOT(boolean) boolean", "", func(t *translator, a []Value) Value { return t.unary("!", a[0]) }},
 		{"Relational.isNull(Any?) int", "if(#1 IS NULL, 1, 0)", nil},
 		{"Mathematical.ABS(double) double", "abs($1)", nil},
 		{"Mathematical.NEG(double) double", "negative($1)", nil},
 		{"Mathematical.DIV(double double) int", "int(#1 / #2)", nil},
 		{"Mathematical.SDIV(int int) int", "int(#1 div #2)", nil},
-		{"Mathematical.MOD(double double) double", "", func(t *translator, a []Value) Value { return t.arithmetic("%", a[0], a[1]) }},
+		{"Mathematical.MOD(double double) double",
+			"", func(t *translator, a []Value) Value { return t.arithmetic("%", a[0], a[1]) }},
 		{"Mathematical.NUM(String) int", `if(#1 RLIKE r'^\d+$', 1, 0)`, nil},
 		{"Mathematical.RND(double) double", "rand() * #1", nil},
 		{"DataOperation.DTX(int) String", "lower(right(hex($1), 8))", nil},
@@ -69,7 +74,8 @@ func routines() []callable {
 		{"TalendDate.getPartOfDate(String Date?) int", "", partOfDate},
 		{"TalendDate.getFirstDayOfMonth(Date?) Date?", "timestampadd(DAY, 1 - day($1), $1)", nil},
 		{"TalendDate.getLastDayOfMonth(Date?) Date?", "timestampadd(DAY, day(last_day($1)) - day($1), $1)", nil},
-		{"TalendDate.getRandomDate(String String) Date", "timestamp_millis(uniform(unix_millis(timestamp($1)), unix_millis(timestamp($2)) + 1))", nil},
+		{"TalendDate.getRandomDate(String String) Date",
+			"timestamp_millis(uniform(unix_millis(timestamp($1)), unix_millis(timestamp($2)) + 1))", nil},
 	}
 }
 
@@ -93,7 +99,8 @@ func count(t *translator, args []Value) Value {
 func sequence(t *translator, args []Value) Value {
 	switch {
 	case t.Sequence == nil:
-		refuse("Numeric.sequence is translated only in a column or variable of a tMap, and in a tRowGenerator; use row_number() in a map")
+		refuse("Numeric.sequence is translated only in a column or variable of a tMap, and in a tRowGenerator; use " +
+			"row_number() in a map")
 	case t.chosen >= EachRow:
 		refuse("Numeric.sequence counts only some of the rows here; filter them first, and use row_number()")
 	case args[1].Changes >= EachRow || args[2].Changes >= EachRow:
@@ -165,7 +172,8 @@ func dateField(field, language string) (spelled, sql string) {
 	case letter == 'K':
 		return "", padded("hour($1) % 12")
 	}
-	refuse("%s in a date pattern depends on the country or zone of Java's machine; use weekofyear, yyyy or XXX if one was meant", field)
+	refuse("%s in a date pattern depends on the country or zone of Java's machine; use weekofyear, yyyy or XXX if one was "+
+		"meant", field)
 	return "", ""
 }
 
@@ -249,7 +257,8 @@ func parseDate(t *translator, args []Value) Value {
 			dateField(strings.Replace(field, "u", "w", 1), "en")
 		}
 	}
-	hasNames := slices.ContainsFunc(fields, func(field string) bool { return field[0] == 'E' || strings.HasPrefix(field, "MMM") })
+	hasNames := slices.ContainsFunc(fields,
+		func(field string) bool { return field[0] == 'E' || strings.HasPrefix(field, "MMM") })
 	switch {
 	case len(args) < 3:
 	case args[2].Type == String && hasNames && languageOf(args[2]) != "en":
@@ -265,7 +274,8 @@ func isDate(t *translator, args []Value) Value {
 	once(args[0])
 	parsed := parseDate(t, []Value{args[1], args[0]})
 	parsed.SQL = "try_" + parsed.SQL
-	return Value{SQL: t.fill("coalesce(lower($1) = lower($2), false)", formatDate(t, []Value{args[1], parsed}), args[0]), Type: Boolean}
+	return Value{SQL: t.fill("coalesce(lower($1) = lower($2), false)", formatDate(t, []Value{args[1], parsed}), args[0]),
+		Type: Boolean}
 }
 
 // unitOf reads a unit of TalendDate, where only those that tell months from minutes, and hours, mind their case.
@@ -274,7 +284,8 @@ func unitOf(v Value) string {
 	if unit != "MM" && unit != "mm" {
 		unit = strings.ToLower(unit)
 	}
-	name := map[string]string{"yyyy": "YEAR", "MM": "MONTH", "dd": "DAY", "hh": "HOUR", "mm": "MINUTE", "ss": "SECOND", "sss": "MILLISECOND"}[unit]
+	name := map[string]string{"yyyy": "YEAR", "MM": "MONTH", "dd": "DAY", "hh": "HOUR", "mm": "MINUTE", "ss": "SECOND",
+		"sss": "MILLISECOND"}[unit]
 	if name == "" {
 		refuse("TalendDate has no unit %q", unit)
 	}
@@ -329,7 +340,8 @@ func diffDate(t *translator, args []Value) Value {
 	return t.filled(Long, template, orEpoch(args[0]), orEpoch(args[1]))
 }
 
-// diffDateFloor counts the whole months that can be added to the earlier date, where January 31 and one month is February's last day.
+// diffDateFloor counts the whole months that can be added to the earlier date, where January 31 and one month is February's
+// last day.
 func diffDateFloor(t *translator, args []Value) Value {
 	a, b := orEpoch(args[0]), orEpoch(args[1])
 	later, earlier := t.filled(Date, "greatest($1, $2)", a, b), t.filled(Date, "least($1, $2)", a, b)

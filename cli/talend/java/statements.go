@@ -127,7 +127,8 @@ func (t *translator) inline(class, name string, args []Value) (_ Value, found bo
 	if declared == nil {
 		return Value{}, false, nil
 	}
-	inner := &translator{Scope: t.Scope, class: class, steps: t.steps, chosen: EachRow, assigned: map[string]Value{}, types: map[string]Type{}}
+	inner := &translator{Scope: t.Scope, class: class, steps: t.steps, chosen: EachRow, assigned: map[string]Value{},
+		types: map[string]Type{}}
 	inner.Name = nil
 	for i, arg := range args {
 		parameter := declared.args[i]

@@ -43,7 +43,8 @@ const (
 const DecimalType = "decimal(30,10)"
 
 func (t Type) String() string {
-	return [...]string{"Object", "null", "boolean", "char", "int", "long", "float", "double", "BigDecimal", "String", "Date", "byte[]",
+	return [...]string{"Object", "null", "boolean", "char", "int", "long", "float", "double", "BigDecimal", "String", "Date",
+		"byte[]",
 		"String[]", "RoundingMode", "SimpleDateFormat"}[t]
 }
 

@@ -57,6 +57,7 @@ type engine struct {
 
 // shared has the cases that hold for every database.
 var shared = map[string]func(*bed){
+	"columns by position":                 columnsByPosition,
 	"update":                              update,
 	"delete":                              deleteRows,
 	"upsert":                              upsert,

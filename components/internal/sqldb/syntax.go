@@ -6,6 +6,7 @@ package sqldb
 import (
 	"regexp"
 	"strings"
+	"sync"
 	"unicode"
 	"unicode/utf8"
 
@@ -92,9 +93,17 @@ func (s *Syntax) fold(name string) string {
 	return name
 }
 
+// tokenPatterns has one for each dialect that has been used. Compiling it takes longer than most queries do.
+var tokenPatterns sync.Map
+
 // tokenize splits SQL into pieces that make up the whole text.
 func (s *Syntax) tokenize(text string) (tokens []string) {
-	pattern := regexp.MustCompile(`^(?s:` + s.Quoted + `|::|\$\d+|:?[\pL_][\pL\d_$]*|.)`)
+	known, ok := tokenPatterns.Load(s.Quoted)
+	if !ok {
+		known = regexp.MustCompile(`^(?s:` + s.Quoted + `|::|\$\d+|:?[\pL_][\pL\d_$]*|.)`)
+		tokenPatterns.Store(s.Quoted, known)
+	}
+	pattern := known.(*regexp.Regexp)
 	for text != "" {
 		token := pattern.FindString(text)
 		switch {

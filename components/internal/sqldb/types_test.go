@@ -183,3 +183,9 @@ func floatsAreNotRounded(b *bed) {
 	b.succeed(b.write("table: t", "v: double", "v: 0.1", "v: 0.123456789", "v: 0.10000000149011612"))
 	b.rejected("2")
 }
+
+func columnsByPosition(b *bed) {
+	const query = `by_position: true, query: "SELECT 1 AS b, 2 AS b, 3 + 4, 5 AS a -- more than is declared", `
+	b.equal(b.read(query+"schema: {a: int, b: int, c: int}"), `{"a":1,"b":2,"c":7}`)
+	b.fail(b.tryRead(query+"schema: {a: int, b: int, c: int, d: int, e: int}"), "e is number 5, and the query has 4")
+}
