@@ -278,10 +278,7 @@ func byZero(name, sql string, a, b Value) string {
 		return sql
 	}
 	once(a, b)
-	outcome := "double('NaN')"
-	if name == "/" {
-		outcome = operand(a.SQL, bindsProduct) + " * double('Infinity')"
-	}
+	outcome := operand(a.SQL, bindsProduct) + " * double('" + map[string]string{"/": "Infinity", "%": "NaN"}[name] + "')"
 	return "if(" + operand(b.SQL, bindsBits) + " = 0, " + outcome + ", " + sql + ")"
 }
 

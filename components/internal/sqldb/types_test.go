@@ -185,6 +185,7 @@ func floatsAreNotRounded(b *bed) {
 }
 
 func columnsByPosition(b *bed) {
+	b.sql("CREATE TABLE t (n INT)") // SQLite needs its file
 	const query = `by_position: true, query: "SELECT 1 AS b, 2 AS b, 3 + 4, 5 AS a -- more than is declared", `
 	b.equal(b.read(query+"schema: {a: int, b: int, c: int}"), `{"a":1,"b":2,"c":7}`)
 	b.fail(b.tryRead(query+"schema: {a: int, b: int, c: int, d: int, e: int}"), "e is number 5, and the query has 4")
