@@ -345,6 +345,8 @@ func (j *job) marked(n *node, advice string) object {
 	for _, s := range n.Settings {
 		switch {
 		case s.Show == "false" || s.isSecret() || isHarmless(s.Name) || strings.Contains(s.Name, ":"):
+		case strings.HasPrefix(s.Value, `{"@type"`):
+			original.set(s.Name, "(left out, since Talend keeps all settings in this one, passwords too)")
 		case len(s.Cells) > 0:
 			original.set(s.Name, j.markedRows(n.rows(s.Name)))
 		case s.Value != "false" && s.Value != `""`:

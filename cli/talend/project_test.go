@@ -154,6 +154,7 @@ func TestNoPasswordIsCopied(t *testing.T) {
 			table("HEADERS", `HEADER_NAME="Authorization"`, `HEADER_VALUE="hunter14"`)),
 		component("tSystem_1", `COMMAND="mysqldump -phunter15 shop"`),
 		component("tFTPGet_1", "SFTP=true", `HOST="h"`, `PASSWORD="hunter16"`, `LOCALDIR="in"`, `REMOTEDIR="."`),
+		component("tJIRAInput_1", `PROPERTIES={"@type":"Jira","login":{"storedValue":"hunter18"}}`, "KEY=x enc:system.key.v1:hunter19"),
 		`<note text="password=hunter17"/>`)
 	w.importFrom("project")
 	for name, text := range w.result.Files {

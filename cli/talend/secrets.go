@@ -70,6 +70,7 @@ func (p *project) scrub(text string) string {
 		`(` + secretWords + `\w*=)[^&;\s"']+()`,
 		`((?i:identified by|password) ')[^']+(')`,
 		`(getConnection\([^;]*,\s*")[^"]*("\s*\))`,
+		`()enc:[\w.]+:[\w+/=]+()`,
 		`("(?:Bearer|Basic) )[^"]+(")`,
 	} {
 		text = pattern(secret).ReplaceAllString(text, "${1}…${2}")
