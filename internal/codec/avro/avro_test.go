@@ -115,6 +115,20 @@ func TestWritersSchemasEvolve(t *testing.T) {
 	expect(t, read(t, list, nil, "next: {n: int}", "\x02\x02\x04\x02\x06\x00"), `{"next":{"n":2}}`)
 }
 
+func TestALogicalTypeThatWasAddedAppliesToOlderData(t *testing.T) {
+	const millis, cents = `{'type':'long','logicalType':'timestamp-millis'}`, `'logicalType':'decimal','precision':4,'scale':2}`
+	for _, c := range [][5]string{
+		{`'long'`, millis, "timestamp", "\x02", `"1970-01-01T00:00:00.001Z"`},
+		{`['null','int','long']`, `['null',` + millis + `]`, "timestamp", "\x02\x02", `"1970-01-01T00:00:00.001Z"`},
+		{`'long'`, millis, "long", "\x02", `{"v":1}`},
+		{`'int'`, millis, "timestamp", "\x02", "refused"},
+		{`'bytes'`, `{'type':'bytes',` + cents, `"decimal(4,2)"`, "\x02\x7b", `1.23`},
+		{`{'type':'long','logicalType':'timestamp-micros'}`, millis, "timestamp", "\x02", `"1970-01-01T00:00:00.000001Z"`},
+	} {
+		expect(t, read(t, single(c[0]), single(c[1]), "v: "+c[2], c[3]), c[4])
+	}
+}
+
 func TestBadMessagesAreRejected(t *testing.T) {
 	huge := string(binary.AppendVarint(nil, 1<<60))
 	for _, c := range [][3]string{

@@ -61,7 +61,7 @@ type fallback struct {
 // planner follows the declared columns, so that it comes to an end in a type that holds itself.
 type planner struct{ steps int }
 
-// plan takes the reader's type, which may be nil, only for its aliases and defaults.
+// plan takes the reader's type, which may be nil, only for its aliases, defaults and logical types.
 func (p *planner) plan(writer, reader *node, declared arrow.DataType, path string) (s step, err error) {
 	p.steps++
 	if p.steps > 4*maxColumns {
@@ -95,6 +95,7 @@ func (p *planner) plan(writer, reader *node, declared arrow.DataType, path strin
 	case writer.isNested():
 		err = fmt.Errorf("column %q is declared %s, but the data has an Avro %s", path, schema.TypeName(declared), kindNames[writer.kind])
 	default:
+		writer = annotated(writer, soleOf(reader), declared)
 		s = step{op: scalarOp(writer), wire: writer.scalarType()}
 	}
 	if err != nil {
@@ -109,6 +110,18 @@ func soleOf(n *node) *node {
 		return nil
 	}
 	return n.sole()
+}
+
+// annotated returns the reader's type if that only adds a logical type to the writer's, which a registry
+// takes for a compatible change. A column that is declared with the plain type gets the plain value.
+func annotated(writer, reader *node, declared arrow.DataType) *node {
+	if reader == nil || writer.logical != "" || reader.logical == "" || arrow.TypeEqual(declared, writer.scalarType()) {
+		return writer
+	}
+	if reader.kind != writer.kind || reader.size != writer.size {
+		return writer
+	}
+	return reader
 }
 
 func scalarOp(n *node) op {
@@ -133,6 +146,9 @@ func (p *planner) union(writer, reader *node, declared arrow.DataType, path stri
 		s.wire = declared
 	}
 	for i, branch := range writer.branches {
+		if branch.kind == intKind && sole != nil { // beside a long, which is spelled alike
+			branch = sole
+		}
 		read, err := p.plan(branch, reader, declared, path)
 		switch {
 		case err != nil:
@@ -142,8 +158,6 @@ func (p *planner) union(writer, reader *node, declared arrow.DataType, path stri
 		case branch.kind == nullKind:
 		case sole == nil:
 			read = step{op: spellOp, wire: schema.String, path: path, inner: []step{read}}
-		case branch.kind == intKind:
-			read.op = longOp
 		default:
 			read.op = widenOp
 		}
