@@ -262,6 +262,7 @@ func TestMistakesAreRefused(t *testing.T) {
 		{"url: h", "topic: a, partitions: 2", "topic: b", "partitions needs group"},
 		{"url: h", "topic: a, metadata: {k: kye}", "topic: b", `"key"`},
 		{"url: h", "topic: 'a*'", "topic: ab", "go round for ever"},
+		{"url: h", "topic: '*'", "topic: 'copy.{{id}}'", "go round for ever"},
 		{"url: h", "topic: a", "topic: 'b/{{id}}'", "not a topic's name"},
 		{"url: h", "topic: a", "topic: b, key: '{{id}}'", "without braces"},
 		{"url: h", "topic: a", "topic: b, time: id", "must be a timestamp"},

@@ -2,8 +2,10 @@ package kafka
 
 import (
 	"context"
+	"log/slog"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/apache/arrow/go/v15/arrow"
 	"github.com/twmb/franz-go/pkg/kadm"
@@ -42,6 +44,10 @@ type Output struct {
 	admin     *kadm.Client // nil in a dry run
 	topics    topicBook
 	bodyLimit int
+
+	log            *slog.Logger
+	expiredWarning sync.Once
+
 	// direct writes the rows that go in no transaction.
 	direct *producer
 	ahead  *writeAhead // nil unless rows are written ahead
@@ -110,7 +116,7 @@ func (o *Output) CrossCheck(p *components.Plan, all []*components.Plan) {
 func (o *Output) Reaches(_, source *components.Plan) bool {
 	in, ok := source.Component.(*Input)
 	return ok && o.Connection != nil && o.Connection.sameAs(in.Connection) && (in.Stop == nil || !in.Stop.Drained) &&
-		o.Topic.Fixed() && in.subscription.has(o.Topic.Text)
+		loop.Always(&o.Topic, in.subscription.has)
 }
 
 // newPartitions returns the partitions of a topic that the output creates, or -1 for the broker's default.
@@ -146,6 +152,7 @@ func (o *Output) SaveWhole() { o.portable = true }
 
 // Open checks the topic, and publishes what a run that crashed had written ahead.
 func (o *Output) Open(ctx context.Context, run *components.Run) error {
+	o.log = run.Log
 	if o.admin == nil {
 		client, err := o.Connection.newClient()
 		if err != nil {

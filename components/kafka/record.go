@@ -140,9 +140,19 @@ type tombstones struct {
 
 type newDecoder = func(components.Target) (components.Decoder, error)
 
+// withTombstones makes the input's columns nullable if tombstones become rows. `not null` then applies to the records with a value.
 func (in *Input) withTombstones(format newDecoder) newDecoder {
 	asRows := slices.ContainsFunc(in.Metadata, func(entry components.Entry[string]) bool { return entry.Value == tombstoneItem })
+	declared := in.Schema
+	if asRows && declared != nil {
+		columns := declared.Fields()
+		for i := range columns {
+			columns[i].Nullable = true
+		}
+		in.Schema = schema.Of(columns...)
+	}
 	return func(target components.Target) (components.Decoder, error) {
+		target.Schema = declared
 		decoder, err := format(target)
 		return tombstones{decoder, asRows}, err
 	}

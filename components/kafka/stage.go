@@ -231,9 +231,22 @@ func (s *staged) screen(ctx context.Context) error {
 		m.Meta = rules
 		if err := s.breach(m, now); err != nil {
 			s.Reject(m, err)
+		} else if s.times != nil {
+			o.warnIfExpired(rules, s.times[m.Row], now)
 		}
 	}
 	return nil
+}
+
+// warnIfExpired tells once of a record that the broker accepts, and may delete before anyone has read it.
+func (o *Output) warnIfExpired(rules *topicRules, at time.Time, now int64) {
+	if at.IsZero() || now-at.UnixMilli() <= rules.retention {
+		return
+	}
+	o.expiredWarning.Do(func() {
+		o.log.Warn("a row's time is further back than the topic's retention.ms, so the broker may delete it within minutes; "+
+			"raise that, or leave `time` out", "topic", rules.name, "time_of_row", at)
+	})
 }
 
 // lookUp adds a topic that a row has chosen to one of the maps.

@@ -72,15 +72,46 @@ func stateName(kind, name string) string {
 
 // OpenStore implements [cluster.Coordinator]. A new one has as many replicas as the topics that the job reads.
 func (in *Input) OpenStore(ctx context.Context, create bool) (cluster.Store, error) {
-	var replicas func(context.Context, *kadm.Client) (int, error)
-	if create {
-		replicas = func(ctx context.Context, admin *kadm.Client) (most int, err error) {
-			topics, err := in.findTopics(ctx, admin)
-			topics.EachPartition(func(p kadm.PartitionDetail) { most = max(most, len(p.Replicas)) })
-			return most, err
+	name := stateName("group", in.Group)
+	existing, err := in.Connection.openStore(ctx, name, in.PartitionCount(), nil)
+	if err != nil || !create {
+		return existing, err
+	}
+	if existing != nil {
+		if err := in.Connection.ask(ctx, in.refuseOthersState); err != nil {
+			_ = existing.Close() // it cannot fail
+			return nil, err
+		}
+		return existing, nil
+	}
+	replicas := func(ctx context.Context, admin *kadm.Client) (most int, err error) {
+		topics, err := in.findTopics(ctx, admin)
+		topics.EachPartition(func(p kadm.PartitionDetail) { most = max(most, len(p.Replicas)) })
+		return most, err
+	}
+	return in.Connection.openStore(ctx, name, in.PartitionCount(), replicas)
+}
+
+// refuseOthersState fails if the group's state was built from none of the input's topics. Kafka lets
+// programs on different topics share a group, but two keyed jobs would take each other for copies.
+func (in *Input) refuseOthersState(ctx context.Context) error {
+	fetched, err := in.Connection.stableOffsets(ctx, in.Group)
+	other := ""
+	for id, found := range groupOffsets(fetched) {
+		switch {
+		case found.Lineage == "":
+		case in.subscription.has(id.Topic):
+			return nil
+		default:
+			other = max(other, id.Topic)
 		}
 	}
-	return in.Connection.openStore(ctx, stateName("group", in.Group), in.PartitionCount(), replicas)
+	if other == "" {
+		return err
+	}
+	return finalf("group %s holds the state of a keyed job on topic %s, which this job does not read; if that is another job, "+
+		"give this one its own group; if this job has changed its topic, list both for one run or, to start afresh, "+
+		"run `jobrun state JOB --reset`", in.Group, other)
 }
 
 // PartitionCount implements [cluster.Coordinator].

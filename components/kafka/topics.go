@@ -28,6 +28,8 @@ type topicRules struct {
 	compacted bool
 	// A record's time may lie this many milliseconds before or after the broker's clock.
 	before, after int64
+	// retention is how many milliseconds after its time the broker may delete a record.
+	retention int64
 }
 
 // topicBook has the rules of the topics that an output has written to. It is safe for concurrent use.
@@ -122,11 +124,15 @@ func describeTopic(ctx context.Context, admin *kadm.Client, topic string) (*topi
 		compacted: strings.Contains(config["cleanup.policy"], "compact"),
 		before:    math.MaxInt64,
 		after:     math.MaxInt64,
+		retention: math.MaxInt64,
 	}
 	if config["message.timestamp.type"] != "LogAppendTime" {
 		either := number("message.timestamp.difference.max.ms", math.MaxInt64) // before Kafka 4
 		rules.before = min(either, number("message.timestamp.before.max.ms", either))
 		rules.after = min(either, number("message.timestamp.after.max.ms", either))
+		if kept := number("retention.ms", -1); kept >= 0 && strings.Contains(config["cleanup.policy"], "delete") {
+			rules.retention = kept
+		}
 	}
 	return rules, err
 }
