@@ -118,7 +118,9 @@ func run(ctx context.Context, arguments []string, out io.Writer) error {
 		}
 	}
 	printRatios(out, results)
-	printSummary(out, results)
+	for _, set := range []string{"visits", "orders", "tpch"} {
+		printSummary(out, slices.DeleteFunc(slices.Clone(results), func(res result) bool { return res.Set != set }))
+	}
 	if o.json != "" {
 		text, err := json.MarshalIndent(results, "", "  ")
 		failures = append(failures, err, os.WriteFile(o.json, append(text, '\n'), 0o666))

@@ -80,6 +80,7 @@ type ratio struct {
 }
 
 type result struct {
+	Set      string              `json:"set,omitempty"`
 	Workload string              `json:"workload"`
 	Runs     map[string][]sample `json:"runs"`
 	Skipped  []string            `json:"skipped,omitempty"`
@@ -97,7 +98,7 @@ func median(samples []sample, of func(sample) float64) float64 {
 
 // measure runs the contenders in turn, forwards and then backwards, so that a drift in the machine's speed favours none.
 func (r *rig) measure(w workload) result {
-	res := result{Workload: w.name, Runs: map[string][]sample{}}
+	res := result{Set: w.set, Workload: w.name, Runs: map[string][]sample{}}
 	contenders := slices.DeleteFunc(w.prepare(r, cmp.Or(r.rows, w.rows)), func(c contender) bool {
 		why := r.whyNot(c)
 		if why != "" {

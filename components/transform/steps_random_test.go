@@ -145,7 +145,7 @@ func TestLookupAgreesWithDuckDB(t *testing.T) {
 			"last":  "(FROM b QUALIFY id = max(id) OVER (PARTITION BY k, g)) b",
 		} {
 			step := fmt.Sprintf("type: lookup, from: a, with: b, keys: {k: k, id %% 5: g}, columns: {other: id, text: s, more: tags}, how: %s, match: %s", how, match)
-			r := stepJob{step: step, a: tradeColumns, maxRows: 100, coded: how == "left"}.start(t)
+			r := stepJob{step: step, a: tradeColumns, port: unmatchedPort, maxRows: 100, coded: how == "left"}.start(t)
 			r.must(r.loadTable(b...))
 			r.must(r.feed(rowsFrom("a", a...)...))
 			on := " ON a.k = b.k AND a.id % 5 = b.g"

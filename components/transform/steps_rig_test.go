@@ -51,6 +51,7 @@ type stepJob struct {
 	memory  string
 	zone    string
 	next    string // the settings of a component that follows it
+	port    string // one of its ports that is read too
 	maxRows int    // in a batch
 	// restarts moves the state to a new step through a snapshot, before about one batch in so many.
 	restarts int
@@ -79,6 +80,9 @@ func (j stepJob) load() (*jobfile.Node, error) {
 	text := fmt.Sprintf("name: test\nmemory: %s\ncomponents:\n  a: {type: input, schema: {%s}, %[4]s}\n  b: {type: input, schema: {%[3]s}, %s}\n  step: {%s}\n",
 		cmp.Or(j.memory, "1GiB"), j.a, cmp.Or(j.b, j.a), j.traits, j.step)
 	text = "timezone: " + cmp.Or(j.zone, "UTC") + "\n" + text
+	if j.port != "" {
+		text += "  aside: {type: discard, from: step." + j.port + "}\n"
+	}
 	if j.next != "" {
 		text += "  next: {from: step, " + j.next + "}\n"
 	}
