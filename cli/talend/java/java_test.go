@@ -61,3 +61,14 @@ func TestWhatCannotBeSaidExactlyIsRefused(t *testing.T) {
 		}
 	}
 }
+
+// Any text is refused, or becomes an expression.
+func FuzzTranslate(f *testing.F) {
+	f.Add(`s == null || s.trim().isEmpty() ? "none" : s.substring(0, 2).toUpperCase() + (int) d / 2 + 'c'`)
+	f.Add(`TalendDate.formatDate("dd.MM.yyyy", TalendDate.addDate(v, -i, "dd")) + Integer.parseInt(t) % 0x10 + 1.5e3f`)
+	f.Fuzz(func(t *testing.T, source string) {
+		if v, err := (java.Scope{Name: columnNamed}).Translate(source); err == nil && v.SQL == "" {
+			t.Errorf("%q became nothing", source)
+		}
+	})
+}
