@@ -109,6 +109,7 @@ func (g *grouper) group() {
 		return t.Rewrite(g.lifter(rows))
 	})
 	if g.order != nil {
+		g.refuseOrderInParts()
 		g.relation = &sorted{unary: unary{g.order[0].value.At(), g.relation}, order: g.order}
 	}
 	if g.sets != nil {
@@ -116,6 +117,18 @@ func (g *grouper) group() {
 	}
 	g.node.input = g.relation
 	g.relation, g.attached = g.node, nil
+}
+
+// refuseOrderInParts refuses the ORDER BY of a call unless one sort sees all the rows of a group.
+func (g *grouper) refuseOrderInParts() {
+	const remedy = "use min_by, max_by or sort_array(collect_list(struct(key, value)))"
+	switch at := g.order[0].value.At(); {
+	case endless(g.relation):
+		expr.Refuse(at, "a stream cannot be sorted for a function; leave ORDER BY out for the order of arrival, or %s", remedy)
+	case consumes(g.relation) && !g.given("remember"):
+		expr.Refuse(at, "each run gets only new rows, and can order no others; %s, or set `remember: false` to total each run "+
+			"alone, or `remember: true` if later runs have the later rows", remedy)
+	}
 }
 
 // nameFor returns the name that SELECT gives to a value, if any, for the plan and for the reasons of rejects.

@@ -45,6 +45,10 @@ func (p *planner) compareCounts(o *setOperation, u *union, keys []*column, isLef
 	if endless(u) {
 		expr.Refuse(o.at, "%s needs inputs that end; to compare a stream with a table, use IN or NOT EXISTS", strings.ToUpper(o.name))
 	}
+	if consumes(u.branches[1].relation) && (o.name == "except" || consumes(u.branches[0].relation)) && !p.given("remember") {
+		expr.Refuse(o.at, "each run gets only new rows, so %s would miss a row's match in another run; set `remember: false` "+
+			"to compare each run alone, or `remember: true` to compare all runs so far and replace the output", strings.ToUpper(o.name))
+	}
 	count := func(name string, side *tree) definition {
 		return definition{&column{name: name, typ: schema.Long}, countAll(o.at).WithFilter(side)}
 	}

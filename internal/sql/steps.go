@@ -72,8 +72,8 @@ func (s *stepper) refuseUpdates(at int, in *flow) {
 	}
 }
 
-func (s *stepper) given(key string) bool {
-	_, ok := s.Settings[key]
+func (p *planner) given(key string) bool {
+	_, ok := p.Settings[key]
 	return ok
 }
 
