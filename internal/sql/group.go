@@ -257,7 +257,7 @@ func (g *grouper) repeatForSets() {
 		if t.IsStar() || !g.mayFail(t) {
 			return t
 		}
-		before = append(before, g.define("value", t))
+		before = append(before, g.define(textOf(t), t))
 		return before[len(before)-1].ref(t.At())
 	}
 	for i, call := range g.node.calls {

@@ -51,3 +51,18 @@ func TestExceptCanRememberEarlierRuns(t *testing.T) {
 		t.Errorf("got %s %v", got, err)
 	}
 }
+
+func TestStateFollowsWhatAValueComputes(t *testing.T) {
+	const distinct, rollup = "SELECT DISTINCT qty * 2 AS n FROM sales", " FROM sales GROUP BY ROLLUP (id) ORDER BY id LIMIT 1"
+	if got, err := twoNights(t, distinct, "SELECT DISTINCT sales.qty * 2 AS twice FROM sales"); got != "twice;8;" {
+		t.Errorf("a renamed column gives %s %v", got, err)
+	}
+	_, err := twoNights(t, distinct, "SELECT DISTINCT qty + 2 AS n FROM sales")
+	if err == nil || !strings.Contains(err.Error(), "qty + 2") {
+		t.Errorf("another key gives %v", err)
+	}
+	got, err := twoNights(t, "SELECT sum(qty * 2) AS a"+rollup, "SELECT sum(id * 100) AS b, sum(qty * 2) AS a"+rollup)
+	if got != "b,a;,22;" {
+		t.Errorf("an added function gives %s %v", got, err)
+	}
+}

@@ -284,6 +284,9 @@ func (c *clauses) project(s *selection) (result, []ordering) {
 		if !own[col] { // also one of the outer query, which is not null where an outer join makes up a row
 			values = append(values, c.define(item.name, item.value))
 			col = values[len(values)-1].column
+			if s.distinct && arrives(c.relation) {
+				col.name = textOf(item.value)
+			}
 			if len(columnsIn(item.value)) > 0 || item.value.Find((*tree).IsRandom) != nil { // a function may need a constant
 				computed = append(computed, replacement{item.value, col.ref(item.at)})
 			}

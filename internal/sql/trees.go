@@ -223,6 +223,11 @@ func (p *planner) define(name string, value *tree) definition {
 	return definition{c, value}
 }
 
+// textOf spells a value. As the name of its column, that lets a step's stored state tell it from any other.
+func textOf(t *tree) string {
+	return t.Print(func(target any) string { return expr.QuoteName(target.(*column).name) })
+}
+
 // commonType returns the type in which some values meet, and refuses them if there is none.
 func (p *planner) commonType(values ...*tree) arrow.DataType {
 	var common arrow.DataType = arrow.Null
