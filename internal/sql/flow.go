@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/jobrun/jobrun/internal/expr"
 )
@@ -17,18 +18,36 @@ type flow struct {
 	taken map[string]bool
 	// updates says that a row may take the place of an earlier one.
 	updates bool
+	lag     lag
+}
+
+// lag says by how much a join of streams has put event times out of order. It gives its rows in the order of one time.
+type lag struct {
+	most    time.Duration
+	inOrder *column
+}
+
+// of returns the lag of one time.
+func (l lag) of(t *tree) time.Duration {
+	if l.inOrder != nil && columnOf(t) == l.inOrder {
+		return 0
+	}
+	return l.most
 }
 
 func newFlow() *flow { return &flow{names: map[*column]string{}, taken: map[string]bool{}} }
 
 func (f *flow) clone() *flow {
-	return &flow{f.links, maps.Clone(f.names), maps.Clone(f.taken), f.updates}
+	return &flow{f.links, maps.Clone(f.names), maps.Clone(f.taken), f.updates, f.lag}
 }
+
+// otherSide is the name under which a join's condition reads its table, and so that of no column.
+const otherSide = "with"
 
 // add gives a column a name that is free.
 func (f *flow) add(c *column) string {
 	name := c.name
-	for n := 2; f.taken[strings.ToLower(name)] || strings.HasSuffix(name, variableSuffix); n++ {
+	for n := 2; f.taken[strings.ToLower(name)] || strings.HasSuffix(name, variableSuffix) || strings.EqualFold(name, otherSide); n++ {
 		name = c.name + "_" + strconv.Itoa(n)
 	}
 	f.set(c, name)
@@ -65,7 +84,7 @@ func printOver(t *tree, f, with *flow) string {
 		if name := f.names[target.(*column)]; name != "" {
 			return expr.QuoteName(name)
 		}
-		return "with." + expr.QuoteName(with.names[target.(*column)])
+		return otherSide + "." + expr.QuoteName(with.names[target.(*column)])
 	})
 }
 

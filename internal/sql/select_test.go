@@ -3,6 +3,9 @@ package sql_test
 import (
 	"strings"
 	"testing"
+
+	"github.com/jobrun/jobrun/executor"
+	"github.com/jobrun/jobrun/internal/must"
 )
 
 // expectAnswers takes queries and their results in turn, a line each. Two spaces continue a line.
@@ -176,6 +179,16 @@ func TestNoNameIsMistakenForAnother(t *testing.T) {
 		if got, err := f.ask("", "WITH odd AS "+odd+" "+query); got != want {
 			t.Errorf("%s gives %s %v, want %s", query, got, err, want)
 		}
+	}
+}
+
+func TestAnInputMayHaveAColumnCalledWith(t *testing.T) {
+	f := newFolder(t)
+	job := "components:\n  t: {type: generate, rows: 2, columns: {with: n}}\n" +
+		queryEntry("SELECT a.with, b.with AS other FROM t a JOIN t b ON a.with < b.with")
+	must.Get(f.run(job+"  out: {type: file_output, from: q, path: out.csv}\n", executor.Options{}))
+	if got := f.read("out.csv"); got != "with,other\n0,1\n" {
+		t.Errorf("got %s", got)
 	}
 }
 

@@ -1,9 +1,11 @@
 package sql
 
 import (
+	"cmp"
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/jobrun/jobrun/internal/expr"
 	"github.com/jobrun/jobrun/schema"
@@ -57,7 +59,7 @@ func (s *stepper) add(step Step, in, out *flow) *flow {
 		if slices.Contains([]string{"aggregate", "analytic", "dedupe", "sort", "join"}, step.Type) {
 			s.refuseUpdates(step.At, in)
 		}
-		out.updates = out.updates || in.updates
+		out.updates, out.lag = out.updates || in.updates, in.lag
 		step.Settings = slices.Insert(step.Settings, 0, Setting{"from", in.links})
 	}
 	s.steps, out.links = append(s.steps, step), []string{step.Name}
@@ -85,6 +87,15 @@ func (s *stepper) inherited(keys ...string) (settings Settings) {
 		}
 	}
 	return settings
+}
+
+// lateness returns that setting for a step whose times lag by so much more than those of the query's inputs.
+func (s *stepper) lateness(more time.Duration) Settings {
+	given, err := time.ParseDuration(cmp.Or(s.Settings["lateness"], "0s"))
+	if more == 0 || err != nil { // the step reports the mistake
+		return s.inherited("lateness")
+	}
+	return Settings{{"lateness", (given + more).String()}}
 }
 
 func (s *stepper) anyMayFail(trees ...*tree) bool { return slices.ContainsFunc(trees, s.mayFail) }
@@ -255,13 +266,15 @@ func (s *stepper) distinct(r *distinct, needed columnSet) *flow {
 func (s *stepper) union(r *union, needed columnSet) *flow {
 	var out *flow
 	var links []string
+	var lagging lag
 	updates := false
 	for _, b := range leavesOf(r, identities(r.at, needed.of(r))) {
 		in, values := s.makeFor(b.relation, b.values)
 		out = s.project(r.at, in, values)
 		links, updates = append(links, out.links...), updates || out.updates
+		lagging.most = max(lagging.most, out.lag.most)
 	}
-	out.links, out.updates = links, updates
+	out.links, out.updates, out.lag = links, updates, lagging
 	return out
 }
 

@@ -2,6 +2,7 @@ package sql
 
 import (
 	"slices"
+	"time"
 
 	"github.com/jobrun/jobrun/internal/expr"
 )
@@ -56,6 +57,8 @@ type pairing struct {
 	rest []*tree
 	// time and withTime are those of an ASOF JOIN, or of a join of two streams.
 	time, withTime *tree
+	// spread is how far apart the other times of two pairs with the same time may lie.
+	spread time.Duration
 }
 
 // computedFirst moves a value of the held side into a map if it may fail, which there makes a reject and in the join
@@ -93,6 +96,12 @@ func (s *stepper) join(written *join, needed columnSet) *flow {
 		in = s.held(j.at, j.left, all)
 	}
 	with := s.held(j.at, j.right, all)
+	if in.taken[otherSide] && len(j.rest) > 0 {
+		in = s.project(j.at, in, identities(j.at, all.of(j.left)))
+	}
+	if with.taken[otherSide] && len(j.rest) > 0 {
+		with = s.project(j.at, with, identities(j.at, all.of(j.right)))
+	}
 	s.refuseUpdates(j.at, with)
 	out := in.clone()
 	if j.kind == rightSemi || j.kind == rightAnti {
@@ -109,7 +118,11 @@ func (s *stepper) join(written *join, needed columnSet) *flow {
 	}
 	settings = append(settings, own(in, with)...)
 	rejects := j.time != nil || s.anyMayFail(append(read, j.rest...)...)
-	return s.add(Step{Type: component, At: j.at, Settings: settings, Rejects: rejects}, in, out)
+	s.add(Step{Type: component, At: j.at, Settings: settings, Rejects: rejects}, in, out)
+	if component == "join" && j.time != nil {
+		out.lag = lag{max(in.lag.most, with.lag.most) + j.spread, columnOf(j.time)}
+	}
+	return out
 }
 
 func (j *pairing) conditionSettings(in, with *flow) (settings Settings) {

@@ -46,7 +46,9 @@ func (s *stepper) aggregate(r *aggregate, needed columnSet) *flow {
 		out.updates = s.given("emit_every") || forgets || w == nil && endless(r)
 		settings = append(settings, s.updateSettings(out.updates, forgets)...)
 	}
-	return s.add(Step{Type: "aggregate", At: r.at, Settings: settings, Rejects: true}, in, out)
+	s.add(Step{Type: "aggregate", At: r.at, Settings: settings, Rejects: true}, in, out)
+	out.lag = lag{} // windows close in order
+	return out
 }
 
 func (s *stepper) updateSettings(updates, forgets bool) (settings Settings) {
@@ -72,8 +74,8 @@ func (s *stepper) windowSettings(w *timeWindow, in *flow, written bool) Settings
 	default:
 		settings = append(settings, Setting{"size", w.size.String()})
 	}
-	if written && !closes(w.time) {
-		settings = append(settings, s.inherited("lateness")...)
+	if more := in.lag.of(w.time); more > 0 || written && !closes(w.time) {
+		settings = append(settings, s.lateness(more)...)
 	}
 	return append(settings, s.inherited("idle", "max_ahead")...)
 }

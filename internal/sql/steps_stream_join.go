@@ -1,6 +1,7 @@
 package sql
 
 import (
+	"slices"
 	"time"
 
 	"github.com/apache/arrow/go/v15/arrow"
@@ -46,9 +47,11 @@ func (s *stepper) boundInTime(j *pairing) (within time.Duration, found bool) {
 		}
 		j.time, j.withTime = s.asKeys(bound.time, bound.withTime)
 		within, found = max(bound.least.Abs(), bound.most.Abs(), time.Millisecond), true
+		j.spread = (*bound.most - *bound.least).Abs()
 	}
 	if within >= 24*time.Hour && s.Scope.Zone != time.UTC {
 		within += 2 * time.Hour // a day is longer when the clocks go back
+		j.spread += 2 * time.Hour
 	}
 	return within, found
 }
@@ -129,6 +132,7 @@ func (s *stepper) joinStreams(j *pairing) ownSettings {
 	}
 	return func(in, with *flow) Settings {
 		settings := Settings{{"time", in.print(j.time)}, {"with_time", with.print(j.withTime)}, {"within", span}}
-		return append(settings, s.inherited("lateness", "idle", "max_ahead", "remember")...)
+		lateness := s.lateness(max(in.lag.of(j.time), with.lag.of(j.withTime)))
+		return slices.Concat(settings, lateness, s.inherited("idle", "max_ahead", "remember"))
 	}
 }

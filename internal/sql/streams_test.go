@@ -21,6 +21,7 @@ const market = `components:
 
 func TestAQueryGivesOnAStreamWhatItGivesOnItsRows(t *testing.T) {
 	const windows = "SELECT window_end, item, count(*) AS bids FROM bids GROUP BY window(ts, '20 seconds', '10 seconds'), item"
+	const nearby = "bids b JOIN payments p ON item = p.id % 5 AND p.ts BETWEEN b.ts AND b.ts + INTERVAL 40 SECONDS"
 	for _, query := range []string{
 		windows + " HAVING sum(price) > 200",
 		"SELECT item, session_window.start, max(price) FROM bids WHERE price > 60 GROUP BY 1, session_window(ts, '8 seconds')",
@@ -38,6 +39,8 @@ func TestAQueryGivesOnAStreamWhatItGivesOnItsRows(t *testing.T) {
 			"SECONDS < b.ts",
 		"SELECT id FROM bids b WHERE NOT EXISTS (SELECT 1 FROM payments WHERE bid = b.id AND ts BETWEEN b.ts AND b.ts + " +
 			"INTERVAL 2 SECONDS)",
+		"SELECT window_start, count(*) FROM " + nearby + " GROUP BY window(p.ts, '10 seconds')",
+		"SELECT b.id, p.id AS payment, c.id AS later FROM " + nearby + " JOIN bids c ON c.id = p.id + 2 AND c.ts = p.ts",
 		"SELECT item, p.id FROM bids b JOIN payments p ON bid = b.id",
 		"SELECT DISTINCT item FROM (SELECT item FROM bids UNION ALL SELECT bid FROM payments)",
 	} {
