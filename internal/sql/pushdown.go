@@ -38,8 +38,9 @@ func (p *planner) pushDown(r relation, conditions []*tree) relation {
 		r.input = p.pushDown(r.input, below)
 	case *aggregate:
 		// Every row moves event time on, also one of a key that is not wanted.
+		timed := streams(r) && (r.window != nil || slices.ContainsFunc(valuesOf(r.keys), closes))
 		ofKeys, others := divide(conditions, func(t *tree) bool {
-			return len(r.keys) > 0 && !streams(r) && setOf(defined(r.keys)).covers(t)
+			return len(r.keys) > 0 && !timed && setOf(defined(r.keys)).covers(t)
 		})
 		below, above = p.through(ofKeys, r.keys)
 		r.input, above = p.pushDown(r.input, below), append(above, others...)

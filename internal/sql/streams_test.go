@@ -26,6 +26,7 @@ func TestAQueryGivesOnAStreamWhatItGivesOnItsRows(t *testing.T) {
 		windows + " HAVING sum(price) > 200",
 		"SELECT item, session_window.start, max(price) FROM bids WHERE price > 60 GROUP BY 1, session_window(ts, '8 seconds')",
 		"SELECT * FROM (" + windows + ") QUALIFY rank() OVER (PARTITION BY window_end ORDER BY bids DESC) <= 2",
+		windows + " QUALIFY rank() OVER (PARTITION BY window ORDER BY count(*) DESC) = 1",
 		"SELECT DISTINCT window_end, bids FROM (" + windows + ")",
 		"WITH w AS (" + windows + ") SELECT * FROM w JOIN (SELECT window_end, " +
 			"max(bids) AS bids FROM w GROUP BY 1) USING (window_end, bids)",
@@ -100,6 +101,9 @@ func TestWhatAStreamCannotAnswerIsRefused(t *testing.T) {
 		"every version")
 	f.expectFault(market+`  q: {type: sql, forget_after: 1h, query: "`+strings.Replace(totals, "GROUP", "¡GROUP", 1)+`"}
   out: {type: file_output, from: q, path: out.csv}`, "mode: upsert")
+	// A condition on keys passes all versions of a row or none.
+	must.Get(f.load(market+`  q: {type: sql, forget_after: 1h, query: "`+totals+` HAVING item > 2"}
+  out: {type: discard, from: q}`, executor.Options{Unfinished: true}))
 }
 
 func TestLateRowsGoToTheQuerysPort(t *testing.T) {

@@ -61,9 +61,11 @@ func (c *clauses) computeWindows() {
 		}
 		t := written.RewriteParts(replace) // an alias may stand for another window function
 		call, shape, keys := t.Args()[0], t.Args()[1].Target().(windowShape), t.Args()[2:]
-		node := &analytic{unary: unary{call.At(), c.relation}, partition: keys[:shape.partitionKeys]}
+		node := &analytic{unary: unary{call.At(), c.relation}, partition: slices.Concat(each(keys[:shape.partitionKeys], boundsOf)...)}
 		for i, key := range keys[shape.partitionKeys:] {
-			node.order = append(node.order, ordering{key, directions[shape.directions[i]-'0']})
+			for _, part := range boundsOf(key) {
+				node.order = append(node.order, ordering{part, directions[shape.directions[i]-'0']})
+			}
 		}
 		if i := slices.IndexFunc(nodes, func(other *analytic) bool { return other.serves(node, t) }); i >= 0 {
 			node = nodes[i]
@@ -78,6 +80,14 @@ func (c *clauses) computeWindows() {
 		return result.ref(call.At())
 	}
 	c.rewrite(func(t *tree) *tree { return t.Rewrite(replace) })
+}
+
+// boundsOf returns the start and end of a window of time, by which a step knows when it is complete, and any other key as it is.
+func boundsOf(key *tree) []*tree {
+	if key.Function() != "struct" || !slices.ContainsFunc(key.Args(), closes) {
+		return []*tree{key}
+	}
+	return each(key.Args(), func(bound *tree) *tree { return bound.WithAlias("") })
 }
 
 // serves reports whether a call that would need the other analytic can be added to this one.
