@@ -101,8 +101,6 @@ func TestMistakesAreShownAtTheirPlace(t *testing.T) {
 			no common type
 		SELECT (¡SELECT id, name FROM customers) FROM orders
 			one column
-		SELECT (SELECT max(qty) FROM orders WHERE customer ¡< c.id) FROM customers c
-			only by equalities
 		SELECT id FROM customers c WHERE EXISTS (SELECT 1 FROM orders WHERE qty = ¡c.id UNION SELECT 2)
 			outside any UNION
 		SELECT 1 FROM customers c WHERE EXISTS (SELECT 1 FROM orders LEFT JOIN (SELECT ¡c.id k) ON qty = 1 WHERE k IS NULL)

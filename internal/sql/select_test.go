@@ -198,3 +198,16 @@ func TestEachRandomValueIsItsOwn(t *testing.T) {
 		  FROM orders, orders ORDER BY b))
 			sorted;true`)
 }
+
+func TestASubqueryMayCompareInAnyWay(t *testing.T) {
+	expectAnswers(t, "", `
+		SELECT id, (SELECT count(*) FROM orders WHERE qty > o.qty) AS larger FROM orders o ORDER BY id
+			id,larger;1,2;2,4;3,0;4,3;5,1;6,0
+		SELECT id, (SELECT id FROM orders WHERE customer = o.customer AND ts < o.ts ORDER BY ts DESC LIMIT 1) AS previous
+		  FROM orders o WHERE id < 5 ORDER BY id
+			id,previous;1,;2,4;3,1;4,
+		SELECT id FROM orders o WHERE id = 5 OR EXISTS (SELECT 1 FROM customers WHERE id > o.qty OR o.qty IS NULL) ORDER BY id
+			id;1;2;4;5;6
+		SELECT id, city IN (SELECT city FROM customers WHERE id >= c.id + 1) AS again FROM customers c ORDER BY id
+			id,again;1,;2,;3,false`)
+}

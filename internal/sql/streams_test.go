@@ -93,6 +93,8 @@ func TestWhatAStreamCannotAnswerIsRefused(t *testing.T) {
 			two streams take
 		SELECT name FROM items WHERE item ¡IN (SELECT item FROM bids)
 			all rows of a stream
+		SELECT (SELECT max(name) FROM items WHERE item ¡< b.item) FROM bids b
+			only by equalities
 		SELECT id FROM bids ¡EXCEPT SELECT item FROM items
 			NOT EXISTS`)
 	f := newFolder(t)
