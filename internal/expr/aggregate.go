@@ -35,7 +35,7 @@ type Options struct {
 func aggregateNames() map[string]string {
 	return map[string]string{
 		"count": "count", "count_if": "count", "sum": "sum", "avg": "avg", "mean": "avg",
-		"min": "min", "bool_and": "min", "every": "min", "max": "max", "bool_or": "max",
+		"min": "min", "bool_and": "min", "every": "min", "max": "max", "bool_or": "max", "any": "max", "some": "max",
 		"min_by": "min_by", "max_by": "max_by",
 		"first": "first", "first_value": "first", "any_value": "first", "last": "last", "last_value": "last",
 		"stddev": "stddev", "stddev_samp": "stddev", "std": "stddev", "stddev_pop": "stddev_pop",
@@ -181,7 +181,7 @@ func plainCall(c *checker, name string, written *syntax) *syntax {
 		c.refuse("IGNORE NULLS goes with first and last")
 	case ignoreNulls:
 		restrict(operator(written.at, "not", operator(written.at, "is null", tree.args[0])))
-	case slices.Contains([]string{"bool_and", "every", "bool_or"}, written.text):
+	case slices.Contains([]string{"bool_and", "every", "bool_or", "any", "some"}, written.text):
 		tree.args = []*syntax{asCondition(tree.args[0])}
 	case written.text == "count_if":
 		restrict(tree.args[0])

@@ -113,6 +113,17 @@ func (p *parser) interval(at int) *syntax {
 	return tree
 }
 
+// nullTreatment parses any IGNORE NULLS or RESPECT NULLS, which may stand before or after a call's closing bracket.
+func (p *parser) nullTreatment(call *syntax) {
+	if p.accept("ignore") {
+		p.expect("nulls")
+		call.ignoreNulls = true
+	} else if p.sees("respect") && p.second().spelling() == "nulls" {
+		p.take()
+		p.take()
+	}
+}
+
 // call parses what follows a function's opening bracket.
 func (p *parser) call(at int, name string) *syntax {
 	call := &syntax{kind: callSyntax, at: at, text: name}
@@ -139,14 +150,9 @@ func (p *parser) call(at int, name string) *syntax {
 			p.moreArguments(call, "from", "for", "placing")
 		}
 	}
+	p.nullTreatment(call)
 	p.closeCall(call)
-	if p.accept("ignore") {
-		p.expect("nulls")
-		call.ignoreNulls = true
-	} else if p.sees("respect") && p.second().spelling() == "nulls" {
-		p.take()
-		p.take()
-	}
+	p.nullTreatment(call)
 	if p.accept("filter") {
 		p.expect("(")
 		p.expect("where")

@@ -113,6 +113,11 @@ func (s *syntax) IsLambda() bool { return s.kind == lambdaSyntax }
 // IsAggregate reports whether the tree is a call of an aggregate function.
 func (s *syntax) IsAggregate() bool { return s.kind == callSyntax && aggregateNames()[s.text] != "" }
 
+// IsUnknown reports whether the tree is a call of a function that expressions do not have.
+func (s *syntax) IsUnknown() bool {
+	return s.kind == callSyntax && functionsByName()[s.text] == nil && !s.IsAggregate() && !s.NeedsWindow()
+}
+
 // IsRandom reports whether the tree is a call of a random function.
 func (s *syntax) IsRandom() bool {
 	return s.kind == callSyntax && slices.ContainsFunc(randomFunctions(), func(fn function) bool {

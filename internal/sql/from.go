@@ -15,6 +15,8 @@ func (p *planner) from(source any, at int, outer *scope) result {
 	case *tableName:
 		r := p.table(source)
 		return rename(r, alias{at: source.at, name: source.name[strings.LastIndex(source.name, ".")+1:]})
+	case *numbers:
+		return p.counted(source)
 	case *query:
 		return p.query(source, outer)
 	case *aliased:

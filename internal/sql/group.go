@@ -157,6 +157,8 @@ func (g *grouper) lifter(rows columnSet) func(*tree) *tree {
 			return g.call(t)
 		case isGrouping(t) && g.sets != nil:
 			return g.grouping(t)
+		case t.IsUnknown() && !aggregates(t) && !isGenerator(t) && t.Find(isSubquery) == nil:
+			g.check(t) // it may be meant as an aggregate function
 		case rows[c]:
 			expr.Refuse(t.At(), "column %q must be in GROUP BY, or inside a function such as first(%s) or sum(%[2]s)", c.name,
 				expr.QuoteName(c.name))

@@ -110,6 +110,11 @@ func (p *parser) table(before any) any {
 		return l
 	case p.Sees("lateral"):
 		expr.Refuse(p.At(), "LATERAL goes with explode; write a subquery that depends on each row in SELECT or WHERE")
+	case p.Ahead().Accept("range", "("):
+		table := &numbers{at: p.At()}
+		p.Take()
+		table.args = bracketedList(p, p.Expression)
+		return p.aliased(table)
 	case p.Sees("values"):
 		return p.aliased(&query{at: p.At(), body: p.values()})
 	case !p.Accept("("):
@@ -137,7 +142,7 @@ func (p *parser) tableName() *tableName {
 	case p.Sees("-"):
 		expr.Refuse(t.at, "a name with a hyphen goes in backticks")
 	case p.Sees("("):
-		expr.Refuse(t.at, "%s is no function that gives rows; a table is a component of the job, a query, VALUES or explode", t.name)
+		expr.Refuse(t.at, "%s is no function that gives rows; a table is a component of the job, a query, VALUES, range or explode", t.name)
 	}
 	for _, entry := range slices.Backward(p.ctes) {
 		if strings.EqualFold(entry.name, t.name) {

@@ -65,10 +65,18 @@ func (*scan) inputs() []relation   { return nil }
 type constants struct {
 	at, rows int
 	values   []definition
+	// number, if set, counts the rows from 0 and takes the place of the values.
+	number *column
 }
 
-func (c *constants) columns() []*column { return defined(c.values) }
-func (*constants) inputs() []relation   { return nil }
+func (c *constants) columns() []*column {
+	if c.number != nil {
+		return []*column{c.number}
+	}
+	return defined(c.values)
+}
+
+func (*constants) inputs() []relation { return nil }
 
 // extension adds computed columns.
 type extension struct {

@@ -201,7 +201,9 @@ func (p *planner) resolver(s *scope) func(*tree) *tree {
 			inner.variables = slices.Concat(s.variables, each(t.Args()[:len(t.Args())-1], (*tree).Name))
 			return t.RewriteParts(p.resolver(&inner))
 		case t.Function() == "struct":
-			return nameFields(t).RewriteParts(replace)
+			return nameFields(t.WithArgs(slices.Concat(each(t.Args(), s.starFields)...)...)).RewriteParts(replace)
+		case isPercentile(t), t.Operator() == over && isPercentile(t.Args()[0]):
+			return p.percentile(t, s).Rewrite(replace)
 		case t.Operator() == over:
 			return p.resolveWindow(t, s)
 		case t.IsAggregate() || t.Function() != "" && t.Target() != nil:
@@ -230,6 +232,23 @@ func fieldOf(t *tree) *tree {
 		}
 	}
 	return t
+}
+
+// starFields returns the columns that an argument of struct stands for if it is a star, and otherwise the argument.
+func (s *scope) starFields(arg *tree) []*tree {
+	if !arg.IsStar() {
+		return []*tree{arg}
+	}
+	entries, _ := divide(s.entries, func(e entry) bool {
+		if len(arg.Args()) == 0 {
+			return !e.hidden
+		}
+		return e.table != "" && strings.EqualFold(e.table, arg.Args()[0].Name())
+	})
+	if entries == nil {
+		expr.Refuse(arg.At(), "* stands for no column here")
+	}
+	return each(entries, func(e entry) *tree { return e.column.ref(arg.At()).WithAlias(e.name) })
 }
 
 // nameFields fixes the names of a struct's fields, which would otherwise follow those that a step gives to columns.
@@ -285,12 +304,6 @@ func (p *planner) resolveCall(call *tree, s *scope) *tree {
 	order, ordered := call.Target().(*callOrder)
 	switch {
 	case !ordered:
-	case call.Function() == "percentile_cont" && len(order.keys) == 1 && len(call.Args()) == 1:
-		fraction := call.Args()[0]
-		if order.keys[0].descending {
-			fraction = op("-", expr.Literal(call.At(), 1), fraction)
-		}
-		call = expr.Function(call.At(), "percentile", order.keys[0].value, fraction).WithFilter(call.Filter())
 	case !call.IsAggregate():
 		expr.Refuse(call.At(), "ORDER BY goes with functions such as string_agg and collect_list, not with %s", call.Function())
 	default:

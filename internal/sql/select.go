@@ -164,7 +164,7 @@ func (c *clauses) resolveItems(items []item, from result, names scope) {
 		c.refuseRepeatedRandom(value, names.last)
 		parts := []named{{item.at, defaultName(item), value}}
 		if isGenerator(value) {
-			parts = generatedItems(value)
+			parts = c.generatedItems(value)
 		}
 		if item.names != nil && len(item.names) != len(parts) {
 			expr.Refuse(item.at, "this gives %d column(s), but has %d name(s)", len(parts), len(item.names))

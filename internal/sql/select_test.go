@@ -211,3 +211,35 @@ func TestASubqueryMayCompareInAnyWay(t *testing.T) {
 		SELECT id, city IN (SELECT city FROM customers WHERE id >= c.id + 1) AS again FROM customers c ORDER BY id
 			id,again;1,;2,;3,false`)
 }
+
+func TestSparksOtherSpellings(t *testing.T) {
+	expectAnswers(t, "", `
+		SELECT percentile_approx(price, 0.5) m, array_join(approx_percentile(qty, array(0, 0.4, 0.41, 1), 100), '|') l FROM orders
+			m,l;3.00,0|1|2|5
+		SELECT percentile_disc(0.2) WITHIN GROUP (ORDER BY qty DESC) AS top, percentile_approx(qty, 1) FILTER (WHERE id = 6) AS no
+		  FROM orders
+			top,no;5,
+		SELECT DISTINCT percentile_cont(0.5) WITHIN GROUP (ORDER BY id) OVER () a, percentile_approx(id, 0.5) OVER () b FROM orders
+			a,b;3.5,3
+		SELECT any(qty > 4) a, some(qty > 5) s, last(qty IGNORE NULLS) l FROM orders
+			a,s,l;true,false,3
+		SELECT id, stack(2, 'name', name, 'city') AS (k, v) FROM customers WHERE id = 1
+			id,k,v;1,name,Ann;1,city,
+		SELECT id, a FROM customers LATERAL VIEW OUTER inline(filter(array(struct(id AS a)), s -> s.a > 2)) t WHERE id > 1
+			id,a;2,;3,3
+		SELECT r.id, count(*) AS n FROM range(1, 8, 3) r, range(2) GROUP BY 1 ORDER BY 1
+			id,n;1,2;4,2;7,2
+		SELECT struct(*).name AS a, struct(c.*).city AS b FROM customers c WHERE id = 2
+			a,b;Bo,Rome`)
+	expectFaults(t, shop, `
+		SELECT customer, ¡summ(qty) FROM orders GROUP BY 1
+			did you mean "sum"
+		SELECT ¡percentile_approx(qty, 0.5) OVER (ORDER BY id) FROM orders
+			whole partition
+		SELECT ¡percentile_approx(DISTINCT qty, 0.5) FROM orders
+			write percentile_approx(value, 0.5)
+		SELECT ¡stack(3, id) FROM orders
+			at least as many values
+		SELECT * FROM ¡range(1, 5, 0)
+			at least 1`)
+}

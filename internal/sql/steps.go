@@ -164,6 +164,9 @@ func (s *stepper) constants(r *constants, needed columnSet) *flow {
 	values := each(needed.only(r.values), func(d definition) definition {
 		return definition{d.column, op("[]", d.value, expr.Cast(number.ref(r.at), schema.Int))}
 	})
+	if needed[r.number] {
+		values = []definition{{r.number, number.ref(r.at)}}
+	}
 	settings := Settings{{"rows", strconv.Itoa(r.rows)}, {"columns", columnSettings(r.at, values, in, out)}}
 	return s.add(Step{Type: "generate", At: r.at, Settings: settings, Rejects: true}, nil, out)
 }

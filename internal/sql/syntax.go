@@ -51,7 +51,7 @@ type selection struct {
 	at       int
 	distinct bool
 	items    []item
-	// from is nil, or a *tableName, *query, *aliased, *joined, *lateral, *pivot or *unpivot.
+	// from is nil, or a *tableName, *numbers, *query, *aliased, *joined, *lateral, *pivot or *unpivot.
 	from                   any
 	where, having, qualify *tree
 	groups                 *groupBy
@@ -92,6 +92,12 @@ type tableName struct {
 	at   int
 	name string
 	cte  *cte // nil for a component
+}
+
+// numbers is the table range(...).
+type numbers struct {
+	at   int
+	args []*tree
 }
 
 type aliased struct {
