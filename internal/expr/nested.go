@@ -16,7 +16,7 @@ func nestedFunctions() []function {
 		{"struct(values any...)", "A struct. A field takes its name from `AS`, or from its column.", "struct(1 AS id, 'x' AS tag)", `{"id":1,"tag":"x"}`, (*checker).structure},
 		{"named_struct(name string, value any, [more any...])", "A struct, from names and values in turn.", "named_struct('id', 1).id", "1", (*checker).namedStructure},
 		{"array([values same...])", "A list of the values.", "array(1, NULL, 3)", "[1,null,3]", (*checker).array},
-		{"sequence(first same, last same, [step same])", "The whole numbers from `first` to `last`.", "sequence(1, 7, 3)", "[1,4,7]", (*checker).sequence},
+		{"sequence(first any, last any, [step any])", "The whole numbers, dates or timestamps from `first` to `last`. For times, `step` is an interval, by default of one day.", "sequence(1, 7, 3)", "[1,4,7]", (*checker).sequence},
 		{"array_repeat(value any, count int)", "A list of one value, so many times.", "array_repeat('a', 2)", `["a","a"]`, (*checker).repeatElement},
 		{"size|cardinality|array_size(list list)", "The number of elements.", "size(array(1, 2))", "2", (*checker).size},
 		{"element_at(list list, position int)", "An element, from 1 or back from -1. `list[index]` counts from 0. Both fail the row if there is none.", "element_at(array('a', 'b'), -1)", `"b"`, (*checker).elementAt},
@@ -188,9 +188,13 @@ func collect[T any](f *frame, args []*vector, fn func(dst []T, row int) ([]T, er
 var errStep = errors.New("the step of a sequence does not lead from its first value to its last")
 
 func (c *checker) sequence(args []*node) *node {
+	if ends := c.unify(args[0], args[1]); ends[0].is(arrow.DATE32, arrow.TIMESTAMP) {
+		return c.timeSequence(ends[0], ends[1], args[2:])
+	}
+	args = c.unify(args...)
 	element := args[0].typ
 	if !isIntegral(element) {
-		c.refuse("sequence takes whole numbers; for days use transform(sequence(0, 6), i -> start + i)")
+		c.refuse("sequence takes whole numbers, dates or timestamps, not values of type %s", typeName(element))
 	}
 	for i, arg := range args {
 		args[i] = c.cast(arg, schema.Long)
@@ -218,6 +222,34 @@ func (c *checker) sequence(args []*node) *node {
 		})
 		return f.listOf(t, offsets, &vector{mask: everyRow, values: elements}, nulls)
 	}, args...), arrow.ListOf(element))
+}
+
+// timeSequence makes enough multiples of the step, though months and days differ in length, and drops those past the end.
+func (c *checker) timeSequence(first, last *node, step []*node) *node {
+	outer, here := c.variables, c.here
+	define := func(name string, value *node) { c.variables = append(slices.Clip(c.variables), variable{name, value}) }
+	compute := func(text string) *node {
+		tree := parse(text)
+		tree.Find(func(part *syntax) bool {
+			part.at = here.at
+			return false
+		})
+		return c.check(tree)
+	}
+	define("a", first)
+	define("z", last)
+	if len(step) == 0 {
+		step = []*node{compute("INTERVAL 1 DAY * if(z < a, -1, 1)")}
+	} else if !isInterval(step[0].typ) {
+		c.refuse("between dates or timestamps the step is an interval, such as INTERVAL 1 MONTH")
+	}
+	define("step", step[0])
+	define("span", compute("unix_micros(timestamp(z)) - unix_micros(timestamp(a))"))
+	define("stride", compute("unix_micros(timestamp(a + step)) - unix_micros(timestamp(a))"))
+	define("steps", compute("if(sign(span) = -sign(stride), -1, int(span div stride * 9 div 8 + 1))"))
+	times := compute("filter(transform(sequence(0, steps, 1), i -> a + step * i), t -> t BETWEEN least(a, z) AND greatest(a, z))")
+	c.variables, c.here = outer, here
+	return times
 }
 
 func (c *checker) repeatElement(args []*node) *node {

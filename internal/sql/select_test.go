@@ -243,3 +243,15 @@ func TestSparksOtherSpellings(t *testing.T) {
 		SELECT * FROM ¡range(1, 5, 0)
 			at least 1`)
 }
+
+func TestASequenceOfTimes(t *testing.T) {
+	expectAnswers(t, "", `
+		SELECT explode(sequence(DATE '2024-01-31', DATE '2024-04-29', INTERVAL 1 MONTH)) AS d
+			d;2024-01-31;2024-02-29;2024-03-31
+		SELECT explode(sequence(DATE '2024-03-01', DATE '2024-02-28')) AS d
+			d;2024-03-01;2024-02-29;2024-02-28
+		SELECT size(sequence(DATE '2023-01-01', DATE '2053-01-01', INTERVAL 1 MONTH)) AS n
+			n;361
+		SELECT size(sequence(TIMESTAMP '2026-01-05 09:00:10', ts, INTERVAL 20 SECONDS)) AS n FROM orders WHERE id < 4
+			n;1;8;3`)
+}
