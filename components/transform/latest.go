@@ -36,12 +36,15 @@ func (l *Latest) Plan(p *components.Plan) {
 		a.GroupBy = append(a.GroupBy, components.Entry[components.Expr]{Key: strings.Trim(key.Text, "`"), Value: key})
 	}
 	var columns, ranks []string
+	var by []keyed.Term
 	for _, field := range p.Input.Fields() {
 		columns = append(columns, expr.QuoteName(field.Name))
 	}
 	for i := range l.By {
 		quoteColumn(&l.By[i], p.Input)
-		l.By[i].Compile(p, p.Input)
+		if l.By[i].Compile(p, p.Input) {
+			by = append(by, keyed.Typed("by", l.By[i].Text, l.By[i].Type()))
+		}
 		ranks = append(ranks, l.By[i].Text)
 	}
 	pick := fmt.Sprintf("last(%s)", structOf(columns))
@@ -53,10 +56,7 @@ func (l *Latest) Plan(p *components.Plan) {
 	if p.Failed() {
 		return
 	}
-	// An aggregate could take up its state without the old call, and would then have no rows.
-	keyed.Fix(a.meaning, "by", strings.Join(ranks, ", "))
-	keyed.Fix(a.meaning, "from", schema.Describe(p.Input.Fields()))
-	a.meaning.Step = "latest"
+	a.meaning.PickRows(by, inputTerms(p.Input))
 	for i := range a.meaning.Keys {
 		a.meaning.Keys[i].Setting = "keys"
 	}

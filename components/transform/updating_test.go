@@ -127,7 +127,7 @@ func TestLatestPicksWholeRows(t *testing.T) {
 	job.step += " + 1"
 	failsWith(t, r.edit(job), "by was")
 	job.step, job.a = "type: latest, from: a, keys: k, by: v", job.a+", more: int"
-	failsWith(t, stepJob{step: job.step, a: "k: int, v: int"}.start(t).edit(job), "from was")
+	failsWith(t, stepJob{step: job.step, a: "k: int, v: int, other: int"}.start(t).edit(job), "lose the column other and gain more")
 }
 
 func TestUpdatesAreRefusedWhereTheyWouldGoWrong(t *testing.T) {

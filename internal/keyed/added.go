@@ -86,6 +86,9 @@ type storedTotals struct {
 
 // storedTotals returns nil if the calls are as they were.
 func (m *Migration) storedTotals(present *totals) *storedTotals {
+	if m != nil && m.present.Step == latestStep {
+		return m.storedRows(present)
+	}
 	if m == nil || len(m.Notes) == 0 && slices.IsSorted(m.totals) {
 		return nil
 	}

@@ -213,6 +213,9 @@ func (m *Migration) compareRows(side int) {
 			m.note("%s is new, and null in the rows that are already held", m.present.spell(term))
 		}
 	}
+	if m.present.Step == latestStep {
+		m.refuseRenamedColumn(stored, present, places)
+	}
 	m.noteDropped(stored, places)
 	m.rows[side] = m.reshape(stored, present, places)
 }
