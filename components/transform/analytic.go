@@ -101,11 +101,11 @@ func (a *Analytic) describeState(p *components.Plan) *keyed.Meaning {
 	for i, key := range a.OrderBy {
 		meaning.Fixed = append(meaning.Fixed, keyed.Typed("order_by", fmt.Sprintf("%s %+v", key.Text, a.analysis.Order[i]), key.Type()))
 	}
-	for _, entry := range a.Add {
-		keyed.Fix(meaning, "add."+entry.Key, entry.Value.Text)
+	for _, entry := range a.Add { // as one setting, since their state is stored in their order, whatever their names
+		keyed.Fix(meaning, "add", entry.Value.Text)
 	}
 	for _, field := range a.analysis.Columns {
-		meaning.Fixed = append(meaning.Fixed, keyed.Typed("add", "an argument", field.Type))
+		meaning.Fixed = append(meaning.Fixed, keyed.Typed("what add reads", "a value", field.Type))
 	}
 	if a.pace == atOnce {
 		keyed.Fix(meaning, "remember", true)
