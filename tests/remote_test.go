@@ -260,7 +260,7 @@ func (s *fileServer) testWaitingFiles(t *testing.T) {
 	s.put("waiting/in.csv", "id\n1\n")
 	s.put("taken/a.csv", "id\n2\n")
 	input := `path: "@/waiting/*.csv", watch: true, poll: 20ms, settle: 0s, stop: {idle: 200ms}, schema: {id: long}`
-	w.run(s.job(w, input, `path: "@/taken/a.csv", if_exists: fail`)).expect(1, "it exists")
+	w.run(s.job(w, input, `path: "@/taken/a.csv", if_exists: fail`)).expect(1, "it exists", "state folder is new")
 	if got := s.rows("taken"); got != "2\n" {
 		t.Errorf("another file of the same size was replaced by %q", got)
 	}

@@ -94,6 +94,17 @@ func (u *uploader) probe(folder string) error {
 	return err
 }
 
+// warnOfNewFolder speaks once in the life of a stream's folder. The server cannot tell whether an earlier one was lost with rows in it.
+func (u *uploader) warnOfNewFolder(dir string) error {
+	mark := filepath.Join(dir, "used")
+	if _, err := os.Stat(mark); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	u.warn("this output's state folder is new, as it should be only on its first run. Acknowledged rows wait there until their file rolls, "+
+		"so if a run was killed and its folder is gone, those are lost; keep the folder on a disk that outlasts the process", "folder", dir)
+	return os.WriteFile(mark, nil, stateMode)
+}
+
 func (u *uploader) begin(path string) (store.Upload, error) {
 	upload, err := u.server.Begin(path)
 	if err != nil {

@@ -65,6 +65,11 @@ func (s *fileSet) begin(head journalEntry) error {
 			return err
 		}
 	}
+	if s.uploader != nil && s.mode == rolling && s.consumes {
+		if err := s.uploader.warnOfNewFolder(dir); err != nil {
+			return err
+		}
+	}
 	if err := store.MakeFolder(s.root); err != nil {
 		return err
 	}
