@@ -104,7 +104,7 @@ func (a *app) compareState(ctx context.Context, path string, options executor.Op
 	say := func(text string) { fmt.Fprintf(a.stderr, "%s: %s\n", path, watch.Printable(text)) }
 	refused := false
 	err = eachState(job.Name(), folder, job, "", nil, func(_ string, _ state.Folder, part *executor.Job) error {
-		if part == nil || part.HasSubjobs() {
+		if part == nil || part.HasSubjobs() && part != job {
 			return nil
 		}
 		findings, err := part.CompareState(ctx, connect)

@@ -164,7 +164,8 @@ func (c *checkpoints) captureSteps(chosen func(*node) bool, take func(*node) (*s
 
 func (c *checkpoints) empty() bool {
 	return len(c.current.Components) == 0 && len(c.current.Journals) == 0 && c.current.Epoch == "" && c.current.Repeating == "" &&
-		c.current.Completed.Turn == "" && c.current.Pending == nil && len(c.current.Replayed) == 0 && c.current.ReplayEpoch == ""
+		c.current.Completed.Turn == "" && c.current.Pending == nil && len(c.current.Replayed) == 0 && c.current.ReplayEpoch == "" &&
+		len(c.current.FirstNames) == 0
 }
 
 // noteStored is called when current is what the folder holds. That a run is unfinished is something, too.

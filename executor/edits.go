@@ -65,6 +65,25 @@ func (r *run) renamed() map[string]string {
 	return names
 }
 
+// announceFirstNames is for the components that make ids from names. It comes before they open.
+func (c *checkpoints) announceFirstNames() error {
+	var present []string
+	for _, n := range c.run.nodes {
+		present = append(present, n.Name)
+	}
+	first := c.current.FirstNames.Follow(present, c.run.renamed())
+	for _, n := range c.run.nodes {
+		if user, ok := n.Component.(interface{ UseFirstNames(state.FirstNames) }); ok {
+			user.UseFirstNames(first)
+		}
+	}
+	if maps.Equal(first, c.current.FirstNames) {
+		return nil
+	}
+	c.current.FirstNames = first
+	return c.write()
+}
+
 func (r *run) nodeNamed(name string) *node {
 	if at := slices.IndexFunc(r.nodes, func(n *node) bool { return n.Name == name }); at >= 0 {
 		return r.nodes[at]
@@ -85,6 +104,8 @@ func (r *run) compareState(folder state.Folder, checkpoint *state.Checkpoint) (f
 			finding.Fate = Unneeded
 		case n == nil:
 			finding.Fate, cause = Dropped, r.mayDrop(checkpoint, name)
+		case n.Type != stored.Type:
+			cause = errors.New("that name now belongs to another type of component")
 		default:
 			cause = errors.New("its settings have changed")
 		}
@@ -120,7 +141,8 @@ func (r *run) compareSnapshot(n *node, folder state.Folder, stored *state.Snapsh
 func (r *run) mayDrop(checkpoint *state.Checkpoint, name string) error {
 	stored := checkpoint.Components[name]
 	for _, n := range r.nodes {
-		if _, hasState := checkpoint.Components[n.Name]; !hasState && n.Type == stored.Type && n.fingerprint() != "" {
+		_, hasState := checkpoint.Components[n.Name]
+		if !hasState && n.Type == stored.Type && (n.fingerprint() != "" || stored.Fingerprint == "") {
 			return fmt.Errorf("the job no longer has it (if it is now called %s, give that `was: %s`)", n.Name, name)
 		}
 	}
@@ -191,6 +213,9 @@ func (j *Job) CompareState(ctx context.Context, connect bool) (findings []Findin
 	defer r.fail(nil)
 	if err := context.Cause(r.ctx); err != nil {
 		return nil, err
+	}
+	if j.HasSubjobs() { // each of them is compared by itself
+		return nil, j.checkStateIsClaimed(r.folder)
 	}
 	if err := r.findState(); err != nil {
 		return nil, err

@@ -38,6 +38,9 @@ func (r *run) open() error {
 		return err
 	}
 	r.checkpoints.announceResets()
+	if err := r.checkpoints.announceFirstNames(); err != nil {
+		return err
+	}
 	if err := r.openEach(func(n *node) bool { return n.sink != nil }); err != nil {
 		return err
 	}

@@ -56,6 +56,68 @@ components:
 	w.run("check", job).expect(executor.ExitBadJob, "group_by was shop and is now id", "--reset sums")
 }
 
+func TestTheColumnsOfALatestAreEdited(t *testing.T) {
+	t.Parallel()
+	for _, by := range []string{"", ", by: v"} {
+		w := newWorkspace(t)
+		const job = "job.yaml"
+		w.write(job, `name: newest
+components:
+  in: {type: file_input, path: "in/*.jsonl", only_new: true, settle: 0s, schema: {k: int, v: int, note: string, qty: int}}
+  newest: {type: latest, from: in, keys: k`+by+`}
+  out: {type: file_output, from: newest, path: out.csv, if_exists: replace}`)
+		w.write("in/1.jsonl", `{"k":1,"v":5,"note":"a","qty":7}`+"\n"+`{"k":2,"v":5}`)
+		w.run(job).expect(0)
+
+		w.edit(job, "k: int, v: int, note: string, qty: int", `more: date, qty: "decimal(12,1)", v: long, k: long, note: string`)
+		w.write("in/2.jsonl", `{"k":2,"v":6,"qty":0.5,"more":"2026-01-05"}`)
+		w.run(job).expect(0, "more is new, and null in the rows that are already held")
+		sameRows(t, w.lines("out.csv"), []string{"more,qty,v,k,note", ",7.0,5,1,a", "2026-01-05,0.5,6,2,"})
+
+		w.edit(job, `more: date, qty: "decimal(12,1)", v: long, k: long, note: string`, "note: string, k: long, v: long")
+		w.write("in/3.jsonl", `{"k":3,"v":1}`)
+		w.run(job).expect(0, "what is held for qty is dropped")
+		sameRows(t, w.lines("out.csv"), []string{"note,k,v", "a,1,5", ",2,6", ",3,1"})
+	}
+}
+
+func TestTheFunctionsOfAnAnalyticKeepTheirOwnTotals(t *testing.T) {
+	t.Parallel()
+	w := newWorkspace(t)
+	const job, x, y = "job.yaml", "a: sum(x) over (rows unbounded preceding)", "b: sum(y) over (rows unbounded preceding)"
+	w.write(job, `name: balances
+components:
+  in: {type: file_input, path: "in/*.csv", only_new: true, settle: 0s, schema: {x: long, y: long}}
+  sums: {type: analytic, from: in, remember: true, add: {`+x+", "+y+`}}
+  out: {type: file_output, from: sums, path: out.csv, if_exists: replace}`)
+	w.write("in/1.csv", "x,y\n1,10\n")
+	w.run(job).expect(0)
+
+	w.write("in/2.csv", "x,y\n2,20\n")
+	w.edit(job, x+", "+y, y+", "+x)
+	w.run(job).expect(executor.ExitFailed, "add was sum(x)")
+	w.edit(job, y+", "+x, x+", "+y, "b: sum", "renamed: sum")
+	w.run(job).expect(0)
+	sameRows(t, w.lines("out.csv"), []string{"x,y,a,renamed", "2,20,3,30"})
+}
+
+func TestCheckNoticesTheStateOfARenamedSubjob(t *testing.T) {
+	t.Parallel()
+	w := newWorkspace(t)
+	const job = "job.yaml"
+	w.write(job, `name: night
+subjobs:
+  load:
+    components:
+      in: {type: file_input, path: "in/*.csv", only_new: true, settle: 0s, schema: {x: long}}
+      out: {type: discard, from: in}`)
+	w.write("in/1.csv", "x\n1\n")
+	w.run(job).expect(0)
+	w.run("check", job).expect(0)
+	w.edit(job, "load:", "fetch:")
+	w.run("check", job).expect(executor.ExitBadJob, "the subjob load is gone")
+}
+
 func TestAnEditedCopyTakesOverFromOneThatIsKilled(t *testing.T) {
 	t.Parallel()
 	bus, w := testserver.StartNATS(t), newWorkspace(t)

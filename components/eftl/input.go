@@ -10,6 +10,7 @@ import (
 
 	"github.com/jobrun/jobrun/components"
 	"github.com/jobrun/jobrun/components/internal/loop"
+	"github.com/jobrun/jobrun/internal/state"
 	wire "github.com/jobrun/jobrun/internal/wire/eftl"
 	"github.com/jobrun/jobrun/schema"
 )
@@ -34,9 +35,10 @@ type Input struct {
 	rows           rowMaker
 	controlColumns map[string]int
 	defaultID      string // the client id, if the connection has none
-	jobWideID      string // the same for all copies of the job
-	durable        bool   // some subscription may have its messages kept
-	explicit       bool   // only confirmed messages count as handled
+	job, name      string
+	owned          bool // all copies of the job log in alike
+	durable        bool // some subscription may have its messages kept
+	explicit       bool // only confirmed messages count as handled
 	run            *components.Run
 
 	mailbox mailbox
@@ -70,7 +72,7 @@ func (in *Input) plan(p *components.Plan, builtIn *arrow.Schema) {
 
 	_, commandsNameDurables := in.controlColumns[durableField]
 	in.durable = subscription.Redelivers() || commandsNameDurables
-	in.jobWideID = "jobrun-" + p.Job.Name + "-" + p.Name
+	in.job, in.name = p.Job.Name, p.Name
 	in.mailbox.init(in.MaxPendingAcks)
 	in.client.wanted, in.client.idSuffix = in.ConnectOnStartup, in.Connection.uniqueSuffix()
 	if in.Control == nil || subscribes(subscription) {
@@ -80,13 +82,17 @@ func (in *Input) plan(p *components.Plan, builtIn *arrow.Schema) {
 
 // Own implements [cluster.Owner]. All copies log in with one client id, so that the server
 // throws out a former owner and delivers its unacknowledged messages to the new one.
-func (in *Input) Own(int) {
-	if !in.durable {
+func (in *Input) Own(int) { in.owned = true }
+
+// UseFirstNames comes between Own and Open. A renamed input keeps its client id, and so the durables that belong to that.
+func (in *Input) UseFirstNames(first state.FirstNames) {
+	if !in.owned || !in.durable {
 		return
 	}
-	in.defaultID = cmp.Or(in.defaultID, in.jobWideID)
+	jobWideID := "jobrun-" + in.job + "-" + first.Of(in.name)
+	in.defaultID = cmp.Or(in.defaultID, jobWideID)
 	if in.Connection.UniqueID { // other inputs and jobs have the same id before the suffix
-		in.client.idSuffix = "-" + in.jobWideID
+		in.client.idSuffix = "-" + jobWideID
 	}
 }
 

@@ -289,6 +289,33 @@ components:
 	r.stop(0)
 }
 
+func TestARenamedInputKeepsTheClientIDOfAllCopies(t *testing.T) {
+	s, state := startServer(t, wire.StandInOptions{}), t.TempDir()
+	run := func(name, settings string) *running {
+		r, err := loadIn(t, state, fmt.Sprintf(`name: j
+connections: {feed: {type: eftl, url: %q}}
+components:
+  command: {type: generate, rows: 1, columns: {command: "'Connect'"}}
+  %s: {type: eftl_input, connection: feed, control: command, connect_on_startup: false, durable: d, schema: {n: long}, %s}
+  out: {type: collect, from: %[2]s}
+  statuses: {type: collect, from: %[2]s.status}`, s.URL(), name, settings))
+		must.Succeed(t, err)
+		for _, source := range r.Graph().Sources {
+			if owner, ok := source.Component.(cluster.Owner); ok {
+				owner.Own(0)
+			}
+		}
+		return r.start()
+	}
+	first := run("in", "")
+	first.await("statuses", 2)
+	first.stop(0)
+	for n, settings := range []string{"was: in, stop: {rows: 1}", "stop: {rows: 1}"} {
+		s.publish(numbered(n, n+1)...)
+		expect(t, "rows", run("orders", settings).end(0).got("out"), fmt.Sprintf(`{"n":%d}`, n))
+	}
+}
+
 func TestAnEditedMatcherIsRefusedAndCostsNoMessage(t *testing.T) {
 	s, state := startServer(t, wire.StandInOptions{}), t.TempDir()
 	run := func(settings string) *running {

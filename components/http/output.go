@@ -11,6 +11,7 @@ import (
 	"github.com/jobrun/jobrun/components"
 	"github.com/jobrun/jobrun/components/dryrun"
 	"github.com/jobrun/jobrun/components/internal/outbox"
+	"github.com/jobrun/jobrun/internal/state"
 )
 
 // Output sends rows, one request after another.
@@ -25,9 +26,10 @@ type Output struct {
 
 	target  target
 	encoder components.Encoder
-	name    string
-	run     *components.Run
-	epoch   string
+	// job and name go into idempotency keys.
+	job, name string
+	run       *components.Run
+	epoch     string
 }
 
 const (
@@ -38,7 +40,7 @@ const (
 
 // Plan implements [components.Component].
 func (o *Output) Plan(p *components.Plan) {
-	o.name, o.encoder = p.Job.Name+"\x00"+p.Name, o.PlanEncoder(p, o.Format.PlanEncoder)
+	o.job, o.name, o.encoder = p.Job.Name, p.Name, o.PlanEncoder(p, o.Format.PlanEncoder)
 	o.target = target{o.Connection, o.Method, &o.Path, o.Headers, contentType(&o.Format)}
 	o.target.plan(p)
 	if o.BatchRows > 0 && (o.target.contentType != "application/json" || o.Method == http.MethodDelete) {
@@ -111,7 +113,7 @@ func (o *Output) send(ctx context.Context, c *conn, box *outbox.Outbox[[]byte], 
 	request := to.call(messages[0].Row, o.body(messages))
 	if request.header.Get("Idempotency-Key") == "" {
 		key := sha256.New()
-		fmt.Fprintf(key, "%s\x00%s\x00%s\x00%s", o.name, o.epoch, request.address, request.body)
+		fmt.Fprintf(key, "%s\x00%s\x00%s\x00%s\x00%s", o.job, o.name, o.epoch, request.address, request.body)
 		for _, m := range messages {
 			fmt.Fprintf(key, "\x00%s", m.Meta)
 		}
@@ -145,3 +147,6 @@ func (o *Output) body(messages []*message) []byte {
 	body[len(body)-1] = ']'
 	return body
 }
+
+// UseFirstNames comes before Open. Requests keep their idempotency keys when the output is renamed.
+func (o *Output) UseFirstNames(first state.FirstNames) { o.name = first.Of(o.name) }

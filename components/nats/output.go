@@ -15,6 +15,7 @@ import (
 	"github.com/jobrun/jobrun/components"
 	"github.com/jobrun/jobrun/components/internal/loop"
 	"github.com/jobrun/jobrun/components/internal/outbox"
+	"github.com/jobrun/jobrun/internal/state"
 	"github.com/jobrun/jobrun/schema"
 )
 
@@ -33,8 +34,9 @@ type Output struct {
 	MessageID       components.Template `yaml:"message_id" doc:"JetStream: a template or expression for the id by which the stream drops repeats, or none. By default it names the row's place in its source."`
 	AckWait         time.Duration       `yaml:"ack_wait" min:"1ms" doc:"JetStream and NATS Streaming: how long to wait for a message to be confirmed, if less than the connection's response_timeout."`
 
-	name    string
-	encoder components.Encoder
+	name       string
+	firstNames state.FirstNames
+	encoder    components.Encoder
 	// filters match what the job's outputs publish to the stream. The first is this output's.
 	filters      []string
 	defaultIDs   bool // the ids are the default ones
@@ -237,3 +239,6 @@ func hasFastIngest(ctx context.Context, c *conn) bool {
 
 // Close has nothing to do: every commit was confirmed, and the pool owns the connections.
 func (o *Output) Close(context.Context) error { return nil }
+
+// UseFirstNames comes before Open. Messages keep their ids when the output or an input is renamed.
+func (o *Output) UseFirstNames(first state.FirstNames) { o.firstNames = first }

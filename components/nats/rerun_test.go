@@ -73,6 +73,18 @@ func TestAfterAFileIsMendedUnchangedRowsAreStoredOnce(t *testing.T) {
 	}
 }
 
+func TestARerunWithRenamedComponentsStoresEachRowOnce(t *testing.T) {
+	t.Parallel()
+	eachIngest(t, subjectStream, func(t *testing.T, server *testserver.NATS, stream jetstream.Stream) {
+		path := filepath.Join(t.TempDir(), "in.jsonl")
+		j := newJob(t, "url: "+server.URL, strings.Replace(writeFile(path, "b.test"), "out:", "bus_out:", 1))
+		stored := failOnTheLastLine(j, path, paddedRows(`{"id":%d,"pad":"PAD"}`, manyRows-1), `{"id":%v,"pad":"y"}`, stream)
+		rename := strings.NewReplacer("rows: {", "lines: {was: rows, ", "from: rows", "from: lines, was: bus_out")
+		j.write("url: "+server.URL, rename.Replace(writeFile(path, "b.test")))
+		reports(t, j.run(), manyRows-stored, stored)
+	})
+}
+
 func TestARerunToAnotherSubjectStoresEveryRow(t *testing.T) {
 	t.Parallel()
 	for _, subject := range []string{"b.%s", "b.%s.{{id %% 2}}"} {

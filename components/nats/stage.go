@@ -118,7 +118,7 @@ func (s *staged) nameByOrigin() {
 	o := s.output
 	rows := components.RowIDs{Batch: s.Batch}
 	// The server searches, stores and remembers every id, so all but the row's place is cut to a hash.
-	common := s.target.epoch + "\x00" + o.name + "\x00" + s.Batch.Source
+	common := s.target.epoch + "\x00" + o.firstNames.Of(o.name) + "\x00" + o.firstNames.Of(s.Batch.Source)
 	seed, format1 := xxh3.HashString(common), state.IsFormat1Epoch(s.target.epoch)
 	prefix, subject := make([]byte, 0, 12), ""
 	if format1 {

@@ -34,6 +34,8 @@ type Checkpoint struct {
 	// Reset names the components whose part in those journals no longer counts.
 	Reset []string `json:"reset,omitempty"`
 	Owner Owner    `json:"owner,omitzero"`
+	// FirstNames outlasts the setting `was`, and the reset of a component.
+	FirstNames FirstNames `json:"first_names,omitempty"`
 	// Completed is set with the commit of a subjob, so that a job that is killed just then knows that it is done.
 	Completed Completed `json:"completed,omitzero"`
 	Pending   *Pending  `json:"pending,omitempty"`

@@ -5,8 +5,44 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"os"
+	"slices"
 )
+
+// FirstNames has what the renamed components were first called. The ids that a server or ledger
+// remembers are made from these names, so that a row which comes again is still known after a rename.
+type FirstNames map[string]string
+
+// Of returns the name that stands for a component in ids.
+func (f FirstNames) Of(name string) string { return cmp.Or(f[name], name) }
+
+// Follow returns the first names of a job's present components. Renamed has the present names for the former ones.
+func (f FirstNames) Follow(present []string, renamed map[string]string) FirstNames {
+	next := maps.Clone(f)
+	if next == nil {
+		next = FirstNames{}
+	}
+	maps.DeleteFunc(next, func(name, _ string) bool { return !slices.Contains(present, name) })
+	// A new component may be given a name that another once had, but must not have its ids.
+	unused := func(first string) string {
+		for slices.Contains(slices.Collect(maps.Values(next)), first) {
+			first += "_"
+		}
+		return first
+	}
+	for _, former := range slices.Sorted(maps.Keys(renamed)) {
+		if name := renamed[former]; next[name] == "" {
+			next[name] = unused(f.Of(former))
+		}
+	}
+	for _, name := range present {
+		if first := unused(name); next[name] == "" && first != name {
+			next[name] = first
+		}
+	}
+	return next
+}
 
 // Rename gives components their present names, which renamed has for the former ones. The journals keep the former.
 func (c *Checkpoint) Rename(renamed map[string]string) error {

@@ -75,6 +75,7 @@ var shared = map[string]func(*bed){
 	"a copy within the database":          copyWithin,
 	"a run that ends at its commit":       endsAtCommit,
 	"a stream that ends after a commit":   streamEndsAfterCommit,
+	"a stream renamed after a commit":     streamIsRenamedAfterCommit,
 	"a stream that ends at its commit":    streamEndsAtCommit,
 	"statements that end at their commit": statementsEndAtCommit,
 	"scd2 with rows rejected upstream":    scd2RejectedUpstream,

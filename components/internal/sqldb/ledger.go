@@ -28,12 +28,12 @@ import (
 // rowID is a hash of where a row came from. It is zero if the source cannot tell.
 type rowID [16]byte
 
-func rowIDs(batch components.Batch, rows []int32) []rowID {
+func rowIDs(batch components.Batch, rows []int32, first state.FirstNames) []rowID {
 	ids := make([]rowID, len(rows))
 	if batch.Origin == nil {
 		return ids
 	}
-	names, seed := components.RowIDs{Batch: batch}, xxh3.HashString(batch.Source)
+	names, seed := components.RowIDs{Batch: batch}, xxh3.HashString(first.Of(batch.Source))
 	var name []byte
 	for i, row := range rows {
 		name = names.Append(name[:0], int(row))

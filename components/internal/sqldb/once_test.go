@@ -98,6 +98,17 @@ func streamEndsAfterCommit(b *bed) {
 	b.rejected("4")
 }
 
+func streamIsRenamedAfterCommit(b *bed) {
+	b.sql("CREATE TABLE t (id int)")
+	const output = "{type: DB_output, connection: db, table: t, "
+	b.fail(b.count("until: 9, dies_at: 4", "out: "+output+"from: in}"), "died")
+	b.fail(b.run("numbers: {type: counter, was: in, until: 9, dies_at: 7}", "table: "+output+"was: out, from: numbers}"), "died")
+	// The first name is free again, and its rows are others.
+	b.succeed(b.count("until: 8", "numbers: {type: counter, until: 9}", "more: {type: map, from: in, columns: {id: id + 100}}",
+		"table: "+output+"from: [more, numbers]}"))
+	b.sql("SELECT count(*), count(DISTINCT id) FROM t", "17|17")
+}
+
 // streamEndsAtCommit has the connection cut for good at each step of a commit.
 func streamEndsAtCommit(b *bed) {
 	words := map[string][]string{"mysql": {"XA PREPARE", "XA COMMIT", "\x03COMMIT"}, "postgres": {"; COMMIT"}}[b.kind]

@@ -12,6 +12,7 @@ import (
 	"github.com/apache/arrow/go/v15/arrow/array"
 
 	"github.com/jobrun/jobrun/components"
+	"github.com/jobrun/jobrun/internal/state"
 	"github.com/jobrun/jobrun/schema"
 )
 
@@ -40,6 +41,7 @@ type Output struct {
 
 	db            Database
 	name          string
+	firstNames    state.FirstNames
 	destination   Destination
 	target        Target
 	before, after []Query

@@ -8,6 +8,7 @@ import (
 
 	"github.com/jobrun/jobrun/components"
 	"github.com/jobrun/jobrun/internal/codec"
+	"github.com/jobrun/jobrun/internal/state"
 	"github.com/jobrun/jobrun/schema"
 )
 
@@ -36,6 +37,9 @@ func (o *Output) openLedger(ctx context.Context) error {
 
 // InputWasReset comes before Open. Rows that come again are then meant to, so none is passed over.
 func (o *Output) InputWasReset() { o.startsAfresh = true }
+
+// UseFirstNames comes before Open. The rows of an input that has been renamed keep their ids.
+func (o *Output) UseFirstNames(first state.FirstNames) { o.firstNames = first }
 
 // Save implements [components.Saver].
 func (o *Output) Save() ([]byte, error) {
@@ -79,7 +83,7 @@ type delivery struct {
 func (o *Output) newDelivery(batch components.Batch, encoded codec.Messages) *delivery {
 	d := &delivery{output: o, batch: batch, encoded: encoded}
 	if o.ledger != nil {
-		d.ids = rowIDs(batch, encoded.Rows)
+		d.ids = rowIDs(batch, encoded.Rows, o.firstNames)
 	}
 	return d
 }
