@@ -58,7 +58,7 @@ func actionFor(kind string) func(*action) {
 }
 
 func (a *action) add(pairs ...any) {
-	a.note(a.scrub(a.get("COMMENT")))
+	a.note(scrubProse(a.scrub(a.get("COMMENT"))))
 	a.last = a.addStep(a.at, cmp.Or(a.title([]*node{a.node}), a.nameOf(a.node)), newObject(pairs...))
 }
 

@@ -130,7 +130,7 @@ func (p *project) defaultOf(v variable) *yaml.Node {
 func (p *project) declare(params object, variables []variable) {
 	for _, v := range variables {
 		params.set(paramName(v.Name), p.defaultOf(v))
-		params.comment(paramName(v.Name), p.scrub(v.Comment))
+		params.comment(paramName(v.Name), scrubProse(p.scrub(v.Comment)))
 		if p.isSecret(v) && v.Type != "id_Password" {
 			params.comment(paramName(v.Name), "This seems to be a secret, so Talend's value is not copied.")
 		}

@@ -25,7 +25,7 @@ func declared(columns []column, asText func(column) bool) object {
 		default:
 			schema.set(c.Name, kind.SQL())
 		}
-		schema.comment(c.Name, c.Comment)
+		schema.comment(c.Name, scrubProse(c.Comment))
 	}
 	return schema
 }

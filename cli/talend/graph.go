@@ -164,7 +164,7 @@ func (g *graph) translate(n *node) {
 		case needsInput(kind) && s.row == "":
 			refuse("it has no main input; delete it, or give it one")
 		default:
-			g.note(g.scrub(n.get("COMMENT")))
+			g.note(scrubProse(g.scrub(n.get("COMMENT"))))
 			flowFor(kind)(s)
 		}
 		for _, l := range n.outputs {

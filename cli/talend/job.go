@@ -123,7 +123,7 @@ func (j *job) root() object {
 	root := newObject("name", j.name, "include", j.includes, "params", j.params)
 	root.Content = append(root.Content, work.Content...)
 	for _, remark := range append(j.remarks, j.notes...) {
-		root.comment("name", j.scrub(remark))
+		root.comment("name", scrubProse(j.scrub(remark)))
 	}
 	return root
 }

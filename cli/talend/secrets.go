@@ -5,7 +5,10 @@ import (
 )
 
 const secretWords = `(?i:passw|passphrase|pwd|mdp|secret|token\b|api[_-]?key|access[_-]?key|credential|authorization|` +
-	`contrase|senha|(?:_|\b)pass\b)`
+	`contrase|senha|mot[ _]?de[ _]?passe|kennwort|(?:_|\b)pass\b)`
+
+// userInURL is what stands before the password in a URL, also in one of Oracle's.
+const userInURL = `://[^/:@\s]+:|jdbc:oracle:\w+:[^/:@\s]+/`
 
 func isSecretName(name string) bool {
 	return pattern(secretWords+`|[a-z]Pass$`).MatchString(name) && !pattern(`(?i)(url|path|file|dir|folder)$`).MatchString(name)
@@ -51,7 +54,7 @@ func (p *project) survey() {
 
 // hideInURL puts variables in place of the secrets within a URL or a list of properties.
 func hideInURL(text, owner string) string {
-	text = pattern(`(://[^/:@\s]+:)[^/@\s$]+@`).ReplaceAllString(text,
+	text = pattern(`(`+userInURL+`)[^/@\s$]+@`).ReplaceAllString(text,
 		"${1}"+strings.ReplaceAll(fromEnvironment(owner+"_password"), "$", "$$")+"@")
 	return pattern(`[\w.-]+=[^&;\s$][^&;\s]*`).ReplaceAllStringFunc(text, func(pair string) string {
 		if key, _, _ := strings.Cut(pair, "="); isSecretName(key) || key == "key" {
@@ -65,7 +68,7 @@ func hideInURL(text, owner string) string {
 func (p *project) scrub(text string) string {
 	text = p.plainSecrets.Replace(text)
 	for _, secret := range [...]string{
-		`(://[^/:@\s]+:)[^/@\s]+(@)`,
+		`(` + userInURL + `)[^/@\s]+(@)`,
 		`(` + secretWords + `\w*"?\s*[=:,(]\s*")(?:\\.|[^"\\])+(")`,
 		`(` + secretWords + `\w*=)[^&;\s"']+()`,
 		`((?i:identified by|password) ')[^']+(')`,
@@ -76,4 +79,9 @@ func (p *project) scrub(text string) string {
 		text = pattern(secret).ReplaceAllString(text, "${1}…${2}")
 	}
 	return text
+}
+
+// scrubProse returns a note without the rest of a line that announces a secret.
+func scrubProse(text string) string {
+	return pattern(`(`+secretWords+`\pL*(?:[ \t]*[:=]|[ \t]+is\b)[ \t]*)[^\r\n]+`).ReplaceAllString(text, "${1}…")
 }
