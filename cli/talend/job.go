@@ -38,6 +38,8 @@ type job struct {
 	runs    int
 	// counters has the files in which each of Numeric's sequences has left its last number.
 	counters map[string][]string
+	// globs has the paths of the inputs that read all files of a tFileList.
+	globs map[*node]string
 	// remarks are about the whole job, and notes about the next entry that is written.
 	remarks, notes []string
 }
@@ -48,6 +50,7 @@ func (p *project) newJob(it *item, report *Job, name, up string) *job {
 		params: newObject(), computed: newObject(),
 		paramNames: names{"context": true, "status": true, "failed": true, "error": true},
 		values:     map[string]java.Value{}, stepNames: names{}, started: map[*node]bool{}, counters: map[string][]string{},
+		globs:    map[*node]string{},
 		sections: map[string]object{inOrder: newObject(), onFailure: newObject(), finally: newObject()},
 	}
 	if it.process != nil {
@@ -310,7 +313,12 @@ func (j *job) filePath(text string) string {
 	return "${" + j.folderParam(cmp.Or(text[:at], "/")) + "}" + text[at:]
 }
 
-func (j *job) pathOf(n *node, settings ...string) string { return j.filePath(j.text(n, settings...)) }
+func (j *job) pathOf(n *node, settings ...string) string {
+	if glob, listed := j.globs[n]; listed {
+		return glob
+	}
+	return j.filePath(j.text(n, settings...))
+}
 
 // subjectOf returns the name of the table, file or job with which a component works, if that is constant.
 func (j *job) subjectOf(n *node) (subject string) {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"maps"
 	"path"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -36,6 +37,14 @@ func (j *job) loop(group []*node, at place) string {
 			}
 		}
 	}
+	if advice == "" && slices.ContainsFunc(targets, isUnited) {
+		if readsListedFiles(n, targets) {
+			j.notes = notes
+			return j.readAtOnce(n, it, targets[0], at)
+		}
+		advice = "a tUnite gathers the rows of all its turns; read the files with one glob, or let each turn append to a " +
+			"file that a later subjob reads"
+	}
 	if advice != "" {
 		var last string
 		for _, member := range group {
@@ -63,6 +72,30 @@ func (j *job) loop(group []*node, at place) string {
 	j.keepValues(body, it)
 	step.Content = append(it.settings.Content, step.Content...)
 	return j.addStep(at, name, step)
+}
+
+// isUnited reports whether a component's rows go to a tUnite. What follows that starts and ends only once for a whole loop.
+func isUnited(n *node) bool {
+	return slices.ContainsFunc(groupOf(n), func(other *node) bool { return other.Kind == "tUnite" && feeds(n, other) })
+}
+
+// readsListedFiles reports whether a loop does no more than give each of its files to an input.
+func readsListedFiles(list *node, targets []*node) bool {
+	input := targets[0]
+	file := `^\(*(String\)+)?globalMap\.get\("` + regexp.QuoteMeta(list.id) + `_CURRENT_FILEPATH"\)+$`
+	return list.Kind == "tFileList" && len(targets) == 1 && strings.HasPrefix(input.Kind, "tFileInput") &&
+		pattern(file).MatchString(strings.Join(strings.Fields(input.get("FILENAME")), "")) &&
+		(java.IsBlank(input.get("LIMIT")) || input.get("LIMIT") == "-1") &&
+		!slices.ContainsFunc(groupOf(input), func(other *node) bool { return other != input && other.triggered })
+}
+
+// readAtOnce gives an input the glob of a tFileList, in place of a loop, and returns the name of its subjob.
+func (j *job) readAtOnce(list *node, it iteration, input *node, at place) string {
+	j.globs[input] = object{it.settings.get("for_each")}.get("glob").Value
+	steps := len(j.sections[at.section].keys())
+	j.note("Talend gathered the files of " + list.id + " with a tUnite; here one input reads them all.")
+	j.run(input, at)
+	return j.sections[at.section].keys()[steps]
 }
 
 // keepValues takes over what the body of a loop has set. What differs from turn to turn is not known afterwards.

@@ -61,19 +61,23 @@ func (s *step) dieAtRow() {
 	s.give(s.then(s.in, s.name, "map", "columns", newObject("failure", failure)), "FLOW")
 }
 
-// unite takes columns by their names. Rows of several inputs come one input after another, as in Talend.
+// unite takes columns by their places. Rows of several inputs come one input after another, as in Talend.
 func (s *step) unite() {
 	inputs := slices.Clone(s.inputs)
 	slices.SortStableFunc(inputs, func(a, b *link) int { return a.Merge - b.Merge })
 	var parts []flow
 	for _, l := range inputs {
-		in := s.flows[l]
+		in, theirs, place := s.flows[l], l.columns(), -1
+		if !in.isRejects && len(theirs) == 0 {
+			theirs = in.columns
+		}
 		parts = append(parts, s.project(in, s.name+"_"+l.Label, s.columns(), func(into object, c column) java.Value {
+			place++
 			return s.expression(into, c.Name, c.Name, func() (java.Value, error) {
-				if _, has := findColumn(in.columns, c.Name); !has {
+				if place >= len(theirs) {
 					return java.Zero(c.javaType(), c.Nullable), nil
 				}
-				return s.scope().Store(must(in.value(c.Name)), c.javaType(), c.Nullable)
+				return s.scope().Store(must(in.value(theirs[place].Name)), c.javaType(), c.Nullable)
 			})
 		}))
 	}
