@@ -120,7 +120,7 @@ func (c column) nameInTable() string { return cmp.Or(c.DBName, c.Name) }
 // stored says what the database did by itself to a value that its column cannot hold, which jobrun would refuse.
 func (s *step) stored(c column, v java.Value, creates bool) java.Value {
 	length, digits := c.digits()
-	isFraction, isMySQL := v.Type == java.Decimal || v.Type == java.Float || v.Type == java.Double, databaseOf(s.node) == "mysql"
+	isMySQL := databaseOf(s.node) == "mysql"
 	kind := strings.ToUpper(c.DBType)
 	isExact := kind == "DECIMAL" || kind == "NUMERIC" || kind == "" && v.Type == java.Decimal
 	switch {
@@ -134,14 +134,14 @@ func (s *step) stored(c column, v java.Value, creates bool) java.Value {
 		v.SQL = "date_trunc('second', " + v.SQL + " + INTERVAL 500 MILLISECONDS)"
 	case v.Type == java.Date && creates && !isMySQL && kind != "TIMESTAMPTZ":
 		v.SQL = "CAST(" + v.SQL + " AS timestamp_ntz)"
-	case isFraction && strings.Contains(kind, "INT"):
+	case isFraction(v.Type) && strings.Contains(kind, "INT"):
 		s.note("The database rounded this to a whole number.")
 		v.SQL = "bigint(round(" + v.SQL + "))"
-	case isFraction && isExact && length > 0 && length <= 38 && digits <= length &&
+	case isFraction(v.Type) && isExact && length > 0 && length <= 38 && digits <= length &&
 		(digits > 0 || creates || digits == 0 && kind != ""):
 		s.note("The database rounded this to fit its column.")
 		v.SQL = "CAST(" + v.SQL + " AS decimal(" + strconv.Itoa(length) + "," + strconv.Itoa(max(digits, 0)) + "))"
-	case isFraction && isMySQL && length > 0 && digits > 0:
+	case isFraction(v.Type) && isMySQL && length > 0 && digits > 0:
 		s.note("MySQL rounded this to fit its column.")
 		v.SQL = "round(" + v.SQL + ", " + strconv.Itoa(digits) + ")"
 	}
@@ -199,8 +199,14 @@ func (s *step) writeTable() {
 		refuse("it computes further columns in the database; compute them in a map, or update them with after")
 	}
 	action, verb := cmp.Or(s.get("TABLE_ACTION"), "NONE"), cmp.Or(s.get("DATA_ACTION"), "INSERT")
-	mode := cmp.Or(map[string]string{"INSERT": "insert", "INSERT_IGNORE": "insert", "IGNORE": "insert", "UPDATE": "update",
-		"DELETE": "delete"}[verb], "upsert")
+	mode := map[string]string{
+		"INSERT": "insert", "INSERT_IGNORE": "insert", "IGNORE": "insert", "UPDATE": "update", "DELETE": "delete",
+		"INSERT_OR_UPDATE": "upsert", "UPDATE_OR_INSERT": "upsert", "INSERT_ON_DUPLICATE_KEY_UPDATE": "upsert",
+		"REPLACE": "upsert", "UPSERT": "upsert",
+	}[verb]
+	if mode == "" {
+		refuse("its action %s has no counterpart here; choose a mode, and leave out rows with a lookup before it", verb)
+	}
 	keys, columns := s.keysAndColumns(mode)
 	if len(keys) == 0 && mode != "insert" {
 		refuse("it has no key by which to find a row; give keys")

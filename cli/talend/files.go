@@ -42,6 +42,8 @@ type reading struct {
 	emptyIsText, nullIsEmpty bool
 	// trimmed says that the input trims by itself.
 	trimmed bool
+	// strictDates says that a date such as 30 February is a reject, and does not run over into March.
+	strictDates bool
 }
 
 // readFile adds a file_input and what it takes to give Talend's values.
@@ -85,6 +87,9 @@ func (s *step) cell(c column, place int, how reading) java.Value {
 	case asText:
 		c.Nullable = c.Nullable || hasDefault
 		v = s.parse(c, v)
+		if how.strictDates {
+			v.SQL = strings.Replace(v.SQL, "lenient_timestamp(", "to_timestamp(", 1)
+		}
 	case isString && hasDefault:
 		v = emptyAsNull(v)
 	case isString && how.nullIsEmpty:
@@ -173,9 +178,7 @@ func (s *step) readDelimited() {
 	if hasType(s.columns(), isNumeric) {
 		format.set("decimal", quoted(s.decimalMark()))
 	}
-	if s.on("CHECK_DATE") && hasType(s.columns(), func(kind java.Type) bool { return kind == java.Date }) {
-		s.note("Talend refused a date such as 30 February here; use to_timestamp in place of lenient_timestamp for that.")
-	}
+	how.strictDates = s.on("CHECK_DATE") || s.on("CHECK_FIELDS_NUM")
 	s.readFile(how, format)
 }
 

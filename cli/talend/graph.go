@@ -225,6 +225,19 @@ func (s *step) tolerate(dies bool, components ...string) {
 	s.give(out, "REJECT")
 }
 
+// rowNames returns Java's names for the main input: that of its link, and those of earlier links that carry the same row.
+func (s *step) rowNames() (all []string) {
+	passOn := []string{"tFilterRow", "tFilterColumns", "tUniqRow", "tSampleRow", "tReplicate", "tLogRow", "tFlowMeter"}
+	for n := s.node; n == s.node || slices.Contains(passOn, n.Kind); {
+		at := slices.IndexFunc(n.inputs, func(l *link) bool { return !l.isLookup() })
+		if at < 0 {
+			break
+		}
+		all, n = append(all, n.inputs[at].Label), n.inputs[at].from
+	}
+	return all
+}
+
 // scopeOf is for Java that reads the columns of a flow under some names, such as row1.
 func (g *graph) scopeOf(in flow, rows ...string) java.Scope {
 	return java.Scope{Note: g.note, Routine: g.routine, Name: func(name string) (java.Value, error) {

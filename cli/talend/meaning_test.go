@@ -2,6 +2,7 @@ package talend_test
 
 import (
 	"bytes"
+	"strings"
 	"testing"
 )
 
@@ -40,6 +41,72 @@ func TestAUniteGathersAllTurnsOfALoop(t *testing.T) {
 	w.run("all")
 	w.expect("done/out.csv", "1|2|3")
 	w.contains("other.yaml", "todo: a tUnite gathers")
+}
+
+func TestTotalsAreTalends(t *testing.T) {
+	for _, c := range []struct{ function, input, ignoresNulls, result, want string }{
+		{"std_dev", "n", "true", "Double", "a;2.0|b;NaN"},
+		{"sum", "n", "false", "Integer", "a;9|b;0"},
+		{"sum", "n", "true", "Integer", "a;9|b;"},
+		{"sum", "n", "true", "int", "a;9|b;0"},
+		{"max", "n", "true", "int", "a;5|b;0"},
+		{"avg", "n", "false", "Double", "a;2.25|b;0.0"},
+		{"avg", "n", "true", "Double", "a;3.0|b;0.0"},
+		{"avg", "x", "true", "Double precision=2", "a;1.33|b;0.0"},
+		{"avg", "x", "true", "BigDecimal precision=0", "a;1.3333333333|b;0"},
+	} {
+		t.Run(c.function+" "+c.result, func(t *testing.T) {
+			w := newWorkspace(t)
+			w.write("jobs/in.csv", "a;1;1\na;3;1\na;5;2\na;;\nb;;\n")
+			w.item("job", reader("tFileInputDelimited_1", `"in.csv"`, "k String, n Integer, x Double"),
+				component("tAggregateRow_1", "USE_FINANCIAL_PRECISION=true", columns("k String, total "+c.result),
+					table("GROUPBYS", "OUTPUT_COLUMN=k", "INPUT_COLUMN=k"),
+					table("OPERATIONS", "OUTPUT_COLUMN=total", "FUNCTION="+c.function, "INPUT_COLUMN="+c.input,
+						"IGNORE_NULL="+c.ignoresNulls)),
+				component("tSortRow_1", table("CRITERIA", "COLNAME=k", "SORT=alpha", "ORDER=asc")),
+				writer("tFileOutputDelimited_1", `"out.csv"`, "k String, total "+strings.Fields(c.result)[0]),
+				links("tFileInputDelimited_1 FLOW a tAggregateRow_1", "tAggregateRow_1 FLOW b tSortRow_1",
+					"tSortRow_1 FLOW c tFileOutputDelimited_1"))
+			w.run("job")
+			w.expect("out.csv", c.want)
+		})
+	}
+}
+
+func TestAnInputThatChecksItsRowsRejectsImpossibleDates(t *testing.T) {
+	for _, option := range []string{"CHECK_DATE", "CHECK_FIELDS_NUM"} {
+		w := newWorkspace(t)
+		const specs = `day Date pattern="dd/MM/yyyy"`
+		w.write("jobs/in.csv", "30/02/2024\n5/1/2024\n29/02/2024\n")
+		w.item("job", reader("tFileInputDelimited_1", `"in.csv"`, specs, option+"=true"),
+			writer("tFileOutputDelimited_1", `"out.csv"`, specs), links("tFileInputDelimited_1 FLOW a tFileOutputDelimited_1"))
+		w.run("job")
+		w.expect("out.csv", "05/01/2024|29/02/2024")
+		w.contains("rejects/job.out.jsonl", "30/02/2024")
+	}
+}
+
+func TestAMapReadsTheRowByTheNameOfAnEarlierLink(t *testing.T) {
+	w := newWorkspace(t)
+	w.write("jobs/in.csv", "1\n2\n")
+	w.item("job", reader("tFileInputDelimited_1", `"in.csv"`, "n int"),
+		component("tFilterRow_1", "USE_ADVANCED=true", "ADVANCED_COND=input_row.n > 1"),
+		component("tMap_1", mapping(input("row2", nil), output("out", nil, "n int := row1.n * 10 + row2.n"))),
+		writer("tFileOutputDelimited_1", `"out.csv"`, "n int"),
+		links("tFileInputDelimited_1 FLOW row1 tFilterRow_1", "tFilterRow_1 FILTER row2 tMap_1",
+			"tMap_1 FLOW out tFileOutputDelimited_1"))
+	w.run("job")
+	w.expect("out.csv", "22")
+}
+
+func TestAnUnknownActionOnDataIsNotGuessed(t *testing.T) {
+	w := newWorkspace(t)
+	const specs = "id int key=true"
+	w.item("job", reader("tFileInputDelimited_1", `"in.csv"`, specs),
+		component("tSQLiteOutput_1", `DBNAME="shop.db"`, `TABLE="t"`, "DATA_ACTION=INSERT_IF_NOT_EXIST", columns(specs)),
+		links("tFileInputDelimited_1 FLOW a tSQLiteOutput_1"))
+	w.importFrom("project")
+	w.contains("job.yaml", "todo: its action INSERT_IF_NOT_EXIST")
 }
 
 func TestNoPasswordIsCopiedFromANote(t *testing.T) {

@@ -99,7 +99,7 @@ func (m *mapper) countUses(outputs []mapperTable) {
 
 // scope is for Java about a branch's rows. With counts, it may number them.
 func (m *mapper) scope(b *branch, counts bool) java.Scope {
-	scope := m.scopeOf(m.in, m.row)
+	scope := m.scopeOf(m.in, m.rowNames()...)
 	ofMainRow := scope.Name
 	scope.Strict = m.strict
 	scope.Name = func(name string) (java.Value, error) {

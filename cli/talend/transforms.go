@@ -40,7 +40,7 @@ func (s *step) filterRows() {
 		tests = append(tests, "("+advanced+"\n)")
 	}
 	source := cmp.Or(strings.Join(tests, " "+cmp.Or(s.get("LOGICAL_OP"), "&&")+" "), "true")
-	condition := s.condition(s.scopeOf(s.in, s.row, "input_row"), source)
+	condition := s.condition(s.scopeOf(s.in, append(s.rowNames(), "input_row")...), source)
 	if len(s.linked("REJECT")) == 0 {
 		s.give(s.then(s.in, s.name, "filter", "where", condition), "FILTER", "FLOW")
 		return
@@ -175,6 +175,9 @@ func (s *step) total(row map[string]string, v java.Value, c column) string {
 		if ignoresNulls && v.Nullable && (function == "first" || function == "last") {
 			v.SQL += ", true"
 		}
+		if c.isPrimitive() && v.Nullable {
+			return "coalesce(" + function + "(" + v.SQL + "), " + java.Zero(to, false).SQL + ")"
+		}
 		return function + "(" + v.SQL + ")"
 	case "list":
 		text := must(s.scopeOf(s.in).Stringify(v)).SQL
@@ -192,26 +195,46 @@ func (s *step) total(row map[string]string, v java.Value, c column) string {
 			sql += " + int(count(*) > count(" + v.SQL + "))"
 		}
 	case "sum", "avg":
-		if !v.Type.IsNumber() && v.Type != java.Decimal {
-			refuse("Talend's %s gives nothing for a %s; use a cast", function, v.Type)
-		}
-		// Talend adds the digits that it shows
-		if v.Type != java.Decimal && v.Type > java.Long && s.on("USE_FINANCIAL_PRECISION") {
-			v.SQL = "CAST(string(" + v.SQL + ") AS decimal(38,18))"
-		}
-		sql = function + "(" + v.SQL + ")"
+		sql = s.sum(function, v, c, ignoresNulls)
 	case "std_dev":
-		sql = "stddev_pop(" + v.SQL + ")"
+		sql = "stddev(" + v.SQL + ")"
+		if to != java.Decimal { // Java casts the NaN that it has for a single value
+			sql = "coalesce(" + sql + ", " + map[bool]string{true: "CAST('NaN' AS double)", false: "0"}[isFraction(to)] + ")"
+		}
 	default:
 		refuse("the function %s has no counterpart here; collect_list gives a list", function)
-	}
-	if _, digits := c.digits(); to == java.Decimal && digits >= 0 && row["FUNCTION"] == "avg" {
-		sql = "round(" + sql + ", " + strconv.Itoa(digits) + ")"
 	}
 	if to == java.Long && strings.HasPrefix(sql, "count(") {
 		return sql
 	}
 	return "CAST(" + sql + " AS " + to.SQL() + ")"
+}
+
+func isFraction(kind java.Type) bool {
+	return kind == java.Float || kind == java.Double || kind == java.Decimal
+}
+
+// sum returns a sum or an average. A null that is not ignored counts as 0, and so does the average of no values.
+func (s *step) sum(function string, v java.Value, c column, ignoresNulls bool) string {
+	if !isNumeric(v.Type) {
+		refuse("Talend's %s gives nothing for a %s; use a cast", function, v.Type)
+	}
+	const usualDigits = 10
+	to, isExact := c.javaType(), isFraction(v.Type) && s.on("USE_FINANCIAL_PRECISION")
+	if v.Nullable && !ignoresNulls {
+		v.SQL, v.Nullable = "coalesce("+v.SQL+", 0)", false
+	}
+	if isExact && v.Type != java.Decimal { // Talend adds the digits that it shows
+		v.SQL = "CAST(string(" + v.SQL + ") AS decimal(38,18))"
+	}
+	sql := function + "(" + v.SQL + ")"
+	if _, digits := c.digits(); function == "avg" && (to == java.Decimal || isExact && isFraction(to)) {
+		sql = "round(" + sql + ", " + strconv.Itoa(cmp.Or(max(digits, 0), usualDigits)) + ")"
+	}
+	if v.Nullable && (function == "avg" || c.isPrimitive()) {
+		return "coalesce(" + sql + ", 0)"
+	}
+	return sql
 }
 
 func (s *step) denormalize() {
@@ -326,7 +349,7 @@ func (s *step) javaRow() {
 	for _, l := range s.linked("FLOW") {
 		rows = append(rows, l.Label)
 	}
-	scope := s.scopeOf(s.in, s.row, "input_row")
+	scope := s.scopeOf(s.in, append(s.rowNames(), "input_row")...)
 	code := s.get("CODE")
 	for _, row := range rows[1:] {
 		code = pattern(`\b`+regexp.QuoteMeta(row)+`\.`).ReplaceAllString(code, "output_row.")
