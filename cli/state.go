@@ -101,8 +101,16 @@ func resetState(ctx context.Context, w io.Writer, name string, folder state.Fold
 	if err := errors.Join(err, unlock()); err != nil {
 		return err
 	}
+	mentionUnsent(w, name, folder)
 	fmt.Fprintf(w, "%s: the next run starts afresh\n", name)
 	return nil
+}
+
+func mentionUnsent(w io.Writer, name string, folder state.Folder) {
+	if kept, _ := os.ReadDir(folder.UnsentPath()); len(kept) > 0 { // it is rarely there
+		fmt.Fprintf(w, "%s: files that had not been uploaded are kept in %s, some in hidden folders; no run will send them\n",
+			name, folder.UnsentPath())
+	}
 }
 
 // resetComponents forgets the state of some components, in the folder and on any broker.
@@ -164,6 +172,7 @@ func resetComponents(
 			}
 		}
 	}
+	mentionUnsent(w, name, folder)
 	if crashed {
 		fmt.Fprintf(w, "%s: the last run did not finish. A step that is reset gives up the rows that it held, and an output "+
 			"leaves any that it had not published in a hidden .jobrun-* folder beside it\n", name)

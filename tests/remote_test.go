@@ -19,6 +19,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/bmatcuk/doublestar/v4"
 	"github.com/minio/minio-go/v7"
 
 	"github.com/jobrun/jobrun/components/componenttest"
@@ -267,6 +268,12 @@ func (s *fileServer) testWaitingFiles(t *testing.T) {
 	job := s.job(w, input, `path: local.csv`)
 	w.write("job.yaml", strings.Replace(w.read("job.yaml"), "from: in, connection: far", "from: in", 1))
 	w.run(job).expect(1, s.root+"/taken/a.csv has not been uploaded yet")
+
+	w.run("state", job, "--reset").expect(0, "had not been uploaded are kept in")
+	kept := must.Get(doublestar.FilepathGlob(filepath.Join(w.dir, "**/unsent/**/a.csv")))
+	if len(kept) != 1 || string(must.Get(os.ReadFile(kept[0]))) != "id\n1\n" {
+		t.Errorf("the reset has kept %q", kept)
+	}
 }
 
 func (s *fileServer) testFoldersAndLinks(t *testing.T) {

@@ -15,6 +15,7 @@ import (
 
 	"github.com/jobrun/jobrun/components"
 	"github.com/jobrun/jobrun/components/internal/remote"
+	"github.com/jobrun/jobrun/internal/state"
 	"github.com/jobrun/jobrun/internal/store"
 )
 
@@ -49,13 +50,11 @@ type transfer struct {
 	sending bool
 }
 
-const mirrorName = "mirror"
-
 // openMirror moves the output's folder into the state folder.
 func (o *Output) openMirror(dir string, run *components.Run) {
 	o.uploader = &uploader{
 		server:  o.Connection.Store(run),
-		mirror:  filepath.Join(dir, mirrorName),
+		mirror:  filepath.Join(dir, state.Mirror),
 		log:     uploadLog{path: filepath.Join(dir, "uploads.jsonl")},
 		scheme:  schemeOf(o.pattern),
 		account: fmt.Sprintf("%q %q", o.Connection.Settings().URLs, o.Connection.Settings().Username),
@@ -238,7 +237,7 @@ func (u *uploader) resume(stateDir string) error {
 		u.spared = err != nil
 		return err
 	}
-	mirror := filepath.Join(stateDir, mirrorName)
+	mirror := filepath.Join(stateDir, state.Mirror)
 	files, err := waitingIn(mirror)
 	if len(files) > 0 {
 		return errStranded(mirror, files[0])

@@ -7,6 +7,9 @@ import (
 
 // Reset forgets the job's positions and held rows. Rejects and history stay. The caller holds the lock.
 func (f Folder) Reset() error {
+	if err := f.keepAllUnsent(); err != nil {
+		return err
+	}
 	suffixes := []string{".checkpoint", ".stored", ".parts", ".components", ".partitions", ".id", ".replayed", progressSuffix}
 	for _, suffix := range suffixes {
 		if err := os.RemoveAll(f.path(suffix)); err != nil {
@@ -23,6 +26,9 @@ func (f Folder) ResetComponents(names []string) (*Checkpoint, error) {
 		return nil, err
 	}
 	for _, name := range names {
+		if err := f.keepUnsent(f.componentPath(name)); err != nil {
+			return nil, err
+		}
 		if err := os.RemoveAll(f.componentPath(name)); err != nil {
 			return nil, err
 		}
