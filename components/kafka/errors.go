@@ -64,7 +64,11 @@ func classify(err error) error {
 	if refusal, ok := errors.AsType[*kerr.Error](err); ok && remedies[refusal] != "" {
 		return finalf("%w; %s", err, remedies[refusal])
 	}
-	if errors.As(err, new(*fs.PathError)) || errors.As(err, new(*kgo.ErrDecompressTooLarge)) {
+	if large, ok := errors.AsType[*kgo.ErrDecompressTooLarge](err); ok {
+		return finalf("the batch at offset %d of %s inflates past the limit of %d MiB; to go on without it, set the group's offset to %d",
+			large.Offset, partitionID{large.Topic, large.Partition}, maxBatchBytes>>20, large.NextOffset)
+	}
+	if errors.As(err, new(*fs.PathError)) {
 		return final{err}
 	}
 	return components.Passing(err)

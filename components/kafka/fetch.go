@@ -54,14 +54,16 @@ func (s *session) fetch(a *assignment) (err error) {
 		}
 		offsets[p.Topic][p.Number] = kgo.NewOffset().At(p.read.At).WithEpoch(p.read.Epoch)
 	}
+	sizer := new(fetchSizer)
 	// The markers of transactions take offsets too, and a position must pass them to reach the end.
 	a.client, err = s.in.Connection.newClient(kgo.ConsumePartitions(offsets), kgo.KeepControlRecords(),
 		kgo.FetchIsolationLevel(kgo.ReadCommitted()), kgo.ConsumeResetOffset(kgo.NoResetOffset()),
-		kgo.FetchMaxBytes(fetchBytes), kgo.FetchMaxPartitionBytes(fetchBytes), kgo.FetchMaxWait(500*time.Millisecond),
-		kgo.MaxDecompressBatchBytes(256<<20))
+		kgo.FetchMaxBytes(firstFetchBytes), kgo.FetchMaxPartitionBytes(fetchBytes), kgo.FetchMaxWait(500*time.Millisecond),
+		kgo.MaxDecompressBatchBytes(maxBatchBytes), kgo.WithHooks(sizer))
 	if err != nil {
 		return err
 	}
+	sizer.govern(a.client)
 	s.current = a
 	s.reportLag()
 	s.assigned.Send()

@@ -2,11 +2,14 @@ package kafka_test
 
 import (
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/jobrun/jobrun/internal/must"
 	"github.com/jobrun/jobrun/internal/testserver"
 )
 
@@ -51,5 +54,33 @@ func TestATimeBeyondTheRetentionIsWarnedOf(t *testing.T) {
 		j := newJob(t, k.Addr, fromFile, "time: timestamp_millis(id), topic: "+topic).withRows(ids(int(old), int(old)+3))
 		j.run()
 		equal(t, "warnings with retention.ms="+retention, j.logged("retention.ms"), warnings)
+	}
+}
+
+func TestLessIsFetchedOfRecordsThatInflateFar(t *testing.T) {
+	t.Parallel()
+	k := testserver.StartKafkaStandIn(t, nil)
+	var most atomic.Int32
+	k.StandIn.ControlKey(int16(kmsg.Fetch), func(request kmsg.Request) (kmsg.Response, error, bool) {
+		k.StandIn.KeepControl()
+		most.Store(max(most.Load(), request.(*kmsg.FetchRequest).MaxBytes))
+		return nil, nil, false
+	})
+	for _, c := range []struct {
+		codec       kgo.CompressionCodec
+		least, most int32
+	}{{kgo.ZstdCompression(), 1, 64 << 10}, {kgo.NoCompression(), 1 << 20, 1 << 20}} {
+		topic := newTopic(t, k, 1)
+		producer := k.Client(t, kgo.ProducerBatchCompression(c.codec), kgo.DefaultProduceTopic(topic))
+		j := newJob(t, k.Addr, toFile, topic, "start_at: first")
+		r := j.start()
+		for rows := 1; rows <= 4; rows++ {
+			must.Succeed(t, producer.ProduceSync(t.Context(), kgo.StringRecord(`{"id":1}`+strings.Repeat(" ", 200_000))).FirstErr())
+			r.awaitRows("out", int64(rows))
+		}
+		r.stop()
+		if got := most.Load(); got < c.least || got > c.most {
+			t.Errorf("up to %d bytes were asked for, want %d to %d", got, c.least, c.most)
+		}
 	}
 }
