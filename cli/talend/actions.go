@@ -199,6 +199,9 @@ func (a *action) java() {
 	if err != nil {
 		refuse("%v; %s", err, adviceFor(a.node))
 	}
+	if len(effects.Printed) > 0 && a.scrub(a.get("CODE")) != a.get("CODE") {
+		refuse("it seems to hold a secret, which it may print; give that with ${env:NAME}, and delete this")
+	}
 	for _, name := range effects.Names {
 		a.assign(name, effects.Values[name])
 	}
@@ -214,7 +217,7 @@ func (a *action) assign(name string, v java.Value) {
 		refuse("it sets %s only in some cases; compute that as a parameter, with {expr: ...}", short)
 	case len(a.bound) > 0 && strings.Contains(v.SQL, ":"+paramName(short)):
 		refuse("it carries %s from one turn of a loop to the next, which has no counterpart here", short)
-	case isSecretName(short) && v.Changes == java.Never:
+	case (isSecretName(short) || a.secretVariables[short]) && v.Changes == java.Never:
 		secret := a.paramNames.claim(paramName(short) + "_secret")
 		a.computed.set(secret, quoted(fromEnvironment(short)))
 		v = parameter(secret, java.String, false)

@@ -84,12 +84,12 @@ func (s *step) cell(c column, place int, how reading) java.Value {
 	}
 	hasDefault := c.Default != "" && strings.HasPrefix(s.Kind, "tFileInput")
 	switch {
+	case c.javaType() == java.Date && how.strictDates:
+		v.Type = java.String
+		v = must(java.ParseStrictDate(c.pattern(), emptyAsNull(v)))
 	case asText:
 		c.Nullable = c.Nullable || hasDefault
 		v = s.parse(c, v)
-		if how.strictDates {
-			v.SQL = strings.Replace(v.SQL, "lenient_timestamp(", "to_timestamp(", 1)
-		}
 	case isString && hasDefault:
 		v = emptyAsNull(v)
 	case isString && how.nullIsEmpty:

@@ -76,12 +76,13 @@ func TestTotalsAreTalends(t *testing.T) {
 func TestAnInputThatChecksItsRowsRejectsImpossibleDates(t *testing.T) {
 	for _, option := range []string{"CHECK_DATE", "CHECK_FIELDS_NUM"} {
 		w := newWorkspace(t)
-		const specs = `day Date pattern="dd/MM/yyyy"`
-		w.write("jobs/in.csv", "30/02/2024\n5/1/2024\n29/02/2024\n")
-		w.item("job", reader("tFileInputDelimited_1", `"in.csv"`, specs, option+"=true"),
-			writer("tFileOutputDelimited_1", `"out.csv"`, specs), links("tFileInputDelimited_1 FLOW a tFileOutputDelimited_1"))
+		const specs = `day Date pattern="dd/MM/yyyy", born Date pattern=`
+		w.write("jobs/in.csv", "30/02/2024;\n5/1/2024;31.12.99\n29/02/2024;\n1/1/2024;32.12.99\n")
+		w.item("job", reader("tFileInputDelimited_1", `"in.csv"`, specs+`"dd.MM.yy"`, option+"=true"),
+			writer("tFileOutputDelimited_1", `"out.csv"`, specs+`"yyyy"`),
+			links("tFileInputDelimited_1 FLOW a tFileOutputDelimited_1"))
 		w.run("job")
-		w.expect("out.csv", "05/01/2024|29/02/2024")
+		w.expect("out.csv", "05/01/2024;1999|29/02/2024;")
 		w.contains("rejects/job.out.jsonl", "30/02/2024")
 	}
 }
@@ -109,8 +110,14 @@ func TestAnUnknownActionOnDataIsNotGuessed(t *testing.T) {
 	w.contains("job.yaml", "todo: its action INSERT_IF_NOT_EXIST")
 }
 
-func TestNoPasswordIsCopiedFromANote(t *testing.T) {
+func TestNoPasswordIsCopiedFromNotesOrCode(t *testing.T) {
 	w := newWorkspace(t)
+	w.item("code", contexts("Default", "login String := ", "pin Password := "),
+		component("tJava_1", `CODE=context.login = "hunter6"; context.pin = "hunter7";`),
+		component("tJava_3", `CODE=context.pin = "hunter9"; System.out.println(context.pin);`),
+		component("tJava_2", `CODE=context.login = "hunter8"; for (;;) {}`),
+		component("tMysqlRow_1", `HOST="h"`, `DBNAME="shop"`, "PASS=context.login", `QUERY="SELECT 1"`),
+		links("tJava_1 SUBJOB_OK ok tMysqlRow_1", "tMysqlRow_1 SUBJOB_OK ok tJava_2"))
 	w.item("job", contexts("Default", "url String := jdbc:oracle:thin:scott/hunter1@db:1521:orcl"),
 		`<note text="Login: etl&#10;Password: hunter2&#10;mot de passe : hunter3"/>`,
 		reader("tFileInputDelimited_1", `"in.csv"`, "n int comment=pwd:hunter4", "COMMENT=the password is hunter5"),

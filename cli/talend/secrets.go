@@ -33,6 +33,9 @@ func (p *project) survey() {
 		if it.process == nil {
 			continue
 		}
+		for _, v := range it.process.defaults().Variables {
+			p.secretVariables[v.Name] = p.secretVariables[v.Name] || v.Type == "id_Password"
+		}
 		for _, n := range it.process.Nodes {
 			for _, s := range n.Settings {
 				isPath := s.Field == "FILE" || s.Field == "DIRECTORY" || s.Name == "FILENAME" || s.Name == "DIRECTORY"
@@ -67,6 +70,13 @@ func hideInURL(text, owner string) string {
 // scrub returns Talend's own text, for a comment or a todo, without what looks like a secret.
 func (p *project) scrub(text string) string {
 	text = p.plainSecrets.Replace(text)
+	assignment := pattern(`(\bcontext\.(\w+)\s*=\s*")(?:\\.|[^"\\])+"`)
+	text = assignment.ReplaceAllStringFunc(text, func(found string) string {
+		if match := assignment.FindStringSubmatch(found); p.secretVariables[match[2]] {
+			return match[1] + `…"`
+		}
+		return found
+	})
 	for _, secret := range [...]string{
 		`(` + userInURL + `)[^/@\s]+(@)`,
 		`(` + secretWords + `\w*"?\s*[=:,(]\s*")(?:\\.|[^"\\])+(")`,

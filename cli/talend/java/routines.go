@@ -264,9 +264,23 @@ func parseDate(t *translator, args []Value) Value {
 	case args[2].Type == String && hasNames && languageOf(args[2]) != "en":
 		refuse("only English names of months and days are read; replace the others first")
 	case args[2].Type == Boolean && constant(args[2], "whether to be lenient") == "false":
-		return t.filled(Date, "to_timestamp($2, $1)", args[:2]...)
+		return t.strictDate(args[0], args[1])
 	}
 	return t.filled(Date, "lenient_timestamp($2, $1)", args[:2]...)
+}
+
+// ParseStrictDate is ParseDate without fields that carry over, as in 30 February.
+func ParseStrictDate(pattern string, text Value) (_ Value, err error) {
+	defer catch(&err)
+	return Scope{}.translator().strictDate(Text(pattern), text), nil
+}
+
+// strictDate leaves a year of two digits to lenient_timestamp, which gives it Java's century.
+func (t *translator) strictDate(pattern, text Value) Value {
+	if slices.Contains(patternFields(constant(pattern, "a date pattern")), "yy") {
+		return t.filled(Date, "CASE WHEN to_timestamp($2, $1) IS NOT NULL THEN lenient_timestamp($2, $1) END", pattern, text)
+	}
+	return t.filled(Date, "to_timestamp($2, $1)", pattern, text)
 }
 
 // isDate is true if the text comes out the same after it is read and written.
