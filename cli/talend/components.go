@@ -80,6 +80,8 @@ func readerFor(kind string) func(*step) {
 		return (*step).javaRow
 	case "tExtractDelimitedFields":
 		return (*step).extractDelimited
+	case "tExtractRegexFields":
+		return (*step).extractMatches
 	case "tExtractJSONFields":
 		return (*step).extractJSON
 	case "tExtractXMLField":

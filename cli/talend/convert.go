@@ -238,13 +238,48 @@ func (s *step) extractDelimited() {
 			if _, has := findColumn(in.columns, c.Name); has {
 				return in.value(c.Name)
 			}
-			part := java.Value{SQL: "get(split(" + text.SQL + ", " + separator + "), " + strconv.Itoa(place) +
-				")", Nullable: true, Changes: java.EachRow}
+			part := java.Value{SQL: "coalesce(get(split(" + text.SQL + ", " + separator + "), " + strconv.Itoa(place) + "), '')",
+				Changes: java.EachRow}
 			place++
 			if s.on("TRIM") {
 				part.SQL = "trim_blanks(" + part.SQL + ")"
 			}
 			return s.parse(c, part), nil
+		})
+	})
+	s.give(out, "FLOW")
+	s.tolerate(s.on("DIE_ON_ERROR"), out.from[0])
+}
+
+// extractMatches translates tExtractRegexFields, which gives a row for each match, with the groups as its new columns.
+func (s *step) extractMatches() {
+	refuseOptions(s.node, "CHECK_FIELDS_NUM")
+	if len(s.linked("REJECT")) > 0 {
+		refuse("its rejects are read; part the rows with a route and RLIKE, and take the groups with regexp_extract")
+	}
+	text := must(s.in.value(s.get("FIELD"))).SQL
+	expression, groups, err := java.RegularExpression(s.evaluate(s.get("REGEX")))
+	if err != nil {
+		refuse("%v", err)
+	}
+	matches := func(group int) string {
+		return "regexp_extract_all(" + text + ", " + expression + ", " + strconv.Itoa(group) + ")"
+	}
+	s.note("Each match is a row. A group that takes no part in it is empty, where Talend had null.")
+	lists := s.then(s.in, s.name+"_matches", "map", "add", newObject("match_", matches(0)))
+	rows := s.then(lists, s.name+"_rows", "explode", "column", "match_", "position", "place_")
+	rows.columns = append(slices.Clip(s.in.columns), column{Name: "match_"}, column{Name: "place_"})
+	group := 0
+	out := s.project(rows, s.name, s.columns(), func(into object, c column) java.Value {
+		return s.expression(into, c.Name, c.Name, func() (java.Value, error) {
+			if _, has := findColumn(s.in.columns, c.Name); has {
+				return s.in.value(c.Name)
+			}
+			group++
+			if group > groups {
+				return s.parse(c, java.Text("")), nil
+			}
+			return s.parse(c, java.Value{SQL: matches(group) + "[place_]", Changes: java.EachRow}), nil
 		})
 	})
 	s.give(out, "FLOW")

@@ -86,6 +86,10 @@ func (j *job) inSQL(n *node, table string) string {
 func (s *step) readQuery() {
 	query := s.query(s.node)
 	names, columns := selectedNames(query), s.columns()
+	// Talend leaves the columns beyond the query's empty. With some spellings, the text does not tell their number.
+	if len(names) > 0 && len(names) < len(columns) && !pattern(`(?i)distinct\s+from|[\\#$]`).MatchString(query) {
+		columns = columns[:len(names)]
+	}
 	byName := len(names) >= len(columns)
 	for i, c := range columns {
 		byName = byName && strings.EqualFold(names[i], c.Name) &&
@@ -100,9 +104,12 @@ func (s *step) readQuery() {
 	if !named && subject != "" {
 		s.name = plainName(subject)
 	}
+	var schema any = declared(columns, nil)
+	if len(columns) == len(s.columns()) {
+		schema = s.schema(s.node, cmp.Or(subject, s.name), declared(columns, nil))
+	}
 	input := s.then(flow{}, s.name, databaseOf(s.node)+"_input", "connection", s.database(s.node), "query", query,
-		"by_position", !byName, "schema", s.schema(s.node, cmp.Or(subject, s.name), declared(columns, nil)),
-		"allow_empty", s.feedsReplacement())
+		"by_position", !byName, "schema", schema, "allow_empty", s.feedsReplacement())
 	s.finishInput(input.with(columns), reading{})
 }
 

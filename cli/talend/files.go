@@ -66,7 +66,12 @@ func (s *step) finishInput(input flow, how reading) {
 	limited, place := s.limit(input), -1
 	out := s.project(limited, s.name+"_values", s.columns(), func(into object, c column) java.Value {
 		place++
-		return s.expression(into, c.Name, c.Default, func() (java.Value, error) { return s.cell(c, place, how), nil })
+		return s.expression(into, c.Name, c.Default, func() (java.Value, error) {
+			if place >= len(input.columns) {
+				return java.Zero(c.javaType(), c.Nullable), nil
+			}
+			return s.cell(c, place, how), nil
+		})
 	})
 	s.give(out, "FLOW")
 	if slices.Equal(out.from, limited.from) {

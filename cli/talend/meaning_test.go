@@ -130,3 +130,54 @@ func TestNoPasswordIsCopiedFromNotesOrCode(t *testing.T) {
 	}
 	w.contains("job.yaml", "# Login: etl")
 }
+
+func TestAUniteReadsItsInputsInMergeOrder(t *testing.T) {
+	w := newWorkspace(t)
+	w.write("jobs/a.csv", "1\n")
+	w.write("jobs/b.csv", "2\n")
+	merged := func(source, order string) string {
+		return strings.Replace(links(source+" FLOW row"+order+" tUnite_1"), " ", attributes("mergeOrder", order)+" ", 1)
+	}
+	w.item("job",
+		reader("tFileInputDelimited_1", `"b.csv"`, "n int"), reader("tFileInputDelimited_2", `"a.csv"`, "n int"),
+		component("tUnite_1", columns("n int")), writer("tFileOutputDelimited_1", `"out.csv"`, "n int"),
+		merged("tFileInputDelimited_1", "2"), merged("tFileInputDelimited_2", "1"), links("tUnite_1 FLOW c tFileOutputDelimited_1"))
+	w.run("job")
+	w.expect("out.csv", "1|2")
+}
+
+func TestColumnsBeyondAQuerysAreEmpty(t *testing.T) {
+	for query, want := range map[string]string{
+		`"SELECT 7 AS x"`:                       "7;;0",
+		`"SELECT 7 IS DISTINCT FROM 8, 'b', 9"`: "1;b;9",
+	} {
+		w := newWorkspace(t)
+		const specs = "a Integer, b String, c int"
+		w.write("jobs/shop.db", "")
+		w.item("job", component("tSQLiteInput_1", `DBNAME="shop.db"`, "QUERY="+query, columns(specs)),
+			writer("tFileOutputDelimited_1", `"out.csv"`, specs), links("tSQLiteInput_1 FLOW a tFileOutputDelimited_1"))
+		w.run("job")
+		w.expect("out.csv", want)
+	}
+}
+
+func TestFieldsAreExtracted(t *testing.T) {
+	const specs = "text String, name String, n Integer"
+	for name, c := range map[string]struct{ id, setting, want string }{
+		"each match is a row":      {"tExtractRegexFields_1", `REGEX="([a-z]+)=(\\d*)"`, "a/1|bc/22|d/null"},
+		"a missing group is empty": {"tExtractRegexFields_1", `REGEX="^n"`, "/null"},
+		"a missing field is empty": {"tExtractDelimitedFields_1", `FIELDSEPARATOR="!"`, "a=1 bc=22/null|none/null|d=/null"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			w := newWorkspace(t)
+			w.write("jobs/in.csv", "a=1 bc=22\nnone\nd=\n")
+			w.item("job", reader("tFileInputDelimited_1", `"in.csv"`, "text String"),
+				component(c.id, "FIELD=text", c.setting, columns(specs+", rest String")),
+				component("tMap_1", mapping(input("b", nil), output("c", nil, `text String := b.name + "/" + b.n + b.rest`))),
+				writer("tFileOutputDelimited_1", `"out.csv"`, "text String"),
+				links("tFileInputDelimited_1 FLOW a "+c.id, c.id+" FLOW b tMap_1", "tMap_1 FLOW c tFileOutputDelimited_1"))
+			w.run("job")
+			w.expect("out.csv", c.want)
+		})
+	}
+}

@@ -24,7 +24,18 @@ type place struct {
 }
 
 // groupOf returns the components that pass rows to or from one, each after those that it reads. Lookups come first.
-func groupOf(first *node) []*node {
+// Inputs are read in that order, so a group with a tUnite starts from there, and has them in its merge order.
+func groupOf(member *node) []*node {
+	group := groupFrom(member)
+	for _, n := range slices.Backward(group) {
+		if n.Kind == "tUnite" {
+			return groupFrom(n)
+		}
+	}
+	return group
+}
+
+func groupFrom(first *node) []*node {
 	var group []*node
 	seen := map[*node]bool{}
 	var visit func(n *node)

@@ -349,6 +349,13 @@ func regularExpression(v Value) string {
 	return pattern
 }
 
+// RegularExpression returns a constant pattern as SQL, and the number of its groups.
+func RegularExpression(v Value) (sql string, groups int, err error) {
+	defer catch(&err)
+	pattern := regularExpression(v)
+	return patternLiteral(pattern).SQL, regexp.MustCompile(pattern).NumSubexp(), nil
+}
+
 // patternLiteral spares a pattern the doubling of its backslashes.
 func patternLiteral(pattern string) Value {
 	if raw := "r'" + pattern + "'"; strings.Contains(pattern, `\`) && Quote(pattern) == strings.ReplaceAll(raw[1:], `\`, `\\`) &&
