@@ -1,6 +1,7 @@
 package sql_test
 
 import (
+	"fmt"
 	"strings"
 	"testing"
 
@@ -64,5 +65,14 @@ func TestStateFollowsWhatAValueComputes(t *testing.T) {
 	got, err := twoNights(t, "SELECT sum(qty * 2) AS a"+rollup, "SELECT sum(id * 100) AS b, sum(qty * 2) AS a"+rollup)
 	if got != "b,a;,22;" {
 		t.Errorf("an added function gives %s %v", got, err)
+	}
+	const running = "SELECT sum(qty) OVER (ROWS UNBOUNDED PRECEDING) AS %s FROM sales"
+	if got, err := twoNights(t, fmt.Sprintf(running, "a"), fmt.Sprintf(running, "b")); got != "b;7;11;" {
+		t.Errorf("a renamed window function gives %s %v", got, err)
+	}
+	const joined = "SELECT sum(%s.x) AS n FROM (SELECT id, qty + 1 AS x FROM sales) s JOIN VALUES (1, 50) v(id, x) USING (id)"
+	got, err = twoNights(t, fmt.Sprintf(joined, "v"), fmt.Sprintf(joined, "s"))
+	if err == nil || !strings.Contains(err.Error(), "now has sum(x)") {
+		t.Errorf("the other table's column gives %s %v", got, err)
 	}
 }

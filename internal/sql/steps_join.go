@@ -103,6 +103,9 @@ func (s *stepper) join(written *join, needed columnSet) *flow {
 		with = s.project(j.at, with, identities(j.at, all.of(j.right)))
 	}
 	s.refuseUpdates(j.at, with)
+	if s.keepsOrder && !j.filters() {
+		nameApart(j.join)
+	}
 	out := in.clone()
 	if j.kind == rightSemi || j.kind == rightAnti {
 		out = newFlow()
@@ -123,6 +126,18 @@ func (s *stepper) join(written *join, needed columnSet) *flow {
 		out.lag = lag{max(in.lag.most, with.lag.most) + j.spread, columnOf(j.time)}
 	}
 	return out
+}
+
+// nameApart gives the right side's columns names that no left one has, needed or not. Later steps know their state by
+// these names, so an edit must not pass one from a.qty to b.qty.
+func nameApart(j *join) {
+	all := newFlow()
+	for _, c := range j.left.columns() {
+		all.set(c, c.name)
+	}
+	for _, c := range setOf(j.right.columns()).of(j.right) {
+		c.name = all.add(c)
+	}
 }
 
 func (j *pairing) conditionSettings(in, with *flow) (settings Settings) {
