@@ -44,10 +44,14 @@ func (f *flow) clone() *flow {
 // otherSide is the name under which a join's condition reads its table, and so that of no column.
 const otherSide = "with"
 
+func isReserved(name string) bool {
+	return strings.HasSuffix(name, variableSuffix) || strings.EqualFold(name, otherSide)
+}
+
 // add gives a column a name that is free.
 func (f *flow) add(c *column) string {
 	name := c.name
-	for n := 2; f.taken[strings.ToLower(name)] || strings.HasSuffix(name, variableSuffix) || strings.EqualFold(name, otherSide); n++ {
+	for n := 2; f.taken[strings.ToLower(name)] || isReserved(name); n++ {
 		name = c.name + "_" + strconv.Itoa(n)
 	}
 	f.set(c, name)

@@ -142,7 +142,8 @@ func (p *parser) tableName() *tableName {
 	case p.Sees("-"):
 		expr.Refuse(t.at, "a name with a hyphen goes in backticks")
 	case p.Sees("("):
-		expr.Refuse(t.at, "%s is no function that gives rows; a table is a component of the job, a query, VALUES, range or explode", t.name)
+		expr.Refuse(t.at, "%s is no function that gives rows; a table is a component of the job, a query, VALUES, range or explode",
+			t.name)
 	}
 	for _, entry := range slices.Backward(p.ctes) {
 		if strings.EqualFold(entry.name, t.name) {

@@ -34,7 +34,8 @@ func twoNights(t *testing.T, query, edited string) (string, error) {
 	f := newFolder(t)
 	run := func(query string) error {
 		job := nightly + strings.Replace(queryEntry(query), "sql,", "sql, remember: true,", 1)
-		_, err := f.run(job+"  out: {type: file_output, from: q, path: out.csv, if_exists: replace}\n", executor.Options{Unfinished: true})
+		job += "  out: {type: file_output, from: q, path: out.csv, if_exists: replace}\n"
+		_, err := f.run(job, executor.Options{Unfinished: true})
 		return err
 	}
 	f.write("sales-1.csv", "id,qty\n1,2\n2,3\n")
