@@ -18,10 +18,10 @@ import (
 
 var subjectStream = jetstream.StreamConfig{Name: "S", Subjects: []string{"b.>"}}
 
-func writeFile(path, subject string) string {
+func writeFile(path string) string {
 	return fmt.Sprintf(`
 	rows: {type: file_input, path: %s, schema: {id: long, pad: string}}
-	out: {type: nats_output, from: rows, connection: bus, stream: S, subject: %q}`, path, subject)
+	out: {type: nats_output, from: rows, connection: bus, stream: S, subject: b.test}`, path)
 }
 
 // paddedRows returns lines that are long enough for a few thousand to make several batches.
@@ -59,7 +59,7 @@ func TestAfterAFileIsMendedUnchangedRowsAreStoredOnce(t *testing.T) {
 	} {
 		eachIngest(t, subjectStream, func(t *testing.T, server *testserver.NATS, stream jetstream.Stream) {
 			path := filepath.Join(t.TempDir(), name)
-			j := newJob(t, "url: "+server.URL, writeFile(path, "b.test"))
+			j := newJob(t, "url: "+server.URL, writeFile(path))
 			stored := failOnTheLastLine(j, path, c.good, c.last, stream)
 			// A row that was changed meanwhile is a new one.
 			text, err := os.ReadFile(path)
@@ -77,10 +77,10 @@ func TestARerunWithRenamedComponentsStoresEachRowOnce(t *testing.T) {
 	t.Parallel()
 	eachIngest(t, subjectStream, func(t *testing.T, server *testserver.NATS, stream jetstream.Stream) {
 		path := filepath.Join(t.TempDir(), "in.jsonl")
-		j := newJob(t, "url: "+server.URL, strings.Replace(writeFile(path, "b.test"), "out:", "bus_out:", 1))
+		j := newJob(t, "url: "+server.URL, strings.Replace(writeFile(path), "out:", "bus_out:", 1))
 		stored := failOnTheLastLine(j, path, paddedRows(`{"id":%d,"pad":"PAD"}`, manyRows-1), `{"id":%v,"pad":"y"}`, stream)
 		rename := strings.NewReplacer("rows: {", "lines: {was: rows, ", "from: rows", "from: lines, was: bus_out")
-		j.write("url: "+server.URL, rename.Replace(writeFile(path, "b.test")))
+		j.write("url: "+server.URL, rename.Replace(writeFile(path)))
 		reports(t, j.run(), manyRows-stored, stored)
 	})
 }
@@ -127,7 +127,7 @@ func TestARerunAfterTheDuplicateWindowStoresEachRowOnce(t *testing.T) {
 	config.Duplicates = 100 * time.Millisecond
 	eachIngest(t, config, func(t *testing.T, server *testserver.NATS, stream jetstream.Stream) {
 		js, path := server.JetStream(), filepath.Join(t.TempDir(), "in.jsonl")
-		j := newJob(t, "url: "+server.URL, writeFile(path, "b.test"))
+		j := newJob(t, "url: "+server.URL, writeFile(path))
 		stored := failOnTheLastLine(j, path, paddedRows(`{"id":%d,"pad":"PAD"}`, manyRows-1), `{"id":%v,"pad":"y"}`, stream)
 		probes := uint64(0)
 		must.Await(t, "the stream to forget a later id", func() bool {
