@@ -181,3 +181,16 @@ func TestFieldsAreExtracted(t *testing.T) {
 		})
 	}
 }
+
+func TestMadeUpDataIsDrawnForEachRow(t *testing.T) {
+	w := newWorkspace(t)
+	w.item("job",
+		component("tRowGenerator_1", "NB_ROWS=1000", columns("state String"),
+			table("VALUES", "SCHEMA_COLUMN=state", "ARRAY=TalendDataGenerator.getUsStateId()")),
+		component("tUniqRow_1", table("UNIQUE_KEY", "SCHEMA_COLUMN=state", "KEY_ATTRIBUTE=true"), columns("state String")),
+		component("tSortRow_1", table("CRITERIA", "COLNAME=state", "SORT=alpha", "ORDER=asc")),
+		writer("tFileOutputDelimited_1", `"out.csv"`, "state String"),
+		links("tRowGenerator_1 FLOW a tUniqRow_1", "tUniqRow_1 UNIQUE b tSortRow_1", "tSortRow_1 FLOW c tFileOutputDelimited_1"))
+	w.run("job")
+	w.expect("out.csv", "AK|FL|IA|ID|ME|OH|TX|UT")
+}

@@ -43,6 +43,12 @@ func routines() []callable {
 		{"TalendString.removeAccents(String) String", withoutAccents, nil},
 		{"TalendString.talendTrim(String? char int) String?",
 			"CASE sign($3) WHEN 0 THEN btrim($1, $2) WHEN 1 THEN ltrim($2, $1) ELSE rtrim($2, $1) END", nil},
+		{"TalendDataGenerator.getFirstName() String", "", sample("Ada,Ben,Clara,David,Emma,Felix,Grace,Henry,Iris,Jack")},
+		{"TalendDataGenerator.getLastName() String", "", sample("Baker,Clark,Davis,Evans,Green,Hall,King,Lewis,Moore,Reed")},
+		{"TalendDataGenerator.getUsStreet() String", "", sample("Main Street,Oak Avenue,Mill Road,Park Lane,Lake Drive")},
+		{"TalendDataGenerator.getUsCity() String", "", sample("Albany,Austin,Boise,Boston,Denver,Dover,Helena,Salem")},
+		{"TalendDataGenerator.getUsState() String", "", sample("Alaska,Florida,Idaho,Iowa,Maine,Ohio,Texas,Utah")},
+		{"TalendDataGenerator.getUsStateId() String", "", sample("AK,FL,ID,IA,ME,OH,TX,UT")},
 		{"Relational.NOT(boolean) boolean", "", func(t *translator, a []Value) Value { return t.unary("!", a[0]) }},
 		{"Relational.isNull(Any?) int", "if(#1 IS NULL, 1, 0)", nil},
 		{"Mathematical.ABS(double) double", "abs($1)", nil},
@@ -76,6 +82,16 @@ func routines() []callable {
 		{"TalendDate.getLastDayOfMonth(Date?) Date?", "timestampadd(DAY, day(last_day($1)) - day($1), $1)", nil},
 		{"TalendDate.getRandomDate(String String) Date",
 			"timestamp_millis(uniform(unix_millis(timestamp($1)), unix_millis(timestamp($2)) + 1))", nil},
+	}
+}
+
+// sample is for the routines that make up data. It draws one of some texts, which have commas between them.
+func sample(texts string) func(*translator, []Value) Value {
+	return func(t *translator, _ []Value) Value {
+		t.note("Talend drew from a longer list of its own.")
+		count := strconv.Itoa(strings.Count(texts, ",") + 1)
+		drawn := "array('" + strings.ReplaceAll(texts, ",", "', '") + "')[uniform(0, " + count + ")]"
+		return Value{SQL: drawn, Type: String, Changes: EachUse}
 	}
 }
 
