@@ -44,7 +44,8 @@ func (j *job) database(n *node) any {
 		strings.ReplaceAll(database, " ", "%20")
 	properties := slices.DeleteFunc(strings.Split(hideInURL(j.text(owner, "PROPERTIES"), name), "&"),
 		func(property string) bool {
-			return property == "" || strings.HasPrefix(property, "noDatetimeStringSync=") ||
+			isIgnored := !strings.ContainsAny(property, "=$") && property != "ssl" // as a word without a value is by JDBC
+			return isIgnored || strings.HasPrefix(property, "noDatetimeStringSync=") ||
 				strings.HasPrefix(property, "enabledTLSProtocols=")
 		})
 	if len(properties) > 0 {

@@ -194,3 +194,11 @@ func TestMadeUpDataIsDrawnForEachRow(t *testing.T) {
 	w.run("job")
 	w.expect("out.csv", "AK|FL|IA|ID|ME|OH|TX|UT")
 }
+
+func TestAStrayWordAmongAConnectionsPropertiesIsLeftOut(t *testing.T) {
+	w := newWorkspace(t)
+	w.item("job",
+		component("tPostgresqlRow_1", `HOST="h"`, `DBNAME="shop"`, `PROPERTIES="admin&sslmode=require"`, `QUERY="ANALYZE"`))
+	w.importFrom("project")
+	w.contains("shared/connections/shop.yaml", "/shop?sslmode=require")
+}
