@@ -70,10 +70,10 @@ func (b *registryBed) seed(subject string, version, id int, language sr.SchemaTy
 	b.registry.SeedSchema(subject, version, id, sr.Schema{Type: language, Schema: text, References: references})
 }
 
-func (b *registryBed) expectLines(name string, want ...string) {
+func (b *registryBed) expectOutput(want ...string) {
 	b.t.Helper()
-	if got := b.lines(name); !slices.Equal(got, want) {
-		b.t.Errorf("%s has %q, want %q", name, got, want)
+	if got := b.lines("out.jsonl"); !slices.Equal(got, want) {
+		b.t.Errorf("the output has %q, want %q", got, want)
 	}
 }
 
@@ -97,7 +97,7 @@ func TestAvroMessagesOfSeveralVersionsKeepTheirOrder(t *testing.T) {
 	b.job(fmt.Sprintf(readsTopic, "avro"))
 	b.run("check", "job.yaml").expect(0, "--connect")
 	b.run("job.yaml").expect(0)
-	b.expectLines("out.jsonl", `{"id":1,"side":"SELL"}`, `{"id":2,"side":"BUY"}`, `{"id":4,"side":"SELL"}`)
+	b.expectOutput(`{"id":1,"side":"SELL"}`, `{"id":2,"side":"BUY"}`, `{"id":4,"side":"SELL"}`)
 	expectText(t, b.read("bad.jsonl"), "does not start with a zero", "does not have the schema with the id 99", "ends within a value")
 }
 
@@ -122,7 +122,7 @@ func TestARegistryThatIsDownFailsTheRunAndRejectsNothing(t *testing.T) {
 	b.run("job.yaml", "--state", "reader").expect(1, "registry.retry_for")
 	b.down.Store(false)
 	b.run("job.yaml", "--state", "reader").expect(0)
-	b.expectLines("out.jsonl", `{"id":1}`, `{"id":2}`)
+	b.expectOutput(`{"id":1}`, `{"id":2}`)
 	if rejects := b.read("bad.jsonl") + b.read(".state/jobrun/job/rejects.jsonl"); rejects != "" {
 		t.Errorf("got the rejects %s", rejects)
 	}
@@ -142,7 +142,7 @@ func TestProtobufAndJSONHaveTheRegistrysFraming(t *testing.T) {
 	}
 	b.kafka.Send(t, "orders", 0, []string{"\x00\x00\x00\x00\x03\x00\x08\x01"})
 	b.run(b.job(fmt.Sprintf(readsTopic, "protobuf, message: Order")), "--state", "reader").expect(0)
-	b.expectLines("out.jsonl", `{"id":5,"at":{"x":1.5}}`)
+	b.expectOutput(`{"id":5,"at":{"x":1.5}}`)
 	expectText(t, b.read("bad.jsonl"), "is a Ping, and the job reads Order")
 
 	b = newRegistryBed(t, "orders")
@@ -154,5 +154,5 @@ func TestProtobufAndJSONHaveTheRegistrysFraming(t *testing.T) {
 		'at':{'oneOf':[{'type':'null'},{'$ref':'#/definitions/P'}]},'id':{'type':'integer'},
 		'tags':{'type':'array','items':{'type':'string'}}}}`)
 	b.run(b.job(fmt.Sprintf(readsTopic, "json")), "--state", "reader").expect(0)
-	b.expectLines("out.jsonl", `{"at":{"x":1.5},"id":5,"tags":null}`)
+	b.expectOutput(`{"at":{"x":1.5},"id":5,"tags":null}`)
 }

@@ -11,9 +11,10 @@ import (
 	"github.com/jobrun/jobrun/internal/testserver"
 )
 
-// edit replaces parts of a file, each of which must be there.
-func (w *workspace) edit(name string, pairs ...string) {
+// editJob replaces parts of job.yaml, each of which must be there.
+func (w *workspace) editJob(pairs ...string) {
 	w.t.Helper()
+	const name = "job.yaml"
 	text := w.read(name)
 	for i := 0; i < len(pairs); i += 2 {
 		if !strings.Contains(text, pairs[i]) {
@@ -37,22 +38,22 @@ components:
 	w.write("in/1.csv", "id,shop,qty\n1,a,5\n2,b,7\n")
 	w.run(job).expect(0)
 
-	w.edit(job, "  in:", "  files:", "from: in", "from: files", "  totals:", "  sums:", "from: totals", "from: sums")
+	w.editJob("  in:", "  files:", "from: in", "from: files", "  totals:", "  sums:", "from: totals", "from: sums")
 	w.run("check", job).expect(executor.ExitBadJob, "give that `was: in`", "give that `was: totals`")
 	w.run(job).expect(executor.ExitFailed, "give that `was: totals`")
-	w.edit(job, "files: {", "files: {was: in, ", "sums: {", "sums: {was: totals, ", "id: int", "id: long", "sum(qty)", "SUM(qty), most: max(qty)")
+	w.editJob("files: {", "files: {was: in, ", "sums: {", "sums: {was: totals, ", "id: int", "id: long", "sum(qty)", "SUM(qty), most: max(qty)")
 	w.run("check", job).expect(0, "id widens from int to long", "max(qty) in columns.most is new")
 	w.write("in/2.csv", "id,shop,qty\n1,a,5\n3,a,1\n4,c,2\n")
 	w.run(job).expect(0, "max(qty) in columns.most is new")
 	sameRows(t, w.lines("out.csv"), []string{"shop,qty,most", "a,6,", "b,7,", "c,2,2"})
 
-	w.edit(job, "was: in, ", "", "was: totals, ", "", "  once: {type: dedupe, from: files, keys: id}\n", "", "from: once", "from: files")
+	w.editJob("was: in, ", "", "was: totals, ", "", "  once: {type: dedupe, from: files, keys: id}\n", "", "from: once", "from: files")
 	w.run("check", job).expect(0, "no longer has once")
 	w.write("in/3.csv", "id,shop,qty\n4,c,9\n4,a,1\n")
 	w.run(job).expect(0)
 	sameRows(t, w.lines("out.csv"), []string{"shop,qty,most", "a,7,", "b,7,", "c,11,9"})
 
-	w.edit(job, "group_by: shop", "group_by: id")
+	w.editJob("group_by: shop", "group_by: id")
 	w.run("check", job).expect(executor.ExitBadJob, "group_by was shop and is now id", "--reset sums")
 }
 
@@ -69,12 +70,12 @@ components:
 		w.write("in/1.jsonl", `{"k":1,"v":5,"note":"a","qty":7}`+"\n"+`{"k":2,"v":5}`)
 		w.run(job).expect(0)
 
-		w.edit(job, "k: int, v: int, note: string, qty: int", `more: date, qty: "decimal(12,1)", v: long, k: long, note: string`)
+		w.editJob("k: int, v: int, note: string, qty: int", `more: date, qty: "decimal(12,1)", v: long, k: long, note: string`)
 		w.write("in/2.jsonl", `{"k":2,"v":6,"qty":0.5,"more":"2026-01-05"}`)
 		w.run(job).expect(0, "more is new, and null in the rows that are already held")
 		sameRows(t, w.lines("out.csv"), []string{"more,qty,v,k,note", ",7.0,5,1,a", "2026-01-05,0.5,6,2,"})
 
-		w.edit(job, `more: date, qty: "decimal(12,1)", v: long, k: long, note: string`, "note: string, k: long, v: long")
+		w.editJob(`more: date, qty: "decimal(12,1)", v: long, k: long, note: string`, "note: string, k: long, v: long")
 		w.write("in/3.jsonl", `{"k":3,"v":1}`)
 		w.run(job).expect(0, "what is held for qty is dropped")
 		sameRows(t, w.lines("out.csv"), []string{"note,k,v", "a,1,5", ",2,6", ",3,1"})
@@ -94,9 +95,9 @@ components:
 	w.run(job).expect(0)
 
 	w.write("in/2.csv", "x,y\n2,20\n")
-	w.edit(job, x+", "+y, y+", "+x)
+	w.editJob(x+", "+y, y+", "+x)
 	w.run(job).expect(executor.ExitFailed, "add was sum(x)")
-	w.edit(job, y+", "+x, x+", "+y, "b: sum", "renamed: sum")
+	w.editJob(y+", "+x, x+", "+y, "b: sum", "renamed: sum")
 	w.run(job).expect(0)
 	sameRows(t, w.lines("out.csv"), []string{"x,y,a,renamed", "2,20,3,30"})
 }
@@ -114,7 +115,7 @@ subjobs:
 	w.write("in/1.csv", "x\n1\n")
 	w.run(job).expect(0)
 	w.run("check", job).expect(0)
-	w.edit(job, "load:", "fetch:")
+	w.editJob("load:", "fetch:")
 	w.run("check", job).expect(executor.ExitBadJob, "the subjob load is gone")
 }
 
@@ -147,11 +148,11 @@ components:
 	old.awaitStatus(executor.StatusRunning)
 	publish("0 5 x", "0 0 1", "0 2 1") // the old job rejects the second, and the new one would reject the first
 
-	w.edit(job, "size: 1m", "size: 5m")
+	w.editJob("size: 1m", "size: 5m")
 	w.run(job, "--state", "b").expect(executor.ExitFailed, "window.size was 1m0s and is now 5m0s")
 	w.run("check", job, "--state", "a").expect(0, "--connect")
 	w.run("check", job, "--state", "a", "--connect").expect(executor.ExitBadJob, "window.size was")
-	w.edit(job, "size: 5m", "size: 1m", "qty: int", `qty: "decimal(12,1)"`, "each: sum(100 div qty)", "notes: sum(cast(note as int))",
+	w.editJob("size: 5m", "size: 1m", "qty: int", `qty: "decimal(12,1)"`, "each: sum(100 div qty)", "notes: sum(cast(note as int))",
 		"  in: {", "  trades: {was: in, ", "  bars: {type: aggregate, from: in", "  minutes: {was: bars, type: aggregate, from: trades", "from: bars", "from: minutes")
 	edited := w.startCopy("b", job)
 	edited.awaitStatus(executor.StatusStandby)
@@ -164,10 +165,10 @@ components:
 func TestStateOfTheFirstReleaseFollowsAnEdit(t *testing.T) {
 	for _, name := range []string{"steps-folder-stopped", "steps-folder-killed"} {
 		w := unpackGolden(t, filepath.Join("testdata", "golden", "format1", name+".zip"))
-		w.edit("job.yaml", "sum(i)", "SUM( i )", "count_if(b)", "COUNT(*) filter (where b)", "keys: [s, b]", "keys: [B, S]",
+		w.editJob("sum(i)", "SUM( i )", "count_if(b)", "COUNT(*) filter (where b)", "keys: [s, b]", "keys: [B, S]",
 			"  tumbling:", "  fixed:", "from: tumbling", "from: fixed", "fixed: {", "fixed: {was: tumbling, ")
 		if name == "steps-folder-stopped" { // a sort that holds rows cannot change its columns
-			w.edit("job.yaml", " i: int", " i: long", "{other: id}", "{other: id, unused: day}", "columns: {n: count(*)}}\n  totals", "columns: {n: count(*), more: max(i)}}\n  totals")
+			w.editJob(" i: int", " i: long", "{other: id}", "{other: id, unused: day}", "columns: {n: count(*)}}\n  totals", "columns: {n: count(*), more: max(i)}}\n  totals")
 		}
 		resumeSteps(w)
 		got := goldenResults(w, "out")

@@ -57,7 +57,9 @@ components:
 
 func TestNoRowWaitsForVersionsThatAreDrained(t *testing.T) {
 	w, stream := newWorkspace(t), startEventStream(t)
-	drained := func(subject string) string { return strings.TrimSuffix(stream.input(subject), "}") + ", stop: drained}" }
+	drained := func(subject string) string {
+		return strings.TrimSuffix(stream.input(subject), "}") + ", stop: drained}"
+	}
 	w.write("job.yaml", fmt.Sprintf(`
 name: nightly
 components:

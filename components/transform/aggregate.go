@@ -34,7 +34,7 @@ type Aggregate struct {
 	// wholeWindows says that a later step needs all groups of a window from one call.
 	wholeWindows bool
 	// flushing tells that step that the last windows are coming, in as many calls as they take.
-	flushing atomic.Bool
+	flushing *atomic.Bool
 	// inputs are the keys, then each call's arguments and filter, and then the time.
 	inputs evaluators
 	calls  []expr.Call
@@ -93,6 +93,7 @@ func (a *Aggregate) Plan(p *components.Plan) {
 	if len(a.GroupBy)+len(a.Columns) == 0 {
 		p.Fault("", "aggregate needs group_by, columns or both")
 	}
+	a.flushing = new(atomic.Bool)
 	var keys, bounds []arrow.Field
 	a.inputs, keys = compileNamed(p, a.GroupBy, p.Input)
 	meaning := &keyed.Meaning{Step: "aggregate", Keys: termsOf("group_by", a.GroupBy, keys)}
