@@ -183,6 +183,21 @@ func TestDamageNeverPanicsOrAllocatesMuch(t *testing.T) {
 	}
 }
 
+func TestAFalseSizeBehindAShortenedListIsRefused(t *testing.T) {
+	columns := rt.Schema(t, "n: long")
+	data := everyFraming(t, rt.Random(columns, 3, 8))["zstd"]
+	const zstdMagic = "\x28\xb5\x2f\xfd"
+	data[bytes.LastIndex(data, []byte(zstdMagic))-3] = 0x7f // the size before it now counts terabytes
+	for at := range data {
+		damaged := slices.Clone(data)
+		damaged[at] = 0
+		readAnything(damaged)
+	}
+	if decoded := must.Get(NewDecoder(codec.Target{Schema: columns})).Decode([][]byte{data}); len(decoded.Rejects) != 1 {
+		t.Errorf("got %d rejects, want one", len(decoded.Rejects))
+	}
+}
+
 func FuzzRead(f *testing.F) {
 	f.Add(foreignStream(f, foreignRecord(f)))
 	for _, data := range everyFraming(f, rt.Random(rt.Schema(f, everyType), 3, 8)) {

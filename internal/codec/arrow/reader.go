@@ -52,11 +52,24 @@ func NewReader(r io.Reader) (*Reader, error) { return newReader(r, maxFileBatch)
 
 func newReader(r io.Reader, limit int64) (*Reader, error) {
 	source := &frames{r: r, limit: limit}
-	records, err := ipc.NewReaderFromMessageReader(source, ipc.WithAllocator(allocator))
+	records, err := ipc.NewReaderFromMessageReader(source, ipc.WithAllocator(bounded{allocator, limit}))
 	if err != nil {
 		return nil, source.explain(err)
 	}
 	return &Reader{source, records, schema.Of(meanings(records.Schema().Fields(), source.disguises)...)}, nil
+}
+
+// bounded stops the library where it takes a length from beyond a message's list of buffers, which no check of that list sees.
+type bounded struct {
+	memory.Allocator
+	limit int64
+}
+
+func (b bounded) Allocate(size int) []byte {
+	if int64(size) > b.limit {
+		panic(tooLarge(b.limit)) // which Read recovers from, as it cannot from running out of memory
+	}
+	return b.Allocator.Allocate(size)
 }
 
 // Schema returns the columns as the data means them, which a Converter needs to read the records.

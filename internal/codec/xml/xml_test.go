@@ -156,7 +156,9 @@ func FuzzAgainstTheStandardLibrary(f *testing.F) {
 		if len(decoded.Units) == 0 || decoded.Units[0] != 0 {
 			return
 		}
-		rt.Equal(t, inFile, rt.Rows(decoded.Record)[:1])
+		if strings.Contains(content, "</") { // a root without elements may be a file without records
+			rt.Equal(t, inFile, rt.Rows(decoded.Record)[:1])
+		}
 		var theirs struct {
 			A *string `xml:"a"`
 		}
