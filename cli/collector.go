@@ -5,7 +5,6 @@ import (
 	"runtime"
 	"runtime/debug"
 	"runtime/metrics"
-	"sync"
 )
 
 // tuneCollector lets the heap grow by a fixed amount, or by a tenth once that is more,
@@ -16,7 +15,7 @@ func tuneCollector() {
 	if os.Getenv("GOGC") != "" {
 		return
 	}
-	const headroom, smallestHeap = 32 << 20, 4 << 20
+	const headroom, smallestHeap = 24 << 20, 4 << 20
 	const burst = 128 << 20
 	setsLimit := os.Getenv("GOMEMLIMIT") == ""
 	live := []metrics.Sample{{Name: "/gc/heap/live:bytes"}}
@@ -31,14 +30,4 @@ func tuneCollector() {
 		runtime.AddCleanup(new([64]byte), adjust, struct{}{}) // runs after the next collection
 	}
 	adjust(struct{}{})
-}
-
-var advice sync.Once
-
-// prepareHeap is told the size of an input. The advice takes two milliseconds, which a small one would not win back.
-func prepareHeap(inputBytes int64) {
-	const large = 4 << 20
-	if inputBytes >= large {
-		advice.Do(adviseHugePages)
-	}
 }

@@ -89,7 +89,7 @@ func (a *app) run(cmd *cobra.Command, path string, flags *runFlags) error {
 	}
 	handler, flushLog := watch.Summarise(handler)
 	r.log = slog.New(handler)
-	options.Resume, options.OnExpected = flags.resume, prepareHeap
+	options.Resume = flags.resume
 	options.StateDir, options.Executors, options.Timeout, options.Log = flags.dir, flags.executors, flags.timeout, r.log
 	if flags.listen != "" || flags.metricsFile != "" {
 		options.OnConfirmed = r.metrics.Confirmed

@@ -46,8 +46,6 @@ type Options struct {
 	// OnConfirmed is told how many rows of a source were confirmed, and how long after they were read.
 	// It may be called from several goroutines, and must not wait.
 	OnConfirmed func(source string, rows int, latency time.Duration)
-	// OnExpected is told how many bytes a source is about to read, where it knows.
-	OnExpected func(bytes int64)
 	// Replay has the run feed stored rejects to the job, in place of what its inputs would give.
 	Replay *Replay
 	// Resume goes on with the last run of a job with subjobs, from the one that failed. Only names the one subjob to run.

@@ -149,9 +149,6 @@ func (r *run) newNode(declared *jobfile.Node) *node {
 		logDrop(messages, reason)
 	}
 	n.env.Expect = func(bytes, rows int64) {
-		if tell := n.run.job.options.OnExpected; tell != nil {
-			tell(bytes)
-		}
 		n.expectedBytes.Store(bytes)
 		n.expectedRows.Store(rows)
 	}
