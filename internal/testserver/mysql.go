@@ -63,6 +63,7 @@ func startMySQL(t testing.TB, certs *Certs, server string, settings []string, in
 	common := append([]string{
 		"--no-defaults", "--user=" + must.Get(user.Current()).Username, "--datadir=" + filepath.Join(dir, "data"),
 		"--skip-name-resolve", "--innodb-flush-method=nosync",
+		"--tmpdir=" + dir, // a server that starts deletes the temporary tables of any other in that folder
 	}, settings...)
 	if output, err := exec.CommandContext(t.Context(), install, append(common, installFlag)...).CombinedOutput(); err != nil {
 		t.Fatalf("%s: %v\n%s", install, err, output)
