@@ -121,6 +121,8 @@ func (r *run) visitPartitions(store cluster.Store, visit func(place string, copi
 // fetchPartition fences nobody. A write to the folder fails if a run has written since.
 func fetchPartition(r *run, store cluster.Store, number int, into state.Folder) error {
 	log := r.newLog(store, number)
+	// An entry that a leader has trimmed meanwhile never arrives, however often it is asked for.
+	log.Retry = func(_ context.Context, attempt func() error) error { return attempt() }
 	if err := log.Find(); err != nil {
 		return err
 	}

@@ -250,6 +250,7 @@ components:
   in: {type: file_input, path: "in/*.gz", schema: {id: long}, move_to: done, settle: 0s, watch: true}
   out: {type: file_output, from: in, path: out.csv}`)
 	w.run("job.yaml").expect(1, "max_rejects")
+	w.editJob("max_rejects: 0\n", "") // the failure may have come before that block was recorded, and then the row comes again
 	p := w.start("job.yaml")
 	must.Await(t, "the move", func() bool { return w.read("done/a.csv.gz") != "" })
 	p.signal(syscall.SIGTERM).expect(0)
